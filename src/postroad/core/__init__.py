@@ -1,0 +1,1 @@
+"""Messages, declarations and policies. Nothing here does I/O."""

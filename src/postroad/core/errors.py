@@ -1,0 +1,32 @@
+"""The errors that Postroad raises. Each message names the cause and the remedy."""
+
+
+class PostroadError(Exception):
+    """The base of every error that Postroad raises."""
+
+
+class DeclarationError(PostroadError):
+    """A message type, handler or setting is declared wrongly."""
+
+
+class InvalidMessage(PostroadError):
+    """A message does not match its type, or is past a limit."""
+
+
+class StoreError(PostroadError):
+    """The store cannot be used as it is set up."""
+
+
+class StoreUnavailable(StoreError):
+    """The store is unreachable or busy. The same call may succeed later."""
+
+
+class ClaimLost(PostroadError):
+    """Another worker took the message over, so this one must commit nothing."""
+
+
+class MissingExtra(PostroadError):
+    """An optional dependency is not installed."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(f"{feature} needs the `{extra}` extra: pip install 'postroad[{extra}]'")
