@@ -1,0 +1,78 @@
+"""Apache Kafka as one KRaft node, on the machine's JDK, from jars that Maven resolves."""
+
+import hashlib
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from servers.base import HOST, Command, NotInstalled, Server, find_program, free_port
+
+INSTALL = "apt-get install default-jdk-headless maven"
+POM = Path(__file__).with_name("kafka-pom.xml")
+CACHE = Path(__file__).parents[2] / ".cache"
+SMALL_JVM = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
+
+
+def classpath() -> str:
+    """Kafka's jars. The first call downloads them."""
+    cached = CACHE / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}.classpath"
+    if not cached.exists() or not all(map(os.path.exists, cached.read_text().split(os.pathsep))):
+        maven = find_program("mvn", install=INSTALL)
+        CACHE.mkdir(exist_ok=True)
+        draft = cached.with_suffix(f".{os.getpid()}")
+        goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:build-classpath"
+        command = [str(maven), "--batch-mode", "--quiet", f"--file={POM}", goal]
+        if subprocess.run([*command, f"-Dmdep.outputFile={draft}"], capture_output=True).returncode:
+            raise NotInstalled("Kafka", " ".join(command))
+        draft.replace(cached)
+    return cached.read_text()
+
+
+class Kafka(Server):
+    def __init__(self, settings: Mapping[str, object] = {}) -> None:
+        """`settings` are lines of server.properties."""
+        super().__init__()
+        self.java = [find_program("java", install=INSTALL), *SMALL_JVM, "-cp", classpath()]
+        self._settings = settings
+        self._log_start = 0
+
+    @property
+    def url(self) -> str:
+        return f"kafka://{HOST}:{self.port}"
+
+    def _prepare(self) -> None:
+        controller = f"{HOST}:{free_port()}"
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "inter.broker.listener.name": "INTERNAL",
+            "listeners": f"CLIENT://{HOST}:{self.port},INTERNAL://{HOST}:{free_port()},CONTROLLER://{controller}",
+            "listener.security.protocol.map": "CLIENT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "log.dirs": self.folder / "data",
+            "auto.create.topics.enable": "false",  # as in most production clusters
+            "offsets.topic.replication.factor": 1,
+            "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 1000,
+            # A crashed node may register again only once its old session has lapsed.
+            "broker.session.timeout.ms": 4000,
+            "broker.heartbeat.interval.ms": 500,
+            "log.cleaner.dedupe.buffer.size": 2**21,
+            **self._settings,
+        }
+        (self.folder / "server.properties").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
+        options = ["--cluster-id", "cG9zdHJvYWQtdGVzdC1rYQ", "--config", "server.properties"]
+        self._run(*self.java, "kafka.tools.StorageTool", "format", *options)
+
+    def _command(self) -> Command:
+        self._log_start = self.log.stat().st_size if self.log.exists() else 0
+        return [*self.java, "kafka.Kafka", "server.properties"]
+
+    def _is_ready(self) -> bool:
+        return b"Kafka Server started" in self.log.read_bytes()[self._log_start :]

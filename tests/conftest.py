@@ -1,0 +1,82 @@
+"""Real servers, started when a test first asks for one.
+
+They are shared by the whole run. A test that stops or kills a server starts its own, with
+`tests.support.installed`.
+"""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from servers import Kafka, PgBouncer, Postgres, RabbitMQ
+
+from tests.support.installed import installed
+
+settings.register_profile(
+    "postroad",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("postroad")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with installed(Postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    with installed(PgBouncer, postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rabbitmq():
+    with installed(RabbitMQ) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    with installed(Kafka) as server:
+        yield server
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'postroad.db'}"
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    url = postgres.create_database()
+    yield url
+    postgres.drop_database(url)
+
+
+@pytest.fixture
+def pgbouncer_url(pgbouncer, postgres_url):
+    return pgbouncer.url_for(postgres_url)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture(params=["sqlite", "postgres", "pgbouncer"])
+def any_store_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public test files are not in ../shared/data")
+    return folder

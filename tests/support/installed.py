@@ -1,0 +1,15 @@
+"""Servers that a machine may lack."""
+
+import os
+
+import pytest
+from servers import NotInstalled
+
+
+def installed(server_class, *args, **kwargs):
+    """A server to enter with `with`. Skips the test if it is not installed, or fails it in CI."""
+    try:
+        return server_class(*args, **kwargs)
+    except NotInstalled as missing:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(str(missing))
