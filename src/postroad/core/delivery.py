@@ -1,0 +1,92 @@
+"""One message as one subscription has claimed it, and what can become of it."""
+
+from datetime import UTC, datetime
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from postroad.core.envelope import Envelope, Headers
+
+State: TypeAlias = Literal["ready", "held", "running", "scheduled", "retrying", "waiting", "dead"]
+Reason: TypeAlias = Literal[
+    "failed", "invalid", "expired", "crashed", "unmet", "conflict", "late", "undeliverable"
+]
+
+# A pattern orders messages by a key of its own, which only its code can work out. Until then they
+# share this key, so they are sorted one after another, in the order they came.
+UNSORTED = ""
+
+
+class Delivery(msgspec.Struct, gc=False):
+    """Stores build this from a row, so the order of the fields is theirs too."""
+
+    position: int  # its place in the subscription's line
+    message: int  # its place in the log
+    claim: int  # the token that settling checks; one for each batch
+    key: str | None  # what it is ordered by
+    attempts: int  # failed so far
+    suspicion: int  # workers that died with it in hand since it last ran to an end
+    crashes: int  # workers that died with nothing else in hand
+    interruptions: int
+    awaits: str | None
+    waiting_since: float | None
+    wait_until: float | None
+    claimed_at: float
+    id: str
+    channel: str
+    type: str
+    source: str
+    message_key: str | None
+    version: int
+    body: bytes | None
+    content_type: str | None
+    encoded_headers: str | None
+    correlation_id: str | None  # None for a message that starts a conversation
+    causation_id: str | None
+    hops: int
+    accepted_at: float
+    expires_at: float | None
+
+    @property
+    def headers(self) -> Headers:
+        return msgspec.json.decode(self.encoded_headers) if self.encoded_headers else {}
+
+    def envelope(self) -> Envelope:
+        return Envelope(
+            id=self.id,
+            channel=self.channel,
+            type=self.type,
+            source=self.source,
+            body=self.body,
+            content_type=self.content_type,
+            key=self.message_key,
+            version=self.version,
+            correlation_id=self.correlation_id,
+            causation_id=self.causation_id,
+            headers=self.headers,
+            expires_at=None if self.expires_at is None else datetime.fromtimestamp(self.expires_at, UTC),
+            accepted_at=datetime.fromtimestamp(self.accepted_at, UTC),
+        )
+
+
+class Outcome(msgspec.Struct, gc=False, kw_only=True):
+    """The new state of a delivery that is not finished."""
+
+    message: int
+    claim: int
+    state: State
+    key: str | None
+    holds: bool = False  # whether later messages of its key stay behind it
+    delay: float | None = None  # until it is ready again
+    attempts: int
+    suspicion: int = 0
+    interruptions: int = 0
+    awaits: str | None = None
+    waiting_since: float | None = None
+    wait_until: float | None = None
+    # Set for a `Wait`. What it awaits may have committed while the handler looked, so the handler
+    # looks again after this long, unless the store had the wait on record throughout.
+    second_look: float | None = None
+    reason: Reason | None = None
+    error: str | None = None
+    traceback: str | None = None

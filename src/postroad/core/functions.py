@@ -1,0 +1,94 @@
+"""A user's function, read by its annotations: what it takes, what it is given and what it sends."""
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+from postroad.core.errors import DeclarationError
+from postroad.core.messages import MessageType, is_message, message_type
+
+
+class Function:
+    """`leading` parameters are passed by the caller. The others are filled by their type."""
+
+    def __init__(self, call: Callable[..., Any], leading: int = 1) -> None:
+        self.call = call
+        self.name: str = getattr(call, "__name__", type(call).__name__)
+        inner = inspect.unwrap(call)
+        self.is_async = any(
+            inspect.iscoroutinefunction(layer) or inspect.isasyncgenfunction(layer) for layer in (call, inner)
+        )
+        self._namespace = _closed_over(inner)
+        self._globals = getattr(inner, "__globals__", {})
+        self._signature = inspect.signature(call)
+        parameters = [
+            parameter
+            for parameter in self._signature.parameters.values()
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        ]
+        if len(parameters) < leading:
+            raise DeclarationError(f"{self.name} needs a parameter for the message")
+        self._leading = parameters[:leading]
+        self.injected = {
+            parameter.name: self._type_of(parameter)
+            for parameter in parameters[leading:]
+            if parameter.annotation is not parameter.empty or parameter.default is parameter.empty
+        }
+        self.optional = {
+            parameter.name for parameter in parameters if parameter.default is not parameter.empty
+        }
+
+    @property
+    def takes(self) -> Any:
+        """The annotation of the last leading parameter."""
+        return self._type_of(self._leading[-1])
+
+    @cached_property
+    def returns(self) -> Any:
+        """The return annotation, read late, as it may name a class declared further down."""
+        annotation = self._signature.return_annotation
+        return Any if annotation is self._signature.empty else self._resolve(annotation)
+
+    @property
+    def sends(self) -> list[MessageType]:
+        """The message types that the return annotation names."""
+        return [message_type(cls) for cls in dict.fromkeys(_mentioned(self.returns)) if is_message(cls)]
+
+    def _type_of(self, parameter: inspect.Parameter) -> Any:
+        if parameter.annotation is parameter.empty:
+            raise DeclarationError(
+                f"{self.name}: annotate `{parameter.name}`, as parameters are filled by type"
+            )
+        return self._resolve(parameter.annotation)
+
+    def _resolve(self, annotation: Any) -> Any:
+        holder = types.SimpleNamespace(__annotations__={"it": annotation})
+        try:
+            return typing.get_type_hints(holder, self._globals, self._namespace)["it"]
+        except NameError as error:
+            raise DeclarationError(
+                f"{self.name}: {error} in an annotation. Import or define it at the top level of the "
+                "module, above the function and outside `if TYPE_CHECKING`"
+            ) from None
+
+
+def _closed_over(call: Any) -> dict[str, Any]:
+    try:
+        return dict(inspect.getclosurevars(call).nonlocals)
+    except (TypeError, ValueError):
+        return {}
+
+
+def union_members(annotation: Any) -> tuple[Any, ...]:
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return typing.get_args(annotation) if is_union else (annotation,)
+
+
+def _mentioned(annotation: Any) -> Iterator[Any]:
+    if isinstance(annotation, type):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _mentioned(argument)

@@ -1,0 +1,40 @@
+"""What a handler raises to steer its message."""
+
+from datetime import timedelta
+
+from postroad.core.durations import Duration, seconds
+from postroad.core.errors import DeclarationError
+from postroad.core.keys import key_text
+from postroad.core.limits import check_text
+from postroad.core.messages import message_type
+
+
+class Reject(Exception):
+    """Roll back and make the message a dead letter at once, as no retry could help."""
+
+
+class Wait(Exception):
+    """Roll back and park the message until a message of type `cls` with this key has been handled.
+
+    It holds no thread and spends no attempt. Past `timeout` it is dead as `unmet`.
+    """
+
+    def __init__(self, cls: type, key: object, *, timeout: Duration = timedelta(days=1)) -> None:
+        awaited = message_type(cls)
+        if not awaited.key_fields:
+            raise DeclarationError(f"Wait needs a key on {cls.__name__}: declare it with key=")
+        self.awaits = awaited_name(awaited.name, check_text("awaited key", key_text(key) or ""))
+        self.timeout = seconds("Wait(timeout=)", timeout, DeclarationError)
+        super().__init__(f"waiting for {self.awaits}")
+
+
+def awaited_name(type_name: str, key: str) -> str:
+    """How a store names what a message waits for. A type's name has no space in it."""
+    return f"{type_name} {key}"
+
+
+class HandlerTimeout(Exception):
+    """The error recorded for an attempt that ran past the handler's `timeout`."""
+
+    def __init__(self, timeout: float) -> None:
+        super().__init__(f"the handler ran past its timeout of {timeout:g} s")

@@ -1,0 +1,215 @@
+"""One run of a subscription's step, and all that it asks to have committed."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Unpack
+
+from postroad.core.address import Address
+from postroad.core.delivery import Delivery, Reason
+from postroad.core.envelope import Envelope, Headers
+from postroad.core.errors import PostroadError
+from postroad.core.functions import Function
+from postroad.core.outgoing import Outgoing, SendOptions, prepare
+from postroad.core.settlement import StateWrite
+from postroad.core.state import BatchState
+from postroad.core.subscription import Subscription
+
+current_turn: ContextVar["Turn | None"] = ContextVar("postroad_turn", default=None)
+
+
+@dataclass(slots=True)
+class Scope:
+    """What the turns of one batch share."""
+
+    bus: str
+    store: Address
+    retention: float
+    subscription: Subscription
+    subscription_id: int
+    provided: Mapping[Any, object]  # resources and `db`, by type
+    state: BatchState
+    # Runs an async function's work on the event loop, within the handler's timeout.
+    on_loop: Callable[[Awaitable[Any]], Awaitable[Any]]
+
+
+class Parked(NamedTuple):
+    awaits: str
+    timeout: float | None
+
+
+class Buried(NamedTuple):
+    reason: Reason
+    error: str
+
+
+class Turn:
+    """Nothing that a step does through its turn takes effect if the step raises."""
+
+    __slots__ = (
+        "cancelled",
+        "delivery",
+        "fate",
+        "members",
+        "message",
+        "open",
+        "outgoing",
+        "scope",
+        "wakes",
+        "writes",
+    )
+
+    def __init__(
+        self, scope: Scope, delivery: Delivery, message: Any, members: dict[int, Delivery] | None = None
+    ) -> None:
+        self.scope = scope
+        self.delivery = delivery
+        self.message = message
+        self.members = members  # for a batch handler, whose `message` is a list: deliveries by `id()`
+        self.outgoing: list[Outgoing] = []
+        self.writes: tuple[StateWrite, ...] = ()
+        self.wakes: tuple[str, ...] = ()
+        self.cancelled: tuple[str, ...] = ()
+        self.fate: Parked | Buried | None = None
+        self.open = True
+
+    async def call(self, function: Function, *leading: Any) -> Any:
+        """Run a user's function with its other parameters filled. What it yields comes back as a list."""
+        arguments = {}
+        for name, wanted in function.injected.items():
+            if wanted is Context:
+                arguments[name] = Context(self, None if self.members else self.delivery)
+            elif wanted in self.scope.provided:
+                arguments[name] = self.scope.provided[wanted]
+        result = function.call(*leading, **arguments)
+        if result is None:
+            return None
+        if function.is_async or inspect.isawaitable(result):
+            return await self.scope.on_loop(_awaited(result))
+        return list(result) if isinstance(result, Iterator) else result
+
+    def send(self, message: object, options: SendOptions, cause: Delivery | None = None) -> Outgoing:
+        if not self.open:
+            raise PostroadError("this handler has ended, so nothing can join its commit: use bus.send")
+        outgoing = prepare(
+            message, self.scope.bus, options, cause or (None if self.members else self.delivery)
+        )
+        outgoing.sender = self.scope.subscription_id
+        self.outgoing.append(outgoing)
+        return outgoing
+
+    def send_result(self, result: Any) -> None:
+        """Send what a function returned: nothing, a message, or several."""
+        if result is not None:
+            to = self.scope.subscription.options.to
+            for message in as_messages(result):
+                self.send(message, {"to": to} if to else {})
+
+    # The rest is for patterns that keep state.
+
+    @property
+    def key(self) -> str:
+        assert self.delivery.key
+        return self.delivery.key
+
+    async def recall(self, part: str) -> bytes | None:
+        """One part of the key's state, as it was before this turn."""
+        return await self.scope.state.get(self.key, part)
+
+    async def recall_all(self) -> dict[str, bytes]:
+        return await self.scope.state.all(self.key)
+
+    def remember(
+        self, part: str, value: bytes | None, *, label: str | None = None, keep: float | None = None
+    ) -> None:
+        self.writes += (StateWrite(self.key, part, value, label, keep),)
+
+    def forget_all(self) -> None:
+        self.writes += (StateWrite(self.key, None, None),)
+
+    def cancel(self, message_id: str) -> None:
+        """Drop a delayed message to this subscription. One that is already due still arrives."""
+        self.cancelled += (message_id,)
+
+    def park(self, awaits: str, timeout: float | None = None) -> None:
+        """Set the message aside, holding no key, until `wake`. Past `timeout` it is dead as `unmet`."""
+        self.fate = Parked(awaits, timeout)
+
+    def wake(self, awaits: str) -> None:
+        """Run the messages parked for this next, before any later message of the key."""
+        self.wakes += (awaits,)
+
+    def bury(self, reason: Reason, error: str) -> None:
+        """Make the message a dead letter that holds no key, and keep the turn's other effects."""
+        self.fate = Buried(reason, error)
+
+
+def as_messages(result: Any) -> list[Any]:
+    several = result if isinstance(result, list | tuple) else [result]
+    return [message for message in several if message is not None]
+
+
+async def _awaited(result: Any) -> Any:
+    if inspect.isasyncgen(result):
+        return [message async for message in result]
+    value = await result
+    return list(value) if isinstance(value, Iterator) else value
+
+
+class Context:
+    """What a handler may know about its message, and its way to send more."""
+
+    __slots__ = ("_delivery", "_turn")
+
+    def __init__(self, turn: Turn, delivery: Delivery | None) -> None:
+        self._turn = turn
+        self._delivery = delivery
+
+    @property
+    def _own(self) -> Delivery:
+        if self._delivery is None:
+            raise PostroadError("a batch has many messages: ask for one's context with ctx.of(message)")
+        return self._delivery
+
+    @property
+    def id(self) -> str:
+        """The same on every run, so it serves as the idempotency key of an outside call."""
+        return self._own.id
+
+    @property
+    def channel(self) -> str:
+        return (self._delivery or self._turn.delivery).channel
+
+    @property
+    def correlation_id(self) -> str:
+        """Shared by a whole conversation: by default, the id of the message that began it."""
+        return self._own.correlation_id or self._own.id
+
+    @property
+    def causation_id(self) -> str | None:
+        return self._own.causation_id
+
+    @property
+    def attempt(self) -> int:
+        """Counts from 1."""
+        return (self._delivery or self._turn.delivery).attempts + 1
+
+    @property
+    def headers(self) -> Headers:
+        return self._own.headers
+
+    @property
+    def envelope(self) -> Envelope:
+        return self._own.envelope()
+
+    def send(self, message: object, **options: Unpack[SendOptions]) -> str:
+        """Send a message with this handler's commit, and return its id."""
+        return self._turn.send(message, options, self._delivery).id
+
+    def of(self, message: object) -> "Context":
+        """In a batch handler, the context of one of its messages."""
+        delivery = self._turn.members.get(id(message)) if self._turn.members else None
+        if delivery is None:
+            raise PostroadError("ctx.of takes one of the messages that a batch handler was given")
+        return Context(self._turn, delivery)
