@@ -52,7 +52,7 @@ class Kafka(Server):
             "listeners": f"CLIENT://{HOST}:{self.port},INTERNAL://{HOST}:{free_port()},CONTROLLER://{controller}",
             "listener.security.protocol.map": "CLIENT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT",
             "log.dirs": self.folder / "data",
-            "auto.create.topics.enable": "false",  # as in most production clusters
+            "num.partitions": 4,
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
             "transaction.state.log.replication.factor": 1,

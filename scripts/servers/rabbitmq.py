@@ -51,6 +51,7 @@ class RabbitMQ(Server):
         return {
             "ERL_EPMD_ADDRESS": HOST,
             "ERL_EPMD_PORT": str(self._epmd_port),
+            "RUNNING_UNDER_SYSTEMD": "true",  # makes the launcher become the server, not its parent
             "RABBITMQ_NODENAME": "postroad@localhost",
             "RABBITMQ_DIST_PORT": str(self._dist_port),
             "RABBITMQ_CONF_ENV_FILE": str(self.folder / "environment"),
