@@ -1,22 +1,27 @@
 """The one way in: a file of any format as records."""
 
+import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import PurePath
 from typing import IO, Any, TypeAlias, TypeVar
+from xml.etree.ElementTree import Element
 
 from postroad.core.errors import InvalidMessage
+from postroad.formats.cloudevents import to_structured
+from postroad.formats.csv_reader import read_csv
+from postroad.formats.fields import type_of
 from postroad.formats.json_reader import read_json
 from postroad.formats.records import Record, Settings, UnreadableFile
 
 T = TypeVar("T")
-File: TypeAlias = str | os.PathLike[str] | IO[bytes]
+File: TypeAlias = str | os.PathLike[str] | IO[bytes] | bytes
 
 _SUFFIXES = {
     "json": (".json", ".jsonl", ".ndjson"),
     "csv": (".csv", ".tsv"),
-    "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    "excel": (".xlsx", ".xlsm", ".xls"),
     "xml": (".xml", ".ubl"),
     "edifact": (".edi", ".edifact", ".edf"),
 }
@@ -37,7 +42,7 @@ def format_of(name: str | os.PathLike[str]) -> str:
 def read_records(
     file: File, message: type | None = None, *, name: str = "", channel: str = "", **settings: Any
 ) -> Iterator[Record]:
-    """Stream the records of a path or binary stream, each with its content or its problem.
+    """Stream the records of a path, a binary stream or bytes, each with its content or its problem.
 
     With a `message` class every record is validated against it. `name` is a stream's file name,
     `channel` goes into the envelopes of CloudEvents, and `settings` are the fields of `Settings`.
@@ -45,10 +50,12 @@ def read_records(
     """
     chosen = Settings(**settings)
     format = chosen.format or format_of(name or (file if isinstance(file, str | os.PathLike) else ""))
-    with opened(file) as stream:
+    with _opened(file) as stream:
         if format == "json":
             records = read_json(stream, chosen, channel)
             yield from records if message is None else _validated(records, message)
+        else:
+            yield from _reader(format)(stream, message, chosen)
 
 
 def read_messages(file: File, message: type[T], *, name: str = "", **settings: Any) -> Iterator[T]:
@@ -59,19 +66,45 @@ def read_messages(file: File, message: type[T], *, name: str = "", **settings: A
         yield record.message
 
 
-def opened(file: File) -> AbstractContextManager[IO[bytes]]:
+def read_xml(file: File, *, encoding: str | None = None) -> Element:
+    """A whole XML document, parsed safely. Tags and attributes have local names, without namespaces."""
+    from postroad.formats.xml_reader import read_tree
+
+    with _opened(file) as stream:
+        return read_tree(stream, Settings(encoding=encoding))
+
+
+def _reader(format: str) -> Callable[[IO[bytes], type | None, Settings], Iterator[Record]]:
+    """Imported here, so that a format's library loads only when a file needs it."""
+    if format == "excel":
+        from postroad.formats.excel_reader import read_excel
+
+        return read_excel
+    if format == "xml":
+        from postroad.formats.xml_reader import read_elements
+
+        return read_elements
+    if format == "edifact":
+        from postroad.formats.edifact_reader import read_edifact
+
+        return read_edifact
+    return read_csv
+
+
+def _opened(file: File) -> AbstractContextManager[IO[bytes]]:
+    if isinstance(file, bytes):
+        return io.BytesIO(file)
     return open(file, "rb") if isinstance(file, str | os.PathLike) else nullcontext(file)
 
 
 def _validated(records: Iterator[Record], message: type) -> Iterator[Record]:
-    from postroad.core.messages import message_type
-
-    decode = message_type(message).decode
+    decode = type_of(message).decode
     for record in records:
         if record.problem is None:
-            body = (record.envelope.body if record.envelope else record.body) or b"null"
+            body = record.envelope.body if record.envelope else record.body
             try:
                 record.message = decode(body)
             except InvalidMessage as error:
-                record = Record(record.number, record.unit, problem=str(error), raw=body)
+                raw = to_structured(record.envelope) if record.envelope else body
+                record = Record(record.number, record.unit, problem=str(error), raw=raw)
         yield record

@@ -2,7 +2,7 @@
 
 import codecs
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any, TextIO
@@ -11,6 +11,7 @@ import msgspec
 
 from postroad.core.envelope import Envelope
 from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.formats.edifact import EdifactMessage
 
 
 class UnreadableFile(InvalidMessage):
@@ -49,8 +50,9 @@ class Settings:
     decimal: str | None = None  # "." or ","
     date_order: str | None = None  # "dmy", "mdy" or "ymd"
     sheet: str | None = None
-    columns: Mapping[str, str] = field(default_factory=dict)  # field name to heading
+    columns: Mapping[str, str] = field(default_factory=dict)  # field name to heading, or to XML path
     element: str | None = None  # the XML element that is a record
+    translate: Callable[[EdifactMessage], Any] | None = None
 
     def __post_init__(self) -> None:
         for name, choices in (
@@ -83,6 +85,15 @@ def undecodable(settings: Settings) -> str:
         f"the text is not {settings.encoding or 'UTF-8'}: save the file as UTF-8, "
         "or name its encoding in the `encoding` setting, such as cp1252, cp1251 or utf-16"
     )
+
+
+def read_whole(stream: IO[bytes], limit: int) -> bytes:
+    content = io.BytesIO()
+    while chunk := stream.read(1 << 20):
+        content.write(chunk)
+        if content.tell() > limit:
+            raise UnreadableFile(f"the file is over the limit of {limit >> 20} MiB for its format: split it")
+    return content.getvalue()
 
 
 @contextmanager

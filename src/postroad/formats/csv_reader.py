@@ -1,0 +1,143 @@
+"""CSV as people save it, in constant memory."""
+
+import csv
+import re
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import IO, TextIO
+
+from postroad.core import limits
+from postroad.formats.records import Record, Settings, UnreadableFile, as_text
+from postroad.formats.tables import HEADER_WITHIN, SAMPLE_ROWS, Header, Row, Table, find_header, is_blank
+
+_SEPARATORS = ",;\t|"
+_SAMPLE_SIZE = 1024 * 1024
+_SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])', re.IGNORECASE)  # Excel's own way to state it
+
+
+def read_csv(stream: IO[bytes], message: type | None, settings: Settings) -> Iterator[Record]:
+    with as_text(stream, settings, newline="") as text:
+        lines = _lines(text)
+        head = _head(lines)
+        separators = settings.separator or _SEPARATORS
+        if head and (stated := _SEPARATOR_LINE.match(head[0])):
+            separators, head[0] = settings.separator or stated[1], "\n"
+        layout = _layout(head, separators, message, settings)
+        if layout is None:
+            return
+        separator, header = layout
+        sample = list(_Rows(head, separator))[header.row + 1 :]
+        rows = _Rows(chain(head, lines), separator)
+        table = Table(
+            header, sample, message, settings, lambda _: "".join(rows.taken).rstrip("\r\n").encode()
+        )
+        yield from _records(rows, table, header, _usual_length(sample))
+
+
+def _records(rows: "_Rows", table: Table, header: Header, usual_length: int) -> Iterator[Record]:
+    width = max(index for index, heading in enumerate(header.cells) if heading) + 1
+    for number, row in islice(enumerate(rows, 1), header.row + 1, None):
+        # A stray or missing separator shifts cells into the wrong columns, so the length must fit.
+        if len(row) == width or (
+            len(row) in (len(header.cells), usual_length) and len(row) > width and is_blank(row[width:])
+        ):
+            if record := table.record(number, row):
+                yield record
+        elif rows.fault:
+            yield table.refuse(number, row, rows.fault)
+        elif not is_blank(row):
+            remedy = (
+                "put quotes around a cell that holds the separator" if len(row) > width else "add the rest"
+            )
+            yield table.refuse(number, row, f"the header has {width} cells and this row {len(row)}: {remedy}")
+
+
+def _lines(text: TextIO) -> Iterator[str]:
+    while line := text.readline(limits.MAX_BODY):
+        if len(line) == limits.MAX_BODY:
+            raise UnreadableFile("a line is over the limit of 16 MiB: check that the file is CSV")
+        yield line
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    head, size = [], 0
+    for line in lines:
+        head.append(line)
+        size += len(line)
+        if len(head) == SAMPLE_ROWS or size > _SAMPLE_SIZE:
+            break
+    return head
+
+
+def _usual_length(rows: Iterable[Row]) -> int:
+    lengths = Counter(len(row) for row in rows if not is_blank(row))
+    return lengths.most_common(1)[0][0] if lengths else 0
+
+
+def _layout(
+    head: list[str], separators: str, message: type | None, settings: Settings
+) -> tuple[str, Header] | None:
+    """The separator under which the header and the rows make most sense."""
+    layouts = []
+    for separator in separators:
+        rows = list(islice(_Rows(head, separator), HEADER_WITHIN))
+        if header := find_header(rows, message, settings):
+            length = len(header.cells)
+            if message is None:
+                # Decimal commas split the rows below a semicolon header, but never that header.
+                merit = (header.matches > 1, -header.row, length == _usual_length(rows), header.matches)
+            else:
+                merit = (header.usable, header.matches, length == _usual_length(rows), length)
+            layouts.append((merit, separator, header))
+    if not layouts or all(not line.strip(separators + " \r\n") for line in head):
+        if len(head) == SAMPLE_ROWS or any(line.strip(separators + ' "\r\n') for line in head):
+            raise UnreadableFile(
+                f"the first {HEADER_WITHIN} rows hold no header: remove what stands above it"
+            )
+        return None
+    return max(layouts, key=lambda layout: layout[0])[1:]
+
+
+class _Rows:
+    """Parses rows and keeps the lines of the latest. A row with broken quotes is empty, with a `fault`."""
+
+    def __init__(self, lines: Iterable[str], separator: str) -> None:
+        self.lines, self.separator = iter(lines), separator
+        self.again: deque[str] = deque()
+        self.taken: list[str] = []
+        self.fault: str | None = None
+
+    def _feed(self) -> Iterator[str]:
+        take = self.taken.append
+        while self.again:
+            take(self.again.popleft())
+            yield self.taken[-1]
+        for line in self.lines:
+            take(line)
+            yield line
+
+    def __iter__(self) -> Iterator[Row]:
+        taken, spaced = self.taken, self.separator != " "
+        while True:
+            try:
+                for row in csv.reader(
+                    self._feed(), delimiter=self.separator, skipinitialspace=spaced, strict=True
+                ):
+                    yield row
+                    taken.clear()
+                return
+            except csv.Error as error:
+                # An open quote swallows the lines after it. They get their own chance.
+                self.again.extendleft(reversed(taken[1:]))
+                del taken[1:]
+                self.fault = (
+                    "a quote is misplaced or not closed: close it, and double any quote inside a cell"
+                )
+                if "limit" in str(error):
+                    self.fault = (
+                        f"a cell is over {csv.field_size_limit():,} characters: shorten it or close its quote"
+                    )
+            yield []
+            taken.clear()
+            self.fault = None

@@ -1,0 +1,119 @@
+"""Excel workbooks, through python-calamine."""
+
+import io
+from collections.abc import Iterator, Sequence
+from datetime import date, time, timedelta
+from decimal import Decimal
+from itertools import chain, islice
+from typing import IO
+
+import msgspec
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    PasswordError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from postroad.formats.fields import plain
+from postroad.formats.records import Record, Settings, UnreadableFile, read_whole
+from postroad.formats.tables import SAMPLE_ROWS, UNCALCULATED, Header, Row, Table, find_header
+from postroad.formats.values import StoredNumber
+from postroad.formats.xlsx_archive import Archive, SheetNotes
+
+_MAX_FILE = 128 * 1024 * 1024
+_XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
+
+
+def read_excel(stream: IO[bytes], message: type | None, settings: Settings) -> Iterator[Record]:
+    content = read_whole(stream, _MAX_FILE)
+    archive = None if content.startswith(_XLS_SIGNATURE) else Archive(content)
+    try:
+        with CalamineWorkbook.from_filelike(io.BytesIO(content)) as workbook:
+            found = _find_table(workbook, archive, message, settings)
+    except PasswordError:
+        raise UnreadableFile("the workbook has a password: save it without one") from None
+    except CalamineError as error:
+        raise UnreadableFile(f"the workbook is damaged ({error}): save it again as .xlsx") from None
+    if found:
+        header, head, rest = found
+        sample = head[header.row + 1 :]
+        table = Table(header, sample, message, settings, lambda row: msgspec.json.encode([*map(str, row)]))
+        for number, row in enumerate(chain(sample, rest), header.row + 2):
+            if record := table.record(number, row):
+                yield record
+
+
+def _find_table(
+    workbook: CalamineWorkbook, archive: Archive | None, message: type | None, settings: Settings
+) -> tuple[Header, list[Row], Iterator[Row]] | None:
+    """The header and rows of the one sheet that has the columns, or else of the closest."""
+    best, best_name = None, ""
+    for name in _sheet_names(workbook, settings.sheet):
+        notes = archive.survey(name) if archive else SheetNotes()
+        rows = _rows(workbook.get_sheet_by_name(name, load_merged_cells=True), notes)
+        head = list(islice(rows, SAMPLE_ROWS))
+        header = find_header(head, message, settings)
+        if header is None:
+            if any(map(any, chain(head, rows))):
+                raise UnreadableFile(f"sheet {name!r} starts too far down: remove the empty rows above it")
+        elif best and best[0].usable and header.usable:
+            raise UnreadableFile(
+                f"the sheets {best_name!r} and {name!r} both fit: name one in the `sheet` setting"
+            )
+        elif not best or (header.usable, header.matches) > (best[0].usable, best[0].matches):
+            best, best_name = (header, head, rows), name
+    return best
+
+
+def _sheet_names(workbook: CalamineWorkbook, wanted: str | None) -> list[str]:
+    sheets = [sheet for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    if wanted is None:
+        return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    names = [sheet.name for sheet in sheets]
+    chosen = [wanted] if wanted in names else [name for name in names if plain(name) == plain(wanted)]
+    if not chosen:
+        raise UnreadableFile(
+            f"there is no sheet {wanted!r}: set `sheet` to one of {', '.join(map(repr, names))}"
+        )
+    return chosen
+
+
+def _rows(sheet: CalamineSheet, notes: SheetNotes) -> Iterator[Row]:
+    if sheet.start is None:
+        return
+    left = sheet.start[1]  # calamine gives the empty rows above the cells, but not the columns before them
+    spans = {start: end[0] for start, end in sheet.merged_cell_ranges if start[1] == end[1]}
+    merged: dict[int, tuple[int, str]] = {}  # a cell merged downwards holds for each of its rows
+    rows: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True)
+    for y, cells in enumerate(rows):
+        row = []
+        for x, cell in enumerate(cells, left):
+            text = _as_text(cell, notes.padded.get((y, x), 0))
+            if (y, x) in spans:
+                merged[x] = spans[y, x], text
+            elif not text and (y, x) in notes.formulas:
+                text = UNCALCULATED
+            elif not text and x in merged and y <= merged[x][0]:
+                text = merged[x][1]
+            row.append(text)
+        yield row
+
+
+def _as_text(cell: object, digits: int) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, int | float):
+        number = format(Decimal(f"{cell:.15g}"), "f")  # a spreadsheet's precision, without binary noise
+        return number.zfill(digits) if len(number) < digits and number.isdecimal() else StoredNumber(number)
+    if isinstance(cell, date | time):
+        return cell.isoformat()
+    if isinstance(cell, timedelta):
+        return f"PT{cell.total_seconds():.15g}S"
+    assert isinstance(cell, CellError)
+    return cell.value

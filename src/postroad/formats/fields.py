@@ -1,0 +1,109 @@
+"""The fields of a message class, for formats whose values are all text."""
+
+import dataclasses
+import types
+import typing
+import unicodedata
+from collections.abc import Iterable, Sequence, Set
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from postroad.core.errors import DeclarationError
+from postroad.core.messages import MessageType, is_message, message_type
+
+
+class Field(NamedTuple):
+    name: str
+    key: str  # its name in JSON
+    type: Any  # without Optional, Annotated and NewType around it
+    required: bool
+    nullable: bool
+
+
+@lru_cache(maxsize=1024)
+def _undeclared(model: type) -> MessageType:
+    return MessageType(model, "document", model.__name__, None, None, 1)
+
+
+def type_of(model: Any) -> MessageType:
+    """A class need not be declared as a message: a row is often only a part of one."""
+    return message_type(model) if is_message(model) else _undeclared(model)
+
+
+def is_model(annotation: Any) -> bool:
+    return isinstance(annotation, type) and (
+        dataclasses.is_dataclass(annotation)
+        or issubclass(annotation, msgspec.Struct)
+        or hasattr(annotation, "model_fields")
+    )
+
+
+@cache
+def fields_of(model: Any) -> tuple[Field, ...]:
+    type_of(model)  # refuses what is no model
+    declared: list[tuple[str, str, Any, bool]]
+    if issubclass(model, msgspec.Struct):
+        declared = [(f.name, f.encode_name, f.type, f.required) for f in msgspec.structs.fields(model)]
+    elif dataclasses.is_dataclass(model):
+        hints = typing.get_type_hints(model)
+        declared = [
+            (f.name, f.name, hints[f.name], f.default is f.default_factory is dataclasses.MISSING)
+            for f in dataclasses.fields(model)
+        ]
+    else:
+        declared = [
+            (name, f.alias or name, f.annotation, f.is_required()) for name, f in model.model_fields.items()
+        ]
+    return tuple(
+        Field(name, key, bare(annotation), required, types.NoneType in _choices(annotation))
+        for name, key, annotation, required in declared
+    )
+
+
+def bare(annotation: Any) -> Any:
+    """The one type that an annotation allows besides None, or Any if there are several."""
+    choices = [each for each in _choices(annotation) if each not in (types.NoneType, msgspec.UnsetType)]
+    if set(choices) == {int, float}:
+        return float
+    return choices[0] if len(choices) == 1 else Any
+
+
+def _choices(annotation: Any) -> list[Any]:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _choices(arguments[0])
+    if origin in (typing.Union, types.UnionType):
+        return [choice for argument in arguments for choice in _choices(argument)]
+    if isinstance(annotation, typing.NewType):
+        return _choices(annotation.__supertype__)
+    if type(annotation).__name__ == "TypeAliasType":
+        return _choices(annotation.__value__)
+    return [annotation]
+
+
+@cache
+def item_type(annotation: Any) -> Any:
+    """What a list-like type holds, or None for any other type."""
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+    if origin in (list, set, frozenset, Sequence, Set) or (origin is tuple and arguments[1:] == (...,)):
+        return bare(arguments[0]) if arguments else Any
+    return None
+
+
+def check_columns(model: type, columns: Iterable[str]) -> None:
+    names = [field.name for field in fields_of(model)]
+    for name in columns:
+        if name not in names:
+            raise DeclarationError(
+                f"the `columns` setting names {name!r}, which {model.__name__} lacks: "
+                f"its keys are field names ({', '.join(names)})"
+            )
+
+
+@lru_cache(maxsize=1024)
+def plain(name: str) -> str:
+    """A name without its case, spaces and punctuation, so that `Order ID` meets `order_id`."""
+    folded = unicodedata.normalize("NFKC", name).casefold().strip()
+    return "".join(filter(str.isalnum, folded)) or folded

@@ -1,0 +1,201 @@
+"""Rows of text into records: the header is found, columns meet fields, and cells are converted."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+
+from postroad.core import limits
+from postroad.core.errors import InvalidMessage
+from postroad.formats.fields import Field, check_columns, fields_of, plain, type_of
+from postroad.formats.records import Record, Settings, UnreadableFile
+from postroad.formats.values import BadValue, Spelling, StoredNumber, date_order_shown, decimal_mark_shown
+
+Row: TypeAlias = list[str]
+
+HEADER_WITHIN = 100  # rows
+SAMPLE_ROWS = 1000  # these show how the file writes numbers and dates
+UNCALCULATED = "#UNCALCULATED!"
+FORMULA = re.compile(r"['\s]*[=+\-@]")  # what a spreadsheet might run, under any guarding apostrophes
+
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)")
+_ROUNDED_CODE = re.compile(r"\d([.,]\d+)?E\+\d\d")
+_TEXT_FORMULA = re.compile(r'="([^"]*)"')
+_TOTALS = {"total", "totals", "subtotal", "grandtotal", "sum", "summe", "gesamt", "итого", "всего"}
+_encode = msgspec.json.Encoder().encode
+
+
+class Header(NamedTuple):
+    """The row that comes closest to naming the columns."""
+
+    row: int  # from 0
+    cells: Row
+    matches: int  # columns that meet a field
+    missing: list[str]  # the headings it lacks
+
+    @property
+    def usable(self) -> bool:
+        return self.matches > 0 and not self.missing
+
+    def refusal(self) -> UnreadableFile:
+        found = ", ".join(repr(cell[:40]) for cell in self.cells[:20] if cell)
+        return UnreadableFile(
+            f"no row names the column {', '.join(map(repr, self.missing))}; row {self.row + 1} has {found}: "
+            "add the column, give its heading in the `columns` setting, or check the `separator` setting"
+        )
+
+
+def is_blank(row: Row) -> bool:
+    return not "".join(row).strip()
+
+
+def find_header(rows: Sequence[Row], message: type | None, settings: Settings) -> Header | None:
+    """None if there is nothing in the rows."""
+    stripped = [
+        (n, [cell.strip() for cell in row]) for n, row in enumerate(rows[:HEADER_WITHIN]) if not is_blank(row)
+    ]
+    if not stripped:
+        return None
+    if message is None:
+        widths = [Header(n, cells, sum(map(bool, cells)), []) for n, cells in stripped]
+        widest = max(header.matches for header in widths)
+        return next(header for header in widths if header.matches > widest / 2)
+
+    check_columns(message, settings.columns)
+    fields = fields_of(message)
+    needed = [field for field in fields if field.required or field.name in settings.columns]
+    candidates = []
+    for n, cells in stripped:
+        met = [field for field in fields if _columns_of(field, cells, settings)]
+        lacking = [field for field in (needed if met else needed or fields) if field not in met]
+        candidates.append(Header(n, cells, len(met), [settings.columns.get(f.name, f.name) for f in lacking]))
+    return max(candidates, key=lambda header: (header.usable, header.matches))
+
+
+def _columns_of(field: Field, headings: Row, settings: Settings) -> list[int]:
+    given = settings.columns.get(field.name)
+    if given in headings:  # an exact heading tells `Price` from `Price %`
+        return [index for index, heading in enumerate(headings) if heading == given]
+    names = {plain(given)} if given else {plain(field.name), plain(field.key)}
+    return [index for index, heading in enumerate(headings) if plain(heading[:200]) in names]
+
+
+class Table:
+    """Turns the rows below a header into records. With no message class, every cell is text."""
+
+    def __init__(
+        self,
+        header: Header,
+        sample: Iterable[Row],
+        message: type | None,
+        settings: Settings,
+        raw: Callable[[Row], bytes],
+    ) -> None:
+        if not header.usable:
+            raise header.refusal()
+        self.headings, self.raw = header.cells, raw
+        self.decode = None if message is None else type_of(message).decode
+        columns = self._columns(message, settings)
+        rows = [row for row in sample if len(row) > max(columns.values())]
+
+        def cells(*types: type) -> Iterable[str]:
+            return (row[index].strip() for f, index in columns.items() if f.type in types for row in rows)
+
+        spelling = Spelling(
+            settings.decimal,
+            settings.date_order,
+            seen_decimal=decimal_mark_shown(cells(int, float, Decimal)),
+            seen_date_order=date_order_shown(cells(date, datetime)),
+        )
+        self.plan = [
+            (index, field.key, spelling.converter(field.type) or _text, field)
+            for field, index in columns.items()
+        ]
+
+    def _columns(self, message: type | None, settings: Settings) -> dict[Field, int]:
+        if message is None:
+            named = [heading for heading in self.headings if heading]
+            if len(set(named)) < len(named):
+                raise UnreadableFile("two columns have the same heading: rename one")
+            return {Field(each, each, str, True, False): n for n, each in enumerate(self.headings) if each}
+        columns = {}
+        for field in fields_of(message):
+            indexes = _columns_of(field, self.headings, settings)
+            if len(indexes) > 1:
+                raise UnreadableFile(
+                    f"columns {indexes[0] + 1} and {indexes[1] + 1} could both be {field.name!r}: "
+                    "rename one, or give the exact heading in the `columns` setting"
+                )
+            if indexes:
+                columns[field] = indexes[0]
+        return columns
+
+    def record(self, number: int, row: Row) -> Record | None:
+        """None for an empty row, and for the header met again."""
+        if row == self.headings:
+            return None
+        values: dict[str, Any] = {}
+        gaps = False
+        try:
+            for index, key, convert, field in self.plan:
+                if text := row[index].strip():
+                    values[key] = convert(text)
+                    continue
+                if not gaps:
+                    gaps = True
+                    if is_blank(row):
+                        return None
+                    if plain(next(filter(str.strip, row))[:20]) in _TOTALS:
+                        return self.refuse(number, row, "this is a row of totals, not a record: remove it")
+                if self.decode is None:
+                    values[key] = ""
+                elif field.required:
+                    if not field.nullable:
+                        return self.refuse(number, row, "the cell is empty: fill it in", index)
+                    values[key] = None
+            body = _encode(values)
+            limits.check_size(body)
+            return Record(number, "row", body, self.decode and self.decode(body))
+        except BadValue as error:
+            return self.refuse(number, row, _spreadsheet_fault(text) or f"{text[:60]!r} {error}", index)
+        except InvalidMessage as error:
+            at = (
+                index for index, key, _, _ in self.plan if re.search(rf"\$\.{re.escape(key)}\b", str(error))
+            )
+            return self.refuse(number, row, str(error), next(at, None))
+
+    def refuse(self, number: int, row: Row, problem: str, index: int | None = None) -> Record:
+        column = None if index is None else self.headings[index]
+        return Record(number, "row", problem=problem, column=column, raw=self.raw(row))
+
+
+def _text(text: str) -> str:
+    """A text cell, without what spreadsheets do to text."""
+    if type(text) is StoredNumber:
+        if len(text) > 15 and text.isdecimal():
+            raise BadValue("is stored as a number, which keeps only 15 digits: enter it again as text")
+        return str(text)
+    if text[0] in "#='" or "E+" in text:
+        if _spreadsheet_fault(text):
+            raise BadValue
+        if _ROUNDED_CODE.fullmatch(text):
+            raise BadValue(
+                "is a code that a spreadsheet has rounded: format the column as text and export again"
+            )
+        if quoted := _TEXT_FORMULA.fullmatch(text):
+            return quoted[1]
+        if text[0] == "'" and FORMULA.match(text):
+            text = text[1:]
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def _spreadsheet_fault(text: str) -> str | None:
+    if text == UNCALCULATED:
+        return "the formula has no saved result: open the workbook in a spreadsheet and save it"
+    if _SPREADSHEET_ERROR.fullmatch(text):
+        return f"the cell holds the spreadsheet error {text}: mend its formula"
+    return None

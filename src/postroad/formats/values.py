@@ -1,0 +1,249 @@
+"""Text into the value that a field's type asks for. What could mean two things is refused."""
+
+import enum
+import math
+import re
+import typing
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, datetime, time
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+from postroad.core import limits
+from postroad.formats.fields import is_model, plain
+
+Converter: TypeAlias = Callable[[str], Any]
+
+_EXPONENT = r"(?:[eE][+-]?\d{1,3})?"
+_GAP = "[ \u00a0\u202f\u2009'\u2019]"
+_NUMBERS = {
+    mark: re.compile(
+        rf"([+\-\u2212]?)(\d*|[1-9]\d{{0,2}}(?:(?:{_GAP}\d{{3}})+|(?:[{other}]\d{{3}})+))"
+        rf"(?:[{mark}](\d+))?(?<=\d)({_EXPONENT})"
+    ).fullmatch
+    for mark, other in (".,", ",.")
+}
+_SIMPLE_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(?:\.[0-9]+)?").fullmatch
+_MAX_DIGITS = 100
+
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_DATE = re.compile(
+    r"(\d{1,4}|[a-z]{3,9})[-./ ]+(\d{1,2}|[a-z]{3,9})[-./, ]+(\d{1,4})(?:,?[t ]+(.+))?"
+).fullmatch
+_TIME = re.compile(r"(\d\d?)(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([ap]m)? ?(z|utc|[+-]\d\d(?::?\d\d)?)?").fullmatch
+_BOOLEANS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("false", "no", "n", "0"), False)
+
+
+class BadValue(ValueError):
+    """Says what is wrong with a text, in words that follow the text itself."""
+
+
+class StoredNumber(str):
+    """A number that a workbook holds as a number, so that its point is a decimal point."""
+
+    def strip(self, chars: str | None = None, /) -> str:
+        return self
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a file writes numbers and dates."""
+
+    decimal: str | None = None  # as set: a text that disagrees is refused
+    date_order: str | None = None
+    seen_decimal: str | None = None  # as the file's other values show: settles only what is ambiguous
+    seen_date_order: str | None = None
+    xml: bool = False  # XML Schema's numbers have a point, and no thousands mark
+
+    def converter(self, annotation: Any) -> Converter | None:
+        """What turns a stripped, non-empty text into this type's JSON value; None where it stays text."""
+        origin = typing.get_origin(annotation) or annotation
+        if origin is Literal:
+            return _choice({str(each): each for each in typing.get_args(annotation)})
+        if not isinstance(origin, type):
+            return None
+        if issubclass(origin, enum.Enum):
+            names = {each.name: each.value for each in origin}
+            return _choice({str(each.value): each.value for each in origin}, names)
+        if is_model(origin) or (
+            issubclass(origin, Iterable) and not issubclass(origin, str | bytes | bytearray)
+        ):
+            return _json
+        converters: dict[type, Converter] = {
+            bool: _boolean,
+            int: self._integer,
+            float: self._float,
+            Decimal: self._number,
+            date: lru_cache(maxsize=4096)(self._date),
+            datetime: self._moment,
+            time: _time,
+        }
+        return converters.get(origin)
+
+    def _number(self, text: str) -> str:
+        """The number as JSON would write it."""
+        if type(text) is StoredNumber:
+            return str(text)
+        if _SIMPLE_DECIMAL(text) and self.decimal != "," and text[-4:-3] != ".":
+            return text
+        readings = _number_readings(text)
+        if not readings:
+            raise BadValue("is not a number: write only the number, without a unit or remark")
+        if self.decimal:
+            if self.decimal not in readings:
+                raise BadValue(
+                    f"is not a number with the `decimal` setting {self.decimal!r}: mend one of them"
+                )
+            return readings[self.decimal]
+        if len(set(readings.values())) == 1:
+            return next(iter(readings.values()))
+        if mark := "." if self.xml and "." in text else self.seen_decimal:
+            return readings[mark]
+        raise BadValue(
+            f"could be {' or '.join(readings.values())}: "
+            'give the file\'s decimal mark, "." or ",", in the `decimal` setting'
+        )
+
+    def _integer(self, text: str) -> int:
+        if text.isdecimal() and len(text) < _MAX_DIGITS:
+            return int(text)
+        number = Decimal(self._number(text))
+        if number != number.to_integral_value():
+            raise BadValue("is not a whole number: round it, or check the `decimal` setting")
+        return int(number)
+
+    def _float(self, text: str) -> float:
+        number = float(self._number(text))
+        if math.isinf(number):
+            raise BadValue("is too large for a float: use a smaller number")
+        return number
+
+    def _date(self, text: str) -> date:
+        moment = self._moment(text)
+        if moment.time() != time():
+            raise BadValue("has a time of day: write only the date")
+        return moment.date()
+
+    def _moment(self, text: str) -> datetime:
+        with suppress(ValueError):
+            if text[4:5] == "-" or text[8:9] in ("", "T"):
+                return datetime.fromisoformat(text)
+        readings = _date_readings(text, self.date_order)
+        if not readings:
+            order = f" in the `date_order` {self.date_order}" if self.date_order else ""
+            raise BadValue(f"is not a date{order}: write it as 2030-01-31")
+        if len(set(readings.values())) == 1:
+            return next(iter(readings.values()))
+        if self.seen_date_order in readings:
+            return readings[self.seen_date_order]
+        choices = " or ".join(f"{moment.date()} ({order})" for order, moment in readings.items())
+        raise BadValue(f"could be {choices}: say which in the `date_order` setting")
+
+
+def decimal_mark_shown(texts: Iterable[str]) -> str | None:
+    return _sole_reading(_number_readings(text) for text in texts if type(text) is not StoredNumber)
+
+
+def date_order_shown(texts: Iterable[str]) -> str | None:
+    numeric = (
+        text
+        for text in texts
+        if re.match(r"\d\d?\D+\d\d?\D+\d", text) and not re.search("[a-z]{3}", text.lower())
+    )
+    return _sole_reading(_date_readings(text, None) for text in numeric)
+
+
+def _sole_reading(readings: Iterable[dict[str, Any]]) -> str | None:
+    """The one way of reading that fits all the texts."""
+    fitting = [set(each) for each in readings if each]
+    common = set.intersection(*fitting) if fitting else set()
+    return common.pop() if len(common) == 1 else None
+
+
+def _number_readings(text: str) -> dict[str, str]:
+    """What the text means with a decimal point, and what with a decimal comma."""
+    readings = {}
+    for mark, parse in _NUMBERS.items():
+        if len(text) < _MAX_DIGITS and (parts := parse(text)):
+            sign, whole, fraction, exponent = parts.groups()
+            digits = "".join(filter(str.isdecimal, whole))
+            minus = "" if sign in ("", "+") else "-"
+            readings[mark] = format(Decimal(f"{minus}{digits or 0}.{fraction or ''}{exponent}"), "f")
+    return readings
+
+
+def _date_readings(text: str, order: str | None) -> dict[str, datetime]:
+    """What the text means in each order of day, month and year that it could have."""
+    parts = _DATE(text.lower())
+    if not parts:
+        return {}
+    first, second, third, clock = parts.groups()
+    if first.isdecimal() and len(first) == 4:
+        orders = ["ymd"]
+    elif order and (first + second).isdecimal():
+        orders = [order]
+    else:
+        orders = ["dmy", "mdy", "ymd"]
+    readings = {}
+    for each in orders:
+        named = dict(zip(each, (first, second, third), strict=True))
+        with suppress(ValueError):
+            if len(named["d"]) <= 2:
+                day = date(_year(named["y"]), _month(named["m"]), int(named["d"]))
+                readings[each] = datetime.combine(day, _time(clock) if clock else time())
+    return {order: readings[order]} if order in readings else readings
+
+
+def _year(text: str) -> int:
+    return datetime.strptime(text, "%y").year if len(text) != 4 else int(text)
+
+
+def _month(text: str) -> int:
+    named = (number for number, name in enumerate(_MONTHS, 1) if name.startswith(text))
+    return next(named, 0) or int(text)
+
+
+def _time(text: str) -> time:
+    if parts := _TIME(text.lower()):
+        hour, rest, half, zone = parts.groups()
+        hours = int(hour) % 12 + 12 * (half == "pm") if half and int(hour) <= 12 else int(hour)
+        with suppress(ValueError):
+            return time.fromisoformat(f"{hours:02}{rest}{'Z' if zone in ('z', 'utc') else zone or ''}")
+    raise BadValue("is not a time of day: write it as 09:30 or 09:30:00")
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
+        raise BadValue("is neither true nor false: write true, false, yes, no, 1 or 0")
+    return _BOOLEANS[text.lower()]
+
+
+def _choice(values: dict[str, Any], names: dict[str, Any] | None = None) -> Converter:
+    def loose(text: str) -> str:
+        return plain(text) if text[:1].isalpha() and text[-1:].isalpha() else text
+
+    spellings: dict[str, set[Any]] = {}
+    for name, value in ((names or {}) | values).items():
+        spellings.setdefault(loose(name), set()).add(value)
+
+    def convert(text: str) -> Any:
+        if text in values:
+            return values[text]
+        if len(meant := spellings.get(loose(text), ())) == 1:
+            return next(iter(meant))
+        raise BadValue(f"is not one of the choices: write {', '.join(values)}")
+
+    return convert
+
+
+def _json(text: str) -> Any:
+    try:
+        limits.check_nesting(text.encode())
+        return msgspec.json.decode(text, type=msgspec.Raw).copy()
+    except msgspec.DecodeError:
+        raise BadValue('is not JSON: write a list or nested value as JSON, such as ["a", "b"]') from None

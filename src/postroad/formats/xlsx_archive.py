@@ -1,0 +1,136 @@
+"""A look inside an .xlsx file for what calamine would choke on, or does not tell."""
+
+import io
+import posixpath
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from postroad.formats.records import Settings, UnreadableFile
+from postroad.formats.xml_parser import Attributes, Handler, parse
+
+_MAX_UNPACKED = 512 * 1024 * 1024
+_MAX_PACKING = 100  # real workbooks unpack to some 10 to 30 times their size
+_ALWAYS_FINE = 16 * 1024 * 1024
+_MAX_CELLS = 20_000_000  # calamine allocates the whole rectangle, empty cells too
+_ADDRESS = re.compile(r"([A-Za-z]{1,3})(\d{1,9})")
+_NOT_XLSX = (
+    "this is no Excel workbook, or it is cut short: save it again as .xlsx, or check the `format` setting"
+)
+
+
+@dataclass
+class SheetNotes:
+    """Cells by row and column, from 0."""
+
+    padded: dict[tuple[int, int], int] = field(default_factory=dict)  # shown with leading zeros to a width
+    formulas: set[tuple[int, int]] = field(default_factory=set)  # those that should have a saved result
+
+
+class Archive:
+    def __init__(self, content: bytes) -> None:
+        try:
+            self.zip = zipfile.ZipFile(io.BytesIO(content))
+        except (zipfile.BadZipFile, NotImplementedError, ValueError):
+            raise UnreadableFile(_NOT_XLSX) from None
+        unpacked = sum(member.file_size for member in self.zip.infolist())
+        if unpacked > min(_MAX_UNPACKED, max(_ALWAYS_FINE, _MAX_PACKING * len(content))):
+            raise UnreadableFile(
+                f"the workbook unpacks to {unpacked:,} bytes, and the limit is 512 MiB "
+                f"or {_MAX_PACKING} times its size: split it, or save it as CSV"
+            )
+        # Reading each part through shows that the sizes above are true.
+        for name in self.zip.namelist():
+            self._parse(name, None)
+        targets = {
+            link.get("Id"): posixpath.normpath(posixpath.join("/xl", link.get("Target", "")))[1:]
+            for link in self._elements("xl/_rels/workbook.xml.rels", "Relationship")
+        }
+        sheets = self._elements("xl/workbook.xml", "sheet")
+        self.parts = {sheet.get("name"): targets.get(sheet.get("id"), "") for sheet in sheets}
+        self.widths = self._padded_styles() if "xl/styles.xml" in self.zip.namelist() else {}
+
+    def survey(self, sheet: str) -> SheetNotes:
+        survey = _Survey(self.widths)
+        self._parse(self.parts.get(sheet, ""), survey)
+        return survey.notes
+
+    def _padded_styles(self) -> dict[str, int]:
+        """The width of each cell style with a number format such as 000000."""
+        formats = {
+            each.get("numFmtId"): each.get("formatCode", "")
+            for each in self._elements("xl/styles.xml", "numFmt")
+        }
+        styles = self._elements("xl/styles.xml", "xf", within="cellXfs")
+        codes = (formats.get(style.get("numFmtId"), "") for style in styles)
+        return {str(index): len(code) for index, code in enumerate(codes) if re.fullmatch("0{2,40}", code)}
+
+    def _elements(self, part: str, name: str, within: str | None = None) -> Iterator[Attributes]:
+        collector = _Collector(name, within)
+        self._parse(part, collector)
+        return iter(collector.found)
+
+    def _parse(self, part: str, handler: Handler | None) -> None:
+        try:
+            with self.zip.open(part) as stream:
+                for _ in (
+                    parse(stream, handler, Settings()) if handler else iter(lambda: stream.read(1 << 20), b"")
+                ):
+                    pass
+        except (KeyError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError):
+            raise UnreadableFile(_NOT_XLSX) from None
+
+
+class _Collector(Handler):
+    def __init__(self, name: str, within: str | None) -> None:
+        self.name, self.within = name, within
+        self.inside = within is None
+        self.found: list[Attributes] = []
+
+    def start(self, name: str, attributes: Attributes, line: int) -> None:
+        if name == self.within:
+            self.inside = True
+        elif name == self.name and self.inside:
+            self.found.append(attributes)
+
+    def end(self, name: str) -> None:
+        if name == self.within:
+            self.inside = False
+
+
+class _Survey(Handler):
+    def __init__(self, widths: dict[str, int]) -> None:
+        self.widths = widths
+        self.notes = SheetNotes()
+        self.cell: Attributes = {}
+        self.y = self.x = -1
+        self.height = self.width = 0
+
+    def start(self, name: str, attributes: Attributes, line: int) -> None:
+        if name == "c":
+            self.cell = attributes
+            self.x += 1
+            if address := _ADDRESS.fullmatch(attributes.get("r", "")):
+                self.y, self.x = int(address[2]) - 1, _column_index(address[1])
+        elif name == "row":
+            self.y, self.x = int(attributes.get("r", self.y + 2)) - 1, -1
+        elif name in ("v", "is", "f"):
+            self.height, self.width = max(self.height, self.y + 1), max(self.width, self.x + 1)
+            if self.height * self.width > _MAX_CELLS:
+                raise UnreadableFile(
+                    f"the sheet spans {self.height:,} rows and {self.width:,} columns, and the limit is "
+                    f"{_MAX_CELLS:,} cells: delete stray cells far from the table, or save it as CSV"
+                )
+            if name == "f" and self.cell.get("t") != "str":
+                self.notes.formulas.add((self.y, self.x))
+            if width := self.widths.get(self.cell.get("s", "0")):
+                self.notes.padded[self.y, self.x] = width
+
+
+def _column_index(letters: str) -> int:
+    number = 0
+    for letter in letters.upper():
+        number = number * 26 + ord(letter) - ord("A") + 1
+    return number - 1

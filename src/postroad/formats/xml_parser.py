@@ -1,0 +1,100 @@
+"""XML as events with local names, safe against entities, deep nesting and endless values."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import IO, Any, TypeAlias
+from xml.etree.ElementTree import ParseError
+from xml.parsers import expat
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import DefusedXMLParser
+
+from postroad.core import limits
+from postroad.formats.records import Settings, UnreadableFile, as_text
+
+Attributes: TypeAlias = dict[str, str]
+
+MAX_HELD = 64 * 1024 * 1024
+_CHUNK = 256 * 1024
+
+
+class Handler:
+    holding = False  # whether it keeps what it is given, as when building a tree
+
+    def start(self, name: str, attributes: Attributes, line: int) -> None: ...
+    def text(self, text: str) -> None: ...
+    def end(self, name: str) -> None: ...
+
+
+def parse(stream: IO[bytes], handler: Handler, settings: Settings) -> Iterator[None]:
+    """Feed the document to `handler`, pausing after each piece."""
+    events = _Events(handler)
+    parser = DefusedXMLParser(target=events)
+    events.expat = parser.parser
+    source: Any
+    with as_text(stream, settings) if settings.encoding else nullcontext(stream) as source:
+        while True:
+            chunk = source.read(_CHUNK)
+            events.held += len(chunk)
+            events.since_tag += len(chunk)
+            if events.held > MAX_HELD or events.since_tag > limits.MAX_BODY:
+                raise UnreadableFile(
+                    "the XML is over the limit of 64 MiB a record and 16 MiB a value: split it"
+                )
+            try:
+                parser.feed(chunk) if chunk else parser.close()
+            except DefusedXmlException:
+                raise UnreadableFile(
+                    "the XML declares entities, which are not expanded: remove its DOCTYPE"
+                ) from None
+            except ParseError as error:
+                raise _malformed(error, ended=not chunk) from None
+            except (LookupError, ValueError) as error:
+                if events.started:
+                    raise
+                raise UnreadableFile(
+                    f"the XML's declared encoding cannot be used ({error}): name it in the `encoding` setting"
+                ) from None
+            yield
+            if not chunk:
+                return
+
+
+def _malformed(error: ParseError, *, ended: bool) -> UnreadableFile:
+    cause = expat.ErrorString(error.code)
+    remedy = "mend the text"
+    if ended:
+        remedy = "it is empty or cut short, so get the whole file"
+    elif "token" in cause or "encoding" in cause:
+        remedy = "write & as &amp; and < as &lt;, or name the file's true encoding in the `encoding` setting"
+    line, column = error.position
+    return UnreadableFile(f"line {line}, character {column + 1}: not valid XML, {cause}: {remedy}")
+
+
+class _Events:
+    expat: Any
+
+    def __init__(self, handler: Handler) -> None:
+        self.handler = handler
+        self.data = handler.text
+        self.started = False
+        self.depth = self.held = self.since_tag = 0
+
+    def start(self, tag: str, attributes: Attributes) -> None:
+        self.started = True
+        self.since_tag = 0
+        self.depth += 1
+        if self.depth > limits.MAX_NESTING:
+            raise UnreadableFile(f"the XML nests deeper than {limits.MAX_NESTING} levels: flatten it")
+        if not self.handler.holding:
+            self.held = 0
+        if "}" in "".join(attributes):  # an attribute without a prefix wins over a namesake with one
+            attributes = {
+                name.rpartition("}")[2]: value
+                for name, value in sorted(attributes.items(), key=lambda item: "}" not in item[0])
+            }
+        self.handler.start(tag.rpartition("}")[2], attributes, self.expat.CurrentLineNumber)
+
+    def end(self, tag: str) -> None:
+        self.depth -= 1
+        self.handler.end(tag.rpartition("}")[2])

@@ -1,0 +1,212 @@
+"""XML as records of a message class, matched by local names, or as a whole tree."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import IO, Any
+from xml.etree.ElementTree import Element, TreeBuilder, tostring
+
+import msgspec
+
+from postroad.core import limits
+from postroad.core.errors import InvalidMessage
+from postroad.formats.fields import Field, check_columns, fields_of, is_model, item_type, plain, type_of
+from postroad.formats.records import Record, Settings, UnreadableFile
+from postroad.formats.values import BadValue, Spelling
+from postroad.formats.xml_parser import Attributes, Handler, parse
+
+
+def read_tree(stream: IO[bytes], settings: Settings) -> Element:
+    trees = _Trees(None)
+    for _ in parse(stream, trees, settings):
+        pass
+    return trees.done[0][1]
+
+
+def read_elements(stream: IO[bytes], message: type | None, settings: Settings) -> Iterator[Record]:
+    if message is None:
+        raise UnreadableFile("XML is read into the fields of a message class: declare one for this channel")
+    check_columns(message, settings.columns)
+    mapper = _Mapper(message, settings)
+    # Two passes: the first finds the record element, and refuses a broken document before any record.
+    with tempfile.SpooledTemporaryFile(1 << 20) as copy:
+        shutil.copyfileobj(stream, copy)
+        copy.seek(0)
+        census = _Census(message, settings)
+        for _ in parse(copy, census, settings):
+            pass
+        trees = _Trees(census.record_name())
+        copy.seek(0)
+        for _ in parse(copy, trees, settings):
+            yield from (mapper.record(line, element) for line, element in trees.done)
+            trees.done.clear()
+
+
+class _Trees(Handler):
+    """Builds each outermost element of a name, or with None the root."""
+
+    def __init__(self, name: str | None) -> None:
+        self.name = name
+        self.done: list[tuple[int, Element]] = []
+        self.depth = 0
+
+    def start(self, name: str, attributes: Attributes, line: int) -> None:
+        if not self.holding and self.name in (None, plain(name)):
+            self.holding, self.builder, self.line = True, TreeBuilder(), line
+        if self.holding:
+            self.depth += 1
+            self.builder.start(name, attributes)
+
+    def text(self, text: str) -> None:
+        if self.holding:
+            self.builder.data(text)
+
+    def end(self, name: str) -> None:
+        if self.holding:
+            element = self.builder.end(name)
+            self.depth -= 1
+            if not self.depth:
+                self.holding = False
+                self.done.append((self.line, element))
+
+
+class _Census(Handler):
+    """Finds the elements that have the class's required fields."""
+
+    def __init__(self, message: type, settings: Settings) -> None:
+        self.message, self.given = message, settings.element
+        self.wanted = plain(settings.element or message.__name__)
+        self.fields = {
+            name: field
+            for field in fields_of(message)
+            for name in _steps(field, settings.columns.get(field.name))[0]
+        }
+        self.needed = {
+            f.name for f in self.fields.values() if f.required and not f.nullable and not item_type(f.type)
+        }
+        self.open: list[set[str]] = [set()]
+        self.fitting: dict[str, str] = {}
+        self.wanted_seen = False
+        self.elements = 0
+
+    def start(self, name: str, attributes: Attributes, line: int) -> None:
+        self.elements += 1
+        if field := self.fields.get(plain(name)):
+            self.open[-1].add(field.name)
+        self.open.append({self.fields[key].name for key in map(plain, attributes) if key in self.fields})
+
+    def end(self, name: str) -> None:
+        met = self.open.pop()
+        self.wanted_seen |= plain(name) == self.wanted
+        if met and met >= self.needed and len(self.fitting) < 10:
+            self.fitting[plain(name)] = name
+
+    def record_name(self) -> str:
+        if self.wanted in self.fitting or (self.wanted_seen and (self.given or not self.fitting)):
+            return self.wanted
+        if len(self.fitting) == 1 and not self.given:
+            return next(iter(self.fitting))
+        if self.elements == 1 and not self.fitting:
+            return ""  # an empty list of records
+        if self.given:
+            raise UnreadableFile(f"there is no element <{self.given}>: check the `element` setting")
+        if self.fitting:
+            names = " and ".join(f"<{name}>" for name in self.fitting.values())
+            raise UnreadableFile(f"{names} could each be the record: name one in the `element` setting")
+        raise UnreadableFile(
+            f"no element has the fields of {self.message.__name__} ({', '.join(sorted(self.needed))}): "
+            "name the record in the `element` setting, and its values in the `columns` setting"
+        )
+
+
+class _Mapper:
+    def __init__(self, message: type, settings: Settings) -> None:
+        self.message, self.paths = message, settings.columns
+        self.decode = type_of(message).decode
+        self.converter = cache(Spelling(settings.decimal, settings.date_order, xml=True).converter)
+
+    def record(self, line: int, element: Element) -> Record:
+        try:
+            body = msgspec.json.encode(self._object(element, self.message, self.paths))
+            limits.check_size(body)
+            limits.check_nesting(body)
+            return Record(line, "line", body, self.decode(body))
+        except InvalidMessage as error:
+            return Record(line, "line", problem=str(error), raw=tostring(element, "utf-8"))
+
+    def _object(self, element: Element, model: type, paths: Mapping[str, str]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for field in fields_of(model):
+            found = [element]
+            for names in _steps(field, paths.get(field.name)):
+                found = [child for parent in found for child in _named(parent, names)]
+            if not found and field.name == "value" and not len(element):
+                found = [element]  # as in <Quantity unitCode="KGM">5</Quantity>
+            if item := item_type(field.type):
+                if found or field.required:
+                    items = [self._value(each, item) for each in _unwrapped(found, item)]
+                    values[field.key] = None if field.nullable and not found else items
+                continue
+            if len(found) > 1:
+                raise InvalidMessage(f"<{element.tag}> has <{found[0].tag}> {len(found)} times: keep one")
+            value = self._value(found[0], field.type) if found else None
+            if value is not None:
+                values[field.key] = value
+            elif field.required:
+                if not field.nullable:
+                    wanted = paths.get(field.name, field.name)
+                    raise InvalidMessage(f"<{element.tag}> has no value for <{wanted}>: add it")
+                values[field.key] = None
+        return values
+
+    def _value(self, element: Element, annotation: Any) -> Any:
+        if element.get("nil") in ("true", "1"):
+            return None
+        if is_model(annotation):
+            return self._object(element, annotation, {})
+        if len(element):
+            raise InvalidMessage(
+                f"<{element.tag}> holds elements, not a value: give a path such as "
+                f"{element.tag}/{element[0].tag} in the `columns` setting"
+            )
+        text, convert = (element.text or "").strip(), self.converter(annotation)
+        try:
+            return text if convert is None else convert(text) if text else None
+        except BadValue as error:
+            raise InvalidMessage(f"<{element.tag}> {text[:60]!r} {error}") from None
+
+
+@cache
+def _steps(field: Field, path: str | None) -> list[set[str]]:
+    """The names that each step down to a field's element may have."""
+    if path:
+        return [{plain(step.rpartition(":")[2])} for step in path.split("/")]
+    names = {plain(field.name), plain(field.key)}
+    return [names | {name.removesuffix("s") for name in names} if item_type(field.type) else names]
+
+
+def _named(parent: Element, names: set[str]) -> Iterator[Element]:
+    """The children with one of these names or, failing those, such attributes as elements."""
+    children = [child for child in parent if plain(child.tag) in names]
+    yield from children
+    for name, value in () if children else parent.items():
+        if plain(name) in names:
+            attribute = Element(name)
+            attribute.text = value
+            yield attribute
+
+
+def _unwrapped(found: list[Element], item: Any) -> list[Element]:
+    """The items of a list, whether they are repeated or stand inside one element such as <lines>."""
+    if len(found) != 1:
+        return found
+    children = list(found[0])
+    if not children:
+        return found if (is_model(item) and found[0].attrib) or (found[0].text or "").strip() else []
+    if not is_model(item):
+        return children
+    nested = {plain(f.name) for f in fields_of(item) if is_model(f.type) or item_type(f.type)}
+    names = {plain(child.tag) for child in children}
+    wraps = len(names) == 1 and not names & nested and all(len(child) or child.attrib for child in children)
+    return children if wraps else found
