@@ -51,7 +51,7 @@ SAVINGS = {
     "headings": CLEAN.replace("order_id,item", " Order ID ,ITEM"),
     "title": 'Item\n"Weekly" report, week 5\n\n' + CLEAN,
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n  \n"),
-    "trailing separators": CLEAN.replace("31\n", "31,\n").replace("03\n", "03,\n"),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
     "repeated header": CLEAN.replace("Größe", "order_id,item,quantity,price,due\nGröße"),
     "day first": CLEAN.replace("2030-01-31", "31.01.2030").replace("2030-02-03", "03.02.2030"),
     "month first": CLEAN.replace("2030-01-31", "1/31/2030").replace("2030-02-03", "2/3/2030"),
@@ -216,6 +216,12 @@ def test_structs_and_pydantic_models_are_validated():
         assert to_csv([good.message]) == b"unitCount\r\n2\r\n"
 
 
+def test_an_empty_export_is_refused_but_a_bare_header_is_not():
+    with pytest.raises(UnreadableFile, match="no header"):
+        read("\n")
+    assert read("order_id,item,quantity\n") == []
+
+
 def test_a_random_default_does_not_change_the_body():
     model = make_dataclass("Row", [("n", int), ("id", UUID, field(default_factory=uuid4))])
     assert read("n\n1", model)[0].body == read("n\n1", model)[0].body
@@ -243,7 +249,9 @@ prices = st.none() | st.decimals(-(10**9), 10**9, places=3)
 
 @settings(derandomize=True, deadline=None)
 @given(
-    st.lists(st.builds(Line, texts, texts, st.integers(), prices, st.none() | st.dates()), max_size=3),
+    st.lists(
+        st.builds(Line, texts, texts, st.integers(), prices, st.none() | st.dates()), min_size=1, max_size=3
+    ),
     st.sampled_from([",.", ";,", "\t.", ",,"]),
 )
 def test_what_is_written_reads_back(lines, marks):

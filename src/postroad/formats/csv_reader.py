@@ -9,7 +9,16 @@ from typing import IO, TextIO
 
 from postroad.core import limits
 from postroad.formats.records import Record, Settings, UnreadableFile, as_text
-from postroad.formats.tables import HEADER_WITHIN, SAMPLE_ROWS, Header, Row, Table, find_header, is_blank
+from postroad.formats.tables import (
+    HEADER_WITHIN,
+    SAMPLE_ROWS,
+    Header,
+    Row,
+    Table,
+    find_header,
+    is_blank,
+    no_header,
+)
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_SIZE = 1024 * 1024
@@ -23,25 +32,20 @@ def read_csv(stream: IO[bytes], message: type | None, settings: Settings) -> Ite
         separators = settings.separator or _SEPARATORS
         if head and (stated := _SEPARATOR_LINE.match(head[0])):
             separators, head[0] = settings.separator or stated[1], "\n"
-        layout = _layout(head, separators, message, settings)
-        if layout is None:
-            return
-        separator, header = layout
+        separator, header = _layout(head, separators, message, settings)
         sample = list(_Rows(head, separator))[header.row + 1 :]
         rows = _Rows(chain(head, lines), separator)
         table = Table(
             header, sample, message, settings, lambda _: "".join(rows.taken).rstrip("\r\n").encode()
         )
-        yield from _records(rows, table, header, _usual_length(sample))
+        yield from _records(rows, table, header)
 
 
-def _records(rows: "_Rows", table: Table, header: Header, usual_length: int) -> Iterator[Record]:
+def _records(rows: "_Rows", table: Table, header: Header) -> Iterator[Record]:
     width = max(index for index, heading in enumerate(header.cells) if heading) + 1
     for number, row in islice(enumerate(rows, 1), header.row + 1, None):
         # A stray or missing separator shifts cells into the wrong columns, so the length must fit.
-        if len(row) == width or (
-            len(row) in (len(header.cells), usual_length) and len(row) > width and is_blank(row[width:])
-        ):
+        if len(row) == width or (len(row) == len(header.cells) and is_blank(row[width:])):
             if record := table.record(number, row):
                 yield record
         elif rows.fault:
@@ -75,9 +79,7 @@ def _usual_length(rows: Iterable[Row]) -> int:
     return lengths.most_common(1)[0][0] if lengths else 0
 
 
-def _layout(
-    head: list[str], separators: str, message: type | None, settings: Settings
-) -> tuple[str, Header] | None:
+def _layout(head: list[str], separators: str, message: type | None, settings: Settings) -> tuple[str, Header]:
     """The separator under which the header and the rows make most sense."""
     layouts = []
     for separator in separators:
@@ -90,12 +92,8 @@ def _layout(
             else:
                 merit = (header.usable, header.matches, length == _usual_length(rows), length)
             layouts.append((merit, separator, header))
-    if not layouts or all(not line.strip(separators + " \r\n") for line in head):
-        if len(head) == SAMPLE_ROWS or any(line.strip(separators + ' "\r\n') for line in head):
-            raise UnreadableFile(
-                f"the first {HEADER_WITHIN} rows hold no header: remove what stands above it"
-            )
-        return None
+    if not layouts:
+        raise no_header()
     return max(layouts, key=lambda layout: layout[0])[1:]
 
 

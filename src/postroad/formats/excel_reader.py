@@ -20,7 +20,7 @@ from python_calamine import (
 
 from postroad.formats.fields import plain
 from postroad.formats.records import Record, Settings, UnreadableFile, read_whole
-from postroad.formats.tables import SAMPLE_ROWS, UNCALCULATED, Header, Row, Table, find_header
+from postroad.formats.tables import SAMPLE_ROWS, UNCALCULATED, Header, Row, Table, find_header, no_header
 from postroad.formats.values import StoredNumber
 from postroad.formats.xlsx_archive import Archive, SheetNotes
 
@@ -33,23 +33,21 @@ def read_excel(stream: IO[bytes], message: type | None, settings: Settings) -> I
     archive = None if content.startswith(_XLS_SIGNATURE) else Archive(content)
     try:
         with CalamineWorkbook.from_filelike(io.BytesIO(content)) as workbook:
-            found = _find_table(workbook, archive, message, settings)
+            header, head, rest = _find_table(workbook, archive, message, settings)
     except PasswordError:
         raise UnreadableFile("the workbook has a password: save it without one") from None
     except CalamineError as error:
         raise UnreadableFile(f"the workbook is damaged ({error}): save it again as .xlsx") from None
-    if found:
-        header, head, rest = found
-        sample = head[header.row + 1 :]
-        table = Table(header, sample, message, settings, lambda row: msgspec.json.encode([*map(str, row)]))
-        for number, row in enumerate(chain(sample, rest), header.row + 2):
-            if record := table.record(number, row):
-                yield record
+    sample = head[header.row + 1 :]
+    table = Table(header, sample, message, settings, lambda row: msgspec.json.encode([*map(str, row)]))
+    for number, row in enumerate(chain(sample, rest), header.row + 2):
+        if record := table.record(number, row):
+            yield record
 
 
 def _find_table(
     workbook: CalamineWorkbook, archive: Archive | None, message: type | None, settings: Settings
-) -> tuple[Header, list[Row], Iterator[Row]] | None:
+) -> tuple[Header, list[Row], Iterator[Row]]:
     """The header and rows of the one sheet that has the columns, or else of the closest."""
     best, best_name = None, ""
     for name in _sheet_names(workbook, settings.sheet):
@@ -58,14 +56,15 @@ def _find_table(
         head = list(islice(rows, SAMPLE_ROWS))
         header = find_header(head, message, settings)
         if header is None:
-            if any(map(any, chain(head, rows))):
-                raise UnreadableFile(f"sheet {name!r} starts too far down: remove the empty rows above it")
-        elif best and best[0].usable and header.usable:
+            continue
+        if best and best[0].usable and header.usable:
             raise UnreadableFile(
                 f"the sheets {best_name!r} and {name!r} both fit: name one in the `sheet` setting"
             )
-        elif not best or (header.usable, header.matches) > (best[0].usable, best[0].matches):
+        if not best or (header.usable, header.matches) > (best[0].usable, best[0].matches):
             best, best_name = (header, head, rows), name
+    if best is None:
+        raise no_header()
     return best
 
 

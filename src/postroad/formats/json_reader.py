@@ -77,7 +77,8 @@ class _Reader:
                 mark = self._peek()
                 if mark == ",":
                     self.at += 1
-                    self._peek()
+                    if self._peek() == "]":
+                        raise _Broken("not valid JSON (a comma follows the last record): remove it")
                 elif not mark:
                     raise _Broken("the file ends inside the array, so it is cut short: get the whole file")
                 elif mark != "]":
@@ -160,7 +161,10 @@ class _Reader:
             if not self._fill():
                 break
         rest = self._take(found.end() if found else len(self.buffer))
-        return Record(line, "line", problem=problem, raw=_original(start or rest.rstrip()))
+        raw = start or rest.rstrip()
+        if more_lines := raw.count("\n"):
+            problem += f". Lines {line} to {line + more_lines} were not read"
+        return Record(line, "line", problem=problem, raw=_original(raw))
 
     def _record(self, text: str) -> Record:
         try:
@@ -178,7 +182,7 @@ class _Reader:
         except RecursionError:
             problem = str(limits.too_deep())
         except msgspec.DecodeError as error:
-            problem = f"not valid JSON ({error}): mend the text"
+            problem = f"{error}: JSON has no NaN, Infinity or lone surrogate, so write null or a string"
         except InvalidMessage as error:
             problem = str(error)
         return Record(self.line, "line", problem=problem, raw=_original(text))

@@ -49,6 +49,12 @@ class Header(NamedTuple):
         )
 
 
+def no_header() -> UnreadableFile:
+    return UnreadableFile(
+        f"there is no header in the first {HEADER_WITHIN} rows: check the export, or move the table up"
+    )
+
+
 def is_blank(row: Row) -> bool:
     return not "".join(row).strip()
 

@@ -28,7 +28,7 @@ _NUMBERS = {
     ).fullmatch
     for mark, other in (".,", ",.")
 }
-_SIMPLE_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(?:\.[0-9]+)?").fullmatch
+_SIMPLE_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(?:([.,])[0-9]{1,60})?").fullmatch
 _MAX_DIGITS = 100
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
@@ -89,8 +89,10 @@ class Spelling:
         """The number as JSON would write it."""
         if type(text) is StoredNumber:
             return str(text)
-        if _SIMPLE_DECIMAL(text) and self.decimal != "," and text[-4:-3] != ".":
-            return text
+        if simple := _SIMPLE_NUMBER(text):
+            mark, ambiguous = simple[1], text[-4:-3] == simple[1]
+            if not mark or mark == self.decimal or not (self.decimal or ambiguous):
+                return text.replace(",", ".")
         readings = _number_readings(text)
         if not readings:
             raise BadValue("is not a number: write only the number, without a unit or remark")

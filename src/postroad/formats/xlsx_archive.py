@@ -14,7 +14,8 @@ from postroad.formats.xml_parser import Attributes, Handler, parse
 _MAX_UNPACKED = 512 * 1024 * 1024
 _MAX_PACKING = 100  # real workbooks unpack to some 10 to 30 times their size
 _ALWAYS_FINE = 16 * 1024 * 1024
-_MAX_CELLS = 20_000_000  # calamine allocates the whole rectangle, empty cells too
+_MAX_CELLS = 20_000_000
+_MAX_EMPTY_CELLS = 2_000_000  # calamine allocates the whole rectangle, empty cells too
 _ADDRESS = re.compile(r"([A-Za-z]{1,3})(\d{1,9})")
 _NOT_XLSX = (
     "this is no Excel workbook, or it is cut short: save it again as .xlsx, or check the `format` setting"
@@ -55,6 +56,12 @@ class Archive:
     def survey(self, sheet: str) -> SheetNotes:
         survey = _Survey(self.widths)
         self._parse(self.parts.get(sheet, ""), survey)
+        limit = min(_MAX_CELLS, _MAX_EMPTY_CELLS + 10 * survey.filled)
+        if survey.height * survey.width > limit:
+            raise UnreadableFile(
+                f"sheet {sheet!r} spans {survey.height:,} rows and {survey.width:,} columns, "
+                f"over its limit of {limit:,} cells: delete stray cells far out, or save it as CSV"
+            )
         return survey.notes
 
     def _padded_styles(self) -> dict[str, int]:
@@ -106,7 +113,7 @@ class _Survey(Handler):
         self.notes = SheetNotes()
         self.cell: Attributes = {}
         self.y = self.x = -1
-        self.height = self.width = 0
+        self.height = self.width = self.filled = 0
 
     def start(self, name: str, attributes: Attributes, line: int) -> None:
         if name == "c":
@@ -118,11 +125,7 @@ class _Survey(Handler):
             self.y, self.x = int(attributes.get("r", self.y + 2)) - 1, -1
         elif name in ("v", "is", "f"):
             self.height, self.width = max(self.height, self.y + 1), max(self.width, self.x + 1)
-            if self.height * self.width > _MAX_CELLS:
-                raise UnreadableFile(
-                    f"the sheet spans {self.height:,} rows and {self.width:,} columns, and the limit is "
-                    f"{_MAX_CELLS:,} cells: delete stray cells far from the table, or save it as CSV"
-                )
+            self.filled += 1
             if name == "f" and self.cell.get("t") != "str":
                 self.notes.formulas.add((self.y, self.x))
             if width := self.widths.get(self.cell.get("s", "0")):
