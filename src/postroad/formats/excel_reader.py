@@ -36,7 +36,10 @@ def read_excel(stream: IO[bytes], message: type | None, settings: Settings) -> I
             header, head, rest = _find_table(workbook, archive, message, settings)
     except PasswordError:
         raise UnreadableFile("the workbook has a password: save it without one") from None
-    except CalamineError as error:
+    except BaseException as error:
+        # Some damage makes calamine panic. That is no Exception, and its class cannot be imported.
+        if not isinstance(error, CalamineError) and type(error).__name__ != "PanicException":
+            raise
         raise UnreadableFile(f"the workbook is damaged ({error}): save it again as .xlsx") from None
     sample = head[header.row + 1 :]
     table = Table(header, sample, message, settings, lambda row: msgspec.json.encode([*map(str, row)]))
