@@ -1,6 +1,7 @@
 """Commands, events and documents: the declarations that make a class a message."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -45,6 +46,11 @@ class MessageType:
                 )
         return names
 
+    def check(self) -> None:
+        """Raise now if JSON cannot carry one of the fields, rather than at the first message."""
+        with suppress(InvalidMessage):
+            self.decode(b"")
+
     def encode(self, message: object) -> bytes:
         """The body for a message. Only `decode` can tell that it matches the type."""
         try:
@@ -80,7 +86,7 @@ class MessageType:
         """The business id, where the type declares one."""
         if self._id is None:
             return None
-        value = self._id(message)
+        value: object = self._id(message)
         if value is None or value == "":
             raise self._misfit(InvalidMessage(f"its id, `{self.id_fields[0]}`, is empty: give it a value"))
         return limits.check_text("id", key_text(value) or "")

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from postroad.core.delivery import UNSORTED, Delivery, Outcome
+from postroad.core.delivery import Delivery, Outcome
 from postroad.core.outgoing import Outgoing
 
 
@@ -51,8 +51,7 @@ class Settlement(msgspec.Struct):
     def keep(self, delivery: Delivery, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
         self.keys.add(delivery.key)
-        if delivery.key == UNSORTED:
-            self.keys.add(outcome.key)
+        self.keys.add(outcome.key)
         if outcome.state == "dead":
             self.tally.dead += 1
         if outcome.attempts > delivery.attempts:

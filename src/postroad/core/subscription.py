@@ -16,7 +16,8 @@ class Subscription:
     """A plain handler. Patterns override `step`, and those with state `sort_key` too."""
 
     pattern = "handler"
-    sorts = False  # whether `sort_key` replaces the message's own key
+    keeps_state = False
+    sorts = False  # whether `sort_key` may differ from the message's own key
 
     def __init__(self, functions: Sequence[Function], inputs: Inputs, options: Options) -> None:
         self.functions = functions
@@ -39,13 +40,13 @@ class Subscription:
     def admits(self, message: Any) -> bool:
         return self.options.where is None or bool(self.options.where(message))
 
-    def sort_key(self, delivery: Delivery, message: Any) -> str:
+    def sort_key(self, delivery: Delivery, message: Any) -> str | None:
         """The key by which messages are ordered and share state. Any error makes the message `invalid`."""
-        raise NotImplementedError
+        return delivery.key
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
         """The parts of its key's state that `step` will read, so that a batch reads them all at once."""
         return ()
 
     async def step(self, turn: "Turn") -> None:
-        turn.send_result(await turn.call(self.functions[0], turn.message))
+        await turn.run(self.functions[0], turn.message)

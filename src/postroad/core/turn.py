@@ -1,9 +1,9 @@
 """One run of a subscription's step, and all that it asks to have committed."""
 
-import inspect
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import AsyncGeneratorType, CoroutineType
 from typing import Any, NamedTuple, Unpack
 
 from postroad.core.address import Address
@@ -13,6 +13,7 @@ from postroad.core.errors import PostroadError
 from postroad.core.functions import Function
 from postroad.core.outgoing import Outgoing, SendOptions, prepare
 from postroad.core.settlement import StateWrite
+from postroad.core.signals import awaited_name
 from postroad.core.state import BatchState
 from postroad.core.subscription import Subscription
 
@@ -32,6 +33,7 @@ class Scope:
     state: BatchState
     # Runs an async function's work on the event loop, within the handler's timeout.
     on_loop: Callable[[Awaitable[Any]], Awaitable[Any]]
+    db: object = None
 
 
 class Parked(NamedTuple):
@@ -49,6 +51,7 @@ class Turn:
 
     __slots__ = (
         "cancelled",
+        "deliveries",
         "delivery",
         "fate",
         "members",
@@ -67,6 +70,7 @@ class Turn:
         self.delivery = delivery
         self.message = message
         self.members = members  # for a batch handler, whose `message` is a list: deliveries by `id()`
+        self.deliveries: Sequence[Delivery] = list(members.values()) if members else (delivery,)
         self.outgoing: list[Outgoing] = []
         self.writes: tuple[StateWrite, ...] = ()
         self.wakes: tuple[str, ...] = ()
@@ -74,9 +78,16 @@ class Turn:
         self.fate: Parked | Buried | None = None
         self.open = True
 
-    async def call(self, function: Function, *leading: Any) -> Any:
-        """Run a user's function with its other parameters filled. What it yields comes back as a list."""
-        arguments = {}
+    async def run(self, function: Function, *leading: Any) -> None:
+        """Call a user's function, and send what it returns or yields."""
+        self.send_result(await self.call(function, *leading, each=self.send_result))
+
+    async def call(self, function: Function, *leading: Any, each: Callable[[Any], None] | None = None) -> Any:
+        """Call a user's function with its other parameters filled.
+
+        What it yields goes to `each` at once, in order with its own sends, or else comes back as a list.
+        """
+        arguments: dict[str, object] = {}
         for name, wanted in function.injected.items():
             if wanted is Context:
                 arguments[name] = Context(self, None if self.members else self.delivery)
@@ -85,9 +96,9 @@ class Turn:
         result = function.call(*leading, **arguments)
         if result is None:
             return None
-        if function.is_async or inspect.isawaitable(result):
-            return await self.scope.on_loop(_awaited(result))
-        return list(result) if isinstance(result, Iterator) else result
+        if function.is_async or isinstance(result, CoroutineType):
+            return await self.scope.on_loop(_awaited(result, each))
+        return _gathered(result, each)
 
     def send(self, message: object, options: SendOptions, cause: Delivery | None = None) -> Outgoing:
         if not self.open:
@@ -134,11 +145,15 @@ class Turn:
 
     def park(self, awaits: str, timeout: float | None = None) -> None:
         """Set the message aside, holding no key, until `wake`. Past `timeout` it is dead as `unmet`."""
-        self.fate = Parked(awaits, timeout)
+        self.fate = Parked(self._parking_name(awaits), timeout)
 
     def wake(self, awaits: str) -> None:
         """Run the messages parked for this next, before any later message of the key."""
-        self.wakes += (awaits,)
+        self.wakes += (self._parking_name(awaits),)
+
+    def _parking_name(self, awaits: str) -> str:
+        # No message type has a `#` in its name, and `awaits` must have no space.
+        return awaited_name(f"#{self.scope.subscription_id}:{awaits}", self.key)
 
     def bury(self, reason: Reason, error: str) -> None:
         """Make the message a dead letter that holds no key, and keep the turn's other effects."""
@@ -150,11 +165,22 @@ def as_messages(result: Any) -> list[Any]:
     return [message for message in several if message is not None]
 
 
-async def _awaited(result: Any) -> Any:
-    if inspect.isasyncgen(result):
-        return [message async for message in result]
-    value = await result
-    return list(value) if isinstance(value, Iterator) else value
+def _gathered(result: Any, each: Callable[[Any], None] | None) -> Any:
+    if not hasattr(result, "__next__"):
+        return result
+    yielded: list[Any] = []
+    for message in result:
+        (each or yielded.append)(message)
+    return yielded
+
+
+async def _awaited(result: Any, each: Callable[[Any], None] | None) -> Any:
+    if not isinstance(result, AsyncGeneratorType):
+        return _gathered(await result, each)
+    yielded: list[Any] = []
+    async for message in result:
+        (each or yielded.append)(message)
+    return yielded
 
 
 class Context:

@@ -1,0 +1,96 @@
+"""Which driver serves which class. Classes are known by name, so that no driver is imported in vain."""
+
+import importlib
+import typing
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+from postroad.core.address import Address, Dialect
+from postroad.core.coroutines import run_now
+from postroad.core.errors import StoreError
+from postroad.drivers.dbapi import DbapiConnection
+from postroad.drivers.protocol import Connection, HandlerConnection
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Driver:
+    module: str
+    dialect: Dialect | None  # None serves both
+    is_async: bool = False
+
+    def load(self) -> Any:
+        return importlib.import_module(f"postroad.drivers.{self.module}")
+
+    async def open(self, address: Address, wanted: type) -> HandlerConnection:
+        opened: HandlerConnection = await self.load().open_for_handlers(address, wanted)
+        return opened
+
+
+SQLITE = Driver("sqlite", "sqlite")
+PSYCOPG = Driver("psycopg", "postgresql")
+ASYNC_PSYCOPG = Driver("psycopg", "postgresql", is_async=True)
+ASYNCPG = Driver("asyncpg", "postgresql", is_async=True)
+ALCHEMY = Driver("sqlalchemy", None)
+ASYNC_ALCHEMY = Driver("sqlalchemy", None, is_async=True)
+DJANGO = Driver("django", None)
+
+_DRIVERS = {
+    ("sqlite3", "Connection"): SQLITE,
+    ("psycopg", "Connection"): PSYCOPG,
+    ("psycopg", "AsyncConnection"): ASYNC_PSYCOPG,
+    ("asyncpg", "Connection"): ASYNCPG,
+    ("asyncpg", "PoolConnectionProxy"): ASYNCPG,
+    ("sqlalchemy", "Connection"): ALCHEMY,
+    ("sqlalchemy", "Session"): ALCHEMY,
+    ("sqlalchemy", "scoped_session"): ALCHEMY,
+    ("sqlalchemy", "AsyncConnection"): ASYNC_ALCHEMY,
+    ("sqlalchemy", "AsyncSession"): ASYNC_ALCHEMY,
+    ("django", "BaseDatabaseWrapper"): DJANGO,
+    ("django", "ConnectionProxy"): DJANGO,
+}
+
+
+def db_class(annotation: Any) -> type | None:
+    """The class of connection that a parameter asks for, if it asks for one."""
+    cls = typing.get_origin(annotation) or annotation
+    return cls if isinstance(cls, type) and _find(cls) else None
+
+
+@cache
+def _find(cls: type) -> Driver | None:
+    names = ((base.__module__.partition(".")[0], base.__name__) for base in cls.__mro__)
+    return next((_DRIVERS[name] for name in names if name in _DRIVERS), None)
+
+
+def driver_for(cls: type) -> Driver:
+    if driver := _find(cls):
+        return driver
+    raise StoreError(
+        f"tx= cannot be a {cls.__module__}.{cls.__name__}: pass an open sqlite3, psycopg, asyncpg or "
+        "Django connection, or a SQLAlchemy session or connection"
+    )
+
+
+def adapt_dbapi(dialect: Dialect, dbapi: Any, raw: Any, paramstyle: str = "format") -> Connection:
+    cls: type = type(dbapi)
+    if _find(cls) is PSYCOPG:
+        adapted: Connection = PSYCOPG.load().PsycopgConnection(dbapi)
+        return adapted
+    return DbapiConnection(dialect, dbapi, raw, paramstyle)
+
+
+async def on_connection(tx: Any, work: Callable[[Connection], Awaitable[Result]]) -> Result:
+    """Do some work inside a caller's transaction. Unless its driver is async, this never suspends."""
+    driver = driver_for(type(tx))
+    if driver is ASYNC_ALCHEMY:
+        result: Result = await tx.run_sync(lambda blocking: run_now(on_connection(blocking, work)))
+        return result
+    if driver is ASYNC_PSYCOPG:
+        return await work(driver.load().AsyncPsycopgConnection(tx))
+    if driver is ASYNCPG:
+        return await work(driver.load().AsyncpgConnection(tx))
+    return await work(adapt_dbapi(driver.dialect, tx, tx) if driver.dialect else driver.load().adapt(tx))

@@ -1,0 +1,83 @@
+"""What Postroad needs of a database driver."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias
+
+from postroad.core.address import Dialect
+from postroad.core.errors import PostroadError
+
+Rows: TypeAlias = Sequence[Any]
+
+
+class Connection(Protocol):
+    """Runs Postroad's statements on a connection that someone else commits.
+
+    Over a sync driver `fetch` never suspends. PostgreSQL's statements mark parameters with `%s`.
+    """
+
+    dialect: Dialect
+    raw: Any  # the driver's own connection
+
+    async def fetch(self, sql: str, parameters: Sequence[object] = ()) -> Rows: ...
+
+
+class CommitRefused(PostroadError):
+    def __init__(self, deed: str) -> None:
+        super().__init__(
+            f"the handler {deed}, but `db` commits together with the acknowledgement or not at all. "
+            "Raise to undo everything, or use a savepoint (a nested transaction) to undo a part"
+        )
+
+
+class HandlerConnection:
+    """A connection that a worker opens for handlers that take `db`, and whose commit it guards."""
+
+    connection: Connection
+
+    async def begin(self) -> None:
+        raise NotImplementedError
+
+    async def commit(self) -> None:
+        raise NotImplementedError
+
+    async def rollback(self) -> None:
+        raise NotImplementedError
+
+    async def close(self) -> None:
+        raise NotImplementedError
+
+    @property
+    def is_broken(self) -> bool:
+        raise NotImplementedError
+
+    def lend(self) -> object:
+        """The `db` for one run of a handler."""
+        return self.connection.raw
+
+    async def take_back(self, succeeded: bool) -> None:
+        """End that run. After a success, raise if the handler's writes are not all in the transaction."""
+
+    async def savepoint(self) -> None:
+        await self.connection.fetch("savepoint postroad")
+
+    async def renew_savepoint(self) -> None:
+        await self.connection.fetch("release savepoint postroad; savepoint postroad")
+
+    async def undo_to_savepoint(self) -> None:
+        await self.connection.fetch("rollback to savepoint postroad")
+
+
+def sqlstate(error: BaseException | None) -> str | None:
+    """PostgreSQL's code for an error, however many libraries have wrapped it."""
+    for _ in range(10):
+        if error is None:
+            break
+        if code := getattr(error, "sqlstate", None) or getattr(error, "pgcode", None):
+            return str(code)
+        error = error.__cause__
+    return None
+
+
+def numbered(sql: str) -> str:
+    """`%s` parameters as `$1`, `$2` and so on."""
+    return sql % tuple(f"${number + 1}" for number in range(sql.count("%s")))

@@ -1,0 +1,176 @@
+"""psycopg 3, sync and async."""
+
+import time
+from collections.abc import Generator, Sequence
+from typing import Any, Self, TypeVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import tuple_row
+
+from postroad.core.address import Address, Dialect
+from postroad.drivers.protocol import CommitRefused, HandlerConnection, Rows
+
+PATIENCE = 15.0  # for the answer to one of Postroad's own statements
+
+_DEFAULTS = {
+    "application_name": "postroad",
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 3,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 20_000,
+}
+
+
+def settings(address: Address) -> dict[str, Any]:
+    return {**_DEFAULTS, **conninfo_to_dict(address.target), "client_encoding": "utf8"}
+
+
+class _Impatient:
+    """Gives up on a server that has gone silent, which TCP does not notice behind a proxy."""
+
+    patience: float | None = PATIENCE
+    is_pooled = False  # behind PgBouncer or its like, where a session keeps nothing
+    pgconn: Any
+
+    def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        if self.patience is None:
+            return (yield from steps)
+        deadline = time.monotonic() + self.patience
+        try:
+            awaited = next(steps)
+            while (ready := (yield awaited)) or time.monotonic() < deadline:
+                awaited = steps.send(ready)
+        except StopIteration as finished:
+            return finished.value
+        self.pgconn.finish()
+        raise psycopg.OperationalError(f"the server gave no answer in {self.patience:g} s")
+
+
+class OwnConnection(_Impatient, psycopg.Connection[Any]):
+    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().wait(self._watched(gen), *args, **kwargs)
+
+
+Opened = TypeVar("Opened", bound=OwnConnection)
+
+
+def connect(address: Address, factory: type[Opened]) -> Opened:
+    connection = factory.connect(**settings(address), autocommit=True)
+    _note_pooler(connection, connection.execute("select pg_backend_pid()").fetchall())
+    return connection
+
+
+def _note_pooler(connection: "OwnConnection | GuardedAsyncConnection", backend: Rows) -> None:
+    # A pooler makes up the process id that it announces.
+    if backend[0][0] != connection.info.backend_pid:
+        connection.is_pooled = True
+        connection.prepare_threshold = None
+
+
+class PsycopgConnection:
+    dialect: Dialect = "postgresql"
+
+    def __init__(self, raw: psycopg.Connection[Any]) -> None:
+        self.raw = raw
+
+    async def fetch(self, sql: str, parameters: Sequence[object] = ()) -> Rows:
+        with psycopg.Cursor(self.raw, row_factory=tuple_row) as cursor:
+            cursor.execute(sql, parameters or None)
+            return cursor.fetchall() if parameters or cursor.description else []
+
+
+class AsyncPsycopgConnection:
+    dialect: Dialect = "postgresql"
+
+    def __init__(self, raw: psycopg.AsyncConnection[Any]) -> None:
+        self.raw = raw
+
+    async def fetch(self, sql: str, parameters: Sequence[object] = ()) -> Rows:
+        async with psycopg.AsyncCursor(self.raw, row_factory=tuple_row) as cursor:
+            await cursor.execute(sql, parameters or None)
+            return await cursor.fetchall() if parameters or cursor.description else []
+
+
+class GuardedConnection(OwnConnection):
+    """Code written for a connection of its own runs unchanged, and still cannot split the commit."""
+
+    rolled_back = False
+
+    def commit(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def rollback(self) -> None:
+        self.rolled_back = True
+
+
+class GuardedAsyncConnection(_Impatient, psycopg.AsyncConnection[Any]):
+    rolled_back = False
+
+    @classmethod
+    async def open(cls, address: Address) -> Self:
+        connection = await cls.connect(**settings(address), autocommit=True)
+        _note_pooler(connection, await AsyncPsycopgConnection(connection).fetch("select pg_backend_pid()"))
+        return connection
+
+    async def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        return await super().wait(self._watched(gen), *args, **kwargs)
+
+    async def commit(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        pass
+
+    async def rollback(self) -> None:
+        self.rolled_back = True
+
+
+class PsycopgHandlerConnection(HandlerConnection):
+    """Its connection is not in autocommit, so a write after a raw ROLLBACK stays uncommitted."""
+
+    def __init__(self, connection: PsycopgConnection | AsyncPsycopgConnection) -> None:
+        self.connection = connection
+        self._raw: Any = connection.raw
+
+    async def begin(self) -> None:
+        pass  # psycopg begins with the first statement
+
+    async def commit(self) -> None:
+        await self.connection.fetch("commit")
+
+    async def rollback(self) -> None:
+        if self._raw.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            await self.connection.fetch("rollback")
+
+    async def close(self) -> None:
+        self._raw.pgconn.finish()
+
+    @property
+    def is_broken(self) -> bool:
+        return bool(self._raw.closed)
+
+    def lend(self) -> object:
+        self._raw.rolled_back = False
+        self._raw.patience = None  # the handler's statements answer to its timeout
+        return self._raw
+
+    async def take_back(self, succeeded: bool) -> None:
+        self._raw.patience = PATIENCE
+        self._raw.row_factory = tuple_row
+        if succeeded and self._raw.rolled_back:
+            raise CommitRefused("rolled back")
+
+
+async def open_for_handlers(address: Address, wanted: type) -> HandlerConnection:
+    if issubclass(wanted, psycopg.AsyncConnection):
+        awaited = await GuardedAsyncConnection.open(address)
+        await awaited.set_autocommit(False)
+        return PsycopgHandlerConnection(AsyncPsycopgConnection(awaited))
+    blocking = connect(address, GuardedConnection)
+    blocking.autocommit = False
+    return PsycopgHandlerConnection(PsycopgConnection(blocking))

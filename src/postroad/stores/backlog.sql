@@ -1,0 +1,46 @@
+-- name: is_busy
+select 1 where exists (select 1 from postroad.note where subscription in :ids)
+    or exists (select 1 from postroad.delivery where claim is not null and subscription in :ids)
+    or exists (
+        select 1 from postroad.subscription s where s.id in :ids and not s.paused and (
+            exists (select 1 from postroad.delivery where subscription = s.id and state = 'ready')
+            or exists (select 1 from postroad.delivery where subscription = s.id and due_at <= postroad.now())
+            or exists (
+                select 1 from postroad.delivery where subscription = s.id and due_at is not null and state = 'retrying'
+            )
+        )
+    )
+    or exists (
+        select 1 from postroad.route r join postroad.delivery d on d.awaits = r.topic
+        where r.subscription in :ids and r.role in ('handler', 'subscriber')
+    );
+
+-- name: earlier_work
+-- Rows with `awaits` set are only looking again. Counting them would let a cycle wait for ever.
+with watched as (
+    select id from postroad.subscription where bus = :bus
+    union select subscription from postroad.route where topic = :type
+), unfinished as (
+    select (
+        select message from postroad.delivery where subscription = w.id and state = 'ready' and awaits is null
+        order by position limit 1
+    ) as message from watched w
+    union all
+    select message from postroad.delivery
+    where claim is not null and awaits is null and subscription in (select id from watched)
+    union all
+    select (
+        select message from postroad.delivery where subscription = w.id and key = :key and holds
+            and state = 'retrying' and awaits is null limit 1
+    ) from watched w
+    union all
+    select (
+        select message from postroad.delivery where subscription = w.id and key = :key and state = 'held'
+            and not exists (
+                select 1 from postroad.delivery where subscription = w.id and key = :key and holds
+            )
+        order by position limit 1
+    ) from watched w
+)
+select 1 from unfinished u join postroad.message m on m.seq = u.message
+where coalesce(m.due_at, m.accepted_at) <= :deadline limit 1;

@@ -1,0 +1,1 @@
+"""The PostgreSQL store. Its hot paths are the functions in `routines/`."""

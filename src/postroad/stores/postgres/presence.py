@@ -1,0 +1,58 @@
+"""On PostgreSQL a worker is alive while its supervisor's heartbeats keep coming."""
+
+import math
+import time
+from contextlib import suppress
+
+import psycopg
+
+from postroad.core.errors import StoreUnavailable
+from postroad.stores import workers
+from postroad.stores.postgres.database import Database, session
+from postroad.stores.protocol import LEASE, Presence
+
+_HEARTBEAT_PATIENCE = 2.5  # leaves time for another try on a new connection within the lease
+
+_ABSENT = f"""
+    select id from ({workers.QUERIES.known}) as known
+    where id not in (select id from postroad.worker where seen_at > postroad.now() - :lease)
+        and pg_postmaster_start_time() < now() - make_interval(secs => :lease)
+"""
+_TERMINATE = """
+    select pg_terminate_backend(pid) from pg_stat_activity
+    where datname = current_database() and xact_start is not null and application_name like :name
+"""
+
+
+def transaction_name(worker: int, claim: int | None) -> str:
+    return f"postroad {worker} {'%' if claim is None else claim}"
+
+
+class Heartbeats(Presence):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._last_outage = -math.inf
+
+    def join(self, worker: int, bus: str, pid: int) -> None:
+        self.vouch(bus, {worker: pid})
+
+    def vouch(self, bus: str, pids: dict[int, int]) -> None:
+        try:
+            with self._database.connection(_HEARTBEAT_PATIENCE) as connection:
+                for worker, pid in pids.items():
+                    workers.register(session(connection), worker, bus, pid)
+        except StoreUnavailable:
+            self._last_outage = time.monotonic()
+            raise
+
+    def absent(self) -> list[int]:
+        # After an outage everyone's heartbeat is old, so the others get a lease to come back in.
+        if time.monotonic() < self._last_outage + LEASE:
+            return []
+        with self._database.connection() as connection:
+            return [worker for (worker,) in session(connection)(_ABSENT, lease=LEASE)]
+
+    def expel(self, worker: int, claim: int | None = None) -> None:
+        # Another role's transaction is out of reach. It still cannot settle, and so cannot commit.
+        with self._database.connection() as connection, suppress(psycopg.errors.InsufficientPrivilege):
+            session(connection)(_TERMINATE, name=transaction_name(worker, claim))

@@ -1,0 +1,235 @@
+"""The PostgreSQL store."""
+
+import itertools
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import msgspec
+
+from postroad.core.address import Address
+from postroad.core.coroutines import run_now
+from postroad.core.delivery import Delivery
+from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable
+from postroad.core.outgoing import Outgoing
+from postroad.core.settlement import Settlement
+from postroad.core.state import StateRow
+from postroad.drivers.protocol import CommitRefused, Connection, sqlstate
+from postroad.drivers.psycopg import OwnConnection, PsycopgConnection
+from postroad.stores.chunks import chunked
+from postroad.stores.postgres.database import CLAIM_LOST, Database, session
+from postroad.stores.postgres.presence import Heartbeats, transaction_name
+from postroad.stores.protocol import LEASE, LOOKAHEAD, MAX_CLAIM_BYTES, RATE_BURST, Accepted, Setup, Store
+from postroad.stores.sql import Queries, Session, json_text, scripts
+
+QUERIES = Queries(__file__)
+MIGRATIONS = scripts(Path(__file__).parent / "migrations")
+
+_GUARD_IS_GONE = "34000"
+# Lost connections, deadlocks, a full disk, a server that is shutting down or has become a standby.
+_TROUBLE = ("08", "40001", "40P01", "53", "57P", "58")
+_HINT_INTERVAL = 0.002  # a worker that was just woken polls faster than this
+_SEND_PATIENCE = 60.0  # a send waits for any open transaction that has sent the same id
+
+_decode_accepted = msgspec.json.Decoder(Accepted).decode
+
+
+class PostgresStore(Store):
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self._database = Database(address)
+        self.presence = Heartbeats(self._database)
+        self._id = ""
+        self._checked: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._next_hint = 0.0
+
+    def prepare(self, setup: Setup, tx: Connection | None = None) -> bool:
+        with self._database.connection() as connection:
+            is_behind = bool(self._pending(connection))
+        with self._database.transaction(patience=None) as connection:
+            sql = session(connection)
+
+            def lock() -> None:
+                sql(QUERIES.lock_setup)
+
+            if is_behind:
+                lock()
+                self._migrate(connection)
+            self._id = sql(QUERIES.store_id)[0][0]
+            setup(sql, lock)
+        return True
+
+    def _pending(self, connection: OwnConnection) -> list[str]:
+        sql = session(connection)
+        return self.pending_migrations(sql(QUERIES.version)[0][0] if sql(QUERIES.exists) else 0, MIGRATIONS)
+
+    def _migrate(self, connection: OwnConnection) -> None:
+        if pending := self._pending(connection):
+            for script in pending + scripts(Path(__file__).parent / "routines"):
+                connection.execute(script.encode())
+            session(connection)(QUERIES.set_version, version=len(MIGRATIONS))
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        with self._database.connection() as connection:
+            yield session(connection)
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        with self._database.transaction() as connection:
+            yield session(connection)
+
+    def append(self, chunks: Iterable[Sequence[Outgoing]]) -> Accepted:
+        remaining = iter(chunks)
+        first = list(itertools.islice(remaining, 2))
+        if len(first) == 1:
+            accepted = self._append_one(first[0])
+        else:
+            accepted, offset = Accepted(), 0
+            with self._database.transaction(_SEND_PATIENCE) as connection:
+                for chunk in itertools.chain(first, remaining):
+                    accepted.extend(run_now(self.enqueue(PsycopgConnection(connection), chunk)), offset)
+                    offset += len(chunk)
+        self.hint()
+        return accepted
+
+    def _append_one(self, chunk: Sequence[Outgoing]) -> Accepted:
+        # An idle connection may have died long ago. The ids are fixed, so a second try doubles nothing.
+        connected = False
+        try:
+            with self._database.connection(_SEND_PATIENCE) as connection:
+                connected = True
+                return run_now(self.enqueue(PsycopgConnection(connection), chunk))
+        except StoreUnavailable:
+            if not connected:
+                raise
+        with self._database.connection(_SEND_PATIENCE) as connection:
+            return run_now(self.enqueue(PsycopgConnection(connection), chunk))
+
+    async def check(self, tx: Connection) -> None:
+        if tx.dialect != "postgresql":
+            raise self.foreign_transaction()
+        if tx.raw in self._checked:
+            return
+        # Two steps, since calling a function that is not there would abort the caller's transaction.
+        if not await tx.fetch(QUERIES.has_function, ["postroad.store_id()"]) or not await tx.fetch(
+            QUERIES.is_store, [self._id]
+        ):
+            raise self.foreign_transaction()
+        with suppress(TypeError):  # not every driver's connection takes a weak reference
+            self._checked.add(tx.raw)
+
+    async def enqueue(
+        self, tx: Connection, messages: Sequence[Outgoing], newest_subscription: int = 0
+    ) -> Accepted:
+        rows = await tx.fetch(QUERIES.enqueue, [json_text(messages), newest_subscription])
+        return _decode_accepted(rows[0][0])
+
+    def with_work(self, subscriptions: Sequence[int]) -> list[int]:
+        with self._database.connection() as connection:
+            return [id for (id,) in connection.execute(QUERIES.with_work.encode(), [_array(subscriptions)])]
+
+    def claim(self, subscription: int, worker: int, token: int, lanes: int, size: int) -> list[Delivery]:
+        arguments = [subscription, worker, token, lanes, size, LEASE, LOOKAHEAD, MAX_CLAIM_BYTES, RATE_BURST]
+        with self._database.connection() as connection:
+            rows = connection.execute(QUERIES.claim.encode(), arguments, binary=True).fetchall()
+        return list(itertools.starmap(Delivery, sorted(rows)))
+
+    def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:
+        with self._database.connection() as connection:
+            arguments = [subscription, json_text(wanted)]
+            return connection.execute(QUERIES.read_state.encode(), arguments, binary=True).fetchall()
+
+    def turn_to_write(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    async def guard(self, tx: Connection, worker: int, claim: int) -> None:
+        await tx.fetch(QUERIES.guard, [transaction_name(worker, claim)])
+
+    async def settle(self, tx: Connection, settlement: Settlement) -> None:
+        try:
+            await self._settle(tx, settlement, guarded=True)
+        except Exception as error:
+            if sqlstate(error) == CLAIM_LOST:
+                raise ClaimLost from None
+            if sqlstate(error) == _GUARD_IS_GONE:
+                raise CommitRefused("ended its transaction") from None
+            raise
+
+    async def _settle(self, tx: Connection, settlement: Settlement, guarded: bool) -> None:
+        for chunk in chunked(settlement.outgoing):
+            await self.enqueue(tx, chunk)
+        effects = None
+        if settlement.writes or settlement.wakes or settlement.cancelled:
+            cleared, writes = settlement.net_writes()
+            effects = json_text(
+                {
+                    "cleared": cleared,
+                    "writes": writes,
+                    "wakes": settlement.wakes,
+                    "cancelled": settlement.cancelled,
+                }
+            )
+        await tx.fetch(
+            QUERIES.settle,
+            [
+                settlement.subscription,
+                settlement.worker,
+                _array(settlement.finished),
+                _array(settlement.finished_claims),
+                json_text(settlement.outcomes) if settlement.outcomes else None,
+                effects,
+                json_text(settlement.keys),
+                json_text(settlement.handled_types) if settlement.handled_types else None,
+                json_text(settlement.tally),
+                guarded,
+            ],
+        )
+
+    def commit(self, settlements: Sequence[Settlement]) -> None:
+        is_one_statement = len(settlements) == 1 and not settlements[0].outgoing
+        with self._database.connection() if is_one_statement else self._database.transaction() as connection:
+            for settlement in settlements:
+                run_now(self._settle(PsycopgConnection(connection), settlement, guarded=False))
+
+    def is_trouble(self, error: BaseException) -> bool:
+        return (sqlstate(error) or "").startswith(_TROUBLE)
+
+    def hint(self) -> None:
+        # Apart from any business transaction: NOTIFY holds a cluster-wide lock through its commit.
+        if time.monotonic() >= self._next_hint:
+            self._next_hint = time.monotonic() + _HINT_INTERVAL
+            with suppress(StoreError), self._database.connection(patience=1) as connection:
+                connection.execute("notify postroad")
+
+    def listen(self, wake: Callable[[], None], stop: Event) -> None:
+        while not stop.is_set():
+            with suppress(StoreError), self._database.translated(), self._database.connect() as connection:
+                if connection.is_pooled:
+                    return  # a pooler would hand the notifications to strangers
+                while not stop.is_set():
+                    connection.patience = 3
+                    connection.execute("listen postroad")  # again and again, to notice a silent line
+                    connection.patience = None
+                    wake()
+                    for _ in connection.notifies(timeout=3):
+                        wake()
+            stop.wait(1)
+
+    def tidy(self) -> None:
+        # Autovacuum comes once a minute, and by then dead rows have clogged the head of the line.
+        with self._database.connection(patience=600) as connection:
+            for (table,) in session(connection)(QUERIES.clogged):
+                connection.execute(f"vacuum (skip_locked) postroad.{table}".encode())
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _array(numbers: Sequence[int]) -> str:
+    """An array as text, which is far quicker to make than through a driver's adapters."""
+    return f"{{{json_text(numbers)[1:-1]}}}"

@@ -1,0 +1,48 @@
+-- name: exists
+select 1 from pg_catalog.pg_tables where schemaname = 'postroad' and tablename = 'store';
+
+-- name: version
+select version from postroad.store;
+
+-- name: set_version
+update postroad.store set version = :version;
+
+-- name: store_id
+select postroad.store_id();
+
+-- name: lock_setup
+select pg_advisory_xact_lock(x'706f7374'::integer, 0);
+
+-- name: clogged
+select relname from pg_stat_user_tables
+where schemaname = 'postroad' and relname in ('delivery', 'note') and n_dead_tup > 20000 + n_live_tup / 5
+    and coalesce(last_vacuum, '-infinity') < now() - interval '5 seconds';
+
+-- The rest run through any driver, so they take their parameters by position.
+
+-- name: has_function
+select 1 where to_regprocedure(%s::text) is not null;
+
+-- name: is_store
+select 1 where postroad.store_id() = %s::text;
+
+-- name: enqueue
+select postroad.enqueue(%s::text, %s::integer);
+
+-- name: with_work
+select * from postroad.with_work(%s::text::integer[]);
+
+-- name: claim
+select * from postroad.claim(%s, %s, %s, %s, %s, %s, %s, %s, %s);
+
+-- name: read_state
+select * from postroad.read_state(%s, %s);
+
+-- name: guard
+select 1 from postroad.guard(%s::text);
+
+-- name: settle
+select 1 from postroad.settle(
+    %s::integer, %s::bigint, %s::text::bigint[], %s::text::bigint[], %s::text, %s::text, %s::text, %s::text,
+    %s::text, %s::boolean
+);

@@ -1,0 +1,155 @@
+"""What a store does. The conformance suite in the tests holds every store to it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from threading import Event
+
+import msgspec
+
+from postroad.core.address import Address
+from postroad.core.delivery import Delivery
+from postroad.core.errors import StoreError
+from postroad.core.outgoing import Outgoing
+from postroad.core.settlement import Settlement
+from postroad.core.state import StateRow
+from postroad.drivers.protocol import Connection
+from postroad.stores.sql import Session
+
+LEASE = 7.0  # seconds of silence after which a worker's claims are taken over
+LOOKAHEAD = 5000  # blocked messages that one claim may pass over
+MAX_CLAIM_BYTES = 8 * 1024 * 1024  # unless one body alone is larger
+RATE_BURST = 0.05  # seconds of unused rate that may be caught up on
+
+Setup = Callable[[Session, Callable[[], None]], None]
+
+
+class Accepted(msgspec.Struct):
+    """Which of the messages sent were not new, by their index."""
+
+    repeats: list[int] = []
+    conflicts: list[int] = []
+
+    def extend(self, later: "Accepted", offset: int) -> None:
+        self.repeats += [offset + index for index in later.repeats]
+        self.conflicts += [offset + index for index in later.conflicts]
+
+
+class Presence(ABC):
+    """Knows which workers are alive."""
+
+    @abstractmethod
+    def join(self, worker: int, bus: str, pid: int) -> None:
+        """Called in the worker's own process, before its first claim."""
+
+    @abstractmethod
+    def vouch(self, bus: str, pids: dict[int, int]) -> None:
+        """Called every second by a supervisor, with the process id of each live worker."""
+
+    @abstractmethod
+    def absent(self) -> list[int]:
+        """Workers that are registered or hold claims, and are not alive."""
+
+    @abstractmethod
+    def expel(self, worker: int, claim: int | None = None) -> None:
+        """End whatever transaction the worker has open, or only that of one of its claims."""
+
+
+class Store(ABC):
+    """A method raises `StoreUnavailable` for trouble that may pass. All are safe across threads."""
+
+    address: Address
+    presence: Presence
+
+    @abstractmethod
+    def prepare(self, setup: Setup, tx: Connection | None = None) -> bool:
+        """Migrate, then run `setup`, which calls its second argument before it writes.
+
+        Returns False if this had to be done inside `tx`, and so may yet be rolled back.
+        """
+
+    @abstractmethod
+    def reading(self) -> AbstractContextManager[Session]: ...
+
+    @abstractmethod
+    def writing(self) -> AbstractContextManager[Session]:
+        """A durable transaction."""
+
+    @abstractmethod
+    def append(self, chunks: Iterable[Sequence[Outgoing]]) -> Accepted:
+        """Store messages in one transaction of the store's own."""
+
+    @abstractmethod
+    async def check(self, tx: Connection) -> None:
+        """Refuse a connection to any other database, leaving its transaction usable."""
+
+    @abstractmethod
+    async def enqueue(
+        self, tx: Connection, messages: Sequence[Outgoing], newest_subscription: int = 0
+    ) -> Accepted:
+        """Store messages in someone else's transaction, which must be able to see that subscription."""
+
+    @abstractmethod
+    def with_work(self, subscriptions: Sequence[int]) -> list[int]:
+        """Those on which a claim would have something to do. Cheap enough to poll."""
+
+    @abstractmethod
+    def claim(self, subscription: int, worker: int, token: int, lanes: int, size: int) -> list[Delivery]:
+        """Commit a claim on the oldest messages whose keys are free, and return them in order.
+
+        They form up to `lanes` batches of about `size`, with tokens from `token` up. A key is in one
+        batch only, and a message that was in a crash is claimed by itself.
+        """
+
+    @abstractmethod
+    def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]: ...
+
+    @abstractmethod
+    def turn_to_write(self) -> AbstractContextManager[object]:
+        """Held around a handler's whole transaction."""
+
+    @abstractmethod
+    async def guard(self, tx: Connection, worker: int, claim: int) -> None:
+        """The first statement of a handler's transaction."""
+
+    @abstractmethod
+    async def settle(self, tx: Connection, settlement: Settlement) -> None:
+        """The last statement of a guarded transaction. Raises `ClaimLost` if any claim has gone."""
+
+    @abstractmethod
+    def commit(self, settlements: Sequence[Settlement]) -> None:
+        """Settle in one transaction of the store's own. Raises `ClaimLost` if any claim has gone."""
+
+    @abstractmethod
+    def is_trouble(self, error: BaseException) -> bool:
+        """Whether an error in a handler's transaction is the database's doing, such as a deadlock."""
+
+    @abstractmethod
+    def hint(self) -> None:
+        """Tell listeners that there may be work. It never fails, as they poll too."""
+
+    @abstractmethod
+    def listen(self, wake: Callable[[], None], stop: Event) -> None:
+        """Call `wake` at each hint, until `stop` is set."""
+
+    @abstractmethod
+    def tidy(self) -> None:
+        """Keep claims fast. Called every few seconds."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close idle connections. The store opens new ones if it is used again."""
+
+    def pending_migrations(self, version: int, migrations: list[str]) -> list[str]:
+        if version > len(migrations):
+            raise StoreError(
+                f"the store at {self.address} has format {version}, and this version of Postroad knows "
+                f"only {len(migrations)}: upgrade Postroad"
+            )
+        return migrations[version:]
+
+    def foreign_transaction(self) -> StoreError:
+        return StoreError(
+            f"the connection belongs to another database than the store, {self.address}, so one commit "
+            "cannot cover both: point the bus and the connection at the same database"
+        )

@@ -1,0 +1,142 @@
+"""One claim: bring the subscription's line up to date, then take from its head."""
+
+import math
+import sqlite3
+from itertools import starmap
+
+import msgspec
+
+from postroad.core.delivery import Delivery
+from postroad.core.settlement import Tally
+from postroad.stores.protocol import LOOKAHEAD, MAX_CLAIM_BYTES, RATE_BURST
+from postroad.stores.sql import Queries, json_text
+from postroad.stores.sqlite import enqueue
+
+QUERIES = Queries(__file__)
+
+_ADOPTION_STEP = 10_000
+
+
+class Claim:
+    def __init__(self, db: sqlite3.Connection, now: float, subscription: int) -> None:
+        self._db = db
+        self._now = now
+        self._subscription = subscription
+
+    def take(self, worker: int, token: int, lanes: int, size: int) -> list[Delivery]:
+        has_adopted_all = self._adopt()
+        freed = self._read_notes() | self._promote()
+        any_held, any_holding = self._db.execute(QUERIES.obstacles, [self._subscription]).fetchone()
+        if any_held:
+            self._release(freed, lanes * size, size)
+
+        limits = self._db.execute(QUERIES.limits, [self._subscription]).fetchone()
+        if limits is None or not has_adopted_all:
+            return []
+        concurrency, rate, next_run_at = limits
+        if concurrency is not None:
+            running = self._db.execute(QUERIES.count_running, [self._subscription]).fetchone()[0]
+            lanes = min(lanes, concurrency - running)
+        wanted = lanes * size
+        if rate is not None:
+            next_run_at = max(next_run_at, self._now - RATE_BURST)
+            wanted = min(wanted, math.floor((self._now - next_run_at) * rate) + 1)
+        if wanted <= 0:
+            return []
+
+        picked = self._pick(wanted, any_held or any_holding)
+        claimed = self._run(picked, worker, token, lanes, size)
+        if rate is not None and claimed:
+            self._db.execute(QUERIES.spend_rate, [next_run_at + len(claimed) / rate, self._subscription])
+        rows = self._db.execute(QUERIES.deliveries, [self._subscription, json_text(claimed), self._now])
+        return list(starmap(Delivery, rows))
+
+    def _adopt(self) -> bool:
+        rows = self._db.execute(QUERIES.unadopted, [self._subscription, _ADOPTION_STEP]).fetchall()
+        self._db.executemany(QUERIES.adopt, [(self._subscription, *row) for row in rows])
+        return len(rows) < _ADOPTION_STEP
+
+    def _read_notes(self) -> set[str | None]:
+        freed: set[str | None] = set()
+        for keys, handled_types, tally in self._db.execute(
+            QUERIES.take_notes, [self._subscription]
+        ).fetchall():
+            freed.update(msgspec.json.decode(keys))
+            if handled_types and self._db.execute(QUERIES.anyone_waits).fetchall():
+                self._db.executemany(
+                    QUERIES.note, self._db.execute(QUERIES.wake, [handled_types, keys]).fetchall()
+                )
+            if tally:
+                self._count(msgspec.json.decode(tally, type=Tally))
+        return freed
+
+    def _count(self, tally: Tally) -> None:
+        place = {"subscription": self._subscription, "minute": self._now // 60}
+        self._db.execute(QUERIES.add_tally, place | msgspec.structs.asdict(tally))
+        if tally.unspent:
+            self._db.execute(QUERIES.refund, [tally.unspent, self._subscription])
+
+    def _promote(self) -> set[str | None]:
+        due = self._db.execute(QUERIES.due, [self._subscription, self._now]).fetchall()
+        if due:
+            [(last,)] = self._db.execute(enqueue.QUERIES.take_numbers, [len(due)])
+            places = [
+                (at_the_end if state == "scheduled" else position, message, self._subscription)
+                for at_the_end, (message, state, position, _) in enumerate(due, last - len(due) + 1)
+            ]
+            self._db.executemany(QUERIES.promote, places)
+        return {key for *_, key in due}
+
+    def _release(self, freed: set[str | None], capacity: int, size: int) -> None:
+        keys = self._db.execute(QUERIES.releasable, [self._subscription, json_text(freed)]).fetchall()
+        share = max(1, min(size, capacity // max(1, len(keys))))
+        self._db.executemany(QUERIES.release, [(self._subscription, key, share) for (key,) in keys])
+
+    def _pick(self, wanted: int, any_obstacle: bool) -> list[tuple[int, str | None]]:
+        """The first messages whose keys are free. Those passed over on the way are held."""
+        picked: list[tuple[int, str | None]] = []
+        passed: list[int] = []
+        total = 0
+        asked = {
+            "subscription": self._subscription,
+            "any_obstacle": any_obstacle,
+            "length": wanted + LOOKAHEAD,
+        }
+        line = self._db.execute(QUERIES.line, asked)
+        for blocked, message, key, size, suspicion in line:
+            if blocked:
+                passed.append(message)
+                continue
+            total += size
+            if picked and (suspicion or total > MAX_CLAIM_BYTES):
+                break
+            picked.append((message, key))
+            if suspicion or len(picked) == wanted:
+                break
+        line.close()
+        if passed:
+            self._db.execute(QUERIES.hold, [self._subscription, json_text(passed)])
+        return picked
+
+    def _run(
+        self, picked: list[tuple[int, str | None]], worker: int, token: int, lanes: int, size: int
+    ) -> list[int]:
+        """Deal the keys out to the lanes, and return the messages claimed, in order."""
+        batches = [[message for message, _ in picked]]
+        if lanes > 1:
+            by_key: dict[str | int, list[int]] = {}
+            for message, key in picked:
+                by_key.setdefault(message if key is None else key, []).append(message)
+            runs = [run[:size] for run in by_key.values()]
+            batches = [
+                [each for run in runs[lane::lanes] for each in run] for lane in range(min(lanes, len(runs)))
+            ]
+        self._db.executemany(
+            QUERIES.run,
+            [
+                (worker, claim, self._subscription, json_text(batch))
+                for claim, batch in enumerate(batches, token)
+            ],
+        )
+        claimed = {message for batch in batches for message in batch}
+        return [message for message, _ in picked if message in claimed]

@@ -1,0 +1,116 @@
+"""Appends messages to the log, and a delivery for each subscription that gets them."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from postroad.core import topics
+from postroad.core.codecs import same_content
+from postroad.core.outgoing import Outgoing
+from postroad.drivers.dbapi import DbapiConnection
+from postroad.stores.protocol import Accepted
+from postroad.stores.sql import Queries, json_text
+
+QUERIES = Queries(__file__)
+
+
+class _Routing(NamedTuple):
+    channel: str
+    kind: str
+    local: bool
+    reason: str | None  # for a message that is dead on arrival
+    error: str | None
+
+
+def enqueue(
+    db: DbapiConnection, now: float, messages: Sequence[Outgoing], are_conflicts: bool = False
+) -> Accepted:
+    first = db.execute(QUERIES.take_numbers, [len(messages)])[0][0] - len(messages) + 1
+    db.execute_many(
+        QUERIES.insert_message, (_row(seq, now, each) for seq, each in enumerate(messages, first))
+    )
+    stored = {seq for (seq,) in db.execute(QUERIES.stored_since, [first])}
+
+    accepted = Accepted()
+    routed: dict[tuple[str, str, bool, str | None], list[int]] = {}
+    for seq, message in enumerate(messages, first):
+        if seq in stored:
+            routed.setdefault((message.channel, message.kind, message.local, message.invalid), []).append(seq)
+        elif are_conflicts or _is_repeat(db, message):
+            accepted.repeats.append(seq - first)
+        else:
+            accepted.conflicts.append(seq - first)
+
+    for (channel, kind, local, invalid), seqs in routed.items():
+        if are_conflicts:
+            routing = _Routing(
+                channel, kind, True, "conflict", "this id was already accepted with another body"
+            )
+        else:
+            routing = _Routing(channel, kind, local, None if invalid is None else "invalid", invalid)
+        _deliver(db, routing, seqs)
+    if accepted.conflicts:
+        enqueue(db, now, [_as_conflict(messages[index]) for index in accepted.conflicts], are_conflicts=True)
+    return accepted
+
+
+def _row(seq: int, now: float, message: Outgoing) -> tuple[object, ...]:
+    expires_at = message.expires_at
+    if expires_at is None and message.lifetime is not None:
+        expires_at = now + message.lifetime
+    return (
+        seq,
+        message.cause,
+        now,
+        None if message.delay is None else now + message.delay,
+        expires_at,
+        message.sender,
+        message.version,
+        message.hops,
+        message.id,
+        message.channel,
+        message.scope,
+        message.source,
+        message.type,
+        message.kind,
+        message.key,
+        message.correlation_id,
+        message.causation_id,
+        message.content_type,
+        message.headers,
+        message.body,
+    )
+
+
+def _is_repeat(db: DbapiConnection, message: Outgoing) -> bool:
+    [(original,)] = db.execute(QUERIES.original, [message.id, message.channel, message.scope])
+    return same_content(original, message.body)
+
+
+def _as_conflict(message: Outgoing) -> Outgoing:
+    """Under a scope made of its body, a repeat of the conflict is recognised in its turn."""
+    digest = hashlib.sha256(message.scope.encode() + (message.body or b"")).hexdigest()
+    return msgspec.structs.replace(message, scope=f" {digest}")
+
+
+def _deliver(db: DbapiConnection, routing: _Routing, seqs: list[int]) -> None:
+    shared = {"messages": json_text(seqs), "reason": routing.reason, "error": routing.error}
+    for subscription, sorts in _recipients(db, routing).items():
+        db.execute(QUERIES.deliver, {"subscription": subscription, "sorts": sorts, **shared})
+
+
+def _recipients(db: DbapiConnection, routing: _Routing) -> dict[int, bool]:
+    routes = [
+        (subscription, sorts, role)
+        for subscription, sorts, role, topic in db.execute(QUERIES.routes, routing._asdict())
+        if topic == routing.channel or topics.matches(topic, routing.channel)
+    ]
+    is_taken = routing.kind != "event" and any(role in ("handler", "subscriber") for _, _, role in routes)
+    if routing.local or is_taken:
+        routes = [route for route in routes if route[2] != "relay"]
+    recipients = {subscription: sorts for subscription, sorts, _ in routes}
+    if (routing.kind != "event" or routing.reason) and all(role == "tap" for _, _, role in routes):
+        recipients[0] = False
+    return recipients

@@ -1,0 +1,37 @@
+-- name: take_numbers
+update postroad_store set last_seq = last_seq + ? returning last_seq;
+
+-- name: insert_message
+insert into postroad_message (
+    seq, cause, accepted_at, due_at, expires_at, sender, version, hops, id, channel, scope, source,
+    type, kind, key, correlation_id, causation_id, content_type, headers, body
+) values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+on conflict (id, channel, scope) do nothing;
+
+-- name: stored_since
+select seq from postroad_message where seq >= ?;
+
+-- name: original
+select body from postroad_message where id = ? and channel = ? and scope = ?;
+
+-- name: routes
+select subscription, sorts, role, topic from postroad_route where topic = :channel and rough_like is null
+union all
+select subscription, sorts, role, topic from postroad_route indexed by postroad_route_by_pattern
+where rough_like is not null and :channel like rough_like and (:kind = 'event' or role in ('tap', 'relay'));
+
+-- name: deliver
+insert into postroad_delivery (message, subscription, position, size, state, key, due_at, awaits, reason, error, died_at)
+select seq, :subscription, seq, coalesce(length(body), 0),
+    case
+        when :reason is not null then 'dead'
+        when :subscription = 0 then 'waiting'
+        when due_at is not null then 'scheduled'
+        else 'ready'
+    end,
+    case when :sorts then '' else m.key end,
+    case when :reason is null then due_at end,
+    case when :subscription = 0 then channel end,
+    :reason, :error,
+    case when :reason is not null then accepted_at end
+from json_each(:messages) as listed cross join postroad_message m on seq = listed.value;

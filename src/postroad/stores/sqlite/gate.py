@@ -1,0 +1,130 @@
+"""Postroad's writers take turns at one gate, across threads and processes.
+
+SQLite's own lock has no queue, so a tight writer starves the rest. The gate also keeps checkpoints
+apart from commits: most versions of SQLite can corrupt a database when the two overlap.
+"""
+
+import fcntl
+import os
+import sqlite3
+import struct
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from postroad.core.address import Address
+from postroad.core.errors import StoreUnavailable
+from postroad.drivers.sqlite import WAL_LIMIT, connect
+
+_PATIENCE = 30.0
+# The application's own writers wait in SQLite's busy handler, which looks only every 100 ms.
+_LONGEST_RUN = 2.0
+_BREATHER = 0.11
+
+_TIMES = struct.Struct("dd")  # when the gate was last left, and when its current busy run began
+
+
+def lock_folder(address: Address) -> Path:
+    folder = Path(f"{address.target}-locks")
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def open_lock(path: Path) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+
+
+def try_lock(file: int) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+class WriteGate:
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._pid = 0
+        self._opening = threading.Lock()
+        self._files = ExitStack()
+
+    def _open(self) -> None:
+        # Anew after a fork, or parent and child would hold the lock together.
+        with self._opening:
+            if self._pid != os.getpid():
+                self._files.close()
+                self._threads = threading.Lock()
+                self._queue, self._gate = (
+                    open_lock(lock_folder(self._address) / name) for name in ("queue", "gate")
+                )
+                self._files.callback(os.close, self._queue)
+                self._files.callback(os.close, self._gate)
+                self._pid = os.getpid()
+
+    def __del__(self) -> None:
+        self._files.close()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        if self._pid != os.getpid():
+            self._open()
+        deadline = time.monotonic() + _PATIENCE
+        if not self._threads.acquire(timeout=_PATIENCE):
+            raise self._busy()
+        try:
+            # Whoever is next holds the queue, so the one who has just left cannot slip back in.
+            self._await(self._queue, deadline)
+            try:
+                self._await(self._gate, deadline)
+            finally:
+                fcntl.flock(self._queue, fcntl.LOCK_UN)
+            run_began = self._breathe()
+            try:
+                yield
+                self._checkpoint()
+            finally:
+                with suppress(OSError):  # a full disk must not hide how the transaction went
+                    os.pwrite(self._gate, _TIMES.pack(time.time(), run_began), 0)
+        finally:
+            fcntl.flock(self._gate, fcntl.LOCK_UN)
+            self._threads.release()
+
+    def _await(self, file: int, deadline: float) -> None:
+        pause = 0.0001
+        while not try_lock(file):
+            if time.monotonic() > deadline:
+                raise self._busy()
+            time.sleep(pause)
+            pause = min(pause * 1.3, 0.002)
+
+    def _busy(self) -> StoreUnavailable:
+        return StoreUnavailable(
+            f"the store at {self._address} is busy: a handler with `db` has held it for long"
+        )
+
+    def _breathe(self) -> float:
+        """Stand back after a long run of writes, and return when the current run began."""
+        left_at, run_began = _TIMES.unpack(os.pread(self._gate, _TIMES.size, 0).ljust(_TIMES.size, b"\0"))
+        now = time.time()
+        if not 0 <= now - left_at < _BREATHER:
+            return now
+        if now - run_began < _LONGEST_RUN:
+            return float(run_began)
+        time.sleep(_BREATHER - (now - left_at))
+        return time.time()
+
+    def _checkpoint(self) -> None:
+        """Best effort: the commit before it has succeeded whatever happens here."""
+        with suppress(OSError, sqlite3.Error):
+            if os.stat(f"{self._address.target}-wal").st_size <= WAL_LIMIT:
+                return
+            with (
+                closing(connect(self._address, sqlite3.Connection)) as holder,
+                closing(connect(self._address, sqlite3.Connection)) as checkpointer,
+            ):
+                holder.execute("pragma busy_timeout = 0")
+                holder.execute("begin immediate")  # keeps the application's own writers out as well
+                checkpointer.execute("pragma wal_checkpoint(passive)")

@@ -1,0 +1,51 @@
+-- name: finish
+delete from postroad_delivery
+where subscription = ? and worker = ? and +claim = ? and message in (select value from json_each(?));
+
+-- name: changes
+select changes();
+
+-- name: keep
+update postroad_delivery set
+    state = case when :second_look is null or awaits = :awaits then :state else 'retrying' end,
+    due_at = :now + case when :second_look is null or awaits = :awaits then :delay else :second_look end,
+    key = :key, holds = :holds, worker = null, claim = null, attempts = :attempts,
+    crashes = case when :suspicion > 0 then crashes else 0 end,
+    suspicion = :suspicion, interruptions = :interruptions,
+    awaits = :awaits, waiting_since = :waiting_since, wait_until = :wait_until,
+    reason = :reason, error = coalesce(:error, error),
+    died_at = case when :state = 'dead' then :now end
+where message = :message and subscription = :subscription and worker = :worker and +claim = :claim
+returning 1;
+
+-- name: record_failure
+insert into postroad_failure (message, subscription, at, error, traceback)
+values (:message, :subscription, :now, :error, :traceback);
+
+-- name: clear_state
+delete from postroad_state where subscription = ? and key = ?;
+
+-- name: delete_state
+delete from postroad_state where subscription = ? and key = ? and part = ?;
+
+-- name: write_state
+insert into postroad_state values (?1, ?2, ?3, ?4, ?5, ?6, ?6 + ?7)
+on conflict (subscription, key, part) do update
+set value = excluded.value, label = excluded.label, expires_at = excluded.expires_at;
+
+-- name: read_part
+select key, part, value from postroad_state where subscription = ? and key = ? and part = ?;
+
+-- name: read_parts
+select key, part, value from postroad_state where subscription = ? and key = ?;
+
+-- name: wake
+update postroad_delivery indexed by postroad_delivery_awaiting set state = 'ready', awaits = null, due_at = null
+where subscription = ? and awaits = ? and state = 'waiting';
+
+-- name: cancel
+delete from postroad_delivery
+where subscription = ? and state = 'scheduled' and message in (select seq from postroad_message where id = ?);
+
+-- name: note
+insert into postroad_note (subscription, keys, handled_types, tally) values (?, ?, ?, ?);

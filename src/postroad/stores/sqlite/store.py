@@ -1,0 +1,245 @@
+"""The SQLite store."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from threading import Event
+from typing import Any, cast
+
+from postroad.core.address import Address
+from postroad.core.delivery import Delivery
+from postroad.core.errors import StoreError, StoreUnavailable
+from postroad.core.outgoing import Outgoing
+from postroad.core.settlement import Settlement
+from postroad.core.state import StateRow
+from postroad.drivers.dbapi import DbapiConnection
+from postroad.drivers.protocol import Connection, Rows
+from postroad.drivers.sqlite import BUSY_TIMEOUT, connect, is_busy, statements
+from postroad.stores.pool import Pool
+from postroad.stores.protocol import Accepted, Setup, Store
+from postroad.stores.sql import LIST_PARAMETER, Session, json_text, scripts
+from postroad.stores.sqlite import claim, settle
+from postroad.stores.sqlite.enqueue import enqueue
+from postroad.stores.sqlite.gate import WriteGate
+from postroad.stores.sqlite.presence import FileLocks
+
+MIGRATIONS = scripts(Path(__file__).parent / "migrations")
+
+_OLDEST_SQLITE = (3, 35)  # for RETURNING
+_TAKE_WRITE_LOCK = "update postroad_store set version = version where false"
+
+
+class SqliteStore(Store):
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        self.presence = FileLocks(self)
+        self.clock: Callable[[], float] = time.time
+        self._gate = WriteGate(address)
+        self._pool = Pool(lambda: connect(address, sqlite3.Connection), lambda db: not db.in_transaction)
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            if not is_busy(error):
+                raise StoreError(f"cannot use the store at {self.address}: {error}") from None
+            advice = (
+                ". If this program holds a transaction on it, pass that as tx="
+                if "locked" in str(error)
+                else ""
+            )
+            raise StoreUnavailable(f"cannot write to the store at {self.address}: {error}{advice}") from None
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        with self._translated(), self._pool.connection() as db:
+            yield db
+
+    @contextmanager
+    def _transaction(self, durable: bool = True) -> Iterator[DbapiConnection]:
+        with self._connection() as db, self.turn_to_write():
+            db.execute("pragma synchronous = full" if durable else "pragma synchronous = normal")
+            db.execute("begin immediate")
+            with db:
+                yield DbapiConnection("sqlite", db)
+
+    @contextmanager
+    def _within(self, db: DbapiConnection) -> Iterator[None]:
+        """All or nothing inside a caller's transaction, which begins as it would at their own write."""
+        commits_itself = db.raw.isolation_level is None or getattr(db.raw, "autocommit", None) is True
+        begins = not db.raw.in_transaction
+        db.execute("begin immediate" if begins else "savepoint postroad_send")
+        try:
+            yield
+        except BaseException:
+            if db.raw.in_transaction:
+                for undo in (
+                    ["rollback"] if begins else ["rollback to postroad_send", "release postroad_send"]
+                ):
+                    db.execute(undo)
+            raise
+        if not begins:
+            db.execute("release postroad_send")
+        elif commits_itself:
+            db.execute("commit")
+
+    def _session(self, db: DbapiConnection) -> Session:
+        def run(sql: str, /, **parameters: Any) -> Rows:
+            values = {
+                name: json_text(each) if isinstance(each, list) else each for name, each in parameters.items()
+            }
+            return db.execute(_native(sql), values | {"store_clock": self.clock()})
+
+        return run
+
+    def prepare(self, setup: Setup, tx: Connection | None = None) -> bool:
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise StoreError(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and Postroad needs 3.35 or later"
+            )
+        if tx is not None:
+            # The caller may hold the only write lock, so another connection would wait for ever.
+            self._check(tx)
+            with self._within(cast(DbapiConnection, tx)):
+                self._prepare(cast(DbapiConnection, tx), setup)
+            return False
+        self._switch_to_wal()
+        with suppress(_MustWrite), self._connection() as db:
+            self._prepare(DbapiConnection("sqlite", db), setup, may_write=False)
+            return True
+        with self._transaction() as own:
+            self._prepare(own, setup)
+        return True
+
+    def _prepare(self, db: DbapiConnection, setup: Setup, may_write: bool = True) -> None:
+        def lock() -> None:
+            if not may_write:
+                raise _MustWrite
+
+        exists = db.execute("select 1 from sqlite_master where name = 'postroad_store'")
+        version = db.execute("select version from postroad_store")[0][0] if exists else 0
+        if pending := self.pending_migrations(version, MIGRATIONS):
+            lock()
+            for statement in statements("\n".join(pending)):
+                db.execute(statement)
+            db.execute("update postroad_store set version = ?", [len(MIGRATIONS)])
+        setup(self._session(db), lock)
+
+    def _switch_to_wal(self) -> None:
+        # The switch fails at once when the file is in use, whatever the busy timeout.
+        deadline = time.monotonic() + BUSY_TIMEOUT
+        with self._connection() as db:
+            while True:
+                try:
+                    db.execute("pragma journal_mode = wal").fetchall()
+                    return
+                except sqlite3.OperationalError as error:
+                    if not is_busy(error) or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.01)
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        with self._connection() as db:
+            yield self._session(DbapiConnection("sqlite", db))
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        with self._transaction() as db:
+            yield self._session(db)
+
+    def append(self, chunks: Iterable[Sequence[Outgoing]]) -> Accepted:
+        accepted, offset = Accepted(), 0
+        with self._transaction() as db:
+            for chunk in chunks:
+                accepted.extend(enqueue(db, self.clock(), chunk), offset)
+                offset += len(chunk)
+        return accepted
+
+    async def check(self, tx: Connection) -> None:
+        self._check(tx)
+
+    def _check(self, tx: Connection) -> None:
+        if tx.dialect == "sqlite":
+            file = cast(DbapiConnection, tx).execute("pragma database_list")[0][2]
+            if file == self.address.target or (file and os.path.realpath(file) == self.address.target):
+                return
+        raise self.foreign_transaction()
+
+    async def enqueue(
+        self, tx: Connection, messages: Sequence[Outgoing], newest_subscription: int = 0
+    ) -> Accepted:
+        db = cast(DbapiConnection, tx)
+        with self._within(db):
+            return enqueue(db, self.clock(), messages)
+
+    def with_work(self, subscriptions: Sequence[int]) -> list[int]:
+        with self._connection() as db:
+            asked = {"ids": json_text(subscriptions), "now": self.clock()}
+            return [id for (id,) in db.execute(claim.QUERIES.with_work, asked)]
+
+    def claim(self, subscription: int, worker: int, token: int, lanes: int, size: int) -> list[Delivery]:
+        # A claim outlives its process without a sync, and a power cut ends every worker anyway.
+        with self._transaction(durable=False) as db:
+            return claim.Claim(db.raw, self.clock(), subscription).take(worker, token, lanes, size)
+
+    def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:
+        rows: list[StateRow] = []
+        with self._connection() as db:
+            for key, part in wanted:
+                if part is None:
+                    rows += db.execute(settle.QUERIES.read_parts, [subscription, key])
+                else:
+                    rows += db.execute(settle.QUERIES.read_part, [subscription, key, part])
+        return rows
+
+    def turn_to_write(self) -> AbstractContextManager[object]:
+        return self._gate.turn()
+
+    async def guard(self, tx: Connection, worker: int, claim: int) -> None:
+        await tx.fetch(_TAKE_WRITE_LOCK)  # Django begins without it, and a later upgrade would fail at once
+
+    async def settle(self, tx: Connection, settlement: Settlement) -> None:
+        settle.settle(cast(DbapiConnection, tx), self.clock(), settlement)
+
+    def commit(self, settlements: Sequence[Settlement]) -> None:
+        with self._transaction() as db:
+            for settlement in settlements:
+                settle.settle(db, self.clock(), settlement)
+
+    def is_trouble(self, error: BaseException) -> bool:
+        return is_busy(error) or (error.__cause__ is not None and is_busy(error.__cause__))
+
+    def hint(self) -> None:
+        pass  # listeners see every commit
+
+    def listen(self, wake: Callable[[], None], stop: Event) -> None:
+        while not stop.is_set():
+            with suppress(sqlite3.Error), closing(connect(self.address, sqlite3.Connection)) as db:
+                seen = None
+                while not stop.wait(0.015):
+                    if (version := db.execute("pragma data_version").fetchall()) != seen:
+                        seen = version
+                        wake()
+            stop.wait(1)
+
+    def tidy(self) -> None:
+        pass  # a deleted row is gone at once
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+class _MustWrite(Exception):
+    """Ends a first look at the store, which is made without the write lock."""
+
+
+@cache
+def _native(sql: str) -> str:
+    listed = LIST_PARAMETER.sub(r"in (select value from json_each(:\1))", sql)
+    return listed.replace("postroad.now()", ":store_clock").replace("postroad.", "postroad_")

@@ -1,0 +1,63 @@
+"""Gives the claims of a worker that cannot finish them back to the line."""
+
+import socket
+from collections.abc import Collection, Iterable
+
+from postroad.core.limits import storable
+from postroad.stores.protocol import Store
+from postroad.stores.sql import Queries, Session, json_text
+
+QUERIES = Queries(__file__)
+
+
+def register(sql: Session, worker: int, bus: str, pid: int) -> None:
+    sql(QUERIES.register, id=worker, bus=bus, host=socket.gethostname(), pid=pid)
+
+
+def report_health(sql: Session, worker: int, name: str, problem: str | None) -> None:
+    sql(QUERIES.report_health, worker=worker, name=name, problem=problem and storable(problem))
+
+
+def take_over(store: Store, worker: int, crash: str | None) -> int:
+    """Release all that a worker had claimed, and return how many messages that was.
+
+    After a `crash` each is a suspect. It is to blame only if the worker had nothing else in hand.
+    """
+    store.presence.expel(worker)
+    with store.writing() as sql:
+        sql(QUERIES.forget, worker=worker)
+        sql(QUERIES.forget_health, worker=worker)
+        is_to_blame = crash is not None and sql(QUERIES.count_claimed, worker=worker)[0][0] == 1
+        claims = [claim for (claim,) in sql(QUERIES.claims, worker=worker)]
+        released = sql(
+            QUERIES.release,
+            worker=worker,
+            claims=claims,
+            suspicion=int(bool(crash)),
+            crashes=int(is_to_blame),
+        )
+        if is_to_blame:
+            for subscription, message, _ in released:
+                sql(QUERIES.record_failure, message=message, subscription=subscription, error=crash)
+        note_freed(sql, [(subscription, key) for subscription, _, key in released])
+    return len(released)
+
+
+def release_strays(store: Store, worker: int, in_hand: Collection[int]) -> None:
+    """Release the claims that a live worker has lost sight of, as when the answer to one never came."""
+    with store.reading() as sql:
+        strays = [claim for (claim,) in sql(QUERIES.claims, worker=worker) if claim not in in_hand]
+    if strays:
+        with store.writing() as sql:
+            released = sql(QUERIES.release, worker=worker, claims=strays, suspicion=0, crashes=0)
+            note_freed(sql, [(subscription, key) for subscription, _, key in released])
+
+
+def note_freed(sql: Session, freed: Iterable[tuple[int, str | None]]) -> None:
+    """Have each subscription's next claim look at keys that may no longer be held."""
+    keys: dict[int, set[str | None]] = {}
+    for subscription, key in freed:
+        keys.setdefault(subscription, set()).add(key)
+    for subscription, noted in keys.items():
+        if subscription:
+            sql(QUERIES.note, subscription=subscription, keys=json_text(noted))
