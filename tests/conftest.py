@@ -4,6 +4,7 @@ They are shared by the whole run. A test that stops or kills a server starts its
 `tests.support.installed`.
 """
 
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import HealthCheck, settings
 from servers import Kafka, PgBouncer, Postgres, RabbitMQ
 
 from tests.support.installed import installed
+from tests.support.project import Project
 
 settings.register_profile(
     "postroad",
@@ -80,3 +82,23 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public test files are not in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def new_project(tmp_path_factory, monkeypatch):
+    """Makes a project on the store with a given URL. Ask for the URL's fixture before this one."""
+    with ExitStack() as stack:
+        yield lambda url: stack.enter_context(
+            closing(Project(tmp_path_factory.mktemp("project"), url, monkeypatch))
+        )
+
+
+@pytest.fixture
+def project(store_url, new_project):
+    return new_project(store_url)
+
+
+@pytest.fixture
+def any_project(any_store_url, new_project):
+    """As `project`, and behind PgBouncer too."""
+    return new_project(any_store_url)

@@ -1,0 +1,28 @@
+"""Postroad: a durable message bus with the Enterprise Integration Patterns built in."""
+
+from postroad.bus import Bus
+from postroad.core.envelope import Envelope
+from postroad.core.errors import DeclarationError, InvalidMessage, PostroadError, StoreError, StoreUnavailable
+from postroad.core.messages import command, document, event
+from postroad.core.retry import Retry
+from postroad.core.signals import Reject, Wait
+from postroad.core.turn import Context
+from postroad.handlers import Handlers
+
+__all__ = [
+    "Bus",
+    "Context",
+    "DeclarationError",
+    "Envelope",
+    "Handlers",
+    "InvalidMessage",
+    "PostroadError",
+    "Reject",
+    "Retry",
+    "StoreError",
+    "StoreUnavailable",
+    "Wait",
+    "command",
+    "document",
+    "event",
+]

@@ -1,0 +1,95 @@
+"""The facade."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, Unpack
+
+from postroad.core.address import Address
+from postroad.core.durations import Duration, seconds
+from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.outgoing import SendOptions
+from postroad.core.topics import check_channel
+from postroad.engine.application import Application
+from postroad.engine.sender import Sender
+from postroad.handlers import Handlers
+from postroad.stores.opening import open_store
+from postroad.stores.protocol import Store
+
+
+class Bus(Handlers):
+    """One service's handlers, and its way to send. It does no I/O until it is first used.
+
+    `store` is a `sqlite:///` or `postgresql://` URL; unset, it comes from `POSTROAD_STORE`.
+    Finished messages are kept, and their repeats recognised, for `retention`.
+    """
+
+    def __init__(
+        self, name: str, store: str | None = None, *, retention: Duration = timedelta(days=7)
+    ) -> None:
+        super().__init__()
+        try:
+            self.name = check_channel(name)
+        except InvalidMessage:
+            raise DeclarationError(f"{name!r} is no name for a bus: use a word such as 'payments'") from None
+        self.retention = seconds("retention=", retention, DeclarationError)
+        self._store_url = store
+
+    def send(self, message: object, *, tx: Any = None, **options: Unpack[SendOptions]) -> str:
+        """Store a message, and return its id.
+
+        With `tx`, an open connection or session on the store's database, the message commits or
+        rolls back with that. Inside a handler it joins the handler's commit.
+        """
+        return self.sender.send((message,), tx, options)[0]
+
+    def send_many(
+        self, messages: Iterable[object], *, tx: Any = None, **options: Unpack[SendOptions]
+    ) -> list[str]:
+        """Store messages in order, in one transaction, and return their ids."""
+        return self.sender.send(messages, tx, _for_many(options))
+
+    async def asend(self, message: object, *, tx: Any = None, **options: Unpack[SendOptions]) -> str:
+        return (await self.sender.asend((message,), tx, options))[0]
+
+    async def asend_many(
+        self, messages: Iterable[object], *, tx: Any = None, **options: Unpack[SendOptions]
+    ) -> list[str]:
+        return await self.sender.asend(messages, tx, _for_many(options))
+
+    def register(self) -> None:
+        """Migrate the store and register the subscriptions now, instead of at first use."""
+        self.sender.register()
+
+    def close(self) -> None:
+        """Close the bus's idle connections. It opens new ones if it is used again."""
+        if "store" in vars(self):
+            self.store.close()
+
+    def use_store(self, url: str | None) -> None:
+        """Point the bus at another store, as `--store` does."""
+        self.close()
+        self._store_url = url
+        vars(self).pop("store", None)
+        self._changed()
+
+    @cached_property
+    def store(self) -> Store:
+        return open_store(Address.of(self._store_url))
+
+    @cached_property
+    def sender(self) -> Sender:
+        return Sender(self.application())
+
+    def application(self) -> Application:
+        subscriptions = list(self.subscriptions.values())
+        return Application(self.name, self.store, self.retention, subscriptions, self.resources, self.sources)
+
+    def _changed(self) -> None:
+        vars(self).pop("sender", None)  # so that the next send registers anew
+
+
+def _for_many(options: SendOptions) -> SendOptions:
+    if options.get("id") is not None:
+        raise InvalidMessage("one id= for many messages would make them repeats: declare id= on their type")
+    return options

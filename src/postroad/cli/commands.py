@@ -1,0 +1,25 @@
+"""Gathers the commands, and turns Postroad's errors into one line."""
+
+import sys
+
+import typer
+
+from postroad.cli import run
+from postroad.cli.terminal import harmless
+from postroad.core.errors import PostroadError
+
+app = typer.Typer(
+    help="A durable message bus with the Enterprise Integration Patterns built in.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # its tracebacks show local variables, and so passwords
+)
+app.callback()(lambda: None)
+app.command()(run.run)
+
+
+def main() -> None:
+    try:
+        app(prog_name="postroad")
+    except PostroadError as error:
+        sys.exit(f"postroad: {harmless(str(error))}")

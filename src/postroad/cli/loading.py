@@ -1,0 +1,51 @@
+"""Finds the bus that `app:bus` names."""
+
+import importlib
+import os
+import sys
+from dataclasses import dataclass
+
+from postroad.bus import Bus
+from postroad.cli.logs import LogFormat, configure_logging
+from postroad.core.errors import DeclarationError
+from postroad.engine.application import Application
+
+
+def load_bus(target: str, store: str | None) -> Bus:
+    module_name, _, attribute = target.partition(":")
+    module_name = module_name.removesuffix(".py").replace("/", ".").lstrip(".")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    if store:
+        os.environ["POSTROAD_STORE"] = store  # for the application's own code, and its other buses
+    try:
+        module = importlib.import_module(module_name or "?")
+    except ModuleNotFoundError as error:
+        if not f"{module_name or '?'}.".startswith(f"{error.name}."):
+            raise
+        raise DeclarationError(
+            f"there is no module {module_name!r} here: name the bus as module:variable, such as app:bus"
+        ) from None
+    bus = getattr(module, attribute or "bus", None)
+    if not isinstance(bus, Bus):
+        buses = [f"{module_name}:{name}" for name, value in vars(module).items() if isinstance(value, Bus)]
+        remedy = f"try {' or '.join(buses)}" if buses else f"{module_name} has none: add bus = Bus('name')"
+        raise DeclarationError(f"{target} is not a Bus: {remedy}")
+    if store:
+        bus.use_store(store)
+    return bus
+
+
+@dataclass(frozen=True)
+class Loader:
+    """Loads the application, in the supervisor and again in each worker."""
+
+    target: str
+    store: str | None = None
+    log_format: LogFormat = LogFormat.text
+    log_level: str = "info"
+
+    def __call__(self) -> Application:
+        bus = load_bus(self.target, self.store)
+        configure_logging(self.log_format, self.log_level)
+        return bus.application()

@@ -1,0 +1,47 @@
+"""Logs for people, or as JSON Lines."""
+
+import logging
+from datetime import UTC, datetime
+from enum import StrEnum
+
+import msgspec
+
+from postroad.cli.terminal import harmless
+
+
+class LogFormat(StrEnum):
+    text = "text"
+    json = "json"
+
+
+class _Readable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
+        line = f"{time} {record.levelname:<7} {harmless(record.getMessage())}"
+        trace = self.formatException(record.exc_info) if record.exc_info else ""
+        return "\n".join([line, *(f"    {harmless(part)}" for part in trace.splitlines())])
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "process": record.process,
+            "message": record.getMessage().encode(errors="backslashreplace").decode(),
+            **{name: value for name, value in getattr(record, "fields", {}).items() if value is not None},
+        }
+        if record.exc_info:
+            entry["traceback"] = (
+                self.formatException(record.exc_info).encode(errors="backslashreplace").decode()
+            )
+        return msgspec.json.encode(entry, enc_hook=str).decode()
+
+
+def configure_logging(log_format: LogFormat, level: str) -> None:
+    """An application that has set up logging keeps its own handlers, unless JSON is asked for."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if log_format is LogFormat.json else _Readable())
+    logging.basicConfig(handlers=[handler], level=level.upper(), force=log_format is LogFormat.json)
+    logging.getLogger("postroad").setLevel(level.upper())

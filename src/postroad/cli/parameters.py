@@ -1,0 +1,13 @@
+"""Arguments and options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+Target = Annotated[
+    str, typer.Argument(metavar="APP:BUS", help="The module and the variable that hold the bus.")
+]
+StoreUrl = Annotated[
+    str | None, typer.Option("--store", metavar="URL", help="The store, instead of POSTROAD_STORE.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -1,0 +1,40 @@
+"""`postroad run`."""
+
+import signal
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from postroad.cli.loading import Loader
+from postroad.cli.logs import LogFormat
+from postroad.cli.parameters import StoreUrl, Target
+from postroad.engine.supervisor import GRACE, Supervisor
+
+
+class LogLevel(StrEnum):
+    debug = "debug"
+    info = "info"
+    warning = "warning"
+    error = "error"
+
+
+def run(
+    target: Target,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="Worker processes.")] = 1,
+    until_idle: Annotated[
+        bool, typer.Option("--until-idle", help="Exit once nothing is ready, running or awaiting a retry.")
+    ] = False,
+    grace: Annotated[
+        float, typer.Option(min=0, help="Seconds that handlers get to finish at a stop.")
+    ] = GRACE,
+    as_json: Annotated[bool, typer.Option("--json", help="Log JSON Lines.")] = False,
+    log_level: LogLevel = LogLevel.info,
+    store: StoreUrl = None,
+) -> None:
+    """Run the bus's handlers, and restart any worker that dies."""
+    loader = Loader(target, store, LogFormat.json if as_json else LogFormat.text, log_level.value)
+    supervisor = Supervisor(loader, workers, grace)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: supervisor.stop())
+    supervisor.run(until_idle)

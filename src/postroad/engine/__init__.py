@@ -1,0 +1,1 @@
+"""Runs a bus: the supervisor, its workers, and what they do with each claim."""

@@ -1,0 +1,105 @@
+"""Commits the settlements of batches that have no transaction, as many at once as have piled up."""
+
+import queue
+import time
+from collections.abc import Callable
+
+from postroad.core.errors import ClaimLost, StoreUnavailable
+from postroad.core.settlement import Settlement
+from postroad.engine import outcomes
+from postroad.engine.batch import Batch
+from postroad.engine.logs import log, report_settled, report_trouble
+from postroad.stores.protocol import Store
+
+_Item = tuple[Batch, Settlement]
+
+
+class Completer:
+    def __init__(self, store: Store, on_done: Callable[[Batch], None]) -> None:
+        self._store = store
+        self._on_done = on_done
+        self._queue: queue.SimpleQueue[tuple[Batch, Settlement | None]] = queue.SimpleQueue()
+
+    def submit(self, batch: Batch, settlement: Settlement) -> None:
+        self._queue.put((batch, settlement))
+
+    def close(self, batch: Batch) -> None:
+        """Call `on_done` once all that the batch has submitted is settled."""
+        self._queue.put((batch, None))
+
+    def serve(self) -> None:
+        while True:
+            self.flush()
+
+    def flush(self) -> None:
+        """Wait for something to be submitted, and settle all there is."""
+        items = [self._queue.get()]
+        while not self._queue.empty():
+            items.append(self._queue.get())
+        self._settle([(batch, settlement) for batch, settlement in items if settlement is not None])
+        for batch, settlement in items:
+            if settlement is None:
+                self._on_done(batch)
+
+    def _settle(self, items: list[_Item]) -> None:
+        # A spoiled batch's claims are strays once it is done, and go back in line.
+        items = [(batch, settlement) for batch, settlement in items if not batch.is_spoiled]
+        try:
+            if items:
+                self._commit(items)
+        except Exception as error:
+            if len(items) > 1:
+                for item in items:
+                    self._settle([item])
+            else:
+                self._refused(*items[0], error)
+
+    def _commit(self, items: list[_Item]) -> None:
+        pause = 0.02
+        while True:
+            try:
+                self._store.commit(_merged([settlement for _, settlement in items]))
+                break
+            except StoreUnavailable as error:
+                report_trouble(error)
+                for item in items:
+                    _excuse_failures(*item)
+                time.sleep(pause)
+                pause = min(pause * 2, 1.0)
+        for item in items:
+            report_settled(*item)
+
+    def _refused(self, batch: Batch, settlement: Settlement, error: Exception) -> None:
+        batch.is_spoiled = batch.is_stopping = True
+        if isinstance(error, ClaimLost):
+            return
+        settled = {*settlement.finished, *(outcome.message for outcome in settlement.outcomes)}
+        try:
+            self._commit(
+                [(batch, batch.without_culprit([d for d in batch.deliveries if d.message in settled], error))]
+            )
+        except Exception as again:
+            log.error("%s: cannot settle: %s", batch.flow.subscription.name, outcomes.describe(again))
+
+
+def _merged(settlements: list[Settlement]) -> list[Settlement]:
+    if len(settlements) == 1:
+        return settlements
+    merged: dict[int, Settlement] = {}
+    for each in settlements:
+        merged.setdefault(each.subscription, Settlement(each.subscription, each.worker)).absorb(each)
+    return list(merged.values())
+
+
+def _excuse_failures(batch: Batch, settlement: Settlement) -> None:
+    """A handler that fails while the store is down has probably failed because of that."""
+    deliveries = {delivery.message: delivery for delivery in batch.deliveries}
+    for index, outcome in enumerate(settlement.outcomes):
+        delivery = deliveries[outcome.message]
+        # Only while it holds its key: otherwise later messages of the key may have run already.
+        is_excusable = outcome.attempts > delivery.attempts and (outcome.holds or delivery.key is None)
+        if is_excusable and (excused := outcomes.interrupted(delivery)):
+            settlement.outcomes[index] = excused
+            settlement.outgoing = [sent for sent in settlement.outgoing if sent.cause != delivery.message]
+            settlement.tally.failed -= 1
+            settlement.tally.dead -= outcome.state == "dead"

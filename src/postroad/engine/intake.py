@@ -1,0 +1,40 @@
+"""What a worker offers a source of messages, such as a broker or a folder."""
+
+from collections.abc import Callable, Iterable
+from threading import Event
+
+from postroad.core.outgoing import Outgoing
+from postroad.engine.application import Application
+from postroad.engine.logs import log
+from postroad.engine.sender import Sender
+from postroad.stores import workers
+from postroad.stores.protocol import Accepted
+
+
+class Intake:
+    def __init__(
+        self, app: Application, worker: int, name: str, stop: Event, wake: Callable[[], None]
+    ) -> None:
+        self.app = app
+        self.worker = worker
+        self.stop = stop
+        self.is_idle = False  # the source sets this while it finds nothing, for `--until-idle`
+        self._name = name
+        self._sender = Sender(app)
+        self._wake = wake
+        self._reported: str | None = ""
+
+    def accept(self, messages: Iterable[Outgoing]) -> Accepted:
+        """Store messages in one commit. Until this returns, the source must not let go of them."""
+        accepted = self._sender.append(messages)
+        self._wake()
+        return accepted
+
+    def report(self, problem: str | None) -> None:
+        """Tell operators what is wrong with the source, or that nothing is. Cheap if that has not changed."""
+        if problem != self._reported:
+            with self.app.store.writing() as sql:
+                workers.report_health(sql, self.worker, self._name, problem)
+            if problem:
+                log.warning("%s: %s", self._name, problem)
+            self._reported = problem

@@ -1,0 +1,64 @@
+"""Collects a batch's results into a settlement, and knows which keys may go no further in it."""
+
+from typing import Any
+
+from postroad.core.delivery import Delivery, Outcome
+from postroad.core.settlement import Settlement
+from postroad.core.turn import Buried, Turn
+from postroad.engine import outcomes
+from postroad.engine.flow import Flow
+
+
+class Ledger:
+    def __init__(self, flow: Flow, worker: int) -> None:
+        self._options = flow.subscription.options
+        self._settlement = Settlement(flow.id, worker)
+        self._stopped: set[str | None] = set()
+
+    def is_stopped(self, key: str | None) -> bool:
+        return key is not None and key in self._stopped
+
+    def take(self) -> Settlement:
+        """What has been recorded since the last time."""
+        taken = self._settlement
+        self._settlement = Settlement(taken.subscription, taken.worker)
+        return taken
+
+    def succeed(self, turn: Turn, is_last_look: bool, seconds: float) -> None:
+        settlement = self._settlement
+        settlement.outgoing += turn.outgoing
+        settlement.tally.seconds += seconds
+        if turn.writes or turn.wakes or turn.cancelled:
+            turn.scope.state.apply(turn.writes)
+            settlement.writes += turn.writes
+            settlement.cancelled += turn.cancelled
+            settlement.wakes += turn.wakes
+            if turn.wakes:
+                self._stopped.add(turn.key)
+        if turn.fate is None:
+            for delivery in turn.deliveries:
+                settlement.finish(delivery)
+                settlement.keys.add(delivery.message_key)
+                settlement.handled_types.add(delivery.type)
+            settlement.tally.handled += len(turn.deliveries)
+        elif isinstance(turn.fate, Buried):
+            self.keep(turn.delivery, outcomes.dead(turn.delivery, self._options, *turn.fate, holds=False))
+        else:
+            self.keep(
+                turn.delivery, outcomes.waiting(turn.delivery, self._options, *turn.fate, is_last_look, True)
+            )
+
+    def keep(self, delivery: Delivery, outcome: Outcome) -> None:
+        self._settlement.keep(delivery, outcome)
+        is_back_in_line = outcome.state == "ready" and outcome.key == delivery.key
+        if outcome.holds or is_back_in_line:
+            self._stopped.add(delivery.key)
+
+    def pass_over(self, delivery: Delivery, verdict: Any) -> None:
+        """Record what `screen` said of a message that does not reach the handler."""
+        self._settlement.tally.unspent += 1
+        if isinstance(verdict, Outcome):
+            self.keep(delivery, verdict)
+        else:
+            self._settlement.finish(delivery)
+            self._settlement.tally.filtered += 1

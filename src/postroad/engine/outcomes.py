@@ -1,0 +1,143 @@
+"""The policy: what becomes of a message that did not succeed."""
+
+import random
+import traceback
+
+from postroad.core.delivery import UNSORTED, Delivery, Outcome, Reason, State
+from postroad.core.limits import storable
+from postroad.core.options import Options
+from postroad.core.signals import Reject
+
+MAX_CRASHES = 3
+ALONE_FROM = 2  # a message that was in this many crashes runs with nothing beside it
+# A handler that is always interrupted, say by ending its own connection, is the cause of that.
+MAX_INTERRUPTIONS = 20
+
+_HOLD_NOTHING = ("expired", "conflict", "late")
+_FIRST_RECHECK, _SLOWEST_RECHECK, _OVERDUE_RECHECK = 15.0, 600.0, 2.0
+
+
+def _outcome(delivery: Delivery, state: State) -> Outcome:
+    return Outcome(
+        message=delivery.message,
+        claim=delivery.claim,
+        state=state,
+        key=delivery.key,
+        attempts=delivery.attempts,
+    )
+
+
+def _later(delivery: Delivery, state: State, delay: float | None, holds: bool = True) -> Outcome:
+    outcome = _outcome(delivery, state)
+    outcome.holds = holds and delivery.key is not None
+    if delivery.expires_at is not None:
+        lifetime = max(0.0, delivery.expires_at - delivery.claimed_at)
+        delay = lifetime if delay is None else min(delay, lifetime)
+    outcome.delay = delay
+    return outcome
+
+
+def _carry_over(delivery: Delivery, outcome: Outcome) -> Outcome:
+    outcome.suspicion, outcome.interruptions = delivery.suspicion, delivery.interruptions
+    outcome.awaits = delivery.awaits
+    outcome.waiting_since, outcome.wait_until = delivery.waiting_since, delivery.wait_until
+    return outcome
+
+
+def released(delivery: Delivery) -> Outcome:
+    """Back in line as if it had never been claimed."""
+    return _carry_over(delivery, _outcome(delivery, "ready"))
+
+
+def suspected(delivery: Delivery) -> Outcome:
+    """Back in line, to be claimed by itself."""
+    outcome = released(delivery)
+    outcome.suspicion += 1
+    return outcome
+
+
+def sorted_under(delivery: Delivery, key: str | None) -> Outcome:
+    outcome = _outcome(delivery, "ready")
+    outcome.key = key
+    return outcome
+
+
+def dead(delivery: Delivery, options: Options, reason: Reason, error: str, holds: bool = True) -> Outcome:
+    outcome = _outcome(delivery, "dead")
+    outcome.reason, outcome.error = reason, storable(error)
+    has_own_key = delivery.key not in (None, UNSORTED)
+    outcome.holds = holds and has_own_key and options.on_dead == "hold" and reason not in _HOLD_NOTHING
+    return outcome
+
+
+def unfit(delivery: Delivery, options: Options) -> Outcome | None:
+    """A dead letter, if the message must not reach the handler."""
+    if delivery.crashes >= MAX_CRASHES:
+        return dead(
+            delivery, options, "crashed", f"a worker died {delivery.crashes} times while running only this"
+        )
+    if delivery.expires_at is not None and delivery.expires_at <= delivery.claimed_at:
+        return dead(delivery, options, "expired", "it expired before it could be handled")
+    return None
+
+
+def failed(delivery: Delivery, options: Options, error: BaseException, is_final: bool = False) -> Outcome:
+    attempts = delivery.attempts + 1
+    if is_final or isinstance(error, Reject) or attempts >= options.retry.attempts:
+        outcome = dead(delivery, options, "failed", "")
+    else:
+        outcome = _later(delivery, "retrying", options.retry.pause_after(attempts))
+    outcome.attempts = attempts
+    outcome.error = storable(describe(error))
+    outcome.traceback = storable("".join(traceback.format_exception(error))) if error.__traceback__ else None
+    return outcome
+
+
+def interrupted(delivery: Delivery) -> Outcome | None:
+    """Another run soon, with no attempt spent, unless that has happened too often."""
+    if delivery.interruptions >= MAX_INTERRUPTIONS:
+        return None
+    pause = random.uniform(0, min(5.0, 0.02 * 1.5**delivery.interruptions))
+    outcome = _carry_over(delivery, _later(delivery, "retrying", pause))
+    outcome.interruptions += 1
+    return outcome
+
+
+def waiting(
+    delivery: Delivery,
+    options: Options,
+    awaits: str,
+    timeout: float | None,
+    is_last_look: bool,
+    is_parked: bool,
+) -> Outcome:
+    """A parked message is woken only by its own pattern, so it holds no key and needs no second look."""
+    now = delivery.claimed_at
+    since = now if delivery.waiting_since is None else delivery.waiting_since
+    until = None if timeout is None else since + timeout
+    delay = None if until is None else until - now
+    if delay is not None and delay <= 0:
+        if is_last_look and awaits == delivery.awaits:
+            error = f"waited {timeout:g} s for {describe_awaited(awaits)}"
+            return dead(delivery, options, "unmet", error, holds=not is_parked)
+        delay = _OVERDUE_RECHECK
+    if delay is not None and not is_parked:
+        delay = min(delay, max(_FIRST_RECHECK, now - since), _SLOWEST_RECHECK)
+    outcome = _later(delivery, "waiting", delay, holds=not is_parked)
+    outcome.awaits, outcome.waiting_since, outcome.wait_until = awaits, since, until
+    if not is_parked:
+        # At once, unless the handler has long been naming something new at every look.
+        outcome.second_look = 0.0 if delivery.awaits is None else min(1.0, (now - since) / 10)
+    return outcome
+
+
+def describe_awaited(awaits: str) -> str:
+    return awaits.partition(":")[2] if awaits.startswith("#") else awaits
+
+
+def describe(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = "<its text cannot be shown>"
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,0 +1,34 @@
+"""Sizes batches by time, so that a fast handler shares commits and a slow one gets batches of one."""
+
+BATCH_SECONDS = 0.04
+MAX_BATCH = 1000
+# Past 64 writing subtransactions, PostgreSQL slows down every other session.
+MAX_SAVEPOINTS = 60
+
+_CALM_AFTER = 500  # messages without a failure
+
+
+class Pace:
+    def __init__(self) -> None:
+        self.size = 1
+        self.seconds_each: float | None = None
+        self._wary_for = 0
+
+    @property
+    def expects_failures(self) -> bool:
+        return self._wary_for > 0
+
+    def observe(self, claimed: int, runs: int, seconds: float) -> None:
+        if runs:
+            each = seconds / runs
+            self.seconds_each = each if self.seconds_each is None else 0.6 * self.seconds_each + 0.4 * each
+        fitting = int(BATCH_SECONDS / max(self.seconds_each or 0, 1e-9))
+        self.size = max(1, min(max(self.size, claimed * 3), fitting, MAX_BATCH))
+        self._wary_for -= runs
+
+    def note_failure(self) -> None:
+        self._wary_for = _CALM_AFTER
+
+    def start_over(self) -> None:
+        """After an error with no known culprit. Growing again from one finds it, as a bisection would."""
+        self.size = 1

@@ -1,0 +1,112 @@
+"""A group of handlers, patterns and resources. A `Bus` is one, and can include others."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar, Unpack, overload
+
+from postroad.core.errors import DeclarationError
+from postroad.core.functions import Function
+from postroad.core.inputs import Inputs
+from postroad.core.options import HandlerOptions, Options
+from postroad.core.resources import Resource
+from postroad.core.subscription import Subscription
+from postroad.engine.application import Source
+
+Declared = TypeVar("Declared", bound=Callable[..., Any])
+
+
+class Handlers:
+    """Lets a module declare handlers without importing the bus: see `Bus.include`."""
+
+    def __init__(self) -> None:
+        self.subscriptions: dict[str, Subscription] = {}
+        self.resources: dict[Any, Resource] = {}
+        self.sources: list[Source] = []
+        self._includers: list[Handlers] = []
+
+    @overload
+    def handler(self, function: Declared, /, **options: Unpack[HandlerOptions]) -> Declared: ...
+
+    @overload
+    def handler(self, /, **options: Unpack[HandlerOptions]) -> Callable[[Declared], Declared]: ...
+
+    def handler(self, function: Any = None, /, **options: Unpack[HandlerOptions]) -> Any:
+        """Subscribe a function to the channel of its first parameter's type. It stays a plain function."""
+
+        def declare(call: Declared) -> Declared:
+            handler = Function(call)
+            checked = Options.of(handler.name, options)
+            self.subscribe(Subscription([handler], Inputs(checked.name, handler.takes, checked.on), checked))
+            return call
+
+        return declare if function is None else declare(function)
+
+    def resource(self, function: Declared) -> Declared:
+        """Provide what a function returns or yields to every parameter of that type, once a worker."""
+        self._provide(Resource(function))
+        return function
+
+    def include(self, *others: "Handlers | ModuleType") -> None:
+        """Take on the declarations of other groups, or of the groups that modules hold."""
+        for other in others:
+            candidates = vars(other).values() if isinstance(other, ModuleType) else [other]
+            groups = [each for each in candidates if isinstance(each, Handlers)]
+            if not groups:
+                raise DeclarationError(
+                    f"there is nothing to include in {getattr(other, '__name__', other)}: "
+                    "declare its handlers on `handlers = Handlers()`, and include that or its module"
+                )
+            for group in groups:
+                if group is not self and self not in group._includers:
+                    group._includers.append(self)
+                    for subscription in list(group.subscriptions.values()):
+                        self.subscribe(subscription)
+                    for resource in list(group.resources.values()):
+                        self._provide(resource)
+                    for source in group.sources:
+                        self.add_source(source)
+
+    def subscribe(self, subscription: Subscription) -> None:
+        if self.subscriptions.get(subscription.name) is subscription:
+            return
+        if subscription.name in self.subscriptions:
+            raise DeclarationError(
+                f"two subscriptions are named {subscription.name!r}: give one its own name="
+            )
+        for other in self.subscriptions.values():
+            _refuse_rivals(other, subscription)
+        self.subscriptions[subscription.name] = subscription
+        self._changed()
+        for includer in self._includers:
+            includer.subscribe(subscription)
+
+    def add_source(self, source: Source) -> None:
+        if source not in self.sources:
+            self.sources.append(source)
+            for includer in self._includers:
+                includer.add_source(source)
+
+    def _provide(self, resource: Resource) -> None:
+        if self.resources.get(resource.type) is resource:
+            return
+        if other := self.resources.get(resource.type):
+            raise DeclarationError(
+                f"{other.function.name} and {resource.function.name} provide the same type: "
+                "tell them apart with typing.NewType"
+            )
+        self.resources[resource.type] = resource
+        for includer in self._includers:
+            includer._provide(resource)
+
+    def _changed(self) -> None:
+        pass
+
+
+def _refuse_rivals(first: Subscription, second: Subscription) -> None:
+    taken = {route.topic: route.role for route in first.inputs.routes}
+    for topic, role in second.inputs.routes:
+        if {taken.get(topic), role} in ({"handler"}, {"handler", "subscriber"}) and topic in taken:
+            raise DeclarationError(
+                f"{first.name} and {second.name} both handle {topic!r}, and a command or document has one "
+                "handler: remove one, or declare the message with @event"
+            )

@@ -1,0 +1,39 @@
+"""The application's side of a store's database, alike on SQLite and PostgreSQL."""
+
+import sqlite3
+from contextlib import closing
+
+import psycopg
+
+
+def is_sqlite(url):
+    return url.startswith("sqlite")
+
+
+def connection_type(url):
+    """What a handler annotates `db` with."""
+    return sqlite3.Connection if is_sqlite(url) else psycopg.Connection
+
+
+def connect(url):
+    if is_sqlite(url):
+        return sqlite3.connect(url.removeprefix("sqlite:///"), timeout=60, check_same_thread=False)
+    return psycopg.connect(url, prepare_threshold=None)
+
+
+def execute(db, sql, *parameters):
+    """Run SQL with `?` parameters, in which Postroad's own tables are `postroad.name`."""
+    if isinstance(db, sqlite3.Connection):
+        cursor = db.execute(sql.replace("postroad.", "postroad_"), parameters)
+    else:
+        sql = sql.replace("integer primary key autoincrement", "bigserial primary key")
+        cursor = db.execute(sql.replace("?", "%s"), parameters or None)
+    return cursor.fetchall() if cursor.description else []
+
+
+def query(url, sql, *parameters):
+    """Run one statement on a new connection, and commit."""
+    with closing(connect(url)) as db:
+        rows = execute(db, sql, *parameters)
+        db.commit()
+        return rows
