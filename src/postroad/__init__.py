@@ -2,7 +2,14 @@
 
 from postroad.bus import Bus
 from postroad.core.envelope import Envelope
-from postroad.core.errors import DeclarationError, InvalidMessage, PostroadError, StoreError, StoreUnavailable
+from postroad.core.errors import (
+    DeclarationError,
+    InvalidMessage,
+    Overloaded,
+    PostroadError,
+    StoreError,
+    StoreUnavailable,
+)
 from postroad.core.messages import command, document, event
 from postroad.core.retry import Retry
 from postroad.core.signals import Reject, Wait
@@ -16,6 +23,7 @@ __all__ = [
     "Envelope",
     "Handlers",
     "InvalidMessage",
+    "Overloaded",
     "PostroadError",
     "Reject",
     "Retry",

@@ -21,6 +21,10 @@ class StoreUnavailable(StoreError):
     """The store is unreachable or busy. The same call may succeed later."""
 
 
+class Overloaded(PostroadError):
+    """A subscription is at its `max_pending`, so nothing was sent. The same call may succeed later."""
+
+
 class ClaimLost(PostroadError):
     """Another worker took the message over, so this one must commit nothing."""
 

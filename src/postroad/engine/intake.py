@@ -25,8 +25,11 @@ class Intake:
         self._reported: str | None = ""
 
     def accept(self, messages: Iterable[Outgoing]) -> Accepted:
-        """Store messages in one commit. Until this returns, the source must not let go of them."""
-        accepted = self._sender.append(messages)
+        """Store messages in one commit. Until this returns, the source must not let go of them.
+
+        Raises `Overloaded` at once, with nothing stored, while a recipient is at its `max_pending`.
+        """
+        accepted = self._sender.append(messages, wait=0)
         self._wake()
         return accepted
 

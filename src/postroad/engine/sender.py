@@ -54,8 +54,12 @@ class Sender:
         await self._within(tx, self._prepared(messages, options, ids.append))
         return ids
 
-    def append(self, outgoing: Iterable[Outgoing]) -> Accepted:
-        """Store prepared messages in one transaction of the store's own."""
+    def append(self, outgoing: Iterable[Outgoing], *, wait: float | None = None) -> Accepted:
+        """Store prepared messages in one transaction of the store's own.
+
+        While a recipient is at its `max_pending`, this waits for `wait` seconds (unset, as long as the
+        bus says), and then raises `Overloaded` with nothing stored.
+        """
         chunks = chunked(outgoing)
         first = next(chunks, None)  # so that a bad message is refused before the store is touched
         if first is None:
