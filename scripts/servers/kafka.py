@@ -5,6 +5,7 @@ import os
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from servers.base import HOST, Command, NotInstalled, Server, find_program, free_port
 
@@ -29,6 +30,12 @@ def classpath() -> str:
     return cached.read_text()
 
 
+class Listener(NamedTuple):
+    protocol: str
+    port: int
+    advertised: int
+
+
 class Kafka(Server):
     def __init__(self, settings: Mapping[str, object] = {}) -> None:
         """`settings` are lines of server.properties."""
@@ -36,21 +43,33 @@ class Kafka(Server):
         self.java = [find_program("java", install=INSTALL), *SMALL_JVM, "-cp", classpath()]
         self._settings = settings
         self._log_start = 0
+        self._listeners = {
+            "CLIENT": Listener("PLAINTEXT", self.port, self.port),
+            "INTERNAL": Listener("PLAINTEXT", internal := free_port(), internal),
+            "CONTROLLER": Listener("PLAINTEXT", controller := free_port(), controller),
+        }
 
     @property
     def url(self) -> str:
         return f"kafka://{HOST}:{self.port}"
 
+    def add_listener(self, name: str, protocol: str, advertised_port: int | None = None) -> int:
+        """Before the start, open one more port. Clients are sent on to `advertised_port`, a proxy's."""
+        port = free_port()
+        self._listeners[name] = Listener(protocol, port, advertised_port or port)
+        return port
+
     def _prepare(self) -> None:
-        controller = f"{HOST}:{free_port()}"
+        listeners = self._listeners.items()
         settings = {
             "process.roles": "broker,controller",
             "node.id": 1,
-            "controller.quorum.voters": f"1@{controller}",
+            "controller.quorum.voters": f"1@{HOST}:{self._listeners['CONTROLLER'].port}",
             "controller.listener.names": "CONTROLLER",
             "inter.broker.listener.name": "INTERNAL",
-            "listeners": f"CLIENT://{HOST}:{self.port},INTERNAL://{HOST}:{free_port()},CONTROLLER://{controller}",
-            "listener.security.protocol.map": "CLIENT:PLAINTEXT,INTERNAL:PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "listeners": ",".join(f"{name}://{HOST}:{it.port}" for name, it in listeners),
+            "advertised.listeners": ",".join(f"{name}://{HOST}:{it.advertised}" for name, it in listeners),
+            "listener.security.protocol.map": ",".join(f"{name}:{it.protocol}" for name, it in listeners),
             "log.dirs": self.folder / "data",
             "num.partitions": 4,
             "offsets.topic.replication.factor": 1,

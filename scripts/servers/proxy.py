@@ -25,8 +25,9 @@ class _Link:
 class Proxy:
     """Forwards a loopback port to `server` inside a `with` block."""
 
-    def __init__(self, server: Server, port: int | None = None) -> None:
-        self.port = port or free_port()
+    def __init__(self, server: Server) -> None:
+        self.port = free_port()
+        self.server_port = server.port  # a test may choose another of the server's ports
         self._server = server
         self._links: set[_Link] = set()
         self._lock = threading.Lock()
@@ -87,7 +88,7 @@ class Proxy:
                 threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
     def _serve(self, client: socket.socket) -> None:
-        with client, suppress(OSError), socket.create_connection((HOST, self._server.port)) as server:
+        with client, suppress(OSError), socket.create_connection((HOST, self.server_port)) as server:
             with self._lock:
                 if self._refuse_new:
                     return

@@ -38,7 +38,11 @@ class RabbitMQ(Server):
         super().__exit__()
 
     def _prepare(self) -> None:
-        settings = {"listeners.tcp.default": f"{HOST}:{self.port}", **self._settings}
+        settings = {
+            "listeners.tcp.default": f"{HOST}:{self.port}",
+            "max_message_size": 16 * 1024 * 1024,  # as from 4.0
+            **self._settings,
+        }
         (self.folder / "rabbitmq.conf").write_text("".join(f"{k} = {v}\n" for k, v in settings.items()))
         (self.folder / "plugins").write_text("[].\n")
         (self.folder / "environment").touch()

@@ -1,0 +1,185 @@
+"""One member of a service's consumer group. Offsets move only when `acknowledge` says so."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from postroad.brokers import wire
+from postroad.brokers.kafka.health import Health
+from postroad.brokers.kafka.settings import Settings
+from postroad.brokers.kafka.topics import Topics
+from postroad.brokers.protocol import BrokerError, Interest, Received
+from postroad.core.topics import is_pattern
+
+SURVEY_SECONDS = 3  # between looks for new topics, lost topics and a lost cluster
+IDLE_SECONDS = 1  # without a call, before the keeper steps in
+
+# The partitions are moving, and their next owner reads the records again.
+OVERTAKEN = (
+    KafkaError.REBALANCE_IN_PROGRESS,
+    KafkaError.ILLEGAL_GENERATION,
+    KafkaError.UNKNOWN_MEMBER_ID,
+    KafkaError.STALE_MEMBER_EPOCH,
+    KafkaError._ASSIGNMENT_LOST,
+)
+
+
+class KafkaConsumer:
+    def __init__(
+        self, settings: Settings, topics: Topics, service: str, interests: Sequence[Interest]
+    ) -> None:
+        self._topics = topics
+        self._channels = topics.named(interests)
+        self._patterns = [interest for interest in interests if is_pattern(interest.channel)]
+        self._subscribed: set[str] = set()
+        self._events_only: set[str] = set()
+        self._fetched: deque[Message] = deque()
+        self._offsets: dict[tuple[str, int], int] = {}  # to commit at the next acknowledgement
+        self._paused: set[tuple[str, int]] = set()
+        self._next_survey = 0.0
+        self._last_call = time.monotonic()
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._health = Health(settings)
+        self._consumer = settings.consumer(Consumer, self._health.on_error, f"postroad.{service}")
+        try:
+            with self._call():
+                self._survey()
+        except BaseException:
+            self.close()
+            raise
+        threading.Thread(target=self._keep_place, name="postroad-kafka", daemon=True).start()
+
+    def receive(self, limit: int, timeout: float) -> list[Received]:
+        with self._call():
+            if time.monotonic() >= self._next_survey:
+                self._survey()
+            if self._paused:
+                self._consumer.resume([TopicPartition(*place) for place in self._paused])
+                self._paused.clear()
+            if not self._fetched:
+                self._fetch(1, timeout)
+            if 0 < len(self._fetched) < limit:
+                self._fetch(limit - len(self._fetched), 0)
+            self._health.check()
+            records = [self._fetched.popleft() for _ in range(min(limit, len(self._fetched)))]
+            return [received for record in records if (received := self._take(record))]
+
+    def acknowledge(self) -> None:
+        with self._call():
+            offsets = [TopicPartition(*place, offset) for place, offset in self._offsets.items()]
+            if not offsets:
+                return
+            try:
+                results = self._consumer.commit(offsets=offsets, asynchronous=False)
+                errors = [result.error for result in results if result.error]
+            except KafkaException as failure:
+                errors = [failure.args[0]]
+            for error in errors:
+                if error.code() not in OVERTAKEN:
+                    raise self._health.explain(error)
+            if not errors:
+                self._offsets.clear()
+
+    def close(self) -> None:
+        with self._lock, suppress(KafkaException):
+            if not self._closed.is_set():
+                self._closed.set()
+                self._consumer.close()
+
+    @contextmanager
+    def _call(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                self._health.check()
+                yield
+            except KafkaException as failure:
+                raise self._health.explain(failure.args[0]) from None
+            finally:
+                self._last_call = time.monotonic()
+
+    def _keep_place(self) -> None:
+        """Poll, paused, while nobody calls. A member that does not is expelled, and stalls rebalances."""
+        while not self._closed.wait(IDLE_SECONDS / 4):
+            with self._lock:
+                if self._closed.is_set() or time.monotonic() - self._last_call < IDLE_SECONDS:
+                    continue
+                try:
+                    owned = self._consumer.assignment()
+                    if running := [part for part in owned if _place(part) not in self._paused]:
+                        self._consumer.pause(running)
+                        self._paused.update(map(_place, running))
+                    self._fetch(1, 0)
+                except KafkaException as failure:
+                    self._health.fail(self._health.explain(failure.args[0]))
+                except BrokerError as failure:
+                    self._health.fail(failure)
+
+    def _survey(self) -> None:
+        # Asking after one topic proves the link as well as asking after thousands.
+        only = next(iter(self._channels)) if len(self._channels) == 1 and not self._patterns else None
+        existing = self._health.topics(self._consumer, lambda: self._fetch(1, 0), only)
+        for topic in self._channels:
+            if topic not in existing:
+                raise self._topics.missing(topic)
+        any_kind = self._topics.matching((name for name, kind in self._patterns if kind != "event"), existing)
+        any_kind.update(self._channels)
+        events = self._topics.matching((name for name, kind in self._patterns if kind == "event"), existing)
+        self._events_only = events - any_kind
+        if (wanted := events | any_kind) and wanted != self._subscribed:
+            self._consumer.subscribe(sorted(wanted), on_revoke=self._on_revoked, on_lost=self._on_revoked)
+            self._subscribed = wanted
+        self._next_survey = time.monotonic() + SURVEY_SECONDS
+
+    def _fetch(self, most: int, timeout: float) -> None:
+        errors = []
+        for record in self._consumer.consume(most, timeout):
+            if error := record.error():
+                errors.append(error)
+            else:
+                self._fetched.append(record)
+        if errors:
+            raise self._health.explain(errors[0])
+
+    def _on_revoked(self, _: object, partitions: list[TopicPartition]) -> None:
+        """Their next owner starts from the committed offsets, which this member must no longer move."""
+        gone = set(map(_place, partitions))
+        self._offsets = {place: offset for place, offset in self._offsets.items() if place not in gone}
+        kept = [record for record in self._fetched if (record.topic(), record.partition()) not in gone]
+        self._fetched.clear()
+        self._fetched.extend(kept)
+
+    def _take(self, record: Any) -> Received | None:
+        topic, partition, offset = record.topic(), record.partition(), record.offset()
+        self._offsets[topic, partition] = offset + 1
+        problem = None
+        try:
+            headers = dict(record.headers() or ())  # of repeated names the last counts, as in Java
+        except (UnicodeDecodeError, SystemError):
+            headers = {}
+            problem = (
+                "a header's name is not UTF-8 text, so none can be read: "
+                f"they remain at offset {offset} of partition {partition}"
+            )
+        if topic in self._events_only and f"ce_{wire.KIND}" in headers:
+            return None
+        arrival = wire.Arrival(
+            channel=self._channels.get(topic, topic),
+            body=record.value(),
+            native={"partitionkey": record.key(), "datacontenttype": headers.pop("content-type", None)},
+            headers=headers,
+            source=f"/kafka/{topic}",
+            # The time tells apart two lives of a topic, whose offsets both start at zero.
+            position=f"{partition}-{offset}-{record.timestamp()[1]}",
+            problem=problem,
+        )
+        return wire.read(arrival)
+
+
+def _place(partition: TopicPartition) -> tuple[str, int]:
+    return partition.topic, partition.partition

@@ -1,0 +1,75 @@
+"""librdkafka reconnects quietly for ever. This turns its troubles into one error."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException
+
+from postroad.brokers.kafka.settings import Settings
+from postroad.brokers.protocol import BrokerError, BrokerUnavailable
+
+LOGIN_REFUSED = (KafkaError._AUTHENTICATION, KafkaError.SASL_AUTHENTICATION_FAILED)
+FORBIDDEN = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+)
+
+
+class Health:
+    """What one client has heard of the cluster."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._failure: BrokerError | None = None
+        self._last_trouble = ""
+
+    def on_error(self, error: KafkaError) -> None:
+        explained = self.explain(error)
+        if error.fatal() or not isinstance(explained, BrokerUnavailable):
+            self.fail(explained)
+        elif error.code() != KafkaError._ALL_BROKERS_DOWN:  # which says less than the error before it
+            self._last_trouble = error.str()
+
+    def fail(self, failure: BrokerError) -> None:
+        self._failure = self._failure or failure
+
+    def check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def explain(self, error: KafkaError) -> BrokerError:
+        address, text = self._settings.address, " ".join(error.str().split())
+        # A connection that breaks in the middle of a login has the same code as a refusal.
+        if error.code() in LOGIN_REFUSED and "Local: " not in text:
+            return BrokerError(
+                f"{address} refused the login: check the user name, password and sasl.mechanism"
+            )
+        if error.code() == KafkaError._SSL and "certificate verify failed" in text:
+            return BrokerError(
+                f"the certificate of {address} is not trusted: "
+                "check the host name, or name its authority with ?ssl.ca.location="
+            )
+        if error.code() in FORBIDDEN:
+            return BrokerError(f"{address} refused: {text}")
+        return BrokerUnavailable(f"{address} is unavailable: {text}")
+
+    def topics(
+        self, client: Any, serve_callbacks: Callable[[], object], topic: str | None = None
+    ) -> set[str]:
+        """The topics that exist: all, or only `topic`. Asks in short spells, to hear of a refusal early."""
+        deadline = time.monotonic() + self._settings.timeout
+        spell = 0.5
+        while True:
+            try:
+                found = client.list_topics(topic, timeout=spell).topics
+                return {name for name in found if found[name].partitions}
+            except KafkaException as failure:
+                serve_callbacks()
+                self.check()
+                left = deadline - time.monotonic()
+                if left <= 0:
+                    reason = self._last_trouble or failure.args[0].str()
+                    raise BrokerUnavailable(f"{self._settings.address} is unreachable: {reason}") from None
+                spell = min(spell * 2, max(left, 0.1))

@@ -1,0 +1,86 @@
+"""What a kafka:// or kafkas:// URL says. An option with a dot in its name goes to librdkafka."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from confluent_kafka import KafkaException
+
+from postroad.brokers.address import BrokerAddress
+from postroad.core.errors import DeclarationError
+from postroad.core.limits import MAX_BODY
+
+OPTIONS = ("timeout", "create_topics", "partitions", "replicas")
+CLUSTER_DEFAULT = -1
+
+# The promises rest on these, so a URL cannot change them.
+EVERY_CLIENT = {"allow.auto.create.topics": False}
+PRODUCER = {"enable.idempotence": True, "request.required.acks": "all"}
+CONSUMER = {"enable.auto.commit": False, "enable.auto.offset.store": False}
+
+Client = TypeVar("Client")
+
+
+class Settings:
+    def __init__(self, address: BrokerAddress) -> None:
+        for option in address.options:
+            if option in EVERY_CLIENT | PRODUCER | CONSUMER or option == "group.id":
+                raise DeclarationError(f"Postroad sets `{option}` itself: remove it from the broker's URL")
+            if "." not in option and option not in (*OPTIONS, "partitioner"):
+                raise address.unknown_option(option, f"{', '.join(OPTIONS)} or a setting of librdkafka")
+        self.address = address
+        self.timeout = address.timeout
+        self.create_topics = address.choice("create_topics", "true", "false") == "true"
+        self.partitions = address.number("partitions", CLUSTER_DEFAULT)
+        self.replicas = address.number("replicas", CLUSTER_DEFAULT)
+        self._chosen = {name: value for name, value in address.options.items() if name not in OPTIONS}
+        # Unless told otherwise, librdkafka would ignore these and talk in the clear.
+        secure = address.scheme == "kafkas" or any(name.startswith("ssl.") for name in self._chosen)
+        sasl = address.user is not None or any(name.startswith("sasl.") for name in self._chosen)
+        self._defaults: dict[str, Any] = {
+            "bootstrap.servers": address.hosts,
+            "client.id": "postroad",
+            "security.protocol": ("sasl_" if sasl else "") + ("ssl" if secure else "plaintext"),
+            "socket.timeout.ms": self.timeout * 1000,
+            "reconnect.backoff.max.ms": 1000,
+            "log_level": 0,  # errors are raised, not printed
+        }
+        if address.user is not None:
+            self._defaults |= {"sasl.username": address.user, "sasl.password": address.password or ""}
+            if "sasl.mechanisms" not in self._chosen:
+                self._defaults["sasl.mechanism"] = "PLAIN"
+
+    def admin(self, make: Callable[[dict[str, Any]], Client], on_error: Callable[..., None]) -> Client:
+        return self._client(make, {}, {"error_cb": on_error})
+
+    def producer(self, make: Callable[[dict[str, Any]], Client], on_error: Callable[..., None]) -> Client:
+        defaults = {
+            "partitioner": "murmur2_random",  # as the Java client
+            "message.max.bytes": 2 * MAX_BODY,  # the broker's own limit decides
+            "message.timeout.ms": self.timeout * 1000,
+            "queue.buffering.max.messages": 0,  # a batch is in memory already
+            "queue.buffering.max.kbytes": 2**31 - 1,
+        }
+        return self._client(make, defaults, PRODUCER | {"error_cb": on_error})
+
+    def consumer(
+        self, make: Callable[[dict[str, Any]], Client], on_error: Callable[..., None], group: str
+    ) -> Client:
+        defaults = {
+            "auto.offset.reset": "earliest",
+            "session.timeout.ms": 10_000,  # how long a killed worker keeps its partitions
+            "heartbeat.interval.ms": 1000,
+            "fetch.wait.max.ms": 200,
+            "fetch.queue.backoff.ms": 10,
+            "queued.max.messages.kbytes": 8192,
+            "check.crcs": True,
+        }
+        return self._client(make, defaults, CONSUMER | {"error_cb": on_error, "group.id": group})
+
+    def _client(
+        self, make: Callable[[dict[str, Any]], Client], defaults: dict[str, Any], fixed: dict[str, Any]
+    ) -> Client:
+        try:
+            return make(self._defaults | defaults | self._chosen | EVERY_CLIENT | fixed)
+        except KafkaException as error:
+            reason = error.args[0].str()
+            raise DeclarationError(f"a setting in the URL of {self.address} is wrong: {reason}") from None

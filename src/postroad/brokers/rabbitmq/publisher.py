@@ -1,0 +1,185 @@
+"""Persistent messages with pipelined confirms. Sent means confirmed and not returned."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from functools import partial
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import pika
+from pika import exceptions, spec
+from pika.channel import Channel
+
+from postroad.brokers import wire
+from postroad.brokers.ordering import Suspect, publish_in_key_order
+from postroad.brokers.protocol import CONFIRMED, Departure, Outcome
+from postroad.brokers.rabbitmq.link import ACCESS_REFUSED, NOT_FOUND, Link, Refused
+from postroad.brokers.rabbitmq.settings import Settings
+from postroad.brokers.rabbitmq.topology import (
+    EXCHANGE,
+    QUEUE_CHANNEL,
+    Destination,
+    Topology,
+    declare_exchange,
+)
+from postroad.core.limits import MAX_NAME
+
+DIRECT_REPLY = "amq.rabbitmq.reply-to."
+HEADER_FRAME_OVERHEAD = 20
+NOT_TAKEN = Outcome("later", "the broker did not take it: its queue may be full")
+
+
+class _Publication(NamedTuple):
+    destination: Destination
+    body: bytes
+    properties: pika.BasicProperties
+    if_returned: Outcome | None  # None: it needs no queue
+
+
+class RabbitPublisher:
+    def __init__(self, settings: Settings, topology: Topology) -> None:
+        self._prefix = settings.attribute_prefix
+        self._topology = topology
+        self._link = Link(settings)
+        self._channel: _ConfirmedChannel | None = None
+        self._exchanges = {""}  # known to exist
+
+    def publish(self, batch: Sequence[Departure]) -> list[Outcome]:
+        return publish_in_key_order(batch, self._send)
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _send(self, wave: Sequence[Departure]) -> list[Outcome | Suspect]:
+        prepared = [self._prepare(message) for message in wave]
+        # Publishing to a missing exchange would close the channel, and put its neighbours in doubt.
+        wanted = {item.destination.exchange for item in prepared if isinstance(item, _Publication)}
+        missing = {name: why for name in wanted - self._exchanges if (why := self._find(name))}
+        prepared = [
+            missing.get(item.destination.exchange, item) if isinstance(item, _Publication) else item
+            for item in prepared
+        ]
+        channel = self._channel = self._channel or _ConfirmedChannel(self._link)
+        results = iter(channel.publish([item for item in prepared if isinstance(item, _Publication)]))
+        if not channel.usable:
+            self._channel, self._exchanges = None, {""}
+        return [next(results) if isinstance(item, _Publication) else item for item in prepared]
+
+    def _find(self, exchange: str) -> Outcome | None:
+        """Why nothing can be published to this exchange, if so."""
+        channel = self._link.open_channel()
+        try:
+            if exchange == EXCHANGE:
+                declare_exchange(self._link, channel)
+            else:
+                self._link.request(channel, channel.exchange_declare, exchange, passive=True)
+        except Refused as refusal:
+            if refusal.code != ACCESS_REFUSED:  # a user who may not configure it may still write to it
+                return Outcome("later", str(refusal))
+        self._link.soon(channel.close)
+        self._exchanges.add(exchange)
+        return None
+
+    def _prepare(self, message: Departure) -> _Publication | Outcome:
+        envelope, kind = message
+        destination = self._topology.destination(envelope.channel)
+        reply_channel = envelope.headers.get(wire.REPLY_TO)
+        reply_to = self._topology.destination(str(reply_channel)).routing_key if reply_channel else None
+        properties = pika.BasicProperties(
+            content_type=envelope.content_type,
+            headers=wire.headers_of(envelope, kind, self._prefix),
+            delivery_mode=spec.PERSISTENT_DELIVERY_MODE,
+            correlation_id=envelope.correlation_id,
+            reply_to=reply_to,
+            message_id=envelope.id,
+            timestamp=int(envelope.accepted_at.timestamp()) if envelope.accepted_at else None,
+            type=envelope.type,
+        )
+        names = (
+            *destination,
+            envelope.content_type,
+            envelope.correlation_id,
+            reply_to,
+            envelope.id,
+            envelope.type,
+        )
+        if any(name and len(name.encode()) > MAX_NAME for name in names):
+            return Outcome("undeliverable", f"a name in it is over the {MAX_NAME} bytes that AMQP allows")
+        frame_max = self._link.connection.params.frame_max
+        if envelope.headers and sum(map(len, properties.encode())) + HEADER_FRAME_OVERHEAD > frame_max:
+            return Outcome("undeliverable", f"its headers are over the broker's frame_max of {frame_max:,}")
+        return _Publication(destination, envelope.body or b"", properties, _if_returned(message, destination))
+
+
+def _if_returned(message: Departure, destination: Destination) -> Outcome | None:
+    channel = message.envelope.channel
+    if channel.startswith(QUEUE_CHANNEL):
+        if destination.routing_key.startswith(DIRECT_REPLY):
+            return None  # RabbitMQ 3 would return it even though it was delivered
+        return Outcome("undeliverable", f"the reply queue {destination.routing_key!r} is gone")
+    if message.kind == "event" and destination.exchange:
+        return None
+    return Outcome("later", f"no queue takes {channel!r} yet: start the service that handles it")
+
+
+class _ConfirmedChannel:
+    def __init__(self, link: Link) -> None:
+        self.usable = True
+        self._link = link
+        self._last_tag = 0
+        self._unconfirmed: OrderedDict[int, None] = OrderedDict()
+        self._not_taken: set[int] = set()
+        self._returned: set[tuple[object, ...]] = set()
+        channel = self._channel = link.open_channel()
+        link.soon(lambda: channel.add_on_return_callback(self._on_return))
+        link.request(channel, channel.confirm_delivery, self._on_confirm)
+
+    def publish(self, wave: Sequence[_Publication]) -> list[Outcome | Suspect]:
+        link = self._link
+        tags = range(self._last_tag + 1, self._last_tag + 1 + len(wave))
+        self._last_tag += len(wave)
+        with link.changed:
+            self._unconfirmed = OrderedDict.fromkeys(tags)
+            self._not_taken, self._returned = set(), set()
+        link.soon(partial(self._write, wave))
+        # The timeout runs from the last confirm, so a large wave on a slow line gets through.
+        while (left := len(self._unconfirmed)) and not link.refusal(self._channel):
+            link.expect(partial(self._has_news, left))
+        with link.changed:
+            closure = link.refusal(self._channel)
+            link.forget(self._channel)
+            self.usable = closure is None
+            return [self._outcome(tag, item, closure) for tag, item in zip(tags, wave, strict=True)]
+
+    def _has_news(self, left: int) -> bool:
+        return len(self._unconfirmed) < left or self._link.refusal(self._channel) is not None
+
+    def _outcome(
+        self, tag: int, item: _Publication, closure: exceptions.ChannelClosedByBroker | None
+    ) -> Outcome | Suspect:
+        if closure and tag in self._unconfirmed:
+            mendable = closure.reply_code in (ACCESS_REFUSED, NOT_FOUND)
+            return Suspect(Outcome("later" if mendable else "undeliverable", closure.reply_text))
+        if item.if_returned and (*item.destination, item.properties.message_id) in self._returned:
+            return item.if_returned
+        return NOT_TAKEN if tag in self._not_taken else CONFIRMED
+
+    def _write(self, wave: Sequence[_Publication]) -> None:
+        for destination, body, properties, if_returned in wave:
+            self._channel.basic_publish(*destination, body, properties, mandatory=if_returned is not None)
+
+    def _on_return(self, _: Channel, method: Any, properties: pika.BasicProperties, body: bytes) -> None:
+        with self._link.changed:
+            self._returned.add((method.exchange, method.routing_key, properties.message_id))
+
+    def _on_confirm(self, frame: Any) -> None:
+        method = frame.method
+        with self._link.changed:
+            tags = [method.delivery_tag]
+            if method.multiple:
+                tags = list(takewhile(lambda tag: tag <= method.delivery_tag, self._unconfirmed))
+            for tag in tags:
+                self._unconfirmed.pop(tag, None)
+            if isinstance(method, spec.Basic.Nack):
+                self._not_taken.update(tags)
+            self._link.changed.notify_all()

@@ -1,0 +1,130 @@
+"""Where channels live on RabbitMQ.
+
+    postroad (topic) ── exact names ───────────────────────────────────> postroad.<service>
+        └─ patterns ─> postroad:sieve ── the rest ─> postroad:events ──────────┘
+                            └─ commands and documents ─> postroad:nowhere
+
+A service has one queue, so that a key keeps its order across its channels. The sieve keeps
+commands from patterns: one that landed in an auditor's queue would count as delivered.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+from pika.channel import Channel
+
+from postroad.brokers import wire
+from postroad.brokers.protocol import BrokerUnavailable, Exchange, Interest, Queue, Routes
+from postroad.brokers.rabbitmq.link import NOT_FOUND, Link, Refused
+from postroad.core.errors import DeclarationError
+from postroad.core.limits import MAX_NAME
+from postroad.core.topics import is_pattern, matches
+
+EXCHANGE = "postroad"
+SIEVE, EVENTS, NOWHERE = "postroad:sieve", "postroad:events", "postroad:nowhere"
+QUEUE_CHANNEL = "amqp-queue:"  # before a queue's name, the channel of a foreign client's reply_to
+
+QUEUE_ARGUMENTS = {
+    "x-queue-type": "quorum",
+    # Lost connections count as deliveries, and 4.x drops a message after 20. 3.x knows no -1.
+    "x-delivery-limit": 2**31 - 1,
+    # A week, for the store to come back. Before 3.12 the server's own 30 minutes apply.
+    "x-consumer-timeout": 7 * 24 * 3600 * 1000,
+}
+
+
+class Destination(NamedTuple):
+    exchange: str
+    routing_key: str
+
+
+def queue_of(service: str) -> str:
+    name = f"postroad.{service}"
+    if len(name.encode()) > MAX_NAME:
+        raise DeclarationError(f"the name {service!r} is too long for a RabbitMQ queue: shorten it")
+    return name
+
+
+def channel_to(queue: str) -> str:
+    """A valid channel name that leads straight to a queue, whatever that is called."""
+    return QUEUE_CHANNEL + re.sub(r"\.(?=\.|$)", "%2E", quote(queue, safe="+/=:@"))
+
+
+def declare_exchange(link: Link, channel: Channel) -> None:
+    link.request(channel, channel.exchange_declare, EXCHANGE, "topic", durable=True)
+
+
+class Topology:
+    def __init__(self, routes: Routes) -> None:
+        self._queues = {name: route.name for name, route in routes.items() if isinstance(route, Queue)}
+        self._exchanges = {
+            name: Destination(route.name, name if route.routing_key is None else route.routing_key)
+            for name, route in routes.items()
+            if isinstance(route, Exchange)
+        }
+        for name in routes.keys() - self._queues.keys() - self._exchanges.keys():
+            raise DeclarationError(f"{name!r} is routed to a Kafka topic: on RabbitMQ use Queue or Exchange")
+
+    def destination(self, channel: str) -> Destination:
+        if channel.startswith(QUEUE_CHANNEL):
+            return Destination("", unquote(channel.removeprefix(QUEUE_CHANNEL)))
+        if channel in self._queues:
+            return Destination("", self._queues[channel])
+        return self._exchanges.get(channel) or Destination(EXCHANGE, channel)
+
+    def channel_of(
+        self, exchange: str, routing_key: str | bytes, interests: Sequence[Interest]
+    ) -> str | bytes:
+        """The channel of a message in a service's own queue."""
+        if not self._exchanges:
+            return routing_key
+        bound = [(name, self._exchanges[name]) for name, _ in interests if name in self._exchanges]
+        bound = [(name, place) for name, place in bound if place.exchange == exchange]
+        for name, place in bound:
+            if isinstance(routing_key, str) and matches(place.routing_key, routing_key):
+                return name
+        # A fanout or headers exchange ignores the routing key.
+        return bound[0][0] if bound and exchange != EXCHANGE else routing_key
+
+    def foreign_queues(self, interests: Sequence[Interest]) -> dict[str, str]:
+        """The existing queues to consume, each with its channel."""
+        queues: dict[str, str] = {}
+        for name, _ in interests:
+            if name in self._queues and queues.setdefault(self._queues[name], name) != name:
+                raise DeclarationError(f"two channels read the queue {self._queues[name]!r}: keep one")
+        return queues
+
+    def declare(self, link: Link, service: str, interests: Sequence[Interest]) -> None:
+        queue = queue_of(service)
+        channel = link.open_channel()
+        try:
+            declare_exchange(link, channel)
+            link.request(channel, channel.queue_declare, queue, durable=True, arguments=QUEUE_ARGUMENTS)
+            for name, kind in interests:
+                exchange, key = self.destination(name)
+                if not exchange:
+                    link.request(channel, channel.queue_declare, key, passive=True)
+                elif name not in self._exchanges and kind == "event" and is_pattern(name):
+                    _declare_sieve(link, channel)
+                    link.request(channel, channel.queue_bind, queue, EVENTS, name)
+                    link.request(channel, channel.exchange_bind, SIEVE, EXCHANGE, name)
+                else:
+                    link.request(channel, channel.queue_bind, queue, exchange, key)
+        except Refused as refusal:
+            if refusal.code == NOT_FOUND:  # its owner may yet make it, or its node come back
+                raise BrokerUnavailable(str(refusal)) from None
+            raise
+        link.soon(channel.close)
+
+
+def _declare_sieve(link: Link, channel: Channel) -> None:
+    """A binding cannot say "unless". An alternate exchange gets what no binding took."""
+    link.request(channel, channel.exchange_declare, EVENTS, "topic", durable=True)
+    link.request(channel, channel.exchange_declare, NOWHERE, "fanout", durable=True)
+    rest = {"alternate-exchange": EVENTS}
+    link.request(channel, channel.exchange_declare, SIEVE, "headers", durable=True, arguments=rest)
+    for kind in ("command", "document"):
+        marks = {"x-match": "any"} | {prefix + wire.KIND: kind for prefix in wire.PREFIXES}
+        link.request(channel, channel.exchange_bind, NOWHERE, SIEVE, arguments=marks)

@@ -1,0 +1,264 @@
+"""An envelope as a broker's headers and body, and back.
+
+Out goes a CloudEvent in binary mode. In come binary mode, structured mode and plain messages.
+"""
+
+import base64
+import json
+import re
+import uuid
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from postroad.brokers.protocol import Received
+from postroad.core import limits
+from postroad.core.envelope import JSON, Envelope, is_json
+from postroad.core.errors import InvalidMessage
+from postroad.core.messages import Kind
+from postroad.formats.cloudevents import from_structured
+
+REPLY_TO = "replyto"  # the header with the channel for a reply
+ORIGINAL = "original"  # the header with what came beside an unusable message's body
+
+# Postroad's own extension attributes.
+KIND = "postroadkind"
+NO_BODY = "postroadnobody"  # AMQP cannot tell no body from an empty one
+EXACT_HEADERS = "postroadheaders"  # JSON, for the headers whose name or type a broker would change
+
+PREFIXES = ("cloudEvents_", "cloudEvents:", "ce_", "ce-")
+_RESERVED = {
+    *("specversion", "id", "source", "type", "datacontenttype", "data", "dataversion"),
+    *("partitionkey", "correlationid", "causationid", "expirytime", KIND, NO_BODY, EXACT_HEADERS),
+}
+_ATTRIBUTE_NAME = re.compile(r"[a-z0-9]{1,200}")
+# Brokers act on CC, BCC and many a lower-case x- name, and readers on the others.
+_PLAIN_NAME = re.compile(r"(?!B?CC$|x-|(?i:ce[-_]|cloudevents|content-type$))[\w.-]{1,200}", re.ASCII)
+_MOST_SPREAD = 100  # keeps the names' overhead within one AMQP frame
+_VERSION = re.compile(r"[1-9][0-9]{0,8}")
+_exact_headers = msgspec.json.Decoder(dict[str, str | int | bool]).decode
+
+
+class Arrival(NamedTuple):
+    """A message as a broker handed it over. Nothing in it is checked yet."""
+
+    channel: str | bytes
+    body: bytes | None
+    headers: Mapping[Any, object]
+    native: Mapping[str, object]
+    """The broker's own fields, under the names of the attributes that they stand in for."""
+    source: str
+    """For a message that names none."""
+    position: str | None = None
+    redelivered: bool = False
+    problem: str | None = None
+
+
+def headers_of(envelope: Envelope, kind: Kind, prefix: str) -> dict[str, str]:
+    """All of the envelope but its channel, content type and body. Attributes start with `prefix`."""
+    attributes = {
+        "specversion": "1.0",
+        "id": envelope.id,
+        "source": envelope.source,
+        "type": envelope.type,
+        "partitionkey": envelope.key,
+        "correlationid": envelope.correlation_id,
+        "causationid": envelope.causation_id,
+        "dataversion": None if envelope.version == 1 else str(envelope.version),
+        "expirytime": envelope.expires_at.astimezone(UTC).isoformat() if envelope.expires_at else None,
+        KIND: None if kind == "event" else kind,
+        NO_BODY: "true" if envelope.body is None else None,
+    }
+    headers = {prefix + name: value for name, value in attributes.items() if value is not None}
+    exact = {}
+    for number, (name, value) in enumerate(envelope.headers.items()):
+        wire_name = _wire_name(name, prefix) if number < _MOST_SPREAD else None
+        if wire_name:
+            headers[wire_name] = _text(name, value)
+        if not wire_name or not isinstance(value, str):
+            exact[name] = value
+    if exact:
+        headers[prefix + EXACT_HEADERS] = msgspec.json.encode(exact).decode()
+    return headers
+
+
+def _wire_name(name: str, prefix: str) -> str | None:
+    """Where other systems can read this header, if anywhere."""
+    if _ATTRIBUTE_NAME.fullmatch(name) and name not in _RESERVED:
+        return prefix + name
+    return name if _PLAIN_NAME.fullmatch(name) else None
+
+
+def read(arrival: Arrival) -> Received:
+    """The arrival as an envelope, whatever it holds."""
+    problem = arrival.problem
+    if problem is None:
+        try:
+            return _read(arrival)
+        except InvalidMessage as error:
+            problem = limits.storable(str(error))
+    return _without_id(arrival, _keep_whole(arrival))._replace(problem=problem)
+
+
+def _read(arrival: Arrival) -> Received:
+    channel = limits.check_text("channel", _text("channel", arrival.channel))
+    stated, headers = _split(arrival.headers)
+    attributes = {
+        name: _text(name, value) for name, value in arrival.native.items() if value and name not in stated
+    } | stated
+    binary = "specversion" in stated
+    if not binary and attributes.get("datacontenttype", "").lower().startswith("application/cloudevents"):
+        event = _structured(arrival.body or b"", channel, attributes, headers)
+        return Received(event, "carried", arrival.redelivered)
+    if binary and stated["specversion"] != "1.0":
+        raise InvalidMessage(f"the CloudEvent's specversion is {stated['specversion']!r:.40}: send 1.0")
+
+    body = None if NO_BODY in attributes and not arrival.body else arrival.body
+    content_type = _name(attributes, "datacontenttype") or (None if binary else JSON)
+    if body:
+        limits.check_size(body)
+        if is_json(content_type):
+            limits.check_nesting(body)
+    headers |= {name: value for name, value in attributes.items() if name not in _RESERVED}
+    version = attributes.get("dataversion", "1")
+    if not _VERSION.fullmatch(version):  # another producer's, such as "2.1"
+        headers["dataversion"], version = version, "1"
+    if EXACT_HEADERS in attributes:
+        try:
+            headers |= _exact_headers(attributes[EXACT_HEADERS])
+        except msgspec.DecodeError as error:
+            raise InvalidMessage(f"`{EXACT_HEADERS}` must be a flat JSON object: {error}") from None
+    if headers:
+        limits.encode_headers(headers)
+    envelope = Envelope(
+        id=_name(attributes, "id") or "",
+        channel=channel,
+        type=_name(attributes, "type") or channel,
+        source=_name(attributes, "source", limits.MAX_SOURCE) or arrival.source,
+        body=body,
+        content_type=content_type,
+        key=_name(attributes, "partitionkey"),
+        version=int(version),
+        correlation_id=_name(attributes, "correlationid"),
+        causation_id=_name(attributes, "causationid"),
+        headers=headers,
+        expires_at=_expiry(attributes.get("expirytime")),
+    )
+    return (
+        Received(envelope, "carried", arrival.redelivered) if envelope.id else _without_id(arrival, envelope)
+    )
+
+
+def _split(wire_headers: Mapping[Any, object]) -> tuple[dict[str, str], dict[str, Any]]:
+    """CloudEvent attributes, and other headers."""
+    attributes: dict[str, str] = {}
+    headers: dict[str, Any] = {}
+    for name, value in wire_headers.items():
+        if not isinstance(name, str):
+            raise InvalidMessage(f"the header name {name!r:.80} is not UTF-8 text: encode it as UTF-8")
+        if value is None:
+            continue
+        if name.startswith(PREFIXES):
+            attributes[name[3:] if name[1] == "e" else name[12:]] = _text(name, value)
+        else:
+            headers[name] = _value(name, value)
+    return attributes, headers
+
+
+def _structured(body: bytes, channel: str, native: Mapping[str, str], headers: dict[str, Any]) -> Envelope:
+    event = from_structured(body, channel)
+    if REPLY_TO in native:
+        headers[REPLY_TO] = native[REPLY_TO]
+    headers |= event.headers
+    limits.encode_headers(headers)
+    return msgspec.structs.replace(
+        event,
+        key=event.key or _name(native, "partitionkey"),
+        correlation_id=event.correlation_id or _name(native, "correlationid"),
+        headers=headers,
+    )
+
+
+def _without_id(arrival: Arrival, envelope: Envelope) -> Received:
+    envelope = msgspec.structs.replace(envelope, id=arrival.position or str(uuid.uuid4()))
+    return Received(envelope, "position" if arrival.position else "made_up", arrival.redelivered)
+
+
+def _name(attributes: Mapping[str, str], name: str, limit: int = limits.MAX_NAME) -> str | None:
+    text = attributes.get(name)
+    return limits.check_text(f"message's `{name}`", text, limit) if text else None
+
+
+def _value(name: str, value: object) -> str | int:
+    if isinstance(value, int):
+        return value if isinstance(value, bool) else int(value)  # pika has subclasses of int
+    return _text(name, value)
+
+
+def _text(name: str, value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            raise InvalidMessage(f"the message's `{name:.80}` is not UTF-8 text: encode it so") from None
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return json.dumps(_jsonable(value))
+
+
+def _expiry(text: str | None) -> datetime | None:
+    if not text:
+        return None
+    try:
+        moment = datetime.fromisoformat(text.upper())
+        if moment.tzinfo:
+            return moment.astimezone(UTC)
+    except (ValueError, OverflowError):
+        pass
+    raise InvalidMessage(f"the `expirytime` is {text!r:.80}: write a time such as 2030-01-31T09:30:00Z")
+
+
+def _keep_whole(arrival: Arrival) -> Envelope:
+    """A storable envelope that loses nothing. It leaves the id to the sender's mended copy."""
+    fields = {name: value for name, value in arrival.native.items() if value is not None}
+    original = _jsonable({"channel": arrival.channel, **fields, "headers": arrival.headers})
+    headers, body = {ORIGINAL: json.dumps(original)}, arrival.body
+    try:
+        limits.encode_headers(headers)
+    except InvalidMessage:
+        encoded = None if body is None else base64.b64encode(body).decode()
+        headers, body = {}, json.dumps({ORIGINAL: original, "body_base64": encoded}).encode()
+    channel = _usable(arrival.channel) or "unknown"
+    keys = [arrival.headers.get(f"{prefix}partitionkey") for prefix in PREFIXES]
+    return Envelope(
+        id="",
+        channel=channel,
+        type=channel,
+        source=arrival.source,
+        body=body,
+        content_type=None,
+        key=next(filter(None, map(_usable, [*keys, arrival.native.get("partitionkey")])), None),
+        headers=headers,
+    )
+
+
+def _usable(name: object) -> str | None:
+    try:
+        return None if name is None else limits.check_text("name", _text("name", name))
+    except InvalidMessage:
+        return None
+
+
+def _jsonable(value: object) -> object:
+    """Any header value as JSON data. Bytes that are no UTF-8 become Python's surrogate escapes."""
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    if isinstance(value, Mapping):
+        return {_jsonable(name): _jsonable(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_jsonable(item) for item in value]
+    return value if value is None or isinstance(value, str | int | float) else str(value)

@@ -1,0 +1,16 @@
+import pytest
+
+from postroad.brokers import open_transport
+from postroad.brokers.conformance import TransportConformance
+
+
+class TestRabbitMQ(TransportConformance):
+    @pytest.fixture
+    def transport(self, rabbitmq):
+        return open_transport(rabbitmq.url)
+
+
+class TestKafka(TransportConformance):
+    @pytest.fixture
+    def transport(self, kafka):
+        return open_transport(kafka.url)

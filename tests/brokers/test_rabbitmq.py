@@ -1,0 +1,213 @@
+"""Living with plain pika clients, the CloudEvents SDK, and queues that are not ours."""
+
+import json
+import struct
+
+import pika
+import pytest
+from cloudevents.core.bindings import amqp as sdk_amqp
+from cloudevents.core.bindings import rabbitmq as sdk
+from cloudevents.core.v1.event import CloudEvent
+from servers import Proxy
+
+from postroad.brokers import BrokerUnavailable, Exchange, Interest, Queue
+from postroad.brokers.conformance import ids, take, until
+from postroad.core.topics import check_channel
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
+
+
+@pytest.fixture
+def rig(rig_for, rabbitmq):
+    return rig_for(rabbitmq.url)
+
+
+@pytest.fixture
+def client(rabbitmq):
+    with pika.BlockingConnection(pika.URLParameters(rabbitmq.url)) as connection:
+        channel = connection.channel()
+        channel.confirm_delivery()
+        yield channel
+
+
+def new_queue(client, bound_to=None, name=""):
+    queue = client.queue_declare(name, exclusive=True).method.queue
+    if bound_to:
+        client.exchange_declare("postroad", "topic", durable=True)
+        client.queue_bind(queue, "postroad", bound_to)
+    return queue
+
+
+def get(client, queue):
+    return eventually(lambda: (found := client.basic_get(queue, auto_ack=True))[0] and found[1:])
+
+
+def test_pika_and_the_sdk_read_what_we_send(rig, client):
+    queue = new_queue(client, rig.channel)
+    headers = {"replyto": "replies", "X-Tenant": "north"}
+    rig.send(rig.envelope(7, body=b'{"a": 1}', key="k", correlation_id="c", headers=headers))
+    sent, body = get(client, queue)
+    assert (sent.message_id, sent.type, sent.correlation_id, sent.reply_to) == ("7", "test", "c", "replies")
+    assert (sent.delivery_mode, sent.headers["X-Tenant"]) == (2, "north")
+    event = sdk_amqp.from_amqp_event(
+        sdk_amqp.AMQPMessage({"content-type": sent.content_type}, sent.headers, body)
+    )
+    assert (event.get_id(), event.get_extension("partitionkey"), event.get_data()) == ("7", "k", {"a": 1})
+
+
+def test_the_sdks_rabbitmq_binding_reads_its_own_prefix(rig_for, rabbitmq, client):
+    rig = rig_for(f"{rabbitmq.url}?attribute_prefix=ce-")
+    queue = new_queue(client, rig.channel)
+    rig.send(rig.envelope(7, body=b'{"a": 1}'))
+    sent, body = get(client, queue)
+    event = sdk.from_rabbitmq_event(sdk.RabbitMQMessage(sent.headers, sent.content_type, body))
+    assert (event.get_id(), event.get_source(), event.get_data()) == ("7", "/tests", {"a": 1})
+
+
+@pytest.mark.parametrize("encode", [sdk.to_binary_event, sdk.to_structured_event])
+def test_we_read_what_the_sdk_sends(rig, client, encode):
+    consumer = rig.consumer()
+    attributes = {"id": "7", "source": "/shop", "type": "sold", "partitionkey": "k", "subject": "hat"}
+    message = encode(CloudEvent(attributes | {"datacontenttype": "application/json"}, {"a": 1}))
+    properties = pika.BasicProperties(message.content_type, headers=message.headers)
+    client.basic_publish("postroad", rig.channel, message.body, properties)
+    [(got, identity, _, problem)] = take(consumer, 1)
+    assert (got.id, got.source, got.type, got.key, got.data) == ("7", "/shop", "sold", "k", {"a": 1})
+    assert (got.headers["subject"], identity, problem) == ("hat", "carried", None)
+
+
+def test_a_message_without_an_id_says_when_it_is_a_redelivery(rig, client):
+    consumer = rig.consumer()
+    client.basic_publish("postroad", rig.channel, b'{"a": 1}')
+    [first] = take(consumer, 1)
+    consumer.close()
+    [again] = take(rig.consumer(), 1)
+    assert (first.envelope.data, first.identity, first.redelivered) == ({"a": 1}, "made_up", False)
+    assert (again.envelope.headers, again.identity, again.redelivered) == ({}, "made_up", True)
+
+
+@pytest.mark.parametrize("queue", ["", "my replies..#1."])
+def test_a_foreign_request_can_be_answered(rig, client, queue):
+    consumer = rig.consumer()
+    queue = new_queue(client, name=queue)
+    client.basic_publish(
+        "postroad", rig.channel, b"{}", pika.BasicProperties(reply_to=queue, correlation_id="c")
+    )
+    request = take(consumer, 1)[0].envelope
+    address = check_channel(request.headers["replyto"])
+    reply = rig.envelope(1, channel=address, correlation_id=request.correlation_id, body=b"42")
+    rig.send(reply, kind="document")
+    properties, body = get(client, queue)
+    assert (properties.correlation_id, body) == ("c", b"42")
+    client.queue_delete(queue)
+    assert rig.publish(reply, kind="document") == ["undeliverable"]
+
+
+def test_a_direct_reply_to_can_be_answered(rig, client):
+    consumer, replies = rig.consumer(), []
+    client.basic_consume("amq.rabbitmq.reply-to", lambda *reply: replies.append(reply[3]), auto_ack=True)
+    client.basic_publish(
+        "postroad", rig.channel, b"{}", pika.BasicProperties(reply_to="amq.rabbitmq.reply-to")
+    )
+    rig.send(rig.envelope(1, channel=take(consumer, 1)[0].envelope.headers["replyto"], body=b"42"))
+    assert eventually(lambda: client.connection.process_data_events() or replies) == [b"42"]
+
+
+class DeepHeaders(pika.BasicProperties):
+    """Tables nested deeper than pika will write or read."""
+
+    def encode(self):
+        table = bytes(4)
+        for _ in range(40):
+            table = struct.pack(">I", len(table) + 3) + b"\x01aF" + table
+        return [struct.pack(">H", self.FLAG_HEADERS), table]
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [
+        DeepHeaders(),
+        pika.BasicProperties(headers={b"\xff": 1}),
+        pika.BasicProperties(headers={"note": b"\xff"}),
+        pika.BasicProperties(headers={"note": "x" * 100_000}),
+        pika.BasicProperties(message_id=b"\xff"),
+        pika.BasicProperties(content_type=b"\xff", reply_to=b"\xfe"),
+    ],
+    ids=["deep", "name", "value", "large", "id", "properties"],
+)
+def test_unusable_properties_are_kept_and_the_next_message_follows(rig, client, properties):
+    consumer = rig.consumer()
+    client.basic_publish("postroad", rig.channel, b"[1]", properties)
+    rig.send(rig.envelope("next"))
+    bad, good = take(consumer, 2)
+    assert bad.problem
+    assert bad.envelope.body == b"[1]" or json.loads(bad.envelope.body)["body_base64"] == "WzFd"
+    assert (good.envelope.id, good.problem) == ("next", None)
+    if isinstance(properties, DeepHeaders):
+        frame = json.loads(bad.envelope.headers["original"])["headers"]["amqp-header-frame"]
+        assert b"".join(properties.encode()) in frame.encode(errors="surrogateescape")
+
+
+def test_a_channel_lives_in_an_existing_queue_that_one_worker_reads(rig_for, rabbitmq, client):
+    client.queue_declare("legacy orders", durable=True)
+    rig = rig_for(rabbitmq.url, {"orders": Queue("legacy orders")})
+    first, second = (rig.consumer(Interest("orders", "command")) for _ in range(2))
+    sent = [rig.envelope(number, channel="orders", key="k") for number in range(6)]
+    rig.send(*sent)
+    assert [message.envelope for message in take(first, 6)] == sent
+    first.close()
+    assert ids(take(second, 6)) == list("012345")
+
+
+def test_a_channel_lives_in_an_existing_exchange(rig_for, rabbitmq, client):
+    rig = rig_for(rabbitmq.url, {"stock": Exchange("erp", "STOCK")})
+    sent = rig.envelope(1, channel="stock")
+    assert rig.publish(sent, rig.envelope(2), kind="event") == ["later", "confirmed"]
+    with pytest.raises(BrokerUnavailable, match="no exchange 'erp'"):
+        rig.consumer(Interest("stock", "event"))
+    client.exchange_declare("erp", "direct", durable=True)
+    consumer = rig.consumer(Interest("stock", "event"))
+    rig.send(sent, kind="event")
+    assert take(consumer, 1)[0].envelope == sent
+
+
+def test_a_full_queue_refuses_for_now(rig, client):
+    queue = client.queue_declare(
+        "", exclusive=True, arguments={"x-max-length": 1, "x-overflow": "reject-publish"}
+    )
+    rig.send(rig.envelope(0), kind="event")  # makes the exchange
+    client.queue_bind(queue.method.queue, "postroad", rig.channel)
+    assert rig.publish(*(rig.envelope(n, key="k") for n in range(3))) == ["confirmed", "later", "later"]
+
+
+def test_a_deleted_queue_is_an_outage_for_every_worker(rig, client):
+    workers = [rig.consumer(), rig.consumer()]
+    client.queue_delete(f"postroad.{rig.name}-service")
+    for worker in workers:
+        with pytest.raises(BrokerUnavailable):
+            worker.receive(1, 60)
+        worker.close()
+    consumer = rig.consumer()
+    rig.send(rig.envelope(1))
+    assert ids(take(consumer, 1)) == ["1"]
+
+
+def test_many_takeovers_keep_the_order_and_use_nothing_up(rig_for, rabbitmq):
+    with Proxy(rabbitmq) as proxy:
+        rig = rig_for(f"{proxy.url}?prefetch=50")
+        consumer = rig.consumer()
+        rig.send(*(rig.envelope(number) for number in range(300)))
+        stored = {}
+        for turn in range(30):  # RabbitMQ 4 drops a message after 20 by default
+            for _ in range(2):
+                stored.update(dict.fromkeys(ids(take(consumer, 1))))
+                consumer.acknowledge()  # sets a new delivery on its way
+            if turn % 2:
+                proxy.cut()
+            consumer.close()
+            consumer = rig.consumer()
+        for _ in until(lambda: len(stored) == 300):
+            stored.update(dict.fromkeys(ids(consumer.receive(50, 0.1))))
+            consumer.acknowledge()
+        assert list(stored) == [str(number) for number in range(300)]

@@ -1,0 +1,31 @@
+import pytest
+
+from postroad.brokers import Queue, Topic, open_transport
+from postroad.core.errors import DeclarationError
+
+
+@pytest.mark.parametrize(
+    ("url", "remedy"),
+    [
+        ("redis://user:s3cret@127.0.0.1:1", "use amqp://"),
+        ("amqp://user:s3cret/x@127.0.0.1:1", "percent-encoded"),
+        ("amqp://user:s3cret#x@127.0.0.1:1", "percent-encoded"),
+        ("amqp://user:s3cret", "malformed"),
+        ("kafka://", "malformed"),
+        ("amqp://user:s3cret@127.0.0.1:1?prefech=1", "unknown option `prefech`"),
+        ("amqp://user:s3cret@127.0.0.1:1?prefetch=0", "from 1 to 2000"),
+        ("amqp://user:s3cret@127.0.0.1:1?cacertfile=ca.pem", "amqps://"),
+        ("kafka://user:s3cret@127.0.0.1:1?enable.auto.commit=true", "remove it"),
+    ],
+)
+def test_a_wrong_url_is_explained_without_its_password(url, remedy):
+    with pytest.raises(DeclarationError, match=remedy) as raised:
+        open_transport(url)
+    assert "s3cret" not in str(raised.value)
+
+
+def test_a_route_must_fit_its_broker():
+    with pytest.raises(DeclarationError, match="use Queue or Exchange"):
+        open_transport("amqp://127.0.0.1:1", {"orders": Topic("orders")})
+    with pytest.raises(DeclarationError, match="use Topic"):
+        open_transport("kafka://127.0.0.1:1", {"orders": Queue("orders")})
