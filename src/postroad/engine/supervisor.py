@@ -104,6 +104,7 @@ class Supervisor:
             self._next_start = time.monotonic() + self._restart_pause
 
     def _shut_down(self) -> None:
+        log.info("%s: stopping", self._app.name)
         self._stop_requests = max(1, self._stop_requests)
         deadline = time.monotonic() + self._grace + _EXIT_MARGIN
         for child in self.children:
