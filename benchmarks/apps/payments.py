@@ -1,0 +1,81 @@
+"""The payment job, as several buses that differ in their handler."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import asyncpg
+import psycopg
+
+from postroad import Bus, command, event
+
+
+@command("payments.apply", key="account", id="payment_id")
+@dataclass
+class ApplyPayment:
+    payment_id: str
+    account: int
+    cents: int
+
+
+@event("payments.applied", key="account")
+@dataclass
+class PaymentApplied:
+    account: int
+    cents: int
+
+
+def payments(count: int, accounts: int = 1000, first: int = 0) -> Iterator[ApplyPayment]:
+    return (ApplyPayment(f"p{n:09}", n % accounts, 1) for n in range(first, first + count))
+
+
+empty, with_psycopg, with_asyncpg, with_sqlite, in_lists, slow, stopwatch = (
+    Bus("payments") for _ in range(7)
+)
+
+
+@empty.handler(name="apply")
+def do_nothing(payment: ApplyPayment) -> None:
+    pass
+
+
+@with_psycopg.handler(name="apply")
+def apply_with_psycopg(payment: ApplyPayment, db: psycopg.Connection) -> PaymentApplied:
+    db.execute("update account set cents = cents + %s where id = %s", (payment.cents, payment.account))
+    return PaymentApplied(payment.account, payment.cents)
+
+
+@with_asyncpg.handler(name="apply")
+async def apply_with_asyncpg(payment: ApplyPayment, db: asyncpg.Connection) -> PaymentApplied:
+    await db.execute("update account set cents = cents + $1 where id = $2", payment.cents, payment.account)
+    return PaymentApplied(payment.account, payment.cents)
+
+
+@with_sqlite.handler(name="apply")
+def apply_with_sqlite(payment: ApplyPayment, db: sqlite3.Connection) -> PaymentApplied:
+    db.execute("update account set cents = cents + ? where id = ?", (payment.cents, payment.account))
+    return PaymentApplied(payment.account, payment.cents)
+
+
+@in_lists.handler(name="apply")
+async def apply_list(batch: list[ApplyPayment], db: asyncpg.Connection) -> list[PaymentApplied]:
+    await db.execute(
+        """update account set cents = cents + total from (
+            select id, sum(cents) as total from unnest($1::int[], $2::int[]) as paid (id, cents) group by id
+        ) as totals where account.id = totals.id""",
+        [payment.account for payment in batch],
+        [payment.cents for payment in batch],
+    )
+    return [PaymentApplied(payment.account, payment.cents) for payment in batch]
+
+
+@slow.handler(name="apply", concurrency=500)
+async def call_out(payment: ApplyPayment) -> None:
+    await asyncio.sleep(0.1)
+
+
+@stopwatch.handler(name="apply")
+def print_delay(payment: ApplyPayment) -> None:
+    print(time.monotonic_ns() - payment.cents, flush=True)

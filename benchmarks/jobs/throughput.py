@@ -1,0 +1,94 @@
+"""How fast one worker drains a backlog, beside the peers."""
+
+from functools import partial
+
+from benchmarks.apps import payments
+from benchmarks.job import Job, Result, Target, expect
+from benchmarks.lab import Database, Lab
+from benchmarks.running import drain, drain_peer, on
+
+
+def check_books(database: Database, count: int) -> None:
+    expect(database.value("select sum(cents) from account"), count, "cents credited")
+
+
+def postroad(bus: str, store: str, count: int, lab: Lab, workers: int = 1) -> Result:
+    count = lab.scaled(count)
+    with lab.database(store) as database:
+        on(getattr(payments, bus), database).send_many(payments.payments(count))
+        result = drain(f"payments:{bus}", database, count, workers)
+        expect(database.value("select sum(handled) from postroad.tally"), count, "messages handled")
+        if bus not in ("empty", "slow"):
+            check_books(database, count)
+            expect(database.value("select count(*) from postroad.message"), 2 * count, "payments and events")
+        return result
+
+
+def other(module: str, job: str, store: str, count: int, lab: Lab) -> Result:
+    count = lab.scaled(count)
+    with lab.database(store) as database:
+        result = drain_peer(module, database, job, count)
+        if job == "update":
+            check_books(database, count)
+        if queue := {"pgqueuer_jobs": "pgqueuer", "huey_jobs": "task"}.get(module):
+            expect(database.value(f"select count(*) from {queue}"), 0, "jobs left")
+        return result
+
+
+JOBS = [
+    Job(
+        "update",
+        "PostgreSQL: update a row and emit an event (the peers only update)",
+        "messages/s",
+        {
+            "Postroad, asyncpg": partial(postroad, "with_asyncpg", "postgres", 30_000),
+            "PgQueuer": partial(other, "pgqueuer_jobs", "update", "postgres", 15_000),
+            "Postroad, psycopg": partial(postroad, "with_psycopg", "postgres", 20_000),
+            "DBOS": partial(other, "dbos_jobs", "update", "postgres", 400),
+            "Postroad, list handler": partial(postroad, "in_lists", "postgres", 50_000),
+        },
+        [
+            Target("Postroad, asyncpg", "PgQueuer", at_least=3),
+            Target("Postroad, psycopg", "PgQueuer", at_least=3),
+            Target("Postroad, asyncpg", "DBOS", at_least=50),
+            Target("Postroad, list handler", "PgQueuer", at_least=7),
+        ],
+    ),
+    Job(
+        "empty-postgres",
+        "PostgreSQL: empty handler",
+        "messages/s",
+        {
+            "Postroad": partial(postroad, "empty", "postgres", 100_000),
+            "PgQueuer": partial(other, "pgqueuer_jobs", "empty", "postgres", 50_000),
+        },
+        [Target("Postroad", "PgQueuer", at_least=2.5)],
+    ),
+    Job(
+        "empty-sqlite",
+        "SQLite: empty handler",
+        "messages/s",
+        {
+            "Postroad": partial(postroad, "empty", "sqlite", 100_000),
+            "Huey": partial(other, "huey_jobs", "empty", "sqlite", 15_000),
+        },
+        [Target("Postroad", "Huey", at_least=5)],
+    ),
+    Job(
+        "workers",
+        "Update a row and emit an event, with more workers",
+        "messages/s",
+        {
+            f"{store}, {workers} worker(s)": partial(postroad, bus, store, 30_000, workers=workers)
+            for store, bus in (("postgres", "with_asyncpg"), ("sqlite", "with_sqlite"))
+            for workers in (1, 2, 4)
+        },
+    ),
+    Job(
+        "concurrency",
+        "An async handler that waits 100 ms, at concurrency=500 (5,000 a second is ideal)",
+        "messages/s",
+        {store: partial(postroad, "slow", store, 15_000) for store in ("postgres", "sqlite")},
+        [Target(store, None, at_least=4000) for store in ("postgres", "sqlite")],
+    ),
+]

@@ -1,0 +1,92 @@
+"""The servers and fresh databases that measurements run on."""
+
+import os
+import sqlite3
+import struct
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import psycopg
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(CHECKOUT / "scripts"))
+
+from servers import Kafka, Postgres, RabbitMQ  # noqa: E402
+
+ACCOUNTS = 1000
+
+
+class Database:
+    def __init__(self, url: str, connection: Any) -> None:
+        self.url = url
+        self.is_sqlite = url.startswith("sqlite")
+        self._connection = connection
+
+    def execute(self, sql: str) -> list[Any]:
+        cursor = self._connection.execute(sql.replace("postroad.", "postroad_") if self.is_sqlite else sql)
+        return cursor.fetchall() if cursor.description else []
+
+    def value(self, sql: str) -> Any:
+        return self.execute(sql)[0][0]
+
+    def settle_down(self) -> None:
+        """So that nobody's run pays for the filling before it."""
+        for statement in ["pragma wal_checkpoint"] if self.is_sqlite else ["vacuum analyze", "checkpoint"]:
+            self.execute(statement)
+
+    def commits(self) -> int:
+        """Transactions that have written, synced or not."""
+        if not self.is_sqlite:
+            return int(self.value("select txid_current()"))
+        # From another process, as closing the file here would drop this one's locks on it.
+        index = f"{self.url.removeprefix('sqlite:///')}-shm"
+        return struct.unpack_from("I", subprocess.check_output(["head", "-c", "12", index]), 8)[0]
+
+    def environment(self, **more: str) -> dict[str, str]:
+        return os.environ | {"POSTROAD_STORE": self.url, "PYTHONPATH": str(CHECKOUT)} | more
+
+
+class Lab(ExitStack):
+    def __init__(self, scale: float) -> None:
+        super().__init__()
+        self._scale = scale
+
+    def scaled(self, count: int) -> int:
+        return max(1, int(count * self._scale))
+
+    @cached_property
+    def postgres(self) -> Postgres:
+        return self.enter_context(Postgres())
+
+    @contextmanager
+    def broker(self, name: str) -> Iterator[str]:
+        """Only for as long as a job needs it, since even an idle broker takes its share of two cores."""
+        with {"rabbitmq": RabbitMQ, "kafka": Kafka}[name]() as server:
+            yield server.url
+
+    @contextmanager
+    def database(self, store: str) -> Iterator[Database]:
+        """An empty database with a table of accounts."""
+        with ExitStack() as stack:
+            if store == "sqlite":
+                file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "bench.db")
+                database = Database(f"sqlite:///{file}", stack.enter_context(closing(_open_sqlite(file))))
+            else:
+                url = self.postgres.create_database()
+                stack.callback(self.postgres.drop_database, url)
+                database = Database(url, stack.enter_context(psycopg.connect(url, autocommit=True)))
+            database.execute("create table account (id integer primary key, cents bigint not null)")
+            database.execute(f"insert into account values {', '.join(f'({n}, 0)' for n in range(ACCOUNTS))}")
+            yield database
+
+
+def _open_sqlite(file: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(file, timeout=60, isolation_level=None)
+    connection.execute("pragma journal_mode = wal")
+    return connection

@@ -1,0 +1,95 @@
+"""Runs Postroad as users do, and a peer as a script of its own."""
+
+import json
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+from benchmarks.job import Result, expect
+from benchmarks.lab import Database
+from postroad import Bus
+
+
+def on(bus: Bus, database: Database) -> Bus:
+    bus.use_store(database.url)
+    return bus
+
+
+@dataclass
+class Run:
+    process: subprocess.Popen[str]
+    workers: list[int] = field(default_factory=list)
+    seconds: float = 0.0  # from the first worker being ready to the stop
+    peak_megabytes: float = 0.0  # of the largest worker, once it is stopping
+    _began: float = 0.0
+
+    def read_until(self, ending: str) -> None:
+        assert self.process.stderr
+        for line in self.process.stderr:
+            entry = json.loads(line) if line.startswith("{") else {"level": "error", "message": line}
+            if entry["level"] != "info":
+                print(entry["message"], file=sys.stderr)
+                continue
+            now = datetime.fromisoformat(entry["time"]).timestamp()
+            if entry["message"].endswith("is ready"):
+                self.workers.append(entry["worker"])
+                self._began = self._began or now
+            if entry["message"].endswith(ending):
+                self.seconds = now - self._began
+                return
+        raise SystemExit("postroad run ended early")
+
+    def note_memory(self) -> None:
+        for pid in self.workers:
+            with suppress(OSError):
+                self.peak_megabytes = max(self.peak_megabytes, megabytes(pid, "VmHWM"))
+
+
+def megabytes(pid: int, kind: str) -> float:
+    found = re.search(rf"{kind}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) / 1024 if found else 0.0
+
+
+@contextmanager
+def running(target: str, database: Database, *options: str, **variables: str) -> Iterator[Run]:
+    command = [sys.executable, "-m", "postroad", "run", f"benchmarks.apps.{target}", "--json", *options]
+    environment = database.environment(**variables)
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            run = Run(process)
+            run.read_until("is ready")
+            yield run
+        finally:
+            process.terminate()
+            process.communicate()
+
+
+def drain(target: str, database: Database, messages: int, workers: int = 1, left: int = 0) -> Result:
+    """The rate at which `postroad run` works off what is in the store."""
+    database.settle_down()
+    before = database.commits()
+    with running(target, database, "--until-idle", f"--workers={workers}") as run:
+        run.read_until("stopping")
+    commits = database.commits() - before
+    expect(database.value("select count(*) from postroad.delivery"), left, "unfinished messages")
+    return Result(messages / run.seconds, 1000 * commits / messages)
+
+
+def peer(module: str, database: Database, *arguments: object, **variables: str) -> list[float]:
+    """The numbers that a peer's script prints."""
+    command = [sys.executable, "-m", f"benchmarks.peers.{module}", *map(str, arguments)]
+    printed = subprocess.check_output(command, env=database.environment(**variables), text=True)
+    return [float(word) for word in printed.split()]
+
+
+def drain_peer(module: str, database: Database, job: str, messages: int) -> Result:
+    peer(module, database, "fill", messages)
+    database.settle_down()
+    before = database.commits()
+    [seconds] = peer(module, database, job, messages)
+    return Result(messages / seconds, 1000 * (database.commits() - before) / messages)
