@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError
 
+jitter = random.Random()  # apart from the application's own, so that a test can seed it
+
 
 @dataclass(frozen=True)
 class Retry:
@@ -27,4 +29,4 @@ class Retry:
         longest = max(first, seconds("Retry(max_delay=)", self.max_delay, DeclarationError))
         pause = min(first * 2.0 ** min(attempt - 1, 64), longest)
         # Jitter keeps messages that failed together from coming back together.
-        return random.uniform(max(first, pause * 0.75), min(pause * 1.25, longest))
+        return jitter.uniform(max(first, pause * 0.75), min(pause * 1.25, longest))

@@ -128,7 +128,7 @@ begin
     update postroad.delivery set state = 'ready' where ctid = any (array(
         select first.ctid from unnest(keys) as k, lateral (
             select ctid from postroad.delivery where subscription = sub and key = k and state = 'held'
-            order by position limit greatest(1, least(size, capacity / greatest(1, cardinality(keys))))
+            order by position limit greatest(1, least(release.size, capacity / greatest(1, cardinality(keys))))
         ) as first
     ));
 end $$;

@@ -1,0 +1,6 @@
+"""Test an application on the real engine, with a store and a clock of the test's own."""
+
+from postroad.testing.contents import Unfinished
+from postroad.testing.harness import Harness
+
+__all__ = ["Harness", "Unfinished"]

@@ -1,0 +1,25 @@
+-- name: sent
+-- A conflict is kept under a scope that starts with a space.
+select channel, body from postroad.message
+where type = :type and version = :version and scope not like ' %' order by seq;
+
+-- name: unfinished
+select m.type, m.body, d.due_at, m.id, m.channel, s.name, d.state, d.attempts, d.reason, d.error
+from postroad.delivery d join postroad.message m on m.seq = d.message
+left join postroad.subscription s on s.id = d.subscription
+order by d.message, d.subscription;
+
+-- name: next_moment
+select min(moment) from (
+    select min(due_at) as moment from postroad.delivery where subscription in :ids and due_at > postroad.now()
+    union all
+    select next_run_at from postroad.subscription s
+    where id in :ids and next_run_at > postroad.now()
+        and exists (select 1 from postroad.delivery where subscription = s.id and state = 'ready')
+) as moments;
+
+-- name: census
+select subscription, state, count(*) from postroad.delivery group by 1, 2
+union all
+select subscription, 'note', count(*) from postroad.note group by 1
+order by 1, 2;

@@ -1,0 +1,187 @@
+"""Runs buses inside a test, one message at a time, on a clock that moves only when told to."""
+
+import sqlite3
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from datetime import UTC, datetime, timedelta
+from typing import Any, Self, TypeVar
+
+from postroad.bus import Bus
+from postroad.core import durations
+from postroad.core.address import Address
+from postroad.core.delivery import Delivery
+from postroad.core.errors import DeclarationError, PostroadError, StoreError
+from postroad.core.retry import jitter
+from postroad.core.signals import Reject
+from postroad.drivers.sqlite import statements
+from postroad.engine.batch import Batch
+from postroad.engine.flow import Flow
+from postroad.engine.pace import MAX_BATCH
+from postroad.stores import workers
+from postroad.stores.protocol import Store
+from postroad.testing import contents, isolation
+from postroad.testing.clock import Clock
+from postroad.testing.contents import Unfinished
+from postroad.testing.worker import SteppedWorker
+
+Message = TypeVar("Message")
+Lane = tuple[SteppedWorker, Flow]
+
+
+class Harness:
+    """A context manager. Inside it the buses use a temporary SQLite store, or `store`, and no broker.
+
+    `resources` stand in for the application's own, by type. A handler's exception comes out of
+    `drain` or `advance`; with `raise_errors=False` it leads to retries and a dead letter instead.
+    """
+
+    def __init__(
+        self,
+        *buses: Bus,
+        store: str | None = None,
+        resources: Mapping[Any, object] | None = None,
+        raise_errors: bool = True,
+    ) -> None:
+        if not buses or not all(isinstance(bus, Bus) for bus in buses):
+            raise DeclarationError("a harness takes one or more buses, as in Harness(bus, store=url)")
+        self.raise_errors = raise_errors
+        self._given_store = store
+        self._workers = [SteppedWorker(bus, resources or {}) for bus in dict.fromkeys(buses)]
+        self._stack: ExitStack | None = None
+
+    def __enter__(self) -> Self:
+        buses = [worker.bus for worker in self._workers]
+        with ExitStack() as stack:
+            url = self._given_store
+            if not url:
+                url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory(prefix='postroad-'))}/test.db"
+            self.url = Address.of(url).url
+            stack.enter_context(isolation.environment(self.url))
+            for bus in buses:
+                stack.enter_context(isolation.redirected(bus, self.url))
+            _refuse_if_served(buses[0].store)
+            self._clock = Clock([bus.store for bus in buses])
+            stack.enter_context(self._clock.stopped())
+            for worker in self._workers:
+                worker.bus.application().start()
+                stack.callback(worker.stop)
+            stack.callback(jitter.setstate, jitter.getstate())
+            jitter.seed(0)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        stack, self._stack = self._stack, None
+        if stack:
+            stack.close()
+
+    @property
+    def _store(self) -> Store:
+        if self._stack is None:
+            raise PostroadError("the harness is not open: use it inside `with Harness(bus) as test:`")
+        return self._workers[0].bus.store
+
+    @property
+    def now(self) -> datetime:
+        """The store's time. Python's own clock is left alone."""
+        return datetime.fromtimestamp(self._clock.now, UTC)
+
+    def drain(self) -> None:
+        """Handle every message that can be handled now, and all that comes of them."""
+        __tracebackhide__ = True
+        store, census = self._store, None
+        while lanes := self._lanes_with_work():
+            if self._take_turns(lanes):
+                census = None
+            elif census == (census := contents.census(store)):
+                return
+
+    def advance(
+        self, seconds: durations.Duration = 0, *, minutes: float = 0, hours: float = 0, days: float = 0
+    ) -> None:
+        """Move the clock on, stopping to drain at every timer and retry on the way."""
+        __tracebackhide__ = True
+        spans = seconds, timedelta(minutes=minutes, hours=hours, days=days)
+        end = self._clock.now + sum(durations.seconds("advance", span, ValueError) for span in spans)
+        self.drain()
+        while self._clock.now < end:
+            moment = contents.next_moment(self._store, [flow.id for _, flow in self._lanes()])
+            self._clock.move_to(end if moment is None else min(moment, end))
+            for worker in self._workers:
+                worker.show_life()
+            self.drain()
+
+    def sent(self, cls: type[Message], *, to: str | None = None) -> list[Message]:
+        """Every message of a type that the store accepted, in order. `to` picks one channel."""
+        return contents.sent(self._store, cls, to)
+
+    @property
+    def waiting(self) -> list[Unfinished]:
+        """Messages that are neither handled nor dead, oldest first."""
+        return [each for each in contents.unfinished(self._store) if each.state != "dead"]
+
+    @property
+    def dead(self) -> list[Unfinished]:
+        return [each for each in contents.unfinished(self._store) if each.state == "dead"]
+
+    def connect(self) -> Any:
+        """A new sqlite3 or psycopg connection to the store's database, to pass as `tx=`, say."""
+        address = self._store.address
+        if address.dialect == "sqlite":
+            return sqlite3.connect(address.target)
+        import psycopg
+
+        return psycopg.connect(address.target, prepare_threshold=None)
+
+    def execute(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> list[Any]:
+        """Run SQL in the store's database, commit, and return the rows. Without parameters, a script too."""
+        with closing(self.connect()) as db, db:
+            if isinstance(db, sqlite3.Connection):
+                script = [sql] if parameters else statements(sql)
+                return [row for statement in script for row in db.execute(statement, parameters)]
+            cursor = db.execute(sql, parameters or None)
+            return list(cursor) if cursor.description else []
+
+    def _lanes(self) -> list[Lane]:
+        return [(worker, flow) for worker in self._workers for flow in worker.flows]
+
+    def _lanes_with_work(self) -> list[Lane]:
+        lanes = self._lanes()
+        with_work = self._store.with_work([flow.id for _, flow in lanes])
+        return [(worker, flow) for worker, flow in lanes if flow.id in with_work]
+
+    def _take_turns(self, lanes: list[Lane]) -> bool:
+        """Give each subscription one turn. Returns whether any had a message."""
+        __tracebackhide__ = True
+        has_run = False
+        for worker, flow in lanes:
+            if deliveries := worker.claim(flow, MAX_BATCH if flow.subscription.inputs.is_batch else 1):
+                has_run = True
+                self._check(worker.run(flow, deliveries))
+        return has_run
+
+    def _check(self, batch: Batch) -> None:
+        __tracebackhide__ = True
+        for delivery in batch.deliveries:
+            error = batch.errors.get(delivery.message)
+            if error is None or isinstance(error, Reject):
+                continue
+            # Ctrl-C and pytest's own outcomes are never a message's fault.
+            if self.raise_errors or not isinstance(error, Exception | SystemExit):
+                error.add_note(f"while {batch.flow.subscription.name} handled {describe(delivery)}")
+                raise error
+
+
+def describe(delivery: Delivery) -> str:
+    message = contents.decoded(delivery.type, delivery.body)
+    text = delivery.channel if isinstance(message, bytes | None) else repr(message)
+    return text if len(text) <= 120 else f"{text[:117]}..."
+
+
+def _refuse_if_served(store: Store) -> None:
+    store.prepare(lambda sql, lock: None)
+    with store.reading() as sql:
+        known = {worker for (worker,) in sql(workers.QUERIES.known)}
+    if known - set(store.presence.absent()):
+        raise StoreError(f"workers are running on {store.address}: give the test a database of its own")

@@ -1,0 +1,32 @@
+"""Keeps a test away from the application's real store and broker."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from postroad.bus import Bus
+
+
+@contextmanager
+def environment(store: str) -> Iterator[None]:
+    """For the application's own code, and for any bus that the harness was not given."""
+    before = {name: os.environ.pop(name, None) for name in ("POSTROAD_STORE", "POSTROAD_BROKER")}
+    os.environ["POSTROAD_STORE"] = store
+    try:
+        yield
+    finally:
+        os.environ.pop("POSTROAD_STORE", None)
+        os.environ.update({name: value for name, value in before.items() if value is not None})
+
+
+@contextmanager
+def redirected(bus: Bus, store: str) -> Iterator[None]:
+    before = dict(vars(bus))
+    bus.use_store(store)
+    try:
+        yield
+    finally:
+        bus.close()
+        vars(bus).clear()
+        vars(bus).update(before)
+        vars(bus).pop("sender", None)  # handlers may have been added meanwhile

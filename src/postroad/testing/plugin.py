@@ -1,0 +1,20 @@
+"""The pytest plugin."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import pytest
+
+from postroad.testing.harness import Harness
+
+
+@pytest.fixture
+def harness() -> Iterator[Callable[..., Harness]]:
+    """Call it as you would `Harness`. It opens the harness, and closes it when the test ends."""
+
+    def open_harness(*buses: Any, **options: Any) -> Harness:
+        return stack.enter_context(Harness(*buses, **options))
+
+    with ExitStack() as stack:
+        yield open_harness
