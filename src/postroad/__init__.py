@@ -12,7 +12,7 @@ from postroad.core.errors import (
 )
 from postroad.core.messages import command, document, event
 from postroad.core.retry import Retry
-from postroad.core.signals import Reject, Wait
+from postroad.core.signals import Reject, RetryAfter, Wait
 from postroad.core.turn import Context
 from postroad.handlers import Handlers
 
@@ -27,6 +27,7 @@ __all__ = [
     "PostroadError",
     "Reject",
     "Retry",
+    "RetryAfter",
     "StoreError",
     "StoreUnavailable",
     "Wait",

@@ -13,6 +13,14 @@ class Reject(Exception):
     """Roll back and make the message a dead letter at once, as no retry could help."""
 
 
+class RetryAfter(Exception):
+    """Fail this attempt, and make the next no sooner than `delay` from now."""
+
+    def __init__(self, delay: Duration, why: str = "") -> None:
+        self.delay = seconds("RetryAfter's delay", delay, DeclarationError)
+        super().__init__(why or f"the handler asked for a pause of {self.delay:g} s")
+
+
 class Wait(Exception):
     """Roll back and park the message until a message of type `cls` with this key has been handled.
 

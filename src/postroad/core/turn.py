@@ -50,6 +50,7 @@ class Turn:
     """Nothing that a step does through its turn takes effect if the step raises."""
 
     __slots__ = (
+        "__weakref__",
         "cancelled",
         "deliveries",
         "delivery",

@@ -6,7 +6,7 @@ import traceback
 from postroad.core.delivery import UNSORTED, Delivery, Outcome, Reason, State
 from postroad.core.limits import storable
 from postroad.core.options import Options
-from postroad.core.signals import Reject
+from postroad.core.signals import Reject, RetryAfter
 
 MAX_CRASHES = 3
 ALONE_FROM = 2  # a message that was in this many crashes runs with nothing beside it
@@ -86,7 +86,8 @@ def failed(delivery: Delivery, options: Options, error: BaseException, is_final:
     if is_final or isinstance(error, Reject) or attempts >= options.retry.attempts:
         outcome = dead(delivery, options, "failed", "")
     else:
-        outcome = _later(delivery, "retrying", options.retry.pause_after(attempts))
+        asked = error.delay if isinstance(error, RetryAfter) else 0.0
+        outcome = _later(delivery, "retrying", max(asked, options.retry.pause_after(attempts)))
     outcome.attempts = attempts
     outcome.error = storable(describe(error))
     outcome.traceback = storable("".join(traceback.format_exception(error))) if error.__traceback__ else None
