@@ -1,6 +1,7 @@
 """Crashes, silence, logins and TLS, on a private server of each kind."""
 
 import subprocess
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -119,6 +120,7 @@ def test_confirmed_messages_outlive_a_crash(broker, rig_for):
     options = "?timeout=4" + ("&session.timeout.ms=3000" if isinstance(broker.server, Kafka) else "")
     rig = once_back(lambda: rig_for(broker.server.url + options))
     consumer = once_back(rig.consumer)
+    time.sleep(2)  # RabbitMQ saves a new quorum queue's name on a timer, and gives no sign of it
     sent = [rig.envelope(number, key="k") for number in range(10)]
     rig.send(*sent[:5])
     take(consumer, 5)

@@ -16,8 +16,7 @@ from postroad.core.envelope import Envelope
 names = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=20)
 loaded_names = st.sampled_from(
     ["id", "time", "ce_id", "ce-x", "cloudEvents_id", "content-type", "CC", "dataversion", *wire.PREFIXES]
-    + [wire.KIND, wire.NO_BODY, wire.EXACT_HEADERS, wire.REPLY_TO, "specversion", "expirytime"]
-)
+) | st.sampled_from([wire.KIND, wire.NO_BODY, wire.EXACT_HEADERS, wire.REPLY_TO, "specversion", "expirytime"])
 envelopes = st.builds(
     Envelope,
     id=names,

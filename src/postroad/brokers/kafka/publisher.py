@@ -1,6 +1,7 @@
 """An idempotent producer that waits for every replica, and partitions as the Java client does."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException, Producer
@@ -38,8 +39,9 @@ class KafkaPublisher:
             raise self._health.explain(failure.args[0]) from None
 
     def close(self) -> None:
-        self._producer.purge()
-        self._producer.flush(0)
+        with suppress(RuntimeError, KafkaException):  # the first if it is closed already
+            self._producer.purge()  # or closing would wait to deliver
+            self._producer.close()
 
     def _serve_callbacks(self) -> None:
         self._producer.poll(0)
