@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from postroad.cli import run
+from postroad.cli import run, status
 from postroad.cli.terminal import harmless
 from postroad.core.errors import PostroadError
 
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.callback()(lambda: None)
 app.command()(run.run)
+app.command()(status.status)
 
 
 def main() -> None:

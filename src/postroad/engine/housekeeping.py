@@ -10,6 +10,7 @@ from postroad.core.errors import ClaimLost, StoreError
 from postroad.engine.application import Application
 from postroad.engine.child import Child
 from postroad.engine.logs import log, report_trouble
+from postroad.stores.lag import sample_lag
 from postroad.stores.pruning import prune
 from postroad.stores.workers import take_over
 
@@ -34,6 +35,7 @@ class Housekeeping:
         self._every(0.5, self._take_over_absent)
         self._every(10.0, self._prune)
         self._every(2.0, self._store.tidy)
+        self._every(10.0, self._sample_lag)
 
     def stop(self) -> None:
         self._stop.set()
@@ -91,6 +93,9 @@ class Housekeeping:
             if released := take_over(self._store, worker, "the worker went silent"):
                 log.warning("took over %d messages from a worker that went silent", released)
         self._was_absent = absent
+
+    def _sample_lag(self) -> None:
+        sample_lag(self._store)
 
     def _prune(self) -> None:
         if time.monotonic() >= self._next_whole_log:

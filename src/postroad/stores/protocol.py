@@ -69,6 +69,10 @@ class Store(ABC):
         """
 
     @abstractmethod
+    def exists(self) -> bool:
+        """Whether the store is there, in this version's format. Asking creates and changes nothing."""
+
+    @abstractmethod
     def reading(self) -> AbstractContextManager[Session]: ...
 
     @abstractmethod
@@ -94,11 +98,14 @@ class Store(ABC):
         """Those on which a claim would have something to do. Cheap enough to poll."""
 
     @abstractmethod
-    def claim(self, subscription: int, worker: int, token: int, lanes: int, size: int) -> list[Delivery]:
+    def claim(
+        self, subscription: int, worker: int, token: int, lanes: int, size: int, looks_ahead: bool = True
+    ) -> list[Delivery]:
         """Commit a claim on the oldest messages whose keys are free, and return them in order.
 
         They form up to `lanes` batches of about `size`, with tokens from `token` up. A key is in one
-        batch only, and a message that was in a crash is claimed by itself.
+        batch only, and a message that was in a crash is claimed by itself. Unless it `looks_ahead`,
+        a claim may look at the head of the line alone, and leave blocked messages ready.
         """
 
     @abstractmethod

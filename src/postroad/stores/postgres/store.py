@@ -67,6 +67,10 @@ class PostgresStore(Store):
         sql = session(connection)
         return self.pending_migrations(sql(QUERIES.version)[0][0] if sql(QUERIES.exists) else 0, MIGRATIONS)
 
+    def exists(self) -> bool:
+        with self._database.connection() as connection:
+            return not self._pending(connection)
+
     def _migrate(self, connection: OwnConnection) -> None:
         if pending := self._pending(connection):
             for script in pending + scripts(Path(__file__).parent / "routines"):
@@ -133,8 +137,11 @@ class PostgresStore(Store):
         with self._database.connection() as connection:
             return [id for (id,) in connection.execute(QUERIES.with_work.encode(), [_array(subscriptions)])]
 
-    def claim(self, subscription: int, worker: int, token: int, lanes: int, size: int) -> list[Delivery]:
-        arguments = [subscription, worker, token, lanes, size, LEASE, LOOKAHEAD, MAX_CLAIM_BYTES, RATE_BURST]
+    def claim(
+        self, subscription: int, worker: int, token: int, lanes: int, size: int, looks_ahead: bool = True
+    ) -> list[Delivery]:
+        lookahead = LOOKAHEAD if looks_ahead else 0
+        arguments = [subscription, worker, token, lanes, size, LEASE, lookahead, MAX_CLAIM_BYTES, RATE_BURST]
         with self._database.connection() as connection:
             rows = connection.execute(QUERIES.claim.encode(), arguments, binary=True).fetchall()
         return list(itertools.starmap(Delivery, sorted(rows)))

@@ -121,14 +121,23 @@ class SqliteStore(Store):
             if not may_write:
                 raise _MustWrite
 
-        exists = db.execute("select 1 from sqlite_master where name = 'postroad_store'")
-        version = db.execute("select version from postroad_store")[0][0] if exists else 0
-        if pending := self.pending_migrations(version, MIGRATIONS):
+        if pending := self._pending(db):
             lock()
             for statement in statements("\n".join(pending)):
                 db.execute(statement)
             db.execute("update postroad_store set version = ?", [len(MIGRATIONS)])
         setup(self._session(db), lock)
+
+    def _pending(self, db: DbapiConnection) -> list[str]:
+        exists = db.execute("select 1 from sqlite_master where name = 'postroad_store'")
+        version = db.execute("select version from postroad_store")[0][0] if exists else 0
+        return self.pending_migrations(version, MIGRATIONS)
+
+    def exists(self) -> bool:
+        if not os.path.exists(self.address.target):
+            return False
+        with self._connection() as db:
+            return not self._pending(DbapiConnection("sqlite", db))
 
     def _switch_to_wal(self) -> None:
         # The switch fails at once when the file is in use, whatever the busy timeout.
@@ -183,7 +192,9 @@ class SqliteStore(Store):
             asked = {"ids": json_text(subscriptions), "now": self.clock()}
             return [id for (id,) in db.execute(claim.QUERIES.with_work, asked)]
 
-    def claim(self, subscription: int, worker: int, token: int, lanes: int, size: int) -> list[Delivery]:
+    def claim(
+        self, subscription: int, worker: int, token: int, lanes: int, size: int, looks_ahead: bool = True
+    ) -> list[Delivery]:
         # A claim outlives its process without a sync, and a power cut ends every worker anyway.
         with self._transaction(durable=False) as db:
             return claim.Claim(db.raw, self.clock(), subscription).take(worker, token, lanes, size)

@@ -35,6 +35,8 @@ create table postroad.subscription (
     rate float8,
     max_pending integer,
     paused boolean not null default false,
+    concurrency_override integer,  -- an operator's settings, which outlast the code's
+    rate_override float8,
     next_run_at float8 not null default 0,  -- by the rate
     unique (bus, name)
 );
@@ -93,6 +95,7 @@ create table postroad.delivery (
     interruptions integer not null default 0,
     holds boolean not null default false,  -- later messages of its key stay behind it
     revived boolean not null default false,  -- an operator retried it, so it no longer expires
+    announced boolean not null default false,  -- its death has been published as an event
     state text not null,
     key text collate "C",
     worker bigint,
@@ -110,7 +113,8 @@ create table postroad.delivery (
 create unique index delivery_of_message on postroad.delivery (message, (-subscription));
 create index delivery_ready on postroad.delivery (subscription, position) where state = 'ready';
 create index delivery_held on postroad.delivery (subscription, key, position) where state = 'held';
-create index delivery_dead on postroad.delivery (subscription, position) where state = 'dead';
+create index delivery_dead on postroad.delivery (subscription, reason, position) where state = 'dead';
+create index delivery_unannounced on postroad.delivery (died_at) where died_at is not null and not announced;
 create index delivery_holding on postroad.delivery (subscription, key) where holds;
 create index delivery_due on postroad.delivery (subscription, due_at, position) where due_at is not null;
 create index delivery_running on postroad.delivery (subscription) where claim is not null;
@@ -178,4 +182,42 @@ create table postroad.health (
     problem text,
     since float8 not null,
     primary key (worker, name)
+);
+
+-- What is declared of a message type, for operators who do not have the code.
+create table postroad.shape (
+    type text collate "C" primary key,
+    sensitive text not null,  -- a JSON array of field names
+    schema text  -- JSON Schema
+);
+
+-- What operators did: a row with message 0 for each action, and one for each letter that it touched.
+create table postroad.action (
+    id bigint generated always as identity,
+    message bigint not null,
+    subscription integer,
+    original bigint,  -- the message that this one is an edit of
+    at float8 not null,
+    operator text not null,
+    verb text not null,
+    detail text not null,
+    letters integer not null,
+    primary key (message, id)
+);
+create index action_by_original on postroad.action (original) where original is not null;
+
+-- The routes for `topics` lead to `via` instead, and the subscription takes what that sends to `exit`.
+create table postroad.detour (
+    subscription integer primary key,
+    via integer not null,
+    exit text not null,
+    topics text not null  -- a JSON array; empty once the detour is lifted
+);
+
+-- The worst lag seen in each minute that had any.
+create table postroad.lag (
+    minute bigint not null,
+    subscription integer not null,
+    seconds float8 not null,
+    primary key (minute, subscription)
 );

@@ -28,6 +28,8 @@ create table postroad_subscription (
     rate real,
     max_pending integer,
     paused integer not null default false,
+    concurrency_override integer,
+    rate_override real,
     next_run_at real not null default 0,
     unique (bus, name)
 );
@@ -80,6 +82,7 @@ create table postroad_delivery (
     interruptions integer not null default 0,
     holds integer not null default false,
     revived integer not null default false,
+    announced integer not null default false,
     state text not null,
     key text,
     worker integer,
@@ -95,7 +98,8 @@ create table postroad_delivery (
 ) without rowid;
 create index postroad_delivery_ready on postroad_delivery (subscription, position) where state = 'ready';
 create index postroad_delivery_held on postroad_delivery (subscription, key, position) where state = 'held';
-create index postroad_delivery_dead on postroad_delivery (subscription, position) where state = 'dead';
+create index postroad_delivery_dead on postroad_delivery (subscription, reason, position) where state = 'dead';
+create index postroad_delivery_unannounced on postroad_delivery (died_at) where died_at is not null and not announced;
 create index postroad_delivery_holding on postroad_delivery (subscription, key) where holds;
 create index postroad_delivery_due on postroad_delivery (subscription, due_at, position) where due_at is not null;
 create index postroad_delivery_running on postroad_delivery (subscription) where claim is not null;
@@ -158,4 +162,38 @@ create table postroad_health (
     problem text,
     since real not null,
     primary key (worker, name)
+) without rowid;
+
+create table postroad_shape (
+    type text primary key,
+    sensitive text not null,
+    schema text
+) without rowid;
+
+create table postroad_action (
+    id integer primary key,
+    message integer not null,
+    subscription integer,
+    original integer,
+    at real not null,
+    operator text not null,
+    verb text not null,
+    detail text not null,
+    letters integer not null
+);
+create index postroad_action_of_message on postroad_action (message, id);
+create index postroad_action_by_original on postroad_action (original) where original is not null;
+
+create table postroad_detour (
+    subscription integer primary key,
+    via integer not null,
+    exit text not null,
+    topics text not null
+);
+
+create table postroad_lag (
+    minute integer not null,
+    subscription integer not null,
+    seconds real not null,
+    primary key (minute, subscription)
 ) without rowid;

@@ -1,0 +1,80 @@
+"""Prints reports, for people or as JSON. Every text goes through `harmless` on its way."""
+
+import sys
+from collections.abc import Iterable
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from postroad.cli.terminal import harmless
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+    from rich.table import Table
+    from rich.text import Text
+
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+
+
+def console(stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    # In a pipe nothing is wrapped, so that an id can be found and copied.
+    return Console(stderr=stderr, width=None if is_terminal else 10_000, markup=False, highlight=False)
+
+
+def show(*parts: "RenderableType") -> None:
+    out = console()
+    for part in parts:
+        out.print(part)
+
+
+def text(value: object, style: str = "") -> "Text":
+    from rich.text import Text
+
+    return Text(harmless(str(value)), style)
+
+
+def lines(value: str, style: str = "") -> "Text":
+    from rich.text import Text
+
+    return Text("\n".join(map(harmless, value.rstrip("\n").split("\n"))), style)
+
+
+def table(*headings: str, numbers: Iterable[str] = ()) -> "Table":
+    from rich import box
+    from rich.table import Table
+
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        made.add_column(heading, justify="right" if heading in numbers else "left", overflow="fold")
+    return made
+
+
+def tell(line: str) -> None:
+    """A remark beside the report, on standard error."""
+    print(harmless(line), file=sys.stderr)
+
+
+def json_line(value: object) -> str:
+    # JSON leaves C1 controls and the marks that reorder text as they are.
+    return harmless(msgspec.json.encode(value).decode(), lambda character: f"\\u{ord(character):04x}")
+
+
+def print_json(value: object) -> None:
+    print(json_line(value), flush=True)
+
+
+def duration(seconds: float) -> str:
+    size, unit = next(((size, unit) for size, unit in _UNITS if seconds >= 2 * size), _UNITS[-1])
+    return f"{seconds / size:.0f} {unit}" if seconds >= 2 else f"{seconds:.1f} s"
+
+
+def clock(time: datetime) -> str:
+    return time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def counted(number: int, noun: str, at_least: bool = False) -> str:
+    return f"{number:,}{'+' if at_least else ''} {noun}{'' if number == 1 else 's'}"

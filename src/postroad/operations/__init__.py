@@ -1,0 +1,6 @@
+"""What an operator can see and do, from the store alone. The command line and the console share it."""
+
+from postroad.operations.access import NO_HANDLER, NoStore, NotFound, Refused
+from postroad.operations.api import Operations
+
+__all__ = ["NO_HANDLER", "NoStore", "NotFound", "Operations", "Refused"]
