@@ -81,6 +81,10 @@ class Server(ABC):
     def _is_ready(self) -> bool:
         return listens(self.port)
 
+    def _has_logged(self, text: bytes) -> bool:
+        """Since the latest start."""
+        return text in self.log.read_bytes()[self._log_start :]
+
     def __enter__(self) -> Self:
         self.folder = Path(tempfile.mkdtemp(prefix=f"postroad-{type(self).__name__.lower()}-"))
         self.log = self.folder / "server.log"
@@ -101,6 +105,7 @@ class Server(ABC):
     def start(self) -> None:
         """Start on the same port and data, unless running, and wait until clients are served."""
         if self._process is None or self._process.poll() is not None:
+            self._log_start = self.log.stat().st_size if self.log.exists() else 0
             self._process = self._spawn(self._command())
         deadline = time.monotonic() + PATIENCE
         while not self._is_ready():

@@ -42,7 +42,6 @@ class Kafka(Server):
         super().__init__()
         self.java = [find_program("java", install=INSTALL), *SMALL_JVM, "-cp", classpath()]
         self._settings = settings
-        self._log_start = 0
         self._listeners = {
             "CLIENT": Listener("PLAINTEXT", self.port, self.port),
             "INTERNAL": Listener("PLAINTEXT", internal := free_port(), internal),
@@ -90,8 +89,7 @@ class Kafka(Server):
         self._run(*self.java, "kafka.tools.StorageTool", "format", *options)
 
     def _command(self) -> Command:
-        self._log_start = self.log.stat().st_size if self.log.exists() else 0
         return [*self.java, "kafka.Kafka", "server.properties"]
 
     def _is_ready(self) -> bool:
-        return b"Kafka Server started" in self.log.read_bytes()[self._log_start :]
+        return self._has_logged(b"Kafka Server started")

@@ -51,6 +51,9 @@ class RabbitMQ(Server):
     def _command(self) -> Command:
         return [self._launcher]
 
+    def _is_ready(self) -> bool:
+        return self._has_logged(b"Server startup complete")
+
     def _environment(self) -> Mapping[str, str]:
         return {
             "ERL_EPMD_ADDRESS": HOST,
