@@ -42,6 +42,7 @@ class Batch:
         self.claimed_at = time.monotonic()
         self.size = sum(len(delivery.body or b"") for delivery in deliveries)
         self.errors: dict[int, BaseException] = {}  # what the handler raised, by message
+        self.has_all_keys = False  # a claim beside it found nothing free
         self.is_stopping = False  # start no more messages
         self.is_abandoned = False  # its handler would not stop, and it may settle nothing more
         self.is_spoiled = False  # one of its settlements was refused, so later ones would be out of order

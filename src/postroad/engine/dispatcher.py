@@ -10,7 +10,7 @@ from postroad.core.delivery import Delivery
 from postroad.core.errors import ClaimLost, StoreError
 from postroad.engine.batch import Batch
 from postroad.engine.completer import Completer
-from postroad.engine.flow import Flow
+from postroad.engine.flow import Flow, Room
 from postroad.engine.logs import log, report_trouble
 from postroad.engine.outcomes import ALONE_FROM, MAX_CRASHES
 from postroad.engine.runtime import Runtime
@@ -81,7 +81,7 @@ class Dispatcher:
         if self._runtime.has_sent.is_set():
             self._runtime.has_sent.clear()
             self._store.hint()
-        hungry = [flow for flow in self._flows if self._room(flow)[0] > 0]
+        hungry = [flow for flow in self._flows if self._room(flow).lanes > 0]
         unsure = [flow.id for flow in hungry if flow.id not in self._just_settled]
         with_work = set(self._store.with_work(unsure)) if unsure else set()
         has_claimed = False
@@ -91,24 +91,26 @@ class Dispatcher:
                 has_claimed |= self._claim(flow)
         return has_claimed, bool(with_work)
 
-    def _room(self, flow: Flow) -> tuple[int, int]:
+    def _room(self, flow: Flow) -> Room:
         """A flow with nothing in hand always has room, so that a slow one cannot starve the others."""
-        lanes, size = flow.room()
+        lanes, size, beside = flow.room()
         if lanes > 0 and flow.batches:
             batches = self.batches()
             if sum(batch.size for batch in batches) > _MAX_BYTES_IN_HAND:
-                return 0, size
+                return Room(0, size)
             if flow.driver and flow.subscription.options.concurrency is None:
                 lanes = min(lanes, _MAX_TRANSACTIONS - sum(bool(batch.flow.driver) for batch in batches))
-        return lanes, size
+        return Room(lanes, size, beside)
 
     def _claim(self, flow: Flow) -> bool:
-        lanes, size = self._room(flow)
+        lanes, size, beside = self._room(flow)
         if lanes <= 0:
             return False
         token, self._next_token = self._next_token, self._next_token + lanes
-        deliveries = self._store.claim(flow.id, self._runtime.worker, token, lanes, size)
+        deliveries = self._store.claim(flow.id, self._runtime.worker, token, lanes, size, beside is None)
         if not deliveries:
+            if beside:
+                beside.has_all_keys = True
             return False
         if deliveries[0].suspicion >= ALONE_FROM and deliveries[0].crashes < MAX_CRASHES:
             self._await(lambda: not self.batches())

@@ -1,7 +1,7 @@
 """One subscription inside one worker: how its batches run, and how many it has room for."""
 
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from postroad.core.subscription import Subscription
 from postroad.drivers import catalogue
@@ -13,9 +13,17 @@ if TYPE_CHECKING:
 
 # Batches at once in one worker, where `concurrency` is not set.
 _THREADS, _TASKS, _TRANSACTIONS = 16, 100, 4
-# Quicker than this a handler is not waiting for anything, and batches side by side would only contend.
+# Quicker than this a handler is not waiting for anything, and many batches at once would only contend.
 _QUICK, _QUICK_IN_TRANSACTION = 0.0003, 0.01
 _SLOW_BATCH = 0.25
+
+
+class Room(NamedTuple):
+    """How many more batches to claim now, and of what size."""
+
+    lanes: int
+    size: int
+    beside: "Batch | None" = None  # a quick batch, whose keys will be free too soon to be worth holding for
 
 
 class Flow:
@@ -39,14 +47,19 @@ class Flow:
     def rest(self, seconds: float) -> None:
         self._resting_until = time.monotonic() + seconds
 
-    def room(self) -> tuple[int, int]:
-        """How many more batches to claim now, and of what size."""
+    def room(self) -> Room:
         size, each, now = self.pace.size, self.pace.seconds_each, time.monotonic()
         if self.pace.expects_failures and not self.is_on_sqlite and not self.subscription.inputs.is_batch:
             size = min(size, MAX_SAVEPOINTS)
         lanes = self.max_lanes - len(self.batches) if now >= self._resting_until else 0
         is_quick = (each or 0) < _QUICK_IN_TRANSACTION if self.driver else each is not None and each < _QUICK
-        if is_quick or self.subscription.inputs.is_batch:
-            is_under_way = any(now - batch.claimed_at < _SLOW_BATCH for batch in list(self.batches))
-            lanes = 0 if is_under_way else min(lanes, 1)
-        return min(lanes, max(1, MAX_BATCH // size)), size
+        if not is_quick and not self.subscription.inputs.is_batch:
+            return Room(min(lanes, max(1, MAX_BATCH // size)), size)
+        # Two batches out of step keep the worker and the server busy at once.
+        overlaps = size > 1 and not self.is_on_sqlite and not self.pace.fears_deadlock
+        size = min(size, MAX_BATCH // 2) if overlaps else size
+        under_way = [batch for batch in list(self.batches) if now - batch.claimed_at < _SLOW_BATCH]
+        if not under_way:
+            return Room(min(lanes, 1), size)
+        has_room = overlaps and len(under_way) == 1 and not under_way[0].has_all_keys
+        return Room(min(lanes, 1) if has_room else 0, size, beside=under_way[0])

@@ -1,11 +1,14 @@
 """Sizes batches by time, so that a fast handler shares commits and a slow one gets batches of one."""
 
+import time
+
 BATCH_SECONDS = 0.04
 MAX_BATCH = 1000
 # Past 64 writing subtransactions, PostgreSQL slows down every other session.
 MAX_SAVEPOINTS = 60
 
 _CALM_AFTER = 500  # messages without a failure
+_SINGLE_FILE_FOR = 600.0  # seconds; each deadlock between two batches stalls both for a second
 
 
 class Pace:
@@ -13,6 +16,11 @@ class Pace:
         self.size = 1
         self.seconds_each: float | None = None
         self._wary_for = 0
+        self._single_file_until = 0.0
+
+    @property
+    def fears_deadlock(self) -> bool:
+        return time.monotonic() < self._single_file_until
 
     @property
     def expects_failures(self) -> bool:
@@ -32,3 +40,4 @@ class Pace:
     def start_over(self) -> None:
         """After an error with no known culprit. Growing again from one finds it, as a bisection would."""
         self.size = 1
+        self._single_file_until = time.monotonic() + _SINGLE_FILE_FOR

@@ -249,7 +249,7 @@ begin
         case when (select count(*) from free) = wanted then max(position) else 9223372036854775807 end
     into row_ids, tokens, frontier from laid_out;
 
-    if any_blocked then
+    if any_blocked and lookahead > 0 then
         update postroad.delivery set state = 'held' where ctid = any (array(
             select row_id from postroad.line(sub, frontier, wanted + lookahead) where blocked
         ));
