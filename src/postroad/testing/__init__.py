@@ -2,5 +2,6 @@
 
 from postroad.testing.contents import Unfinished
 from postroad.testing.harness import Harness
+from postroad.testing.search import ChaosFailure, chaos
 
-__all__ = ["Harness", "Unfinished"]
+__all__ = ["ChaosFailure", "Harness", "Unfinished", "chaos"]

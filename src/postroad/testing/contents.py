@@ -7,6 +7,7 @@ from typing import Any
 from postroad.core.delivery import Reason, State
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages import message_type, type_named
+from postroad.core.outgoing import Outgoing
 from postroad.stores.protocol import Store
 from postroad.stores.sql import Queries
 
@@ -33,6 +34,11 @@ def sent(store: Store, cls: type, channel: str | None) -> list[Any]:
     with store.reading() as sql:
         rows = sql(QUERIES.sent, type=declared.name, version=declared.version)
     return [declared.decode(body) for to, body in rows if channel in (None, to)]
+
+
+def as_sent(store: Store, seq: int) -> Outgoing:
+    with store.reading() as sql:
+        return Outgoing(*sql(QUERIES.as_sent, seq=seq)[0])
 
 
 def unfinished(store: Store) -> list[Unfinished]:

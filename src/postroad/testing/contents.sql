@@ -3,6 +3,9 @@
 select channel, body from postroad.message
 where type = :type and version = :version and scope not like ' %' order by seq;
 
+-- name: as_sent
+select id, channel, type, kind, source, scope, key, version, body, content_type from postroad.message where seq = :seq;
+
 -- name: unfinished
 select m.type, m.body, d.due_at, m.id, m.channel, s.name, d.state, d.attempts, d.reason, d.error
 from postroad.delivery d join postroad.message m on m.seq = d.message

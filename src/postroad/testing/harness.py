@@ -46,8 +46,9 @@ class Harness:
         if not buses or not all(isinstance(bus, Bus) for bus in buses):
             raise DeclarationError("a harness takes one or more buses, as in Harness(bus, store=url)")
         self.raise_errors = raise_errors
+        self.resources = dict(resources or {})  # may be changed until the first drain
         self._given_store = store
-        self._workers = [SteppedWorker(bus, resources or {}) for bus in dict.fromkeys(buses)]
+        self._workers = [SteppedWorker(bus, self.resources) for bus in dict.fromkeys(buses)]
         self._stack: ExitStack | None = None
 
     def __enter__(self) -> Self:

@@ -1,6 +1,5 @@
 """A worker with no threads of its own: it runs one batch when it is asked to."""
 
-import itertools
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -23,7 +22,7 @@ class SteppedWorker:
         self.bus = bus
         self._replacements = replacements
         self._id = new_worker_id()
-        self._tokens = itertools.count(1)
+        self._next_token = 1
         self._stack = ExitStack()
 
     @cached_property
@@ -42,8 +41,9 @@ class SteppedWorker:
         """A jump of the clock looks like a long silence."""
         self._runtime.store.presence.join(self._id, self.bus.name, os.getpid())
 
-    def claim(self, flow: Flow, size: int) -> list[Delivery]:
-        return self._runtime.store.claim(flow.id, self._id, next(self._tokens), 1, size)
+    def claim(self, flow: Flow, size: int, lanes: int = 1) -> list[Delivery]:
+        token, self._next_token = self._next_token, self._next_token + lanes
+        return self._runtime.store.claim(flow.id, self._id, token, lanes, size)
 
     def run(self, flow: Flow, deliveries: list[Delivery], commits: bool = True) -> Batch:
         runtime = self._runtime
@@ -57,8 +57,8 @@ class SteppedWorker:
         finally:
             completer.close(batch)
             completer.flush()
-        if batch.is_spoiled:
-            release_strays(runtime.store, self._id, ())
+        if batch.is_spoiled and commits:
+            release_strays(runtime.store, self._id, set(range(self._next_token)) - {batch.claim})
         return batch
 
     def stop(self) -> None:

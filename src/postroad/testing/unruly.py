@@ -1,0 +1,122 @@
+"""A harness that takes every liberty that Postroad's promises leave, and keeps a record."""
+
+from collections import Counter
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+from postroad.bus import Bus
+from postroad.core.delivery import UNSORTED, Delivery
+from postroad.core.messages import type_named
+from postroad.engine.flow import Flow
+from postroad.testing import contents
+from postroad.testing.faults import Faults, Place
+from postroad.testing.harness import Harness, Lane, describe
+from postroad.testing.worker import SteppedWorker
+
+_KEYS_AT_ONCE = 200
+
+
+class Step(NamedTuple):
+    text: str
+    is_fault: bool = False
+
+
+class _Claimed(NamedTuple):
+    due: int  # the turn at which it runs, unless nothing else can
+    is_delayed: bool
+    place: Place
+    worker: SteppedWorker
+    flow: Flow
+    deliveries: list[Delivery]
+
+
+class UnrulyHarness(Harness):
+    """It claims all that the store would give to workers side by side, and picks their order itself."""
+
+    def __init__(
+        self,
+        *buses: Bus,
+        faults: Faults,
+        invariant: Callable[[Harness], object] | None,
+        sent_twice: Collection[type],
+        **options: Any,
+    ) -> None:
+        super().__init__(*buses, **options)
+        self.steps: list[Step] = []
+        self._faults = faults
+        self._invariant = invariant
+        self._sent_twice = sent_twice
+        self._claimed: list[_Claimed] = []
+        self._claims = 0
+        self._keys: dict[str | None, int] = {}
+        self._turns: Counter[tuple[str, str, int]] = Counter()
+        self._resent: set[str] = set()
+        self._last_moment: float | None = None
+
+    def _take_turns(self, lanes: list[Lane]) -> bool:
+        __tracebackhide__ = True
+        has_claimed = any([self._claim(*lane) for lane in lanes])
+        while self._claimed:
+            chosen = min(self._claimed, key=lambda each: each.due)
+            self._claimed.remove(chosen)
+            self._run(chosen)
+            for _ in range(2):  # one claim may wake what another subscription waits for
+                for lane in self._lanes_with_work():
+                    self._claim(*lane)
+        return has_claimed
+
+    def _claim(self, worker: SteppedWorker, flow: Flow) -> bool:
+        if flow.subscription.inputs.is_batch:
+            deliveries = worker.claim(flow, self._faults.list_size())
+        else:
+            deliveries = worker.claim(flow, 1, _KEYS_AT_ONCE)
+        for claim in dict.fromkeys(delivery.claim for delivery in deliveries):
+            batch = [delivery for delivery in deliveries if delivery.claim == claim]
+            if all(delivery.key == UNSORTED for delivery in batch):
+                self._check(worker.run(flow, batch))  # no handler runs yet
+                self._claim(worker, flow)
+                continue
+            key = self._keys.setdefault(batch[0].key, len(self._keys))
+            line = (f"{worker.bus.name}/{flow.subscription.name}", batch[0].channel, key)
+            self._turns[line] += 1
+            self._claims += 1
+            place = Place(*line, self._turns[line])
+            delay = self._faults.delay(place)
+            self._claimed.append(_Claimed(self._claims + delay, delay > 0, place, worker, flow, batch))
+        return bool(deliveries)
+
+    def _run(self, claimed: _Claimed) -> None:
+        __tracebackhide__ = True
+        _, is_delayed, place, worker, flow, deliveries = claimed
+        if self._last_moment not in (None, self._clock.now):
+            self.steps.append(Step(f"{self._clock.now - (self._last_moment or 0):g} s pass"))
+        self._last_moment = self._clock.now
+        more = f" and {len(deliveries) - 1} more" if len(deliveries) > 1 else ""
+        text = f"{flow.subscription.name} gets {describe(deliveries[0])}{more}"
+        self.steps.append(Step(f"{text}, late" if is_delayed else text, is_delayed))
+        if self._faults.strikes("crash before", place):
+            worker.run(flow, deliveries, commits=False)
+            self._crash(worker, "before")
+            return
+        self._check(worker.run(flow, deliveries))
+        if self._faults.strikes("crash after", place):
+            self._crash(worker, "after")
+        if self._faults.strikes("repeat", place):
+            self._repeat(worker.bus, deliveries[0])
+        if self._invariant:
+            self._invariant(self)
+
+    def _crash(self, worker: SteppedWorker, when: str) -> None:
+        self.steps.append(Step(f"its worker crashes {when} the commit", True))
+        self._claimed = [each for each in self._claimed if each.worker is not worker]
+        worker.stop()
+
+    def _repeat(self, bus: Bus, delivery: Delivery) -> None:
+        declared = type_named(delivery.type)
+        is_from_outside = delivery.causation_id is None and delivery.id not in self._resent
+        if declared and declared.cls in self._sent_twice and is_from_outside:
+            self.steps.append(Step(f"{describe(delivery)} is sent a second time", True))
+            self._resent |= {delivery.id, bus.send(declared.decode(delivery.body), to=delivery.channel)}
+        else:
+            self.steps.append(Step(f"{describe(delivery)} arrives again, with the same id", True))
+            self._store.append([[contents.as_sent(self._store, delivery.message)]])
