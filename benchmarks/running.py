@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from benchmarks.job import Result, expect
 from benchmarks.lab import Database
@@ -59,7 +60,8 @@ def megabytes(pid: int, kind: str) -> float:
 def running(target: str, database: Database, *options: str, **variables: str) -> Iterator[Run]:
     command = [sys.executable, "-m", "postroad", "run", f"benchmarks.apps.{target}", "--json", *options]
     environment = database.environment(**variables)
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+    pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment, text=True, **pipes) as process:
         try:
             run = Run(process)
             run.read_until("is ready")
@@ -67,6 +69,13 @@ def running(target: str, database: Database, *options: str, **variables: str) ->
         finally:
             process.terminate()
             process.communicate()
+
+
+def cpu_seconds(pid: int) -> float:
+    return (
+        sum(int(thread.read_text().split()[0]) for thread in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+        / 1e9
+    )
 
 
 def drain(target: str, database: Database, messages: int, workers: int = 1, left: int = 0) -> Result:
@@ -80,9 +89,13 @@ def drain(target: str, database: Database, messages: int, workers: int = 1, left
     return Result(messages / run.seconds, 1000 * commits / messages)
 
 
+def peer_command(module: str, *arguments: object) -> list[str]:
+    return [sys.executable, "-m", f"benchmarks.peers.{module}", *map(str, arguments)]
+
+
 def peer(module: str, database: Database, *arguments: object, **variables: str) -> list[float]:
     """The numbers that a peer's script prints."""
-    command = [sys.executable, "-m", f"benchmarks.peers.{module}", *map(str, arguments)]
+    command = peer_command(module, *arguments)
     printed = subprocess.check_output(command, env=database.environment(**variables), text=True)
     return [float(word) for word in printed.split()]
 

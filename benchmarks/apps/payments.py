@@ -79,3 +79,7 @@ async def call_out(payment: ApplyPayment) -> None:
 @stopwatch.handler(name="apply")
 def print_delay(payment: ApplyPayment) -> None:
     print(time.monotonic_ns() - payment.cents, flush=True)
+
+
+soaking = Bus("payments", retention=30)
+soaking.include(with_asyncpg)
