@@ -1,15 +1,17 @@
 """asyncpg."""
 
-from collections.abc import Sequence
-from typing import Any
+import asyncio
+from collections.abc import Awaitable, Sequence
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
 import asyncpg
 
 from postroad.core.address import Address, Dialect
-from postroad.drivers.protocol import HandlerConnection, Rows, numbered
+from postroad.drivers.protocol import PATIENCE, CommitRefused, HandlerConnection, Rows, numbered
 
-_PATIENCE = 15.0
+Result = TypeVar("Result")
+
 # libpq's own settings, which asyncpg would pass to the server as if they were the server's.
 _LIBPQ_ONLY = ("connect_timeout", "keepalives", "tcp_user_timeout", "channel_binding", "gssencmode")
 
@@ -17,38 +19,67 @@ _LIBPQ_ONLY = ("connect_timeout", "keepalives", "tcp_user_timeout", "channel_bin
 class AsyncpgConnection:
     dialect: Dialect = "postgresql"
 
-    def __init__(self, raw: Any, patience: float | None = None) -> None:
+    def __init__(self, raw: Any) -> None:
         self.raw = raw
-        self._patience = patience
 
     async def fetch(self, sql: str, parameters: Sequence[object] = ()) -> Rows:
         if not parameters:
-            await self.raw.execute(sql, timeout=self._patience)
+            await self.raw.execute(sql)
             return []
-        rows: Rows = await self.raw.fetch(numbered(sql), *parameters, timeout=self._patience)
+        rows: Rows = await self.raw.fetch(numbered(sql), *parameters)
         return rows
 
 
+class _ImpatientConnection(AsyncpgConnection):
+    async def fetch(self, sql: str, parameters: Sequence[object] = ()) -> Rows:
+        return await self.answered(super().fetch(sql, parameters))
+
+    async def answered(self, request: Awaitable[Result]) -> Result:
+        """Drops a connection that has gone silent, as any later statement on it would hang too."""
+        try:
+            async with asyncio.timeout(PATIENCE):
+                return await request
+        except TimeoutError:
+            self.raw.terminate()
+            raise ConnectionError(f"the server gave no answer in {PATIENCE:g} s") from None
+
+
+class GuardedConnection(asyncpg.Connection):  # type: ignore[type-arg]
+    """Code written for a connection of its own runs unchanged, and still cannot split the commit."""
+
+    is_lent = False
+
+    async def close(self, *, timeout: float | None = None) -> None:
+        pass
+
+    def _check_open(self) -> None:
+        # asyncpg calls this before every statement. Outside a transaction, one would commit by itself.
+        super()._check_open()  # type: ignore[misc]
+        if self.is_lent and not self.is_in_transaction():
+            raise CommitRefused
+
+
 class AsyncpgHandlerConnection(HandlerConnection):
+    connection: _ImpatientConnection
+
     def __init__(self, raw: Any) -> None:
         self._raw = raw
         self._transaction: Any = None
-        self.connection = AsyncpgConnection(raw, _PATIENCE)
+        self.connection = _ImpatientConnection(raw)
 
     async def begin(self) -> None:
         # Through asyncpg's own object, so that a handler's `db.transaction()` is a savepoint.
         self._transaction = self._raw.transaction()
-        await self._transaction.start()
-        await self.connection.fetch("set transaction read write")
+        await self.connection.answered(self._transaction.start())
 
     async def commit(self) -> None:
         transaction, self._transaction = self._transaction, None
-        await transaction.commit()
+        await self.connection.answered(transaction.commit())
 
     async def rollback(self) -> None:
         transaction, self._transaction = self._transaction, None
         if transaction is not None:
-            await transaction.rollback()
+            await self.connection.answered(transaction.rollback())
 
     async def close(self) -> None:
         self._raw.terminate()
@@ -57,16 +88,23 @@ class AsyncpgHandlerConnection(HandlerConnection):
     def is_broken(self) -> bool:
         return bool(self._raw.is_closed())
 
+    def lend(self) -> object:
+        self._raw.is_lent = True
+        return self._raw
+
+    async def take_back(self, succeeded: bool) -> None:
+        self._raw.is_lent = False
+        if succeeded and not self._raw.is_in_transaction():
+            raise CommitRefused
+
 
 async def open_for_handlers(address: Address, wanted: type) -> HandlerConnection:
     server, _, query = address.target.partition("?")
     understood = [(name, value) for name, value in parse_qsl(query) if not name.startswith(_LIBPQ_ONLY)]
     url = f"{server}?{urlencode(understood)}"
-    raw = await asyncpg.connect(url, timeout=10, statement_cache_size=0)
-    async with raw.transaction():
-        is_pooled = await raw.fetchval("select pg_backend_pid()") != raw.get_server_pid()
-    if not is_pooled:
-        await raw.close()
-        # Read-only by default, so that a write after a handler's raw ROLLBACK cannot commit by itself.
-        raw = await asyncpg.connect(url, timeout=10, server_settings={"default_transaction_read_only": "on"})
+    raw = await asyncpg.connect(url, timeout=10, connection_class=GuardedConnection, statement_cache_size=0)
+    # A pooler makes up the process id that it announces, and keeps no prepared statements.
+    if await raw.fetchval("select pg_backend_pid()", timeout=PATIENCE) == raw.get_server_pid():
+        await asyncpg.Connection.close(raw)
+        raw = await asyncpg.connect(url, timeout=10, connection_class=GuardedConnection)
     return AsyncpgHandlerConnection(raw)

@@ -1,6 +1,7 @@
 """Django's connections. A handler runs inside `atomic()` on the default one, so the ORM joins in."""
 
 import sqlite3
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -9,7 +10,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from postroad.core.address import Address
 from postroad.core.errors import StoreError
 from postroad.drivers import catalogue
-from postroad.drivers.protocol import CommitRefused, Connection, HandlerConnection
+from postroad.drivers.protocol import CommitRefused, Connection, HandlerConnection, stay_open
 from postroad.drivers.sqlite import CommitGuard
 
 
@@ -28,6 +29,7 @@ class DjangoHandlerConnection(HandlerConnection):
         self._atomic = ExitStack()
         self._savepoint = ""
         self._hooks_at_savepoint = 0
+        self._hooks: list[Callable[[], object]] = []
         self._guard: CommitGuard | None = None
         self._connect()
 
@@ -38,11 +40,27 @@ class DjangoHandlerConnection(HandlerConnection):
     async def begin(self) -> None:
         self._connect()
         self._atomic.enter_context(transaction.atomic())
+        self._atomic.enter_context(self._db.execute_wrapper(self._only_in_transaction))
         if isinstance(self.connection.raw, sqlite3.Connection):
             self._guard = CommitGuard(self.connection.raw)
 
+    def _only_in_transaction(self, execute: Callable[..., Any], *arguments: Any) -> Any:
+        if self._has_ended():
+            raise CommitRefused
+        return execute(*arguments)
+
+    def _has_ended(self) -> bool:
+        raw = self.connection.raw
+        return not (raw.in_transaction if self._guard else raw.info.transaction_status)
+
     async def commit(self) -> None:
+        # Django would call them at once, while SQLite's other writers are still kept out.
+        self._hooks = [hook for _, hook, *_ in self._db.run_on_commit]
+        self._db.run_on_commit = []
         self._atomic.close()
+
+    def after_commit(self) -> Sequence[Callable[[], object]]:
+        return self._hooks
 
     async def rollback(self) -> None:
         if self._db.in_atomic_block:
@@ -59,14 +77,14 @@ class DjangoHandlerConnection(HandlerConnection):
     def lend(self) -> object:
         if self._guard:
             self._guard.armed = True
+        self._db.close = stay_open  # background code often calls close_old_connections()
         return self._db
 
     async def take_back(self, succeeded: bool) -> None:
         if self._guard:
             self._guard.armed = False
-        if succeeded and (
-            self._db.needs_rollback or (self._guard and not self.connection.raw.in_transaction)
-        ):
+        del self._db.close
+        if succeeded and (self._db.needs_rollback or self._has_ended()):
             raise CommitRefused("went on after a database error or a rollback")
 
     async def savepoint(self) -> None:

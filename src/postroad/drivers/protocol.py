@@ -1,12 +1,14 @@
 """What Postroad needs of a database driver."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from postroad.core.address import Dialect
 from postroad.core.errors import PostroadError
 
 Rows: TypeAlias = Sequence[Any]
+
+PATIENCE = 15.0  # for PostgreSQL's answer to one of Postroad's own statements
 
 
 class Connection(Protocol):
@@ -22,7 +24,7 @@ class Connection(Protocol):
 
 
 class CommitRefused(PostroadError):
-    def __init__(self, deed: str) -> None:
+    def __init__(self, deed: str = "ended its transaction") -> None:
         super().__init__(
             f"the handler {deed}, but `db` commits together with the acknowledgement or not at all. "
             "Raise to undo everything, or use a savepoint (a nested transaction) to undo a part"
@@ -39,6 +41,10 @@ class HandlerConnection:
 
     async def commit(self) -> None:
         raise NotImplementedError
+
+    def after_commit(self) -> Sequence[Callable[[], object]]:
+        """What handlers asked to have called once their writes had committed."""
+        return ()
 
     async def rollback(self) -> None:
         raise NotImplementedError
@@ -76,6 +82,10 @@ def sqlstate(error: BaseException | None) -> str | None:
             return str(code)
         error = error.__cause__
     return None
+
+
+def stay_open() -> None:
+    """Stands in for a lent connection's `close`, which code written for one of its own may call."""
 
 
 def numbered(sql: str) -> str:

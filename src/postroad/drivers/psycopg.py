@@ -6,12 +6,11 @@ from typing import Any, Self, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from postroad.core.address import Address, Dialect
-from postroad.drivers.protocol import CommitRefused, HandlerConnection, Rows
-
-PATIENCE = 15.0  # for the answer to one of Postroad's own statements
+from postroad.drivers.protocol import PATIENCE, CommitRefused, HandlerConnection, Rows
 
 _DEFAULTS = {
     "application_name": "postroad",
@@ -32,10 +31,13 @@ class _Impatient:
 
     patience: float | None = PATIENCE
     is_pooled = False  # behind PgBouncer or its like, where a session keeps nothing
+    is_lent = False  # to a handler, whose statements answer to its own timeout
     pgconn: Any
 
     def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        if self.patience is None:
+        if self.is_lent and self.pgconn.transaction_status == TransactionStatus.IDLE:
+            raise CommitRefused  # what it wrote from here on could commit without the acknowledgement
+        if self.is_lent or self.patience is None:
             return (yield from steps)
         deadline = time.monotonic() + self.patience
         try:
@@ -131,8 +133,6 @@ class GuardedAsyncConnection(_Impatient, psycopg.AsyncConnection[Any]):
 
 
 class PsycopgHandlerConnection(HandlerConnection):
-    """Its connection is not in autocommit, so a write after a raw ROLLBACK stays uncommitted."""
-
     def __init__(self, connection: PsycopgConnection | AsyncPsycopgConnection) -> None:
         self.connection = connection
         self._raw: Any = connection.raw
@@ -144,7 +144,7 @@ class PsycopgHandlerConnection(HandlerConnection):
         await self.connection.fetch("commit")
 
     async def rollback(self) -> None:
-        if self._raw.pgconn.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+        if self._raw.pgconn.transaction_status != TransactionStatus.IDLE:
             await self.connection.fetch("rollback")
 
     async def close(self) -> None:
@@ -156,14 +156,16 @@ class PsycopgHandlerConnection(HandlerConnection):
 
     def lend(self) -> object:
         self._raw.rolled_back = False
-        self._raw.patience = None  # the handler's statements answer to its timeout
+        self._raw.is_lent = True
         return self._raw
 
     async def take_back(self, succeeded: bool) -> None:
-        self._raw.patience = PATIENCE
+        self._raw.is_lent = False
         self._raw.row_factory = tuple_row
         if succeeded and self._raw.rolled_back:
             raise CommitRefused("rolled back")
+        if succeeded and self._raw.pgconn.transaction_status != TransactionStatus.INTRANS:
+            raise CommitRefused("went on after a database error or a rollback")
 
 
 async def open_for_handlers(address: Address, wanted: type) -> HandlerConnection:

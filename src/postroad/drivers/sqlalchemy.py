@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, scoped_session
 from postroad.core.address import Address
 from postroad.core.errors import StoreError
 from postroad.drivers import catalogue
-from postroad.drivers.protocol import Connection, HandlerConnection
+from postroad.drivers.protocol import Connection, HandlerConnection, stay_open
 
 _POOL: dict[str, Any] = {"poolclass": StaticPool, "pool_reset_on_return": None}
 
@@ -39,6 +39,7 @@ class AlchemyHandlerConnection(HandlerConnection):
         self._view = view
         self._wanted = wanted
         self._lent: Any = None
+        getattr(view, "sync_connection", view).close = stay_open
 
     async def begin(self) -> None:
         await self._inner.begin()
@@ -60,7 +61,7 @@ class AlchemyHandlerConnection(HandlerConnection):
 
     @property
     def is_broken(self) -> bool:
-        return self._inner.is_broken or self._view.closed or self._view.invalidated
+        return self._inner.is_broken or self._view.invalidated
 
     def lend(self) -> object:
         self._inner.lend()

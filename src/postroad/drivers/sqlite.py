@@ -42,14 +42,15 @@ def statements(script: str) -> Iterator[str]:
 
 
 class CommitGuard:
-    """Refuses to prepare a statement that would end the transaction, or begin another."""
+    """Refuses to prepare a statement that would end the transaction, or any once SQLite has ended it."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.armed = False
+        self._connection = connection
         connection.set_authorizer(self._authorize)
 
     def _authorize(self, action: int, *_: object) -> int:
-        refused = self.armed and action == sqlite3.SQLITE_TRANSACTION
+        refused = self.armed and (action == sqlite3.SQLITE_TRANSACTION or not self._connection.in_transaction)
         return sqlite3.SQLITE_DENY if refused else sqlite3.SQLITE_OK
 
 
@@ -68,6 +69,8 @@ class GuardedConnection(sqlite3.Connection):
         self.rolled_back = True
 
     def __enter__(self) -> "GuardedConnection":
+        if not self.in_transaction:
+            raise CommitRefused  # by itself, a savepoint would commit
         self.execute("savepoint handler_block")
         return self
 
@@ -88,8 +91,6 @@ class GuardedConnection(sqlite3.Connection):
 class SqliteHandlerConnection(HandlerConnection):
     def __init__(self, address: Address) -> None:
         self._raw = connect(address, GuardedConnection)
-        # Should SQLite itself roll back, the handler's next write tries to BEGIN, which the guard refuses.
-        self._raw.isolation_level = "IMMEDIATE"
         self._guard = CommitGuard(self._raw)
         self.connection = DbapiConnection("sqlite", self._raw)
 
@@ -115,13 +116,15 @@ class SqliteHandlerConnection(HandlerConnection):
         return False
 
     def lend(self) -> object:
+        # Should SQLite itself roll back, the handler's next write tries to BEGIN, which the guard refuses.
+        self._raw.isolation_level = "IMMEDIATE"
         self._raw.rolled_back = False
         self._guard.armed = True
         return self._raw
 
     async def take_back(self, succeeded: bool) -> None:
         self._guard.armed = False
-        self._raw.row_factory = None
+        self._raw.row_factory, self._raw.text_factory = None, str
         if succeeded and (self._raw.rolled_back or not self._raw.in_transaction):
             raise CommitRefused("rolled back")
 

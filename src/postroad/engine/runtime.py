@@ -13,8 +13,12 @@ from postroad.drivers.protocol import HandlerConnection
 from postroad.engine.application import Application
 from postroad.engine.event_loop import EventLoop
 from postroad.engine.flow import Flow
+from postroad.stores.deploys import wake_readable
+from postroad.stores.reshaping import Reshaper
 
 Result = TypeVar("Result")
+
+_RESHAPE_AT_START = 2.0  # seconds; what takes longer is left to the supervisor
 
 
 def new_worker_id() -> int:
@@ -42,6 +46,8 @@ class Runtime:
             self._stack.callback(self.loop.close)
             ids = self.app.start()
             self.flows = [Flow(self.app, each, ids[each.name]) for each in self.app.subscriptions]
+            Reshaper(self.store).work(_RESHAPE_AT_START)
+            self.wake_newer_versions()
             for wanted in self.app.resources:
                 self._provide(wanted, ())
             for flow in {flow.db_class: flow for flow in self.flows if flow.db_class}.values():
@@ -52,6 +58,15 @@ class Runtime:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    def wake_newer_versions(self) -> None:
+        """Ready what older code has set aside. In a rolling deploy it goes on doing so for a while."""
+        known: dict[str, dict[int, int]] = {}
+        for flow in self.flows:
+            for name, declared in flow.subscription.inputs.types.items():
+                if declared.version > 1:
+                    known.setdefault(name, {})[flow.id] = declared.version
+        wake_readable(self.store, known)
 
     def _provide(self, wanted: Any, needed_by: tuple[str, ...]) -> object:
         if wanted not in self.resources:
@@ -118,8 +133,8 @@ class Runtime:
     def return_connection(self, flow: Flow, connection: HandlerConnection) -> None:
         self._idle[flow.db_class].append(connection)
 
-    async def close_connections(self, flow: Flow) -> None:
+    async def close_connections(self, flow: Flow, *in_use: HandlerConnection) -> None:
         idle, self._idle[flow.db_class] = self._idle.get(flow.db_class, []), []
-        for connection in idle:
+        for connection in (*in_use, *idle):
             with suppress(Exception):
                 await self.driver_call(flow, connection.close())

@@ -9,9 +9,9 @@ from postroad.core.signals import HandlerTimeout
 from postroad.core.turn import Turn
 from postroad.drivers.protocol import HandlerConnection, sqlstate
 from postroad.engine import outcomes
-from postroad.engine.batch import Batch, StateUnreadable
+from postroad.engine.batch import Batch
 from postroad.engine.ledger import Ledger
-from postroad.engine.logs import report_settled
+from postroad.engine.logs import log, report_settled
 from postroad.engine.pace import MAX_SAVEPOINTS
 
 _ALREADY_ABORTED = "25P02"  # an earlier handler swallowed an error
@@ -52,8 +52,14 @@ class TransactionalBatch(Batch):
         except BaseException as error:
             await self._recover(error.error if isinstance(error, _Spoiled) else error)
         else:
+            hooks = self._db.after_commit()
             runtime.return_connection(flow, self._db)
             report_settled(self, settled)
+            for hook in hooks:
+                try:
+                    hook()
+                except Exception:
+                    log.exception("%s: a function to call on commit failed", flow.subscription.name)
 
     async def _commit(self) -> Settlement:
         flow = self.flow
@@ -133,15 +139,14 @@ class TransactionalBatch(Batch):
         if isinstance(error, HandlerTimeout):
             return False
         return (
-            self._db.is_broken or self.runtime.store.is_trouble(error) or isinstance(error, StateUnreadable)
+            self._db.is_broken or self.runtime.store.is_trouble(error) or isinstance(error, StoreUnavailable)
         )
 
     async def _recover(self, error: BaseException) -> None:
         runtime, is_trouble = self.runtime, self._is_trouble(error)
         self._in_hand = None
         # After any error the connection's state is unsure, and a new one costs little.
-        runtime.return_connection(self.flow, self._db)
-        await runtime.close_connections(self.flow)
+        await runtime.close_connections(self.flow, self._db)
         if isinstance(error, ClaimLost):
             raise error
         if is_trouble or not self._has_begun:

@@ -9,8 +9,8 @@ import psycopg
 
 from postroad.core.address import Address
 from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable
-from postroad.drivers.protocol import Rows
-from postroad.drivers.psycopg import PATIENCE, OwnConnection, connect
+from postroad.drivers.protocol import PATIENCE, Rows
+from postroad.drivers.psycopg import OwnConnection, connect
 from postroad.stores.pool import Pool
 from postroad.stores.sql import LIST_PARAMETER, PARAMETER, Session
 

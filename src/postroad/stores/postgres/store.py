@@ -31,7 +31,7 @@ MIGRATIONS = scripts(Path(__file__).parent / "migrations")
 
 _GUARD_IS_GONE = "34000"
 # Lost connections, deadlocks, a full disk, a server that is shutting down or has become a standby.
-_TROUBLE = ("08", "40001", "40P01", "53", "57P", "58")
+_TROUBLE = ("08", "25006", "40001", "40P01", "53", "57P", "58")
 _HINT_INTERVAL = 0.002  # a worker that was just woken polls faster than this
 _SEND_PATIENCE = 60.0  # a send waits for any open transaction that has sent the same id
 
@@ -164,7 +164,7 @@ class PostgresStore(Store):
             if sqlstate(error) == CLAIM_LOST:
                 raise ClaimLost from None
             if sqlstate(error) == _GUARD_IS_GONE:
-                raise CommitRefused("ended its transaction") from None
+                raise CommitRefused from None
             raise
 
     async def _settle(self, tx: Connection, settlement: Settlement, guarded: bool) -> None:
