@@ -11,21 +11,31 @@ from postroad.core.errors import (
     StoreUnavailable,
 )
 from postroad.core.messages import command, document, event
+from postroad.core.replies import Fault, RequestFailed, RequestTimeout
 from postroad.core.retry import Retry
 from postroad.core.signals import Reject, RetryAfter, Wait
 from postroad.core.turn import Context
 from postroad.handlers import Handlers
+from postroad.patterns.aggregator import Group
+from postroad.patterns.process_manager import Process, step
+from postroad.patterns.scatter_gather import Answers
 
 __all__ = [
+    "Answers",
     "Bus",
     "Context",
     "DeclarationError",
     "Envelope",
+    "Fault",
+    "Group",
     "Handlers",
     "InvalidMessage",
     "Overloaded",
     "PostroadError",
+    "Process",
     "Reject",
+    "RequestFailed",
+    "RequestTimeout",
     "Retry",
     "RetryAfter",
     "StoreError",
@@ -34,4 +44,5 @@ __all__ = [
     "command",
     "document",
     "event",
+    "step",
 ]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack, overload
 
 from postroad.core.address import Address
 from postroad.core.durations import Duration, seconds
@@ -11,10 +11,13 @@ from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.outgoing import SendOptions
 from postroad.core.topics import check_channel
 from postroad.engine.application import Application
+from postroad.engine.requester import Request
 from postroad.engine.sender import Sender
 from postroad.handlers import Handlers
 from postroad.stores.opening import open_store
 from postroad.stores.protocol import Store
+
+Reply = TypeVar("Reply")
 
 
 class Bus(Handlers):
@@ -57,6 +60,48 @@ class Bus(Handlers):
     ) -> list[str]:
         return await self.sender.asend(messages, tx, _for_many(options))
 
+    @overload
+    def request(
+        self, message: object, reply: type[Reply], *, timeout: Duration = 30, **options: Unpack[SendOptions]
+    ) -> Reply: ...
+
+    @overload
+    def request(self, message: object, *, timeout: Duration = 30, **options: Unpack[SendOptions]) -> Any: ...
+
+    def request(
+        self,
+        message: object,
+        reply: type | None = None,
+        *,
+        timeout: Duration = 30,
+        **options: Unpack[SendOptions],
+    ) -> Any:
+        """Send a command or document, and wait for what its handler returns.
+
+        Raises `RequestFailed` if it becomes a dead letter, and `RequestTimeout` if nothing comes in time.
+        """
+        return Request(self.name, self.store, message, reply, timeout, options).run(self.sender)
+
+    @overload
+    async def arequest(
+        self, message: object, reply: type[Reply], *, timeout: Duration = 30, **options: Unpack[SendOptions]
+    ) -> Reply: ...
+
+    @overload
+    async def arequest(
+        self, message: object, *, timeout: Duration = 30, **options: Unpack[SendOptions]
+    ) -> Any: ...
+
+    async def arequest(
+        self,
+        message: object,
+        reply: type | None = None,
+        *,
+        timeout: Duration = 30,
+        **options: Unpack[SendOptions],
+    ) -> Any:
+        return await Request(self.name, self.store, message, reply, timeout, options).arun(self.sender)
+
     def register(self) -> None:
         """Migrate the store and register the subscriptions now, instead of at first use."""
         self.sender.register()
@@ -83,6 +128,8 @@ class Bus(Handlers):
 
     def application(self) -> Application:
         subscriptions = list(self.subscriptions.values())
+        for subscription in subscriptions:
+            subscription.link(subscriptions)
         return Application(self.name, self.store, self.retention, subscriptions, self.resources, self.sources)
 
     def _changed(self) -> None:

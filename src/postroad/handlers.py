@@ -11,11 +11,12 @@ from postroad.core.options import HandlerOptions, Options
 from postroad.core.resources import Resource
 from postroad.core.subscription import Subscription
 from postroad.engine.application import Source
+from postroad.patterns.decorators import PatternDecorators
 
 Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 
-class Handlers:
+class Handlers(PatternDecorators):
     """Lets a module declare handlers without importing the bus: see `Bus.include`."""
 
     def __init__(self) -> None:

@@ -101,6 +101,14 @@ def same_content(first: bytes | None, second: bytes | None) -> bool:
         return False
 
 
+def canonical_bytes(body: bytes) -> bytes:
+    """What to hash, for bodies to be compared whatever their JSON's spacing or order of members."""
+    try:
+        return msgspec.json.encode(_EXACT_NUMBERS.decode(body), order="sorted")
+    except (ValueError, ArithmeticError, RecursionError):
+        return body
+
+
 def _canonical(body: bytes) -> object:
     return _typed(_EXACT_NUMBERS.decode(body))
 

@@ -46,6 +46,9 @@ class Function:
         """The annotation of the last leading parameter."""
         return self._type_of(self._leading[-1])
 
+    def leading_types(self) -> list[Any]:
+        return [self._type_of(parameter) for parameter in self._leading]
+
     @cached_property
     def returns(self) -> Any:
         """The return annotation, read late, as it may name a class declared further down."""

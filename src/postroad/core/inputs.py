@@ -9,6 +9,7 @@ from postroad.core.envelope import Envelope
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.functions import union_members
 from postroad.core.messages import MessageType, is_message, message_type, type_named
+from postroad.core.replies import Fault
 
 # A handler is alone on its channel. A subscriber shares it; with a pattern, it gets only events.
 # A tap gets a copy of everything, and a command still waits for its handler.
@@ -22,7 +23,7 @@ class Route(NamedTuple):
 
 
 class NotForUs(Exception):
-    """A pattern matched a message of a type that the subscription does not take."""
+    """An event of a type that the subscription does not take, from a pattern or a shared channel."""
 
 
 class Inputs:
@@ -38,12 +39,28 @@ class Inputs:
                 )
         if self.takes_envelopes and not on:
             raise DeclarationError(f"{owner} takes any Envelope, so say from where: on='some.channel'")
-        declared = [message_type(member) for member in members if member is not Envelope]
+        declared = [message_type(member) for member in members if member not in (Envelope, Fault)]
         self.types = {each.name: each for each in declared}
         if len(self.types) < len(declared):
             raise DeclarationError(f"{owner} takes two classes with one message name: rename one")
         self.channels = self._channels(on)
         self.routes = self._routes(on)
+        self._has_patterns = any(map(topics.is_pattern, on))
+        if Fault in members:
+            self.also_take(Fault)
+        if not self.routes:
+            raise DeclarationError(
+                f"{owner} takes only a Fault, so name its return address: on='some.channel'"
+            )
+
+    def also_take(self, *classes: type) -> None:
+        """Decode these types too, without subscribing to their own channels."""
+        for cls in classes:
+            if not is_message(cls):
+                raise DeclarationError(
+                    f"{cls!r} is not a message: mark it with @command, @event or @document"
+                )
+            self.types[message_type(cls).name] = message_type(cls)
 
     def _channels(self, on: tuple[str, ...]) -> dict[str, list[MessageType]]:
         """The channels known by name, each with the types expected on it."""
@@ -64,20 +81,25 @@ class Inputs:
         return routes
 
     def decode(self, delivery: Delivery) -> Any:
+        if self._has_patterns and delivery.channel.startswith(topics.OUTSIDE_REPLIES):
+            raise NotForUs
         declared = self.types.get(delivery.type)
         if declared is None:
             if self.takes_envelopes:
                 return delivery.envelope()
             declared = self._type_for_stranger(delivery)
-        return declared.decode(delivery.body)
+        return declared.decode(delivery.body, delivery.version)
 
     def _type_for_stranger(self, delivery: Delivery) -> MessageType:
         """Another system may call the type what it likes; then the channel decides."""
         expected = self.channels.get(delivery.channel)
         if expected is None and any(topics.matches(route.topic, delivery.channel) for route in self.routes):
             raise NotForUs
-        if expected and len(expected) == 1 and type_named(delivery.type) is None:
+        stranger = type_named(delivery.type)
+        if expected and len(expected) == 1 and stranger is None:
             return expected[0]
+        if stranger and stranger.kind == "event" and Route(delivery.channel, "subscriber") in self.routes:
+            raise NotForUs
         raise InvalidMessage(
             f"its type is {delivery.type!r}, and the handler takes {' or '.join(map(repr, self.types))}"
         )

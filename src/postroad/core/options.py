@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
+from inspect import iscoroutinefunction
 from typing import Any, Literal, TypedDict
 
 from postroad.core.durations import Duration, seconds
@@ -12,7 +13,9 @@ from postroad.core.retry import Retry
 from postroad.core.topics import check_channel, check_topic
 
 
-class HandlerOptions(TypedDict, total=False):
+class CommonOptions(TypedDict, total=False):
+    """All but `timeout`, which some patterns use for their own wait."""
+
     name: str  # the subscription's durable name; by default, the function's
     was: str  # its former name, as "name" or "bus/name": the backlog comes along
     on: str | Sequence[str]  # channels or patterns, instead of the type's own channel
@@ -20,11 +23,14 @@ class HandlerOptions(TypedDict, total=False):
     where: Callable[[Any], bool]
     start: Literal["now", "earliest"] | datetime
     retry: Retry
-    timeout: Duration | None
     concurrency: int  # runs at once, across all workers
     rate: float  # runs a second, across all workers
     max_pending: int
     on_dead: Literal["hold", "skip"]  # whether a dead letter holds its key
+
+
+class HandlerOptions(CommonOptions, total=False):
+    timeout: Duration | None  # for one run
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,11 @@ class Options:
         start_is_time = isinstance(self.start, datetime) and self.start.tzinfo is not None
         expectations = {
             "name": ("/" not in self.name, "a name without a slash"),
-            "where": (self.where is None or callable(self.where), "a function of the message"),
+            "was": (self.was is None or isinstance(self.was, str), "a former name, as 'name' or 'bus/name'"),
+            "where": (
+                self.where is None or (callable(self.where) and not iscoroutinefunction(self.where)),
+                "a plain function of the message",
+            ),
             "start": (
                 start_is_time or self.start in ("now", "earliest"),
                 "'now', 'earliest' or a time with a zone",

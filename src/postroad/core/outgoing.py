@@ -10,15 +10,19 @@ import msgspec
 from postroad.core import limits
 from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration, seconds
-from postroad.core.envelope import Envelope, Headers, is_json
+from postroad.core.envelope import HOPS, Envelope, Headers, is_json
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages import Kind, message_type, type_named
-from postroad.core.topics import check_channel
+from postroad.core.topics import OUTSIDE_REPLIES, check_channel
 
 ANY_SOURCE = ""  # the scope of a business id
 
+REPLY_TO = "replyto"  # the header with the channel for a reply
+REPLIER = "postroadreplier"  # on a reply, the "bus/subscription" that gave it
+SPLIT = "postroadsplit"
+
 # Headers that pass from a message to all that it causes.
-INHERITED_HEADERS = ("postroadsplit",)
+INHERITED_HEADERS = (SPLIT,)
 
 
 class SendOptions(TypedDict, total=False):
@@ -28,6 +32,7 @@ class SendOptions(TypedDict, total=False):
     expires: Duration | datetime | None  # past this, it is a dead letter instead of being handled
     headers: Headers | None
     correlation_id: str | None
+    reply_to: str | type | None  # the channel for its reply or `Fault`, or the type whose channel that is
 
 
 class Outgoing(msgspec.Struct, gc=False, omit_defaults=True):
@@ -61,14 +66,19 @@ def new_id() -> str:
     return f"{now[:8]}-{now[8:]}-7{chance[:3]}-8{chance[3:6]}-{chance[6:]}"
 
 
-def prepare(message: object, source: str, options: SendOptions, cause: Delivery | None = None) -> Outgoing:
-    """Check a typed message or an `Envelope`, and apply the sender's options and its cause."""
+def prepare(
+    message: object, source: str, options: SendOptions, cause: Delivery | None = None, unknown: Kind = "event"
+) -> Outgoing:
+    """Check a typed message or an `Envelope`, and apply the sender's options and its cause.
+
+    An envelope whose type this process has not declared is of the kind `unknown`.
+    """
     if isinstance(message, Envelope):
-        outgoing = _from_envelope(message, options.get("to") or message.channel)
+        outgoing = _from_envelope(message, options.get("to") or message.channel, unknown)
     else:
         outgoing = _from_typed(message, source)
     if cause is not None:
-        _follow(outgoing, cause)
+        follow(outgoing, cause)
     if options:
         _apply(outgoing, options)
     return outgoing
@@ -93,39 +103,48 @@ def _from_typed(message: object, source: str) -> Outgoing:
     )
 
 
-def _from_envelope(envelope: Envelope, channel: str) -> Outgoing:
+def _from_envelope(envelope: Envelope, channel: str, unknown: Kind) -> Outgoing:
     """An envelope's body goes in as it is: if it is wrong, it ends as an `invalid` dead letter."""
     if envelope.body is not None:
         limits.check_size(envelope.body)
         if is_json(envelope.content_type):
             limits.check_nesting(envelope.body)
     declared = type_named(envelope.type) or type_named(channel)
+    headers = dict(envelope.headers)
+    hops = str(headers.pop(HOPS, ""))
     outgoing = Outgoing(
         limits.check_text("id", envelope.id),
         check_channel(channel),
         limits.check_text("type", envelope.type),
-        declared.kind if declared else "event",
+        "event" if channel.startswith(OUTSIDE_REPLIES) else declared.kind if declared else unknown,
         limits.check_text("source", envelope.source, limits.MAX_SOURCE),
         envelope.source,
         _optional("key", envelope.key),
         envelope.version,
         envelope.body,
         _optional("content type", envelope.content_type),
-        limits.encode_headers(envelope.headers) if envelope.headers else None,
+        limits.encode_headers(headers) if headers else None,
         _optional("correlation id", envelope.correlation_id),
         _optional("causation id", envelope.causation_id),
+        hops=int(hops) if hops.isdecimal() and len(hops) < 10 else 0,
         expires_at=envelope.expires_at.timestamp() if envelope.expires_at else None,
     )
     if not 0 < envelope.version < 2**31:
         raise InvalidMessage(f"the version counts from 1, so it cannot be {envelope.version}")
     if declared and (declared.key_fields or declared.id_fields):
+        is_newer = envelope.version > declared.version
         try:
-            message = declared.decode(envelope.body)
-            outgoing.key = declared.key_of(message) or outgoing.key
-            if business_id := declared.id_of(message):
+            # A newer body is read only for its identity, so that a repeat is one after the deploy too.
+            message = declared.decode(envelope.body, min(envelope.version, declared.version))
+            if not (is_newer and outgoing.key):
+                outgoing.key = declared.key_of(message) or outgoing.key
+            # Two requests may get the same answer, and neither reply is a repeat.
+            if (business_id := declared.id_of(message)) and REPLIER not in envelope.headers:
                 outgoing.id, outgoing.scope = business_id, ANY_SOURCE
         except InvalidMessage:
-            pass  # its handler will find the same fault, and keep it as a dead letter
+            # Its handler will find the same fault, and keep it as a dead letter or for the deploy.
+            if is_newer and declared.id_fields:
+                outgoing.scope = ANY_SOURCE
     return outgoing
 
 
@@ -133,7 +152,7 @@ def _optional(what: str, text: str | None) -> str | None:
     return None if text is None else limits.check_text(what, text)
 
 
-def _follow(outgoing: Outgoing, cause: Delivery) -> None:
+def follow(outgoing: Outgoing, cause: Delivery) -> None:
     outgoing.cause = cause.message
     outgoing.causation_id = cause.id
     outgoing.correlation_id = cause.correlation_id or cause.id
@@ -174,3 +193,6 @@ def _apply(outgoing: Outgoing, options: SendOptions) -> None:
     elif expires is not None:
         outgoing.lifetime = seconds("expires=", expires, InvalidMessage)
     add_headers(outgoing, options.get("headers") or {})
+    if (reply_to := options.get("reply_to")) is not None:
+        address = check_channel(reply_to) if isinstance(reply_to, str) else message_type(reply_to).name
+        add_headers(outgoing, {REPLY_TO: address})

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from postroad.core.delivery import Delivery
+from postroad.core.delivery import Delivery, Outcome
+from postroad.core.errors import DeclarationError
 from postroad.core.functions import Function
 from postroad.core.inputs import Inputs, Route
 from postroad.core.options import Options
+from postroad.core.outgoing import Outgoing
+from postroad.core.replies import fault_for
 
 if TYPE_CHECKING:
     from postroad.core.turn import Turn
@@ -24,6 +27,13 @@ class Subscription:
         self.inputs = inputs
         self.options = options
         self.name = options.name
+
+    def require(self, condition: object, remedy: str) -> None:
+        if not condition:
+            raise DeclarationError(f"{self.name}: {remedy}")
+
+    def link(self, subscriptions: Sequence["Subscription"]) -> None:
+        """Called with all of a bus's subscriptions, before their routes are read."""
 
     def routes(self, bus: str) -> list[Route]:
         return self.inputs.routes
@@ -48,5 +58,11 @@ class Subscription:
         """The parts of its key's state that `step` will read, so that a batch reads them all at once."""
         return ()
 
+    def death_notices(self, bus: str, delivery: Delivery, outcome: Outcome) -> list[Outgoing]:
+        """What to send with the commit that makes a dead letter. It must not raise."""
+        return fault_for(delivery, outcome, bus, self.name)
+
     async def step(self, turn: "Turn") -> None:
         await turn.run(self.functions[0], turn.message)
+        if turn.delivery.encoded_headers or turn.members:
+            turn.answer()

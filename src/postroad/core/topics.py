@@ -7,6 +7,9 @@ from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.limits import check_text
 
 _CHANNEL = re.compile(r"[^\s.*#\x00-\x1f\x7f]+(\.[^\s.*#\x00-\x1f\x7f]+)*")
+PRIVATE = "postroad.private."  # before a subscription's own channel, for its timers and replies
+OUTSIDE_REPLIES = "postroad.replies."  # before a bus's name; no pattern of channels takes these
+
 _MAX_HASHES = 2  # RabbitMQ refuses a binding with more
 
 
@@ -40,10 +43,14 @@ def check_topic(topic: str) -> str:
 
 
 def regex(topic: str) -> str:
-    """A regular expression, alike in Python and PostgreSQL, for `dotted` channels that match."""
+    """A regular expression, alike in Python and PostgreSQL, for `dotted` channels that match.
+
+    Postroad's own channels, under `postroad.`, match only a pattern that names that word.
+    """
     wildcards = {"*": r"\.[^.]*", "#": r"(?:\.[^.]*)*"}
     words = topic.split(".") if topic else []
-    return "^" + "".join(wildcards.get(word) or r"\." + re.escape(word) for word in words) + "$"
+    start = "^" if "postroad" in words else r"^(?!\.postroad\.)"
+    return start + "".join(wildcards.get(word) or r"\." + re.escape(word) for word in words) + "$"
 
 
 def dotted(channel: str) -> str:

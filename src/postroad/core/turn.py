@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, Unpack
 from postroad.core.address import Address
 from postroad.core.delivery import Delivery, Reason
 from postroad.core.envelope import Envelope, Headers
-from postroad.core.errors import PostroadError
+from postroad.core.errors import InvalidMessage, PostroadError
 from postroad.core.functions import Function
-from postroad.core.outgoing import Outgoing, SendOptions, prepare
+from postroad.core.outgoing import REPLY_TO, Outgoing, SendOptions, prepare
+from postroad.core.replies import TOKEN, Done, addressed
 from postroad.core.settlement import StateWrite
-from postroad.core.signals import awaited_name
+from postroad.core.signals import Reject, awaited_name
 from postroad.core.state import BatchState
 from postroad.core.subscription import Subscription
 
@@ -51,6 +52,7 @@ class Turn:
 
     __slots__ = (
         "__weakref__",
+        "answered",
         "cancelled",
         "deliveries",
         "delivery",
@@ -59,6 +61,7 @@ class Turn:
         "message",
         "open",
         "outgoing",
+        "result",
         "scope",
         "wakes",
         "writes",
@@ -78,17 +81,25 @@ class Turn:
         self.cancelled: tuple[str, ...] = ()
         self.fate: Parked | Buried | None = None
         self.open = True
+        self.result: Outgoing | None = None  # the first document that was returned, or else the first message
+        self.answered: tuple[int, ...] = ()
 
-    async def run(self, function: Function, *leading: Any) -> None:
+    async def run(self, function: Function, *leading: Any, given: Mapping[str, object] | None = None) -> None:
         """Call a user's function, and send what it returns or yields."""
-        self.send_result(await self.call(function, *leading, each=self.send_result))
+        self.send_result(await self.call(function, *leading, each=self.send_result, given=given))
 
-    async def call(self, function: Function, *leading: Any, each: Callable[[Any], None] | None = None) -> Any:
+    async def call(
+        self,
+        function: Function,
+        *leading: Any,
+        each: Callable[[Any], None] | None = None,
+        given: Mapping[str, object] | None = None,
+    ) -> Any:
         """Call a user's function with its other parameters filled.
 
         What it yields goes to `each` at once, in order with its own sends, or else comes back as a list.
         """
-        arguments: dict[str, object] = {}
+        arguments: dict[str, object] = dict(given) if given else {}
         for name, wanted in function.injected.items():
             if wanted is Context:
                 arguments[name] = Context(self, None if self.members else self.delivery)
@@ -102,11 +113,13 @@ class Turn:
         return _gathered(result, each)
 
     def send(self, message: object, options: SendOptions, cause: Delivery | None = None) -> Outgoing:
+        return self.add(
+            prepare(message, self.scope.bus, options, cause or (None if self.members else self.delivery))
+        )
+
+    def add(self, outgoing: Outgoing) -> Outgoing:
         if not self.open:
             raise PostroadError("this handler has ended, so nothing can join its commit: use bus.send")
-        outgoing = prepare(
-            message, self.scope.bus, options, cause or (None if self.members else self.delivery)
-        )
         outgoing.sender = self.scope.subscription_id
         self.outgoing.append(outgoing)
         return outgoing
@@ -116,7 +129,37 @@ class Turn:
         if result is not None:
             to = self.scope.subscription.options.to
             for message in as_messages(result):
-                self.send(message, {"to": to} if to else {})
+                sent = self.send(message, {"to": to} if to else {})
+                if self.result is None or (sent.kind == "document" and self.result.kind != "document"):
+                    self.result = sent
+
+    def answer(self) -> None:
+        """Reply with the function's result, if the message has a return address and no reply yet.
+
+        A document goes only there. An event or command goes its usual way too, as others rely on it.
+        """
+        for request in self.deliveries if self.members else (self.delivery,):
+            if not request.encoded_headers or request.message in self.answered:
+                continue
+            headers, result = request.headers, None if self.members else self.result
+            if REPLY_TO not in headers:
+                continue
+            if result is None:
+                if TOKEN in headers:
+                    self.reply(prepare(Done(), self.scope.bus, {}, request), request)
+                continue
+            is_only_reply = result.kind == "document" and not self.scope.subscription.options.to
+            if is_only_reply or result.channel == headers[REPLY_TO]:
+                self.outgoing = [sent for sent in self.outgoing if sent is not result]
+            self.reply(result, request)
+
+    def reply(self, message: Outgoing, request: Delivery) -> Outgoing:
+        try:
+            reply = addressed(message, request, f"{self.scope.bus}/{self.scope.subscription.name}")
+        except InvalidMessage as error:
+            raise Reject(f"cannot reply to its return address: {error}") from None
+        self.answered += (request.message,)
+        return self.add(reply)
 
     # The rest is for patterns that keep state.
 
@@ -233,6 +276,14 @@ class Context:
     def send(self, message: object, **options: Unpack[SendOptions]) -> str:
         """Send a message with this handler's commit, and return its id."""
         return self._turn.send(message, options, self._delivery).id
+
+    def reply(self, message: object) -> None:
+        """Answer with this instead of the return value. Without a return address, it is simply sent."""
+        request, turn = self._own, self._turn
+        if REPLY_TO in request.headers:
+            turn.reply(prepare(message, turn.scope.bus, {}, request), request)
+        else:
+            self.send(message)
 
     def of(self, message: object) -> "Context":
         """In a batch handler, the context of one of its messages."""

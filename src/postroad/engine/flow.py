@@ -28,10 +28,12 @@ class Room(NamedTuple):
 
 class Flow:
     def __init__(self, app: Application, subscription: Subscription, id: int) -> None:
+        self.bus = app.name
         self.subscription = subscription
         self.id = id
         self.pace = Pace()
         self.batches: set[Batch] = set()
+        self.sent_to: set[tuple[str, str]] | None = None  # channels and kinds, while a throttle wants them
         self._resting_until = 0.0
         self.db_class = app.db_class(subscription)
         self.db_annotations = tuple(app.db_annotations(subscription))

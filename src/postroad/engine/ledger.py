@@ -11,6 +11,7 @@ from postroad.engine.flow import Flow
 
 class Ledger:
     def __init__(self, flow: Flow, worker: int) -> None:
+        self._flow = flow
         self._options = flow.subscription.options
         self._settlement = Settlement(flow.id, worker)
         self._stopped: set[str | None] = set()
@@ -50,9 +51,12 @@ class Ledger:
 
     def keep(self, delivery: Delivery, outcome: Outcome) -> None:
         self._settlement.keep(delivery, outcome)
-        is_back_in_line = outcome.state == "ready" and outcome.key == delivery.key
-        if outcome.holds or is_back_in_line:
-            self._stopped.add(delivery.key)
+        if outcome.state == "dead":
+            for notice in self._flow.subscription.death_notices(self._flow.bus, delivery, outcome):
+                notice.sender = self._flow.id
+                self._settlement.outgoing.append(notice)
+        if outcome.holds or outcome.state == "ready":
+            self._stopped.add(outcome.key)  # if it was sorted, the new key, which nothing later may overtake
 
     def pass_over(self, delivery: Delivery, verdict: Any) -> None:
         """Record what `screen` said of a message that does not reach the handler."""

@@ -1,0 +1,108 @@
+"""A request from outside any handler. The caller reads its reply from the log, and so registers nothing."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from postroad.core.codecs import canonical_bytes
+from postroad.core.durations import Duration, seconds
+from postroad.core.envelope import Envelope
+from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable
+from postroad.core.messages import message_type, type_named
+from postroad.core.outgoing import REPLY_TO, SendOptions, add_headers, prepare
+from postroad.core.replies import TOKEN, Done, Fault, RequestFailed, RequestTimeout, outside_channel
+from postroad.core.turn import current_turn
+from postroad.engine.sender import Sender
+from postroad.stores.protocol import Store
+from postroad.stores.replies import latest_reply
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.1
+
+
+class Request:
+    def __init__(
+        self,
+        bus: str,
+        store: Store,
+        message: object,
+        reply: type | None,
+        timeout: Duration,
+        options: SendOptions,
+    ) -> None:
+        if (turn := current_turn.get()) and turn.open:
+            raise PostroadError(
+                "a handler's messages leave when it commits, so it cannot wait for a reply: "
+                "use ctx.send(message, reply_to=...), and take the reply in another handler"
+            )
+        self._bus, self._store, self._channel = bus, store, outside_channel(bus)
+        self._expected = reply and message_type(reply)
+        self._timeout = seconds("timeout=", timeout, InvalidMessage)
+        self._began = time.monotonic()
+        self._request = request = prepare(message, bus, options, unknown="command")
+        if request.kind == "event":
+            raise InvalidMessage(
+                f"{request.type} is an event, with any number of repliers: use scatter_gather"
+            )
+        if options.get("reply_to") is not None:
+            raise InvalidMessage("request waits for the reply itself: leave reply_to= out, or use send")
+        # A repeat is not handled again, and has the first one's token, so it gets the first one's reply.
+        identity = "\0".join([request.channel, request.scope, request.id, ""]).encode()
+        self._token = hashlib.sha256(identity + canonical_bytes(request.body or b"")).hexdigest()[:32]
+        add_headers(request, {REPLY_TO: self._channel, TOKEN: self._token})
+
+    def run(self, sender: Sender) -> Any:
+        self._send(sender)
+        for pause in self._pauses():
+            time.sleep(pause)
+            if reply := self._look():
+                return self._read(reply)
+        raise self._timed_out()
+
+    async def arun(self, sender: Sender) -> Any:
+        await asyncio.to_thread(self._send, sender)
+        for pause in self._pauses():
+            await asyncio.sleep(pause)
+            if reply := await asyncio.to_thread(self._look):
+                return self._read(reply)
+        raise self._timed_out()
+
+    def _send(self, sender: Sender) -> None:
+        request = self._request
+        if sender.append([request], wait=self._timeout).conflicts:
+            error = "this id was already accepted with another body"
+            raise RequestFailed(Fault(request.id, request.type, self._bus, "conflict", error))
+
+    def _pauses(self) -> Iterator[float]:
+        """Each a tenth of the wait so far, which is all that polling adds to it."""
+        if self._store.stand_in:
+            yield from (0.0 for _ in self._store.stand_in(self._timeout))
+            return
+        yield _FIRST_PAUSE
+        while (waited := time.monotonic() - self._began) < self._timeout:
+            yield min(max(_FIRST_PAUSE, waited / 10), _LONGEST_PAUSE, self._timeout - waited)
+
+    def _look(self) -> Envelope | None:
+        with suppress(StoreUnavailable):
+            return latest_reply(self._store, self._channel, self._token)
+        return None
+
+    def _read(self, reply: Envelope) -> Any:
+        if reply.type == message_type(Fault).name:
+            raise RequestFailed(message_type(Fault).decode(reply.body))
+        if self._expected and reply.type != self._expected.name:
+            raise InvalidMessage(
+                f"the reply is a {reply.type!r}, and the caller expects {self._expected.name!r}"
+            )
+        declared = self._expected or type_named(reply.type)
+        if declared is None:
+            return reply
+        return None if declared.cls is Done else declared.decode(reply.body)
+
+    def _timed_out(self) -> RequestTimeout:
+        return RequestTimeout(
+            f"no reply to {self._request.type} {self._request.id} within {self._timeout:g} s. "
+            "It is kept and may still be handled: ask again with the same id to get its reply"
+        )

@@ -1,0 +1,259 @@
+"""Aggregator: collects the parts of a group, and runs a function once, when it is complete or overdue."""
+
+import hashlib
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from postroad.core.codecs import same_content
+from postroad.core.delivery import Delivery
+from postroad.core.durations import Duration
+from postroad.core.envelope import Headers
+from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.functions import Function
+from postroad.core.keys import key_text
+from postroad.core.options import HandlerOptions
+from postroad.core.outgoing import SPLIT
+from postroad.core.turn import Turn
+from postroad.patterns.openings import OpenGroup
+from postroad.patterns.pattern import Pattern
+from postroad.patterns.splitter import MAX_PARTS, read_stamps, stamps_of, stamps_text
+from postroad.patterns.stateful import (
+    Kept,
+    Selector,
+    Stateful,
+    Timer,
+    arrival,
+    correlation_key,
+    whole_number,
+    with_headers,
+)
+
+Message = TypeVar("Message", covariant=True)
+
+MAX_GROUP_BYTES = 256 * 1024 * 1024
+MAX_PARTS_UNTIL = 1000  # a predicate reads the whole group at every part
+
+OPEN, CLOSED = "open", "closed"  # state parts, beside one for each message
+read_group = msgspec.json.Decoder(OpenGroup).decode
+
+
+@dataclass(frozen=True)
+class Group(Generic[Message]):
+    """The parts that belong together, in the order of their numbers or `unique` values, if they have any."""
+
+    key: str
+    messages: Sequence[Message]
+    complete: bool = True  # False if the timeout closed it
+    size: int | None = None  # how many were expected, if that is known
+    missing: Sequence[int] = field(default_factory=list)  # where parts are numbered from 1
+
+    def __iter__(self) -> Iterator[Message]:
+        return iter(self.messages)
+
+    def __len__(self) -> int:
+        return len(self.messages)
+
+
+class Part(NamedTuple):
+    """What a message says of its place in the group."""
+
+    key: str
+    identity: int | str | None  # equal for a repeat
+    size: int | None
+    is_last: bool = False
+
+
+class Aggregator(Stateful, Pattern):
+    """The mechanism. Its subclasses say which group a message belongs to, and where."""
+
+    pattern = "aggregator"
+    max_parts = MAX_PARTS
+    until: Callable[[Group[Any]], bool] | None = None
+
+    def __init__(self, function: Function, options: HandlerOptions, timeout: Duration) -> None:
+        if typing.get_origin(function.takes) is not Group:
+            raise DeclarationError(f"{function.name}: annotate its first parameter as Group[YourMessage]")
+        super().__init__(function, options, typing.get_args(function.takes)[0])
+        self._timeout = self.duration("timeout", timeout)
+
+    def part_of(self, delivery: Delivery, message: Any) -> Part:
+        raise NotImplementedError
+
+    def note_splits(self, group: OpenGroup, delivery: Delivery) -> None:
+        raise NotImplementedError
+
+    def result_headers(self, group: OpenGroup, delivery: Delivery) -> Headers:
+        return {SPLIT: group.outer} if group.outer else {}
+
+    def state_parts(self, delivery: Delivery) -> Sequence[str]:
+        return OPEN, CLOSED
+
+    async def step(self, turn: Turn) -> None:
+        stored = await turn.recall(OPEN)
+        group = read_group(stored) if stored else None
+        if type(turn.message) is Timer:
+            if group and group.timer == turn.delivery.id:
+                await self._close(turn, group, await self._group(turn, group, complete=False))
+            return
+        part = self.part_of(turn.delivery, turn.message)
+        if group.deadline < turn.delivery.accepted_at if group else await turn.recall(CLOSED):
+            turn.bury("late", f"the group {part.key!r} had closed")
+            return
+        group = group or OpenGroup(part.key, arrival(turn.delivery) + self._timeout, "")
+        if await self._is_new(turn, group, part) and self._fits(turn, group, part):
+            await self._add(turn, group, part)
+
+    async def _is_new(self, turn: Turn, group: OpenGroup, part: Part) -> bool:
+        if part.identity is None or not group.count:
+            return True
+        if group.numbers is not None and self.is_number(part.identity) and not group.has(int(part.identity)):
+            return True
+        if (stored := await turn.recall(row_of(part.identity))) is None:
+            return True
+        earlier = Kept.unpack(stored)
+        if earlier.type != turn.delivery.type or not same_content(earlier.body, turn.delivery.body):
+            turn.bury("conflict", f"part {part.identity!r} of {part.key!r} came before, with another body")
+        return False
+
+    def is_number(self, identity: object) -> bool:
+        return type(identity) is int and 1 <= identity <= self.max_parts
+
+    def _fits(self, turn: Turn, group: OpenGroup, part: Part) -> bool:
+        size, name = part.size or group.size, f"the group {part.key!r}"
+        if part.size is not None and group.size not in (None, part.size):
+            turn.bury("conflict", f"it says that {name} has {part.size} parts, and others said {group.size}")
+        elif size is not None and self.extent(group, part) > size:
+            turn.bury("conflict", f"with it, {name} would go past its size of {size}")
+        elif group.count >= self.max_parts:
+            turn.bury("invalid", f"{name} is at the limit of {self.max_parts:,} parts: use smaller groups")
+        elif group.bytes_held + len(turn.delivery.body or b"") > MAX_GROUP_BYTES:
+            turn.bury("invalid", f"{name} would go past the limit of 256 MiB: use smaller groups")
+        return turn.fate is None
+
+    def extent(self, group: OpenGroup, part: Part) -> int:
+        """The least size that the group can have with this part in it."""
+        return group.count + 1
+
+    async def _add(self, turn: Turn, group: OpenGroup, part: Part) -> None:
+        self.note_splits(group, turn.delivery)
+        group.size = group.size if part.size is None else part.size
+        kept = None
+        if group.size != 0:
+            group.count += 1
+            group.bytes_held += len(turn.delivery.body or b"")
+            if part.identity is not None and self.is_number(part.identity):
+                group.mark(int(part.identity))
+            else:
+                group.numbers = None
+            kept = Kept.pack(group.count if part.identity is None else part.identity, turn.delivery)
+        is_complete = part.is_last or group.count == group.size
+        if is_complete or self.until:
+            whole = await self._group(turn, group, complete=True, newest=kept)
+            if is_complete or (self.until and self.until(whole)):
+                return await self._close(turn, group, whole)
+        group.timer = group.timer or self.start_timer(turn, group.deadline)
+        turn.remember(f"@{group.count}" if part.identity is None else row_of(part.identity), kept)
+        return turn.remember(OPEN, msgspec.json.encode(group), label="group")
+
+    async def _group(
+        self, turn: Turn, group: OpenGroup, complete: bool, newest: bytes | None = None
+    ) -> Group[Any]:
+        rows = await turn.recall_all() if group.timer else {}
+        kept = [Kept.unpack(value) for name, value in [*rows.items(), ("", newest)] if value and name != OPEN]
+        kept.sort(key=lambda each: (type(each.rank) is str, each.rank))
+        messages = [self.decode(each.as_delivery(turn.delivery)) for each in kept]
+        return Group(group.key, messages, complete, group.size, group.missing())
+
+    async def _close(self, turn: Turn, group: OpenGroup, whole: Group[Any]) -> None:
+        turn.delivery = with_headers(turn.delivery, self.result_headers(group, turn.delivery))
+        await turn.run(self.function, whole)
+        turn.answer()
+        if group.timer:
+            turn.cancel(group.timer)
+            turn.forget_all()
+        turn.remember(CLOSED, b"1", keep=turn.scope.retention)
+
+
+def row_of(identity: int | str) -> str:
+    return (
+        f"#{identity}" if type(identity) is int else hashlib.sha256(str(identity).encode()).hexdigest()[:32]
+    )
+
+
+class Rules(NamedTuple):
+    """When a group is complete, and how its parts are told apart."""
+
+    size: int | Selector | None = None
+    last: Selector | None = None
+    until: Callable[[Group[Any]], bool] | None = None
+    number: Selector | None = None
+    unique: Selector | None = None
+
+
+class KeyedAggregator(Aggregator):
+    """Groups by a key in the messages themselves."""
+
+    def __init__(
+        self, function: Function, options: HandlerOptions, timeout: Duration, by: Selector, rules: Rules
+    ) -> None:
+        super().__init__(function, options, timeout)
+        size, last, self.until, number, unique = rules
+        self.require(
+            size is not None or last or self.until,
+            "say when a group is complete, with size=, last= or until=, "
+            "or leave by= out to gather the parts of a splitter",
+        )
+        self.require(not (number and unique), "number= makes parts unique already: leave unique= out")
+        self.require(self.until is None or callable(self.until), "until= takes a function of the group")
+        self.max_parts = MAX_PARTS_UNTIL if self.until else MAX_PARTS
+        self.require(
+            not isinstance(size, int) or self.is_number(size), f"size= must be from 1 to {self.max_parts:,}"
+        )
+        self.sorts = not self.is_declared_key(by)
+        self._by = self.getter("by", by)
+        self._size = (lambda _: size) if size is None or isinstance(size, int) else self.getter("size", size)
+        self._last = self.getter("last", last) if last else None
+        self._number = self.getter("number", number) if number else None
+        self._unique = self.getter("unique", unique) if unique else None
+
+    def key_of(self, delivery: Delivery, message: Any) -> str:
+        return self.part_of(delivery, message).key
+
+    def part_of(self, delivery: Delivery, message: Any) -> Part:
+        key, identity, size = correlation_key(self._by(message)), self._identity(message), self._size(message)
+        if size is not None:
+            whole_number("group's size", size, 1, self.max_parts)
+        is_last = bool(self._last and self._last(message))
+        if is_last and self._number:  # it may have overtaken others, so it only tells how many there are
+            return Part(key, identity, int(identity or 0))
+        return Part(key, identity, size, is_last)
+
+    def _identity(self, message: Any) -> int | str | None:
+        if self._number:
+            return whole_number("number", self._number(message), 1, self.max_parts)
+        if self._unique is None:
+            return None
+        if (value := self._unique(message)) is None:
+            raise InvalidMessage("the field that unique= names is empty: give it a value")
+        return value if type(value) is int and abs(value) < 2**63 else key_text(value)
+
+    def state_parts(self, delivery: Delivery) -> Sequence[str]:
+        identity = self.peek(delivery, self._identity) if self._unique else None
+        return (OPEN, CLOSED) if identity is None else (OPEN, CLOSED, row_of(identity))
+
+    def extent(self, group: OpenGroup, part: Part) -> int:
+        if not self._number:
+            return group.count + 1
+        return max(int(part.identity or 0), group.highest if group.size is None else 0)
+
+    def note_splits(self, group: OpenGroup, delivery: Delivery) -> None:
+        """The result stays in those splits where all of its parts have one and the same position."""
+        if group.outer or not group.count:
+            stamps = stamps_of(delivery)
+            earlier = read_stamps(group.outer) if group.count else stamps
+            shared = [mine for mine, theirs in zip(stamps, earlier, strict=False) if mine == theirs]
+            group.outer = stamps_text(shared) if shared else None

@@ -1,0 +1,98 @@
+"""Composed message processor: an aggregator that needs only a splitter's stamps."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from postroad.core import topics
+from postroad.core.delivery import Delivery
+from postroad.core.durations import Duration
+from postroad.core.envelope import Headers
+from postroad.core.errors import InvalidMessage
+from postroad.core.functions import Function
+from postroad.core.inputs import Route
+from postroad.core.options import HandlerOptions
+from postroad.core.subscription import Subscription
+from postroad.patterns.aggregator import Aggregator, Part
+from postroad.patterns.openings import OpenGroup
+from postroad.patterns.splitter import EmptySplit, Splitter, Stamp, empty_splits, stamps_of, stamps_text
+from postroad.patterns.stateful import whole_number
+
+
+class SplitAggregator(Aggregator):
+    sorts = True
+
+    def __init__(
+        self, function: Function, options: HandlerOptions, timeout: Duration, splitter: str | None
+    ) -> None:
+        super().__init__(function, options, timeout)
+        self.require(isinstance(splitter, str | None), "splitter= takes a name, as 'name' or 'bus/name'")
+        self._named = splitter
+        self._splitters = [splitter] if splitter else []
+        self.inputs.also_take(EmptySplit)
+
+    def link(self, subscriptions: Sequence[Subscription]) -> None:
+        """Find the splitters whose parts it gathers, to hear of their empty splits."""
+        local = [each.name for each in subscriptions if isinstance(each, Splitter)]
+        if self._named:
+            self.require("/" in self._named or self._named in local, f"no splitter is named {self._named!r}")
+            return
+        self._splitters = sorted(set(_upstream(self, subscriptions, 0, set()))) or (
+            local if len(local) == 1 else []
+        )
+        self.require(
+            self._splitters,
+            "the return annotations lead to no splitter: name it with splitter='name' or 'bus/name', "
+            "or group by a field with by=",
+        )
+
+    def routes(self, bus: str) -> list[Route]:
+        names = [name.rpartition("/") for name in self._splitters]
+        empty = [Route(empty_splits(owner or bus, name), "subscriber") for owner, _, name in names]
+        return [*super().routes(bus), *empty]
+
+    def admits(self, message: Any) -> bool:
+        return type(message) is EmptySplit or super().admits(message)
+
+    def key_of(self, delivery: Delivery, message: Any) -> str:
+        return self._stamp(delivery).group
+
+    def _stamp(self, delivery: Delivery) -> Stamp:
+        if not (stamps := stamps_of(delivery)):
+            raise InvalidMessage("it is no part of a split: send it through the splitter, or group with by=")
+        stamp = stamps[-1]
+        whole_number("group's size", stamp.size, 0, self.max_parts)
+        whole_number("position", stamp.position, min(1, stamp.size), stamp.size)
+        return stamp
+
+    def part_of(self, delivery: Delivery, message: Any) -> Part:
+        stamp = self._stamp(delivery)
+        return Part(stamp.key, stamp.position, stamp.size)
+
+    def extent(self, group: OpenGroup, part: Part) -> int:
+        return int(part.identity or 0)
+
+    def note_splits(self, group: OpenGroup, delivery: Delivery) -> None:
+        if not group.count and (outer := stamps_of(delivery)[:-1]):
+            group.outer = stamps_text(outer)
+
+    def result_headers(self, group: OpenGroup, delivery: Delivery) -> Headers:
+        """The timer inherits the first part's stamp, so that is here too."""
+        return {**super().result_headers(group, delivery), **self._stamp(delivery).return_address}
+
+
+def _upstream(
+    receiver: Subscription, subscriptions: Sequence[Subscription], depth: int, seen: set[tuple[str, int]]
+) -> Iterator[str]:
+    """Walks against the flow. Each inner aggregator on the way takes the next splitter for its own."""
+    if (receiver.name, depth) in seen or depth > len(subscriptions):
+        return
+    seen.add((receiver.name, depth))
+    for sender in subscriptions:
+        if any(
+            topics.matches(route.topic, sent) for route in receiver.inputs.routes for sent in sender.emits()
+        ):
+            if isinstance(sender, Splitter) and depth == 0:
+                yield sender.name
+            else:
+                nesting = isinstance(sender, SplitAggregator) - isinstance(sender, Splitter)
+                yield from _upstream(sender, subscriptions, depth + nesting, seen)

@@ -1,0 +1,31 @@
+"""Content-based router: a function names the channel that the message goes on to."""
+
+from typing import Any
+
+from postroad.core.functions import Function
+from postroad.core.options import HandlerOptions
+from postroad.core.signals import Reject
+from postroad.core.turn import Turn
+from postroad.patterns.pattern import Pattern, forward, named_channels
+
+
+class ContentBasedRouter(Pattern):
+    pattern = "router"
+
+    def __init__(self, function: Function, options: HandlerOptions, default: str | None) -> None:
+        super().__init__(function, options)
+        self.require(self.options.to is None, "its function names the channel: use default= instead of to=")
+        self._default = self.channel(default)
+
+    def emits(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, [*named_channels(self.function.returns), self._default])))
+
+    def chosen(self, result: Any) -> list[Any]:
+        return [] if result is None else [result]
+
+    async def step(self, turn: Turn) -> None:
+        channels = self.chosen(await turn.call(self.function, turn.message))
+        if not channels and self._default is None:
+            raise Reject(f"no route matches, and {self.name} has no default=")
+        for channel in channels or [self._default]:
+            forward(turn, channel)

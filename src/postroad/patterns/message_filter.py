@@ -1,0 +1,26 @@
+"""Message filter: only what a function approves goes on."""
+
+from postroad.core.functions import Function
+from postroad.core.options import HandlerOptions
+from postroad.core.signals import Reject
+from postroad.core.turn import Turn
+from postroad.patterns.pattern import Pattern, forward
+
+
+class MessageFilter(Pattern):
+    pattern = "filter"
+
+    def __init__(self, function: Function, options: HandlerOptions, otherwise: str | None) -> None:
+        super().__init__(function, options)
+        self.require(self.options.to, "say where the messages that pass go: to='some.channel'")
+        self._otherwise = self.channel(otherwise)
+
+    def emits(self) -> list[str]:
+        return list(filter(None, [self.options.to, self._otherwise]))
+
+    async def step(self, turn: Turn) -> None:
+        passes = await turn.call(self.function, turn.message)
+        if passes is None:  # a forgotten `return` must not drop messages
+            raise Reject(f"{self.name} returned None, and a filter returns True or False")
+        if channel := self.options.to if passes else self._otherwise:
+            forward(turn, channel)

@@ -1,0 +1,38 @@
+"""Message translator: one message becomes one other, which takes its place."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from postroad.core.envelope import Headers
+from postroad.core.messages import type_named
+from postroad.core.outgoing import REPLIER, SendOptions
+from postroad.core.replies import ANSWERS
+from postroad.core.signals import Reject
+from postroad.core.turn import Turn
+from postroad.patterns.pattern import Pattern
+
+# These describe the old body, or the old message's part in a conversation.
+_LEFT_BEHIND = ("dataschema", "dataversion", REPLIER, ANSWERS)
+
+
+class MessageTranslator(Pattern):
+    pattern = "translator"
+
+    async def step(self, turn: Turn) -> None:
+        replace(turn, await turn.call(self.function, turn.message))
+
+
+def replace(turn: Turn, message: Any, headers: Headers | None = None) -> None:
+    """Send a message with the expiry and headers of the turn's own, and its key if the new type has none."""
+    name, to, old = turn.scope.subscription.name, turn.scope.subscription.options.to, turn.delivery
+    if message is None or isinstance(message, list | tuple | Mapping):
+        raise Reject(f"{name} must return one message, not {type(message).__name__}")
+    if headers is None:
+        headers = {header: value for header, value in old.headers.items() if header not in _LEFT_BEHIND}
+    new = turn.send(message, SendOptions(to=to, headers=headers))
+    if (new.channel, new.type) == (old.channel, old.type):
+        raise Reject(f"{name} would get its own result back: give it to='another.channel'")
+    declared = type_named(new.type)
+    if new.key is None and not (declared and declared.key_fields):
+        new.key = old.message_key
+    new.expires_at = old.expires_at

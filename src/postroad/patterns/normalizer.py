@@ -1,0 +1,115 @@
+"""Normalizer: many forms arrive on one channel, and each has a translator into one canonical type."""
+
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple, TypeVar, overload
+
+import msgspec
+
+from postroad.core import limits
+from postroad.core.codecs import json_codec
+from postroad.core.delivery import Delivery
+from postroad.core.envelope import Envelope
+from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.functions import Function
+from postroad.core.inputs import Inputs
+from postroad.core.messages import is_message, message_type, type_named
+from postroad.core.options import HandlerOptions, Options
+from postroad.core.signals import Reject
+from postroad.core.subscription import Subscription
+from postroad.core.turn import Turn
+from postroad.patterns.message_translator import replace
+from postroad.patterns.pattern import function_of
+
+Declared = TypeVar("Declared", bound=Callable[..., Any])
+
+
+class _Form:
+    def __init__(
+        self, function: Function, source: str | None, when: Callable[[Envelope], bool] | None
+    ) -> None:
+        self.function = function
+        self._source, self._when, self._cls = source, when, function.takes
+        self._inputs = Inputs(function.name, self._cls, ()) if is_message(self._cls) else None
+        self._codec = None if self._inputs or self._cls is Envelope else json_codec(self._cls)
+
+    def read(self, delivery: Delivery, envelope: Envelope) -> Any:
+        """The function's argument. Any error says why the message is not of this form."""
+        if self._source is not None and not fnmatchcase(envelope.source, self._source):
+            raise InvalidMessage(f"its source is not {self._source!r}")
+        if self._when is not None and not self._when(envelope):
+            raise InvalidMessage("when= does not hold")
+        if self._inputs:
+            name = message_type(self._cls).name
+            if delivery.type != name and type_named(delivery.type):
+                raise InvalidMessage(f"its type is not {name!r}")
+            return self._inputs.decode(msgspec.structs.replace(delivery, type=name))
+        if self._codec is None:
+            return envelope
+        limits.check_nesting(envelope.body or b"")
+        return self._codec.decode(envelope.body or b"")
+
+
+class _Recognised(NamedTuple):
+    envelope: Envelope
+    function: Function
+    argument: Any
+
+
+class Normalizer(Subscription):
+    pattern = "normalizer"
+
+    def __init__(self, canonical: type, given: HandlerOptions) -> None:
+        if not is_message(canonical):
+            raise DeclarationError(f"a normalizer takes its canonical message class, not {canonical!r}")
+        options = Options.of(f"normalize_{canonical.__name__}", given)
+        super().__init__([], Inputs(options.name, Envelope, options.on), options)
+        self._canonical = canonical
+        self._forms: list[_Form] = []
+
+    @overload
+    def translator(self, function: Declared, /) -> Declared: ...
+
+    @overload
+    def translator(
+        self, /, *, source: str | None = None, when: Callable[[Envelope], bool] | None = None
+    ) -> Callable[[Declared], Declared]: ...
+
+    def translator(
+        self,
+        function: Any = None,
+        /,
+        *,
+        source: str | None = None,
+        when: Callable[[Envelope], bool] | None = None,
+    ) -> Any:
+        """Add a form. The first is used whose `source` (a glob), `when` and parameter's type all fit."""
+
+        def declare(call: Declared) -> Declared:
+            self._forms.append(_Form(function_of(call), source, when))
+            self.functions = [form.function for form in self._forms]
+            return call
+
+        return declare if function is None else declare(function)
+
+    def emits(self) -> list[str]:
+        return [self.options.to or message_type(self._canonical).name]
+
+    def decode(self, delivery: Delivery) -> _Recognised:
+        envelope, misfits = super().decode(delivery), []
+        for form in self._forms:
+            try:
+                return _Recognised(envelope, form.function, form.read(delivery, envelope))
+            except Exception as error:
+                misfits.append(f"{form.function.name}: {error}")
+        raise InvalidMessage(f"no translator knows this form, from {delivery.source!r}. {'; '.join(misfits)}")
+
+    def admits(self, message: _Recognised) -> bool:
+        return super().admits(message.envelope)
+
+    async def step(self, turn: Turn) -> None:
+        _, function, argument = turn.message
+        result = await turn.call(function, argument)
+        if type(result) is not self._canonical:
+            raise Reject(f"{function.name} must return a {self._canonical.__name__}, not {result!r:.80}")
+        replace(turn, result)

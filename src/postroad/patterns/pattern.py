@@ -1,0 +1,74 @@
+"""What the patterns share: reading their declaration, and passing a message on as it is."""
+
+import typing
+from collections.abc import Callable, Iterable
+from enum import Enum
+from typing import Any, Literal
+
+from postroad.core.delivery import Delivery
+from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.functions import Function
+from postroad.core.inputs import Inputs
+from postroad.core.options import HandlerOptions, Options
+from postroad.core.outgoing import ANY_SOURCE, Outgoing, prepare
+from postroad.core.signals import Reject
+from postroad.core.subscription import Subscription
+from postroad.core.topics import check_channel
+from postroad.core.turn import Turn
+
+
+class Pattern(Subscription):
+    """A pattern over one function, whose first parameter's type picks the channel."""
+
+    def __init__(self, function: Function, given: HandlerOptions, takes: Any = None) -> None:
+        options = Options.of(function.name, given)
+        super().__init__([function], Inputs(options.name, takes or function.takes, options.on), options)
+        self.function = function
+        self.require(not self.inputs.is_batch, f"the {self.pattern} takes one message, not a list")
+
+    def channel(self, name: str | None) -> str | None:
+        """A channel that the declaration names."""
+        try:
+            return None if name is None else check_channel(name)
+        except InvalidMessage as error:
+            raise DeclarationError(f"{self.name}: {error}") from None
+
+
+def forward(turn: Turn, channel: object) -> Outgoing:
+    """Send the turn's message to another channel, with its id, key, body and headers."""
+    channel = channel.value if isinstance(channel, Enum) else channel
+    try:
+        if not isinstance(channel, str):
+            raise InvalidMessage(f"{channel!r:.80} is no channel name: give a str")
+        if channel == turn.delivery.channel:
+            raise InvalidMessage(f"it came from {channel!r}, and would go round for ever: name another")
+        outgoing = _copy(turn.delivery, channel)
+    except InvalidMessage as error:
+        raise Reject(f"cannot forward the message: {error}") from None
+    if outgoing.scope != ANY_SOURCE:
+        # This commit happens once, so a copy that came another way is no repeat. A business id still is.
+        outgoing.scope = f"via {turn.scope.subscription_id}/{turn.delivery.message}"
+    return turn.add(outgoing)
+
+
+def _copy(delivery: Delivery, channel: str) -> Outgoing:
+    outgoing = prepare(delivery.envelope(), delivery.source, {"to": channel}, delivery, unknown="document")
+    outgoing.causation_id = delivery.causation_id
+    return outgoing
+
+
+def named_channels(annotation: Any) -> Iterable[str]:
+    """The channels that a return annotation lists, in a `Literal` or an `Enum`."""
+    if isinstance(annotation, type) and issubclass(annotation, Enum):
+        yield from (str(member.value) for member in annotation)
+    elif typing.get_origin(annotation) is Literal:
+        yield from (each for each in typing.get_args(annotation) if isinstance(each, str))
+    else:
+        for argument in typing.get_args(annotation):
+            yield from named_channels(argument)
+
+
+def function_of(call: Callable[..., Any], leading: int = 1) -> Function:
+    if not callable(call):
+        raise DeclarationError(f"a pattern decorates a function, not {call!r}: give its options by name")
+    return Function(call, leading)

@@ -1,0 +1,258 @@
+"""Process manager: a class whose fields are stored, and whose steps move one instance a key along."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple, TypeVar, Unpack, overload
+
+import msgspec
+
+from postroad.core import limits
+from postroad.core.codecs import json_codec, json_names
+from postroad.core.delivery import Delivery
+from postroad.core.durations import Duration, seconds
+from postroad.core.errors import DeclarationError, InvalidMessage, PostroadError
+from postroad.core.functions import Function, union_members
+from postroad.core.inputs import Inputs, NotForUs
+from postroad.core.messages import message_type
+from postroad.core.options import HandlerOptions, Options
+from postroad.core.outgoing import REPLY_TO, Outgoing, SendOptions, add_headers, follow, prepare
+from postroad.core.replies import ANSWERS, TOKEN, Done, Fault
+from postroad.core.signals import Reject
+from postroad.core.turn import Turn
+from postroad.patterns.openings import Alarm, Compensation, OpenInstance
+from postroad.patterns.stateful import Getter, Selector, Stateful, Timer, correlation_key, is_own_channel
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+_INSTANCE, _FINISHED = "instance", "finished"  # state parts
+_read_instance = msgspec.json.Decoder(OpenInstance).decode
+
+
+class _Role(NamedTuple):
+    starts: bool
+    finishes: bool
+    timer: bool
+    reply: bool
+    by: Selector | None
+
+
+@overload
+def step(method: Method, /) -> Method: ...
+
+
+@overload
+def step(
+    *,
+    starts: bool = False,
+    finishes: bool = False,
+    timer: bool = False,
+    reply: bool = False,
+    by: Selector | None = None,
+) -> Callable[[Method], Method]: ...
+
+
+def step(
+    method: Any = None,
+    /,
+    *,
+    starts: bool = False,
+    finishes: bool = False,
+    timer: bool = False,
+    reply: bool = False,
+    by: Selector | None = None,
+) -> Any:
+    """Mark a method of a `@bus.process` class as the step for the message that it takes.
+
+    It `starts` an instance if there is none, and `finishes` it afterwards. A `timer` step takes no
+    message. A `reply` step takes only what answers `process.request`. `by` overrides the class's.
+    """
+
+    def mark(call: Any) -> Any:
+        call.postroad_step = _Role(starts, finishes, timer, reply, by)
+        return call
+
+    return mark if method is None else mark(method)
+
+
+class _Step:
+    def __init__(self, name: str, method: Any) -> None:
+        self.name = name
+        self.role: _Role = method.postroad_step
+        self.function = Function(method, 1 if self.role.timer else 2)
+        self.takes = () if self.role.timer else union_members(self.function.takes)
+        self.process_parameters = [
+            name for name, wanted in self.function.injected.items() if wanted is Process
+        ]
+        for parameter in self.process_parameters:
+            del self.function.injected[parameter]
+
+
+class Process:
+    """A step's hold on its instance. All that it does takes effect with the step's commit."""
+
+    def __init__(self, manager: "ProcessManager", turn: Turn, instance: OpenInstance) -> None:
+        self._manager, self._turn, self._instance = manager, turn, instance
+        self.is_finished = False
+
+    @property
+    def key(self) -> str:
+        return self._turn.key
+
+    def set_timer(self, step: Callable[..., Any], after: Duration) -> None:
+        """Run a `timer` step later, unless the instance finishes first. Setting it again moves it."""
+        self.cancel_timer(step)
+        due = self._turn.delivery.claimed_at + seconds("after=", after, DeclarationError)
+        name = self._manager.timer_name(step)
+        self._instance.timers[name] = Alarm(self._manager.start_timer(self._turn, due, name), due)
+
+    def cancel_timer(self, step: Callable[..., Any]) -> None:
+        if alarm := self._instance.timers.pop(self._manager.timer_name(step), None):
+            self._turn.cancel(alarm.id)
+
+    def request(self, message: object, **options: Unpack[SendOptions]) -> str:
+        """Send a message whose reply, or `Fault`, comes to this instance. Returns its id."""
+        request = self._turn.send(message, options)
+        add_headers(request, {REPLY_TO: self._manager.own_channel(self._turn), TOKEN: self.key})
+        return request.id
+
+    def on_abort(self, message: object, **options: Unpack[SendOptions]) -> None:
+        """Keep a message that undoes something, for `abort` to send."""
+        undo = prepare(message, self._turn.scope.bus, options)
+        self._instance.compensations.append(Compensation(undo.type, msgspec.Raw(msgspec.json.encode(undo))))
+
+    def abort(self) -> None:
+        """Send what `on_abort` kept, the latest first, and finish."""
+        while self._instance.compensations:
+            undo = msgspec.json.decode(self._instance.compensations.pop().outgoing, type=Outgoing)
+            follow(undo, self._turn.delivery)
+            self._turn.add(undo)
+        self.finish()
+
+    def finish(self) -> None:
+        """End the instance after this step, and its timers with it."""
+        self.is_finished = True
+
+
+class ProcessManager(Stateful):
+    pattern = "process"
+    sorts = True  # replies do not carry the instance's key
+
+    def __init__(self, cls: type, given: HandlerOptions, by: Selector, early: Duration) -> None:
+        self._cls, self._fields, self._codec = cls, set(json_names(cls)), json_codec(cls)
+        options = Options.of(cls.__name__, given)
+        self.name = options.name
+        methods = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+        steps = [_Step(name, member) for name, member in methods.items() if hasattr(member, "postroad_step")]
+        self._timers = {each.name: each for each in steps if each.role.timer}
+        self._steps = {taken: each for each in steps for taken in each.takes}
+        self._check(steps)
+        subscribed = [
+            taken for taken, each in self._steps.items() if not each.role.reply and taken is not Fault
+        ]
+        inputs = Inputs(self.name, reduce(or_, subscribed), options.on)
+        super().__init__([each.function for each in steps], inputs, options)
+        self._keys: dict[type, Getter] = {
+            taken: self.getter("by", self._steps[taken].role.by or by, [message_type(taken)])
+            for taken in subscribed
+        }
+        inputs.also_take(*self._steps, Done)
+        self._early = self.duration("early", early)
+
+    def _check(self, steps: list[_Step]) -> None:
+        starts = [each for each in steps if each.role.starts]
+        self.require(starts, "mark the step that begins it with @step(starts=True)")
+        self.require(
+            not any(each.role.timer or each.role.reply or Fault in each.takes for each in starts),
+            "a timer or a reply cannot start a process",
+        )
+        self.require(
+            len(self._steps) == sum(len(each.takes) for each in steps),
+            "two steps take the same message: join them into one",
+        )
+        try:
+            for taken in self._steps:
+                message_type(taken)
+            self._cls()
+        except InvalidMessage as error:
+            raise DeclarationError(f"{self.name}: {error}") from None
+        except (TypeError, ValueError):
+            raise DeclarationError(
+                f"{self.name}: give every field a default, for new instances and those stored before it"
+            ) from None
+
+    def timer_name(self, step: Callable[..., Any]) -> str:
+        for name, each in self._timers.items():
+            if each.function.call is getattr(step, "__func__", step):
+                return name
+        raise DeclarationError(
+            f"{getattr(step, '__name__', step)} is no timer: mark it with @step(timer=True)"
+        )
+
+    def decode(self, delivery: Delivery) -> Any:
+        message = super().decode(delivery)
+        is_also_published = type(message) in self._keys and message_type(type(message)).kind == "event"
+        if type(message) is Done or (is_own_channel(delivery) and is_also_published):
+            raise NotForUs
+        return message
+
+    def admits(self, message: Any) -> bool:
+        return type(message) not in self._keys or super().admits(message)
+
+    def key_of(self, delivery: Delivery, message: Any) -> str:
+        if is_own_channel(delivery) or type(message) not in self._keys:
+            return correlation_key(delivery.headers.get(ANSWERS))
+        return correlation_key(self._keys[type(message)](message))
+
+    def state_parts(self, delivery: Delivery) -> Sequence[str]:
+        return _INSTANCE, _FINISHED
+
+    async def step(self, turn: Turn) -> None:
+        message, stored = turn.message, await turn.recall(_INSTANCE)
+        instance = _read_instance(stored) if stored else None
+        if type(message) is Timer:
+            alarm = instance.timers.pop(message.name, None) if instance else None
+            if instance and alarm and alarm.id == turn.delivery.id:
+                if message.name not in self._timers:
+                    raise Reject(f"{self.name} no longer has a timer step named {message.name}")
+                await self._run(turn, instance, self._timers[message.name])
+        elif instance:
+            await self._run(turn, instance, self._steps[type(message)], message)
+        elif is_own_channel(turn.delivery) or await turn.recall(_FINISHED):
+            turn.bury("late", f"the instance {turn.key!r} had finished")
+        elif self._steps[type(message)].role.starts:
+            fresh = OpenInstance(msgspec.Raw(self._codec.encode(self._cls())), "")
+            await self._run(turn, fresh, self._steps[type(message)], message)
+            turn.wake(_INSTANCE)
+        else:
+            turn.park(_INSTANCE, self._early)
+
+    async def _run(self, turn: Turn, instance: OpenInstance, step: _Step, *message: Any) -> None:
+        state, process = self._codec.decode(bytes(instance.state)), Process(self, turn, instance)
+        before = set(getattr(state, "__dict__", ()))
+        await turn.run(step.function, state, *message, given=dict.fromkeys(step.process_parameters, process))
+        if step.role.finishes or process.is_finished:
+            for alarm in instance.timers.values():
+                turn.cancel(alarm.id)
+            turn.remember(_INSTANCE, None)
+            turn.remember(_FINISHED, b"1", keep=turn.scope.retention)
+            return
+        if strays := set(getattr(state, "__dict__", ())) - before - self._fields:
+            raise PostroadError(f"`{min(strays)}` would not be stored: declare it as a field of {self.name}")
+        instance.state, instance.step = msgspec.Raw(self._encode(state)), step.name
+        value = msgspec.json.encode(instance)
+        if len(value) > limits.MAX_BODY:
+            raise Reject(f"the instance {turn.key!r} is past the limit of 16 MiB: keep its data in tables")
+        turn.remember(_INSTANCE, value, label="instance")
+
+    def _encode(self, state: object) -> bytes:
+        """Checked now, or it would be the next step that failed."""
+        try:
+            encoded = self._codec.encode(state)
+            limits.check_nesting(encoded)
+            self._codec.decode(encoded)
+        except Exception as error:
+            raise PostroadError(
+                f"the step left {self.name} with a state that misfits its fields: {error}"
+            ) from None
+        return encoded

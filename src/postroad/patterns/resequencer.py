@@ -1,0 +1,159 @@
+"""Resequencer: runs a function on a key's messages in the order of their numbers.
+
+A message that is early is parked, so each still has a turn, retries and a dead letter of its own.
+"""
+
+import hashlib
+from bisect import bisect_left
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+from postroad.core.codecs import canonical_bytes
+from postroad.core.delivery import Delivery
+from postroad.core.durations import Duration
+from postroad.core.functions import Function
+from postroad.core.options import HandlerOptions
+from postroad.core.turn import Turn
+from postroad.patterns.openings import OpenGap, Run
+from postroad.patterns.pattern import Pattern
+from postroad.patterns.stateful import Selector, Stateful, Timer, arrival, correlation_key, whole_number
+
+OnGap: TypeAlias = Literal["wait", "skip"]
+
+_NEXT, _GAP = "next", "gap"  # state parts, beside one for each number seen
+_read_gap = msgspec.json.Decoder(OpenGap).decode
+
+
+class Resequencer(Stateful, Pattern):
+    pattern = "resequencer"
+
+    def __init__(
+        self,
+        function: Function,
+        options: HandlerOptions,
+        by: Selector,
+        number: Selector,
+        timeout: Duration,
+        first: int,
+        max_buffer: int,
+        on_gap: OnGap,
+    ) -> None:
+        super().__init__(function, options)
+        self.require(type(first) is int, "first= takes a whole number")
+        self.require(type(max_buffer) is int and max_buffer > 0, "max_buffer= takes a whole number from 1")
+        self.require(on_gap in ("wait", "skip"), "on_gap= takes 'wait' or 'skip'")
+        self.sorts = not self.is_declared_key(by)
+        self._by, self._number = self.getter("by", by), self.getter("number", number)
+        self._timeout = self.duration("timeout", timeout)
+        self._first, self._max_buffer, self._on_gap = first, max_buffer, on_gap
+
+    def key_of(self, delivery: Delivery, message: Any) -> str:
+        whole_number("sequence number", self._number(message), self._first)
+        return correlation_key(self._by(message))
+
+    def state_parts(self, delivery: Delivery) -> Sequence[str]:
+        return _NEXT, _GAP
+
+    async def step(self, turn: Turn) -> None:
+        stored = await turn.recall(_GAP)
+        gap = _read_gap(stored) if stored else OpenGap(int(await turn.recall(_NEXT) or self._first))
+        if type(turn.message) is Timer:
+            if gap.timer != turn.delivery.id:
+                return None
+            self._time_out(turn, gap)
+        elif (number := self._number(turn.message)) == gap.next:
+            await turn.run(self.function, turn.message)
+            turn.answer()
+            turn.remember(f"#{number}", _fingerprint(turn.delivery), keep=turn.scope.retention)
+            self._advance(turn, gap, number + 1)
+        elif number < gap.next or _holds(gap, number):
+            return await self._judge_repeat(turn, number, is_past=number < gap.next)
+        elif gap.buffered >= self._max_buffer:
+            full = f"{gap.buffered:,} messages of {turn.key!r} already wait for number {gap.next}"
+            return turn.bury("unmet", f"{full}: retry this one when that has come, or raise max_buffer=")
+        else:
+            turn.park(f"number-{number}")
+            turn.remember(f"#{number}", _fingerprint(turn.delivery))
+            _insert(gap.runs, number, arrival(turn.delivery))
+        return self._save(turn, gap, was_open=stored is not None)
+
+    async def _judge_repeat(self, turn: Turn, number: int, is_past: bool) -> None:
+        earlier, this = await turn.recall(f"#{number}"), _fingerprint(turn.delivery)
+        if earlier is None:
+            turn.bury("late", f"the sequence of {turn.key!r} has gone on past number {number}")
+        elif earlier == this and not is_past:
+            turn.park(f"number-{number}")  # the very message that was parked, retried by an operator
+        elif earlier.partition(b" ")[0] != this.partition(b" ")[0]:
+            turn.bury("conflict", f"number {number} of {turn.key!r} came before, with another body")
+
+    def _advance(self, turn: Turn, gap: OpenGap, to: int) -> None:
+        gap.next = to
+        turn.remember(_NEXT, str(to).encode())
+        if gap.runs and gap.runs[0].first < to:
+            gap.runs[0].first = to
+            if gap.runs[0].last < to:
+                del gap.runs[0]
+        if _holds(gap, to):
+            turn.wake(f"number-{to}")
+        if gap.overdue:
+            gap.overdue, gap.timer = False, None
+
+    def _time_out(self, turn: Turn, gap: OpenGap) -> None:
+        gap.timer, gap.overdue = None, False
+        if _holds(gap, gap.next):
+            # It was woken ahead of this timer, so it has expired, died or been discarded.
+            turn.remember(f"#{gap.next}", None)
+            gap.runs[0].first += 1
+            gap.runs = [run for run in gap.runs if run.first <= run.last]
+        if not gap.runs or self._deadline(gap) > turn.delivery.claimed_at + 0.001:
+            return  # the gap that it was set for has been filled
+        if self._on_gap == "skip":
+            self._advance(turn, gap, gap.runs[0].first)
+        else:
+            # It stays the gap's timer, so that a retry looks at the gap again.
+            gap.timer, gap.overdue = turn.delivery.id, True
+            turn.bury(
+                "unmet",
+                f"number {gap.next} of {turn.key!r} did not come within {self._timeout:g} s, "
+                f"and {gap.buffered:,} later ones wait for it",
+            )
+
+    def _deadline(self, gap: OpenGap) -> float:
+        return min(run.since for run in gap.runs) + self._timeout
+
+    def _save(self, turn: Turn, gap: OpenGap, was_open: bool) -> None:
+        if gap.runs:
+            gap.deadline = self._deadline(gap)
+            gap.timer = gap.timer or self.start_timer(turn, gap.deadline)
+            turn.remember(_GAP, msgspec.json.encode(gap), label="gap")
+        elif was_open:
+            turn.remember(_GAP, None)
+            if gap.timer:
+                turn.cancel(gap.timer)
+
+
+def _fingerprint(delivery: Delivery) -> bytes:
+    """Its content, and then which message it is."""
+    content = hashlib.sha256(delivery.type.encode() + canonical_bytes(delivery.body or b"")).hexdigest()
+    return f"{content[:32]} {delivery.message}".encode()
+
+
+def _holds(gap: OpenGap, number: int) -> bool:
+    at = bisect_left(gap.runs, number, key=attrgetter("last"))
+    return at < len(gap.runs) and gap.runs[at].first <= number
+
+
+def _insert(runs: list[Run], number: int, since: float) -> None:
+    start = bisect_left(runs, number - 1, key=attrgetter("last"))
+    touching = [run for run in runs[start : start + 2] if run.first <= number + 1]
+    joined = [Run(number, number, since), *touching]
+    runs[start : start + len(touching)] = [
+        Run(
+            min(run.first for run in joined),
+            max(run.last for run in joined),
+            min(run.since for run in joined),
+        )
+    ]

@@ -1,0 +1,198 @@
+"""Scatter-gather: asks several repliers at once, and runs a function once, on their answers."""
+
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from postroad.core.delivery import Delivery
+from postroad.core.durations import Duration
+from postroad.core.errors import DeclarationError
+from postroad.core.functions import Function, union_members
+from postroad.core.options import HandlerOptions
+from postroad.core.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers
+from postroad.core.replies import ANSWERS, TOKEN, Done, Fault
+from postroad.core.signals import Reject
+from postroad.core.turn import Turn
+from postroad.patterns.aggregator import CLOSED, OPEN, read_group, row_of
+from postroad.patterns.openings import OpenGroup
+from postroad.patterns.pattern import Pattern, forward
+from postroad.patterns.recipient_list import recipients_in
+from postroad.patterns.stateful import Kept, Stateful, Timer, is_own_channel
+
+Reply = TypeVar("Reply", covariant=True)
+
+MAX_RECIPIENTS = 1000
+_QUESTION = "question"  # the state part with the message that began it
+_ANSWERED, _TIMED_OUT = b"answered", b"timed out"
+
+
+@dataclass(frozen=True)
+class Answers(Generic[Reply]):
+    """Each replier is named by its channel in `recipients`, or else as "bus/subscription"."""
+
+    replies: Mapping[str, Reply]  # in the order that they came
+    failed: Mapping[str, Fault] = field(default_factory=dict)
+    declined: Sequence[str] = ()  # they returned nothing
+    silent: Sequence[str] = ()
+    complete: bool = True  # False if the timeout ended the wait
+
+    def lowest(self, by: str | Callable[[Reply], Any]) -> Reply | None:
+        return min(self.replies.values(), key=attrgetter(by) if isinstance(by, str) else by, default=None)
+
+    def highest(self, by: str | Callable[[Reply], Any]) -> Reply | None:
+        return max(self.replies.values(), key=attrgetter(by) if isinstance(by, str) else by, default=None)
+
+
+class Audience(NamedTuple):
+    recipients: Sequence[str] | Callable[[Any], Iterable[str]] | None
+    ask: Callable[[Any], object] | None
+    expect: Sequence[str] | None
+    first: int | None
+
+
+class _Answer(NamedTuple):
+    key: str
+    replier: str
+
+
+class ScatterGather(Stateful, Pattern):
+    pattern = "scatter-gather"
+    sorts = True
+
+    def __init__(
+        self, function: Function, options: HandlerOptions, timeout: Duration, audience: Audience
+    ) -> None:
+        question, answers = function.leading_types()
+        if typing.get_origin(answers) is not Answers:
+            raise DeclarationError(f"{function.name}: annotate its second parameter as Answers[YourReply]")
+        super().__init__(function, options, question)
+        self._answer_types = (*union_members(typing.get_args(answers)[0]), Fault, Done)
+        self.inputs.also_take(*self._answer_types)
+        self._timeout = self.duration("timeout", timeout)
+        self._recipients, self._ask, self._expect, self._first = audience
+        self.require(
+            self._recipients is not None or self._ask,
+            "say whom it asks, with recipients=[channels], or ask=a function that makes an event",
+        )
+        self.require(
+            self._expect is None or self._recipients is None, "recipients= already says whom to expect"
+        )
+        self.require(
+            self._first is None or (type(self._first) is int and self._first > 0),
+            "first= takes a whole number from 1",
+        )
+        self._named = (
+            [] if callable(self._recipients) else list(map(self.channel, recipients_in(self._recipients)))
+        )
+
+    def emits(self) -> list[str]:
+        return [*super().emits(), *filter(None, self._named)]
+
+    def admits(self, message: Any) -> bool:
+        return type(message) in self._answer_types or super().admits(message)
+
+    def key_of(self, delivery: Delivery, message: Any) -> str:
+        return _answer(delivery).key if is_own_channel(delivery) else f"{delivery.id[:60]}/{delivery.message}"
+
+    def state_parts(self, delivery: Delivery) -> Sequence[str]:
+        return OPEN, CLOSED
+
+    async def step(self, turn: Turn) -> None:
+        if not is_own_channel(turn.delivery):
+            return await self._scatter(turn)
+        stored = await turn.recall(OPEN)
+        group = read_group(stored) if stored else None
+        if type(turn.message) is Timer:
+            if group:
+                await self._gather(turn, group, complete=False)
+        elif group and turn.delivery.accepted_at <= group.deadline:
+            await self._collect(turn, group)
+        elif type(turn.message) not in (Fault, Done) and await turn.recall(CLOSED) != _ANSWERED:
+            turn.bury("late", f"{_answer(turn.delivery).replier} replied after the timeout")
+        return None
+
+    async def _scatter(self, turn: Turn) -> None:
+        question = turn.delivery
+        group = OpenGroup(
+            question.message_key or question.id, question.claimed_at + self._timeout, "", numbers=None
+        )
+        asked = self._ask(turn.message) if self._ask else None
+        if self._recipients is None:
+            self._address(turn, turn.send(asked, {}), "")
+            group.expected = None if self._expect is None else recipients_in(self._expect)
+        else:
+            named = self._recipients(turn.message) if callable(self._recipients) else self._named
+            if len(channels := recipients_in(named)) > MAX_RECIPIENTS:
+                raise Reject(f"it has {len(channels):,} recipients, and the limit is {MAX_RECIPIENTS:,}")
+            copies = [turn.send(asked, {"to": to}) if self._ask else forward(turn, to) for to in channels]
+            for copy in copies:
+                self._address(turn, copy, copy.channel)
+            group.expected = [copy.channel for copy in copies]
+        group.size = None if group.expected is None else len(group.expected)
+        if group.size == 0:
+            return await self._close(turn, turn.message, Answers({}))
+        group.timer = self.start_timer(turn, group.deadline)
+        turn.remember(_QUESTION, Kept.pack(0, question))
+        return turn.remember(OPEN, msgspec.json.encode(group), label="group")
+
+    def _address(self, turn: Turn, request: Outgoing, recipient: str) -> None:
+        token = msgspec.json.encode(_Answer(turn.key, recipient)).decode()
+        add_headers(request, {REPLY_TO: self.own_channel(turn), TOKEN: token})
+
+    async def _collect(self, turn: Turn, group: OpenGroup) -> None:
+        replier = _answer(turn.delivery).replier
+        earlier = await turn.recall(row_of(replier))
+        if earlier and type(self.decode(Kept.unpack(earlier).as_delivery(turn.delivery))) not in (
+            Fault,
+            Done,
+        ):
+            return  # its first reply stands, whereas a fault gives way if an operator's retry succeeds
+        if not earlier and group.count >= MAX_RECIPIENTS:
+            turn.bury("invalid", f"{MAX_RECIPIENTS:,} have answered already, which is the limit")
+            return
+        group.count += not earlier
+        group.replies += type(turn.message) not in (Fault, Done)
+        if group.expected is not None:
+            group.expected = [name for name in group.expected if name != replier]
+        kept = Kept.pack(turn.delivery.message, turn.delivery)
+        if group.expected == [] or group.replies == self._first:
+            await self._gather(turn, group, complete=True, newest={row_of(replier): kept})
+        else:
+            turn.remember(row_of(replier), kept)
+            turn.remember(OPEN, msgspec.json.encode(group), label="group")
+
+    async def _gather(
+        self, turn: Turn, group: OpenGroup, complete: bool, newest: Mapping[str, bytes] | None = None
+    ) -> None:
+        rows = {**await turn.recall_all(), **(newest or {})}
+        kept = sorted(
+            (Kept.unpack(value) for name, value in rows.items() if name != OPEN), key=attrgetter("rank")
+        )
+        question, *others = (each.as_delivery(turn.delivery) for each in kept)
+        said = {_answer(each).replier: self.decode(each) for each in others}
+        answers = Answers(
+            {name: reply for name, reply in said.items() if type(reply) not in (Fault, Done)},
+            {name: reply for name, reply in said.items() if type(reply) is Fault},
+            [name for name, reply in said.items() if type(reply) is Done],
+            group.expected or [],
+            complete,
+        )
+        turn.delivery = question  # the result follows from it, and answers it if it was a request
+        await self._close(turn, self.decode(question), answers)
+        turn.cancel(group.timer)
+        turn.forget_all()
+        turn.remember(CLOSED, _ANSWERED if complete else _TIMED_OUT, keep=turn.scope.retention)
+
+    async def _close(self, turn: Turn, question: Any, answers: Answers[Any]) -> None:
+        await turn.run(self.function, question, answers)
+        turn.answer()
+
+
+def _answer(reply: Delivery) -> _Answer:
+    headers = reply.headers
+    key, recipient = msgspec.json.decode(str(headers.get(ANSWERS)), type=_Answer)
+    return _Answer(key, recipient or str(headers.get(REPLIER)))

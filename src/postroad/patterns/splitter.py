@@ -1,0 +1,74 @@
+"""Splitter: one message becomes its parts, each stamped with its group, position and size."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from postroad.core.delivery import Delivery
+from postroad.core.errors import InvalidMessage
+from postroad.core.messages import event
+from postroad.core.outgoing import SPLIT, Outgoing, add_headers, new_id
+from postroad.core.replies import return_address
+from postroad.core.signals import Reject
+from postroad.core.turn import Turn, as_messages
+from postroad.patterns.pattern import Pattern
+from postroad.patterns.stateful import own_word
+
+MAX_PARTS = 100_000
+
+
+class Stamp(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """The header holds a list of these, the innermost split last."""
+
+    group: str
+    position: int  # from 1
+    size: int
+    key: str  # of the message that was split, or else its id
+    return_address: dict[str, str | int | bool] = {}
+
+
+_read_stamps = msgspec.json.Decoder(list[Stamp]).decode
+
+
+@event("postroad.empty-split")
+class EmptySplit(msgspec.Struct):
+    """No part tells the aggregator of a split into nothing, so this goes straight to it."""
+
+
+class Splitter(Pattern):
+    pattern = "splitter"
+
+    async def step(self, turn: Turn) -> None:
+        whole = turn.delivery
+        parts = as_messages(await turn.call(self.function, turn.message))
+        if len(parts) > MAX_PARTS:
+            raise Reject(f"it has {len(parts):,} parts and the limit is {MAX_PARTS:,}: split it in two steps")
+        stamp = Stamp(new_id(), 0, len(parts), whole.message_key or whole.id, dict(return_address(whole)))
+        stamps = [*stamps_of(whole), stamp]
+        for stamp.position, part in enumerate(parts, 1):
+            _stamp(turn.send(part, {"to": self.options.to}), stamps)
+        if not parts:
+            _stamp(turn.send(EmptySplit(), {"to": empty_splits(turn.scope.bus, self.name)}), stamps)
+
+
+def _stamp(part: Outgoing, stamps: Sequence[Stamp]) -> None:
+    add_headers(part, {SPLIT: stamps_text(stamps)})
+
+
+def stamps_text(stamps: Sequence[Stamp]) -> str:
+    return msgspec.json.encode(stamps).decode()
+
+
+def read_stamps(text: object) -> list[Stamp]:
+    try:
+        return _read_stamps(str(text)) if text else []
+    except msgspec.DecodeError as error:
+        raise InvalidMessage(f"its `{SPLIT}` header is not a splitter's: {error}") from None
+
+
+def stamps_of(delivery: Delivery) -> list[Stamp]:
+    return read_stamps(delivery.headers.get(SPLIT))
+
+
+def empty_splits(bus: str, splitter: str) -> str:
+    return f"postroad.splits.{bus}.{own_word(splitter)}"

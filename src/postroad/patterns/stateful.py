@@ -1,0 +1,188 @@
+"""What the patterns with a memory share: correlation keys, timers, and messages kept as state."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import msgspec
+
+from postroad.core import limits
+from postroad.core.delivery import Delivery
+from postroad.core.durations import Duration, seconds
+from postroad.core.envelope import JSON, Headers
+from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.inputs import Route
+from postroad.core.keys import key_text
+from postroad.core.messages import MessageType
+from postroad.core.outgoing import Outgoing, follow, new_id
+from postroad.core.subscription import Subscription
+from postroad.core.topics import PRIVATE
+from postroad.core.turn import Turn
+
+# A field's name, several, or a function of the message.
+Selector: TypeAlias = str | tuple[str, ...] | Callable[[Any], Any]
+Getter: TypeAlias = Callable[[Any], Any]
+
+TIMER = "postroad.timer"
+
+
+class Timer(msgspec.Struct, frozen=True):
+    key: str
+    name: str
+
+
+class Stateful(Subscription):
+    """Timers and replies come through a channel of its own, and share the line with its messages."""
+
+    keeps_state = True
+
+    def routes(self, bus: str) -> list[Route]:
+        # Replies to its former name may still be on their way.
+        former = self.options.was and self.options.was.rpartition("/")
+        names = [(bus, self.name), *([(former[0] or bus, former[2])] if former else [])]
+        return [
+            *self.inputs.routes,
+            *(Route(_own_channel(*name), "handler") for name in dict.fromkeys(names)),
+        ]
+
+    def own_channel(self, turn: Turn) -> str:
+        return _own_channel(turn.scope.bus, self.name)
+
+    def decode(self, delivery: Delivery) -> Any:
+        if delivery.type == TIMER:
+            return msgspec.json.decode(delivery.body or b"", type=Timer)
+        return super().decode(delivery)
+
+    def admits(self, message: Any) -> bool:
+        return type(message) is Timer or super().admits(message)
+
+    def sort_key(self, delivery: Delivery, message: Any) -> str:
+        return limits.check_text(
+            "correlation key", message.key if type(message) is Timer else self.key_of(delivery, message)
+        )
+
+    def key_of(self, delivery: Delivery, message: Any) -> str:
+        raise NotImplementedError
+
+    def start_timer(self, turn: Turn, due: float, name: str = "timeout") -> str:
+        """Returns its id, by which a step tells it from a stale one. If overdue, it joins the line now."""
+        bus, body = turn.scope.bus, msgspec.json.encode(Timer(turn.key, name))
+        timer = Outgoing(
+            new_id(), self.own_channel(turn), TIMER, "command", bus, bus, turn.key, 1, body, JSON
+        )
+        follow(timer, turn.delivery)
+        timer.local = True
+        if due > turn.delivery.claimed_at:
+            timer.delay, timer.hops = due - turn.delivery.claimed_at, 0
+        return turn.add(timer).id
+
+    def duration(self, option: str, given: Duration) -> float:
+        value = seconds(f"{self.name}: {option}=", given, DeclarationError)
+        self.require(value, f"{option}= must be more than zero")
+        return value
+
+    def getter(self, option: str, selector: Selector, types: Iterable[MessageType] | None = None) -> Getter:
+        if callable(selector):
+            return selector
+        names = _names(selector)
+        self.require(names, f"{option}= takes a field's name, several, or a function of the message")
+        for declared in self.inputs.types.values() if types is None else types:
+            for name in names:
+                self.require(
+                    name in declared.json_names or hasattr(declared.cls, name),
+                    f"{declared.cls.__name__} has no field {name!r} for {option}=: "
+                    f"choose from {', '.join(declared.json_names)}",
+                )
+        return attrgetter(*names)
+
+    def is_declared_key(self, selector: Selector) -> bool:
+        """Whether messages come with this key already, which spares sorting them."""
+        return not (callable(selector) or self.inputs.takes_envelopes) and all(
+            declared.key_fields == _names(selector) for declared in self.inputs.types.values()
+        )
+
+    def peek(self, delivery: Delivery, getter: Getter) -> Any:
+        """A value of the message for `state_parts`, or None. Its own turn will deal with any fault."""
+        if not delivery.suspicion and delivery.type != TIMER:
+            with suppress(Exception):
+                return getter(self.decode(delivery))
+        return None
+
+
+def _names(selector: object) -> tuple[str, ...]:
+    names = tuple(selector) if isinstance(selector, tuple | list) else (selector,)
+    return names if all(isinstance(name, str) for name in names) else ()
+
+
+def own_word(name: str) -> str:
+    """A subscription's name as one word of a channel, in letters that every broker takes."""
+    return re.sub(r"[^A-Za-z0-9_]", lambda found: f"-{ord(found[0]):x}-", name)
+
+
+def _own_channel(bus: str, name: str) -> str:
+    return f"{PRIVATE}{bus}.{own_word(name)}"
+
+
+def is_own_channel(delivery: Delivery) -> bool:
+    return delivery.channel.startswith(PRIVATE)
+
+
+def correlation_key(value: object) -> str:
+    values: Sequence[object] = value if isinstance(value, tuple) else (value,)
+    if not values or any(each is None or each == "" for each in values):
+        raise InvalidMessage("its correlation key is missing: give the field that by= names a value")
+    return key_text(value) or ""
+
+
+def whole_number(what: str, value: object, least: int, most: int = 2**63 - 1) -> int:
+    if type(value) is not int:
+        raise InvalidMessage(f"its {what} must be a whole number, not {value!r:.80}")
+    if not least <= value <= most:
+        raise InvalidMessage(f"its {what} is {value}, and must be from {least} to {most:,}")
+    return value
+
+
+def arrival(delivery: Delivery) -> float:
+    """When a message joined the line. A delayed one did so after its acceptance, at a new position."""
+    return delivery.accepted_at if delivery.position == delivery.message else delivery.claimed_at
+
+
+def with_headers(delivery: Delivery, headers: Headers) -> Delivery:
+    """The delivery as the cause of what is sent next, which inherits these headers instead."""
+    encoded = limits.encode_headers(headers) if headers else None
+    return msgspec.structs.replace(delivery, encoded_headers=encoded)
+
+
+class Kept(msgspec.Struct, array_like=True, gc=False):
+    """A message as it came, so that later code decodes it like any other."""
+
+    rank: int | str  # its place among the others
+    id: str
+    channel: str
+    type: str
+    source: str
+    message_key: str | None
+    version: int
+    body: bytes | None
+    content_type: str | None
+    encoded_headers: str | None
+
+    @staticmethod
+    def pack(rank: int | str, it: Delivery) -> bytes:
+        identity = it.id, it.channel, it.type, it.source, it.message_key
+        return _pack(Kept(rank, *identity, it.version, it.body, it.content_type, it.encoded_headers))
+
+    @staticmethod
+    def unpack(value: bytes) -> "Kept":
+        return _unpack(value)
+
+    def as_delivery(self, current: Delivery) -> Delivery:
+        fields = msgspec.structs.asdict(self)
+        del fields["rank"]
+        return msgspec.structs.replace(current, **fields)
+
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(Kept).decode

@@ -1,0 +1,35 @@
+"""Wire tap: a function sees a copy of every message on a channel, in a line of its own."""
+
+from typing import Any
+
+from postroad.core.delivery import Delivery, Outcome
+from postroad.core.functions import Function
+from postroad.core.inputs import Inputs, NotForUs, Route
+from postroad.core.options import HandlerOptions, Options
+from postroad.core.outgoing import Outgoing
+from postroad.core.subscription import Subscription
+from postroad.core.turn import Turn
+from postroad.patterns.stateful import TIMER
+
+
+class WireTap(Subscription):
+    """It is not the message's handler, so it never answers a request, even with a fault."""
+
+    pattern = "wire tap"
+
+    def __init__(self, function: Function, given: HandlerOptions) -> None:
+        options = Options.of(function.name, given)
+        super().__init__([function], Inputs(options.name, function.takes, options.on), options)
+        self.require(options.max_pending is None, "max_pending= would let a tap stop senders: leave it out")
+        self.inputs.routes = [Route(route.topic, "tap") for route in self.inputs.routes]
+
+    def decode(self, delivery: Delivery) -> Any:
+        if delivery.type == TIMER:
+            raise NotForUs
+        return super().decode(delivery)
+
+    def death_notices(self, bus: str, delivery: Delivery, outcome: Outcome) -> list[Outgoing]:
+        return []
+
+    async def step(self, turn: Turn) -> None:
+        await turn.run(self.functions[0], turn.message)
