@@ -1,0 +1,33 @@
+"""The bus's edges: partners' folders, HTTP in and out, and the claim check."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from postroad.endpoints.claim_check import Blob, ClaimCheck
+from postroad.endpoints.files import File
+from postroad.endpoints.folder_sink import FolderSink
+from postroad.endpoints.folder_source import FolderSource
+
+if TYPE_CHECKING:
+    from postroad.endpoints.http_client import AsyncHttpClient, HttpClient, HttpFailed, HttpRefused
+    from postroad.endpoints.http_source import HttpSource
+
+__all__ = [
+    "AsyncHttpClient",
+    "Blob",
+    "ClaimCheck",
+    "File",
+    "FolderSink",
+    "FolderSource",
+    "HttpClient",
+    "HttpFailed",
+    "HttpRefused",
+    "HttpSource",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Starlette and httpx are slow to import, so they wait until they are asked for."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(".http_source" if name == "HttpSource" else ".http_client", __name__), name)

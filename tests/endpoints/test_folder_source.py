@@ -1,0 +1,320 @@
+import json
+import os
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pytest
+
+from postroad import Bus, DeclarationError, Overloaded, StoreUnavailable, command, document
+from postroad.endpoints import File, FolderSource, arrivals
+from postroad.endpoints.folder_source import MAX_CRASHES
+from postroad.engine.intake import Intake
+from postroad.formats import EdifactMessage, Segment, to_edifact
+from postroad.testing import Harness
+from tests.support.waiting import eventually
+
+
+@command("in.line", key="item")
+@dataclass
+class Line:
+    item: str
+    quantity: int
+
+
+@command("in.numbered", id="item")
+@dataclass
+class Numbered:
+    item: str
+    quantity: int
+
+
+@document("in.interchange")
+@dataclass
+class Interchange(EdifactMessage):
+    pass
+
+
+@document("in.upload")
+@dataclass
+class Upload(File):
+    pass
+
+
+class Inbox:
+    """Runs sources on threads, as workers do."""
+
+    def __init__(self, folder, bus, test):
+        self.folder, self.bus, self.test = folder, bus, test
+        self.archive = folder / "archive"
+        folder.mkdir()
+
+    def drop(self, name, content):
+        draft = self.folder / ".draft"
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.rename(self.folder / name)
+
+    @contextmanager
+    def serving(self, message=Line, accept=None, **options):
+        source = FolderSource(self.folder, message, **{"quiet": 0} | options)
+        intake = Intake(self.bus.application(), 1, source.name, threading.Event(), lambda: None)
+        if accept:
+            intake.accept = lambda chunk, real=intake.accept: accept(real, chunk)
+        thread = threading.Thread(target=source.serve, args=[intake])
+        thread.start()
+        try:
+            yield intake
+        finally:
+            intake.stop.set()
+            thread.join()
+
+    def read(self, message=Line, **options):
+        with self.serving(message, **options) as intake:
+            eventually(lambda: intake.is_idle, timeout=30)
+
+    def sent(self, message=Line):
+        rows = self.test.execute(
+            "select body from postroad_message m where not exists "
+            "(select 1 from postroad_delivery where message = m.seq and state = 'dead') order by seq"
+        )
+        return [tuple(json.loads(body).values()) for (body,) in rows]
+
+    def problems(self):
+        return [problem for (problem,) in self.test.execute("select problem from postroad_health") if problem]
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    bus = Bus("depot")
+    with Harness(bus) as test:
+        yield Inbox(tmp_path / "inbox", bus, test)
+
+
+def test_the_same_file_adds_nothing_and_new_content_is_read(inbox):
+    first, second = "item,quantity\n007,1\n007,1\n", "item,quantity\n007,1\n008,2\n"
+    for content in (first, first, second):
+        inbox.drop("lines.csv", content)
+        inbox.read()
+    assert inbox.sent() == [("007", 1), ("007", 1), ("007", 1), ("008", 2)]
+    assert sorted(path.read_text() for path in inbox.archive.glob("lines*.csv")) == [first, first, second]
+    assert inbox.test.dead == [] and not list(inbox.folder.glob(".postroad/reading/*"))
+
+
+def test_files_are_read_oldest_first_however_they_were_saved(inbox):
+    savings = {
+        "z.CSV": "\ufeffWeek 5\r\n\r\n ITEM ;Quantity\r\n001;1\r\n\r\n",
+        "y.jsonl": '{"item":"002","quantity":2}\n',
+        "x.xml": "<Lines><Line><item>003</item><quantity>3</quantity></Line></Lines>",
+        os.fsdecode(b"w\xff\n.tsv"): "item\tquantity\nGrüße\t4\n",
+    }
+    for age, (name, content) in enumerate(savings.items()):
+        inbox.drop(name, content)
+        os.utime(inbox.folder / name, (age, age))
+    inbox.read()
+    assert inbox.sent() == [("001", 1), ("002", 2), ("003", 3), ("Grüße", 4)]
+
+
+def test_a_bad_row_is_invalid_and_a_mended_file_adds_only_that_row(inbox):
+    inbox.drop("lines.csv", "item,quantity\na,1\nb,many\nc,3\n")
+    inbox.read(Numbered)
+    [dead] = inbox.test.dead
+    assert dead.reason == "invalid" and all(part in dead.error for part in ("lines.csv", "row 3", "quantity"))
+    inbox.drop("lines.csv", "item,quantity\na,1\nb,2\nc,3\n")
+    inbox.read(Numbered)
+    assert inbox.sent() == [("a", 1), ("c", 3), ("b", 2)] and len(inbox.test.dead) == 1
+
+
+def test_a_row_that_needed_a_setting_is_read_once_it_has_it(inbox):
+    @command("in.priced")
+    @dataclass
+    class Priced:
+        item: str
+        price: float
+
+    for settings in ({}, {"decimal": ","}):
+        inbox.drop("prices.csv", "item;price\na;1\nb;1,234\n")
+        inbox.read(Priced, **settings)
+    assert inbox.sent() == [("a", 1), ("b", 1.234)]
+    assert [dead.reason for dead in inbox.test.dead] == ["invalid"]
+
+
+def test_a_file_that_cannot_be_read_to_its_end_sends_nothing(inbox):
+    rows = "item,quantity\n" + "a,1\n" * 5000 + "ü,2\n"
+    message = EdifactMessage([Segment.of("BGM", 220, "1")], type="ORDERS", version="D:96A:UN")
+    whole = to_edifact([message] * 3, sender="A", recipient="B", reference="1")
+    refused = {
+        "latin.csv": rows.encode("cp1252"),
+        "cut.json": b'[{"item":"a","quantity":1},{"item"',
+        "photo.png": b"\x89PNG",
+    }
+    for _ in range(2):
+        for name, content in refused.items():
+            inbox.drop(name, content)
+        inbox.drop("cut.edi", whole[: whole.rindex(b"UNT")])
+        inbox.read(Interchange, pattern="*.EDI")
+        inbox.read()
+    assert inbox.sent() == [] and {dead.reason for dead in inbox.test.dead} == {"invalid"}
+    errors = sorted(dead.error for dead in inbox.test.dead)
+    assert [name in error for name, error in zip(sorted([*refused, "cut.edi"]), errors, strict=True)] == [
+        True
+    ] * 4
+    assert len(list((inbox.archive / "refused").iterdir())) == 8
+    (inbox.archive / "refused" / "latin.csv").rename(inbox.folder / "latin.csv")
+    inbox.read(encoding="cp1252")
+    assert len(inbox.sent()) == 5001
+
+
+def test_a_file_can_go_whole(inbox):
+    for name, content in [("a.xlsx", b"\xff\0"), ("a.xlsx", b"\xff\0"), ("huge.bin", bytes(13 << 20))]:
+        inbox.drop(name, content)
+        inbox.read(Upload, to="in.elsewhere")
+    assert inbox.sent() == [("a.xlsx", "/wA=")]
+    [dead] = inbox.test.dead
+    assert dead.channel == "in.elsewhere" and "huge.bin" in dead.error
+
+
+def test_a_file_is_not_read_until_it_is_whole(inbox, tmp_path):
+    (tmp_path / "private.csv").write_text("item,quantity\nprivate,1\n")
+    (inbox.folder / "link.csv").symlink_to(tmp_path / "private.csv")
+    os.mkfifo(inbox.folder / "pipe.csv")
+    for name in ("a.csv.part", ".a.csv", "~$a.csv", "a.TMP"):
+        inbox.drop(name, "item,quantity\ntemporary,1\n")
+    with (inbox.folder / "slow.csv").open("w") as upload:
+        upload.write("item,quantity\na,1")
+        upload.flush()
+        inbox.read()
+        assert inbox.sent() == []
+        upload.write("00\n")
+    inbox.read()
+    assert inbox.sent() == [("a", 100)]
+
+
+def test_a_file_must_be_quiet_for_longer_where_its_writer_cannot_be_seen(inbox, monkeypatch):
+    now = [0]
+    monkeypatch.setattr(arrivals, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    (inbox.folder / ".postroad").mkdir()
+    inbox.drop("a.csv", "item")
+    folder = arrivals.Arrivals(inbox.folder, "*", None)
+
+    def is_whole_at(moment):
+        now[0] = moment
+        return bool(folder.whole())
+
+    assert [is_whole_at(moment) for moment in (0, 1, 2)] == [False, False, True]
+    inbox.drop("a.csv", "item,quantity")
+    monkeypatch.setattr(folder, "_can_tell_writers", lambda: False)
+    assert [is_whole_at(moment) for moment in (3, 32, 33)] == [False, False, True]
+
+
+def test_a_namesake_that_comes_during_the_reading_is_read_too(inbox):
+    waiting = ["item,quantity\nb,2\n"]
+
+    def accept(real, chunk):
+        if waiting:
+            inbox.drop("lines.csv", waiting.pop())
+        return real(chunk)
+
+    inbox.drop("lines.csv", "item,quantity\na,1\n")
+    inbox.read(accept=accept)
+    assert inbox.sent() == [("a", 1), ("b", 2)]
+
+
+def test_it_holds_off_and_reports_until_the_store_takes_more(inbox):
+    trouble = [Overloaded("full"), StoreUnavailable("away")]
+
+    def accept(real, chunk):
+        if len(trouble) == 2:
+            raise trouble.pop(0)
+        if trouble:
+            raise trouble[0]
+        return real(chunk)
+
+    inbox.drop("lines.csv", "item,quantity\na,1\n")
+    with inbox.serving(accept=accept) as intake:
+        eventually(lambda: inbox.problems() == ["StoreUnavailable: away"])
+        assert not intake.is_idle and not inbox.archive.exists()
+    trouble.clear()
+    inbox.read()
+    assert inbox.sent() == [("a", 1)] and inbox.problems() == []
+
+
+def test_trouble_with_the_archive_is_reported_and_doubles_nothing(inbox):
+    inbox.archive.symlink_to("nowhere")
+    inbox.drop("lines.csv", "item,quantity\na,1\n")
+    with inbox.serving():
+        assert "archive" in eventually(inbox.problems)[0]
+    inbox.archive.unlink()
+    inbox.read()
+    assert inbox.sent() == [("a", 1)] and (inbox.archive / "lines.csv").exists()
+
+
+def test_a_file_that_keeps_killing_its_reader_is_refused(inbox):
+    left = inbox.folder / ".postroad" / "reading" / "1"
+    left.mkdir(parents=True)
+    (left / "lines.csv").write_text("item,quantity\na,1\n")
+    (left / ".crashes").write_text("x" * MAX_CRASHES)
+    inbox.read()
+    assert inbox.sent() == [] and "died" in inbox.test.dead[0].error
+
+
+@pytest.mark.parametrize("options", [{"archive": "in"}, {"seperator": ";"}, {"to": "a b"}, {"quiet": -1}])
+def test_bad_options_are_refused(options):
+    with pytest.raises(DeclarationError):
+        FolderSource("in", Line, **options)
+
+
+KILLED = """
+import signal
+from postroad.endpoints import FolderSource, disk
+from postroad.engine.intake import Intake
+from postroad.stores import chunks
+
+@command("in.row", key="account")
+@dataclass
+class Row:
+    account: str
+    number: int
+
+bus = Bus("depot")
+bus.add_source(FolderSource(HERE / "inbox", Row, quiet=0))
+
+@bus.handler
+def keep(row: Row, db: Db) -> None:
+    execute(db, "insert into seen (number) values (?)", row.number)
+
+def accept(intake, chunk, real=Intake.accept):
+    accepted = real(intake, chunk)
+    for number in (75, 209):  # the middle of the third file, and the end of the seventh
+        if any(b":%d}" % number in each.body for each in chunk) and not (HERE / f"died-{number}").exists():
+            (HERE / f"died-{number}").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+    return accepted
+
+if os.environ.get("DIE"):
+    Intake.accept, chunks._MAX_MESSAGES = accept, 10
+    if os.environ["DIE"] == "unlocked":  # as on machines whose file system shares no locks
+        disk.fcntl = type("NoLocks", (), {"flock": lambda *_: None, "LOCK_EX": 0, "LOCK_NB": 0})
+"""
+
+
+@pytest.mark.parametrize(
+    ("store", "mode"), [("sqlite", "locked"), ("postgres", "locked"), ("postgres", "unlocked")]
+)
+def test_every_record_comes_once_and_in_order_through_kills(request, store, mode):
+    url = request.getfixturevalue(f"{store}_url")
+    project = request.getfixturevalue("new_project")(url)
+    project.write(KILLED)
+    project.query("create table seen (id integer primary key autoincrement, number integer)")
+    (project.folder / "inbox").mkdir()
+    for file in range(10):
+        rows = "".join(f"a,{number}\n" for number in range(30 * file, 30 * file + 30))
+        (project.folder / "inbox" / f"{file}.csv").write_text(f"account,number\n{rows}")
+
+    assert project.start("--until-idle", "--workers", 2, env={"DIE": mode}).wait() == 0
+
+    seen = [number for (number,) in project.query("select number from seen order by id")]
+    if mode == "unlocked":
+        seen.sort(key=lambda number: number // 30)  # files may then interleave
+    assert seen == list(range(300))
+    assert len(list(project.folder.glob("died-*"))) == 2
+    assert len(list(project.folder.glob("inbox/archive/*.csv"))) == 10
