@@ -10,7 +10,7 @@ from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.outgoing import SendOptions
 from postroad.core.topics import check_channel
-from postroad.engine.application import Application
+from postroad.engine.application import MAX_HOPS, SEND_TIMEOUT, Application
 from postroad.engine.requester import Request
 from postroad.engine.sender import Sender
 from postroad.handlers import Handlers
@@ -25,10 +25,18 @@ class Bus(Handlers):
 
     `store` is a `sqlite:///` or `postgresql://` URL; unset, it comes from `POSTROAD_STORE`.
     Finished messages are kept, and their repeats recognised, for `retention`.
+    A send to a subscription at its `max_pending` waits for `send_timeout`, and then raises `Overloaded`.
+    A handler that would take a chain of messages past `max_hops` gets a dead letter instead.
     """
 
     def __init__(
-        self, name: str, store: str | None = None, *, retention: Duration = timedelta(days=7)
+        self,
+        name: str,
+        store: str | None = None,
+        *,
+        retention: Duration = timedelta(days=7),
+        send_timeout: Duration = SEND_TIMEOUT,
+        max_hops: int = MAX_HOPS,
     ) -> None:
         super().__init__()
         try:
@@ -36,6 +44,10 @@ class Bus(Handlers):
         except InvalidMessage:
             raise DeclarationError(f"{name!r} is no name for a bus: use a word such as 'payments'") from None
         self.retention = seconds("retention=", retention, DeclarationError)
+        self.send_timeout = seconds("send_timeout=", send_timeout, DeclarationError)
+        if type(max_hops) is not int or not 1 <= max_hops < 10**9:
+            raise DeclarationError(f"max_hops= takes a whole number from 1 to 999,999,999, not {max_hops!r}")
+        self.max_hops = max_hops
         self._store_url = store
 
     def send(self, message: object, *, tx: Any = None, **options: Unpack[SendOptions]) -> str:
@@ -130,7 +142,16 @@ class Bus(Handlers):
         subscriptions = list(self.subscriptions.values())
         for subscription in subscriptions:
             subscription.link(subscriptions)
-        return Application(self.name, self.store, self.retention, subscriptions, self.resources, self.sources)
+        return Application(
+            self.name,
+            self.store,
+            self.retention,
+            subscriptions,
+            self.resources,
+            self.sources,
+            max_hops=self.max_hops,
+            send_timeout=self.send_timeout,
+        )
 
     def _changed(self) -> None:
         vars(self).pop("sender", None)  # so that the next send registers anew

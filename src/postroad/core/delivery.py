@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from postroad.core.envelope import Envelope, Headers
+from postroad.core.envelope import HOPS, Envelope, Headers
 
 State: TypeAlias = Literal["ready", "held", "running", "scheduled", "retrying", "waiting", "dead"]
 Reason: TypeAlias = Literal[
@@ -63,7 +63,7 @@ class Delivery(msgspec.Struct, gc=False):
             version=self.version,
             correlation_id=self.correlation_id,
             causation_id=self.causation_id,
-            headers=self.headers,
+            headers={**self.headers, HOPS: str(self.hops)} if self.hops else self.headers,
             expires_at=None if self.expires_at is None else datetime.fromtimestamp(self.expires_at, UTC),
             accepted_at=datetime.fromtimestamp(self.accepted_at, UTC),
         )

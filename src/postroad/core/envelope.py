@@ -9,6 +9,7 @@ import msgspec
 Headers: TypeAlias = Mapping[str, str | int | bool]
 
 JSON = "application/json"
+HOPS = "postroadhops"  # the header that carries a chain's length from one store to another
 
 
 def is_json(content_type: str | None) -> bool:

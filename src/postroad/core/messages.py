@@ -1,9 +1,11 @@
 """Commands, events and documents: the declarations that make a class a message."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Literal, TypeAlias, TypeVar
+
+import msgspec
 
 from postroad.core import limits
 from postroad.core.codecs import Codec, json_codec, json_names
@@ -11,6 +13,7 @@ from postroad.core.envelope import is_json
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.keys import key_text
 from postroad.core.topics import check_channel
+from postroad.core.versions import NewerVersion, Upcaster, Upcasters
 
 Kind: TypeAlias = Literal["command", "event", "document"]
 Fields: TypeAlias = str | tuple[str, ...] | None
@@ -21,13 +24,23 @@ Class = TypeVar("Class", bound=type)
 class MessageType:
     """What a declaration says of a class."""
 
-    def __init__(self, cls: type, kind: Kind, name: str, key: Fields, id: Fields, version: int) -> None:
+    def __init__(
+        self,
+        cls: type,
+        kind: Kind,
+        name: str,
+        key: Fields,
+        id: Fields,
+        version: int,
+        upcast: Mapping[int, Upcaster] | None = None,
+    ) -> None:
         if type(version) is not int or not 1 <= version < 2**31:
             raise DeclarationError(f"{cls.__name__}: version= counts from 1, so it cannot be {version!r}")
         self.cls = cls
         self.kind = kind
         self.name = name
         self.version = version
+        self._upcasters = Upcasters(cls.__name__, version, upcast or {})
         self.json_names = json_names(cls)
         self.key_fields = self._existing("key", key)
         self.id_fields = self._existing("id", id)
@@ -60,7 +73,10 @@ class MessageType:
         except Exception as error:
             raise self._misfit(error) from None
 
-    def decode(self, body: bytes | None) -> Any:
+    def decode(self, body: bytes | None, version: int | None = None) -> Any:
+        """The message in a body, which was written as `version` if that is given."""
+        if version is not None and version != self.version:
+            return self._decode_other(body, version)
         if body is None:
             raise self._misfit(InvalidMessage("it has no body"))
         limits.check_size(body)
@@ -72,6 +88,20 @@ class MessageType:
             raise
         except Exception as error:
             raise self._misfit(error) from None
+
+    def _decode_other(self, body: bytes | None, version: int) -> Any:
+        if version > self.version:
+            raise NewerVersion(self.name, version, self.version)
+        try:
+            if body is not None and self._is_json:
+                limits.check_nesting(body)
+                body = self._upcasters.apply(body, version)
+            return self.decode(body)
+        except (InvalidMessage, ValueError, TypeError, msgspec.MsgspecError) as error:
+            raise InvalidMessage(
+                f"{error}. It is version {version}, and the code has version {self.version}: "
+                f"give {self.cls.__name__} an upcast={{{version}: ...}} that brings it up to date"
+            ) from None
 
     def _misfit(self, error: Exception) -> InvalidMessage:
         if isinstance(error, RecursionError):
@@ -115,18 +145,29 @@ def type_named(name: str) -> MessageType | None:
     return _by_name.get(name)
 
 
+def declared_types() -> list[MessageType]:
+    return list(_by_name.values())
+
+
 class _Declarer:
     def __init__(self, kind: Kind, doc: str) -> None:
         self._kind = kind
         self.__doc__ = doc
 
     def __call__(
-        self, name: str, *, key: Fields = None, id: Fields = None, version: int = 1
+        self,
+        name: str,
+        *,
+        key: Fields = None,
+        id: Fields = None,
+        version: int = 1,
+        upcast: Mapping[int, Upcaster] | None = None,
     ) -> Callable[[Class], Class]:
         """Mark a dataclass, Struct or Pydantic model as a message.
 
         `name` is its type and its default channel. Messages with equal `key` fields keep their
         order, and those with equal `id` fields are repeats of one another, whoever sent them.
+        `upcast` maps an older version to a function that turns its fields into the next version's.
         """
         if not isinstance(name, str):
             raise DeclarationError(f'@{self._kind} needs a name, as in @{self._kind}("orders.place")')
@@ -136,7 +177,7 @@ class _Declarer:
             raise DeclarationError(str(error)) from None
 
         def declare(cls: Class) -> Class:
-            _by_class[cls] = _by_name[name] = MessageType(cls, self._kind, name, key, id, version)
+            _by_class[cls] = _by_name[name] = MessageType(cls, self._kind, name, key, id, version, upcast)
             return cls
 
         return declare

@@ -17,6 +17,9 @@ from postroad.stores.registry import Registration
 if TYPE_CHECKING:
     from postroad.engine.intake import Intake
 
+MAX_HOPS = 1000
+SEND_TIMEOUT = 30.0
+
 _FITTING = {
     "sqlite": "sqlite3.Connection",
     "postgresql": "psycopg.Connection, psycopg.AsyncConnection, asyncpg.Connection",
@@ -40,6 +43,8 @@ class Application:
     subscriptions: Sequence[Subscription]
     resources: Mapping[Any, Resource]
     sources: Sequence[Source] = ()
+    max_hops: int = MAX_HOPS
+    send_timeout: float = SEND_TIMEOUT
 
     def register(self, *, in_charge: bool, tx: Connection | None = None) -> dict[str, int] | None:
         """Migrate the store, and return the subscriptions' ids, or None if they are only as sure as `tx`."""

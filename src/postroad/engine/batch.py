@@ -13,7 +13,8 @@ from postroad.core.settlement import Settlement
 from postroad.core.signals import HandlerTimeout, Wait
 from postroad.core.state import BatchState, StateRow
 from postroad.core.turn import Scope, Turn, current_turn
-from postroad.engine import outcomes
+from postroad.core.versions import NewerVersion
+from postroad.engine import loops, outcomes
 from postroad.engine.flow import Flow
 from postroad.engine.ledger import Ledger
 from postroad.engine.pace import BATCH_SECONDS
@@ -166,6 +167,9 @@ class Batch:
             current_turn.reset(previous)
             with self._lock:
                 self._is_in_step = False
+        app = self.runtime.app
+        if turn.outgoing and loops.goes_too_far(turn, app.max_hops):
+            return await self._blocking(loops.too_many_hops, app.store, turn, app.max_hops)
         return None
 
     def _fail(self, turn: Turn, error: BaseException) -> None:
@@ -183,6 +187,8 @@ class Batch:
         if isinstance(error, Wait):
             is_last_look = delivery.message in self._last_looks
             return outcomes.waiting(delivery, self._options, error.awaits, error.timeout, is_last_look, False)
+        if isinstance(error, NewerVersion):  # of a part that a pattern has kept
+            return outcomes.ahead_of_code(delivery, error)
         self.errors[delivery.message] = error
         return outcomes.failed(delivery, self._options, error)
 

@@ -14,6 +14,7 @@ from postroad.engine.flow import Flow, Room
 from postroad.engine.logs import log, report_trouble
 from postroad.engine.outcomes import ALONE_FROM, MAX_CRASHES
 from postroad.engine.runtime import Runtime
+from postroad.engine.throttle import Throttle
 from postroad.engine.transactional_batch import TransactionalBatch
 from postroad.stores.workers import release_strays
 
@@ -37,6 +38,7 @@ class Dispatcher:
             has_db: ThreadPoolExecutor(_MAX_THREADS, "postroad-handler") for has_db in (False, True)
         }
         self._flows = list(runtime.flows)
+        self._throttle = Throttle(runtime.store)
         self._just_settled: set[int] = set()
         self._next_token = 1
         self._next_stray_check = 0.0
@@ -78,6 +80,7 @@ class Dispatcher:
         if time.monotonic() >= self._next_stray_check:
             self._next_stray_check = time.monotonic() + _STRAY_CHECK
             release_strays(self._store, self._runtime.worker, {batch.claim for batch in self.batches()})
+            self._runtime.wake_newer_versions()
         if self._runtime.has_sent.is_set():
             self._runtime.has_sent.clear()
             self._store.hint()
@@ -106,6 +109,9 @@ class Dispatcher:
         lanes, size, beside = self._room(flow)
         if lanes <= 0:
             return False
+        if (allowed := self._throttle.allowance(flow)) is not None:
+            lanes = min(lanes, allowed)  # with none, the claim still acts on the last commits
+            size = max(1, min(size, allowed // max(1, lanes)))
         token, self._next_token = self._next_token, self._next_token + lanes
         deliveries = self._store.claim(flow.id, self._runtime.worker, token, lanes, size, beside is None)
         if not deliveries:

@@ -12,6 +12,7 @@ from postroad.engine.child import Child
 from postroad.engine.logs import log, report_trouble
 from postroad.stores.lag import sample_lag
 from postroad.stores.pruning import prune
+from postroad.stores.reshaping import Reshaper
 from postroad.stores.workers import take_over
 
 _WHOLE_LOG_EVERY = 3600.0  # in between, pruning does not look again at old messages that were unfinished
@@ -24,6 +25,7 @@ class Housekeeping:
         self._children = children
         self._departed: deque[Child] = deque()
         self._was_absent: set[int] = set()
+        self._reshaper = Reshaper(app.store)
         self._pruned_to = 0
         self._next_whole_log = 0.0
         self._stop = threading.Event()
@@ -33,6 +35,7 @@ class Housekeeping:
         self._every(1.0, self._vouch)
         self._every(0.25, self._clear_up, self._has_departure)
         self._every(0.5, self._take_over_absent)
+        self._every(0.25, self._reshape)
         self._every(10.0, self._prune)
         self._every(2.0, self._store.tidy)
         self._every(10.0, self._sample_lag)
@@ -96,6 +99,9 @@ class Housekeeping:
 
     def _sample_lag(self) -> None:
         sample_lag(self._store)
+
+    def _reshape(self) -> None:
+        self._reshaper.work(2.0)
 
     def _prune(self) -> None:
         if time.monotonic() >= self._next_whole_log:

@@ -26,6 +26,8 @@ def report_trouble(error: BaseException) -> None:
 def report_settled(batch: "Batch", settlement: Settlement) -> None:
     if settlement.outgoing:
         batch.runtime.has_sent.set()
+        if batch.flow.sent_to is not None:
+            batch.flow.sent_to.update({(sent.channel, sent.kind) for sent in settlement.outgoing})
     noteworthy = [outcome for outcome in settlement.outcomes if outcome.error is not None]
     ids = {delivery.message: delivery.id for delivery in batch.deliveries} if noteworthy else {}
     for outcome in noteworthy:
@@ -35,5 +37,7 @@ def report_settled(batch: "Batch", settlement: Settlement) -> None:
         brief = (outcome.error or "")[:300]
         if outcome.state == "dead":
             log.error("%s: %s is a dead letter (%s): %s", name, id, outcome.reason, brief, extra=extra)
+        elif outcome.state == "waiting":
+            log.warning("%s: %s waits: %s", name, id, brief, extra=extra)
         else:
             log.warning("%s: %s failed, attempt %d: %s", name, id, outcome.attempts, brief, extra=extra)

@@ -7,6 +7,7 @@ from postroad.core.delivery import UNSORTED, Delivery, Outcome, Reason, State
 from postroad.core.limits import storable
 from postroad.core.options import Options
 from postroad.core.signals import Reject, RetryAfter
+from postroad.core.versions import NewerVersion
 
 MAX_CRASHES = 3
 ALONE_FROM = 2  # a message that was in this many crashes runs with nothing beside it
@@ -129,6 +130,14 @@ def waiting(
     if not is_parked:
         # At once, unless the handler has long been naming something new at every look.
         outcome.second_look = 0.0 if delivery.awaits is None else min(1.0, (now - since) / 10)
+    return outcome
+
+
+def ahead_of_code(delivery: Delivery, newer: NewerVersion) -> Outcome:
+    """It keeps its place in its key, for a worker that knows its version."""
+    outcome = _later(delivery, "waiting", None)
+    outcome.awaits, outcome.error = newer.awaits, str(newer)
+    outcome.waiting_since = delivery.claimed_at
     return outcome
 
 

@@ -6,6 +6,7 @@ from postroad.core.delivery import Delivery
 from postroad.core.errors import InvalidMessage
 from postroad.core.inputs import NotForUs
 from postroad.core.subscription import Subscription
+from postroad.core.versions import NewerVersion
 from postroad.engine import outcomes
 
 FILTERED: Final = object()
@@ -20,6 +21,8 @@ def screen(subscription: Subscription, delivery: Delivery, errors: dict[int, Bas
         message = subscription.decode(delivery)
     except NotForUs:
         return FILTERED
+    except NewerVersion as newer:
+        return outcomes.ahead_of_code(delivery, newer)
     except BaseException as error:
         return _invalid(subscription, delivery, error)
     try:

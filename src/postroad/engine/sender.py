@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from postroad.core.coroutines import run_now
@@ -11,6 +12,7 @@ from postroad.core.outgoing import Outgoing, SendOptions, prepare
 from postroad.core.turn import Turn, current_turn
 from postroad.drivers import catalogue
 from postroad.drivers.protocol import Connection
+from postroad.engine.admission import Admission
 from postroad.engine.application import Application
 from postroad.stores.chunks import chunked
 from postroad.stores.protocol import Accepted
@@ -20,6 +22,8 @@ class Sender:
     def __init__(self, app: Application) -> None:
         self._app = app
         self._store = app.store
+        self._is_on_sqlite = app.store.address.dialect == "sqlite"
+        self._admission = Admission(app.store)
         self._newest_subscription: int | None = None
 
     def register(self, tx: Connection | None = None) -> None:
@@ -40,18 +44,32 @@ class Sender:
         elif catalogue.driver_for(type(tx)).is_async:
             raise StoreError(f"a {type(tx).__name__} must be awaited: use `await bus.asend(...)`")
         else:
-            run_now(self._within(tx, outgoing))
+            first, chunks = _peeked(outgoing)
+            if not self._is_on_sqlite:
+                self.register()
+            with self._admitting(tx) as wait:
+                self._admission.admit(first, wait)
+            run_now(self._within(tx, chunks))
         return ids
 
     async def asend(self, messages: Iterable[object], tx: Any, options: SendOptions) -> list[str]:
-        if self._joinable_turn(tx) or (tx is not None and not catalogue.driver_for(type(tx)).is_async):
-            return self.send(messages, tx, options)  # a sync connection may belong to this thread
-        if tx is None:
-            return await asyncio.to_thread(self.send, messages, tx, options)
-        if self._newest_subscription is None and self._store.address.dialect != "sqlite":
-            await asyncio.to_thread(self.register)
+        if self._joinable_turn(tx):
+            return self.send(messages, tx, options)
         ids: list[str] = []
-        await self._within(tx, self._prepared(messages, options, ids.append))
+        outgoing = self._prepared(messages, options, ids.append)
+        if tx is None and not self._admission.any_limit:  # spares a second thread
+            await asyncio.to_thread(self.append, outgoing)
+            return ids
+        first, chunks = _peeked(outgoing) if tx is not None else await asyncio.to_thread(_peeked, outgoing)
+        if first and self._newest_subscription is None and (tx is None or not self._is_on_sqlite):
+            await asyncio.to_thread(self.register)
+        # On the loop, so that a send that is cancelled while it waits is never made.
+        with self._admitting(tx) as wait:
+            await self._admission.admit_async(first, wait)
+        if tx is not None:
+            await self._within(tx, chunks)  # a sync connection may belong to this thread
+        elif first:
+            self._admission.note(await asyncio.to_thread(self._store.append, chunks))
         return ids
 
     def append(self, outgoing: Iterable[Outgoing], *, wait: float | None = None) -> Accepted:
@@ -60,12 +78,25 @@ class Sender:
         While a recipient is at its `max_pending`, this waits for `wait` seconds (unset, as long as the
         bus says), and then raises `Overloaded` with nothing stored.
         """
-        chunks = chunked(outgoing)
-        first = next(chunks, None)  # so that a bad message is refused before the store is touched
-        if first is None:
+        first, chunks = _peeked(outgoing)  # so that a bad message is refused before the store is touched
+        if not first:
             return Accepted()
         self.register()
-        return self._store.append(itertools.chain([first], chunks))
+        self._admission.admit(first, self._app.send_timeout if wait is None else wait)
+        accepted = self._store.append(chunks)
+        self._admission.note(accepted)
+        return accepted
+
+    @contextmanager
+    def _admitting(self, tx: Any) -> Iterator[float]:
+        """Gives the seconds that a send may wait for room."""
+        if tx is None or not self._is_on_sqlite:
+            yield self._app.send_timeout
+            return
+        # The caller may hold the only write lock, without which no worker can make room. Its
+        # transaction may also be the one that creates the store, which nobody else can see yet.
+        with suppress(StoreError):
+            yield 0
 
     def _running_turn(self) -> Turn | None:
         turn = current_turn.get()  # a task that a handler started inherits it, and may outlive it
@@ -88,11 +119,19 @@ class Sender:
             note_id(outgoing.id)
             yield outgoing
 
-    async def _within(self, tx: Any, outgoing: Iterable[Outgoing]) -> None:
+    async def _within(self, tx: Any, chunks: Iterable[list[Outgoing]]) -> None:
         async def enqueue(connection: Connection) -> None:
             self.register(connection)
             await self._store.check(connection)
-            for chunk in chunked(outgoing):
-                await self._store.enqueue(connection, chunk, self._newest_subscription or 0)
+            for chunk in chunks:
+                accepted = await self._store.enqueue(connection, chunk, self._newest_subscription or 0)
+                self._admission.note(accepted)
 
         await catalogue.on_connection(tx, enqueue)
+
+
+def _peeked(outgoing: Iterable[Outgoing]) -> tuple[list[Outgoing], Iterator[list[Outgoing]]]:
+    """The first chunk, by which a send is admitted as a whole, and all the chunks."""
+    chunks = chunked(outgoing)
+    first = next(chunks, [])
+    return first, itertools.chain([first] if first else [], chunks)

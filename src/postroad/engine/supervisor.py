@@ -13,6 +13,7 @@ from postroad.engine.housekeeping import Housekeeping
 from postroad.engine.logs import log
 from postroad.stores.backlog import is_busy
 from postroad.stores.protocol import LEASE
+from postroad.stores.succession import read_stored, undeclared_warning
 
 GRACE = 20.0  # seconds that running handlers get to finish after SIGTERM
 
@@ -48,6 +49,7 @@ class Supervisor:
             self._workers,
             self._app.store.address,
         )
+        self._warn_of_undeclared()
         self._housekeeping.start()
         try:
             while not self._stop_requests and not (until_idle and self._is_idle(ids)):
@@ -55,6 +57,12 @@ class Supervisor:
                 self._watch(0.05 if until_idle else 0.25)
         finally:
             self._shut_down()
+
+    def _warn_of_undeclared(self) -> None:
+        with self._app.store.reading() as sql:
+            for each in read_stored(sql):
+                if each.bus == self._app.name and each.undeclared:
+                    log.warning("%s", undeclared_warning(each.bus, each.name))
 
     def _is_idle(self, ids: list[int]) -> bool:
         ready = [child for child in self.children if child.is_ready]

@@ -1,5 +1,6 @@
 -- name: is_busy
 select 1 where exists (select 1 from postroad.note where subscription in :ids)
+    or exists (select 1 from postroad.reshaping)
     or exists (select 1 from postroad.delivery where claim is not null and subscription in :ids)
     or exists (
         select 1 from postroad.subscription s where s.id in :ids and not s.paused and (

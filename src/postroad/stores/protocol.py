@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from threading import Event
 
 import msgspec
@@ -29,10 +29,12 @@ class Accepted(msgspec.Struct):
 
     repeats: list[int] = []
     conflicts: list[int] = []
+    any_limit: bool = False  # whether any subscription in the store has a `max_pending`
 
     def extend(self, later: "Accepted", offset: int) -> None:
         self.repeats += [offset + index for index in later.repeats]
         self.conflicts += [offset + index for index in later.conflicts]
+        self.any_limit = later.any_limit
 
 
 class Presence(ABC):
@@ -60,6 +62,9 @@ class Store(ABC):
 
     address: Address
     presence: Presence
+    # Set by a test harness, which has no workers running. While a caller waits for so many seconds, it
+    # does their part, and yields whenever something may have changed.
+    stand_in: Callable[[float], Iterable[None]] | None = None
 
     @abstractmethod
     def prepare(self, setup: Setup, tx: Connection | None = None) -> bool:
@@ -92,6 +97,10 @@ class Store(ABC):
         self, tx: Connection, messages: Sequence[Outgoing], newest_subscription: int = 0
     ) -> Accepted:
         """Store messages in someone else's transaction, which must be able to see that subscription."""
+
+    @abstractmethod
+    def as_one(self, tx: Connection) -> AbstractAsyncContextManager[None]:
+        """Makes several calls of `enqueue` all or nothing, even on a connection in autocommit."""
 
     @abstractmethod
     def with_work(self, subscriptions: Sequence[int]) -> list[int]:

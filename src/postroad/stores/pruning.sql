@@ -9,6 +9,7 @@ select seq, accepted_at from postroad.message where seq > :after order by seq li
 delete from postroad.message as m
 where seq > :after and seq <= :last and accepted_at < :cutoff
     and not exists (select 1 from postroad.delivery d where d.message = m.seq)
+    and not exists (select 1 from postroad.reshaping j where j.verb = 'replay' and j.reached < m.seq)
 returning seq;
 
 -- name: delete_failures

@@ -10,7 +10,9 @@ from postroad.core.errors import DeclarationError
 from postroad.core.inputs import Route
 from postroad.core.messages import MessageType
 from postroad.core.subscription import Subscription
+from postroad.stores import reshaping
 from postroad.stores.sql import Queries, Session, json_text
+from postroad.stores.succession import Succession, read_stored
 
 QUERIES = Queries(__file__)
 
@@ -71,7 +73,8 @@ class Registration:
         self._retention = retention
         self._in_charge = in_charge
         self._declared = {each.name: Declaration.of(each, bus) for each in subscriptions}
-        self._former_names = {each.name: each.options.was for each in subscriptions}
+        self._options = {each.name: each.options for each in subscriptions}
+        self._routes = {name: each.routes for name, each in self._declared.items()}
         self._channels = {
             _Channel.of(name, expected[0])
             for each in subscriptions
@@ -87,74 +90,94 @@ class Registration:
         sql(QUERIES.set_retention, bus=self._bus, retention=self._retention)
         for channel in sorted(self._channels):
             sql(QUERIES.set_channel, **channel._asdict())
-        for name in self._declared:
-            self._register(sql, name)
+        self.ids = Succession(sql, self._bus, self._options, self._routes, self._in_charge).ids()
+        # All give their routes up before any takes one, as a command may move between two of them.
+        for name in self.ids:
+            self._declare(sql, name)
+        for name in self.ids:
+            for route in self._routes[name]:
+                self._add_route(sql, name, route)
+        if self._in_charge:
+            sql(QUERIES.mark_undeclared, bus=self._bus, declared=[0, *self.ids.values()])
 
     def _is_current(self, sql: Session) -> bool:
-        stored = {name: (id, text) for id, bus, name, text in sql(QUERIES.subscriptions) if bus == self._bus}
-        self.ids = {name: stored[name][0] for name in self._declared if name in stored}
+        stored = {each.name: each for each in read_stored(sql) if each.bus == self._bus}
+        self.ids = {name: stored[name].id for name in self._declared if name in stored}
         return (
             all(
-                name in stored and stored[name][1] == json_text(each) for name, each in self._declared.items()
+                name in stored and stored[name].declaration == json_text(each)
+                for name, each in self._declared.items()
+            )
+            and not (
+                self._in_charge
+                and any(each.undeclared == (name in self._declared) for name, each in stored.items())
             )
             and [tuple(row) for row in sql(QUERIES.retention, bus=self._bus)] == [(self._retention,)]
             and self._channels <= set(sql(QUERIES.channels, names=[each.name for each in self._channels]))
         )
 
-    def _register(self, sql: Session, name: str) -> None:
-        declared = self._declared[name]
-        stored = {f"{bus}/{known}": (id, text) for id, bus, known, text in sql(QUERIES.subscriptions)}
-        id, text = stored.get(f"{self._bus}/{name}", (None, ""))
-        is_new = id is None
-        if id is None:
-            id = (
-                self._predecessor(sql, name, stored) or sql(QUERIES.subscribe, bus=self._bus, name=name)[0][0]
-            )
-            sql(QUERIES.rename, id=id, bus=self._bus, name=name)
-        self.ids[name] = id
-        if is_new or self._in_charge:
-            sql(QUERIES.drop_routes, id=id)
-        else:
-            running = msgspec.json.decode(text, type=Declaration)
-            running.routes = list(dict.fromkeys(running.routes + declared.routes))
-            declared = running
-        limits = {
-            "concurrency": declared.concurrency,
-            "rate": declared.rate,
-            "max_pending": declared.max_pending,
-        }
-        sql(QUERIES.declare, id=id, declaration=json_text(declared), **limits)
-        for route in self._declared[name].routes:
-            self._add_route(sql, id, name, route, declared.sorts)
+    def _declare(self, sql: Session, name: str) -> None:
+        id, declared = self.ids[name], self._declared[name]
+        if before := _read_declaration(sql, id):
+            if not self._in_charge:
+                return
+            for route in before.routes:
+                # A pattern's timers and replies may still be on their way to a former name.
+                if route not in declared.routes and not route.topic.startswith(topics.PRIVATE):
+                    drop_route(sql, id, route)
+            sql(QUERIES.set_sorts, id=id, sorts=declared.sorts)
+            if before != declared:
+                sql(QUERIES.forget_feeds, id=id)
+        elif not self._in_charge:
+            declared = msgspec.structs.replace(declared, routes=[])  # it may not get them all
+        sql(QUERIES.declare, id=id, declaration=json_text(declared))
+        sql(
+            QUERIES.set_limits,
+            id=id,
+            concurrency=declared.concurrency,
+            rate=declared.rate,
+            max_pending=declared.max_pending,
+        )
 
-    def _predecessor(self, sql: Session, name: str, stored: dict[str, tuple[int, str]]) -> int | None:
-        """The subscription that this one continues: the one it names, or its command's last handler."""
-        if was := self._former_names[name]:
-            former = stored.get(was if "/" in was else f"{self._bus}/{was}")
-            if former:
-                return former[0]
-        for route in self._declared[name].routes:
-            for id, bus, rival in sql(QUERIES.rivals, **route._asdict()):
-                if bus == self._bus and rival not in self._declared:
-                    return int(id)
-        return None
-
-    def _add_route(self, sql: Session, id: int, name: str, route: Route, sorts: bool) -> None:
-        for rival_id, bus, rival in sql(QUERIES.rivals, **route._asdict()):
+    def _add_route(self, sql: Session, name: str, route: Route) -> None:
+        id = self.ids[name]
+        for rival_id, bus, rival, role in sql(QUERIES.rivals, **route._asdict()):
             if rival_id == id:
                 continue
-            if bus != self._bus or rival not in self._declared:
+            if bus != self._bus and self._options[name].was != f"{bus}/{rival}":
                 raise DeclarationError(
                     f"{name}: {route.topic!r} can have only one handler, and in this store that is "
                     f"{bus}/{rival}. To take over from it, with its backlog, add was='{bus}/{rival}'"
                 )
-            sql(QUERIES.drop_route, id=rival_id, topic=route.topic)
+            if not self._in_charge:
+                return  # the rival collects the messages until a worker takes them over
+            drop_route(sql, rival_id, Route(route.topic, role))
+        declared = _read_declaration(sql, id)
+        assert declared
         is_pattern = topics.is_pattern(route.topic)
         sql(
             QUERIES.add_route,
             id=id,
-            sorts=sorts,
+            sorts=declared.sorts,
             rough_like=topics.rough_like(route.topic) if is_pattern else None,
             regex=topics.regex(route.topic) if is_pattern else None,
             **route._asdict(),
         )
+        if route not in declared.routes:
+            declared.routes.append(route)
+            sql(QUERIES.declare, id=id, declaration=json_text(declared))
+
+
+def drop_route(sql: Session, id: int, route: Route) -> None:
+    """Commands that have come by the route go to its next handler, or wait for one."""
+    sql(QUERIES.drop_route, id=id, topic=route.topic)
+    if (declared := _read_declaration(sql, id)) and route in declared.routes:
+        declared.routes.remove(route)
+        sql(QUERIES.declare, id=id, declaration=json_text(declared))
+    if route.role == "handler" and not route.topic.startswith(topics.PRIVATE):
+        reshaping.order(sql, "release", id, route.topic)
+
+
+def _read_declaration(sql: Session, id: int) -> Declaration | None:
+    [(text,)] = sql(QUERIES.declaration, id=id)
+    return msgspec.json.decode(text, type=Declaration) if text else None

@@ -1,6 +1,3 @@
--- name: subscriptions
-select id, bus, name, declaration from postroad.subscription;
-
 -- name: channels
 select name, type, kind, version, key_fields, id_fields from postroad.channel where name in :names;
 
@@ -16,19 +13,8 @@ insert into postroad.channel values (:name, :type, :kind, :version, :key_fields,
 on conflict (name) do update set type = excluded.type, kind = excluded.kind, version = excluded.version,
     key_fields = excluded.key_fields, id_fields = excluded.id_fields;
 
--- name: subscribe
-insert into postroad.subscription (bus, name, declaration) values (:bus, :name, '') returning id;
-
--- name: rename
-update postroad.subscription set bus = :bus, name = :name where id = :id;
-
--- name: declare
-update postroad.subscription
-set declaration = :declaration, concurrency = :concurrency, rate = :rate, max_pending = :max_pending
-where id = :id;
-
 -- name: rivals
-select s.id, s.bus, s.name from postroad.route r join postroad.subscription s on s.id = r.subscription
+select s.id, s.bus, s.name, r.role from postroad.route r join postroad.subscription s on s.id = r.subscription
 where r.topic = :topic and (r.role = 'handler' and :role in ('handler', 'subscriber')
     or r.role = 'subscriber' and :role = 'handler');
 
@@ -39,5 +25,24 @@ on conflict (topic, subscription) do nothing;
 -- name: drop_route
 delete from postroad.route where subscription = :id and topic = :topic;
 
--- name: drop_routes
-delete from postroad.route where subscription = :id;
+-- name: declaration
+select declaration from postroad.subscription where id = :id;
+
+-- name: declare
+update postroad.subscription set declaration = :declaration where id = :id;
+
+-- name: set_limits
+update postroad.subscription
+set concurrency = coalesce(concurrency_override, :concurrency), rate = coalesce(rate_override, :rate),
+    max_pending = :max_pending, undeclared = false
+where id = :id;
+
+-- name: set_sorts
+update postroad.route set sorts = :sorts where subscription = :id;
+
+-- name: forget_feeds
+delete from postroad.feed where sender = :id;
+
+-- name: mark_undeclared
+-- Its limit goes, as no worker would ever make room again.
+update postroad.subscription set undeclared = true, max_pending = null where bus = :bus and not (id in :declared);

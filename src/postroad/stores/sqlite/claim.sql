@@ -83,7 +83,11 @@ update postroad_delivery set state = 'ready' where subscription = ?1 and message
 );
 
 -- name: limits
-select concurrency, rate, next_run_at from postroad_subscription where id = ? and not paused;
+select concurrency, rate, next_run_at from postroad_subscription where id = ?1 and not paused
+    and not exists (
+        select 1 from postroad_reshaping
+        where subscription = ?1 or channel in (select topic from postroad_route where subscription = ?1)
+    );
 
 -- name: count_running
 select count(*) from (
@@ -119,7 +123,8 @@ update postroad_subscription set next_run_at = ? where id = ?;
 -- name: deliveries
 select d.position, d.message, d.claim, d.key, d.attempts, d.suspicion, d.crashes, d.interruptions, d.awaits,
     d.waiting_since, d.wait_until, ?3, m.id, m.channel, m.type, m.source, m.key, m.version, m.body, m.content_type,
-    m.headers, m.correlation_id, m.causation_id, m.hops, m.accepted_at, case when not d.revived then m.expires_at end
+    m.headers, m.correlation_id, m.causation_id, case when d.revived then 0 else m.hops end, m.accepted_at,
+    case when not d.revived then m.expires_at end
 from json_each(?2) as listed
 cross join postroad_delivery d on d.message = listed.value and d.subscription = ?1
 cross join postroad_message m on m.seq = d.message;

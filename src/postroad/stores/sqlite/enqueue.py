@@ -33,7 +33,7 @@ def enqueue(
     )
     stored = {seq for (seq,) in db.execute(QUERIES.stored_since, [first])}
 
-    accepted = Accepted()
+    accepted = Accepted(any_limit=bool(db.execute(QUERIES.any_limit)))
     routed: dict[tuple[str, str, bool, str | None], list[int]] = {}
     for seq, message in enumerate(messages, first):
         if seq in stored:

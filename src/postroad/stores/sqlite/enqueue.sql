@@ -35,3 +35,6 @@ select seq, :subscription, seq, coalesce(length(body), 0),
     :reason, :error,
     case when :reason is not null then accepted_at end
 from json_each(:messages) as listed cross join postroad_message m on seq = listed.value;
+
+-- name: any_limit
+select 1 from postroad_subscription where max_pending is not null limit 1;

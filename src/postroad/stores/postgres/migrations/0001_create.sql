@@ -16,6 +16,13 @@ create table postroad.bus (
     retention float8 not null
 );
 
+-- What each bus reads and sends, as JSON, for other services to check themselves against.
+create table postroad.contract (
+    bus text collate "C" primary key,
+    contract text not null,
+    is_from_workers boolean not null
+);
+
 -- What is declared of a channel, for senders that do not have the code.
 create table postroad.channel (
     name text collate "C" primary key,
@@ -35,10 +42,39 @@ create table postroad.subscription (
     rate float8,
     max_pending integer,
     paused boolean not null default false,
+    undeclared boolean not null default false,  -- the code that last ran its bus no longer has it
     concurrency_override integer,  -- an operator's settings, which outlast the code's
     rate_override float8,
     next_run_at float8 not null default 0,  -- by the rate
     unique (bus, name)
+);
+create index subscription_limited on postroad.subscription (max_pending) where max_pending is not null;
+
+-- So that a process with older code does not bring a renamed or ended subscription back beside it.
+create table postroad.former_name (
+    bus text collate "C" not null,
+    name text collate "C" not null,
+    subscription integer not null,
+    primary key (bus, name)
+);
+
+-- Which subscriptions send to one that has a `max_pending`.
+create table postroad.feed (
+    sender integer not null,
+    recipient integer not null,
+    primary key (sender, recipient)
+);
+
+-- Changes to a whole backlog that are under way.
+create table postroad.reshaping (
+    id integer generated always as identity primary key,
+    subscription integer not null,
+    verb text not null,
+    channel text collate "C",  -- whose commands are released
+    since float8 not null,
+    until float8 not null,
+    reached bigint not null default 0,  -- these two are numbers in the log
+    last bigint
 );
 
 create table postroad.route (

@@ -35,7 +35,7 @@ returns table (subscription integer, sorts boolean) language sql stable as $$
 $$;
 
 -- Appends a JSON array of messages, and returns the indexes of those that were not new, as JSON:
--- {"repeats": [...], "conflicts": [...]}.
+-- {"repeats": [...], "conflicts": [...], "any_limit": whether any subscription has a max_pending}.
 create or replace function postroad.enqueue(batch text, newest_subscription integer default 0)
 returns text language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
@@ -43,6 +43,7 @@ as $$
 declare
     moment float8 := postroad.now();
     known integer[];
+    any_limit boolean;
     repeats integer[] := '{}';
     conflicts integer[] := '{}';
     messages json[];
@@ -106,10 +107,12 @@ begin
         join routed r on (r.channel, r.kind, r.local, r.is_dead) = (j.channel, j.kind, j.local, j.error is not null)
         where j.size is not null
     )
-    select array_agg(ordinality order by ordinality) into known from joined where size is null;
+    select array_agg(ordinality order by ordinality),
+        exists (select from postroad.subscription where max_pending is not null)
+    into known, any_limit from joined where size is null;
 
     if known is null then
-        return '{}';
+        return case when any_limit then '{"any_limit": true}' else '{}' end;
     end if;
 
     messages := array(select json_array_elements(batch::json));
@@ -133,5 +136,5 @@ begin
             conflicts := conflicts || at - 1;
         end if;
     end loop;
-    return json_build_object('repeats', repeats, 'conflicts', conflicts);
+    return json_build_object('repeats', repeats, 'conflicts', conflicts, 'any_limit', any_limit);
 end $$;

@@ -199,6 +199,10 @@ begin
 
     select s.* into limits from postroad.subscription s
     where s.id = sub and not s.paused
+        and not exists (
+            select from postroad.reshaping j
+            where j.subscription = sub or j.channel in (select topic from postroad.route where subscription = sub)
+        )
         and exists (select from postroad.worker w where w.id = claimant and w.seen_at > moment - lease);
     if not found then
         return;
@@ -271,7 +275,7 @@ begin
     select d.position, d.message, d.claim, d.key::text, d.attempts, d.suspicion, d.crashes, d.interruptions,
         d.awaits::text, d.waiting_since, d.wait_until, moment, m.id::text, m.channel::text, m.type::text, m.source,
         m.key::text, m.version, m.body, m.content_type, m.headers, m.correlation_id::text, m.causation_id::text,
-        m.hops, m.accepted_at, case when not d.revived then m.expires_at end
+        case when d.revived then 0 else m.hops end, m.accepted_at, case when not d.revived then m.expires_at end
     from claimed d, lateral (select * from postroad.message m where m.seq = d.message offset 0) m;
 end $$;
 

@@ -10,6 +10,12 @@ create table postroad_bus (
     retention real not null
 ) without rowid;
 
+create table postroad_contract (
+    bus text primary key,
+    contract text not null,
+    is_from_workers integer not null
+);
+
 create table postroad_channel (
     name text primary key,
     type text not null,
@@ -28,10 +34,36 @@ create table postroad_subscription (
     rate real,
     max_pending integer,
     paused integer not null default false,
+    undeclared integer not null default false,
     concurrency_override integer,
     rate_override real,
     next_run_at real not null default 0,
     unique (bus, name)
+);
+create index postroad_subscription_limited on postroad_subscription (max_pending) where max_pending is not null;
+
+create table postroad_former_name (
+    bus text not null,
+    name text not null,
+    subscription integer not null,
+    primary key (bus, name)
+) without rowid;
+
+create table postroad_feed (
+    sender integer not null,
+    recipient integer not null,
+    primary key (sender, recipient)
+) without rowid;
+
+create table postroad_reshaping (
+    id integer primary key autoincrement,
+    subscription integer not null,
+    verb text not null,
+    channel text,
+    since real not null,
+    until real not null,
+    reached integer not null default 0,
+    last integer
 );
 
 create table postroad_route (

@@ -1,0 +1,104 @@
+-- name: pending
+-- One subscription's jobs run in the order they were ordered.
+select id, subscription, verb, channel, since, until, reached, last from postroad.reshaping j
+where not exists (select 1 from postroad.reshaping e where e.subscription = j.subscription and e.id < j.id)
+order by id;
+
+-- name: order
+insert into postroad.reshaping (subscription, verb, channel, since, until)
+values (:subscription, :verb, :channel, :since, :until);
+
+-- name: begin
+update postroad.reshaping set last = (select coalesce(max(seq), 0) from postroad.message)
+where id = :id and last is null;
+
+-- name: advance
+update postroad.reshaping set reached = :upto where id = :id and reached = :reached returning id;
+
+-- name: finish
+delete from postroad.reshaping where id = :id;
+
+-- name: next_in_log
+select max(seq) from (
+    select seq from postroad.message where seq > :reached and seq <= :last order by seq limit :step
+) as step;
+
+-- name: next_in_backlog
+select max(message) from (
+    select message from postroad.delivery where message > :reached and message <= :last order by message limit :step
+) as step;
+
+-- name: routes
+select topic, sorts from postroad.route where subscription = :subscription and role in ('subscriber', 'tap');
+
+-- name: channels
+select distinct channel from postroad.message where seq > :reached and seq <= :upto and kind = 'event';
+
+-- name: replay
+-- A scope that starts with a space is a conflict's, and subscription 0 has only events that are dead.
+insert into postroad.delivery (message, subscription, position, size, state, key, due_at)
+select seq, :subscription, seq, coalesce(length(body), 0),
+    case when due_at > postroad.now() then 'scheduled' else 'ready' end,
+    case when :sorts then '' else key end,
+    case when due_at > postroad.now() then due_at end
+from postroad.message m
+where seq > :reached and seq <= :upto and kind = 'event' and channel in :channels
+    and accepted_at >= :since and accepted_at < :until and scope not like ' %'
+    and (expires_at is null or expires_at > postroad.now())
+    and not exists (
+        select 1 from postroad.delivery d
+        where d.message = m.seq and d.message > :reached and d.message <= :upto and d.subscription = 0
+    )
+on conflict do nothing;
+
+-- name: is_running
+select 1 from postroad.delivery where subscription = :subscription and claim is not null limit 1;
+
+-- name: commands
+select d.message, d.key from postroad.delivery d
+where d.message > :reached and d.message <= :upto and d.subscription = :subscription
+    and (select channel from postroad.message where seq = d.message) = :channel;
+
+-- name: release
+update postroad.delivery as d set
+    subscription = 0,
+    awaits = :channel,
+    key = (select key from postroad.message where seq = d.message),
+    holds = holds and state = 'dead',
+    due_at = case when state = 'scheduled' then due_at end,
+    waiting_since = null,
+    wait_until = null,
+    state = case when state = 'dead' then state else 'waiting' end
+where message in :messages and subscription = :subscription;
+
+-- name: note
+insert into postroad.note (subscription, keys) values (:subscription, :keys);
+
+-- name: remove
+delete from postroad.delivery where message > :reached and message <= :upto and subscription = :subscription;
+
+-- name: remove_state
+delete from postroad.state where subscription = :subscription and (key, part) in (
+    select key, part from postroad.state where subscription = :subscription limit :step
+) returning 1;
+
+-- name: remove_notes
+delete from postroad.note where subscription = :subscription;
+
+-- name: remove_tallies
+delete from postroad.tally where subscription = :subscription;
+
+-- The rest are for PostgreSQL alone.
+
+-- name: with_snapshots
+select l.virtualtransaction from pg_stat_activity a join pg_locks l on l.pid = a.pid and l.locktype = 'virtualxid'
+where a.datname = current_database() and a.backend_xmin is not null and a.usesysid is not null
+    and a.pid <> pg_backend_pid();
+
+-- name: with_messages
+select virtualtransaction, pid from pg_locks
+where relation = 'postroad.message'::regclass and mode = 'RowExclusiveLock'
+    and database = (select oid from pg_database where datname = current_database());
+
+-- name: still_open
+select distinct virtualtransaction, pid from pg_locks where virtualtransaction in :transactions;
