@@ -6,8 +6,10 @@ from functools import cached_property
 from typing import Any, TypeVar, Unpack, overload
 
 from postroad.core.address import Address
+from postroad.core.contract import Contract
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.messages import MessageType, message_type
 from postroad.core.outgoing import SendOptions
 from postroad.core.topics import check_channel
 from postroad.engine.application import MAX_HOPS, SEND_TIMEOUT, Application
@@ -49,6 +51,7 @@ class Bus(Handlers):
             raise DeclarationError(f"max_hops= takes a whole number from 1 to 999,999,999, not {max_hops!r}")
         self.max_hops = max_hops
         self._store_url = store
+        self._sends: list[MessageType] | None = None
 
     def send(self, message: object, *, tx: Any = None, **options: Unpack[SendOptions]) -> str:
         """Store a message, and return its id.
@@ -113,6 +116,16 @@ class Bus(Handlers):
         **options: Unpack[SendOptions],
     ) -> Any:
         return await Request(self.name, self.store, message, reply, timeout, options).arun(self.sender)
+
+    def sends(self, *classes: type) -> None:
+        """List, for the contract, the types that go out by `send` and so appear in no return annotation.
+
+        Without a list, those are all the declared types that no subscription takes or returns.
+        """
+        self._sends = [*(self._sends or ()), *map(message_type, classes)]
+
+    def contract(self) -> Contract:
+        return Contract.of(self.name, self._linked(), self._sends)
 
     def register(self) -> None:
         """Migrate the store and register the subscriptions now, instead of at first use."""

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from postroad.cli import run, status
+from postroad.cli import contracts, run, serve, status
 from postroad.cli.terminal import harmless
 from postroad.core.errors import PostroadError
 
@@ -16,6 +16,10 @@ app = typer.Typer(
 )
 app.callback()(lambda: None)
 app.command()(run.run)
+app.command()(contracts.check)
+app.command()(contracts.asyncapi)
+app.command()(contracts.diagram)
+app.command()(serve.serve)
 app.command()(status.status)
 
 

@@ -1,9 +1,10 @@
 """A bus as the engine sees it, checked as a whole."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from postroad.core.contract import Contract
 from postroad.core.errors import DeclarationError
 from postroad.core.functions import Function
 from postroad.core.resources import Resource
@@ -11,8 +12,10 @@ from postroad.core.subscription import Subscription
 from postroad.core.turn import Context
 from postroad.drivers import catalogue
 from postroad.drivers.protocol import Connection
+from postroad.stores import contracts
 from postroad.stores.protocol import Store
 from postroad.stores.registry import Registration
+from postroad.stores.sql import Session
 
 if TYPE_CHECKING:
     from postroad.engine.intake import Intake
@@ -43,13 +46,20 @@ class Application:
     subscriptions: Sequence[Subscription]
     resources: Mapping[Any, Resource]
     sources: Sequence[Source] = ()
+    contract: Callable[[], Contract] | None = field(default=None, kw_only=True)
     max_hops: int = MAX_HOPS
     send_timeout: float = SEND_TIMEOUT
 
     def register(self, *, in_charge: bool, tx: Connection | None = None) -> dict[str, int] | None:
         """Migrate the store, and return the subscriptions' ids, or None if they are only as sure as `tx`."""
         registration = Registration(self.name, self.retention, self.subscriptions, in_charge)
-        return registration.ids if self.store.prepare(registration, tx) else None
+
+        def set_up(sql: Session, lock: Callable[[], None]) -> None:
+            registration(sql, lock)
+            if self.contract:
+                contracts.record(sql, lock, self.name, self.contract, in_charge)
+
+        return registration.ids if self.store.prepare(set_up, tx) else None
 
     def start(self) -> dict[str, int]:
         """Check that every handler can run, then register as the process in charge of them."""

@@ -2,7 +2,8 @@
 
 import sqlite3
 import tempfile
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self, TypeVar
@@ -50,6 +51,7 @@ class Harness:
         self._given_store = store
         self._workers = [SteppedWorker(bus, self.resources) for bus in dict.fromkeys(buses)]
         self._stack: ExitStack | None = None
+        self._driving = threading.RLock()  # a web framework's test client makes requests from its own thread
 
     def __enter__(self) -> Self:
         buses = [worker.bus for worker in self._workers]
@@ -66,6 +68,7 @@ class Harness:
             stack.enter_context(self._clock.stopped())
             for worker in self._workers:
                 worker.bus.application().start()
+                worker.bus.store.stand_in = self._passing
                 stack.callback(worker.stop)
             stack.callback(jitter.setstate, jitter.getstate())
             jitter.seed(0)
@@ -92,11 +95,12 @@ class Harness:
         """Handle every message that can be handled now, and all that comes of them."""
         __tracebackhide__ = True
         store, census = self._store, None
-        while lanes := self._lanes_with_work():
-            if self._take_turns(lanes):
-                census = None
-            elif census == (census := contents.census(store)):
-                return
+        with self._driving:
+            while lanes := self._lanes_with_work():
+                if self._take_turns(lanes):
+                    census = None
+                elif census == (census := contents.census(store)):
+                    return
 
     def advance(
         self, seconds: durations.Duration = 0, *, minutes: float = 0, hours: float = 0, days: float = 0
@@ -104,14 +108,22 @@ class Harness:
         """Move the clock on, stopping to drain at every timer and retry on the way."""
         __tracebackhide__ = True
         spans = seconds, timedelta(minutes=minutes, hours=hours, days=days)
-        end = self._clock.now + sum(durations.seconds("advance", span, ValueError) for span in spans)
+        for _ in self._passing(sum(durations.seconds("advance", span, ValueError) for span in spans)):
+            pass
+
+    def _passing(self, seconds: float) -> Iterator[None]:
+        __tracebackhide__ = True
         self.drain()
+        end = self._clock.now + seconds
+        yield
         while self._clock.now < end:
-            moment = contents.next_moment(self._store, [flow.id for _, flow in self._lanes()])
-            self._clock.move_to(end if moment is None else min(moment, end))
-            for worker in self._workers:
-                worker.show_life()
-            self.drain()
+            with self._driving:
+                moment = contents.next_moment(self._store, [flow.id for _, flow in self._lanes()])
+                self._clock.move_to(max(self._clock.now, end if moment is None else min(moment, end)))
+                for worker in self._workers:
+                    worker.show_life()
+                self.drain()
+            yield
 
     def sent(self, cls: type[Message], *, to: str | None = None) -> list[Message]:
         """Every message of a type that the store accepted, in order. `to` picks one channel."""

@@ -55,7 +55,7 @@ class UnrulyHarness(Harness):
 
     def _take_turns(self, lanes: list[Lane]) -> bool:
         __tracebackhide__ = True
-        has_claimed = any([self._claim(*lane) for lane in lanes])
+        has_claimed = sum(self._claim(*lane) for lane in lanes) > 0
         while self._claimed:
             chosen = min(self._claimed, key=lambda each: each.due)
             self._claimed.remove(chosen)

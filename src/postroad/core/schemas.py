@@ -1,0 +1,104 @@
+"""A message class as a JSON Schema, with what the libraries leave out of theirs put back in."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+Schema = dict[str, Any]
+
+_CLASSES = (inspect.StructType, inspect.DataclassType, inspect.TypedDictType, inspect.NamedTupleType)
+_TIMES = {inspect.DateTimeType: "date-time", inspect.TimeType: "time"}
+
+
+@cache
+def json_schema(cls: Any) -> Schema | None:
+    """None if the class has a field that no schema describes."""
+    try:
+        schema = _of_model(cls) if hasattr(cls, "model_json_schema") else _of_fields(cls)
+        return msgspec.json.decode(msgspec.json.encode(schema, order="deterministic"), type=Schema)
+    except Exception:
+        return None
+
+
+def _of_fields(cls: Any) -> Schema:
+    """msgspec describes a datetime as any string, and a dict with int keys as any object."""
+    classes: dict[Any, Any] = {}
+    pending = [inspect.type_info(cls)]
+    while pending:
+        info = pending.pop()
+        if not isinstance(info, _CLASSES):
+            pending += _parts(info)
+        elif info.cls not in classes:
+            classes[info.cls] = info
+            pending += [field.type for field in info.fields]
+    references, definitions = msgspec.json.schema_components(classes)
+    for reference, info in zip(references, classes.values(), strict=True):
+        schema = definitions[reference["$ref"].rpartition("/")[2]]
+        if "properties" in schema:
+            members = [schema["properties"][field.encode_name] for field in info.fields]
+        else:  # an array, which may begin with a tag
+            members = schema.get("prefixItems", [])[-len(info.fields) :] if info.fields else []
+        for field, member in zip(info.fields, members, strict=True):
+            _sharpen(field.type, member)
+    return {**references[0], "$defs": definitions}
+
+
+def _parts(info: Any) -> Iterator[Any]:
+    for name in "type", "item_type", "value_type":
+        if hasattr(info, name):
+            yield getattr(info, name)
+    yield from getattr(info, "types", ()) or getattr(info, "item_types", ())
+
+
+def _sharpen(info: Any, schema: Schema) -> None:
+    # A union has at most one member of each JSON type, so the type tells which branch is whose.
+    for branch in schema.get("anyOf", ()):
+        _sharpen(info, branch)
+    kind = schema.get("type")
+    if isinstance(info, inspect.Metadata | inspect.UnionType):
+        for part in _parts(info):
+            _sharpen(part, schema)
+    elif type(info) in _TIMES and kind == "string":
+        schema["format"] = _TIMES[type(info)]
+        if info.tz is not None:
+            schema["timezone"] = info.tz
+    elif isinstance(info, inspect.CollectionType) and kind == "array":
+        _sharpen(info.item_type, schema.get("items", {}))
+    elif isinstance(info, inspect.TupleType) and kind == "array":
+        for item, member in zip(info.item_types, schema.get("prefixItems", ()), strict=True):
+            _sharpen(item, member)
+    elif hasattr(info, "key_type") and kind == "object":
+        _sharpen(info.value_type, schema.get("additionalProperties", {}))
+        key = getattr(info.key_type, "type", info.key_type)
+        _note_keys(schema, type(key).__name__.removesuffix("Type").lower())
+
+
+def _note_keys(schema: Schema, key_type: str) -> None:
+    if key_type not in ("str", "any"):
+        schema["keyType"] = key_type
+
+
+def _of_model(cls: Any) -> Schema:
+    """Spelled as for the other classes, so that services may differ in their library."""
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class Generator(GenerateJsonSchema):
+        def decimal_schema(self, schema: Any) -> Schema:
+            names = "gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places"
+            limits = {name: str(schema[name]) for name in names if name in schema}
+            return {"type": "string", "format": "decimal"} | ({"decimalLimits": limits} if limits else {})
+
+        def datetime_schema(self, schema: Any) -> Schema:
+            zone = {"timezone": schema["tz_constraint"] != "naive"} if "tz_constraint" in schema else {}
+            return super().datetime_schema(schema) | zone
+
+        def dict_schema(self, schema: Any) -> Schema:
+            described = super().dict_schema(schema)
+            _note_keys(described, schema.get("keys_schema", {}).get("type", "any"))
+            return described
+
+    schema: Schema = cls.model_json_schema(schema_generator=Generator)
+    return schema
