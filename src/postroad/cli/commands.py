@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from postroad.cli import contracts, run, serve, status
+from postroad.cli import contracts, dead, run, send, serve, status, subscriptions, trace
 from postroad.cli.terminal import harmless
 from postroad.core.errors import PostroadError
 
@@ -20,7 +20,15 @@ app.command()(contracts.check)
 app.command()(contracts.asyncapi)
 app.command()(contracts.diagram)
 app.command()(serve.serve)
+app.command()(send.send)
 app.command()(status.status)
+app.command()(subscriptions.replay)
+app.command()(subscriptions.rename)
+app.command()(subscriptions.unsubscribe)
+app.add_typer(dead.app, name="dead")
+app.command()(trace.trace)
+app.command()(trace.search)
+app.command()(trace.waiting)
 
 
 def main() -> None:

@@ -82,6 +82,7 @@ def _count(each: "SubscriptionStatus", state: str) -> "Text":
 def _remarks(each: "SubscriptionStatus") -> list[str]:
     return [
         *(["is paused"] if each.paused else []),
+        *(["waits for a replay or a hand-over to finish"] if each.catching_up else []),
         *(f"has its {name} set to {getattr(each, name):g} by an operator" for name in each.overridden),
         *(
             f"has {counted(kind.count, f'open {kind.label}', 'open' in each.at_least)}, "

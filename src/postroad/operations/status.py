@@ -2,6 +2,7 @@
 
 import msgspec
 
+from postroad.operations import subscriptions
 from postroad.operations.access import NO_HANDLER, Directory, Registered
 from postroad.operations.counting import DEAD_LIMIT, UNFINISHED_LIMIT, Budget
 from postroad.stores.lag import lag
@@ -32,6 +33,7 @@ class SubscriptionStatus(msgspec.Struct, kw_only=True):
     bus: str = ""
     pattern: str = ""
     paused: bool = False
+    catching_up: bool = False  # it claims nothing until a replay or a hand-over is done
     concurrency: int | None = None
     rate: float | None = None
     overridden: list[str] = []  # which of those two an operator has set
@@ -42,7 +44,7 @@ class SubscriptionStatus(msgspec.Struct, kw_only=True):
 class Status(msgspec.Struct):
     subscriptions: list[SubscriptionStatus]
     workers: dict[str, int]  # by bus
-    problems: list[str]  # of sources and brokers
+    problems: list[str]  # of sources and brokers, and subscriptions that the code no longer has
 
     def alarms(self, max_lag: float, max_dead: int) -> list[str]:
         """What is past a threshold, in words."""
@@ -62,10 +64,13 @@ def read_status(sql: Session, depth: int) -> Status:
     rows = {each.id: _counted(sql, each, unfinished, dead) for each in directory}
     unhandled = _add_waiting(sql, rows, Budget(UNFINISHED_LIMIT * depth))
     _add_open(sql, rows, Budget(UNFINISHED_LIMIT * depth))
+    reshaped = subscriptions.being_reshaped(sql)
+    for row in rows.values():
+        row.catching_up = (row.bus, row.name) in reshaped
     return Status(
         [*rows.values(), *unhandled],
         dict(map(tuple, sql(QUERIES.workers))),
-        [f"{name}: {problem}" for name, problem in sql(QUERIES.problems)],
+        [f"{name}: {problem}" for name, problem in sql(QUERIES.problems)] + subscriptions.problems(sql),
     )
 
 

@@ -1,0 +1,73 @@
+"""`postroad replay`, `rename` and `unsubscribe`."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from postroad.cli.operating import operations
+from postroad.cli.output import print_json, show, text
+from postroad.cli.parameters import AsJson, StoreUrl
+
+if TYPE_CHECKING:
+    from postroad.operations.subscriptions import Subscriptions
+
+_PATIENCE = 10.0
+
+Name = Annotated[str, typer.Argument(metavar="SUBSCRIPTION", help="Its name, or bus/name.")]
+
+
+def _time(given: str) -> datetime:
+    try:
+        return datetime.fromisoformat(given).astimezone()
+    except (ValueError, OverflowError):
+        raise typer.BadParameter("write a time such as 2030-01-31 or 2030-01-31T09:30:00Z") from None
+
+
+def replay(
+    name: Name,
+    since: Annotated[
+        datetime, typer.Option(parser=_time, metavar="TIME", help="From then on. Without a zone, it is local.")
+    ],
+    until: Annotated[
+        datetime | None, typer.Option(parser=_time, metavar="TIME", help="Up to just before then.")
+    ] = None,
+    as_json: AsJson = False,
+    store: StoreUrl = None,
+) -> None:
+    """Deliver a time range's events to a subscription again. Its handler has its effects again."""
+    subscriptions = operations(store).subscriptions
+    subscriptions.replay(name, since, until)
+    _finish(subscriptions, f"The events are in line for {name}.", as_json)
+
+
+def rename(name: Name, new_name: str, as_json: AsJson = False, store: StoreUrl = None) -> None:
+    """Rename a subscription, with its backlog, dead letters and state."""
+    operations(store).subscriptions.rename(name, new_name)
+    _report(True, f"{name} is now {new_name}. Give its handler that name too.", as_json)
+
+
+def unsubscribe(
+    name: Name,
+    force: Annotated[
+        bool, typer.Option("--force", help="Even if workers still have it, and with its unfinished events.")
+    ] = False,
+    as_json: AsJson = False,
+    store: StoreUrl = None,
+) -> None:
+    """End a subscription. Its commands wait for another handler."""
+    subscriptions = operations(store).subscriptions
+    subscriptions.unsubscribe(name, force)
+    _finish(subscriptions, f"{name} is unsubscribed.", as_json)
+
+
+def _finish(subscriptions: "Subscriptions", success: str, as_json: bool) -> None:
+    is_done = subscriptions.finish(_PATIENCE)
+    _report(is_done, success if is_done else "It is under way, and any running bus finishes it.", as_json)
+
+
+def _report(is_done: bool, line: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"done": is_done})
+    else:
+        show(text(line))
