@@ -11,6 +11,7 @@ from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.messages import MessageType, message_type
 from postroad.core.outgoing import SendOptions
+from postroad.core.subscription import Subscription
 from postroad.core.topics import check_channel
 from postroad.engine.application import MAX_HOPS, SEND_TIMEOUT, Application
 from postroad.engine.requester import Request
@@ -152,9 +153,7 @@ class Bus(Handlers):
         return Sender(self.application())
 
     def application(self) -> Application:
-        subscriptions = list(self.subscriptions.values())
-        for subscription in subscriptions:
-            subscription.link(subscriptions)
+        subscriptions = self._linked()
         return Application(
             self.name,
             self.store,
@@ -162,9 +161,16 @@ class Bus(Handlers):
             subscriptions,
             self.resources,
             self.sources,
+            contract=self.contract,
             max_hops=self.max_hops,
             send_timeout=self.send_timeout,
         )
+
+    def _linked(self) -> list[Subscription]:
+        subscriptions = list(self.subscriptions.values())
+        for subscription in subscriptions:
+            subscription.link(subscriptions)
+        return subscriptions
 
     def _changed(self) -> None:
         vars(self).pop("sender", None)  # so that the next send registers anew

@@ -44,8 +44,8 @@ def check(
         committed = {}
     if bus.name not in committed and not update:
         raise sources.ContractsUnreadable(
-            f"there is no contract for {bus.name} in {file}: write it with `postroad check {target} --update`, "
-            "and commit it"
+            f"there is no contract for {bus.name} in {file}: "
+            f"write it with `postroad check {target} --update`, and commit it"
         )
     others = dict(committed)
     for services in [*map(sources.read_file, against or ()), *map(sources.read_store, stores or ())]:
@@ -65,7 +65,8 @@ def check(
     else:
         _show(accepted, "accepted")
         _show(findings)
-        summary = f"{bus.name}: {output.counted(breaks, 'break')}, {output.counted(len(findings) - breaks, 'warning')}."
+        warnings = output.counted(len(findings) - breaks, "warning")
+        summary = f"{bus.name}: {output.counted(breaks, 'break')}, {warnings}."
         if update:
             summary += f" Wrote {file}."
         elif not is_current and not breaks:

@@ -24,21 +24,55 @@ from postroad.contracts.facts import (
 )
 from postroad.contracts.schema_tree import Node, Unjudgeable, same_value
 
-MAX_STEPS = 200_000
+MAX_STEPS = 50_000
 
 Problem: TypeAlias = Literal["type", "value", "required", "unknown", "dropped", "rule", "unjudged"]
 
 _JUDGED = {
     *TEXT_RULES,
     *(f"{end}{size}" for end in ("min", "max") for size in SIZES.values()),
-    *"$ref additionalProperties allOf anyOf contains dependentRequired dependentSchemas else enum".split(),
-    *"exclusiveMaximum exclusiveMinimum if items maximum minimum multipleOf not oneOf".split(),
-    *"patternProperties prefixItems properties propertyNames required then type uniqueItems".split(),
+    *[
+        "$ref",
+        "additionalProperties",
+        "allOf",
+        "anyOf",
+        "contains",
+        "dependentRequired",
+        "dependentSchemas",
+        "else",
+        "enum",
+    ],
+    *[
+        "exclusiveMaximum",
+        "exclusiveMinimum",
+        "if",
+        "items",
+        "maximum",
+        "minimum",
+        "multipleOf",
+        "not",
+        "oneOf",
+    ],
+    *[
+        "patternProperties",
+        "prefixItems",
+        "properties",
+        "propertyNames",
+        "required",
+        "then",
+        "type",
+        "uniqueItems",
+    ],
 }
 # What these mean depends on the keywords around them.
-_CONTEXTUAL = (
-    "$dynamicRef $recursiveRef maxContains minContains unevaluatedItems unevaluatedProperties".split()
-)
+_CONTEXTUAL = [
+    "$dynamicRef",
+    "$recursiveRef",
+    "maxContains",
+    "minContains",
+    "unevaluatedItems",
+    "unevaluatedProperties",
+]
 
 
 class Misfit(NamedTuple):

@@ -8,8 +8,24 @@ KINDS = ("null", "boolean", "integer", "number", "string", "array", "object")
 
 # They describe a value or hold definitions, and allow or refuse nothing.
 _SILENT = frozenset(
-    "$anchor $comment $defs $id $schema default definitions deprecated description discriminator "
-    "example examples id readOnly title writeOnly".split()
+    [
+        "$anchor",
+        "$comment",
+        "$defs",
+        "$id",
+        "$schema",
+        "default",
+        "definitions",
+        "deprecated",
+        "description",
+        "discriminator",
+        "example",
+        "examples",
+        "id",
+        "readOnly",
+        "title",
+        "writeOnly",
+    ]
 )
 
 

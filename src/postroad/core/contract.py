@@ -27,7 +27,7 @@ class MessageContract(msgspec.Struct):
             [declared.json_names[field] for field in fields]
             for fields in (declared.key_fields, declared.id_fields)
         )
-        upcasts = declared.upcasters.versions if hasattr(declared, "upcasters") else []
+        upcasts = declared.upcasters.versions
         return cls(declared.kind, declared.version, key, id, upcasts, json_schema(declared.cls))
 
 

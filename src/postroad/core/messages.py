@@ -33,6 +33,7 @@ class MessageType:
         id: Fields,
         version: int,
         upcast: Mapping[int, Upcaster] | None = None,
+        sensitive: Fields = None,
     ) -> None:
         if type(version) is not int or not 1 <= version < 2**31:
             raise DeclarationError(f"{cls.__name__}: version= counts from 1, so it cannot be {version!r}")
@@ -40,10 +41,11 @@ class MessageType:
         self.kind = kind
         self.name = name
         self.version = version
-        self._upcasters = Upcasters(cls.__name__, version, upcast or {})
+        self.upcasters = Upcasters(cls.__name__, version, upcast or {})
         self.json_names = json_names(cls)
         self.key_fields = self._existing("key", key)
         self.id_fields = self._existing("id", id)
+        self.sensitive = self._sensitive(self._existing("sensitive", sensitive))
         self.codec: Codec = json_codec(cls)
         self._is_json = is_json(self.codec.content_type)
         self._key = attrgetter(*self.key_fields) if self.key_fields else None
@@ -58,6 +60,14 @@ class MessageType:
                     f"choose from {', '.join(self.json_names)}"
                 )
         return names
+
+    def _sensitive(self, fields: tuple[str, ...]) -> frozenset[str]:
+        if shown := {*fields} & {*self.key_fields, *self.id_fields}:
+            raise DeclarationError(
+                f"{self.cls.__name__}: `{min(shown)}` cannot be sensitive, since keys and ids are shown "
+                "everywhere: take another field for key= and id=, such as a digest of it"
+            )
+        return frozenset({*fields, *(self.json_names[field] for field in fields)})
 
     def check(self) -> None:
         """Raise now if JSON cannot carry one of the fields, rather than at the first message."""
@@ -95,7 +105,7 @@ class MessageType:
         try:
             if body is not None and self._is_json:
                 limits.check_nesting(body)
-                body = self._upcasters.apply(body, version)
+                body = self.upcasters.apply(body, version)
             return self.decode(body)
         except (InvalidMessage, ValueError, TypeError, msgspec.MsgspecError) as error:
             raise InvalidMessage(
@@ -149,6 +159,11 @@ def declared_types() -> list[MessageType]:
     return list(_by_name.values())
 
 
+def sensitive_fields() -> set[tuple[str, str]]:
+    """Each type's name with each of its sensitive fields."""
+    return {(declared.name, field) for declared in declared_types() for field in declared.sensitive}
+
+
 class _Declarer:
     def __init__(self, kind: Kind, doc: str) -> None:
         self._kind = kind
@@ -162,12 +177,14 @@ class _Declarer:
         id: Fields = None,
         version: int = 1,
         upcast: Mapping[int, Upcaster] | None = None,
+        sensitive: Fields = None,
     ) -> Callable[[Class], Class]:
         """Mark a dataclass, Struct or Pydantic model as a message.
 
         `name` is its type and its default channel. Messages with equal `key` fields keep their
         order, and those with equal `id` fields are repeats of one another, whoever sent them.
         `upcast` maps an older version to a function that turns its fields into the next version's.
+        `sensitive` fields are masked in what operators see, and in logs.
         """
         if not isinstance(name, str):
             raise DeclarationError(f'@{self._kind} needs a name, as in @{self._kind}("orders.place")')
@@ -177,7 +194,8 @@ class _Declarer:
             raise DeclarationError(str(error)) from None
 
         def declare(cls: Class) -> Class:
-            _by_class[cls] = _by_name[name] = MessageType(cls, self._kind, name, key, id, version, upcast)
+            declared = MessageType(cls, self._kind, name, key, id, version, upcast, sensitive)
+            _by_class[cls] = _by_name[name] = declared
             return cls
 
         return declare

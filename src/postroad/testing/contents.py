@@ -32,8 +32,8 @@ class Unfinished:
 def sent(store: Store, cls: type, channel: str | None) -> list[Any]:
     declared = message_type(cls)
     with store.reading() as sql:
-        rows = sql(QUERIES.sent, type=declared.name, version=declared.version)
-    return [declared.decode(body) for to, body in rows if channel in (None, to)]
+        rows = sql(QUERIES.sent, type=declared.name)
+    return [declared.decode(body, version) for to, version, body in rows if channel in (None, to)]
 
 
 def as_sent(store: Store, seq: int) -> Outgoing:
@@ -46,18 +46,20 @@ def unfinished(store: Store) -> list[Unfinished]:
         return [_unfinished(*row) for row in sql(QUERIES.unfinished)]
 
 
-def _unfinished(type_name: str, body: bytes | None, due_at: float | None, *details: Any) -> Unfinished:
+def _unfinished(
+    type_name: str, version: int, body: bytes | None, due_at: float | None, *details: Any
+) -> Unfinished:
     id, channel, subscription, state, attempts, reason, error = details
     due = None if due_at is None else datetime.fromtimestamp(due_at, UTC)
     return Unfinished(
-        decoded(type_name, body), id, channel, subscription, state, attempts, reason, error, due
+        decoded(type_name, version, body), id, channel, subscription, state, attempts, reason, error, due
     )
 
 
-def decoded(type_name: str, body: bytes | None) -> Any:
+def decoded(type_name: str, version: int, body: bytes | None) -> Any:
     declared = type_named(type_name)
     try:
-        return declared.decode(body) if declared else body
+        return declared.decode(body, version) if declared else body
     except InvalidMessage:
         return body
 

@@ -1,13 +1,13 @@
 -- name: sent
 -- A conflict is kept under a scope that starts with a space.
-select channel, body from postroad.message
-where type = :type and version = :version and scope not like ' %' order by seq;
+select channel, version, body from postroad.message
+where type = :type and scope not like ' %' order by seq;
 
 -- name: as_sent
 select id, channel, type, kind, source, scope, key, version, body, content_type from postroad.message where seq = :seq;
 
 -- name: unfinished
-select m.type, m.body, d.due_at, m.id, m.channel, s.name, d.state, d.attempts, d.reason, d.error
+select m.type, m.version, m.body, d.due_at, m.id, m.channel, s.name, d.state, d.attempts, d.reason, d.error
 from postroad.delivery d join postroad.message m on m.seq = d.message
 left join postroad.subscription s on s.id = d.subscription
 order by d.message, d.subscription;

@@ -187,7 +187,7 @@ class Harness:
 
 
 def describe(delivery: Delivery) -> str:
-    message = contents.decoded(delivery.type, delivery.body)
+    message = contents.decoded(delivery.type, delivery.version, delivery.body)
     text = delivery.channel if isinstance(message, bytes | None) else repr(message)
     return text if len(text) <= 120 else f"{text[:117]}..."
 

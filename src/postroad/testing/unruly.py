@@ -116,7 +116,10 @@ class UnrulyHarness(Harness):
         is_from_outside = delivery.causation_id is None and delivery.id not in self._resent
         if declared and declared.cls in self._sent_twice and is_from_outside:
             self.steps.append(Step(f"{describe(delivery)} is sent a second time", True))
-            self._resent |= {delivery.id, bus.send(declared.decode(delivery.body), to=delivery.channel)}
+            self._resent |= {
+                delivery.id,
+                bus.send(declared.decode(delivery.body, delivery.version), to=delivery.channel),
+            }
         else:
             self.steps.append(Step(f"{describe(delivery)} arrives again, with the same id", True))
             self._store.append([[contents.as_sent(self._store, delivery.message)]])
