@@ -4,9 +4,8 @@ import logging
 from datetime import UTC, datetime
 from enum import StrEnum
 
-import msgspec
-
-from postroad.cli.terminal import harmless
+from postroad.cli.terminal import harmless, harmless_json
+from postroad.core.sensitive import for_record
 
 
 class LogFormat(StrEnum):
@@ -17,8 +16,8 @@ class LogFormat(StrEnum):
 class _Readable(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
-        line = f"{time} {record.levelname:<7} {harmless(record.getMessage())}"
-        trace = self.formatException(record.exc_info) if record.exc_info else ""
+        line = f"{time} {record.levelname:<7} {harmless(for_record(record.getMessage()))}"
+        trace = for_record(self.formatException(record.exc_info)) if record.exc_info else ""
         return "\n".join([line, *(f"    {harmless(part)}" for part in trace.splitlines())])
 
 
@@ -29,14 +28,16 @@ class _Json(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "process": record.process,
-            "message": record.getMessage().encode(errors="backslashreplace").decode(),
+            "message": _encodable(record.getMessage()),
             **{name: value for name, value in getattr(record, "fields", {}).items() if value is not None},
         }
         if record.exc_info:
-            entry["traceback"] = (
-                self.formatException(record.exc_info).encode(errors="backslashreplace").decode()
-            )
-        return msgspec.json.encode(entry, enc_hook=str).decode()
+            entry["traceback"] = _encodable(self.formatException(record.exc_info))
+        return harmless_json(entry)
+
+
+def _encodable(text: str) -> str:
+    return for_record(text).encode(errors="backslashreplace").decode()
 
 
 def configure_logging(log_format: LogFormat, level: str) -> None:

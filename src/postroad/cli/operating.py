@@ -3,19 +3,15 @@
 import getpass
 import os
 import socket
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from postroad.operations import Operations
-    from postroad.stores.protocol import Store
+from postroad.operations import Operations
+from postroad.stores.protocol import Store
 
 # A command runs once, where a page reloads, so it can afford to count much further.
 DEPTH = 30
 
 
-def operations(store: "Store | str | None") -> "Operations":
-    from postroad.operations import Operations
-
+def operations(store: Store | str | None) -> Operations:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

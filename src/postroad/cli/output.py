@@ -1,13 +1,11 @@
 """Prints reports, for people or as JSON. Every text goes through `harmless` on its way."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-import msgspec
-
-from postroad.cli.terminal import harmless
+from postroad.cli.terminal import harmless, harmless_json
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -43,13 +41,31 @@ def lines(value: str, style: str = "") -> "Text":
     return Text("\n".join(map(harmless, value.rstrip("\n").split("\n"))), style)
 
 
-def table(*headings: str, numbers: Iterable[str] = ()) -> "Table":
+def table(*headings: str, numbers: Collection[str] = (), whole: Collection[str] = ()) -> "Table":
     from rich import box
     from rich.table import Table
 
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in headings:
-        made.add_column(heading, justify="right" if heading in numbers else "left", overflow="fold")
+        is_number = heading in numbers
+        made.add_column(
+            heading,
+            justify="right" if is_number else "left",
+            overflow="fold",
+            no_wrap=is_number or heading in whole,
+        )
+    return made
+
+
+def facts(**values: object) -> "Table":
+    from rich.table import Table
+
+    made = Table.grid(padding=(0, 2))
+    made.add_column(style="dim")
+    made.add_column(overflow="fold")
+    for name, value in values.items():
+        if value is not None:
+            made.add_row(name, text(value))
     return made
 
 
@@ -58,13 +74,8 @@ def tell(line: str) -> None:
     print(harmless(line), file=sys.stderr)
 
 
-def json_line(value: object) -> str:
-    # JSON leaves C1 controls and the marks that reorder text as they are.
-    return harmless(msgspec.json.encode(value).decode(), lambda character: f"\\u{ord(character):04x}")
-
-
 def print_json(value: object) -> None:
-    print(json_line(value), flush=True)
+    print(harmless_json(value), flush=True)
 
 
 def duration(seconds: float) -> str:

@@ -11,3 +11,5 @@ StoreUrl = Annotated[
     str | None, typer.Option("--store", metavar="URL", help="The store, instead of POSTROAD_STORE.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Letter = Annotated[str, typer.Argument(metavar="ID", help="The message's id, or the letter's ref.")]
+Subscription = Annotated[str | None, typer.Option(help="Only this subscription: its name, or bus/name.")]

@@ -15,6 +15,7 @@ from postroad.drivers.protocol import Connection
 from postroad.stores import contracts
 from postroad.stores.protocol import Store
 from postroad.stores.registry import Registration
+from postroad.stores.sensitive_fields import register_sensitive_fields
 from postroad.stores.sql import Session
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class Application:
 
         def set_up(sql: Session, lock: Callable[[], None]) -> None:
             registration(sql, lock)
+            register_sensitive_fields(sql, lock)
             if self.contract:
                 contracts.record(sql, lock, self.name, self.contract, in_charge)
 

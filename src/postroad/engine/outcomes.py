@@ -6,6 +6,7 @@ import traceback
 from postroad.core.delivery import UNSORTED, Delivery, Outcome, Reason, State
 from postroad.core.limits import storable
 from postroad.core.options import Options
+from postroad.core.sensitive import for_record
 from postroad.core.signals import Reject, RetryAfter
 from postroad.core.versions import NewerVersion
 
@@ -65,7 +66,7 @@ def sorted_under(delivery: Delivery, key: str | None) -> Outcome:
 
 def dead(delivery: Delivery, options: Options, reason: Reason, error: str, holds: bool = True) -> Outcome:
     outcome = _outcome(delivery, "dead")
-    outcome.reason, outcome.error = reason, storable(error)
+    outcome.reason, outcome.error = reason, storable(for_record(error, delivery))
     has_own_key = delivery.key not in (None, UNSORTED)
     outcome.holds = holds and has_own_key and options.on_dead == "hold" and reason not in _HOLD_NOTHING
     return outcome
@@ -90,8 +91,9 @@ def failed(delivery: Delivery, options: Options, error: BaseException, is_final:
         asked = error.delay if isinstance(error, RetryAfter) else 0.0
         outcome = _later(delivery, "retrying", max(asked, options.retry.pause_after(attempts)))
     outcome.attempts = attempts
-    outcome.error = storable(describe(error))
-    outcome.traceback = storable("".join(traceback.format_exception(error))) if error.__traceback__ else None
+    outcome.error = storable(for_record(describe(error), delivery))
+    if error.__traceback__:
+        outcome.traceback = storable(for_record("".join(traceback.format_exception(error)), delivery))
     return outcome
 
 

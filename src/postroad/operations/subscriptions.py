@@ -40,7 +40,9 @@ class Subscriptions:
             directory = Directory(sql)
             found = directory.find(name)
             if any((each.bus, each.name) == (found.bus, new_name) for each in directory):
-                raise Refused(f"{found.bus}/{new_name} exists already: choose another name, or unsubscribe it")
+                raise Refused(
+                    f"{found.bus}/{new_name} exists already: choose another name, or unsubscribe it"
+                )
             succession.rename(sql, found.id, found.bus, new_name)
             self._record(sql, "rename", f"from {found.name} to {new_name}", found.id)
 

@@ -220,11 +220,11 @@ create table postroad.health (
     primary key (worker, name)
 );
 
--- What is declared of a message type, for operators who do not have the code.
-create table postroad.shape (
-    type text collate "C" primary key,
-    sensitive text not null,  -- a JSON array of field names
-    schema text  -- JSON Schema
+-- The fields that operators' tools mask.
+create table postroad.sensitive (
+    type text collate "C" not null,
+    field text not null,
+    primary key (type, field)
 );
 
 -- What operators did: a row with message 0 for each action, and one for each letter that it touched.

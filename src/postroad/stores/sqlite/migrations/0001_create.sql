@@ -196,10 +196,10 @@ create table postroad_health (
     primary key (worker, name)
 ) without rowid;
 
-create table postroad_shape (
-    type text primary key,
-    sensitive text not null,
-    schema text
+create table postroad_sensitive (
+    type text not null,
+    field text not null,
+    primary key (type, field)
 ) without rowid;
 
 create table postroad_action (

@@ -1,0 +1,144 @@
+"""Sends a file's messages commit by commit, and reports on it."""
+
+import difflib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import msgspec
+
+from postroad.bus import Bus
+from postroad.cli.output import console, counted, print_json, show, tell, text
+from postroad.core import topics
+from postroad.core.errors import DeclarationError, PostroadError
+from postroad.core.messages import MessageType, type_named
+from postroad.engine.records import FileMessages, types_on
+from postroad.formats import Record, UnreadableFile
+
+_MAX_LISTED = 1000  # in the JSON report; standard error names them all
+
+
+class BadRecord(msgspec.Struct):
+    number: int
+    place: str
+    problem: str
+
+
+class Report(msgspec.Struct):
+    accepted: int = 0
+    repeats: int = 0
+    conflicts: int = 0
+    bad: int = 0
+    withheld: int = 0  # good records that were not sent, because others are bad
+    problems: list[BadRecord] = []
+    error: str | None = None  # why it stopped before the end
+
+
+def channel_types(bus: Bus, channel: str, type_name: str | None) -> list[MessageType]:
+    """Refuses a channel that nothing is known of, since a slip of the pen would send a file nowhere."""
+    if type_name is not None:
+        if not (named := type_named(type_name)):
+            raise DeclarationError(f"the application declares no type {type_name!r}: import its class there")
+        return [named]
+    if types := types_on(topics.check_channel(channel), bus.subscriptions.values()):
+        return types
+    bus.register()
+    with bus.store.reading() as sql:
+        known = [topic for (topic,) in sql("select distinct topic from postroad.route")]
+        typed = sql("select type from postroad.channel where name = :name", name=channel)
+    if typed:
+        raise DeclarationError(
+            f"{channel} carries {typed[0][0]}, which this application does not declare: import its class, "
+            "so that the records get their keys and ids"
+        )
+    if not any(topic == channel or topics.matches(topic, channel) for topic in known):
+        close = difflib.get_close_matches(channel, known, 1)
+        remedy = f"did you mean {close[0]}?" if close else "declare a type with that name, or a handler on it"
+        raise DeclarationError(f"no type is named {channel!r}, and no handler takes it: {remedy}")
+    return []
+
+
+class Sending:
+    def __init__(self, bus: Bus, messages: FileMessages, stream: IO[bytes], name: str) -> None:
+        self._bus = bus
+        self._messages = messages
+        self._stream = stream
+        self._name = name
+        self._report = Report()
+
+    def run(self, as_json: bool) -> bool:
+        """Returns whether every record went in, or was a repeat or a conflict."""
+        report = self._report
+        try:
+            with self._progress_bar():
+                self._send()
+        except UnreadableFile as error:
+            report.error = f"{self._name}: {error}"
+        except PostroadError as error:
+            report.error = str(error)
+        report.bad = self._messages.bad
+        report.withheld = self._messages.good if self._messages.is_withheld else 0
+        if as_json:
+            print_json(report)
+        else:
+            self._show()
+        if report.error:
+            tell(f"postroad: {report.error}")
+        return not (report.bad or report.error)
+
+    def _send(self) -> None:
+        report = self._report
+        for chunk in self._messages.chunks(self._name_bad):
+            accepted = self._bus.sender.append(chunk)
+            report.repeats += len(accepted.repeats)
+            report.conflicts += len(accepted.conflicts)
+            report.accepted += len(chunk) - len(accepted.repeats) - len(accepted.conflicts)
+
+    def _name_bad(self, record: Record) -> None:
+        tell(f"{self._name}, {record.place}: {record.problem}")
+        if len(self._report.problems) < _MAX_LISTED:
+            self._report.problems.append(BadRecord(record.number, record.place, record.problem or ""))
+
+    @contextmanager
+    def _progress_bar(self) -> Iterator[None]:
+        from rich.live import Live
+        from rich.progress import Progress, TimeElapsedColumn
+
+        terminal = console(stderr=True)
+        bar = Progress(*Progress.get_default_columns()[:3], TimeElapsedColumn(), console=terminal)
+        task = bar.add_task("")
+
+        def drawn() -> Progress:
+            description, done, total = self._progress()
+            bar.update(task, description=description, completed=done, total=total)
+            return bar
+
+        if terminal.is_terminal:
+            with Live(console=terminal, get_renderable=drawn, transient=True, refresh_per_second=5):
+                yield
+        else:
+            yield
+
+    def _progress(self) -> tuple[str, int, int | None]:
+        report, messages = self._report, self._messages
+        sent = report.accepted + report.repeats + report.conflicts
+        description = f"{messages.good + messages.bad:,} read, {sent:,} sent"
+        if messages.is_read:
+            return description, sent, messages.good
+        if not self._stream.seekable():
+            return description, 0, None
+        file = self._stream.fileno()  # the stream itself belongs to the reading thread
+        return description, os.lseek(file, 0, os.SEEK_CUR), os.fstat(file).st_size
+
+    def _show(self) -> None:
+        report = self._report
+        counts = [counted(report.repeats, "repeat"), counted(report.conflicts, "conflict")]
+        summary = ", ".join([f"{report.accepted:,} accepted", *counts, counted(report.bad, "bad record")])
+        show(text(summary, "red" if report.bad or report.error else "green"))
+        if report.withheld:
+            show(text("Nothing was sent: these records have no id of their own, so the file goes in whole."))
+        if report.bad:
+            show(text("Mend the file and send it again. Nothing will be doubled."))
+        if report.conflicts:
+            show(text("A conflict has an earlier message's id and another body: postroad dead list"))

@@ -1,0 +1,123 @@
+"""`postroad trace`, `search` and `waiting`: where is my message?"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from postroad.cli.operating import DEPTH, operations
+from postroad.cli.output import clock, duration, print_json, show, table, text
+from postroad.cli.parameters import AsJson, StoreUrl, Subscription
+from postroad.operations.history import Trace
+from postroad.operations.messages import Message, Standing
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+_MAX_INDENT = 12
+_STYLES = {"dead": "bold red", "retrying": "red", "held": "yellow", "waiting": "yellow"}
+
+Limit = Annotated[int, typer.Option(min=1, max=1_000_000, help="The most to show.")]
+
+
+def trace(
+    id: Annotated[str, typer.Argument(metavar="ID", help="A message's id.")],
+    limit: Limit = 500,
+    as_json: AsJson = False,
+    store: StoreUrl = None,
+) -> None:
+    """Show all that caused a message and came of it."""
+    found = operations(store).trace(id, limit)
+    if as_json:
+        return print_json(found)
+    show(*_tree(found))
+    return show(text("There is more: raise --limit.", "dim")) if found.is_cut else None
+
+
+def _tree(found: Trace) -> list["Text"]:
+    numbers = {message.number for message in found.messages}
+    effects: dict[int | None, list[Message]] = {}
+    for message in found.messages:
+        effects.setdefault(message.cause if message.cause in numbers else None, []).append(message)
+    remarks: dict[int, list[str]] = {}
+    for each in found.timeline:
+        if each.what in ("failed", "action"):
+            verb = "failed: " if each.what == "failed" else "did: "
+            remarks.setdefault(each.message, []).append(f"{clock(each.at)}  {each.by} {verb}{each.detail}")
+    drawn = []
+    pending = [(message, "", "") for message in reversed(effects.get(None, []))]
+    while pending:
+        message, branch, stem = pending.pop()
+        children = effects.get(message.number, [])
+        drawn.append(
+            text(branch, "dim")
+            + text(f"{message.channel}  ", "cyan")
+            + text(message.id, "bold" if message.id == found.id else "")
+            + text(f"  {clock(message.accepted_at)} from {message.sender or message.source}", "dim")
+        )
+        margin = text(stem + ("│ " if children else "  "), "dim")
+        drawn += [margin + text(remark, "dim") for remark in remarks.get(message.number, [])]
+        drawn += [margin + _standing(each) for each in message.unfinished]
+        for child in reversed(children):
+            is_last, kept = child is children[-1], stem[-3 * _MAX_INDENT :]
+            pending.append(
+                (child, kept + ("└─ " if is_last else "├─ "), kept + ("   " if is_last else "│  "))
+            )
+    return drawn
+
+
+def _standing(each: Standing) -> "Text":
+    detail = ""
+    if each.state == "dead":
+        detail = f" ({each.reason}): {each.error}"
+    elif each.state == "waiting":
+        detail = f" for {each.awaits or 'a handler'}"
+    elif each.due_at:
+        detail = f" until {clock(each.due_at)}"
+    return text(f"{each.subscription}: {each.state}{detail}", _STYLES.get(each.state, ""))
+
+
+def search(
+    wanted: Annotated[str, typer.Argument(metavar="TEXT", help="An id, a key or a correlation id.")],
+    limit: Limit = 50,
+    as_json: AsJson = False,
+    store: StoreUrl = None,
+) -> None:
+    """Find messages by id, key or correlation id, newest first."""
+    api = operations(store)
+    found = api.search(wanted, None, limit)
+    by_number = {message.number: message for message in found.messages}
+    while found.older and len(by_number) < limit:
+        found = api.search(wanted, found.older, limit)
+        by_number |= {message.number: message for message in found.messages}
+    messages = [by_number[number] for number in sorted(by_number, reverse=True)[:limit]]
+    if as_json:
+        return print_json(messages)
+    grid = table("id", "channel", "key", "accepted", "state", whole=["id"])
+    for each in messages:
+        state = text(", ").join(map(_standing, each.unfinished)) or text("finished", "green")
+        grid.add_row(
+            text(each.id, "bold"), text(each.channel), text(each.key or ""), clock(each.accepted_at), state
+        )
+    return show(grid if messages else text("No message has that id, key or correlation id."))
+
+
+def waiting(
+    subscription: Subscription = None, limit: Limit = 50, as_json: AsJson = False, store: StoreUrl = None
+) -> None:
+    """Show what waits for what, and the open groups, gaps and process instances, oldest first."""
+    api = operations(store).waiting
+    waits, openings = api.messages(subscription, limit, DEPTH), api.openings(subscription, limit=limit)
+    if as_json:
+        return print_json({"awaited": waits.awaited, "is_cut": waits.is_cut, "open": openings})
+    parked = table("subscription", "messages", "channel", "await", "since", numbers=["messages"])
+    for each in waits.awaited:
+        cells = each.subscription, f"{each.count:,}", each.first.channel, each.awaits, clock(each.since)
+        parked.add_row(*map(text, cells))
+    opened = table("subscription", "open", "key", "age", "state", numbers=["age"])
+    for one in openings:
+        opened.add_row(
+            *map(text, (one.subscription, one.label, one.key, duration(one.age_seconds), one.summary))
+        )
+    show(*([grid for grid in (parked, opened) if grid.row_count] or [text("Nothing waits.", "green")]))
+    is_cut = waits.is_cut or len(openings) == limit
+    return show(text("There may be more: raise --limit.", "dim")) if is_cut else None
