@@ -99,7 +99,7 @@ class Request:
         declared = self._expected or type_named(reply.type)
         if declared is None:
             return reply
-        return None if declared.cls is Done else declared.decode(reply.body)
+        return None if declared.cls is Done else declared.decode(reply.body, reply.version)
 
     def _timed_out(self) -> RequestTimeout:
         return RequestTimeout(

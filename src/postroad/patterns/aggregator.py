@@ -11,7 +11,6 @@ import msgspec
 from postroad.core.codecs import same_content
 from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration
-from postroad.core.envelope import Headers
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.functions import Function
 from postroad.core.keys import key_text
@@ -86,9 +85,6 @@ class Aggregator(Stateful, Pattern):
     def note_splits(self, group: OpenGroup, delivery: Delivery) -> None:
         raise NotImplementedError
 
-    def result_headers(self, group: OpenGroup, delivery: Delivery) -> Headers:
-        return {SPLIT: group.outer} if group.outer else {}
-
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
         return OPEN, CLOSED
 
@@ -155,7 +151,7 @@ class Aggregator(Stateful, Pattern):
             whole = await self._group(turn, group, complete=True, newest=kept)
             if is_complete or (self.until and self.until(whole)):
                 return await self._close(turn, group, whole)
-        group.timer = group.timer or self.start_timer(turn, group.deadline)
+        group.timer = group.timer or self.start_timer(turn, group.deadline).id
         turn.remember(f"@{group.count}" if part.identity is None else row_of(part.identity), kept)
         return turn.remember(OPEN, msgspec.json.encode(group), label="group")
 
@@ -169,7 +165,8 @@ class Aggregator(Stateful, Pattern):
         return Group(group.key, messages, complete, group.size, group.missing())
 
     async def _close(self, turn: Turn, group: OpenGroup, whole: Group[Any]) -> None:
-        turn.delivery = with_headers(turn.delivery, self.result_headers(group, turn.delivery))
+        splits = {SPLIT: group.outer} if group.outer else {}
+        turn.delivery = with_headers(turn.delivery, {**splits, **self.asker(turn.delivery)})
         await turn.run(self.function, whole)
         turn.answer()
         if group.timer:

@@ -75,9 +75,9 @@ class SplitAggregator(Aggregator):
         if not group.count and (outer := stamps_of(delivery)[:-1]):
             group.outer = stamps_text(outer)
 
-    def result_headers(self, group: OpenGroup, delivery: Delivery) -> Headers:
+    def asker(self, delivery: Delivery) -> Headers:
         """The timer inherits the first part's stamp, so that is here too."""
-        return {**super().result_headers(group, delivery), **self._stamp(delivery).return_address}
+        return self._stamp(delivery).return_address
 
 
 def _upstream(

@@ -104,7 +104,7 @@ class Process:
         self.cancel_timer(step)
         due = self._turn.delivery.claimed_at + seconds("after=", after, DeclarationError)
         name = self._manager.timer_name(step)
-        self._instance.timers[name] = Alarm(self._manager.start_timer(self._turn, due, name), due)
+        self._instance.timers[name] = Alarm(self._manager.start_timer(self._turn, due, name).id, due)
 
     def cancel_timer(self, step: Callable[..., Any]) -> None:
         if alarm := self._instance.timers.pop(self._manager.timer_name(step), None):

@@ -127,7 +127,7 @@ class Resequencer(Stateful, Pattern):
     def _save(self, turn: Turn, gap: OpenGap, was_open: bool) -> None:
         if gap.runs:
             gap.deadline = self._deadline(gap)
-            gap.timer = gap.timer or self.start_timer(turn, gap.deadline)
+            gap.timer = gap.timer or self.start_timer(turn, gap.deadline).id
             turn.remember(_GAP, msgspec.json.encode(gap), label="gap")
         elif was_open:
             turn.remember(_GAP, None)

@@ -10,11 +10,12 @@ import msgspec
 
 from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration
+from postroad.core.envelope import Headers
 from postroad.core.errors import DeclarationError
 from postroad.core.functions import Function, union_members
 from postroad.core.options import HandlerOptions
 from postroad.core.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers
-from postroad.core.replies import ANSWERS, TOKEN, Done, Fault
+from postroad.core.replies import ANSWERS, TOKEN, Done, Fault, return_address
 from postroad.core.signals import Reject
 from postroad.core.turn import Turn
 from postroad.patterns.aggregator import CLOSED, OPEN, read_group, row_of
@@ -57,6 +58,7 @@ class Audience(NamedTuple):
 class _Answer(NamedTuple):
     key: str
     replier: str
+    asker: dict[str, str | int | bool]
 
 
 class ScatterGather(Stateful, Pattern):
@@ -98,6 +100,9 @@ class ScatterGather(Stateful, Pattern):
     def key_of(self, delivery: Delivery, message: Any) -> str:
         return _answer(delivery).key if is_own_channel(delivery) else f"{delivery.id[:60]}/{delivery.message}"
 
+    def asker(self, delivery: Delivery) -> Headers:
+        return _answer(delivery).asker if is_own_channel(delivery) else {}
+
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
         return OPEN, CLOSED
 
@@ -135,13 +140,14 @@ class ScatterGather(Stateful, Pattern):
         group.size = None if group.expected is None else len(group.expected)
         if group.size == 0:
             return await self._close(turn, turn.message, Answers({}))
-        group.timer = self.start_timer(turn, group.deadline)
+        timer = self.start_timer(turn, group.deadline)
+        add_headers(timer, {ANSWERS: _token(turn, "")})
+        group.timer = timer.id
         turn.remember(_QUESTION, Kept.pack(0, question))
         return turn.remember(OPEN, msgspec.json.encode(group), label="group")
 
     def _address(self, turn: Turn, request: Outgoing, recipient: str) -> None:
-        token = msgspec.json.encode(_Answer(turn.key, recipient)).decode()
-        add_headers(request, {REPLY_TO: self.own_channel(turn), TOKEN: token})
+        add_headers(request, {REPLY_TO: self.own_channel(turn), TOKEN: _token(turn, recipient)})
 
     async def _collect(self, turn: Turn, group: OpenGroup) -> None:
         replier = _answer(turn.delivery).replier
@@ -192,7 +198,11 @@ class ScatterGather(Stateful, Pattern):
         turn.answer()
 
 
+def _token(turn: Turn, recipient: str) -> str:
+    return msgspec.json.encode(_Answer(turn.key, recipient, dict(return_address(turn.delivery)))).decode()
+
+
 def _answer(reply: Delivery) -> _Answer:
     headers = reply.headers
-    key, recipient = msgspec.json.decode(str(headers.get(ANSWERS)), type=_Answer)
-    return _Answer(key, recipient or str(headers.get(REPLIER)))
+    key, recipient, asker = msgspec.json.decode(str(headers.get(ANSWERS)), type=_Answer)
+    return _Answer(key, recipient or str(headers.get(REPLIER)), asker)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from postroad.core import limits
-from postroad.core.delivery import Delivery
+from postroad.core.delivery import Delivery, Outcome
 from postroad.core.durations import Duration, seconds
 from postroad.core.envelope import JSON, Headers
 from postroad.core.errors import DeclarationError, InvalidMessage
@@ -66,8 +66,8 @@ class Stateful(Subscription):
     def key_of(self, delivery: Delivery, message: Any) -> str:
         raise NotImplementedError
 
-    def start_timer(self, turn: Turn, due: float, name: str = "timeout") -> str:
-        """Returns its id, by which a step tells it from a stale one. If overdue, it joins the line now."""
+    def start_timer(self, turn: Turn, due: float, name: str = "timeout") -> Outgoing:
+        """A step tells it from a stale one by its id. If it is overdue, it joins the line now."""
         bus, body = turn.scope.bus, msgspec.json.encode(Timer(turn.key, name))
         timer = Outgoing(
             new_id(), self.own_channel(turn), TIMER, "command", bus, bus, turn.key, 1, body, JSON
@@ -76,7 +76,17 @@ class Stateful(Subscription):
         timer.local = True
         if due > turn.delivery.claimed_at:
             timer.delay, timer.hops = due - turn.delivery.claimed_at, 0
-        return turn.add(timer).id
+        return turn.add(timer)
+
+    def asker(self, delivery: Delivery) -> Headers:
+        """The return address of an earlier request that this message's turn would have answered."""
+        return {}
+
+    def death_notices(self, bus: str, delivery: Delivery, outcome: Outcome) -> list[Outgoing]:
+        if outcome.reason in ("failed", "crashed"):
+            with suppress(InvalidMessage, msgspec.DecodeError):
+                delivery = with_headers(delivery, {**delivery.headers, **self.asker(delivery)})
+        return super().death_notices(bus, delivery, outcome)
 
     def duration(self, option: str, given: Duration) -> float:
         value = seconds(f"{self.name}: {option}=", given, DeclarationError)
