@@ -49,6 +49,7 @@ _DRIVERS = {
     ("sqlalchemy", "scoped_session"): ALCHEMY,
     ("sqlalchemy", "AsyncConnection"): ASYNC_ALCHEMY,
     ("sqlalchemy", "AsyncSession"): ASYNC_ALCHEMY,
+    ("sqlalchemy", "async_scoped_session"): ASYNC_ALCHEMY,
     ("django", "BaseDatabaseWrapper"): DJANGO,
     ("django", "ConnectionProxy"): DJANGO,
 }
@@ -87,7 +88,8 @@ async def on_connection(tx: Any, work: Callable[[Connection], Awaitable[Result]]
     """Do some work inside a caller's transaction. Unless its driver is async, this never suspends."""
     driver = driver_for(type(tx))
     if driver is ASYNC_ALCHEMY:
-        result: Result = await tx.run_sync(lambda blocking: run_now(on_connection(blocking, work)))
+        own = tx() if callable(tx) else tx  # a scoped session is a registry of sessions
+        result: Result = await own.run_sync(lambda blocking: run_now(on_connection(blocking, work)))
         return result
     if driver is ASYNC_PSYCOPG:
         return await work(driver.load().AsyncPsycopgConnection(tx))

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from postroad.core.coroutines import run_now
@@ -36,7 +36,7 @@ class Sender:
 
     def send(self, messages: Iterable[object], tx: Any, options: SendOptions) -> list[str]:
         if turn := self._joinable_turn(tx):
-            return [turn.send(message, options).id for message in messages]
+            return _sent_with(turn, messages, options)
         ids: list[str] = []
         outgoing = self._prepared(messages, options, ids.append)
         if tx is None:
@@ -123,11 +123,24 @@ class Sender:
         async def enqueue(connection: Connection) -> None:
             self.register(connection)
             await self._store.check(connection)
-            for chunk in chunks:
-                accepted = await self._store.enqueue(connection, chunk, self._newest_subscription or 0)
-                self._admission.note(accepted)
+            remaining = iter(chunks)
+            first = list(itertools.islice(remaining, 2))
+            async with self._store.as_one(connection) if len(first) > 1 else nullcontext():
+                for chunk in itertools.chain(first, remaining):
+                    accepted = await self._store.enqueue(connection, chunk, self._newest_subscription or 0)
+                    self._admission.note(accepted)
 
         await catalogue.on_connection(tx, enqueue)
+
+
+def _sent_with(turn: Turn, messages: Iterable[object], options: SendOptions) -> list[str]:
+    """All or none, even if the handler catches the error."""
+    earlier = len(turn.outgoing)
+    try:
+        return [turn.send(message, options).id for message in messages]
+    except BaseException:
+        del turn.outgoing[earlier:]
+        raise
 
 
 def _peeked(outgoing: Iterable[Outgoing]) -> tuple[list[Outgoing], Iterator[list[Outgoing]]]:

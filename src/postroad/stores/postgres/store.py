@@ -3,8 +3,8 @@
 import itertools
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -30,6 +30,7 @@ QUERIES = Queries(__file__)
 MIGRATIONS = scripts(Path(__file__).parent / "migrations")
 
 _GUARD_IS_GONE = "34000"
+_NO_TRANSACTION = "25P01"
 # Lost connections, deadlocks, a full disk, a server that is shutting down or has become a standby.
 _TROUBLE = ("08", "25006", "40001", "40P01", "53", "57P", "58")
 _HINT_INTERVAL = 0.002  # a worker that was just woken polls faster than this
@@ -133,6 +134,24 @@ class PostgresStore(Store):
         rows = await tx.fetch(QUERIES.enqueue, [json_text(messages), newest_subscription])
         return _decode_accepted(rows[0][0])
 
+    @asynccontextmanager
+    async def as_one(self, tx: Connection) -> AsyncIterator[None]:
+        keep, undo = "release postroad_send", ["rollback to postroad_send", "release postroad_send"]
+        try:
+            await tx.fetch("savepoint postroad_send")
+        except Exception as error:
+            if sqlstate(error) != _NO_TRANSACTION:
+                raise
+            keep, undo = "commit", ["rollback"]
+            await tx.fetch("begin")
+        try:
+            yield
+        except BaseException:
+            for statement in undo:
+                await tx.fetch(statement)
+            raise
+        await tx.fetch(keep)
+
     def with_work(self, subscriptions: Sequence[int]) -> list[int]:
         with self._database.connection() as connection:
             return [id for (id,) in connection.execute(QUERIES.with_work.encode(), [_array(subscriptions)])]
@@ -200,6 +219,9 @@ class PostgresStore(Store):
     def commit(self, settlements: Sequence[Settlement]) -> None:
         is_one_statement = len(settlements) == 1 and not settlements[0].outgoing
         with self._database.connection() if is_one_statement else self._database.transaction() as connection:
+            if not is_one_statement:
+                # Were this worker to freeze before the commit, a takeover must find what holds its rows.
+                connection.execute(QUERIES.name.encode(), [transaction_name(settlements[0].worker, 0)])
             for settlement in settlements:
                 run_now(self._settle(PsycopgConnection(connection), settlement, guarded=False))
 

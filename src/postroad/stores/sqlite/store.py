@@ -3,8 +3,8 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from threading import Event
@@ -103,18 +103,33 @@ class SqliteStore(Store):
                 f"this Python has SQLite {sqlite3.sqlite_version}, and Postroad needs 3.35 or later"
             )
         if tx is not None:
-            # The caller may hold the only write lock, so another connection would wait for ever.
             self._check(tx)
-            with self._within(cast(DbapiConnection, tx)):
-                self._prepare(cast(DbapiConnection, tx), setup)
-            return False
+            return self._prepare_within(cast(DbapiConnection, tx), setup)
         self._switch_to_wal()
+        if not self._is_prepared(setup):
+            with self._transaction() as own:
+                self._prepare(own, setup)
+        return True
+
+    def _is_prepared(self, setup: Setup) -> bool:
         with suppress(_MustWrite), self._connection() as db:
             self._prepare(DbapiConnection("sqlite", db), setup, may_write=False)
             return True
-        with self._transaction() as own:
-            self._prepare(own, setup)
-        return True
+        return False
+
+    def _prepare_within(self, db: DbapiConnection, setup: Setup) -> bool:
+        """The caller may hold the only write lock, so another connection would wait for it for ever."""
+        if db.execute("pragma journal_mode")[0][0] == "wal" and self._is_prepared(setup):
+            return True
+        with self._within(db):
+            # A deferred transaction that reads first fails at its write, whatever the busy timeout.
+            try:
+                db.execute(_TAKE_WRITE_LOCK)
+            except sqlite3.OperationalError as error:
+                if "no such table" not in str(error):
+                    raise
+            self._prepare(db, setup)
+        return False
 
     def _prepare(self, db: DbapiConnection, setup: Setup, may_write: bool = True) -> None:
         def lock() -> None:
@@ -186,6 +201,11 @@ class SqliteStore(Store):
         db = cast(DbapiConnection, tx)
         with self._within(db):
             return enqueue(db, self.clock(), messages)
+
+    @asynccontextmanager
+    async def as_one(self, tx: Connection) -> AsyncIterator[None]:
+        with self._within(cast(DbapiConnection, tx)):
+            yield
 
     def with_work(self, subscriptions: Sequence[int]) -> list[int]:
         with self._connection() as db:
