@@ -125,7 +125,8 @@ class Span(NamedTuple):
 def test_recursive_types_tagged_unions_and_tuples():
     assert problems(contract(order(a=Tree)), contract(order(a=NamedTree))) == []
     assert problems(contract(order(a=NamedTree)), contract(order(a=Tree))) == [
-        "`a.name` was removed or renamed"
+        "`a.children[].name` was removed or renamed",
+        "`a.name` was removed or renamed",
     ]
 
     def paid_by(**card):

@@ -31,48 +31,14 @@ Problem: TypeAlias = Literal["type", "value", "required", "unknown", "dropped", 
 _JUDGED = {
     *TEXT_RULES,
     *(f"{end}{size}" for end in ("min", "max") for size in SIZES.values()),
-    *[
-        "$ref",
-        "additionalProperties",
-        "allOf",
-        "anyOf",
-        "contains",
-        "dependentRequired",
-        "dependentSchemas",
-        "else",
-        "enum",
-    ],
-    *[
-        "exclusiveMaximum",
-        "exclusiveMinimum",
-        "if",
-        "items",
-        "maximum",
-        "minimum",
-        "multipleOf",
-        "not",
-        "oneOf",
-    ],
-    *[
-        "patternProperties",
-        "prefixItems",
-        "properties",
-        "propertyNames",
-        "required",
-        "then",
-        "type",
-        "uniqueItems",
-    ],
+    *("type", "enum", "$ref", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("items", "prefixItems", "contains", "uniqueItems"),
+    *("properties", "patternProperties", "additionalProperties", "propertyNames"),
+    *("required", "dependentRequired", "dependentSchemas"),
 }
 # What these mean depends on the keywords around them.
-_CONTEXTUAL = [
-    "$dynamicRef",
-    "$recursiveRef",
-    "maxContains",
-    "minContains",
-    "unevaluatedItems",
-    "unevaluatedProperties",
-]
+_CONTEXTUAL = re.compile(r"\$(dynamic|recursive)Ref|(min|max)Contains|unevaluated.*")
 
 
 class Misfit(NamedTuple):
@@ -165,7 +131,9 @@ class _Comparison:
         elif kind == "object":
             yield from self._fit_object(facts, reader, path)
         for keyword, value in reader.rules.items():
-            if keyword not in _JUDGED and (keyword in _CONTEXTUAL or not states(facts, keyword, value)):
+            if keyword not in _JUDGED and (
+                _CONTEXTUAL.fullmatch(keyword) or not states(facts, keyword, value)
+            ):
                 yield Misfit(path, "unjudged", read=f"it uses {keyword}")
 
     def _fit_logic(self, facts: Facts, kind: str, reader: Node, path: str) -> Iterator[Misfit]:

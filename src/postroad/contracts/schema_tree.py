@@ -7,26 +7,11 @@ from typing import Any
 KINDS = ("null", "boolean", "integer", "number", "string", "array", "object")
 
 # They describe a value or hold definitions, and allow or refuse nothing.
-_SILENT = frozenset(
-    [
-        "$anchor",
-        "$comment",
-        "$defs",
-        "$id",
-        "$schema",
-        "default",
-        "definitions",
-        "deprecated",
-        "description",
-        "discriminator",
-        "example",
-        "examples",
-        "id",
-        "readOnly",
-        "title",
-        "writeOnly",
-    ]
-)
+_SILENT = {
+    *("$anchor", "$defs", "$id", "$schema", "definitions", "discriminator", "id"),
+    *("$comment", "default", "deprecated", "description", "example", "examples", "title"),
+    *("readOnly", "writeOnly"),
+}
 
 
 class Unjudgeable(Exception):

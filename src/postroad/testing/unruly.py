@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from postroad.bus import Bus
@@ -51,7 +52,7 @@ class UnrulyHarness(Harness):
         self._keys: dict[str | None, int] = {}
         self._turns: Counter[tuple[str, str, int]] = Counter()
         self._resent: set[str] = set()
-        self._last_moment: float | None = None
+        self._last_moment: datetime | None = None
 
     def _take_turns(self, lanes: list[Lane]) -> bool:
         __tracebackhide__ = True
@@ -88,9 +89,9 @@ class UnrulyHarness(Harness):
     def _run(self, claimed: _Claimed) -> None:
         __tracebackhide__ = True
         _, is_delayed, place, worker, flow, deliveries = claimed
-        if self._last_moment not in (None, self._clock.now):
-            self.steps.append(Step(f"{self._clock.now - (self._last_moment or 0):g} s pass"))
-        self._last_moment = self._clock.now
+        if self._last_moment and self._last_moment != self.now:
+            self.steps.append(Step(f"the clock moves on by {self.now - self._last_moment}"))
+        self._last_moment = self.now
         more = f" and {len(deliveries) - 1} more" if len(deliveries) > 1 else ""
         text = f"{flow.subscription.name} gets {describe(deliveries[0])}{more}"
         self.steps.append(Step(f"{text}, late" if is_delayed else text, is_delayed))
