@@ -22,7 +22,8 @@ begin
     where ctid = any (array(select row_id from postroad.unadopted(sub) limit 10000));
 end $$;
 
--- Readies the messages that wait for one of these types with one of these keys.
+-- Readies the messages that wait for one of these types with one of these keys. One that is in line
+-- will look anyway, and is left alone: moving its row would make its own claim miss it, and take the next.
 create or replace function postroad.wake(sub integer, types text[], keys text[]) returns void
 language plpgsql as $$
 declare
@@ -35,7 +36,8 @@ begin
             due_at = case when state <> 'waiting' then due_at end,
             state = case when state = 'waiting' then 'ready' else state end
         where ctid = any (array(
-            select ctid from postroad.delivery where awaits = any (names) for update skip locked
+            select ctid from postroad.delivery where awaits = any (names) and state not in ('ready', 'held')
+            for update skip locked
         ))
         returning subscription, key
     )
@@ -45,7 +47,7 @@ begin
     -- A row that was being settled is left for the next claim, as waiting for it could deadlock.
     insert into postroad.note (subscription, keys, handled_types)
     select sub, json_agg(substr(awaits, strpos(awaits, ' ') + 1))::text, to_json(types)::text
-    from postroad.delivery where awaits = any (names) having count(*) > 0;
+    from postroad.delivery where awaits = any (names) and state not in ('ready', 'held') having count(*) > 0;
 end $$;
 
 -- Acts on what commits have left, and returns the keys that may have come free.

@@ -1,0 +1,120 @@
+"""Drives a store by hand, as workers would, on a clock that stands still until it is moved."""
+
+import itertools
+import time
+from dataclasses import dataclass
+
+from postroad import Bus, Retry, command, event
+from postroad.core.outgoing import prepare
+from postroad.core.settlement import Settlement
+from postroad.core.signals import awaited_name
+from postroad.engine import outcomes
+from postroad.stores.workers import take_over
+from tests.support.database import is_sqlite, query
+
+
+@command("rig.job", key="key", id="number")
+@dataclass
+class Job:
+    key: str | None
+    number: int
+    note: str = ""
+
+
+@event("rig.part", key="key")
+@dataclass
+class Part:
+    key: str
+
+
+RETRY_PAUSE = 10
+
+
+class Rig:
+    def __init__(self, url):
+        self.url = url
+        self.bus = Bus("rig", url, retention=1000)
+
+        @self.bus.handler(retry=Retry(attempts=100, delay=RETRY_PAUSE, max_delay=RETRY_PAUSE))
+        def jobs(job: Job): ...
+
+        @self.bus.handler
+        def parts(part: Part): ...
+
+        self.store = self.bus.store
+        self.ids = self.bus.application().start()
+        self.options = self.bus.subscriptions["jobs"].options
+        self._tokens = itertools.count(100, 100)
+        self._claimants = {}
+        self.now = float(int(time.time()))
+        self.advance(0)
+
+    def close(self):
+        for worker in {worker for _, worker in self._claimants.values()}:
+            self.store.presence.expel(worker)
+        self.bus.close()
+
+    def advance(self, seconds):
+        self.now += seconds
+        self._joined = set()
+        if is_sqlite(self.url):
+            self.store.clock = lambda: self.now
+        else:
+            clock = f"create or replace function postroad.now() returns float8 return {self.now}::float8"
+            query(self.url, clock)
+
+    def append(self, *messages, **options):
+        return self.store.append([[prepare(message, "rig", options) for message in messages]])
+
+    def claim(self, size=100, lanes=1, worker=1, name="jobs", looks_ahead=True):
+        if worker not in self._joined:
+            self.store.presence.join(worker, "rig", 0)
+            self._joined.add(worker)
+        deliveries = self.store.claim(self.ids[name], worker, next(self._tokens), lanes, size, looks_ahead)
+        self._claimants |= {each.claim: (self.ids[name], worker) for each in deliveries}
+        return deliveries
+
+    def has_work(self, name="jobs"):
+        return bool(self.store.with_work([self.ids[name]]))
+
+    def settlement(self, finished=(), kept=()):
+        """`kept` pairs a delivery with its outcome."""
+        first = finished[0] if finished else kept[0][0]
+        settlement = Settlement(*self._claimants[first.claim])
+        for delivery in finished:
+            settlement.finish(delivery)
+            settlement.handled_types.add(delivery.type)
+        for delivery, outcome in kept:
+            settlement.keep(delivery, outcome)
+        return settlement
+
+    def finish(self, deliveries):
+        self.store.commit([self.settlement(deliveries)])
+
+    def keep(self, delivery, outcome):
+        self.store.commit([self.settlement(kept=[(delivery, outcome)])])
+
+    def take_over(self, worker=1, crash=None):
+        self._joined.discard(worker)
+        return take_over(self.store, worker, crash)
+
+    def failed(self, delivery):
+        return outcomes.failed(delivery, self.options, ValueError("no"))
+
+    def dead(self, delivery, holds=True):
+        return outcomes.dead(delivery, self.options, "failed", "no", holds)
+
+    def waiting(self, delivery, key):
+        return outcomes.waiting(delivery, self.options, awaited_name("rig.part", key), 86400, False, False)
+
+    def handle_part(self, key):
+        """Commit a `Part`, and leave its note unread."""
+        self.append(Part(key))
+        self.finish(self.claim(name="parts", worker=9))
+
+    def read_parts_notes(self):
+        assert self.claim(name="parts", worker=9) == []
+
+
+def numbers(deliveries):
+    return [int(delivery.id) for delivery in deliveries]
