@@ -1,6 +1,8 @@
 """Postroad: a durable message bus with the Enterprise Integration Patterns built in."""
 
+from postroad.brokers.protocol import Exchange, Queue, Topic
 from postroad.bus import Bus
+from postroad.core.alerts import DeadLettered
 from postroad.core.envelope import Envelope
 from postroad.core.errors import (
     DeclarationError,
@@ -24,8 +26,10 @@ __all__ = [
     "Answers",
     "Bus",
     "Context",
+    "DeadLettered",
     "DeclarationError",
     "Envelope",
+    "Exchange",
     "Fault",
     "Group",
     "Handlers",
@@ -33,6 +37,7 @@ __all__ = [
     "Overloaded",
     "PostroadError",
     "Process",
+    "Queue",
     "Reject",
     "RequestFailed",
     "RequestTimeout",
@@ -40,6 +45,7 @@ __all__ = [
     "RetryAfter",
     "StoreError",
     "StoreUnavailable",
+    "Topic",
     "Wait",
     "command",
     "document",

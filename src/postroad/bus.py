@@ -5,6 +5,8 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any, TypeVar, Unpack, overload
 
+from postroad.brokers.protocol import Place
+from postroad.brokers.wiring import Binding, Wiring
 from postroad.core.address import Address
 from postroad.core.contract import Contract
 from postroad.core.durations import Duration, seconds
@@ -12,7 +14,7 @@ from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.messages import MessageType, message_type
 from postroad.core.outgoing import SendOptions
 from postroad.core.subscription import Subscription
-from postroad.core.topics import check_channel
+from postroad.core.topics import check_channel, check_topic, is_pattern
 from postroad.engine.application import MAX_HOPS, SEND_TIMEOUT, Application
 from postroad.engine.requester import Request
 from postroad.engine.sender import Sender
@@ -27,6 +29,7 @@ class Bus(Handlers):
     """One service's handlers, and its way to send. It does no I/O until it is first used.
 
     `store` is a `sqlite:///` or `postgresql://` URL; unset, it comes from `POSTROAD_STORE`.
+    `broker` is an `amqp://` or `kafka://` URL; unset, it comes from `POSTROAD_BROKER`, and "" is none.
     Finished messages are kept, and their repeats recognised, for `retention`.
     A send to a subscription at its `max_pending` waits for `send_timeout`, and then raises `Overloaded`.
     A handler that would take a chain of messages past `max_hops` gets a dead letter instead.
@@ -36,6 +39,7 @@ class Bus(Handlers):
         self,
         name: str,
         store: str | None = None,
+        broker: str | None = None,
         *,
         retention: Duration = timedelta(days=7),
         send_timeout: Duration = SEND_TIMEOUT,
@@ -52,6 +56,8 @@ class Bus(Handlers):
             raise DeclarationError(f"max_hops= takes a whole number from 1 to 999,999,999, not {max_hops!r}")
         self.max_hops = max_hops
         self._store_url = store
+        self._broker_url = broker
+        self._bindings: dict[str, Binding] = {}
         self._sends: list[MessageType] | None = None
 
     def send(self, message: object, *, tx: Any = None, **options: Unpack[SendOptions]) -> str:
@@ -128,6 +134,21 @@ class Bus(Handlers):
     def contract(self) -> Contract:
         return Contract.of(self.name, self._linked(), self._sends)
 
+    def bind(self, channel: type | str, place: Place | None = None, *, broker: str | None = None) -> None:
+        """Carry a message type or channel in another system's `Queue`, `Exchange` or `Topic`.
+
+        With `broker`, it travels on that one instead of the bus's own. A pattern takes only that.
+        """
+        topic = check_topic(channel) if isinstance(channel, str) else message_type(channel).name
+        if place is not None and (is_pattern(topic) or not isinstance(place, Place)):
+            raise DeclarationError(
+                f"cannot bind {topic!r} to {place!r}: bind one channel to a Queue, Exchange or Topic"
+            )
+        if self._bindings.get(topic, (place, broker)) != (place, broker):
+            raise DeclarationError(f"{topic!r} is bound twice: keep one")
+        self._bindings = self._bindings | {topic: Binding(place, broker)}
+        self._changed()
+
     def register(self) -> None:
         """Migrate the store and register the subscriptions now, instead of at first use."""
         self.sender.register()
@@ -144,6 +165,13 @@ class Bus(Handlers):
         vars(self).pop("store", None)
         self._changed()
 
+    def use_broker(self, url: str | None) -> None:
+        """Point the bus at another broker, as `--broker` does. None takes it off every broker."""
+        self._broker_url = url or ""
+        if not url:
+            self._bindings = {}
+        self._changed()
+
     @cached_property
     def store(self) -> Store:
         return open_store(Address.of(self._store_url))
@@ -153,14 +181,19 @@ class Bus(Handlers):
         return Sender(self.application())
 
     def application(self) -> Application:
-        subscriptions = self._linked()
+        subscriptions, sources = self._linked(), self.sources
+        if (wiring := Wiring(self._broker_url, self._bindings)).urls:
+            from postroad.engine.brokerage import brokerage
+
+            relay, links = brokerage(self.name, wiring, subscriptions)
+            subscriptions, sources = [*subscriptions, relay], [*sources, *links]
         return Application(
             self.name,
             self.store,
             self.retention,
             subscriptions,
             self.resources,
-            self.sources,
+            sources,
             contract=self.contract,
             max_hops=self.max_hops,
             send_timeout=self.send_timeout,

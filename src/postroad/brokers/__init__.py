@@ -17,10 +17,11 @@ from postroad.brokers.protocol import (
     Topic,
     Transport,
 )
-from postroad.core.errors import DeclarationError, MissingExtra
+from postroad.core.errors import MissingExtra
 
 __all__ = [
     "CONFIRMED",
+    "BrokerAddress",
     "BrokerError",
     "BrokerUnavailable",
     "Consumer",
@@ -41,16 +42,14 @@ __all__ = [
 def open_transport(url: str, routes: Routes | None = None) -> Transport:
     """The transport for an amqp://, amqps://, kafka:// or kafkas:// URL. Connects to nothing yet."""
     address = BrokerAddress.parse(url)
-    if address.scheme in ("amqp", "amqps"):
+    if address.family == "amqp":
         try:
             from postroad.brokers.rabbitmq import RabbitMQ
         except ModuleNotFoundError as error:
             raise MissingExtra("RabbitMQ", "rabbitmq") from error
         return RabbitMQ(address, routes or {})
-    if address.scheme in ("kafka", "kafkas"):
-        try:
-            from postroad.brokers.kafka import Kafka
-        except ModuleNotFoundError as error:
-            raise MissingExtra("Kafka", "kafka") from error
-        return Kafka(address, routes or {})
-    raise DeclarationError(f"{address} is no known broker: use amqp://, amqps://, kafka:// or kafkas://")
+    try:
+        from postroad.brokers.kafka import Kafka
+    except ModuleNotFoundError as error:
+        raise MissingExtra("Kafka", "kafka") from error
+    return Kafka(address, routes or {})

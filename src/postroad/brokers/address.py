@@ -46,6 +46,13 @@ class BrokerAddress:
         return f"{self.scheme}://{self.hosts}"
 
     @property
+    def family(self) -> str:
+        """The scheme without the `s` of TLS."""
+        if self.scheme not in ("amqp", "amqps", "kafka", "kafkas"):
+            raise DeclarationError(f"{self} is no known broker: use amqp://, amqps://, kafka:// or kafkas://")
+        return self.scheme.removesuffix("s")
+
+    @property
     def timeout(self) -> int:
         """Seconds of silence after which the broker counts as unavailable."""
         return self.number("timeout", DEFAULT_TIMEOUT, most=300)

@@ -8,9 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from postroad.brokers.protocol import CONFIRMED, Departure, Outcome
-
-BEHIND = Outcome("later", "an earlier message of its key has not been delivered")
+from postroad.brokers.protocol import BEHIND, CONFIRMED, Departure, Outcome
 
 
 class Suspect(NamedTuple):

@@ -13,6 +13,8 @@ from postroad.core.envelope import Envelope
 from postroad.core.errors import PostroadError
 from postroad.core.messages import Kind
 
+QUEUE_CHANNEL = "amqp-queue"  # the first word of the channel that stands for a foreign client's reply_to
+
 
 class BrokerError(PostroadError):
     """The broker refuses these credentials, permissions or settings. One line, with no password."""
@@ -41,6 +43,7 @@ class Outcome(NamedTuple):
 
 
 CONFIRMED = Outcome("confirmed")
+BEHIND = Outcome("later", "an earlier message of its key has not been delivered")
 
 
 class Interest(NamedTuple):
@@ -71,6 +74,7 @@ class Received(NamedTuple):
     identity: Literal["carried", "position", "made_up"]
     redelivered: bool = False  # as far as the broker tells: Kafka does not
     problem: str | None = None
+    kind: Kind | None = None  # if the sender said that it is no event
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,8 @@ class Topic:
     name: str
 
 
-Routes: TypeAlias = Mapping[str, Queue | Exchange | Topic]
+Place: TypeAlias = Queue | Exchange | Topic
+Routes: TypeAlias = Mapping[str, Place]
 """Channels that live in another system's places, which are used but never created or changed."""
 
 
@@ -127,6 +132,12 @@ class Consumer(Protocol):
     def acknowledge(self) -> None:
         """Tell the broker that all received so far is stored. Some of it may still come again."""
 
+    def is_drained(self) -> bool:
+        """Whether the broker has nothing more for this worker just now.
+
+        If it ever makes ids up, it asks the broker, and so proves that what it holds is still its own.
+        """
+
     def close(self) -> None:
         """Give back all that is unacknowledged. Never raises."""
 
@@ -136,6 +147,9 @@ class Transport(Protocol):
 
     def declare(self, service: str, interests: Sequence[Interest]) -> None:
         """Make the broker keep these channels' messages for `service` from now on. Idempotent."""
+
+    def withdraw(self, service: str, channels: Sequence[str]) -> None:
+        """Stop keeping these channels' commands for `service`, if the broker does. Idempotent."""
 
     def publisher(self) -> Publisher:
         """Connect to send."""

@@ -36,6 +36,7 @@ _RESERVED = {
 _ATTRIBUTE_NAME = re.compile(r"[a-z0-9]{1,200}")
 # Brokers act on CC, BCC and many a lower-case x- name, and readers on the others.
 _PLAIN_NAME = re.compile(r"(?!B?CC$|x-|(?i:ce[-_]|cloudevents|content-type$))[\w.-]{1,200}", re.ASCII)
+_KINDS: dict[str, Kind] = {"command": "command", "document": "document"}
 _MOST_SPREAD = 100  # keeps the names' overhead within one AMQP frame
 _VERSION = re.compile(r"[1-9][0-9]{0,8}")
 _exact_headers = msgspec.json.Decoder(dict[str, str | int | bool]).decode
@@ -146,9 +147,9 @@ def _read(arrival: Arrival) -> Received:
         headers=headers,
         expires_at=_expiry(attributes.get("expirytime")),
     )
-    return (
-        Received(envelope, "carried", arrival.redelivered) if envelope.id else _without_id(arrival, envelope)
-    )
+    if not envelope.id:
+        return _without_id(arrival, envelope)
+    return Received(envelope, "carried", arrival.redelivered, kind=_KINDS.get(attributes.get(KIND, "")))
 
 
 def _split(wire_headers: Mapping[Any, object]) -> tuple[dict[str, str], dict[str, Any]]:

@@ -11,13 +11,15 @@ from postroad.core.errors import DeclarationError
 from postroad.engine.application import Application
 
 
-def load_bus(target: str, store: str | None) -> Bus:
+def load_bus(target: str, store: str | None, broker: str | None = None) -> Bus:
     module_name, _, attribute = target.partition(":")
     module_name = module_name.removesuffix(".py").replace("/", ".").lstrip(".")
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     if store:
         os.environ["POSTROAD_STORE"] = store  # for the application's own code, and its other buses
+    if broker:
+        os.environ["POSTROAD_BROKER"] = broker
     try:
         module = importlib.import_module(module_name or "?")
     except ModuleNotFoundError as error:
@@ -33,6 +35,8 @@ def load_bus(target: str, store: str | None) -> Bus:
         raise DeclarationError(f"{target} is not a Bus: {remedy}")
     if store:
         bus.use_store(store)
+    if broker:
+        bus.use_broker(broker)
     return bus
 
 
@@ -44,8 +48,9 @@ class Loader:
     store: str | None = None
     log_format: LogFormat = LogFormat.text
     log_level: str = "info"
+    broker: str | None = None
 
     def __call__(self) -> Application:
-        bus = load_bus(self.target, self.store)
+        bus = load_bus(self.target, self.store, self.broker)
         configure_logging(self.log_format, self.log_level)
         return bus.application()

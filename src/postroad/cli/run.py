@@ -8,7 +8,7 @@ import typer
 
 from postroad.cli.loading import Loader
 from postroad.cli.logs import LogFormat
-from postroad.cli.parameters import StoreUrl, Target
+from postroad.cli.parameters import BrokerUrl, StoreUrl, Target
 from postroad.engine.supervisor import GRACE, Supervisor
 
 
@@ -31,9 +31,10 @@ def run(
     as_json: Annotated[bool, typer.Option("--json", help="Log JSON Lines.")] = False,
     log_level: LogLevel = LogLevel.info,
     store: StoreUrl = None,
+    broker: BrokerUrl = None,
 ) -> None:
     """Run the bus's handlers, and restart any worker that dies."""
-    loader = Loader(target, store, LogFormat.json if as_json else LogFormat.text, log_level.value)
+    loader = Loader(target, store, LogFormat.json if as_json else LogFormat.text, log_level.value, broker)
     supervisor = Supervisor(loader, workers, grace)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: supervisor.stop())

@@ -6,7 +6,7 @@ import typer
 
 from postroad.cli.files import opened
 from postroad.cli.loading import load_bus
-from postroad.cli.parameters import AsJson, StoreUrl, Target
+from postroad.cli.parameters import AsJson, BrokerUrl, StoreUrl, Target
 from postroad.core.errors import DeclarationError
 
 
@@ -31,13 +31,14 @@ def send(
     type: Annotated[str | None, _setting("The records' type, if the channel carries several.")] = None,
     as_json: AsJson = False,
     store: StoreUrl = None,
+    broker: BrokerUrl = None,
 ) -> None:
     """Send the records of a JSON, JSON Lines, CloudEvents, CSV, Excel, XML or EDIFACT file."""
     # Here, so that the other commands start without the file readers.
     from postroad.cli.sending import Sending, channel_types
     from postroad.engine.records import FileMessages
 
-    bus = load_bus(target, store)
+    bus = load_bus(target, store, broker)
     with opened(file) as stream:
         messages = FileMessages(
             stream,

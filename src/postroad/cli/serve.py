@@ -6,7 +6,7 @@ import typer
 
 from postroad.cli.loading import load_bus
 from postroad.cli.logs import LogFormat, configure_logging
-from postroad.cli.parameters import StoreUrl, Target
+from postroad.cli.parameters import BrokerUrl, StoreUrl, Target
 from postroad.core.errors import DeclarationError
 
 
@@ -16,13 +16,14 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
     as_json: Annotated[bool, typer.Option("--json", help="Log JSON Lines.")] = False,
     store: StoreUrl = None,
+    broker: BrokerUrl = None,
 ) -> None:
     """Serve the bus's HttpSource. The handlers run in `postroad run`."""
     import uvicorn
 
     from postroad.endpoints import HttpSource
 
-    bus = load_bus(target, store)
+    bus = load_bus(target, store, broker)
     apis = HttpSource.of(bus)
     if len(apis) != 1:
         raise DeclarationError(

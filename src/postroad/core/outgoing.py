@@ -20,9 +20,10 @@ ANY_SOURCE = ""  # the scope of a business id
 REPLY_TO = "replyto"  # the header with the channel for a reply
 REPLIER = "postroadreplier"  # on a reply, the "bus/subscription" that gave it
 SPLIT = "postroadsplit"
+ALERT = "postroadalert"  # on all that comes of a dead letter's event, which must cause no other
 
 # Headers that pass from a message to all that it causes.
-INHERITED_HEADERS = (SPLIT,)
+INHERITED_HEADERS = (SPLIT, ALERT)
 
 
 class SendOptions(TypedDict, total=False):
@@ -57,6 +58,7 @@ class Outgoing(msgspec.Struct, gc=False, omit_defaults=True):
     expires_at: float | None = None
     local: bool = False  # never relayed to a broker
     invalid: str | None = None  # why it is kept as a dead letter instead of being delivered
+    conflict: str | None = None  # likewise, for one that may or may not be a repeat
 
 
 def new_id() -> str:

@@ -20,6 +20,7 @@ class Subscription:
 
     pattern = "handler"
     keeps_state = False
+    asks = False  # whether replies come to a private channel of its own
     sorts = False  # whether `sort_key` may differ from the message's own key
 
     def __init__(self, functions: Sequence[Function], inputs: Inputs, options: Options) -> None:

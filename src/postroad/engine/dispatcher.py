@@ -13,6 +13,7 @@ from postroad.engine.completer import Completer
 from postroad.engine.flow import Flow, Room
 from postroad.engine.logs import log, report_trouble
 from postroad.engine.outcomes import ALONE_FROM, MAX_CRASHES
+from postroad.engine.relay import Relay, RelayBatch
 from postroad.engine.runtime import Runtime
 from postroad.engine.throttle import Throttle
 from postroad.engine.transactional_batch import TransactionalBatch
@@ -138,7 +139,9 @@ class Dispatcher:
         if self._is_stopping:
             return
         self._on_start(flow)
-        kind = TransactionalBatch if flow.driver else Batch
+        kind = (
+            TransactionalBatch if flow.driver else RelayBatch if type(flow.subscription) is Relay else Batch
+        )
         batches = [kind(self._runtime, flow, deliveries, self.completer.submit) for deliveries in claims]
         flow.batches.update(batches)
         if flow.runs_on_loop:

@@ -40,7 +40,7 @@ class Flow:
         self.driver = catalogue.driver_for(self.db_class) if self.db_class else None
         self.is_on_sqlite = app.store.address.dialect == "sqlite"
         if self.driver is None:
-            self.runs_on_loop = all(function.is_async for function in subscription.functions)
+            self.runs_on_loop = {function.is_async for function in subscription.functions} == {True}
             self.max_lanes = subscription.options.concurrency or (_TASKS if self.runs_on_loop else _THREADS)
         else:
             self.runs_on_loop = self.driver.is_async and not self.is_on_sqlite

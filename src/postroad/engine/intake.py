@@ -19,6 +19,7 @@ class Intake:
         self.worker = worker
         self.stop = stop
         self.is_idle = False  # the source sets this while it finds nothing, for `--until-idle`
+        self.refusal: str | None = None  # why it can never become idle, such as a wrong password
         self._name = name
         self._sender = Sender(app)
         self._wake = wake

@@ -58,6 +58,15 @@ class Ledger:
         if outcome.holds or outcome.state == "ready":
             self._stopped.add(outcome.key)  # if it was sorted, the new key, which nothing later may overtake
 
+    def pass_on(self, delivery: Delivery) -> None:
+        """Record a message that a broker has taken. It ends no `Wait`, as nothing here has handled it."""
+        self._settlement.finish(delivery)
+        self._settlement.tally.handled += 1
+
+    def wake(self, awaits: str) -> None:
+        if awaits not in self._settlement.wakes:
+            self._settlement.wakes.append(awaits)
+
     def pass_over(self, delivery: Delivery, verdict: Any) -> None:
         """Record what `screen` said of a message that does not reach the handler."""
         self._settlement.tally.unspent += 1

@@ -143,6 +143,13 @@ def ahead_of_code(delivery: Delivery, newer: NewerVersion) -> Outcome:
     return outcome
 
 
+def set_aside(delivery: Delivery, awaits: str, since: float, pause: float, why: str | None) -> Outcome:
+    """It keeps its place in its key, and is tried again after `pause` or when it is woken."""
+    outcome = _later(delivery, "waiting", pause)
+    outcome.awaits, outcome.waiting_since, outcome.error = awaits, since, why and storable(why)
+    return outcome
+
+
 def describe_awaited(awaits: str) -> str:
     return awaits.partition(":")[2] if awaits.startswith("#") else awaits
 

@@ -45,7 +45,7 @@ class Watchdog:
     def _arm(self) -> None:
         # A handler that never lets go of the GIL, as in a runaway regular expression, stops this
         # thread too. faulthandler's needs no GIL: it shows where everyone is, and ends the process.
-        timeouts = [flow.subscription.options.timeout for flow in self._recent]
+        timeouts = [flow.subscription.options.timeout for flow in self._recent if flow.subscription.functions]
         if timeouts and None not in timeouts and sys.__stderr__:
             limit = max(filter(None, timeouts)) + _FROZEN_GRACE
             faulthandler.dump_traceback_later(limit, exit=True, file=sys.__stderr__)

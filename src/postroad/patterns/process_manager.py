@@ -135,6 +135,7 @@ class Process:
 
 
 class ProcessManager(Stateful):
+    asks = True
     pattern = "process"
     sorts = True  # replies do not carry the instance's key
 

@@ -62,6 +62,7 @@ class _Answer(NamedTuple):
 
 
 class ScatterGather(Stateful, Pattern):
+    asks = True
     pattern = "scatter-gather"
     sorts = True
 

@@ -10,6 +10,7 @@ from postroad.core.messages import event
 from postroad.core.outgoing import SPLIT, Outgoing, add_headers, new_id
 from postroad.core.replies import return_address
 from postroad.core.signals import Reject
+from postroad.core.topics import EMPTY_SPLITS
 from postroad.core.turn import Turn, as_messages
 from postroad.patterns.pattern import Pattern
 from postroad.patterns.stateful import own_word
@@ -71,4 +72,4 @@ def stamps_of(delivery: Delivery) -> list[Stamp]:
 
 
 def empty_splits(bus: str, splitter: str) -> str:
-    return f"postroad.splits.{bus}.{own_word(splitter)}"
+    return f"{EMPTY_SPLITS}{bus}.{own_word(splitter)}"

@@ -1,6 +1,8 @@
 -- name: is_busy
 select 1 where exists (select 1 from postroad.note where subscription in :ids)
     or exists (select 1 from postroad.reshaping)
+    or exists (select 1 from postroad.route where topic = 'postroad.dead' and subscription in :ids)
+        and exists (select 1 from postroad.delivery where died_at is not null and not announced)
     or exists (select 1 from postroad.delivery where claim is not null and subscription in :ids)
     or exists (
         select 1 from postroad.subscription s where s.id in :ids and not s.paused and (
@@ -12,8 +14,8 @@ select 1 where exists (select 1 from postroad.note where subscription in :ids)
         )
     )
     or exists (
-        select 1 from postroad.route r join postroad.delivery d on d.awaits = r.topic
-        where r.subscription in :ids and r.role in ('handler', 'subscriber')
+        select 1 from postroad.adopter r join postroad.delivery d on d.awaits = r.topic
+        where r.subscription in :ids
     );
 
 -- name: earlier_work

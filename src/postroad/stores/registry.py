@@ -10,7 +10,7 @@ from postroad.core.errors import DeclarationError
 from postroad.core.inputs import Route
 from postroad.core.messages import MessageType
 from postroad.core.subscription import Subscription
-from postroad.stores import reshaping
+from postroad.stores import relays, reshaping
 from postroad.stores.sql import Queries, Session, json_text
 from postroad.stores.succession import Succession, read_stored
 
@@ -97,6 +97,7 @@ class Registration:
         for name in self.ids:
             for route in self._routes[name]:
                 self._add_route(sql, name, route)
+        relays.offer_waiting(sql)
         if self._in_charge:
             sql(QUERIES.mark_undeclared, bus=self._bus, declared=[0, *self.ids.values()])
 
@@ -155,7 +156,7 @@ class Registration:
         declared = _read_declaration(sql, id)
         assert declared
         is_pattern = topics.is_pattern(route.topic)
-        sql(
+        is_new = sql(
             QUERIES.add_route,
             id=id,
             sorts=declared.sorts,
@@ -163,6 +164,8 @@ class Registration:
             regex=topics.regex(route.topic) if is_pattern else None,
             **route._asdict(),
         )
+        if is_new and route.role == "handler":
+            relays.recall(sql, route.topic)
         if route not in declared.routes:
             declared.routes.append(route)
             sql(QUERIES.declare, id=id, declaration=json_text(declared))
@@ -176,6 +179,7 @@ def drop_route(sql: Session, id: int, route: Route) -> None:
         sql(QUERIES.declare, id=id, declaration=json_text(declared))
     if route.role == "handler" and not route.topic.startswith(topics.PRIVATE):
         reshaping.order(sql, "release", id, route.topic)
+        relays.offer(sql, route.topic)
 
 
 def _read_declaration(sql: Session, id: int) -> Declaration | None:

@@ -20,7 +20,7 @@ where r.topic = :topic and (r.role = 'handler' and :role in ('handler', 'subscri
 
 -- name: add_route
 insert into postroad.route values (:id, :topic, :role, :sorts, :rough_like, :regex)
-on conflict (topic, subscription) do nothing;
+on conflict (topic, subscription) do nothing returning 1;
 
 -- name: drop_route
 delete from postroad.route where subscription = :id and topic = :topic;

@@ -23,6 +23,7 @@ def environment(store: str) -> Iterator[None]:
 def redirected(bus: Bus, store: str) -> Iterator[None]:
     before = dict(vars(bus))
     bus.use_store(store)
+    bus.use_broker(None)
     try:
         yield
     finally:

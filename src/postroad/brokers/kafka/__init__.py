@@ -19,6 +19,9 @@ class Kafka:
         # A topic keeps its records for every service, so only the topics need making.
         self._topics.declare(interests)
 
+    def withdraw(self, service: str, channels: Sequence[str]) -> None:
+        """A topic's records stay for whichever service reads it next."""
+
     def publisher(self) -> KafkaPublisher:
         return KafkaPublisher(self._settings, self._topics)
 

@@ -41,6 +41,7 @@ class KafkaConsumer:
         self._fetched: deque[Message] = deque()
         self._offsets: dict[tuple[str, int], int] = {}  # to commit at the next acknowledgement
         self._paused: set[tuple[str, int]] = set()
+        self._unread: set[tuple[str, int]] | None = None  # partitions; None while they are dealt out
         self._next_survey = 0.0
         self._last_call = time.monotonic()
         self._lock = threading.Lock()
@@ -62,8 +63,11 @@ class KafkaConsumer:
             if self._paused:
                 self._consumer.resume([TopicPartition(*place) for place in self._paused])
                 self._paused.clear()
-            if not self._fetched:
-                self._fetch(1, timeout)
+            deadline = time.monotonic() + timeout
+            while not self._fetched:  # word of a partition's end is no record
+                self._fetch(1, max(0, deadline - time.monotonic()))
+                if time.monotonic() >= deadline:
+                    break
             if 0 < len(self._fetched) < limit:
                 self._fetch(limit - len(self._fetched), 0)
             self._health.check()
@@ -85,6 +89,10 @@ class KafkaConsumer:
                     raise self._health.explain(error)
             if not errors:
                 self._offsets.clear()
+
+    def is_drained(self) -> bool:
+        with self._call():
+            return not self._subscribed or (self._unread == set() and not self._fetched)
 
     def close(self) -> None:
         with self._lock, suppress(KafkaException):
@@ -132,23 +140,31 @@ class KafkaConsumer:
         events = self._topics.matching((name for name, kind in self._patterns if kind == "event"), existing)
         self._events_only = events - any_kind
         if (wanted := events | any_kind) and wanted != self._subscribed:
-            self._consumer.subscribe(sorted(wanted), on_revoke=self._on_revoked, on_lost=self._on_revoked)
-            self._subscribed = wanted
+            self._consumer.subscribe(sorted(wanted), self._on_assigned, self._on_revoked, self._on_revoked)
+            self._subscribed, self._unread = wanted, None
         self._next_survey = time.monotonic() + SURVEY_SECONDS
 
     def _fetch(self, most: int, timeout: float) -> None:
         errors = []
         for record in self._consumer.consume(most, timeout):
-            if error := record.error():
-                errors.append(error)
-            else:
+            error = record.error()
+            if error is None:
                 self._fetched.append(record)
+                if self._unread is not None:
+                    self._unread.add((record.topic(), record.partition()))
+            elif error.code() != KafkaError._PARTITION_EOF:
+                errors.append(error)
+            elif self._unread is not None:
+                self._unread.discard((record.topic(), record.partition()))
         if errors:
             raise self._health.explain(errors[0])
 
+    def _on_assigned(self, _: object, partitions: list[TopicPartition]) -> None:
+        self._unread = set(map(_place, partitions))
+
     def _on_revoked(self, _: object, partitions: list[TopicPartition]) -> None:
         """Their next owner starts from the committed offsets, which this member must no longer move."""
-        gone = set(map(_place, partitions))
+        gone, self._unread = set(map(_place, partitions)), None
         self._offsets = {place: offset for place, offset in self._offsets.items() if place not in gone}
         kept = [record for record in self._fetched if (record.topic(), record.partition()) not in gone]
         self._fetched.clear()

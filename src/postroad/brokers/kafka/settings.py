@@ -15,7 +15,7 @@ CLUSTER_DEFAULT = -1
 # The promises rest on these, so a URL cannot change them.
 EVERY_CLIENT = {"allow.auto.create.topics": False}
 PRODUCER = {"enable.idempotence": True, "request.required.acks": "all"}
-CONSUMER = {"enable.auto.commit": False, "enable.auto.offset.store": False}
+CONSUMER = {"enable.auto.commit": False, "enable.auto.offset.store": False, "enable.partition.eof": True}
 
 Client = TypeVar("Client")
 

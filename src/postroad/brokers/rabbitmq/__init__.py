@@ -21,6 +21,10 @@ class RabbitMQ:
         with closing(Link(self._settings)) as link:
             self._topology.declare(link, service, interests)
 
+    def withdraw(self, service: str, channels: Sequence[str]) -> None:
+        with closing(Link(self._settings)) as link:
+            self._topology.withdraw(link, service, channels)
+
     def publisher(self) -> RabbitPublisher:
         return RabbitPublisher(self._settings, self._topology)
 

@@ -12,7 +12,7 @@ from pika.channel import Channel
 
 from postroad.brokers import wire
 from postroad.brokers.protocol import BrokerUnavailable, Interest, Received
-from postroad.brokers.rabbitmq.link import Link, UnreadableProperties
+from postroad.brokers.rabbitmq.link import Link, Refused, UnreadableProperties
 from postroad.brokers.rabbitmq.settings import Settings
 from postroad.brokers.rabbitmq.standby import Standby
 from postroad.brokers.rabbitmq.topology import Topology, channel_to, queue_of
@@ -48,6 +48,7 @@ class RabbitConsumer:
                 queue_of(service): Standby(link, queue_of(service)),
                 **{queue: Standby(link, queue, settings.timeout) for queue in self._foreign_channels},
             }
+            self._queues = list(self._standing_by)
             self._take_turns()
         except BaseException:
             link.close()
@@ -72,6 +73,15 @@ class RabbitConsumer:
         if self._last_tag is not None:
             self._link.soon(partial(self._channel.basic_ack, self._last_tag, multiple=True))
             self._last_tag = None
+
+    def is_drained(self) -> bool:
+        self._check()
+        channel = self._channel
+        try:
+            states = [self._link.request(channel, channel.queue_declare, name, True) for name in self._queues]
+        except Refused as refusal:
+            raise BrokerUnavailable(str(refusal)) from None
+        return not self._deliveries and not any(state.method.message_count for state in states)
 
     def close(self) -> None:
         self._link.close()

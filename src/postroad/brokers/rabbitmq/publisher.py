@@ -17,7 +17,7 @@ from postroad.brokers.rabbitmq.link import ACCESS_REFUSED, NOT_FOUND, Link, Refu
 from postroad.brokers.rabbitmq.settings import Settings
 from postroad.brokers.rabbitmq.topology import (
     EXCHANGE,
-    QUEUE_CHANNEL,
+    TO_QUEUE,
     Destination,
     Topology,
     declare_exchange,
@@ -113,7 +113,7 @@ class RabbitPublisher:
 
 def _if_returned(message: Departure, destination: Destination) -> Outcome | None:
     channel = message.envelope.channel
-    if channel.startswith(QUEUE_CHANNEL):
+    if channel.startswith(TO_QUEUE):
         if destination.routing_key.startswith(DIRECT_REPLY):
             return None  # RabbitMQ 3 would return it even though it was delivered
         return Outcome("undeliverable", f"the reply queue {destination.routing_key!r} is gone")

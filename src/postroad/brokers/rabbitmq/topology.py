@@ -16,7 +16,7 @@ from urllib.parse import quote, unquote
 from pika.channel import Channel
 
 from postroad.brokers import wire
-from postroad.brokers.protocol import BrokerUnavailable, Exchange, Interest, Queue, Routes
+from postroad.brokers.protocol import QUEUE_CHANNEL, BrokerUnavailable, Exchange, Interest, Queue, Routes
 from postroad.brokers.rabbitmq.link import NOT_FOUND, Link, Refused
 from postroad.core.errors import DeclarationError
 from postroad.core.limits import MAX_NAME
@@ -24,7 +24,7 @@ from postroad.core.topics import is_pattern, matches
 
 EXCHANGE = "postroad"
 SIEVE, EVENTS, NOWHERE = "postroad:sieve", "postroad:events", "postroad:nowhere"
-QUEUE_CHANNEL = "amqp-queue:"  # before a queue's name, the channel of a foreign client's reply_to
+TO_QUEUE = f"{QUEUE_CHANNEL}."
 
 QUEUE_ARGUMENTS = {
     "x-queue-type": "quorum",
@@ -49,7 +49,7 @@ def queue_of(service: str) -> str:
 
 def channel_to(queue: str) -> str:
     """A valid channel name that leads straight to a queue, whatever that is called."""
-    return QUEUE_CHANNEL + re.sub(r"\.(?=\.|$)", "%2E", quote(queue, safe="+/=:@"))
+    return TO_QUEUE + re.sub(r"^\.|\.(?=\.|$)", "%2E", quote(queue, safe="+/=:@"))
 
 
 def declare_exchange(link: Link, channel: Channel) -> None:
@@ -68,8 +68,8 @@ class Topology:
             raise DeclarationError(f"{name!r} is routed to a Kafka topic: on RabbitMQ use Queue or Exchange")
 
     def destination(self, channel: str) -> Destination:
-        if channel.startswith(QUEUE_CHANNEL):
-            return Destination("", unquote(channel.removeprefix(QUEUE_CHANNEL)))
+        if channel.startswith(TO_QUEUE):
+            return Destination("", unquote(channel.removeprefix(TO_QUEUE)))
         if channel in self._queues:
             return Destination("", self._queues[channel])
         return self._exchanges.get(channel) or Destination(EXCHANGE, channel)
@@ -117,6 +117,12 @@ class Topology:
                 raise BrokerUnavailable(str(refusal)) from None
             raise
         link.soon(channel.close)
+
+    def withdraw(self, link: Link, service: str, channels: Sequence[str]) -> None:
+        channel = link.open_channel()
+        for exchange, key in map(self.destination, channels):
+            if exchange:
+                link.request(channel, channel.queue_unbind, queue_of(service), exchange, key)
 
 
 def _declare_sieve(link: Link, channel: Channel) -> None:

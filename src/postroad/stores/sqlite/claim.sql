@@ -8,13 +8,13 @@ where exists (select 1 from postroad_note where subscription = s.id)
         select 1 from postroad_delivery indexed by postroad_delivery_due where subscription = s.id and due_at <= :now
     )
     or exists (
-        select 1 from postroad_route r cross join postroad_delivery indexed by postroad_delivery_awaiting
-        on awaits = r.topic where r.subscription = s.id and r.role in ('handler', 'subscriber')
+        select 1 from postroad_adopter r cross join postroad_delivery indexed by postroad_delivery_awaiting
+        on awaits = r.topic where r.subscription = s.id
     );
 
 -- name: unadopted
-select message, r.sorts from postroad_route r cross join postroad_delivery indexed by postroad_delivery_awaiting
-on awaits = r.topic where r.subscription = ? and r.role in ('handler', 'subscriber') limit ?;
+select message, r.sorts from postroad_adopter r cross join postroad_delivery indexed by postroad_delivery_awaiting
+on awaits = r.topic where r.subscription = ? limit ?;
 
 -- name: adopt
 update postroad_delivery set

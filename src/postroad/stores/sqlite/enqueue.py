@@ -24,9 +24,7 @@ class _Routing(NamedTuple):
     error: str | None
 
 
-def enqueue(
-    db: DbapiConnection, now: float, messages: Sequence[Outgoing], are_conflicts: bool = False
-) -> Accepted:
+def enqueue(db: DbapiConnection, now: float, messages: Sequence[Outgoing]) -> Accepted:
     first = db.execute(QUERIES.take_numbers, [len(messages)])[0][0] - len(messages) + 1
     db.execute_many(
         QUERIES.insert_message, (_row(seq, now, each) for seq, each in enumerate(messages, first))
@@ -34,25 +32,21 @@ def enqueue(
     stored = {seq for (seq,) in db.execute(QUERIES.stored_since, [first])}
 
     accepted = Accepted(any_limit=bool(db.execute(QUERIES.any_limit)))
-    routed: dict[tuple[str, str, bool, str | None], list[int]] = {}
+    routed: dict[tuple[str, str, bool, str | None, str | None], list[int]] = {}
     for seq, message in enumerate(messages, first):
         if seq in stored:
-            routed.setdefault((message.channel, message.kind, message.local, message.invalid), []).append(seq)
-        elif are_conflicts or _is_repeat(db, message):
+            way = (message.channel, message.kind, message.local, message.invalid, message.conflict)
+            routed.setdefault(way, []).append(seq)
+        elif message.conflict or _is_repeat(db, message):
             accepted.repeats.append(seq - first)
         else:
             accepted.conflicts.append(seq - first)
 
-    for (channel, kind, local, invalid), seqs in routed.items():
-        if are_conflicts:
-            routing = _Routing(
-                channel, kind, True, "conflict", "this id was already accepted with another body"
-            )
-        else:
-            routing = _Routing(channel, kind, local, None if invalid is None else "invalid", invalid)
-        _deliver(db, routing, seqs)
+    for (channel, kind, local, invalid, conflict), seqs in routed.items():
+        reason = "conflict" if conflict else None if invalid is None else "invalid"
+        _deliver(db, _Routing(channel, kind, local, reason, conflict or invalid), seqs)
     if accepted.conflicts:
-        enqueue(db, now, [_as_conflict(messages[index]) for index in accepted.conflicts], are_conflicts=True)
+        enqueue(db, now, [_as_conflict(messages[index]) for index in accepted.conflicts])
     return accepted
 
 
@@ -92,7 +86,8 @@ def _is_repeat(db: DbapiConnection, message: Outgoing) -> bool:
 def _as_conflict(message: Outgoing) -> Outgoing:
     """Under a scope made of its body, a repeat of the conflict is recognised in its turn."""
     digest = hashlib.sha256(message.scope.encode() + (message.body or b"")).hexdigest()
-    return msgspec.structs.replace(message, scope=f" {digest}")
+    conflict = "this id was already accepted with another body"
+    return msgspec.structs.replace(message, scope=f" {digest}", conflict=conflict, local=True)
 
 
 def _deliver(db: DbapiConnection, routing: _Routing, seqs: list[int]) -> None:

@@ -40,7 +40,7 @@ select key, part, value from postroad_state where subscription = ? and key = ? a
 select key, part, value from postroad_state where subscription = ? and key = ?;
 
 -- name: wake
-update postroad_delivery indexed by postroad_delivery_awaiting set state = 'ready', awaits = null, due_at = null
+update postroad_delivery indexed by postroad_delivery_awaiting set state = 'ready', holds = false, awaits = null, due_at = null
 where subscription = ? and awaits = ? and state = 'waiting';
 
 -- name: cancel

@@ -89,6 +89,13 @@ create table postroad.route (
 create index route_of_subscription on postroad.route (subscription);
 create index route_by_pattern on postroad.route (rough_like) where rough_like is not null;
 
+-- The routes that take the commands which wait on their channel. A relay's gives way to a handler.
+create view postroad.adopter as
+select subscription, topic, sorts from postroad.route r
+where role in ('handler', 'subscriber') or role = 'relay' and rough_like is null and not exists (
+    select 1 from postroad.route where topic = r.topic and role in ('handler', 'subscriber')
+);
+
 -- Numbers both the log and every subscription's line. It must not be cached: a later send needs
 -- a higher number, whichever connection makes it.
 create sequence postroad.seq;
@@ -247,7 +254,7 @@ create table postroad.detour (
     subscription integer primary key,
     via integer not null,
     exit text not null,
-    topics text not null  -- a JSON array; empty once the detour is lifted
+    topics text not null  -- a JSON array
 );
 
 -- The worst lag seen in each minute that had any.

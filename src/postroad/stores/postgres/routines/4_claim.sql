@@ -5,9 +5,9 @@
 -- Commands that were sent before this subscription took their channel.
 create or replace function postroad.unadopted(sub integer) returns table (row_id tid)
 language sql stable as $$
-    select d.ctid from postroad.route r,
+    select d.ctid from postroad.adopter r,
         lateral (select ctid from postroad.delivery where awaits = r.topic offset 0) d
-    where r.subscription = sub and r.role in ('handler', 'subscriber')
+    where r.subscription = sub
 $$;
 
 create or replace function postroad.adopt(sub integer) returns void language plpgsql as $$

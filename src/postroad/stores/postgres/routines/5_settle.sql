@@ -103,7 +103,7 @@ begin
 
     if effects is not null then
         perform postroad.write_state(sub, moment, effects::json->'cleared', effects::json->'writes');
-        update postroad.delivery set state = 'ready', awaits = null, due_at = null
+        update postroad.delivery set state = 'ready', holds = false, awaits = null, due_at = null
         where ctid = any (array(
             select ctid from postroad.delivery
             where awaits = any (array(select json_array_elements_text(effects::json->'wakes')))

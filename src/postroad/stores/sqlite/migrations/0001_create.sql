@@ -78,6 +78,13 @@ create table postroad_route (
 create index postroad_route_of_subscription on postroad_route (subscription);
 create index postroad_route_by_pattern on postroad_route (rough_like) where rough_like is not null;
 
+-- The routes that take the commands which wait on their channel. A relay's gives way to a handler.
+create view postroad_adopter as
+select subscription, topic, sorts from postroad_route r
+where role in ('handler', 'subscriber') or role = 'relay' and rough_like is null and not exists (
+    select 1 from postroad_route where topic = r.topic and role in ('handler', 'subscriber')
+);
+
 create table postroad_message (
     seq integer primary key,
     cause integer,

@@ -1,0 +1,162 @@
+"""Brings a service's messages in from a broker: a batch is stored, and only then acknowledged."""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from typing import TypeVar
+
+import msgspec
+
+from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Consumer, Interest, Received
+from postroad.core import limits, topics
+from postroad.core.errors import InvalidMessage, Overloaded, StoreError
+from postroad.core.messages import Kind, type_named
+from postroad.core.outgoing import Outgoing, new_id, prepare
+from postroad.engine.broker_link import BrokerLink, reconnection_pauses
+from postroad.engine.intake import Intake
+from postroad.engine.logs import report_trouble
+from postroad.engine.pace import MAX_BATCH
+from postroad.stores import relays
+from postroad.stores.protocol import Store
+
+Result = TypeVar("Result")
+
+_PATIENCE = 0.2  # seconds to wait for a message, before looking whether to stop
+_IDLE_CHECK = 1.0
+_HOLDING_PAUSE = 0.05
+_MAY_BE_STORED = (
+    "it has no id, the broker has delivered it before, and an equal message is stored: "
+    "retry it if it is not that one. A message id, or id= on its type, settles such cases"
+)
+
+
+class _Stopped(Exception):
+    """The worker is stopping. What it holds goes back to the broker."""
+
+
+class BrokerIntake:
+    def __init__(self, link: BrokerLink, interests: Sequence[Interest]) -> None:
+        self.name = f"intake from {link.address}"
+        self._link = link
+        self._interests = interests
+        self._kinds = {channel: kind for channel, kind in interests if not topics.is_pattern(channel)}
+
+    def serve(self, intake: Intake) -> None:
+        link, pauses = self._link, reconnection_pauses()
+        with suppress(_Stopped):
+            while not intake.stop.is_set():
+                # A command that the relay has in hand must not find this service's own queue.
+                while _holding(intake, lambda: relays.is_recalling(intake.app.store)):
+                    _pause(intake)
+                try:
+                    with closing(link.transport.consumer(link.service, self._interests)) as consumer:
+                        self._report(intake, None)
+                        while not intake.stop.is_set():
+                            self._take(intake, consumer)
+                            pauses = reconnection_pauses()
+                except BrokerError as error:
+                    intake.is_idle = False
+                    self._report(intake, error)
+                    intake.stop.wait(next(pauses))
+
+    def _report(self, intake: Intake, error: BrokerError | None) -> None:
+        self._link.intake_problem = problem = str(error) if error else None
+        self._link.intake_has_tried.set()
+        intake.refusal = None if isinstance(error, BrokerUnavailable) else problem
+        self._next_idle_check = 0.0
+        _holding(intake, lambda: intake.report(problem))
+
+    def _take(self, intake: Intake, consumer: Consumer) -> None:
+        if batch := consumer.receive(MAX_BATCH, _PATIENCE):
+            intake.is_idle = False
+            messages = [self._storable(received) for received in batch]
+            nameless = [
+                (received, message)
+                for received, message in zip(batch, messages, strict=True)
+                if received.identity == "made_up"
+                and message.id == received.envelope.id
+                and not message.invalid
+            ]
+            if nameless:
+                _holding(intake, lambda: _name_by_content(intake.app.store, nameless))
+                # Had the connection been lost, what was just found could be these very messages.
+                consumer.is_drained()
+            _holding(intake, lambda: intake.accept(messages))
+            consumer.acknowledge()
+            return
+        consumer.acknowledge()  # a consumer may have passed over messages that are not for this service
+        if not intake.is_idle or time.monotonic() >= self._next_idle_check:
+            intake.is_idle = consumer.is_drained()
+            self._next_idle_check = time.monotonic() + _IDLE_CHECK
+
+    def _storable(self, received: Received) -> Outgoing:
+        envelope, problem = received.envelope, received.problem
+        declared = type_named(envelope.type) or type_named(envelope.channel)
+        kind = self._kinds.get(envelope.channel) or received.kind or (declared.kind if declared else "event")
+        if problem is None:
+            try:
+                message = prepare(envelope, envelope.source, {})
+                message.kind, message.local = kind, True
+                return message
+            except InvalidMessage as error:
+                problem = limits.storable(str(error))
+        return _invalid(received, kind, problem)
+
+
+def _invalid(received: Received, kind: Kind, problem: str) -> Outgoing:
+    envelope = received.envelope
+    return Outgoing(
+        envelope.id,
+        envelope.channel,
+        envelope.type,
+        kind,
+        envelope.source,
+        envelope.source,
+        envelope.key,
+        envelope.version,
+        envelope.body,
+        envelope.content_type,
+        msgspec.json.encode(envelope.headers).decode() if envelope.headers else None,
+        envelope.correlation_id,
+        envelope.causation_id,
+        local=True,
+        invalid=problem,
+    )
+
+
+def _name_by_content(store: Store, nameless: Sequence[tuple[Received, Outgoing]]) -> None:
+    """Begin each id with a digest, by which a redelivery can tell whether it may be stored already.
+
+    The first of its content has the bare digest, so two workers that both hold it store it once.
+    """
+    digests: dict[str, list[tuple[str, Received, Outgoing]]] = {}
+    for received, message in nameless:
+        content = msgspec.json.encode([message.source, message.type, message.correlation_id, message.headers])
+        digest = hashlib.sha256(content + (message.body or b"")).hexdigest()[:32]
+        digests.setdefault(message.channel, []).append((digest, received, message))
+    for channel, named in digests.items():
+        stored = relays.known_prefixes(store, channel, [digest for digest, _, _ in named])
+        seen = set(stored)
+        for digest, received, message in named:
+            message.id = f"{digest}:{new_id()}" if digest in seen else digest
+            if received.redelivered and digest in seen:
+                message.conflict, message.scope = _MAY_BE_STORED, f" {message.source}"
+            seen.add(digest)
+
+
+def _holding(intake: Intake, call: Callable[[], Result]) -> Result:
+    """Ask the store until it answers. Meanwhile nothing is acknowledged or given back."""
+    while True:
+        try:
+            return call()
+        except StoreError as error:
+            report_trouble(error)
+        except Overloaded:
+            pass
+        _pause(intake)
+
+
+def _pause(intake: Intake) -> None:
+    if intake.stop.wait(_HOLDING_PAUSE):
+        raise _Stopped

@@ -1,0 +1,67 @@
+"""Services with stores of their own, which share only a broker."""
+
+import textwrap
+import uuid
+
+from tests.support.waiting import eventually
+
+EFFECTS = "create table effect (n integer primary key autoincrement, key text, value text)"
+HELPERS = '''
+NS = {namespace!r}
+
+def record(db, key, value):
+    execute(db, "insert into effect (key, value) values (?, ?)", str(key), str(value))
+'''
+
+
+class Site:
+    """One service. In its source, `NS` is a word that keeps its names apart on a shared broker."""
+
+    def __init__(self, project, namespace, name, broker):
+        self.project = project
+        self._head = HELPERS.format(namespace=namespace) + f'\nbus = Bus(NS + "-{name}", broker={broker!r})\n'
+        project.query(EFFECTS)
+
+    def write(self, *sources):
+        self.app = self.project.write(self._head + "".join(map(textwrap.dedent, sources)))
+        self.bus = self.app.bus
+        return self
+
+    def start(self, *options):
+        self.service = self.project.start(*options)
+        return self
+
+    def connected(self):
+        """Wait until its queue or topics are there."""
+
+        def has_intake():
+            assert self.service.process.poll() is None, self.service.log
+            return self.service.workers() and self.health("intake%") == {None}
+
+        eventually(has_intake)
+        return self
+
+    def health(self, name="%"):
+        return {row[0] for row in self.project.query("select problem from postroad.health where name like ?", name)}
+
+    def effects(self):
+        return [tuple(row) for row in self.project.query("select key, value from effect order by n")]
+
+    def by_key(self):
+        values = {}
+        for key, value in self.effects():
+            values.setdefault(key, []).append(value)
+        return values
+
+    def await_effects(self, count, timeout=60):
+        eventually(lambda: self.project.query("select count(*) from effect")[0][0] >= count, timeout)
+        return self.effects()
+
+    def unfinished(self):
+        """The state, reason and attempts of each, in order."""
+        rows = self.project.query("select state, reason, attempts from postroad.delivery order by message")
+        return [tuple(row) for row in rows]
+
+
+def namespace():
+    return f"t{uuid.uuid4().hex[:8]}"
