@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from postroad import Bus, Context, Reject, command, event
+from postroad import Bus, Context, Group, Reject, command, event
 from postroad.endpoints import Blob, ClaimCheck, blob_references, blob_store, claim_check
 from postroad.stores.pruning import prune
 from postroad.testing import Harness
@@ -141,6 +141,23 @@ def test_a_blob_lives_as_long_as_anything_points_to_it(store_url, tmp_path, late
         later(test, blobs)
         assert [name for name, blob in put.items() if exists(blobs, blob)] == ["dead"]
     assert len(list((tmp_path / "blobs").iterdir())) == 1
+
+
+def test_a_part_that_an_aggregator_keeps_holds_its_blob(store_url, tmp_path, later):
+    bus, seen = Bus("scans"), []
+    blobs = ClaimCheck(bus, tmp_path / "blobs")
+
+    @bus.aggregator(by=lambda _: "all", size=4, timeout=100 * DAY)
+    def bind(group: Group[Scan]) -> None:
+        seen.extend(blobs.read(scan.pdf) for scan in group)
+
+    with Harness(bus, store=store_url) as test:
+        bus.send_many(Scan(page, blobs.put(page.encode())) for page in "123")
+        later(test, blobs)
+        assert test.sent(Scan) == []  # pruned, so only the group's state points to the blobs
+        bus.send(Scan("4", blobs.put(b"4")))
+        later(test, blobs)
+    assert seen == [b"1", b"2", b"3", b"4"] and not list((tmp_path / "blobs").iterdir())
 
 
 def test_a_service_with_a_store_of_its_own_keeps_the_blob(place, later):

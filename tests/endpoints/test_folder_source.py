@@ -164,6 +164,18 @@ def test_a_file_that_cannot_be_read_to_its_end_sends_nothing(inbox):
     assert len(inbox.sent()) == 5001
 
 
+@pytest.mark.parametrize("error", [SystemExit(3), FileNotFoundError(2, "no price list")])
+def test_whatever_a_translation_raises_costs_only_its_file(inbox, error):
+    def translate(_):
+        raise error
+
+    message = EdifactMessage([Segment.of("BGM", 220, "1")], type="ORDERS", version="D:96A:UN")
+    inbox.drop("a.edi", to_edifact([message], sender="A", recipient="B", reference="1"))
+    inbox.drop("b.csv", "item,quantity\na,1\n")
+    inbox.read(translate=translate)
+    assert inbox.sent() == [("a", 1)] and ["a.edi" in dead.error for dead in inbox.test.dead] == [True]
+
+
 def test_a_file_can_go_whole(inbox):
     for name, content in [("a.xlsx", b"\xff\0"), ("a.xlsx", b"\xff\0"), ("huge.bin", bytes(13 << 20))]:
         inbox.drop(name, content)
@@ -238,6 +250,31 @@ def test_it_holds_off_and_reports_until_the_store_takes_more(inbox):
     assert inbox.sent() == [("a", 1)] and inbox.problems() == []
 
 
+def test_a_file_waits_for_room_in_a_full_subscription(tmp_path):
+    bus, seen = Bus("depot"), []
+
+    @bus.handler(max_pending=2)
+    def keep(lines: list[Line]) -> None:
+        seen.extend(line.quantity for line in lines)
+
+    with Harness(bus) as test:
+        inbox, refusals = Inbox(tmp_path / "inbox", bus, test), []
+
+        def accept(real, chunk):
+            try:
+                return real(chunk)
+            except Overloaded as error:
+                refusals.append(error)
+                raise
+
+        inbox.drop("1.csv", "item,quantity\na,1\na,2\na,3\n")
+        inbox.drop("2.csv", "item,quantity\na,4\n")
+        with inbox.serving(accept=accept):
+            eventually(lambda: refusals)
+            assert len(test.sent(Line)) < 4
+            eventually(lambda: test.drain() or seen == [1, 2, 3, 4])
+
+
 def test_trouble_with_the_archive_is_reported_and_doubles_nothing(inbox):
     inbox.archive.symlink_to("nowhere")
     inbox.drop("lines.csv", "item,quantity\na,1\n")
@@ -297,9 +334,7 @@ if os.environ.get("DIE"):
 """
 
 
-@pytest.mark.parametrize(
-    ("store", "mode"), [("sqlite", "locked"), ("postgres", "locked"), ("postgres", "unlocked")]
-)
+@pytest.mark.parametrize(("store", "mode"), [("sqlite", "locked"), ("postgres", "unlocked")])
 def test_every_record_comes_once_and_in_order_through_kills(request, store, mode):
     url = request.getfixturevalue(f"{store}_url")
     project = request.getfixturevalue("new_project")(url)

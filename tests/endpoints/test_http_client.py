@@ -178,13 +178,10 @@ def test_no_credential_reaches_an_error_or_a_log(partner, caplog, user, options)
 def test_a_request_stays_under_the_clients_url(partner):
     portal = client(f"{partner.url}/api")
     for path in ("/orders/../../admin", "/%2e%2e/admin", f"{partner.url}/apiary"):
-        try:
+        with pytest.raises(Reject, match="outside"):
             portal.post(path)
-        except Reject as error:
-            assert "outside" in str(error)
     portal.post("")
-    assert all(path == "/api" or path.startswith("/api/a") for path, _, _ in partner.requests)
-    assert partner.requests[-1][0] == "/api"
+    assert [path for path, _, _ in partner.requests] == ["/api"]
 
 
 def test_a_handler_can_catch_a_refusal(partner):

@@ -122,17 +122,18 @@ def test_both_cloudevents_modes_are_one_identity(shop):
     assert shop.post(headers=STRUCTURED, json=EVENT | {"data": ORDER}).status_code == 202
     assert shop.post("web.raw", headers=BINARY | {"content-type": "image/png"}, content=b"\xff").is_success
     order, raw = shop.handled()
-    assert (order.id, order.source, order.key, order.headers) == ("e1", "/shop", "a", {"subject": "Grüße x"})
+    assert (order.id, order.source, order.key, order.headers["subject"]) == ("e1", "/shop", "a", "Grüße x")
     assert (raw.body, raw.content_type) == (b"\xff", "image/png")
 
 
 def test_a_caller_sets_no_internal_header_and_its_credentials_are_not_kept(shop):
-    internal = {"postroadsplit": "x", "replyto": "web.refund", "postroadheaders": '{"postroadsplit":"x"}'}
+    internal = {"postroadcaller": "bob", "replyto": "web.refund", "postroadheaders": '{"postroadsplit":"x"}'}
     as_headers = {f"ce-{name}": value for name, value in internal.items()}
     shop.post(headers=BINARY | as_headers | {"ce-shop": "7"}, json=ORDER)
     shop.post(headers=STRUCTURED, json=EVENT | internal | {"id": "e2", "data": ORDER, "shop": "7"})
     shop.post(key="k", headers=internal | {"cookie": "a=b", "traceparent": "00-1-2-01"}, json=ORDER)
-    assert [each.headers for each in shop.handled()] == [{"shop": "7"}] * 2 + [{"traceparent": "00-1-2-01"}]
+    own = [{"shop": "7"}, {"shop": "7"}, {"traceparent": "00-1-2-01"}]
+    assert [each.headers for each in shop.handled()] == [each | {"postroadcaller": "ann"} for each in own]
 
 
 def test_bad_requests_are_told_why_and_leave_nothing(shop):
@@ -152,6 +153,7 @@ def test_bad_requests_are_told_why_and_leave_nothing(shop):
         (400, "UTF-8", {"headers": BINARY | {"ce-id": "%ff"}}),
         (400, "NUL", {"headers": BINARY | {"ce-id": "%00"}}),
         (400, "`id`", {"headers": STRUCTURED, "json": EVENT | {"id": None}}),
+        (400, "another caller", {"headers": BINARY | {"ce-source": "http:bob"}}),
         (413, "5,000", {"json": ORDER | {"note": "x" * 5000}}),
         (415, "Content-Type", {"headers": {"content-type": "text/plain"}}),
         (415, "compressed", {"headers": {"content-encoding": "gzip"}}),

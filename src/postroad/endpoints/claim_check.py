@@ -139,7 +139,11 @@ class ClaimCheck:
         if not earlier or earlier[0].made_at < time.time() - self._sweep_every:
             self._blobs.write(folder, timed_name("swept"), io.BytesIO())
             self._blobs.delete(earlier)
-            self.sweep(intake.stop)
+            try:
+                self.sweep(intake.stop)
+            except Exception:
+                self._blobs.delete(self._blobs.entries(folder))  # so that it is due again
+                raise
 
 
 @contextmanager

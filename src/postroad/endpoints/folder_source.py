@@ -5,6 +5,7 @@ record that is not stored. So a second reading adds nothing, and the lock only s
 the files in order.
 """
 
+import errno
 import os
 import tempfile
 from collections.abc import Iterator
@@ -30,6 +31,7 @@ from postroad.formats import Settings
 
 MAX_CRASHES = 10  # generous, as another thread may be what ends the process
 _POLL, _AFTER_TROUBLE = 0.2, 2.0
+_DISK_TROUBLE = (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.EMFILE, errno.ETIMEDOUT)
 _IN_MEMORY = 4 * 1024 * 1024
 
 
@@ -154,9 +156,9 @@ def _check(file: ArrivedFile, taken: TakenFile, checked: IO[bytes], intake: Inta
             return f"{crashes} workers in a row died while reading it: split it, or give them more memory"
         try:
             spool.fill(checked, until_stopped())
-        except (_Stopped, OSError):
-            raise
-        except Exception as error:  # `translate` is the application's code, and may raise anything
+        except BaseException as error:  # `translate` is the application's code, and may raise anything
+            if isinstance(error, _Stopped) or (isinstance(error, OSError) and error.errno in _DISK_TROUBLE):
+                raise
             return str(error) if isinstance(error, InvalidMessage) else describe(error)
     return None
 

@@ -1,6 +1,7 @@
 """An HTTP request's headers and body as a message: plain JSON, or a CloudEvent in either mode."""
 
 import codecs
+import re
 from collections.abc import Mapping
 from urllib.parse import unquote_to_bytes
 
@@ -10,8 +11,11 @@ from postroad.brokers import wire
 from postroad.core.envelope import JSON, Envelope, is_json
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages import MessageType, type_named
-from postroad.core.outgoing import Outgoing, prepare
+from postroad.core.outgoing import REPLY_TO, Outgoing, prepare
+from postroad.endpoints.http_callers import ANYONE
 from postroad.formats import cloudevents
+
+CALLER = "postroadcaller"  # the header that says whose token or secret a message came with
 
 _TRACING = ("traceparent", "tracestate")
 
@@ -63,6 +67,10 @@ def message_of(
         kept = {
             name: each for name, each in {**tracing, **envelope.headers}.items() if not _is_internal(name)
         }
+        if caller != ANYONE:
+            kept[CALLER] = caller.removeprefix(f"{ANYONE}:")
+        if envelope.source != caller and re.match(f"{ANYONE}($|:(?!//))", envelope.source):
+            raise InvalidMessage("this source stands for another caller: use one of your own")
         outgoing = prepare(msgspec.structs.replace(envelope, headers=kept), caller, {})
     except InvalidMessage as error:
         raise Refusal(400, str(error)) from None
@@ -75,7 +83,7 @@ def message_of(
 
 def _is_internal(name: str) -> bool:
     """These steer messages to other channels, or stand for state that only Postroad may set."""
-    return name.startswith("postroad") or name == wire.REPLY_TO
+    return name.startswith("postroad") or name == REPLY_TO
 
 
 def _key(headers: Mapping[str, str]) -> str:
@@ -121,8 +129,10 @@ def _check_type(declared: MessageType, outgoing: Outgoing) -> None:
     """The caller is still there to be told, which beats a dead letter."""
     if outgoing.type != declared.name and type_named(outgoing.type):
         raise Refusal(422, f"this channel takes the type {declared.name}, not {outgoing.type}")
+    if outgoing.version > declared.version:
+        return  # it waits for the code that can read it
     try:
-        message = declared.decode(outgoing.body)
+        message = declared.decode(outgoing.body, outgoing.version)
         declared.key_of(message)
         declared.id_of(message)
     except InvalidMessage as error:
