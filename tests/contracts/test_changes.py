@@ -153,6 +153,15 @@ def test_limits_strictness_and_what_has_no_schema():
     assert "cannot be judged" in problem
 
 
+def test_a_models_own_field_type_is_a_break_only_when_it_changes():
+    def holding(kind):
+        config = pydantic.ConfigDict(arbitrary_types_allowed=True)
+        return contract(pydantic.create_model("Order", __config__=config, a=(kind, ...)))
+
+    assert problems(holding(Bus), holding(Bus)) == []
+    assert problems(holding(Bus), holding(Check)) == ["a change to `a` cannot be judged: it uses pythonType"]
+
+
 def test_a_change_of_declaration():
     old = contract(order(a=int, b=int), key="a", version=2)
     assert problems(old, contract(order(a=int, b=int), key="b", id="a", version=2)) == [

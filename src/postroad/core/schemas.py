@@ -1,5 +1,6 @@
 """A message class as a JSON Schema, with what the libraries leave out of theirs put back in."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -94,6 +95,10 @@ def _of_model(cls: Any) -> Schema:
         def datetime_schema(self, schema: Any) -> Schema:
             zone = {"timezone": schema["tz_constraint"] != "naive"} if "tz_constraint" in schema else {}
             return super().datetime_schema(schema) | zone
+
+        def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
+            # Named, so that it can be seen to have stayed the same.
+            return {"pythonType": re.sub(r" at 0x\w+", "", error_info)}
 
         def dict_schema(self, schema: Any) -> Schema:
             described = super().dict_schema(schema)
