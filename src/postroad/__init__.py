@@ -3,7 +3,7 @@
 from postroad.brokers.protocol import Exchange, Queue, Topic
 from postroad.bus import Bus
 from postroad.core.alerts import DeadLettered
-from postroad.core.envelope import Envelope
+from postroad.core.envelope import Envelope, Tombstone
 from postroad.core.errors import (
     DeclarationError,
     InvalidMessage,
@@ -45,6 +45,7 @@ __all__ = [
     "RetryAfter",
     "StoreError",
     "StoreUnavailable",
+    "Tombstone",
     "Topic",
     "Wait",
     "command",

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from postroad.cli import contracts, dead, run, send, serve, status, subscriptions, trace
+from postroad.cli import contracts, control, dead, run, send, serve, status, subscriptions, trace
 from postroad.cli.terminal import harmless
 from postroad.core.errors import PostroadError
 
@@ -29,6 +29,12 @@ app.add_typer(dead.app, name="dead")
 app.command()(trace.trace)
 app.command()(trace.search)
 app.command()(trace.waiting)
+app.command()(control.tail)
+app.command()(control.pause)
+app.command()(control.resume)
+app.command()(control.limit)
+app.add_typer(control.detour, name="detour")
+app.command()(control.actions)
 
 
 def main() -> None:

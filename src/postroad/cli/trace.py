@@ -118,6 +118,10 @@ def waiting(
         opened.add_row(
             *map(text, (one.subscription, one.label, one.key, duration(one.age_seconds), one.summary))
         )
-    show(*([grid for grid in (parked, opened) if grid.row_count] or [text("Nothing waits.", "green")]))
+    for grid in parked, opened:
+        if grid.row_count:
+            show(grid, "")
+    if not waits.awaited and not openings:
+        show(text("Nothing waits.", "green"))
     is_cut = waits.is_cut or len(openings) == limit
     return show(text("There may be more: raise --limit.", "dim")) if is_cut else None

@@ -13,6 +13,7 @@ from postroad.core.turn import Context
 from postroad.drivers import catalogue
 from postroad.drivers.protocol import Connection
 from postroad.stores import contracts
+from postroad.stores.detours import keeping_detours
 from postroad.stores.protocol import Store
 from postroad.stores.registry import Registration
 from postroad.stores.sensitive_fields import register_sensitive_fields
@@ -56,7 +57,7 @@ class Application:
         registration = Registration(self.name, self.retention, self.subscriptions, in_charge)
 
         def set_up(sql: Session, lock: Callable[[], None]) -> None:
-            registration(sql, lock)
+            keeping_detours(registration)(sql, lock)
             register_sensitive_fields(sql, lock)
             if self.contract:
                 contracts.record(sql, lock, self.name, self.contract, in_charge)
@@ -66,6 +67,7 @@ class Application:
     def start(self) -> dict[str, int]:
         """Check that every handler can run, then register as the process in charge of them."""
         for subscription in self.subscriptions:
+            subscription.check()
             self.db_class(subscription)
             for declared in subscription.inputs.types.values():
                 declared.check()

@@ -17,12 +17,13 @@ from postroad.engine.relay import Relay, RelayBatch
 from postroad.engine.runtime import Runtime
 from postroad.engine.throttle import Throttle
 from postroad.engine.transactional_batch import TransactionalBatch
-from postroad.stores.workers import release_strays
+from postroad.stores.workers import concurrency_overrides, release_strays
 
 # Polling is what makes it right; hints only make it quick. It slows down as the bus stays idle.
 _QUICKEST_POLL, _BLOCKED_POLL, _IDLE_POLL = 0.002, 0.02, 0.1
 _TROUBLE_PAUSE = 0.25
 _STRAY_CHECK = 5.0
+_OVERRIDE_CHECK = 1.0
 _MAX_BYTES_IN_HAND = 32 * 1024 * 1024
 _MAX_TRANSACTIONS = 10  # beyond those that a subscription's own `concurrency` asks for
 _MAX_THREADS = 100_000  # the flows' own limits come first
@@ -43,6 +44,7 @@ class Dispatcher:
         self._just_settled: set[int] = set()
         self._next_token = 1
         self._next_stray_check = 0.0
+        self._next_override_check = 0.0
         self._wake = threading.Event()
         self._is_stopping = False
 
@@ -82,6 +84,9 @@ class Dispatcher:
             self._next_stray_check = time.monotonic() + _STRAY_CHECK
             release_strays(self._store, self._runtime.worker, {batch.claim for batch in self.batches()})
             self._runtime.wake_newer_versions()
+        if time.monotonic() >= self._next_override_check:
+            self._next_override_check = time.monotonic() + _OVERRIDE_CHECK
+            self._follow_overrides()
         if self._runtime.has_sent.is_set():
             self._runtime.has_sent.clear()
             self._store.hint()
@@ -95,6 +100,12 @@ class Dispatcher:
                 has_claimed |= self._claim(flow)
         return has_claimed, bool(with_work)
 
+    def _follow_overrides(self) -> None:
+        """A claim keeps to a lower concurrency by itself, but a higher one needs more lanes here."""
+        overrides = concurrency_overrides(self._store)
+        for flow in self._flows:
+            flow.concurrency = overrides.get(flow.id, flow.subscription.options.concurrency)
+
     def _room(self, flow: Flow) -> Room:
         """A flow with nothing in hand always has room, so that a slow one cannot starve the others."""
         lanes, size, beside = flow.room()
@@ -102,7 +113,7 @@ class Dispatcher:
             batches = self.batches()
             if sum(batch.size for batch in batches) > _MAX_BYTES_IN_HAND:
                 return Room(0, size)
-            if flow.driver and flow.subscription.options.concurrency is None:
+            if flow.driver and flow.concurrency is None:
                 lanes = min(lanes, _MAX_TRANSACTIONS - sum(bool(batch.flow.driver) for batch in batches))
         return Room(lanes, size, beside)
 

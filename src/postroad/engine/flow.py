@@ -41,10 +41,15 @@ class Flow:
         self.is_on_sqlite = app.store.address.dialect == "sqlite"
         if self.driver is None:
             self.runs_on_loop = {function.is_async for function in subscription.functions} == {True}
-            self.max_lanes = subscription.options.concurrency or (_TASKS if self.runs_on_loop else _THREADS)
         else:
             self.runs_on_loop = self.driver.is_async and not self.is_on_sqlite
-            self.max_lanes = 1 if self.is_on_sqlite else subscription.options.concurrency or _TRANSACTIONS
+        self.concurrency = subscription.options.concurrency  # unless an operator sets another
+
+    @property
+    def max_lanes(self) -> int:
+        if self.driver is None:
+            return self.concurrency or (_TASKS if self.runs_on_loop else _THREADS)
+        return 1 if self.is_on_sqlite else self.concurrency or _TRANSACTIONS
 
     def rest(self, seconds: float) -> None:
         self._resting_until = time.monotonic() + seconds

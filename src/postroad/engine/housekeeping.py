@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from postroad.core.errors import ClaimLost, StoreError
+from postroad.engine.alerts import announce_dead_letters
 from postroad.engine.application import Application
 from postroad.engine.child import Child
 from postroad.engine.logs import log, report_trouble
@@ -39,6 +40,7 @@ class Housekeeping:
         self._every(10.0, self._prune)
         self._every(2.0, self._store.tidy)
         self._every(10.0, self._sample_lag)
+        self._every(0.5, self._announce)
 
     def stop(self) -> None:
         self._stop.set()
@@ -96,6 +98,10 @@ class Housekeeping:
             if released := take_over(self._store, worker, "the worker went silent"):
                 log.warning("took over %d messages from a worker that went silent", released)
         self._was_absent = absent
+
+    def _announce(self) -> None:
+        while announce_dead_letters(self._store) and not self._stop.wait(0.005):
+            pass
 
     def _sample_lag(self) -> None:
         sample_lag(self._store)

@@ -1,9 +1,12 @@
 """The one object through which all operations are reached."""
 
+from collections.abc import Iterator
+
 from postroad.core.address import Address
 from postroad.operations import actions
 from postroad.operations.access import Access
 from postroad.operations.actions import Action
+from postroad.operations.control import Control
 from postroad.operations.dead_letters import DeadLetters
 from postroad.operations.history import Trace, read_trace
 from postroad.operations.messages import Content, Found, Log, Message
@@ -11,6 +14,8 @@ from postroad.operations.overview import Overview
 from postroad.operations.replay import Replay
 from postroad.operations.status import Status, read_status
 from postroad.operations.subscriptions import Subscriptions
+from postroad.operations.tail import Seen, tail
+from postroad.operations.transfer import Transfer
 from postroad.operations.waiting import Waiting
 from postroad.stores.opening import open_store
 from postroad.stores.protocol import Store
@@ -31,6 +36,8 @@ class Operations:
         self.waiting = Waiting(access)
         self.dead = DeadLetters(access)
         self.replay = Replay(access)
+        self.transfer = Transfer(access)
+        self.control = Control(access)
         self.subscriptions = Subscriptions(access)
 
     def status(self, depth: int = 1) -> Status:
@@ -50,6 +57,10 @@ class Operations:
     def content(self, message: Message) -> Content:
         with self._access.reading() as sql:
             return Log(sql).content(message)
+
+    def tail(self, topic: str) -> Iterator[Seen | None]:
+        """Messages on a channel or pattern as they are accepted, and None whenever there is no news."""
+        return tail(self._access, topic)
 
     def actions(self, before: int | None = None, limit: int = 50) -> list[Action]:
         """What operators have done, newest first. `before` is an action's number."""

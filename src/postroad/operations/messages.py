@@ -5,6 +5,7 @@ from datetime import datetime
 
 import msgspec
 
+from postroad.core.alerts import letter_ref
 from postroad.core.sensitive import masked
 from postroad.engine.outcomes import describe_awaited
 from postroad.operations.access import Directory, moment, optional_moment
@@ -61,10 +62,6 @@ class Found(msgspec.Struct):
     older: int | None  # the `before` that searches on, unless the log has been searched to its start
 
 
-def letter_ref(message: int, subscription: int) -> str:
-    return f"@{message}.{subscription}"
-
-
 def is_storable(text: str) -> bool:
     """What no store can hold is in none, and would only upset the driver."""
     return "\0" not in text and text == text.encode(errors="replace").decode()
@@ -84,8 +81,11 @@ class Log:
             return []
         found: dict[int, Message] = {}
         for *head, sender, accepted_at, due_at, expires_at in self.sql(QUERIES.summaries, messages=wanted):
-            times = moment(accepted_at), optional_moment(due_at), optional_moment(expires_at)
-            found[head[0]] = Message(*[*head, sender and self.directory.name(sender), *times])
+            head += [
+                sender and self.directory.name(sender),
+                *map(optional_moment, (accepted_at, due_at, expires_at)),
+            ]
+            found[head[0]] = Message(*head)
         for number, id, state, attempts, due_at, awaits, reason, error, died_at in self.sql(
             QUERIES.deliveries, messages=list(found) or [0]
         ):

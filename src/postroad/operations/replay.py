@@ -8,8 +8,11 @@ from typing import Literal
 
 import msgspec
 
+from postroad.engine.application import Application
 from postroad.operations.access import Access, Refused
 from postroad.operations.actions import Recording
+from postroad.operations.dry_run import DryRun, dry_run
+from postroad.operations.editing import Edited, Editor
 from postroad.operations.selection import STEP, Row, Scan, Selection
 from postroad.stores.sql import Queries
 from postroad.stores.workers import note_freed
@@ -52,6 +55,17 @@ class Replay:
         recording = self._recording("discard", selection)
         steps = Scan(self._access, selection).steps()
         return Done(sum(len(self._change(QUERIES.discard, step, recording)) for step in steps))
+
+    def edit(self, id: str, body: bytes) -> Edited:
+        """It stays dead, under a new ref. A mask left in the body keeps the value that it stands for."""
+        selection = Selection(ids=(id,))
+        row = Scan(self._access, selection).one()
+        with self._access.writing() as sql:
+            return Editor(self._access, sql).edit(row, body, self._recording("edit", selection))
+
+    def dry_run(self, app: Application, id: str, body: bytes | None = None) -> DryRun:
+        """Show `dry_run.WARNING` first. `app` is `bus.application()`, and `body` tries an edit out."""
+        return dry_run(self._access, app, Scan(self._access, Selection(ids=(id,))).one(), body)
 
     def paced(
         self, selection: Selection, rate: float, max_failures: int = 3, patience: float = 60.0

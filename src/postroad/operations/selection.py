@@ -10,9 +10,10 @@ from typing import NamedTuple, get_args
 
 import msgspec
 
+from postroad.core.alerts import letter_ref
 from postroad.core.delivery import Reason
 from postroad.operations.access import Access, Directory, NotFound, Refused
-from postroad.operations.messages import Log, letter_ref
+from postroad.operations.messages import Log
 from postroad.stores.sql import Queries, Session
 
 QUERIES = Queries(__file__)

@@ -7,6 +7,7 @@ from postroad.core.options import Options
 from postroad.operations.access import Access, Directory, Refused, now
 from postroad.operations.actions import Recording
 from postroad.stores import registry, reshaping, succession
+from postroad.stores.detours import detours
 from postroad.stores.sql import Queries, Session
 
 QUERIES = Queries(__file__)
@@ -50,6 +51,8 @@ class Subscriptions:
         """Its commands wait for another handler. Only with `force` does it drop unfinished events."""
         with self._access.writing() as sql:
             found = Directory(sql).find(name)
+            if any(found.id in (each.subscription, each.via) for each in detours(sql)):
+                raise Refused(f"{found.name} is part of a detour: end that with `postroad detour remove`")
             if not force and sql(QUERIES.has_workers, id=found.id):
                 raise Refused(
                     f"running workers still have {found.name}: deploy code without it first, or add --force"

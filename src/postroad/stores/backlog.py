@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from postroad.core.alerts import DEAD_CHANNEL
 from postroad.stores.protocol import Store
 from postroad.stores.sql import Queries
 
@@ -11,7 +12,7 @@ QUERIES = Queries(__file__)
 def is_busy(store: Store, subscriptions: Sequence[int]) -> bool:
     """Whether anything is ready, running or awaiting a retry."""
     with store.reading() as sql:
-        return bool(sql(QUERIES.is_busy, ids=list(subscriptions)))
+        return bool(sql(QUERIES.is_busy, ids=list(subscriptions), alerts=DEAD_CHANNEL))
 
 
 def has_earlier_work(store: Store, bus: str, awaits: str, deadline: float) -> bool:

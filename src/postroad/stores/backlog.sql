@@ -1,7 +1,7 @@
 -- name: is_busy
 select 1 where exists (select 1 from postroad.note where subscription in :ids)
     or exists (select 1 from postroad.reshaping)
-    or exists (select 1 from postroad.route where topic = 'postroad.dead' and subscription in :ids)
+    or exists (select 1 from postroad.route where topic = :alerts and subscription in :ids)
         and exists (select 1 from postroad.delivery where died_at is not null and not announced)
     or exists (select 1 from postroad.delivery where claim is not null and subscription in :ids)
     or exists (

@@ -19,7 +19,8 @@ def prune(store: Store, after: int = 0) -> Iterator[int]:
     while last := _last_old_message(store, after, cutoff):
         with store.writing() as sql:
             deleted = sql(QUERIES.delete_finished, after=after, last=last, cutoff=cutoff)
-            sql(QUERIES.delete_failures, messages=[seq for (seq,) in deleted])
+            for query in QUERIES.delete_failures, QUERIES.delete_actions:
+                sql(query, messages=[seq for (seq,) in deleted])
         after = last
         yield after
     while _has_expired_state(store):

@@ -10,10 +10,14 @@ delete from postroad.message as m
 where seq > :after and seq <= :last and accepted_at < :cutoff
     and not exists (select 1 from postroad.delivery d where d.message = m.seq)
     and not exists (select 1 from postroad.reshaping j where j.verb = 'replay' and j.reached < m.seq)
+    and not exists (select 1 from postroad.action a where a.original = m.seq)  -- until its edit goes
 returning seq;
 
 -- name: delete_failures
 delete from postroad.failure where message in :messages;
+
+-- name: delete_actions
+delete from postroad.action where message in :messages;
 
 -- name: expired_state
 select 1 from postroad.state where expires_at < postroad.now() limit 1;

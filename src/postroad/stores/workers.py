@@ -18,6 +18,11 @@ def report_health(sql: Session, worker: int, name: str, problem: str | None) -> 
     sql(QUERIES.report_health, worker=worker, name=name, problem=problem and storable(problem))
 
 
+def concurrency_overrides(store: Store) -> dict[int, int]:
+    with store.reading() as sql:
+        return dict(map(tuple, sql(QUERIES.concurrency_overrides)))
+
+
 def take_over(store: Store, worker: int, crash: str | None) -> int:
     """Release all that a worker had claimed, and return how many messages that was.
 

@@ -34,3 +34,6 @@ values (:message, :subscription, postroad.now(), :error);
 
 -- name: note
 insert into postroad.note (subscription, keys) values (:subscription, :keys);
+
+-- name: concurrency_overrides
+select id, concurrency_override from postroad.subscription where concurrency_override is not null;

@@ -1,0 +1,125 @@
+"""`postroad pause`, `resume`, `limit`, `detour`, `tail` and `actions`: the control bus."""
+
+from contextlib import suppress
+from itertools import islice
+from typing import Annotated
+
+import msgspec
+import typer
+
+from postroad.cli.operating import operations
+from postroad.cli.output import clock, print_json, show, table, tell, text
+from postroad.cli.parameters import AsJson, StoreUrl
+from postroad.operations import Refused
+
+Name = Annotated[str, typer.Argument(metavar="SUBSCRIPTION", help="Its name, or bus/name.")]
+
+detour = typer.Typer(help="Put a filter before a running handler.", no_args_is_help=True)
+
+
+def pause(subscription: Name, store: StoreUrl = None) -> None:
+    """Stop a subscription from taking messages. They are still accepted, and wait."""
+    operations(store).control.pause(subscription)
+    show(text(f"{subscription} is paused. What is running will finish."))
+
+
+def resume(subscription: Name, store: StoreUrl = None) -> None:
+    """Let a paused subscription go on."""
+    operations(store).control.resume(subscription)
+    show(text(f"{subscription} goes on."))
+
+
+def limit(
+    subscription: Name,
+    concurrency: Annotated[int | None, typer.Option(help="Messages at once, across all workers.")] = None,
+    rate: Annotated[float | None, typer.Option(help="Messages a second, across all workers.")] = None,
+    reset: Annotated[bool, typer.Option("--reset", help="Go back to what the code declares.")] = False,
+    store: StoreUrl = None,
+) -> None:
+    """Override a subscription's concurrency or rate, until it is reset."""
+    if concurrency is None and rate is None and not reset:
+        raise Refused("give --concurrency, --rate or --reset")
+    control = operations(store).control
+    if concurrency is not None or reset:
+        control.set_concurrency(subscription, concurrency)
+        show(text(f"{subscription}: concurrency {concurrency or 'as declared'}"))
+    if rate is not None or reset:
+        control.set_rate(subscription, rate)
+        show(text(f"{subscription}: rate {f'{rate:g} a second' if rate else 'as declared'}"))
+
+
+@detour.command("add")
+def add_detour(
+    subscription: Name,
+    via: Annotated[
+        str, typer.Option(metavar="FILTER", help="A subscription with an on= and a to= of its own.")
+    ],
+    store: StoreUrl = None,
+) -> None:
+    """Send a subscription's messages through a filter first."""
+    operations(store).control.add_detour(subscription, via)
+    show(text(f"New messages for {subscription} go through {via}."))
+
+
+@detour.command("remove")
+def remove_detour(subscription: Name, store: StoreUrl = None) -> None:
+    """End a detour, once its filter has caught up."""
+    operations(store).control.remove_detour(subscription)
+    show(text(f"New messages go straight to {subscription}."))
+
+
+@detour.command("list")
+def list_detours(as_json: AsJson = False, store: StoreUrl = None) -> None:
+    """Show the detours in force."""
+    detours = operations(store).control.detours()
+    if as_json:
+        return print_json(detours)
+    paths = [
+        " → ".join([", ".join(each.channels), each.via, each.exit, each.subscription]) for each in detours
+    ]
+    return show(*map(text, paths or ["No detours."]))
+
+
+def tail(
+    channel: Annotated[
+        str, typer.Argument(metavar="CHANNEL", help="A name, or a pattern such as 'orders.#'.")
+    ],
+    count: Annotated[int | None, typer.Option(min=1, help="Exit after this many.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    store: StoreUrl = None,
+) -> None:
+    """Print a channel's messages as they are accepted."""
+    looks = operations(store).tail(channel)
+    next(looks)
+    tell(f"Watching {channel}. Ctrl-C stops.")
+    with suppress(KeyboardInterrupt):
+        for seen in islice(filter(None, looks), count):
+            message, body = seen.message, seen.content.body
+            if as_json:
+                print_json(seen)
+                continue
+            shown = msgspec.json.format(body.text, indent=0) if body.form == "json" else body.text
+            show(
+                text(f"{clock(message.accepted_at)}  ", "dim")
+                + text(f"{message.channel}  ", "cyan")
+                + text(f"{message.id}  ", "bold")
+                + text(shown or f"({body.form})")
+            )
+
+
+def actions(
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The most to show.")] = 50,
+    as_json: AsJson = False,
+    store: StoreUrl = None,
+) -> None:
+    """Show what operators have done, newest first."""
+    done = operations(store).actions(limit=limit)
+    if as_json:
+        return print_json(done)
+    grid = table("when", "operator", "action", "on", "letters", numbers=["letters"])
+    for each in done:
+        on = " ".join(filter(None, [each.subscription, each.detail]))
+        grid.add_row(
+            text(clock(each.at), "dim"), *map(text, (each.operator, each.verb, on, each.letters or ""))
+        )
+    return show(grid if done else text("No action is on record."))

@@ -1,0 +1,124 @@
+"""Runs a dead letter's handler as a worker would, and then rolls back instead of settling."""
+
+import dataclasses
+from contextlib import suppress
+from typing import Any, Literal
+
+import msgspec
+
+from postroad.core.delivery import Delivery
+from postroad.core.errors import ClaimLost
+from postroad.core.settlement import Settlement
+from postroad.drivers.protocol import Connection
+from postroad.engine.application import Application
+from postroad.engine.batch import Batch
+from postroad.engine.outcomes import describe_awaited
+from postroad.engine.runtime import Runtime, new_worker_id
+from postroad.engine.transactional_batch import TransactionalBatch
+from postroad.operations.access import Access, Directory, Refused, now
+from postroad.operations.actions import Recording
+from postroad.operations.editing import Editor
+from postroad.operations.masking import Body, Masks
+from postroad.operations.selection import Row
+from postroad.stores.protocol import Store
+from postroad.stores.sql import Queries
+
+QUERIES = Queries(__file__)
+
+WARNING = (
+    "The handler really runs. Its writes through `db` and its messages are rolled back, "
+    "but its outside calls, such as HTTP and email, are real."
+)
+
+
+class WouldSend(msgspec.Struct):
+    channel: str
+    type: str
+    key: str | None
+    delay: float | None
+    body: Body
+
+
+class DryRun(msgspec.Struct):
+    outcome: Literal["handled", "filtered", "waiting", "failed"]
+    sent: list[WouldSend]
+    error: str | None = None  # or what it would wait for
+    traceback: str | None = None
+
+
+class _Unsettling:
+    """The store, except that settling is refused, which rolls the handler's transaction back."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.settlements: list[Settlement] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store, name)
+
+    async def settle(self, tx: Connection, settlement: Settlement) -> None:
+        self.settlements.append(settlement)
+        raise ClaimLost
+
+
+class _Unregistered(Application):
+    """The code under trial may not be deployed yet, so it must not change any route."""
+
+    def register(self, *, in_charge: bool, tx: Connection | None = None) -> dict[str, int]:
+        self.store.prepare(lambda sql, lock: None)
+        with self.store.reading() as sql:
+            return {each.name: each.id for each in Directory(sql) if each.bus == self.name}
+
+
+def dry_run(access: Access, app: Application, row: Row, body: bytes | None) -> DryRun:
+    with access.writing() as sql:
+        editor = Editor(access, sql)
+        bus, name = editor.log.directory.bus(row.subscription), editor.log.directory.name(row.subscription)
+        subscriptions = [each for each in app.subscriptions if (app.name, each.name) == (bus, name)]
+        if not subscriptions or app.store.address != access.store.address:
+            raise Refused(f"the letter belongs to {bus}/{name}: give the application that has that handler")
+        # As claimed for a first attempt, by the token 1.
+        claimed: list[Any] = [row.position, row.message, 1, row.key, 0, 0, 0, 0, None, None, None, now(sql)]
+        delivery = Delivery(*claimed, *sql(QUERIES.delivery, seq=row.message)[0])
+        if body is not None:
+            delivery.body = editor.unmasked(body, editor.stored(row.message))
+        Recording(access.operator, "dry run", delivery.id).touch(sql, row.subscription, [row.message])
+
+    store = _Unsettling(app.store)
+    fields = {field.name: getattr(app, field.name) for field in dataclasses.fields(app)}
+    fields.update(store=store, subscriptions=subscriptions)
+    with Runtime(_Unregistered(**fields), new_worker_id()) as runtime:
+        settlement = _run(runtime, store, delivery)
+        if [outcome.state for outcome in settlement.outcomes] == ["ready"]:  # a pattern has sorted it
+            delivery.key = settlement.outcomes[0].key
+            settlement = _run(runtime, store, delivery)
+    with access.reading() as sql:
+        return _report(Masks(sql), settlement)
+
+
+def _run(runtime: Runtime, store: _Unsettling, delivery: Delivery) -> Settlement:
+    [flow] = runtime.flows
+    kind = TransactionalBatch if flow.driver else Batch
+    batch = kind(runtime, flow, [delivery], lambda _, settlement: store.settlements.append(settlement))
+    with suppress(ClaimLost):
+        runtime.complete(flow, batch.run())
+    return store.settlements[-1]
+
+
+def _report(masks: Masks, settlement: Settlement) -> DryRun:
+    sent = [
+        WouldSend(
+            each.channel,
+            each.type,
+            each.key,
+            each.delay,
+            masks.body(each.body, each.content_type, each.type, each.channel),
+        )
+        for each in settlement.outgoing
+    ]
+    if not settlement.outcomes:
+        return DryRun("handled" if settlement.tally.handled else "filtered", sent)
+    [outcome] = settlement.outcomes
+    if outcome.awaits:
+        return DryRun("waiting", sent, describe_awaited(outcome.awaits))
+    return DryRun("failed", sent, outcome.error or "the database interrupted it", outcome.traceback)

@@ -1,0 +1,175 @@
+"""Gives a dead letter another body.
+
+The log is never changed, since other subscriptions read the same message and repeats are compared
+with it. The edit is a new message, caused by the original, that takes over the letter's place in line.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+import msgspec
+
+from postroad.core import limits
+from postroad.core.alerts import letter_ref
+from postroad.core.contract import MessageContract
+from postroad.core.envelope import JSON, is_json
+from postroad.core.errors import InvalidMessage
+from postroad.core.keys import key_text
+from postroad.core.messages import type_named
+from postroad.core.outgoing import ANY_SOURCE
+from postroad.core.sensitive import MASK, restored_json, scrubbed
+from postroad.operations.access import Access, NotFound, Refused
+from postroad.operations.actions import Recording
+from postroad.operations.messages import Log
+from postroad.operations.selection import Row
+from postroad.operations.validation import misfit
+from postroad.stores import contracts
+from postroad.stores.sql import Queries, Session
+from postroad.stores.workers import note_freed
+
+QUERIES = Queries(__file__)
+
+_EDIT_SCOPE = re.compile(r"^ edit \d+ ")  # before the original's own
+
+
+class Edited(msgspec.Struct):
+    id: str
+    ref: str  # the letter's new one
+    is_validated: bool  # False if the store knows no schema for its type and version
+
+
+class Stored(NamedTuple):
+    id: str
+    channel: str
+    scope: str
+    type: str
+    kind: str
+    key: str | None
+    version: int
+    content_type: str | None
+    body: bytes | None
+
+
+def original_scope(scope: str) -> str:
+    return _EDIT_SCOPE.sub("", scope)
+
+
+class Editor:
+    """Works in one transaction. Where it raises `Refused`, it has written nothing."""
+
+    def __init__(self, access: Access, sql: Session) -> None:
+        self._sql = sql
+        self._next_number = getattr(QUERIES, f"next_number_{access.store.address.dialect}")
+        self.log = Log(sql)
+        self._contracts = contracts.recorded(sql)
+
+    def next_number(self) -> int:
+        return int(self._sql(self._next_number)[0][0])
+
+    def stored(self, number: int) -> Stored:
+        return Stored(*self._sql(QUERIES.message, seq=number)[0])
+
+    def with_identity(self, id: str, channel: str, scope: str) -> int | None:
+        rows = self._sql(QUERIES.with_identity, id=id, channel=channel, scope=scope)
+        return rows[0][0] if rows else None
+
+    def unmasked(self, body: bytes, stored: Stored) -> bytes:
+        if MASK.encode() not in body or not self.log.masks.names(stored.type, stored.channel):
+            return body
+        if (restored := restored_json(body, stored.body)) is None:
+            raise Refused(f"the body must be JSON, and may keep {MASK} only where the original has a value")
+        return restored
+
+    def edit(self, row: Row, body: bytes, recording: Recording) -> Edited:
+        stored = self.stored(row.message)
+        body, contract = self.unmasked(body, stored), self._contract(row, stored)
+        try:
+            value, is_validated = self._checked(body, stored, contract)
+            key = _changed("key", value, stored, stored.key, contract.key if contract else [])
+            own_id = stored.id if original_scope(stored.scope)[:1] in (ANY_SOURCE, " ") else None
+            business_id = _changed("id", value, stored, own_id, contract.id if contract else [])
+        except InvalidMessage as error:
+            reason = scrubbed(str(error), self.log.masks.names(stored.type, stored.channel), body)
+            raise Refused(f"the edit is refused: {reason}") from None
+        id, is_new_id = business_id or stored.id, business_id != own_id
+        if is_new_id and self.with_identity(id, stored.channel, ANY_SOURCE):
+            raise Refused(
+                f"the edit gives it the id {id!r}, which another message has: discard this one instead"
+            )
+
+        copy = self.next_number()
+        # Only a command takes its new id for good: an event's other subscriptions may need it too.
+        scope = (
+            ANY_SOURCE
+            if is_new_id and stored.kind != "event"
+            else f" edit {copy} {original_scope(stored.scope)}"
+        )
+        content_type = JSON if contract and not is_json(stored.content_type) else stored.content_type
+        self._sql(
+            QUERIES.copy,
+            seq=row.message,
+            copy=copy,
+            id=id,
+            scope=scope,
+            key=key,
+            content_type=content_type,
+            body=body,
+        )
+        self._point(row, copy, len(body), key)
+        recording.touch(self._sql, row.subscription, [copy], original=row.message)
+        return Edited(id, letter_ref(copy, row.subscription), is_validated)
+
+    def _point(self, row: Row, copy: int, size: int, key: str | None) -> None:
+        subscription = self.log.directory.by_id.get(row.subscription)
+        if subscription and subscription.declaration.sorts:
+            key = row.key  # a pattern works out its own
+        place = {"seq": row.message, "subscription": row.subscription}
+        if not self._sql(
+            QUERIES.point_at_copy, copy=copy, size=size, key=key, holds=bool(row.holds and key), **place
+        ):
+            raise NotFound(f"{row.ref} is no longer a dead letter: someone else has just acted on it")
+        if key != row.key:
+            note_freed(self._sql, [(row.subscription, row.key)])
+
+    def _contract(self, row: Row, stored: Stored) -> MessageContract | None:
+        """That of the letter's own bus if it has one, for its type or else its channel's."""
+        names = [stored.type, *(name for (name,) in self._sql(QUERIES.channel_type, channel=stored.channel))]
+        buses = sorted(self._contracts, key=lambda bus: bus != self.log.directory.bus(row.subscription))
+        known = (self._contracts[bus].messages.get(name) for name in names for bus in buses)
+        return next(filter(None, known), None)
+
+    def _checked(self, body: bytes, stored: Stored, contract: MessageContract | None) -> tuple[Any, bool]:
+        limits.check_size(body)
+        if not contract and not is_json(stored.content_type):
+            return None, False
+        limits.check_nesting(body)
+        try:
+            value = msgspec.json.decode(body)
+        except ValueError as error:
+            raise InvalidMessage(f"the body is not JSON: {error}") from None
+        schema = contract.schema if contract and contract.version == stored.version else None
+        if schema and (problem := misfit(value, schema)):
+            raise InvalidMessage(problem)
+        if contract and (
+            declared := type_named(stored.type)
+        ):  # where the code is at hand, as in a mounted console
+            declared.decode(body, stored.version)
+        return value, schema is not None
+
+
+def _changed(what: str, value: Any, stored: Stored, before: str | None, fields: list[str]) -> str | None:
+    """A key or id after an edit. Unless its fields have changed, it stays as the code spelled it."""
+    now = _values(value, fields)
+    try:
+        was = _values(msgspec.json.decode(stored.body or b""), fields)
+    except (ValueError, RecursionError):
+        was = None
+    if now is None or (now == was and before is not None):
+        return before
+    text = key_text(now)
+    return text and limits.check_text(what, text)
+
+
+def _values(value: Any, fields: list[str]) -> tuple[Any, ...] | None:
+    has_all = fields and isinstance(value, dict) and all(field in value for field in fields)
+    return tuple(value[field] for field in fields) if has_all else None

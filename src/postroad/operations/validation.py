@@ -1,0 +1,55 @@
+"""Holds a body against the JSON Schema that its handler's bus has recorded."""
+
+import uuid
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from postroad.core.schemas import Schema
+
+_FORMATS = {
+    "date": date,
+    "date-time": datetime,
+    "time": time,
+    "duration": timedelta,
+    "uuid": uuid.UUID,
+    "decimal": Decimal,
+}
+
+
+def misfit(value: Any, schema: Schema) -> str | None:
+    """What is wrong and where, without quoting any value."""
+    import jsonschema
+    import referencing
+
+    formats = jsonschema.FormatChecker(())
+    for name, cls in _FORMATS.items():
+        formats.checks(name, msgspec.ValidationError)(partial(_converts, cls))
+    # An empty registry, so that no reference is ever fetched.
+    validator = jsonschema.Draft202012Validator(
+        _as_decoded(schema), format_checker=formats, registry=referencing.Registry()
+    )
+    error = jsonschema.exceptions.best_match(validator.iter_errors(value))
+    if error is None:
+        return None
+    if error.validator in ("required", "additionalProperties"):
+        return f"{error.message} - at `{error.json_path}`"
+    rule = f"{error.validator} {msgspec.json.encode(error.validator_value).decode()[:200]}"
+    return f"expected {rule} - at `{error.json_path}`"
+
+
+def _converts(cls: type, value: object) -> bool:
+    if isinstance(value, str):
+        msgspec.convert(value, cls)
+    return True
+
+
+def _as_decoded(schema: Any) -> Any:
+    """A decimal is written as a string, and read from a number too."""
+    if isinstance(schema, dict):
+        widened = {"type": ["string", "number"]} if schema.get("format") == "decimal" else {}
+        return {name: _as_decoded(each) for name, each in schema.items()} | widened
+    return [_as_decoded(each) for each in schema] if isinstance(schema, list) else schema

@@ -1,0 +1,171 @@
+import pytest
+
+from postroad.engine.alerts import announce_dead_letters
+from postroad.operations import NotFound, Refused
+from postroad.testing.worker import SteppedWorker
+from tests.support.waiting import eventually
+
+JOBS = """
+import time
+
+@command("jobs")
+@dataclass
+class Job:
+    number: int
+
+bus = Bus("b")
+
+@bus.handler(concurrency=1, max_pending=int(os.environ.get("LIMIT", 1000)))
+def work(job: Job) -> None:
+    (HERE / f"began-{job.number}").touch()
+    while not (HERE / "go").exists():
+        time.sleep(0.01)
+"""
+
+SCREEN = """
+from {module} import Place
+
+bus = Bus("screening")
+
+@bus.handler(on="orders.inspect", to="orders.inspected")
+def screen(order: Place) -> Place:
+    order.item = order.item.upper()
+    return order
+
+@bus.handler(on="orders.idle")
+def careless(order: Place) -> Place: ...
+"""
+
+
+def test_controls_reach_a_running_worker_and_outlast_a_deploy(project, ops):
+    app = project.write(JOBS)
+    service = project.start().ready()
+
+    def began():
+        return len(list(project.folder.glob("began-*")))
+
+    ops.control.pause("work")
+    app.bus.send_many(app.Job(number) for number in range(5))
+    assert (ops.status().subscriptions[0].paused, began()) == (True, 0)
+    ops.control.resume("b/work")
+    eventually(lambda: began() == 1)
+    ops.control.set_concurrency("work", 3)
+    eventually(lambda: began() == 3)
+    ops.control.set_rate("work", 0.001)
+    (project.folder / "go").touch()
+    eventually(lambda: began() == 4 and not ops.status().subscriptions[0].running)
+    service.stop()
+
+    project.start(env={"LIMIT": "500"}).ready()
+    [status] = ops.status().subscriptions
+    assert (status.concurrency, status.rate, status.overridden, status.ready) == (
+        3,
+        0.001,
+        ["concurrency", "rate"],
+        1,
+    )
+    ops.control.set_rate("work", None)
+    eventually(lambda: began() == 5)
+    assert [action.verb for action in ops.actions()] == ["rate", "rate", "concurrency", "resume", "pause"]
+
+
+def test_a_wrong_control_is_refused_and_not_recorded(shop, ops):
+    with pytest.raises(NotFound, match="the store has place, ship"):
+        ops.control.pause("plaice")
+    for rate in 0, float("nan"), float("inf"):
+        with pytest.raises(Refused):
+            ops.control.set_rate("place", rate)
+    assert ops.actions() == []
+
+
+def test_a_detour_keeps_order_and_outlasts_a_deploy(project, shop, ops):
+    screening = project.write(SCREEN.format(module=shop.__name__), "screening")
+    screening.bus.register()
+    with pytest.raises(Refused, match="give it a to="):
+        ops.control.add_detour("place", "careless")
+
+    shop.bus.send(shop.Place("1", "a"))
+    ops.control.add_detour("place", "screen")
+    shop.bus.send(shop.Place("2", "a"))
+    shop.bus.retention += 1  # so that it registers anew
+    shop.bus.application().start()
+    shop.bus.send(shop.Place("3", "a"))
+    assert [(each.channels, each.via) for each in ops.control.detours()] == [(["orders.place"], "screen")]
+    with pytest.raises(Refused, match="later ones would overtake"):
+        ops.control.remove_detour("place", patience=0)
+
+    with pytest.raises(Refused, match="part of a detour"):
+        ops.subscriptions.unsubscribe("screen", force=True)
+
+    worker = SteppedWorker(screening.bus, {})
+    [flow] = [flow for flow in worker.flows if flow.subscription.name == "screen"]
+    worker.run(flow, worker.claim(flow, 10))
+    worker.stop()
+    ops.control.remove_detour("place")
+    shop.bus.send(shop.Place("4", "a"))
+    shop.drain()
+
+    assert [(order.number, order.item) for order in shop.placed] == [
+        ("1", "tea"),
+        ("2", "TEA"),
+        ("3", "TEA"),
+        ("4", "tea"),
+    ]
+
+
+def test_tail_gives_each_new_matching_message_once(shop, ops):
+    shop.bus.send(shop.Place("0", "a"))
+    looks = ops.tail("orders.*")
+    assert next(looks) is None
+    shop.bus.send_many([shop.Place("1", "a"), shop.Listed("tea"), shop.Place("2", "a")])
+
+    first, second, third = next(looks), next(looks), next(looks)
+    assert (first.message.id, second.message.id, third) == ("1", "2", None)
+    assert "4111" not in first.content.body.text
+
+
+def test_a_dead_letter_is_announced_once_and_a_failing_alert_does_not_loop(project):
+    app = project.write("""
+        @command("work", id="name")
+        @dataclass
+        class Work:
+            name: str
+            size: int = 0
+
+        bus = Bus("b")
+
+        @bus.handler
+        def work(job: Work) -> Work:
+            if job.name.startswith("page"):
+                return Work(f"doomed {job.name}")
+            raise Reject("no")
+
+        @bus.handler
+        def alert(letter: DeadLettered) -> Work:
+            with (HERE / "alerts").open("a") as file:
+                print(letter.id, letter.subscription, letter.reason, file=file)
+            return Work(f"page {letter.ref}")
+
+        @bus.handler
+        def broken(letter: DeadLettered) -> None:
+            raise Reject("the pager is down")
+    """)
+    app.bus.send_many([app.Work("a"), app.Work("a", 1)])
+    project.run_until_idle()
+
+    assert sorted((project.folder / "alerts").read_text().splitlines()) == [
+        "a work conflict",
+        "a work failed",
+    ]
+    assert {each["name"]: each["dead"] for each in project.json("status")["subscriptions"]} == {
+        "alert": 0,
+        "broken": 2,
+        "work": 4,
+    }
+
+
+def test_nothing_is_announced_while_no_handler_listens(shop, ops):
+    shop.bus.send(shop.Place("1", "a", "gold"))
+    shop.drain()
+
+    assert not announce_dead_letters(ops.store)

@@ -1,0 +1,202 @@
+import json
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from postroad import DeclarationError, Envelope, command
+from postroad.core.sensitive import MASK, masked_json, restored_json, scrubbed
+from postroad.operations import NotFound, Operations, Refused, Selection
+from postroad.stores.pruning import prune
+from postroad.testing import Harness
+
+
+def body(**fields):
+    return json.dumps({"number": "1", "customer": "a", "item": "tea", "card": MASK} | fields).encode()
+
+
+def exported(ops, **options):
+    return [msgspec.json.encode(line) for line in ops.transfer.export(Selection(), **options)]
+
+
+def test_an_edit_keeps_the_place_the_secret_and_the_original(shop, ops):
+    original = shop.Place("1", "a", "gold")
+    shop.bus.send_many([original, shop.Place("2", "a")])
+    shop.drain()
+
+    for bad, cause in [
+        (b"{", "must be JSON|not JSON"),
+        (body(item=5), r'expected type "string" - at `\$.item`'),
+        (b'{"number": "1"}', "'customer' is a required"),
+        (body(number="2"), "the id '2', which another message has"),
+        (body(extra=MASK), "only where the original has a value"),
+    ]:
+        with pytest.raises(Refused, match=cause):
+            ops.replay.edit("1", bad)
+    stale = ops.dead.show("1").ref
+    ops.replay.edit("1", body(item="silver"))
+    assert ops.replay.edit("1", body()).is_validated
+    with pytest.raises(NotFound):
+        ops.replay.edit(stale, body())
+    letter = ops.dead.show("1")
+    assert ("gold" in letter.original.text, len(letter.failures), letter.held) == (True, 1, 1)
+    assert [action.verb for action in letter.actions] == ["edit", "edit"]
+
+    with ops.store.writing() as sql:
+        sql("update postroad.message set accepted_at = 0")
+    list(prune(ops.store))
+    shop.bus.send(original)  # still a repeat, and no conflict
+    ops.replay.retry(Selection())
+    shop.drain()
+    assert shop.placed == [shop.Place("1", "a"), shop.Place("2", "a")]
+    assert list(ops.dead.each()) == []
+
+
+def test_a_mended_invalid_command_takes_its_key_and_id(shop, ops):
+    shop.bus.send(Envelope(id="x", channel="orders.place", type="theirs", source="s", body=b"number=7"))
+    shop.drain()
+
+    assert ops.replay.edit("x", body(number="7", card="5")).id == "7"
+    assert ops.dead.show("7").key == "a"
+    ops.replay.retry(Selection())
+    shop.bus.send(shop.Place("7", "a", "tea", "5"))
+    shop.drain()
+
+    assert shop.placed == [shop.Place("7", "a", "tea", "5")]
+
+
+def test_an_edit_that_changes_the_key_frees_the_former_one(shop, ops):
+    shop.bus.send_many([shop.Place("1", "a", "gold"), shop.Place("2", "a")])
+    shop.drain()
+    ops.replay.edit("1", body(customer="b"))
+    shop.drain()
+
+    assert [order.number for order in shop.placed] == ["2"]
+
+
+def test_a_dry_run_shows_what_would_be_sent_and_leaves_nothing(project, ops):
+    app = project.write("""
+        @command("pay", sensitive="card")
+        @dataclass
+        class Pay:
+            cents: int
+            card: str
+
+        bus = Bus("b")
+        is_mended = False
+
+        @bus.handler(to="paid")
+        def pay(payment: Pay, db: Db) -> Pay:
+            execute(db, "insert into ledger values (?)", payment.cents)
+            if not is_mended or payment.cents < 0:
+                raise Reject("not yet")
+            return payment
+    """)
+    project.query("create table ledger (cents integer)")
+    with Harness(app.bus, store=project.url, raise_errors=False) as harness:
+        id = app.bus.send(app.Pay(5, "4111"))
+        harness.drain()
+        assert ops.replay.dry_run(app.bus.application(), id).error == "Reject: not yet"
+        app.is_mended = True
+        run = ops.replay.dry_run(app.bus.application(), id)
+        edited = ops.replay.dry_run(app.bus.application(), id, b'{"cents": -1, "card": "********"}')
+
+    assert (run.outcome, edited.outcome) == ("handled", "failed")
+    assert [(each.channel, json.loads(each.body.text)) for each in run.sent] == [
+        ("paid", {"cents": 5, "card": MASK})
+    ]
+    assert project.query("select * from ledger") == []
+    assert project.query("select channel from postroad.message") == [("pay",)]
+    assert [action.verb for action in ops.dead.show(id).actions] == ["dry run"] * 3
+
+
+def test_a_paced_replay_stops_when_failures_return_and_finishes_when_they_do_not(shop, ops):
+    shop.bus.send_many(shop.Place(str(n), str(n), "gold") for n in range(20))
+    shop.drain()
+
+    *_, stalled = ops.replay.paced(Selection(key="0"), 1000, patience=0)
+    assert (stalled.retried, stalled.stopped) == (1, "stalled")
+    shop.drain()
+    for failing in ops.replay.paced(Selection(), 1000, max_failures=2):
+        shop.drain()
+        assert failing.retried <= 2
+    assert (failing.failed, failing.stopped) == (2, "failures")
+
+    shop.sold_out.clear()
+    for mended in ops.replay.paced(Selection(), 1000):
+        shop.drain()
+        assert mended.retried <= 2 * mended.handled + 3
+    assert (mended.retried, mended.handled, mended.stopped) == (20, 20, None)
+    assert [order.number for order in shop.placed] == [str(n) for n in range(20)]
+
+
+def test_an_import_edits_restores_and_never_brings_back_what_was_handled(shop, ops):
+    shop.bus.send_many(shop.Place(str(n), str(n), "gold") for n in range(4))
+    shop.drain()
+    lines = exported(ops)
+    assert b"4111" not in b"".join(lines)
+    shop.sold_out.clear()
+    ops.replay.retry(Selection(ids=("0",)))
+    ops.replay.discard(Selection(ids=("1",)))
+    shop.drain()
+    lines[2] = lines[2].replace(b'"gold"', b'"tea"')
+
+    first = ops.transfer.import_lines([*lines, b"\n", b"{}", lines[3].replace(b"shop/place", b"shop/gone")])
+    again = ops.transfer.import_lines(lines)
+    assert (first.finished, first.added, first.edited, first.unchanged) == (1, 1, 1, 1)
+    assert [problem[:7] for problem in first.problems] == ["line 6:", "line 7:"]
+    assert (again.added, again.edited, again.problems) == (0, 0, [])
+
+    ops.replay.retry(Selection())
+    shop.drain()
+    assert shop.placed == [shop.Place(str(n), str(n), "tea" if n == 2 else "gold") for n in range(4)]
+
+
+def test_only_a_revealed_export_goes_into_another_store(shop, ops):
+    shop.bus.send(shop.Place("1", "a", "gold"), headers={"region": "north"})
+    shop.bus.send(Envelope(id="x", channel="orders.placed", type="orders.placed", source="s", body=b"\xff\0"))
+    shop.drain()
+    masked, revealed = exported(ops), exported(ops, reveal=True)
+    shop.sold_out.clear()
+
+    with Harness(shop.bus, raise_errors=False) as elsewhere:
+        other = Operations(elsewhere.url)
+        assert "export with --reveal" in other.transfer.import_lines(masked[:1]).problems[0]
+        assert other.transfer.import_lines(revealed).added == 2
+        assert exported(other, reveal=True) == revealed
+        other.replay.retry(Selection())
+        elsewhere.drain()
+        assert other.transfer.import_lines(revealed).added == 0
+        other.close()
+    assert shop.placed == [shop.Place("1", "a", "gold")]
+
+
+def test_a_key_cannot_be_sensitive():
+    class Login(msgspec.Struct):
+        email: str
+
+    with pytest.raises(DeclarationError, match="`email` cannot be sensitive"):
+        command("login", key="email", sensitive="email")(Login)
+
+
+SECRET = "s3cr3t'\n"
+documents = st.recursive(
+    st.none() | st.integers() | st.sampled_from(["a", "é"]),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.fixed_dictionaries(
+            {}, optional={"a": inner, "b": inner, "Pin": st.just(SECRET) | st.just([{"x": SECRET}])}
+        )
+    ),
+)
+
+
+@given(documents)
+def test_masking_hides_a_field_wherever_it_is_and_an_edit_gets_it_back(document):
+    content = json.dumps(document).encode()
+    masked = masked_json(content, {"pin"})
+
+    assert b"s3cr3t" not in masked
+    assert "s3cr3t" not in scrubbed(f"bad {document!r}", {"pin"}, content)
+    assert json.loads(restored_json(masked, content)) == document
