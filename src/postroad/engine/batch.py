@@ -103,6 +103,8 @@ class Batch:
         self._in_hand = None
         self._release_pending()
         self.flow.pace.observe(len(self.deliveries), runs, seconds)
+        if self._ledger.has_woken:
+            self.flow.pace.note_cut_short(len(self.deliveries), runs)
 
     def _may_go_on(self) -> bool:
         return not self.is_stopping

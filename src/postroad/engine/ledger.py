@@ -15,6 +15,7 @@ class Ledger:
         self._options = flow.subscription.options
         self._settlement = Settlement(flow.id, worker)
         self._stopped: set[str | None] = set()
+        self.has_woken = False
 
     def is_stopped(self, key: str | None) -> bool:
         return key is not None and key in self._stopped
@@ -36,6 +37,7 @@ class Ledger:
             settlement.wakes += turn.wakes
             if turn.wakes:
                 self._stopped.add(turn.key)
+                self.has_woken = True
         if turn.fate is None:
             for delivery in turn.deliveries:
                 settlement.finish(delivery)

@@ -34,6 +34,11 @@ class Pace:
         self.size = max(1, min(max(self.size, claimed * 3), fitting, MAX_BATCH))
         self._wary_for -= runs
 
+    def note_cut_short(self, claimed: int, runs: int) -> None:
+        """A pattern woke a parked message, so the rest of its key was claimed only to go back in line."""
+        if runs < claimed / 2:
+            self.size = min(self.size, 2 * runs)
+
     def note_failure(self) -> None:
         self._wary_for = _CALM_AFTER
 

@@ -7,7 +7,7 @@ import msgspec
 from postroad.core.delivery import Delivery
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages import event
-from postroad.core.outgoing import SPLIT, Outgoing, add_headers, new_id
+from postroad.core.outgoing import SPLIT, Outgoing, SendOptions, add_headers, new_id
 from postroad.core.replies import return_address
 from postroad.core.signals import Reject
 from postroad.core.topics import EMPTY_SPLITS
@@ -46,8 +46,9 @@ class Splitter(Pattern):
             raise Reject(f"it has {len(parts):,} parts and the limit is {MAX_PARTS:,}: split it in two steps")
         stamp = Stamp(new_id(), 0, len(parts), whole.message_key or whole.id, dict(return_address(whole)))
         stamps = [*stamps_of(whole), stamp]
+        options: SendOptions = {"to": self.options.to} if self.options.to else {}
         for stamp.position, part in enumerate(parts, 1):
-            _stamp(turn.send(part, {"to": self.options.to}), stamps)
+            _stamp(turn.send(part, options), stamps)
         if not parts:
             _stamp(turn.send(EmptySplit(), {"to": empty_splits(turn.scope.bus, self.name)}), stamps)
 
