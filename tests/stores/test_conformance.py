@@ -18,7 +18,8 @@ from tests.support.records import bodies, dead_letters, failures, unfinished
 def test_a_repeat_is_dropped_and_another_body_is_one_conflict_that_holds_nothing(rig):
     accepted = rig.append(Job("a", 1), Job("a", 1), Job("a", 1, "other"), Job("a", 1, "other"), Job("a", 2))
     assert (accepted.repeats, accepted.conflicts) == ([1], [2, 3])
-    assert numbers(claimed := rig.claim()) == [1, 2]
+    claimed = rig.claim()
+    assert numbers(claimed) == [1, 2]
     rig.finish(claimed)
 
     assert rig.append(Job("a", 1)).repeats == [0]

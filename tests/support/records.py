@@ -1,4 +1,4 @@
-"""What a store holds, read through plain SQL. `place` is a project or a store's URL."""
+"""What a store holds, read through plain SQL. `place` is a store's URL, or anything that has one as `url`."""
 
 import json
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ def _query(place, sql, *parameters):
 def _parsed(body):
     try:
         return json.loads(body)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         return body
 
 

@@ -16,6 +16,7 @@ ALONE_FROM = 2  # a message that was in this many crashes runs with nothing besi
 MAX_INTERRUPTIONS = 20
 
 _HOLD_NOTHING = ("expired", "conflict", "late")
+_DEPLOY_RECHECK, _LONGEST_DEPLOY = 5.0, 900.0
 _FIRST_RECHECK, _SLOWEST_RECHECK, _OVERDUE_RECHECK = 15.0, 600.0, 2.0
 
 
@@ -147,6 +148,17 @@ def set_aside(delivery: Delivery, awaits: str, since: float, pause: float, why: 
     """It keeps its place in its key, and is tried again after `pause` or when it is woken."""
     outcome = _later(delivery, "waiting", pause)
     outcome.awaits, outcome.waiting_since, outcome.error = awaits, since, why and storable(why)
+    return outcome
+
+
+def beside_code(delivery: Delivery, options: Options, error: str) -> Outcome:
+    """In a rolling deploy, a newer worker takes a channel that this one does not. Otherwise nobody will."""
+    since = delivery.claimed_at if delivery.waiting_since is None else delivery.waiting_since
+    if delivery.claimed_at - since >= _LONGEST_DEPLOY:
+        return dead(delivery, options, "invalid", error)
+    outcome = _later(delivery, "waiting", _DEPLOY_RECHECK)
+    outcome.awaits, outcome.waiting_since = f"#code:a deploy that takes {delivery.channel}", since
+    outcome.error = error if delivery.waiting_since is None else None
     return outcome
 
 

@@ -1,0 +1,24 @@
+from contextlib import closing
+
+import pytest
+
+from postroad import Bus
+
+
+@pytest.fixture
+def bus(store_url):
+    with closing(Bus("test", store_url)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def any_bus(any_store_url):
+    with closing(Bus("test", any_store_url)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def sqlite_bus(sqlite_url):
+    """For what no store has a part in."""
+    with closing(Bus("test", sqlite_url)) as opened:
+        yield opened

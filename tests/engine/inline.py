@@ -1,0 +1,41 @@
+"""A worker's real dispatcher, completer and threads inside the test's own process."""
+
+import os
+import threading
+from contextlib import contextmanager
+
+from postroad.engine.dispatcher import Dispatcher
+from postroad.engine.runtime import Runtime, new_worker_id
+from postroad.stores.backlog import is_busy
+from postroad.stores.workers import take_over
+from tests.support.waiting import eventually
+
+
+@contextmanager
+def working(bus):
+    """Yields a function that waits until nothing is ready, running or awaiting a retry."""
+    worker, store, stop = new_worker_id(), bus.store, threading.Event()
+    with Runtime(bus.application(), worker) as runtime:
+        store.presence.join(worker, bus.name, os.getpid())
+        dispatcher = Dispatcher(runtime, lambda flow: None)
+
+        def vouch():
+            while not stop.wait(1):
+                store.presence.vouch(bus.name, {worker: os.getpid()})
+
+        threads = [threading.Thread(target=serve, daemon=True) for serve in (dispatcher.serve, vouch)]
+        for thread in [*threads, threading.Thread(target=dispatcher.completer.serve, daemon=True)]:
+            thread.start()
+        try:
+            yield lambda: eventually(lambda: not is_busy(store, [flow.id for flow in runtime.flows]))
+        finally:
+            dispatcher.stop()
+            stop.set()
+            for thread in threads:
+                thread.join(30)
+            take_over(store, worker, None)
+
+
+def drain(bus):
+    with working(bus) as until_idle:
+        until_idle()
