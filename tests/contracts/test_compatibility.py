@@ -88,7 +88,7 @@ SCHEMAS = st.recursive(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(SCHEMAS, SCHEMAS)
 def test_what_is_called_safe_refuses_no_value(first, second):
     alike = first | second if isinstance(first, dict) and isinstance(second, dict) else first

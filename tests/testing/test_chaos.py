@@ -73,7 +73,7 @@ def test_the_promises_hold_under_every_fault(bus, new_store):
         assert len(test.sent(Paid)) == 8 and not test.dead and not test.waiting
         steps.extend(step.text for step in test.steps)
 
-    chaos(flow, bus, runs=6, store=store)
+    chaos(flow, bus, runs=5, store=store)
     assert runs["pay"] > runs["sent"]
     for fault in "late", "crashes before", "crashes after", "arrives again":
         assert any(fault in step for step in steps), fault

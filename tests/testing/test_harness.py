@@ -1,5 +1,7 @@
 import asyncio
 import os
+import select
+import socket
 import sqlite3
 import time
 import traceback
@@ -208,6 +210,22 @@ def test_the_real_store_is_left_alone_and_comes_back(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
     with pytest.raises(PostroadError, match="not open"):
         test.drain()
+
+
+@pytest.mark.parametrize("named_by", ["argument", "variable", "binding"])
+def test_the_real_broker_is_left_alone_and_comes_back(named_by, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as broker:
+        url = f"amqp://127.0.0.1:{broker.getsockname()[1]}"
+        monkeypatch.setenv("POSTROAD_BROKER", url if named_by == "variable" else "")
+        bus = Bus("bank", broker=url if named_by == "argument" else None)
+        if named_by == "binding":
+            bus.bind(Paid, broker=url)
+        with Harness(bus) as test:
+            bus.send(Paid("a"))
+            test.drain()
+            assert test.sent(Paid) == [Paid("a")] and not test.waiting
+        assert select.select([broker], [], [], 0)[0] == []
+    assert bus.application().sources
 
 
 def test_a_store_with_live_workers_is_refused(bus, store_url):

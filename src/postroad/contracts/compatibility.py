@@ -180,8 +180,9 @@ class _Comparison:
             if kind not in kinds_of(case):
                 continue
             required = [name for fact in case for name in fact.rules.get("required", ())]
-            tags = [self._cases([], declared_for(case, name)) for name in required if kind == "object"]
-            if all(any(map(kinds_of, cases)) for cases in tags):
+            members = [declared_for(case, name) for name in required if kind == "object"]
+            tags = [member for member in members if any("enum" in each.rules for each in member)]
+            if all(map(kinds_of, tags)):
                 return False
         return True
 
