@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from postroad.cli import contracts, control, dead, run, send, serve, status, subscriptions, trace
+from postroad.cli import contracts, control, dead, demo, run, send, serve, status, subscriptions, trace
 from postroad.cli.terminal import harmless
 from postroad.core.errors import PostroadError
 
@@ -15,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # its tracebacks show local variables, and so passwords
 )
 app.callback()(lambda: None)
+app.add_typer(demo.app, name="demo")
 app.command()(run.run)
 app.command()(contracts.check)
 app.command()(contracts.asyncapi)

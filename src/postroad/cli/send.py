@@ -10,7 +10,7 @@ from postroad.cli.parameters import AsJson, BrokerUrl, StoreUrl, Target
 from postroad.core.errors import DeclarationError
 
 
-def _setting(help: str) -> Any:
+def setting(help: str) -> Any:
     return typer.Option(help=help, rich_help_panel="What the file does not say about itself")
 
 
@@ -19,16 +19,16 @@ def send(
     channel: Annotated[str, typer.Argument(metavar="CHANNEL", help="Where the records go.")],
     file: Annotated[str, typer.Argument(metavar="FILE", help="The file, or - for standard input.")],
     format: Annotated[
-        str | None, _setting("json, csv, excel, xml or edifact. Unset, the suffix says.")
+        str | None, setting("json, csv, excel, xml or edifact. Unset, the suffix says.")
     ] = None,
-    encoding: Annotated[str | None, _setting("Such as cp1252. Unset, UTF-8.")] = None,
-    separator: Annotated[str | None, _setting("The character between CSV cells, or tab.")] = None,
-    decimal: Annotated[str | None, _setting("The decimal mark: . or ,")] = None,
-    date_order: Annotated[str | None, _setting("dmy, mdy or ymd.")] = None,
-    sheet: Annotated[str | None, _setting("Which Excel sheet.")] = None,
-    column: Annotated[list[str] | None, _setting("FIELD=HEADING, or FIELD=an XML path. Repeatable.")] = None,
-    element: Annotated[str | None, _setting("Which XML element is a record.")] = None,
-    type: Annotated[str | None, _setting("The records' type, if the channel carries several.")] = None,
+    encoding: Annotated[str | None, setting("Such as cp1252. Unset, UTF-8.")] = None,
+    separator: Annotated[str | None, setting("The character between CSV cells, or tab.")] = None,
+    decimal: Annotated[str | None, setting("The decimal mark: . or ,")] = None,
+    date_order: Annotated[str | None, setting("dmy, mdy or ymd.")] = None,
+    sheet: Annotated[str | None, setting("Which Excel sheet.")] = None,
+    column: Annotated[list[str] | None, setting("FIELD=HEADING, or FIELD=an XML path. Repeatable.")] = None,
+    element: Annotated[str | None, setting("Which XML element is a record.")] = None,
+    type: Annotated[str | None, setting("The records' type, if the channel carries several.")] = None,
     as_json: AsJson = False,
     store: StoreUrl = None,
     broker: BrokerUrl = None,
@@ -53,7 +53,7 @@ def send(
             decimal=decimal,
             date_order=date_order and date_order.lower(),
             sheet=sheet,
-            columns=dict(map(_column, column or ())),
+            columns=dict(map(column_setting, column or ())),
             element=element,
         )
         is_clean = Sending(bus, messages, stream, "standard input" if file == "-" else file).run(as_json)
@@ -61,7 +61,7 @@ def send(
         raise typer.Exit(1)
 
 
-def _column(pair: str) -> tuple[str, str]:
+def column_setting(pair: str) -> tuple[str, str]:
     field, equals, heading = pair.partition("=")
     if not equals:
         raise DeclarationError(f"--column is {pair!r}: write FIELD=HEADING, as in --column quantity=Menge")

@@ -10,7 +10,16 @@ from postroad.core.messages import message_type
 
 
 class Reject(Exception):
-    """Roll back and make the message a dead letter at once, as no retry could help."""
+    """Roll back and make the message a dead letter at once, as no retry could help.
+
+    Its reason is `failed`, or `invalid` if the fault is in the message itself.
+    """
+
+    invalid = False  # for a subclass with a constructor of its own
+
+    def __init__(self, *why: object, invalid: bool = False) -> None:
+        super().__init__(*why)
+        self.invalid = invalid
 
 
 class RetryAfter(Exception):

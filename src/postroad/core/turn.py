@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Unpack
 
 from postroad.core.address import Address
 from postroad.core.delivery import Delivery, Reason
+from postroad.core.durations import Duration
 from postroad.core.envelope import Envelope, Headers
 from postroad.core.errors import InvalidMessage, PostroadError
 from postroad.core.functions import Function
@@ -277,13 +278,13 @@ class Context:
         """Send a message with this handler's commit, and return its id."""
         return self._turn.send(message, options, self._delivery).id
 
-    def reply(self, message: object) -> None:
+    def reply(self, message: object, *, delay: Duration | None = None) -> None:
         """Answer with this instead of the return value. Without a return address, it is simply sent."""
         request, turn = self._own, self._turn
         if REPLY_TO in request.headers:
-            turn.reply(prepare(message, turn.scope.bus, {}, request), request)
+            turn.reply(prepare(message, turn.scope.bus, {"delay": delay}, request), request)
         else:
-            self.send(message)
+            self.send(message, delay=delay)
 
     def of(self, message: object) -> "Context":
         """In a batch handler, the context of one of its messages."""

@@ -87,7 +87,8 @@ def unfit(delivery: Delivery, options: Options) -> Outcome | None:
 def failed(delivery: Delivery, options: Options, error: BaseException, is_final: bool = False) -> Outcome:
     attempts = delivery.attempts + 1
     if is_final or isinstance(error, Reject) or attempts >= options.retry.attempts:
-        outcome = dead(delivery, options, "failed", "")
+        is_invalid = isinstance(error, Reject) and error.invalid
+        outcome = dead(delivery, options, "invalid" if is_invalid else "failed", "")
     else:
         asked = error.delay if isinstance(error, RetryAfter) else 0.0
         outcome = _later(delivery, "retrying", max(asked, options.retry.pause_after(attempts)))

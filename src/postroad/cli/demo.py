@@ -1,0 +1,93 @@
+"""`postroad demo`."""
+
+from decimal import Decimal
+from typing import Annotated, Any
+
+import typer
+
+from postroad.cli.files import opened
+from postroad.cli.output import print_json, tell
+from postroad.cli.send import column_setting, setting
+from postroad.core.errors import InvalidMessage
+
+app = typer.Typer()
+
+_UNATTENDED_SECONDS = 12.0
+_MAX_FILE = 12_000_000  # as in the demo's folder
+
+
+@app.callback(invoke_without_command=True)
+def demo(
+    context: typer.Context,
+    exit: Annotated[bool, typer.Option("--exit", help="Stop by itself, after about half a minute.")] = False,
+    seconds: Annotated[
+        float | None, typer.Option(min=0, help="Stop after so many seconds of traffic.")
+    ] = None,
+    kill_every: Annotated[float, typer.Option(min=0.5, help="Seconds between kills, on average.")] = 8,
+    store: Annotated[
+        str | None, typer.Option(metavar="URL", help="An empty database. POSTROAD_STORE is ignored.")
+    ] = None,
+    broker: Annotated[
+        str | None, typer.Option(metavar="URL", help="A broker to play on. POSTROAD_BROKER is ignored.")
+    ] = None,
+) -> None:
+    """Run a retailer's payments and orders, kill its workers, and check its books."""
+    if context.invoked_subcommand:
+        return
+    from postroad.demo.simulation.launch import launch
+
+    if not launch(store, broker, _UNATTENDED_SECONDS if exit and seconds is None else seconds, kill_every):
+        raise typer.Exit(1)
+
+
+@app.command()
+def read(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The file, or - for standard input.")],
+    format: Annotated[str | None, setting("csv, excel, xml or edifact. Unset, the suffix says.")] = None,
+    encoding: Annotated[str | None, setting("Such as cp1252. Unset, UTF-8.")] = None,
+    separator: Annotated[str | None, setting("The character between CSV cells, or tab.")] = None,
+    decimal: Annotated[str | None, setting("The decimal mark: . or ,")] = None,
+    sheet: Annotated[str | None, setting("Which Excel sheet.")] = None,
+    column: Annotated[list[str] | None, setting("FIELD=HEADING, such as quantity=Menge. Repeatable.")] = None,
+) -> None:
+    """Print, as JSON, what the demo makes of an order confirmation: ORDRSP, UBL, CSV or Excel."""
+    from postroad.demo.retail.documents import edifact, tables, ubl
+    from postroad.demo.retail.documents.model import Reading
+    from postroad.endpoints import File
+    from postroad.formats import format_of
+
+    readers: dict[str, Any] = {"edifact": edifact, "xml": ubl, "csv": tables, "excel": tables}
+    with opened(file) as stream:
+        content = stream.read(_MAX_FILE + 1)
+    if len(content) > _MAX_FILE:
+        raise InvalidMessage(f"{file} is over the limit of 12 MB for a confirmation: split it")
+    if (format := format.lower() if format else format_of(file)) not in readers:
+        raise InvalidMessage(f"name the format of {file} with --format: {', '.join(readers)}")
+    reading = Reading.of(
+        File(file, content),
+        readers[format].read_confirmations,
+        format=format,
+        encoding=encoding,
+        separator="\t" if separator in ("tab", "\\t") else separator,
+        decimal=decimal,
+        sheet=sheet,
+        columns=dict(map(column_setting, column or ())),
+    )
+    answers = []
+    for each in reading.confirmations:
+        lines = [
+            {"item": it.item, "quantity": _number(it.quantity), "status": it.status} for it in each.lines
+        ]
+        answers.append({"order": each.order, "lines": lines})
+        if each.status and not lines:
+            tell(f"order {each.order} is {each.status} as a whole, and the file lists no lines")
+    if answers:
+        print_json(answers)
+    for fault in reading.faults:
+        tell(f"postroad: {fault}")
+    if reading.faults:
+        raise typer.Exit(1)
+
+
+def _number(quantity: Decimal | None) -> float | None:
+    return None if quantity is None else int(quantity) if quantity == int(quantity) else float(quantity)

@@ -1,0 +1,1 @@
+"""A retailer's back office. Start reading at `app.py`."""

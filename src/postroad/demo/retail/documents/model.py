@@ -1,0 +1,131 @@
+"""What orders, confirmations and despatch advices say, whatever their format."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from typing import Any, Literal, Self
+
+from postroad import InvalidMessage, document
+from postroad.demo.retail.catalogue import Centre, Supplier
+from postroad.demo.retail.messages import Units
+from postroad.endpoints import File
+
+OUR_GLN = "2000000000008"
+
+Status = Literal["accepted", "changed", "rejected"]
+
+# UN/EDIFACT's code lists, which UBL's profiles use too: 1229 for a line, 1225 and 4343 for a whole order.
+LINE_CODES: dict[str, Status | None] = {
+    **dict.fromkeys(["5", "11"], "accepted"),
+    **dict.fromkeys(["1", "3", "6", "24"], "changed"),
+    **dict.fromkeys(["2", "7", "10"], "rejected"),
+    "4": None,
+}
+ORDER_CODES: dict[str, Status] = {
+    **dict.fromkeys(["29", "AP", "AD"], "accepted"),
+    **dict.fromkeys(["4", "28", "30", "34", "AC", "CA"], "changed"),
+    **dict.fromkeys(["1", "27", "RE", "RJ"], "rejected"),
+}
+
+
+@dataclass
+class OrderLine:
+    number: int
+    item: str
+    quantity: int
+
+
+@document("retail.orders.outgoing", key="order")
+@dataclass
+class SupplierOrder:
+    """All that a supplier may see."""
+
+    order: str
+    issued: date
+    supplier: Supplier
+    centre: Centre
+    lines: list[OrderLine]
+
+
+@dataclass
+class ConfirmedLine:
+    """None stands for whatever the file does not say."""
+
+    item: str | None
+    quantity: Decimal | None
+    status: Status | None
+    number: str | None = None  # of the order's line
+
+    def __post_init__(self) -> None:
+        if self.quantity is not None and not (self.quantity.is_finite() and 0 <= self.quantity < 10**9):
+            raise InvalidMessage(f"the quantity is {self.quantity}: give one from 0 to 999,999,999")
+
+    def answers(self, ordered: OrderLine) -> bool:
+        if self.quantity is None and self.status is None:
+            return False
+        if self.item:
+            return self.item == ordered.item
+        return (self.number or "").lstrip("0") == str(ordered.number)
+
+    def promised(self, ordered: OrderLine) -> Decimal:
+        if self.status == "rejected":
+            return Decimal()
+        return Decimal(ordered.quantity) if self.quantity is None else self.quantity
+
+
+@document("retail.confirmations.read", key="order")
+@dataclass
+class Confirmation:
+    file: str
+    order: str | None
+    version: int = 1
+    status: Status | None = None  # of the order as a whole
+    lines: list[ConfirmedLine] = field(default_factory=list)
+
+
+@document("retail.inbox.read")
+@dataclass
+class Reading:
+    """All that a file says, and all that is wrong with it."""
+
+    confirmations: list[Confirmation]
+    faults: list[str]
+
+    @classmethod
+    def of(cls, file: File, read: Callable[..., Iterable[Confirmation | str]], **settings: Any) -> Self:
+        """`read` gives confirmations and faults, and raises if none of the file can be trusted."""
+        try:
+            found = list(read(file, **settings))
+        except InvalidMessage as error:
+            return cls([], [f"{file.name} is refused whole: {error}"])
+        if not found:
+            return cls([], [f"{file.name} holds no confirmation"])
+        faults = [f"{file.name}, {each}" for each in found if isinstance(each, str)]
+        return cls([each for each in found if isinstance(each, Confirmation)], faults)
+
+
+@document("retail.despatch.advice", key="order", id=("order", "number"))
+@dataclass
+class DespatchAdvice:
+    order: str
+    number: str
+    units: Units
+
+
+def line_status(code: str | None, whole: Status | None) -> Status | None:
+    """A line with no verdict of its own shares the order's, unless that is only that something changed."""
+    if code is not None and code not in LINE_CODES:
+        raise InvalidMessage(f"a line's status code is {code[:40]!r}: ask the supplier what it means")
+    return LINE_CODES.get(code or "") or (None if whole == "changed" else whole)
+
+
+def by_order(heading: Confirmation, lines: Iterable[tuple[str | None, ConfirmedLine]]) -> list[Confirmation]:
+    """A line may name an order of its own, so one document can answer several."""
+    orders: dict[str | None, list[ConfirmedLine]] = {}
+    for order, line in lines:
+        orders.setdefault(order or heading.order, []).append(line)
+    return [
+        Confirmation(heading.file, order, heading.version, heading.status, its_lines)
+        for order, its_lines in orders.items()
+    ] or [heading]

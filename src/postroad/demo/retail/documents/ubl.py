@@ -1,0 +1,108 @@
+"""UBL: Order goes out, and OrderResponse or OrderResponseSimple comes in."""
+
+import re
+from decimal import Decimal
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from postroad import InvalidMessage
+from postroad.demo.retail.documents.model import (
+    ORDER_CODES,
+    OUR_GLN,
+    Confirmation,
+    ConfirmedLine,
+    Status,
+    SupplierOrder,
+    by_order,
+    line_status,
+)
+from postroad.endpoints import File
+from postroad.formats import read_xml
+
+_SCHEMA = "urn:oasis:names:specification:ubl:schema:xsd"
+_DECIMAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)")
+_INDICATORS: dict[str, Status] = {"true": "accepted", "1": "accepted", "false": "rejected", "0": "rejected"}
+# UBL's own words for a line, as EDIFACT's codes. A line that the seller leaves unmarked stands as ordered.
+_LINE_WORDS = {"nostatus": "5", "added": "1", "revised": "3", "cancelled": "2", "disputed": "7"}
+
+
+def write_order(order: SupplierOrder) -> bytes:
+    root = new_document("Order", order.order, order.issued.isoformat())
+    add(root, "Contract/ID", order.supplier.contract)
+    add(root, "BuyerCustomerParty/Party/EndpointID", OUR_GLN)
+    add(root, "SellerSupplierParty/Party/EndpointID", order.supplier.gln)
+    place = add(root, "Delivery/DeliveryLocation")
+    add(place, "ID", order.centre.gln)
+    add(place, "Address/AddressLine/Line", order.centre.address)
+    for line in order.lines:
+        item = add(root, "OrderLine/LineItem")
+        add(item, "ID", line.number)
+        add(item, "Quantity", line.quantity)
+        add(item, "Item/StandardItemIdentification/ID", line.item)
+    return as_bytes(root)
+
+
+def new_document(kind: str, id: str, issued: str) -> Element:
+    root = Element(kind, xmlns=f"{_SCHEMA}:{kind}-2")
+    root.set("xmlns:cac", f"{_SCHEMA}:CommonAggregateComponents-2")
+    root.set("xmlns:cbc", f"{_SCHEMA}:CommonBasicComponents-2")
+    add(root, "UBLVersionID", "2.1")
+    add(root, "ID", id)
+    add(root, "IssueDate", issued)
+    return root
+
+
+def add(parent: Element, path: str, value: object = None) -> Element:
+    """UBL keeps the elements that hold a value in one namespace, and those around them in another."""
+    for name in path.split("/"):
+        parent = SubElement(parent, f"cac:{name}")
+    if value is not None:
+        parent.tag, parent.text = f"cbc:{name}", str(value)
+    return parent
+
+
+def as_bytes(root: Element) -> bytes:
+    content: bytes = tostring(root, "utf-8", xml_declaration=True)
+    return content
+
+
+def read_confirmations(file: File, encoding: str | None = None, **_: Any) -> list[Confirmation]:
+    root = read_xml(file.content, encoding=encoding)
+    if root.tag == "OrderResponseSimple":
+        if not (status := _INDICATORS.get((_text(root, "AcceptedIndicator") or "").lower())):
+            raise InvalidMessage("its AcceptedIndicator must be true or false")
+    elif root.tag == "OrderResponse":
+        status = ORDER_CODES.get((_text(root, "OrderResponseCode") or "").upper())
+    else:
+        raise InvalidMessage(f"it is a document of type {root.tag[:40]}, where an OrderResponse belongs")
+    orders = {_text(reference, "ID") for reference in root.findall("OrderReference")}
+    lines = [
+        (_text(line, "OrderLineReference/OrderReference/ID"), _line(line, status))
+        for line in root.findall("OrderLine")
+    ]
+    if len(orders) > 1 and not (lines and all(order for order, _ in lines)):
+        raise InvalidMessage("it answers several orders: name one in each line's OrderLineReference")
+    return by_order(Confirmation(file.name, _text(root, "OrderReference/ID"), status=status), lines)
+
+
+def _line(line: Element, whole: Status | None) -> ConfirmedLine:
+    code = _text(line, "LineItem/LineStatusCode")
+    status = line_status(code and _LINE_WORDS.get(code.lower(), code), whole)
+    if whole == "rejected" and (code or "").lower() == "nostatus":
+        status = whole
+    number = _text(line, "OrderLineReference/LineID", "LineItem/ID")
+    part = "LineItem"
+    if line.find("SellerSubstitutedLineItem") is not None and status != "rejected":
+        part, status, number = "SellerSubstitutedLineItem", "changed", None  # other goods than we ordered
+    kinds = "Standard", "Buyers", "Sellers"
+    item = _text(line, *(f"{part}/Item/{kind}ItemIdentification/ID" for kind in kinds))
+    written = _text(line, f"{part}/Quantity")
+    if written and not _DECIMAL.fullmatch(written):
+        raise InvalidMessage(f"a Quantity is {written[:40]!r}: UBL writes numbers as 1234.5")
+    quantity = Decimal(written) if written else None
+    # A refused line may still state the quantity that was ordered.
+    return ConfirmedLine(item, None if quantity and status == "rejected" else quantity, status, number)
+
+
+def _text(element: Element, *paths: str) -> str | None:
+    return next(filter(None, (element.findtext(path, "").strip() for path in paths)), None)

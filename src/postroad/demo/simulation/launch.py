@@ -1,0 +1,41 @@
+"""Sets the stage in a temporary folder, and clears it whatever happens."""
+
+import os
+import secrets
+import signal
+import sys
+import tempfile
+from contextlib import ExitStack, closing
+
+from postroad.core.address import Address
+from postroad.demo.simulation import web
+from postroad.operations import Operations
+
+
+def launch(store: str | None, broker: str | None, seconds: float | None, kill_every: float) -> bool:
+    """Returns whether the books balance."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    with ExitStack() as cleanup:
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="postroad-demo-"))
+        store = Address.of(store or f"sqlite:///{folder}/retail.db").url
+        with closing(Operations(store)):
+            pass  # a missing driver is named with its remedy here
+        portal = cleanup.enter_context(web.listening())
+        for name in [name for name in os.environ if name.startswith("POSTROAD_")]:
+            del os.environ[name]
+        os.environ.update(
+            POSTROAD_STORE=store,
+            POSTROAD_BROKER=broker or "",
+            RETAIL_FOLDER=folder,
+            RETAIL_SHORT_CLOCK="1",
+            RETAIL_PORTAL_URL=web.url_of(portal),
+            RETAIL_PORTAL_TOKEN=secrets.token_urlsafe(),
+            no_proxy="127.0.0.1",
+        )
+        # Only now, since the application reads its settings when it is imported.
+        from postroad.demo.simulation.run import Run
+        from postroad.demo.simulation.view import report
+
+        findings = Run(cleanup, store, portal, kill_every).play(seconds)
+    return report(findings)

@@ -1,0 +1,162 @@
+"""The live view on a terminal, plain lines anywhere else, and the audit's report."""
+
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.panel import Panel
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from postroad.demo.simulation.audit import Finding
+from postroad.demo.simulation.watch import News, OrderRow, Scene
+
+_COLOURS = {
+    "kill": "bold red",
+    "worker": "green",
+    "your file": "bold cyan",
+    "review": "yellow",
+    "dead letter": "magenta",
+    "sent": "dim",
+    "confirmed": "cyan",
+    "despatched": "green",
+    "refused": "red",
+    "unconfirmed": "yellow",
+}
+_FAULTS_SHOWN = 5
+_BETWEEN_LINES = 3.0
+
+
+def _console() -> Console:
+    width = None if Console().is_terminal else 10_000  # in a pipe, nothing is wrapped
+    return Console(width=width, markup=False, highlight=False, emoji=False)
+
+
+def _text(value: str, style: str = "") -> Text:
+    """Some of it comes from a person's file, which must not steer the terminal."""
+    return Text("".join(each if each.isprintable() else " " for each in value), style)
+
+
+class View:
+    def __init__(self, places: Mapping[str, str]) -> None:
+        self._console = console = _console()
+        self._places = places
+        self._live = (
+            Live(console=console, auto_refresh=False, transient=True) if console.is_interactive else None
+        )
+        self._news: deque[News] = deque(maxlen=50)
+        self._phase = ""
+        self._next_frame = self._next_line = 0.0
+
+    def __enter__(self) -> Self:
+        # Above the live part, and left for the terminal to wrap, so that they can be clicked and copied.
+        self._console.print(Text.assemble(("Postroad demo", "bold"), ": a retailer's payments and orders\n"))
+        for name, place in self._places.items():
+            self._console.print(Text.assemble((f"{name:<13}", "dim"), _text(place)), soft_wrap=True)
+        self._console.print()
+        if self._live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next_frame
+
+    def show(self, phase: str, scene: Scene) -> None:
+        self._next_frame = time.monotonic() + 0.2
+        if self._live:
+            self._news.extend(scene.news)
+            self._live.update(self._frame(phase, scene), refresh=True)
+            return
+        news = [News(scene.seconds, "demo", phase)] * (phase != self._phase) + scene.news
+        if scene.seconds >= self._next_line and any(each.done for each in scene.progress):
+            self._next_line = scene.seconds + _BETWEEN_LINES
+            counts = (f"{each.name.lower()} {each.done:,} of {each.total:,}" for each in scene.progress)
+            news.append(News(scene.seconds, "done", ", ".join(counts)))
+        self._phase = phase
+        for each in sorted(news, key=lambda each: each.seconds):
+            self._console.print(_line(each), soft_wrap=True)
+
+    def _frame(self, phase: str, scene: Scene) -> RenderableType:
+        spare = max(4, min(24, self._console.height - len(self._places) - 16))
+        lines = [_line(each) for each in self._news][-(spare // 2) :]
+        for line in lines:
+            line.no_wrap, line.overflow = True, "ellipsis"
+        return Group(
+            _panel(_progress(scene), f"{phase} ({scene.seconds:.0f} s)"),
+            _panel(_orders(scene.orders[-(spare - spare // 2) :]), "Orders", spare - spare // 2 + 3),
+            _panel(Group(*lines), "Events", spare // 2 + 2),
+        )
+
+
+def _panel(content: RenderableType, title: str, height: int | None = None) -> Panel:
+    return Panel(
+        content,
+        box.ROUNDED,
+        title=_text(title, "not dim bold"),
+        title_align="left",
+        border_style="dim",
+        height=height,
+    )
+
+
+def _line(news: News) -> Text:
+    kind = f"{news.kind:<13}", _COLOURS.get(news.kind, "")
+    return Text.assemble((f"{news.seconds:5.1f} s  ", "dim"), kind, _text(news.text))
+
+
+def _progress(scene: Scene) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_column(width=12)
+    table.add_column(justify="right", min_width=13, no_wrap=True)
+    table.add_column(style="dim", no_wrap=True)
+    for each in scene.progress:
+        bar = ProgressBar(each.total or 1, each.done, complete_style="cyan", finished_style="green")
+        table.add_row(each.name, bar, f"{each.done:,} / {each.total:,}", each.remark)
+    lamps = Text("● " * len(scene.workers), "green") + Text("○ " * (2 - len(scene.workers)), "red")
+    held = sum(worker.running for worker in scene.workers)
+    table.add_row("Workers", lamps, f"{held:,}", "messages in hand")
+    return table
+
+
+def _orders(orders: Sequence[OrderRow]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
+    for heading, width in (
+        ("Order", 7),
+        ("Supplier", 15),
+        ("Sent as", 7),
+        ("Answer", 10),
+        ("Units", 9),
+        ("State", 11),
+    ):
+        table.add_column(heading, min_width=width, no_wrap=True, ratio=width)
+    for *cells, state in orders:
+        table.add_row(*cells, Text(state, _COLOURS[state]))
+    return table
+
+
+def report(findings: Sequence[Finding]) -> bool:
+    """Prints the audit, and returns whether the books balance."""
+    console = _console()
+    table = Table.grid(padding=(0, 2))
+    for finding in findings:
+        mark = Text("WRONG", "bold red") if finding.faults else Text("ok", "green")
+        table.add_row(mark, Text(finding.subject, "bold"), finding.counted)
+        for fault in finding.faults[:_FAULTS_SHOWN]:
+            table.add_row("", "", _text(fault, "red"))
+        if (more := len(finding.faults) - _FAULTS_SHOWN) > 0:
+            table.add_row("", "", Text(f"and {more:,} more", "red"))
+    balances = not any(finding.faults for finding in findings)
+    verdict = Text("The books balance.", "bold green") if balances else Text("The books are off.", "bold red")
+    console.print("", table, "", verdict, sep="\n")
+    return balances
