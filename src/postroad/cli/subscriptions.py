@@ -27,7 +27,8 @@ def _time(given: str) -> datetime:
 def replay(
     name: Name,
     since: Annotated[
-        datetime, typer.Option(parser=_time, metavar="TIME", help="From then on. Without a zone, it is local.")
+        datetime,
+        typer.Option(parser=_time, metavar="TIME", help="From then on. Without a zone, it is local."),
     ],
     until: Annotated[
         datetime | None, typer.Option(parser=_time, metavar="TIME", help="Up to just before then.")

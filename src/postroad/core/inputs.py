@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from postroad.core import topics
 from postroad.core.delivery import Delivery
-from postroad.core.envelope import Envelope
+from postroad.core.envelope import Envelope, Tombstone
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.functions import union_members
 from postroad.core.messages import MessageType, is_message, message_type, type_named
@@ -26,11 +26,17 @@ class NotForUs(Exception):
     """An event of a type that the subscription does not take, from a pattern or a shared channel."""
 
 
+class UnknownChannel(InvalidMessage):
+    """Other code of this subscription takes the channel: that of an earlier deploy, or of one under way."""
+
+
 class Inputs:
     def __init__(self, owner: str, annotation: Any, on: tuple[str, ...]) -> None:
         self.is_batch = typing.get_origin(annotation) is list
         members = union_members(typing.get_args(annotation)[0] if self.is_batch else annotation)
         self.takes_envelopes = Envelope in members
+        self._takes_tombstones = Tombstone in members and len(members) > 1
+        members = tuple(each for each in members if each is not Tombstone or not self._takes_tombstones)
         for member in members:
             if member is not Envelope and not is_message(member):
                 raise DeclarationError(
@@ -83,6 +89,8 @@ class Inputs:
     def decode(self, delivery: Delivery) -> Any:
         if self._has_patterns and delivery.channel.startswith(topics.OUTSIDE_REPLIES):
             raise NotForUs
+        if delivery.body is None and self._takes_tombstones:
+            return Tombstone(delivery.channel, delivery.message_key)
         declared = self.types.get(delivery.type)
         if declared is None:
             if self.takes_envelopes:
@@ -95,6 +103,11 @@ class Inputs:
         expected = self.channels.get(delivery.channel)
         if expected is None and any(topics.matches(route.topic, delivery.channel) for route in self.routes):
             raise NotForUs
+        if expected is None and not delivery.channel.startswith("postroad."):
+            raise UnknownChannel(
+                f"this code of the handler does not take {delivery.channel!r}: deploy code that does, "
+                "or discard the message"
+            )
         stranger = type_named(delivery.type)
         if expected and len(expected) == 1 and stranger is None:
             return expected[0]

@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from postroad.core.errors import Overloaded
 from postroad.core.outgoing import Outgoing
-from postroad.stores.backpressure import Gauge, Limit, read_limits
+from postroad.stores.backpressure import Destination, Gauge, Limit, read_limits
 from postroad.stores.protocol import Accepted, Store
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.05
@@ -23,36 +23,41 @@ class Admission:
         self.any_limit = accepted.any_limit
 
     def admit(self, messages: Sequence[Outgoing], wait: float) -> None:
-        pauses = _pauses(wait)
-        while self.any_limit and messages and (full := self._full_recipient(messages)):
-            time.sleep(_next_pause(pauses, full))
+        if self.any_limit and messages:
+            for pause in self._until_room(messages, wait):
+                time.sleep(pause)
 
     async def admit_async(self, messages: Sequence[Outgoing], wait: float) -> None:
-        pauses = _pauses(wait)
-        while self.any_limit and messages and (full := await asyncio.to_thread(self._full_recipient, messages)):
-            await asyncio.sleep(_next_pause(pauses, full))
+        if self.any_limit and messages:
+            pauses = self._until_room(messages, wait)
+            while (pause := await asyncio.to_thread(next, pauses, None)) is not None:
+                await asyncio.sleep(pause)
 
-    def _full_recipient(self, messages: Sequence[Outgoing]) -> Limit | None:
+    def _until_room(self, messages: Sequence[Outgoing], wait: float) -> Iterator[float]:
         destinations = {(message.channel, message.kind) for message in messages}
+        pauses = self._pauses(wait)
+        while full := self._full_recipient(destinations):
+            if (pause := next(pauses, None)) is None:
+                raise Overloaded(
+                    f"{full.name} is at its max_pending of {full.max_pending:,} messages, so nothing was "
+                    "sent: try again later, run more workers, or raise the limit"
+                )
+            yield pause
+
+    def _pauses(self, wait: float) -> Iterator[float]:
+        if wait and self._store.stand_in:
+            for _ in self._store.stand_in(wait):
+                self._gauge = Gauge()  # its counts age by a clock that has not moved
+                yield 0.0
+            return
+        deadline, pause = time.monotonic() + wait, _FIRST_PAUSE
+        while (left := deadline - time.monotonic()) > 0:
+            yield min(pause, left)
+            pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+    def _full_recipient(self, destinations: Collection[Destination]) -> Limit | None:
         with self._store.reading() as sql:
             limits = read_limits(sql).values()
             self.any_limit = bool(limits)
-            return next(
-                (each for each in limits if each.takes(destinations) and not self._gauge.room(sql, each)), None
-            )
-
-
-def _pauses(wait: float) -> Iterator[float]:
-    deadline, pause = time.monotonic() + wait, _FIRST_PAUSE
-    while (left := deadline - time.monotonic()) > 0:
-        yield min(pause, left)
-        pause = min(pause * 1.5, _LONGEST_PAUSE)
-
-
-def _next_pause(pauses: Iterator[float], full: Limit) -> float:
-    if (pause := next(pauses, None)) is None:
-        raise Overloaded(
-            f"{full.name} is at its max_pending of {full.max_pending:,} messages, so nothing was sent: "
-            "try again later, run more workers, or raise the limit"
-        )
-    return pause
+            taking = (limit for limit in limits if limit.takes(destinations))
+            return next((limit for limit in taking if not self._gauge.room(sql, limit)), None)

@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from postroad.core.delivery import Delivery
 from postroad.core.errors import InvalidMessage
-from postroad.core.inputs import NotForUs
+from postroad.core.inputs import NotForUs, UnknownChannel
 from postroad.core.subscription import Subscription
 from postroad.core.versions import NewerVersion
 from postroad.engine import outcomes
@@ -21,6 +21,8 @@ def screen(subscription: Subscription, delivery: Delivery, errors: dict[int, Bas
         message = subscription.decode(delivery)
     except NotForUs:
         return FILTERED
+    except UnknownChannel as error:
+        return outcomes.beside_code(delivery, options, str(error))
     except NewerVersion as newer:
         return outcomes.ahead_of_code(delivery, newer)
     except BaseException as error:

@@ -57,7 +57,7 @@ class Gauge:
             room = limit.max_pending - last.pending - (limit.newest - last.newest)
             if room > 0 and age < 1:  # a backlog also grows by retries, timers and replays
                 return room
-            if last.pending >= limit.max_pending and age < limit.max_pending * _REST_PER_MESSAGE:
+            if last.pending >= limit.max_pending and age < last.pending * _REST_PER_MESSAGE:
                 return 0
         pending = int(sql(QUERIES.pending, id=limit.subscription, limit=limit.max_pending)[0][0])
         self._counts[limit.subscription] = _Count(pending, limit.newest, time.monotonic())

@@ -41,13 +41,12 @@ select seq, :subscription, seq, coalesce(length(body), 0),
     case when due_at > postroad.now() then 'scheduled' else 'ready' end,
     case when :sorts then '' else key end,
     case when due_at > postroad.now() then due_at end
-from postroad.message m
+from postroad.message
 where seq > :reached and seq <= :upto and kind = 'event' and channel in :channels
     and accepted_at >= :since and accepted_at < :until and scope not like ' %'
     and (expires_at is null or expires_at > postroad.now())
-    and not exists (
-        select 1 from postroad.delivery d
-        where d.message = m.seq and d.message > :reached and d.message <= :upto and d.subscription = 0
+    and seq not in (
+        select message from postroad.delivery where message > :reached and message <= :upto and subscription = 0
     )
 on conflict do nothing;
 

@@ -52,7 +52,11 @@ declare
     content bytea;
     original bytea;
 begin
-    if newest_subscription > 0 and not exists (select from postroad.subscription where id = newest_subscription) then
+    if newest_subscription > 0 and not exists (
+        select from postroad.subscription where id = newest_subscription
+        union all
+        select from postroad.former_name where subscription >= newest_subscription  -- it has been ended
+    ) then
         raise serialization_failure using message =
             'this transaction began before the bus had registered its subscriptions: run it again';
     end if;
