@@ -91,6 +91,7 @@ def test_flows_stay_exact_under_random_kills(project):
     service = project.start("--workers", 3).ready(3)
     orders = [app.Order(id, chance.randrange(40) if id else 0) for id in range(ROUNDS * KEYS)]
 
+    killed = set()
     for round in range(ROUNDS):
         work = [
             *orders[round::ROUNDS],
@@ -108,10 +109,12 @@ def test_flows_stay_exact_under_random_kills(project):
         with suppress(ProcessLookupError):
             if (pid := chance.choice(busy)[0]) in service.workers():
                 os.kill(pid, signal.SIGKILL)
+                killed.add(pid)
         if round % 2:
             eventually(lambda: is_idle(project), 120)
 
     eventually(lambda: is_idle(project), 120)
+    assert killed
     assert results(project, "total") == {
         order.id: [sum(n * n for n in range(order.lines + 1))] for order in orders
     }

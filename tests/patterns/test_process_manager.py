@@ -70,7 +70,7 @@ class Fulfilment:
 
     @step(starts=True)
     def placed(self, placed: Placed, process: Process) -> None:
-        process.on_abort(Undo(placed.order, "stock"))
+        process.on_abort(Undo(placed.order, "stöck €"))
         process.on_abort(Undo(placed.order, "lorry"))
         process.request(Charge(placed.order))
         process.set_timer(self.unpaid, after=100)
@@ -145,7 +145,7 @@ def test_a_fault_compensates_in_reverse_and_ends_the_timers(bus, start):
     bus.send(Placed("bad"))
     test.drain()
 
-    assert test.sent(Undo) == [Undo("bad", "lorry"), Undo("bad", "stock")]
+    assert test.sent(Undo) == [Undo("bad", "lorry"), Undo("bad", "stöck €")]
     assert {each.channel for each in test.waiting} == {"process.undo"}
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from postroad import Bus, Context, DeclarationError, Group, command, document, event
+from postroad.testing import chaos
 
 
 @command("splitting.order", key="id")
@@ -81,6 +82,20 @@ def test_nested_and_empty_splits_come_together_in_order(bus, start):
         (order.id, order.boxes) for order in orders
     )
     assert test.dead == []
+
+
+def test_nested_splits_withstand_chaos(bus):
+    declare_nested(bus)
+
+    def flow(test):
+        bus.send_many([Order("a", [[1, 2], [], [3]]), Order("b", [])])
+        test.advance(200)
+        assert sorted((each.id, each.grams) for each in test.sent(Shipped)) == [
+            ("a", [[1, 2], [], [3]]),
+            ("b", []),
+        ]
+
+    chaos(flow, bus, runs=10)
 
 
 def test_a_timed_out_inner_group_still_takes_its_place_in_the_outer(bus, start):

@@ -27,6 +27,12 @@ class Price:
     cents: int
 
 
+@pytest.fixture
+def store_url(sqlite_url):
+    """These patterns ask nothing of a store that a plain handler does not."""
+    return sqlite_url
+
+
 def test_a_translation_keeps_headers_key_and_expiry(bus, start):
     seen = []
 

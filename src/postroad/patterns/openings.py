@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from postroad.core.outgoing import Outgoing
+
 MAX_SHOWN = 100  # missing numbers that a description lists
 
 
@@ -74,8 +76,17 @@ class Alarm(msgspec.Struct):
 
 
 class Compensation(msgspec.Struct):
-    type: str
-    outgoing: msgspec.Raw
+    outgoing: Outgoing
+    body: str | None  # as text rather than base64, so that a claim check finds its references
+
+    @classmethod
+    def of(cls, outgoing: Outgoing) -> "Compensation":
+        body = None if outgoing.body is None else outgoing.body.decode("latin-1")
+        return cls(msgspec.structs.replace(outgoing, body=None), body)
+
+    def restored(self) -> Outgoing:
+        body = None if self.body is None else self.body.encode("latin-1")
+        return msgspec.structs.replace(self.outgoing, body=body)
 
 
 class OpenInstance(msgspec.Struct):
@@ -125,7 +136,7 @@ def _instance(instance: OpenInstance) -> dict[str, Any]:
     return {
         "summary": f"last ran {instance.step}",
         "state": msgspec.json.decode(instance.state),
-        "compensations": [each.type for each in instance.compensations],
+        "compensations": [each.outgoing.type for each in instance.compensations],
         "timers": {name: _time(alarm.due) for name, alarm in instance.timers.items()},
     }
 

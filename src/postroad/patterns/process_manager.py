@@ -16,7 +16,7 @@ from postroad.core.functions import Function, union_members
 from postroad.core.inputs import Inputs, NotForUs
 from postroad.core.messages import message_type
 from postroad.core.options import HandlerOptions, Options
-from postroad.core.outgoing import REPLY_TO, Outgoing, SendOptions, add_headers, follow, prepare
+from postroad.core.outgoing import REPLY_TO, SendOptions, add_headers, follow, prepare
 from postroad.core.replies import ANSWERS, TOKEN, Done, Fault
 from postroad.core.signals import Reject
 from postroad.core.turn import Turn
@@ -25,7 +25,7 @@ from postroad.patterns.stateful import Getter, Selector, Stateful, Timer, correl
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_INSTANCE, _FINISHED = "instance", "finished"  # state parts
+_INSTANCE, _FINISHED, _AWAITED = "instance", "finished", "awaited"  # state parts
 _read_instance = msgspec.json.Decoder(OpenInstance).decode
 
 
@@ -119,12 +119,12 @@ class Process:
     def on_abort(self, message: object, **options: Unpack[SendOptions]) -> None:
         """Keep a message that undoes something, for `abort` to send."""
         undo = prepare(message, self._turn.scope.bus, options)
-        self._instance.compensations.append(Compensation(undo.type, msgspec.Raw(msgspec.json.encode(undo))))
+        self._instance.compensations.append(Compensation.of(undo))
 
     def abort(self) -> None:
         """Send what `on_abort` kept, the latest first, and finish."""
         while self._instance.compensations:
-            undo = msgspec.json.decode(self._instance.compensations.pop().outgoing, type=Outgoing)
+            undo = self._instance.compensations.pop().restored()
             follow(undo, self._turn.delivery)
             self._turn.add(undo)
         self.finish()
@@ -206,7 +206,7 @@ class ProcessManager(Stateful):
         return correlation_key(self._keys[type(message)](message))
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
-        return _INSTANCE, _FINISHED
+        return _INSTANCE, _FINISHED, _AWAITED
 
     async def step(self, turn: Turn) -> None:
         message, stored = turn.message, await turn.recall(_INSTANCE)
@@ -224,9 +224,12 @@ class ProcessManager(Stateful):
         elif self._steps[type(message)].role.starts:
             fresh = OpenInstance(msgspec.Raw(self._codec.encode(self._cls())), "")
             await self._run(turn, fresh, self._steps[type(message)], message)
-            turn.wake(_INSTANCE)
+            if await turn.recall(_AWAITED):
+                turn.remember(_AWAITED, None)
+                turn.wake(_INSTANCE)
         else:
             turn.park(_INSTANCE, self._early)
+            turn.remember(_AWAITED, b"1", keep=self._early + turn.scope.retention)
 
     async def _run(self, turn: Turn, instance: OpenInstance, step: _Step, *message: Any) -> None:
         state, process = self._codec.decode(bytes(instance.state)), Process(self, turn, instance)
