@@ -15,15 +15,15 @@ CACHE = Path(__file__).parents[2] / ".cache"
 SMALL_JVM = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
 
 
-def classpath() -> str:
-    """Kafka's jars. The first call downloads them."""
-    cached = CACHE / f"kafka-{hashlib.sha256(POM.read_bytes()).hexdigest()[:12]}.classpath"
+def classpath(pom: Path = POM) -> str:
+    """Kafka's jars, or those of another pom. The first call downloads them."""
+    cached = CACHE / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}.classpath"
     if not cached.exists() or not all(map(os.path.exists, cached.read_text().split(os.pathsep))):
         maven = find_program("mvn", install=INSTALL)
         CACHE.mkdir(exist_ok=True)
         draft = cached.with_suffix(f".{os.getpid()}")
         goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:build-classpath"
-        command = [str(maven), "--batch-mode", "--quiet", f"--file={POM}", goal]
+        command = [str(maven), "--batch-mode", "--quiet", f"--file={pom}", goal]
         if subprocess.run([*command, f"-Dmdep.outputFile={draft}"], capture_output=True).returncode:
             raise NotInstalled("Kafka", " ".join(command))
         draft.replace(cached)

@@ -1,0 +1,12 @@
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>postroad</groupId>
+  <artifactId>camel-peer</artifactId>
+  <version>0</version>
+  <dependencies>
+    <dependency><groupId>org.apache.camel</groupId><artifactId>camel-core</artifactId><version>4.14.0</version></dependency>
+    <dependency><groupId>org.apache.camel</groupId><artifactId>camel-sql</artifactId><version>4.14.0</version></dependency>
+    <dependency><groupId>org.postgresql</groupId><artifactId>postgresql</artifactId><version>42.7.7</version></dependency>
+    <dependency><groupId>com.zaxxer</groupId><artifactId>HikariCP</artifactId><version>6.3.0</version></dependency>
+  </dependencies>
+</project>
