@@ -1,6 +1,7 @@
 """What Postroad needs of a database driver."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Protocol, TypeAlias
 
 from postroad.core.address import Dialect
@@ -78,8 +79,9 @@ def sqlstate(error: BaseException | None) -> str | None:
     for _ in range(10):
         if error is None:
             break
-        if code := getattr(error, "sqlstate", None) or getattr(error, "pgcode", None):
-            return str(code)
+        with suppress(Exception):  # a handler's own error may have a `__getattr__`
+            if code := getattr(error, "sqlstate", None) or getattr(error, "pgcode", None):
+                return str(code)
         error = error.__cause__
     return None
 

@@ -242,10 +242,11 @@ class Batch:
             deliveries = self._in_hand[0] if self._in_hand else ()
         ledger = Ledger(self.flow, self.runtime.worker)
         for each in deliveries:
-            timeout = HandlerTimeout(self._options.timeout or 0)
-            ledger.keep(
-                each, self._outcome_of(each, timeout) if len(deliveries) == 1 else outcomes.suspected(each)
-            )
+            outcome = self._outcome_of(each, HandlerTimeout(self._options.timeout or 0))
+            # Earlier messages of its key may go back in line, and must not stay behind a dead letter.
+            is_first = each is next(other for other in self.deliveries if other.key == each.key)
+            would_block = outcome.state == "dead" and outcome.holds and not is_first
+            ledger.keep(each, outcomes.suspected(each) if would_block or len(deliveries) > 1 else outcome)
         return ledger.take()
 
 

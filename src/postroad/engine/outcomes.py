@@ -95,7 +95,7 @@ def failed(delivery: Delivery, options: Options, error: BaseException, is_final:
     outcome.attempts = attempts
     outcome.error = storable(for_record(describe(error), delivery))
     if error.__traceback__:
-        outcome.traceback = storable(for_record("".join(traceback.format_exception(error)), delivery))
+        outcome.traceback = storable(for_record(_traceback_of(error), delivery))
     return outcome
 
 
@@ -167,9 +167,16 @@ def describe_awaited(awaits: str) -> str:
     return awaits.partition(":")[2] if awaits.startswith("#") else awaits
 
 
+def _traceback_of(error: BaseException) -> str:
+    try:
+        return "".join(traceback.format_exception(error))
+    except BaseException:  # formatting runs the error's own code, such as a `__getattr__`
+        return "".join(traceback.format_tb(error.__traceback__))
+
+
 def describe(error: BaseException) -> str:
     try:
         text = str(error)
-    except Exception:
+    except BaseException:
         text = "<its text cannot be shown>"
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

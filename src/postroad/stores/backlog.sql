@@ -19,18 +19,27 @@ select 1 where exists (select 1 from postroad.note where subscription in :ids)
     );
 
 -- name: earlier_work
--- Rows with `awaits` set are only looking again. Counting them would let a cycle wait for ever.
+-- Rows with `awaits` set are only looking again, and those behind them cannot run. Counting either
+-- would let a wait last for ever.
 with watched as (
     select id from postroad.subscription where bus = :bus
     union select subscription from postroad.route where topic = :type
 ), unfinished as (
     select (
-        select message from postroad.delivery where subscription = w.id and state = 'ready' and awaits is null
+        select message from postroad.delivery d where subscription = w.id and state = 'ready' and awaits is null
+            and not exists (
+                select 1 from postroad.delivery where subscription = w.id and key = d.key and holds
+                    and awaits is not null and position < d.position
+            )
         order by position limit 1
     ) as message from watched w
     union all
-    select message from postroad.delivery
+    select message from postroad.delivery d
     where claim is not null and awaits is null and subscription in (select id from watched)
+        and not exists (
+            select 1 from postroad.delivery where subscription = d.subscription and key = d.key and holds
+                and awaits is not null and position < d.position
+        )
     union all
     select (
         select message from postroad.delivery where subscription = w.id and key = :key and holds
