@@ -7,7 +7,7 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** Reads COUNT records from TOPIC, and writes each one's key and id back with Java's partitioner. */
+/** Reads COUNT records from TOPIC, and writes each one's key and partition back with Java's partitioner. */
 public class JavaClient {
     public static void main(String[] args) {
         String servers = args[0], topic = args[1];
@@ -21,7 +21,7 @@ public class JavaClient {
                 for (var record : consumer.poll(Duration.ofSeconds(1))) {
                     var id = record.headers().lastHeader("ce_id");
                     if (id != null) {
-                        String body = "[%s, %d]".formatted(new String(id.value()), record.partition());
+                        String body = "[%d]".formatted(record.partition());
                         producer.send(new ProducerRecord<>(topic, record.key(), body));
                         count--;
                     }

@@ -6,12 +6,43 @@ import uuid
 from tests.support.waiting import eventually
 
 EFFECTS = "create table effect (n integer primary key autoincrement, key text, value text)"
-HELPERS = '''
+HELPERS = """
 NS = {namespace!r}
 
 def record(db, key, value):
     execute(db, "insert into effect (key, value) values (?, ?)", str(key), str(value))
-'''
+"""
+
+PAYMENTS = """
+    @command(NS + ".pay", key="account", id="id")
+    @dataclass
+    class Pay:
+        id: str
+        account: str
+        number: int
+
+    @event(NS + ".paid", key="account")
+    @dataclass
+    class Paid:
+        account: str
+        number: int
+"""
+BANK = """
+    @bus.handler
+    def pay(payment: Pay, db: Db) -> Paid:
+        record(db, payment.account, payment.number)
+        return Paid(payment.account, payment.number)
+"""
+SHOP = """
+    @bus.handler
+    def paid(event: Paid, db: Db):
+        record(db, event.account, event.number)
+"""
+
+
+def numbered(count, keys):
+    """What `Site.by_key` gives once payments 0 to `count` have each had their effect, in order."""
+    return {f"a{key}": [str(number) for number in range(key, count, keys)] for key in range(keys)}
 
 
 class Site:
@@ -41,8 +72,14 @@ class Site:
         eventually(has_intake)
         return self
 
+    def pay(self, numbers, keys=1):
+        self.bus.send_many(self.app.Pay(f"p{number}", f"a{number % keys}", number) for number in numbers)
+
     def health(self, name="%"):
-        return {row[0] for row in self.project.query("select problem from postroad.health where name like ?", name)}
+        return {
+            row[0]
+            for row in self.project.query("select problem from postroad.health where name like ?", name)
+        }
 
     def effects(self):
         return [tuple(row) for row in self.project.query("select key, value from effect order by n")]

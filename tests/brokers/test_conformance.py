@@ -7,10 +7,10 @@ from postroad.brokers.conformance import TransportConformance
 class TestRabbitMQ(TransportConformance):
     @pytest.fixture
     def transport(self, rabbitmq):
-        return open_transport(rabbitmq.url)
+        return open_transport(f"{rabbitmq.url}?settle=0")
 
 
 class TestKafka(TransportConformance):
     @pytest.fixture
     def transport(self, kafka):
-        return open_transport(kafka.url)
+        return open_transport(f"{kafka.url}?heartbeat.interval.ms=200")

@@ -1,67 +1,10 @@
-"""Crashes, silence, logins and TLS, on a private server of each kind."""
-
-import subprocess
-import time
-from types import SimpleNamespace
+"""Crashes, silence, logins and TLS."""
 
 import pytest
-from servers import Kafka, Proxy, RabbitMQ
-from servers.base import HOST, free_port
 
 from postroad.brokers import BrokerError, BrokerUnavailable, open_transport
 from postroad.brokers.conformance import ids, take
-from tests.support.installed import installed
 from tests.support.waiting import eventually
-
-
-@pytest.fixture(scope="module")
-def tls(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tls")
-    key, certificate, both = folder / "key.pem", folder / "certificate.pem", folder / "both.pem"
-    request = f"req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:{HOST}".split()
-    subprocess.run(
-        ["openssl", *request, "-keyout", key, "-out", certificate], check=True, capture_output=True
-    )
-    both.write_text(key.read_text() + certificate.read_text())
-    return SimpleNamespace(key=key, certificate=certificate, both=both)
-
-
-def private_rabbitmq(tls):
-    port = free_port()
-    settings = {
-        "listeners.ssl.default": f"{HOST}:{port}",
-        "ssl_options.certfile": tls.certificate,
-        "ssl_options.keyfile": tls.key,
-        "ssl_options.verify": "verify_none",
-    }
-    server = installed(RabbitMQ, settings)
-    with server, Proxy(server) as proxy:
-        secure = f"amqps://guest:guest@{HOST}:{port}"
-        trust = f"?cacertfile={tls.certificate}"
-        yield SimpleNamespace(server=server, proxy=proxy, proxied=proxy.url, secure=secure, trust=trust)
-
-
-def private_kafka(tls):
-    settings = {
-        "ssl.keystore.type": "PEM",
-        "ssl.keystore.location": tls.both,
-        "sasl.enabled.mechanisms": "PLAIN",
-        "listener.name.secure.plain.sasl.jaas.config": (
-            'org.apache.kafka.common.security.plain.PlainLoginModule required user_guest="guest";'
-        ),
-    }
-    server = installed(Kafka, settings)
-    proxy = Proxy(server)
-    proxy.server_port = server.add_listener("PROXIED", "PLAINTEXT", proxy.port)
-    secure = f"kafkas://guest:guest@{HOST}:{server.add_listener('SECURE', 'SASL_SSL')}"
-    with server, proxy:
-        trust = f"?ssl.ca.location={tls.certificate}"
-        yield SimpleNamespace(server=server, proxy=proxy, proxied=proxy.url, secure=secure, trust=trust)
-
-
-@pytest.fixture(scope="module", params=[private_rabbitmq, private_kafka], ids=["rabbitmq", "kafka"])
-def broker(request, tls):
-    yield from request.param(tls)
 
 
 def refusal(url):
@@ -101,7 +44,7 @@ def test_a_wrong_password_is_one_clear_line(broker, capfd):
 
 
 def test_a_silent_link_is_an_outage(broker, rig_for):
-    rig = once_back(lambda: rig_for(f"{broker.proxied}?timeout=4"))
+    rig = once_back(lambda: rig_for(f"{broker.proxy.url}?timeout=3"))
     consumer = once_back(rig.consumer)
     rig.send(rig.envelope(1))
     take(consumer, 1)
@@ -117,10 +60,9 @@ def test_a_silent_link_is_an_outage(broker, rig_for):
 
 
 def test_confirmed_messages_outlive_a_crash(broker, rig_for):
-    options = "?timeout=4" + ("&session.timeout.ms=3000" if isinstance(broker.server, Kafka) else "")
-    rig = once_back(lambda: rig_for(broker.server.url + options))
+    """On default settings, and with a queue that is as new as can be."""
+    rig = once_back(lambda: rig_for(f"{broker.server.url}?timeout=4{broker.brisk}", settles=True))
     consumer = once_back(rig.consumer)
-    time.sleep(2)  # RabbitMQ saves a new quorum queue's name on a timer, and gives no sign of it
     sent = [rig.envelope(number, key="k") for number in range(10)]
     rig.send(*sent[:5])
     take(consumer, 5)

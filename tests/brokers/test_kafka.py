@@ -2,19 +2,18 @@
 
 import socket
 import struct
-import subprocess
 import time
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from cloudevents.core.bindings import kafka as sdk
 from cloudevents.core.v1.event import CloudEvent
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from postroad.brokers import BrokerUnavailable, Interest, Topic
 from postroad.brokers.conformance import ids, take
+from tests.brokers.foreign import produce
 from tests.support.waiting import eventually
 
 
@@ -24,34 +23,8 @@ def rig(rig_for, kafka):
 
 
 @pytest.fixture
-def cluster(kafka):
-    return {"bootstrap.servers": kafka.url.removeprefix("kafka://")}
-
-
-@pytest.fixture
 def admin(cluster):
     return AdminClient(cluster)
-
-
-def produce(cluster, topic, value, key=None, headers=None):
-    producer = Producer(cluster)
-    producer.produce(topic, value, key, partition=0, headers=headers)
-    assert producer.flush(60) == 0
-
-
-def test_java_reads_our_records_and_puts_each_key_in_the_same_partition(rig_for, kafka, cluster):
-    rig = rig_for(f"{kafka.url}?partitions=7")
-    consumer = rig.consumer()
-    rig.send(*(rig.envelope(number, key=f"Köln-{number}") for number in range(50)))
-    program = Path(__file__).with_name("JavaClient.java")
-    command = [*kafka.java, program, cluster["bootstrap.servers"], rig.channel, "50"]
-    subprocess.run(command, check=True, timeout=120)
-    echoes = [message.envelope for message in take(consumer, 100) if message.identity == "position"]
-    assert len(echoes) == 50
-    for echo in echoes:
-        number, our_partition = echo.data
-        assert (echo.key, echo.id.split("-")[0]) == (f"Köln-{number}", str(our_partition))
-    assert len({echo.data[1] for echo in echoes}) == 7
 
 
 def test_the_sdk_reads_what_we_send(rig_for, kafka, cluster):
@@ -70,7 +43,7 @@ def test_we_read_what_the_sdk_sends(rig, cluster, encode):
     attributes = {"id": "7", "source": "/shop", "type": "sold", "partitionkey": "k"}
     message = encode(CloudEvent(attributes | {"datacontenttype": "application/json"}, {"a": 1}))
     produce(cluster, rig.channel, message.value, message.key, message.headers)
-    [(got, identity, _, problem)] = take(consumer, 1)
+    [(got, identity, _, problem, _)] = take(consumer, 1)
     assert (got.id, got.source, got.type, got.key, got.data) == ("7", "/shop", "sold", "k", {"a": 1})
     assert (identity, problem) == ("carried", None)
 

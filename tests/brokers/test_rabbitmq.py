@@ -2,6 +2,8 @@
 
 import json
 import struct
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pika
 import pytest
@@ -12,7 +14,9 @@ from servers import Proxy
 
 from postroad.brokers import BrokerUnavailable, Exchange, Interest, Queue
 from postroad.brokers.conformance import ids, take, until
+from postroad.brokers.rabbitmq.queues import name_for
 from postroad.core.topics import check_channel
+from tests.brokers.foreign import get, new_queue
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
@@ -21,26 +25,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated
 @pytest.fixture
 def rig(rig_for, rabbitmq):
     return rig_for(rabbitmq.url)
-
-
-@pytest.fixture
-def client(rabbitmq):
-    with pika.BlockingConnection(pika.URLParameters(rabbitmq.url)) as connection:
-        channel = connection.channel()
-        channel.confirm_delivery()
-        yield channel
-
-
-def new_queue(client, bound_to=None, name=""):
-    queue = client.queue_declare(name, exclusive=True).method.queue
-    if bound_to:
-        client.exchange_declare("postroad", "topic", durable=True)
-        client.queue_bind(queue, "postroad", bound_to)
-    return queue
-
-
-def get(client, queue):
-    return eventually(lambda: (found := client.basic_get(queue, auto_ack=True))[0] and found[1:])
 
 
 def test_pika_and_the_sdk_read_what_we_send(rig, client):
@@ -72,7 +56,7 @@ def test_we_read_what_the_sdk_sends(rig, client, encode):
     message = encode(CloudEvent(attributes | {"datacontenttype": "application/json"}, {"a": 1}))
     properties = pika.BasicProperties(message.content_type, headers=message.headers)
     client.basic_publish("postroad", rig.channel, message.body, properties)
-    [(got, identity, _, problem)] = take(consumer, 1)
+    [(got, identity, _, problem, _)] = take(consumer, 1)
     assert (got.id, got.source, got.type, got.key, got.data) == ("7", "/shop", "sold", "k", {"a": 1})
     assert (got.headers["subject"], identity, problem) == ("hat", "carried", None)
 
@@ -211,3 +195,54 @@ def test_many_takeovers_keep_the_order_and_use_nothing_up(rig_for, rabbitmq):
             stored.update(dict.fromkeys(ids(consumer.receive(50, 0.1))))
             consumer.acknowledge()
         assert list(stored) == [str(number) for number in range(300)]
+
+
+def test_a_busy_key_keeps_its_order_through_a_queue_that_keeps_filling_up(rig, client):
+    limited = {"x-queue-type": "quorum", "x-max-length": 10, "x-overflow": "reject-publish"}
+    client.queue_declare(rig.name, durable=True, arguments=limited)
+    client.exchange_declare("postroad", "topic", durable=True)
+    client.queue_bind(rig.name, "postroad", rig.channel)
+    sent, arrived = [rig.envelope(number, key="k") for number in range(1500)], []
+    client.basic_consume(rig.name, lambda *message: arrived.append(message[2].message_id), auto_ack=True)
+
+    def publish_all(left):
+        for _ in until(lambda: not left):
+            del left[: rig.publish(*left[:100]).count("confirmed")]
+
+    with ThreadPoolExecutor() as threads:
+        publishing = threads.submit(publish_all, list(sent))
+        for _ in until(lambda: len(set(arrived)) == len(sent)):
+            client.connection.process_data_events(0.01)
+        publishing.result()
+    assert list(dict.fromkeys(arrived)) == [envelope.id for envelope in sent]
+
+
+def test_a_queue_whose_making_a_crash_cut_short_is_made_again(rabbitmq, rig_for):
+    rig = rig_for(rabbitmq.url, settles=True)
+    queue = f"postroad.{rig.name}-service"
+
+    def is_made():
+        with suppress(pika.exceptions.ChannelClosedByBroker):
+            return watcher.channel().queue_declare(queue, passive=True)
+
+    watcher = pika.BlockingConnection(pika.URLParameters(rabbitmq.url))
+    with ThreadPoolExecutor() as threads:
+        consuming = threads.submit(rig.consumer)
+        eventually(is_made)
+        assert rig.publish(rig.envelope(1)) == ["later"]
+        rabbitmq.kill()
+        with pytest.raises(BrokerUnavailable):
+            consuming.result()
+    rabbitmq.start()
+    consumer = rig.consumer()
+    rig_for(rabbitmq.url).send(rig.envelope(1))
+    assert ids(take(consumer, 1)) == ["1"]
+
+
+def test_a_deleted_queue_must_settle_again(rig, client):
+    queue = f"postroad.{rig.name}-service"
+    rig.consumer().close()
+    client.exchange_declare(name_for("settled", queue), passive=True)
+    client.queue_delete(queue)
+    with pytest.raises(pika.exceptions.ChannelClosedByBroker):
+        client.exchange_declare(name_for("settled", queue), passive=True)

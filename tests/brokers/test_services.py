@@ -1,42 +1,254 @@
 """Services with separate stores, on each broker."""
 
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from postroad import Envelope, RequestFailed
+from postroad.brokers import Interest, open_transport
+from postroad.brokers.conformance import until
+from tests.brokers.services import BANK, PAYMENTS, SHOP, numbered
 from tests.support.waiting import eventually
 
-PAYMENTS = """
-    @command(NS + ".pay", key="account", id="id")
+
+@pytest.mark.parametrize("sender_on_postgres", [False, True], ids=["sqlite", "postgres"])
+def test_commands_wait_in_sight_for_a_broker_and_then_for_their_queue(broker, new_site, sender_on_postgres):
+    shop = new_site("shop", broker.url, sender_on_postgres).write(PAYMENTS, SHOP)
+    shop.bus.use_broker(None)
+    shop.pay(range(25), keys=5)
+    shop.bus.use_broker(broker.url)
+    shop.pay(range(25, 50), keys=5)
+    shop.start()
+    eventually(lambda: sorted(shop.unfinished()) == [("held", None, 0)] * 45 + [("waiting", None, 0)] * 5)
+
+    bank = new_site("bank", broker.url, not sender_on_postgres).write(PAYMENTS, BANK, SHOP).start()
+    shop.await_effects(50, timeout=25)  # sooner than the keys' own rechecks
+    assert shop.by_key() == numbered(50, 5)
+    bank.await_effects(100)
+    for site in shop, bank:
+        eventually(lambda site=site: site.unfinished() == [])
+    assert bank.service.stop() == 0
+    bank.project.run_until_idle()  # by now its own events have come back
+    assert len(bank.effects()) == 100
+
+
+TALK = """
+    @command(NS + ".ask")
     @dataclass
-    class Pay:
-        id: str
-        account: str
+    class Ask:
         number: int
 
-    @event(NS + ".paid", key="account")
+    @document(NS + ".answer")
     @dataclass
-    class Paid:
-        account: str
+    class Answer:
         number: int
+
+    @command(NS + ".unheard")
+    @dataclass
+    class Unheard: ...
+
+    @command(NS + ".slow")
+    @dataclass
+    class Slow: ...
+
+    @event(NS + ".line")
+    @dataclass
+    class Line:
+        number: int
+
+    @event(NS + ".picked")
+    @dataclass
+    class Picked:
+        number: int
+
+    @command(NS + ".ping")
+    @dataclass
+    class Ping: ...
+
+    @command(NS + ".pong")
+    @dataclass
+    class Pong: ...
+
+    bus.max_hops = 10
 """
-BANK = """
+FRONT = """
+    @command(NS + ".order")
+    @dataclass
+    class Order:
+        lines: list[int]
+
+    @command(NS + ".tender")
+    @dataclass
+    class Tender:
+        number: int
+
+    @bus.splitter
+    def lines(order: Order) -> list[Line]:
+        return [Line(number) for number in order.lines]
+
+    @bus.aggregator(timeout=600)
+    def gather(group: Group[Picked], db: Db):
+        record(db, "group", [picked.number for picked in group])
+
+    @bus.scatter_gather(recipients=[NS + ".supplier"], timeout=600)
+    def choose(tender: Tender, answers: Answers[Answer], db: Db):
+        record(db, "offers", [answer.number for answer in answers.replies.values()])
+
     @bus.handler
-    def pay(payment: Pay, db: Db) -> Paid:
-        record(db, payment.account, payment.number)
-        return Paid(payment.account, payment.number)
+    def pong(_: Pong) -> Ping:
+        return Ping()
 """
-SHOP = """
+BACK = """
     @bus.handler
-    def paid(event: Paid, db: Db):
-        record(db, event.account, event.number)
+    def answer(ask: Ask) -> Answer:
+        if ask.number < 0:
+            raise Reject("too small")
+        return Answer(ask.number * 2)
+
+    @bus.handler(on=NS + ".supplier")
+    def offer(tender: Envelope) -> Answer:
+        return Answer(tender.data["number"] + 1)
+
+    @bus.handler(retry=Retry(delay=600, max_delay=600))
+    def slow(_: Slow):
+        raise OSError
+
+    @bus.handler
+    def pick(line: Line) -> Picked:
+        return Picked(line.number * 10)
+
+    @bus.handler
+    def ping(_: Ping) -> Pong:
+        return Pong()
 """
 
 
-def test_commands_wait_in_sight_for_their_queue_and_events_come_back(broker, new_site):
-    shop = new_site("shop", broker.url).write(PAYMENTS, SHOP)
-    shop.bus.send_many(shop.app.Pay(f"p{n}", f"a{n % 5}", n) for n in range(50))
-    shop.start().connected()
-    eventually(lambda: {state for state, _, _ in shop.unfinished()} == {"waiting", "held"})
-    assert {attempts for _, _, attempts in shop.unfinished()} == {0}
-    bank = new_site("bank", broker.url, postgres=True).write(PAYMENTS, BANK).start()
-    shop.await_effects(50)
-    expected = {f"a{k}": [str(n) for n in range(k, 50, 5)] for k in range(5)}
-    assert shop.by_key() == bank.by_key() == expected
-    eventually(lambda: shop.unfinished() == bank.unfinished() == [])
+def test_replies_faults_expiry_splits_and_hops_cross_the_broker(broker, new_site):
+    front = new_site("front", broker.url).write(TALK, FRONT).start()
+    back = new_site("back", broker.url, postgres=True).write(TALK, BACK).start()
+    front.connected(), back.connected()
+    bus, app = front.bus, front.app
+    bus.send_many([app.Order([1, 2, 3]), app.Tender(6), app.Ping()])
+
+    assert bus.request(app.Ask(21), app.Answer, timeout=60) == app.Answer(42)
+    with pytest.raises(RequestFailed, match="too small"):
+        bus.request(app.Ask(-1), timeout=60)
+    for message, expires, replier in (app.Slow(), 2, "slow"), (app.Unheard(), 0.5, "postroad.relay"):
+        with pytest.raises(RequestFailed) as failure:
+            bus.request(message, expires=expires, timeout=60)
+        assert (failure.value.fault.reason, failure.value.fault.replier.split("/")[1]) == ("expired", replier)
+
+    assert sorted(front.await_effects(2)) == [("group", "[10, 20, 30]"), ("offers", "[7]")]
+    eventually(lambda: back.project.query("select 1 from postroad.delivery where error like '%10 hops%'"))
+    assert back.project.query("select max(hops) from postroad.message")[0][0] == 10
+    timers = "select count(*) from postroad.message where type = 'postroad' || '.timer'"
+    assert front.project.query(timers)[0][0] > 0
+    relayed = "select sum(handled) from postroad.tally join postroad.subscription on id = subscription"
+    eventually(lambda: front.project.query(f"{relayed} where name like '%.relay'")[0][0] == 3 + 1 + 6 + 3)
+
+
+def cpu_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / 100
+
+
+def test_one_message_too_large_stops_nothing_and_what_must_wait_costs_nothing(broker, new_site, ns):
+    bank = new_site("bank", broker.url).write(PAYMENTS, BANK).start()
+    shop = new_site("shop", broker.url).write(PAYMENTS)
+    large = Envelope(
+        id="large", channel=f"{ns}.pay", type="x", source="s", body=bytes(2**24), content_type=None
+    )
+    shop.bus.send(large)
+    shop.pay(range(100), keys=50)
+    shop.bus.send_many((shop.app.Pay(f"u{n}", f"u{n}", n) for n in range(2000)), to=f"{ns}.nowhere")
+    shop.start()
+    bank.await_effects(100)
+    assert bank.by_key() == numbered(100, 50)
+    eventually(lambda: shop.unfinished() == [("dead", "undeliverable", 0)] + [("waiting", None, 0)] * 2000)
+    [worker] = shop.service.workers()
+    before = cpu_seconds(worker)
+    time.sleep(1.5)  # the passing of time is what is tested
+    assert cpu_seconds(worker) - before < 0.5
+    assert len(shop.service.log.splitlines()) < 30
+
+
+def test_nothing_stays_unacknowledged_while_a_handler_runs(broker, new_site, ns):
+    stuck = """
+        @bus.handler
+        def pay(payment: Pay):
+            (HERE / "began").touch()
+            __import__("time").sleep(600)
+    """
+    bank = new_site("bank", broker.url).write(PAYMENTS, stuck).start("--grace=0").connected()
+    shop = new_site("shop", broker.url).write(PAYMENTS)
+    shop.pay(range(3))
+    shop.project.run_until_idle()
+    eventually(lambda: (bank.project.folder / "began").exists() and len(bank.unfinished()) == 3)
+    time.sleep(0.5)  # an acknowledgement gives no sign
+    bank.service.kill()
+    interests = [Interest(f"{ns}.pay", "command")]
+    with closing(open_transport(broker.url).consumer(f"{ns}-bank", interests)) as consumer:
+        for _ in until(consumer.is_drained):
+            assert consumer.receive(10, 0.1) == []
+
+
+def test_a_worker_joins_and_leaves_while_another_is_paused(broker, new_site):
+    limited = """
+        @bus.handler(max_pending=5)
+        def pay(payment: Pay, db: Db):
+            record(db, payment.account, payment.number)
+    """
+    bank = new_site("bank", broker.url, postgres=True).write(PAYMENTS, limited)
+    bank.bus.register()
+    bank.project.query("update postroad.subscription set paused = true where name = 'pay'")
+    shop = new_site("shop", broker.url).write(PAYMENTS).start()
+    bank.start().connected()
+    shop.pay(range(10), keys=20)
+    eventually(lambda: len(bank.unfinished()) >= 5)
+    shop.pay(range(10, 1500), keys=20)
+    visitor = bank.project.start()
+    eventually(lambda: "connected" in visitor.log and not shop.unfinished())
+    assert visitor.stop() == 0
+    assert len(bank.unfinished()) <= 10
+    bank.project.query("update postroad.subscription set paused = false")
+    bank.await_effects(1500)
+    assert bank.by_key() == numbered(1500, 20)
+
+
+def test_a_handler_that_moves_in_or_out_loses_no_command(private_rabbitmq, new_site):
+    url = private_rabbitmq.mended().url
+    shop = new_site("shop", url, postgres=True).write(PAYMENTS)
+    shop.pay(range(5))
+    shop.project.run_until_idle()
+    shop.write(PAYMENTS, BANK).pay(range(5, 10))
+    shop.project.run_until_idle()
+    assert shop.by_key() == numbered(10, 1)
+
+    shop.pay(range(10, 15))
+    shop.write(PAYMENTS).project.postroad("unsubscribe", f"{shop.bus.name}/pay", "--yes")
+    shop.pay(range(15, 20))
+    shop.start()
+    eventually(lambda: sorted(shop.unfinished()) == [("held", None, 0)] * 9 + [("waiting", None, 0)])
+    bank = new_site("bank", url).write(PAYMENTS, BANK).start()
+    assert bank.await_effects(10) == [("a0", str(number)) for number in range(10, 20)]
+
+
+def test_one_service_uses_both_brokers_and_an_outage_of_one_spares_the_other(
+    private_rabbitmq, private_kafka, new_site
+):
+    rabbitmq, kafka = private_rabbitmq.mended(), private_kafka.mended()
+    bank = new_site("bank", rabbitmq.url).write(PAYMENTS, BANK, f"bus.bind(Paid, broker={kafka.proxied!r})")
+    auditor = new_site("auditor", kafka.url).write(PAYMENTS, SHOP).start()
+    refunds = BANK.replace("@bus.handler", "@bus.handler(on=NS + '.refund')")
+    shop = new_site("shop", rabbitmq.url).write(PAYMENTS, refunds)
+    kafka.proxy.cut(new=True)
+    bank.start(), shop.start()
+    shop.pay(range(20), keys=4)
+    bank.await_effects(20)
+    bank.bus.send(bank.app.Pay("r", "refund", 1), to=f"{bank.app.NS}.refund")
+    assert shop.await_effects(1) == [("refund", "1")]
+    kafka.proxy.restore()
+    auditor.await_effects(20)
+    assert auditor.by_key() == numbered(20, 4)

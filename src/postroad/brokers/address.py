@@ -57,12 +57,12 @@ class BrokerAddress:
         """Seconds of silence after which the broker counts as unavailable."""
         return self.number("timeout", DEFAULT_TIMEOUT, most=300)
 
-    def number(self, option: str, default: int, most: float = math.inf) -> int:
+    def number(self, option: str, default: int, least: int = 1, most: float = math.inf) -> int:
         text = self.options.get(option)
         if text is None:
             return default
-        if not text.isdecimal() or not 1 <= int(text) <= most:
-            span = "1 or more" if most == math.inf else f"from 1 to {most}"
+        if not text.isdecimal() or not least <= int(text) <= most:
+            span = f"{least} or more" if most == math.inf else f"from {least} to {most}"
             raise DeclarationError(f"`{option}` in the broker's URL must be a whole number, {span}")
         return int(text)
 

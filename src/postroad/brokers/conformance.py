@@ -130,7 +130,7 @@ class TransportConformance:
         consumer = rig.consumer()
         rig.send(sent)
         [received] = take(consumer, 1)
-        assert received == Received(sent, "carried")
+        assert received == Received(sent, "carried", kind="command")
         assert {name: type(value) for name, value in received.envelope.headers.items()} == {
             name: type(value) for name, value in headers.items()
         }
@@ -221,6 +221,27 @@ class TransportConformance:
             taken.extend(consumer.receive(100, 0.1))
         assert first_arrivals(taken) == in_order(others)
 
+    def test_a_refusal_in_the_middle_of_a_busy_key_leaves_no_gap(self, rig: Rig) -> None:
+        consumer = rig.consumer()
+        sent = [rig.envelope(number, key="k") for number in range(200)]
+        large = rig.envelope("large", key="k", body=bytes(self.too_large))
+        statuses = rig.publish(*sent[:20], large, *sent[20:])
+        assert statuses == ["confirmed"] * 20 + ["undeliverable"] + ["later"] * 180
+        rig.send(rig.envelope("end", key="k"))
+        taken: list[Received] = []
+        for _ in until(lambda: "end" in ids(taken)):
+            taken.extend(consumer.receive(100, 0.1))
+        assert first_arrivals(taken) == {"k": [*map(str, range(20)), "end"]}
+
+    def test_a_consumer_is_drained_only_once_it_has_had_everything(self, rig: Rig) -> None:
+        rig.transport.declare(f"{rig.name}-service", [Interest(rig.channel, "command")])
+        rig.send(*(rig.envelope(number) for number in range(30)))
+        consumer = rig.consumer()
+        taken: list[Received] = []
+        for _ in until(consumer.is_drained):
+            taken.extend(consumer.receive(7, 0.05))
+        assert len(taken) == 30
+
     def test_only_what_is_acknowledged_is_gone(self, rig: Rig) -> None:
         first = rig.consumer()
         rig.send(*(rig.envelope(number, key="k") for number in range(6)))
@@ -252,7 +273,7 @@ class TransportConformance:
         held = take(holder, 10)
         visitor = rig.consumer()
         stored: list[Received] = []
-        leave_at = time.monotonic() + 4
+        leave_at = time.monotonic() + 2.5
         for _ in until(lambda: time.monotonic() > leave_at):
             stored.extend(visitor.receive(100, 0.1))
             visitor.acknowledge()

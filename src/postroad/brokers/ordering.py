@@ -1,7 +1,8 @@
 """Pipelined publishing that keeps each key in order.
 
-A broker may refuse one message and take the next, so a message leaves only once the one before
-it on its key is confirmed. A batch thus goes in waves, of at most one message for each key.
+A broker may refuse one message and take the next. So a batch starts in waves, of at most one message
+for each key, and a message leaves only once the one before it is confirmed. As soon as every channel
+that is left has had a message confirmed, the rest go as one train, in a way that leaves no gap.
 """
 
 from collections import Counter, defaultdict
@@ -18,27 +19,45 @@ class Suspect(NamedTuple):
 
 
 SendWave: TypeAlias = Callable[[Sequence[Departure]], Sequence[Outcome | Suspect]]
+SendTrain: TypeAlias = Callable[[Sequence[Departure]], bool]
+"""Whether all are confirmed. If not, none has arrived without the earlier ones of its key and channel."""
 
 
-def publish_in_key_order(batch: Sequence[Departure], send: SendWave) -> list[Outcome]:
+def publish_in_key_order(batch: Sequence[Departure], send: SendWave, send_train: SendTrain) -> list[Outcome]:
     keys = [message.envelope.key for message in batch]
+    outcomes = [BEHIND] * len(batch)
+    stopped: set[str | None] = set()
+    proven: set[tuple[str, str]] = set()
+    waves, may_try_train = _waves(keys), True
+    while waves and (wave := [index for index in waves.pop(0) if keys[index] not in stopped]):
+        for index, outcome in zip(wave, _isolating([batch[index] for index in wave], send), strict=True):
+            outcomes[index] = outcome
+            if outcome == CONFIRMED:
+                proven.add(_way(batch[index]))
+            else:
+                stopped.add(keys[index])
+        if may_try_train and len(waves) > 1:
+            rest = sorted(index for later in waves for index in later if keys[index] not in stopped)
+            if rest and all(_way(batch[index]) in proven for index in rest):
+                may_try_train = False
+                if send_train([batch[index] for index in rest]):
+                    for index in rest:
+                        outcomes[index] = CONFIRMED
+                    break
+    return outcomes
+
+
+def _way(message: Departure) -> tuple[str, str]:
+    return message.envelope.channel, message.kind
+
+
+def _waves(keys: Sequence[str | None]) -> list[list[int]]:
     waves: defaultdict[int, list[int]] = defaultdict(list)
     earlier: Counter[str | None] = Counter()
     for index, key in enumerate(keys):
         waves[earlier[key]].append(index)
         earlier[key] += key is not None
-
-    outcomes = [BEHIND] * len(batch)
-    stopped: set[str | None] = set()
-    for wave in waves.values():
-        wave = [index for index in wave if keys[index] not in stopped]
-        if not wave:
-            break
-        for index, outcome in zip(wave, _isolating([batch[index] for index in wave], send), strict=True):
-            outcomes[index] = outcome
-            if outcome != CONFIRMED:
-                stopped.add(keys[index])
-    return outcomes
+    return list(waves.values())
 
 
 def _isolating(wave: Sequence[Departure], send: SendWave) -> list[Outcome]:

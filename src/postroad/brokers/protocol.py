@@ -108,8 +108,8 @@ class Publisher(Protocol):
     def publish(self, batch: Sequence[Departure]) -> list[Outcome]:
         """Send the batch, and wait for the outcome of each message.
 
-        No message arrives before an earlier one of its key on its channel, nor at all unless
-        every earlier one of its key in the batch is confirmed. An event that nobody consumes is
+        No message arrives before an earlier one of its key on its channel, and none is confirmed
+        unless every earlier one of its key in the batch is. An event that nobody consumes is
         confirmed. After `BrokerUnavailable` any of the batch may have arrived: publish it all
         again, and first arrivals stay in order.
         """

@@ -120,8 +120,13 @@ def _read(arrival: Arrival) -> Received:
     content_type = _name(attributes, "datacontenttype") or (None if binary else JSON)
     if body:
         limits.check_size(body)
-        if is_json(content_type):
-            limits.check_nesting(body)
+        try:
+            if is_json(content_type):
+                limits.check_nesting(body)
+        except InvalidMessage:
+            if attributes.get("datacontenttype"):
+                raise
+            content_type = None  # it was a guess, and bytes for a codec may be full of brackets
     headers |= {name: value for name, value in attributes.items() if name not in _RESERVED}
     version = attributes.get("dataversion", "1")
     if not _VERSION.fullmatch(version):  # another producer's, such as "2.1"

@@ -91,6 +91,30 @@ def json_names(cls: Any) -> dict[str, str]:
     )
 
 
+def field_names(cls: Any) -> dict[str, str]:
+    """As `json_names`, for a class of any kind that has a codec of its own."""
+    try:
+        return json_names(cls)
+    except DeclarationError:
+        protobuf = getattr(getattr(cls, "DESCRIPTOR", None), "fields_by_name", None)
+        declared = [name for base in cls.__mro__ for name in getattr(base, "__annotations__", ())]
+        return {name: name for name in protobuf or [*declared, *dir(cls)] if not name.startswith("_")}
+
+
+def checked_codec(cls: type, codec: Any) -> Codec:
+    has_methods = all(callable(getattr(codec, name, None)) for name in ("encode", "decode"))
+    if (
+        isinstance(codec, type)
+        or not has_methods
+        or not isinstance(getattr(codec, "content_type", None), str)
+    ):
+        raise DeclarationError(
+            f"{cls.__name__}: codec= takes an object with encode(message), decode(body) and a content_type"
+        )
+    checked: Codec = codec
+    return checked
+
+
 def same_content(first: bytes | None, second: bytes | None) -> bool:
     """Whether two bodies say the same, whatever their JSON's spacing or order of members."""
     if first == second or first is None or second is None:

@@ -18,6 +18,13 @@ def is_json(content_type: str | None) -> bool:
     return media_type.endswith(("/json", "+json"))
 
 
+class Tombstone(msgspec.Struct, frozen=True):
+    """A message with no body at all: on Kafka, word that its key is deleted. Take it as `T | Tombstone`."""
+
+    channel: str
+    key: str | None
+
+
 class Envelope(msgspec.Struct, frozen=True, kw_only=True):
     """Any message as it travels: its attributes, and its body as bytes.
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import msgspec
 
 from postroad.core import limits
-from postroad.core.codecs import Codec, json_codec, json_names
+from postroad.core.codecs import Codec, checked_codec, field_names, json_codec, json_names
 from postroad.core.envelope import is_json
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.keys import key_text
@@ -34,6 +34,7 @@ class MessageType:
         version: int,
         upcast: Mapping[int, Upcaster] | None = None,
         sensitive: Fields = None,
+        codec: Codec | None = None,
     ) -> None:
         if type(version) is not int or not 1 <= version < 2**31:
             raise DeclarationError(f"{cls.__name__}: version= counts from 1, so it cannot be {version!r}")
@@ -42,11 +43,11 @@ class MessageType:
         self.name = name
         self.version = version
         self.upcasters = Upcasters(cls.__name__, version, upcast or {})
-        self.json_names = json_names(cls)
+        self.json_names = json_names(cls) if codec is None else field_names(cls)
         self.key_fields = self._existing("key", key)
         self.id_fields = self._existing("id", id)
         self.sensitive = self._sensitive(self._existing("sensitive", sensitive))
-        self.codec: Codec = json_codec(cls)
+        self.codec = json_codec(cls) if codec is None else checked_codec(cls, codec)
         self._is_json = is_json(self.codec.content_type)
         self._key = attrgetter(*self.key_fields) if self.key_fields else None
         self._id = attrgetter(*self.id_fields) if self.id_fields else None
@@ -178,6 +179,7 @@ class _Declarer:
         version: int = 1,
         upcast: Mapping[int, Upcaster] | None = None,
         sensitive: Fields = None,
+        codec: Codec | None = None,
     ) -> Callable[[Class], Class]:
         """Mark a dataclass, Struct or Pydantic model as a message.
 
@@ -185,6 +187,7 @@ class _Declarer:
         order, and those with equal `id` fields are repeats of one another, whoever sent them.
         `upcast` maps an older version to a function that turns its fields into the next version's.
         `sensitive` fields are masked in what operators see, and in logs.
+        With a `codec`, the body is what that makes of it instead of JSON, and any class will do.
         """
         if not isinstance(name, str):
             raise DeclarationError(f'@{self._kind} needs a name, as in @{self._kind}("orders.place")')
@@ -194,7 +197,7 @@ class _Declarer:
             raise DeclarationError(str(error)) from None
 
         def declare(cls: Class) -> Class:
-            declared = MessageType(cls, self._kind, name, key, id, version, upcast, sensitive)
+            declared = MessageType(cls, self._kind, name, key, id, version, upcast, sensitive, codec)
             _by_class[cls] = _by_name[name] = declared
             return cls
 

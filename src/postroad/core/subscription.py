@@ -36,6 +36,9 @@ class Subscription:
     def link(self, subscriptions: Sequence["Subscription"]) -> None:
         """Called with all of a bus's subscriptions, before their routes are read."""
 
+    def prepare(self) -> None:
+        """Called before a worker counts as ready. It raises whatever would keep it from running."""
+
     def routes(self, bus: str) -> list[Route]:
         return self.inputs.routes
 

@@ -67,7 +67,7 @@ class Application:
     def start(self) -> dict[str, int]:
         """Check that every handler can run, then register as the process in charge of them."""
         for subscription in self.subscriptions:
-            subscription.check()
+            subscription.prepare()
             self.db_class(subscription)
             for declared in subscription.inputs.types.values():
                 declared.check()

@@ -8,14 +8,14 @@ from typing import TypeVar
 
 import msgspec
 
-from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Consumer, Interest, Received
+from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Consumer, Received
 from postroad.core import limits, topics
 from postroad.core.errors import InvalidMessage, Overloaded, StoreError
 from postroad.core.messages import Kind, type_named
 from postroad.core.outgoing import Outgoing, new_id, prepare
 from postroad.engine.broker_link import BrokerLink, reconnection_pauses
 from postroad.engine.intake import Intake
-from postroad.engine.logs import report_trouble
+from postroad.engine.logs import log, report_trouble
 from postroad.engine.pace import MAX_BATCH
 from postroad.stores import relays
 from postroad.stores.protocol import Store
@@ -36,11 +36,10 @@ class _Stopped(Exception):
 
 
 class BrokerIntake:
-    def __init__(self, link: BrokerLink, interests: Sequence[Interest]) -> None:
+    def __init__(self, link: BrokerLink) -> None:
         self.name = f"intake from {link.address}"
         self._link = link
-        self._interests = interests
-        self._kinds = {channel: kind for channel, kind in interests if not topics.is_pattern(channel)}
+        self._kinds = {channel: kind for channel, kind in link.interests if not topics.is_pattern(channel)}
 
     def serve(self, intake: Intake) -> None:
         link, pauses = self._link, reconnection_pauses()
@@ -50,7 +49,7 @@ class BrokerIntake:
                 while _holding(intake, lambda: relays.is_recalling(intake.app.store)):
                     _pause(intake)
                 try:
-                    with closing(link.transport.consumer(link.service, self._interests)) as consumer:
+                    with closing(link.transport.consumer(link.service, link.interests)) as consumer:
                         self._report(intake, None)
                         while not intake.stop.is_set():
                             self._take(intake, consumer)
@@ -66,6 +65,8 @@ class BrokerIntake:
         intake.refusal = None if isinstance(error, BrokerUnavailable) else problem
         self._next_idle_check = 0.0
         _holding(intake, lambda: intake.report(problem))
+        if error is None:
+            log.info("%s: connected", self.name)
 
     def _take(self, intake: Intake, consumer: Consumer) -> None:
         if batch := consumer.receive(MAX_BATCH, _PATIENCE):

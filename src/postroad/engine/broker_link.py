@@ -8,12 +8,15 @@ from functools import cached_property
 
 from postroad.brokers import BrokerAddress, open_transport
 from postroad.brokers.protocol import BrokerError, Departure, Interest, Outcome, Publisher, Routes, Transport
-from postroad.core.errors import StoreError
+from postroad.brokers.wiring import BETWEEN_SERVICES
+from postroad.core.errors import PostroadError, StoreError
 from postroad.engine.intake import Intake
+from postroad.engine.logs import log
 from postroad.stores import relays
 from postroad.stores.protocol import Store
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_START_PATIENCE = 5.0
 _TICK = 0.1
 _TICKS_BETWEEN_SWEEPS = 50
 
@@ -26,14 +29,21 @@ def reconnection_pauses() -> Iterator[float]:
 
 
 class BrokerLink:
-    def __init__(self, url: str, routes: Routes, service: str, return_addresses: Sequence[Interest]) -> None:
+    def __init__(self, url: str, routes: Routes, service: str, interests: Sequence[Interest]) -> None:
         self.address = BrokerAddress.parse(url)
         self.name = f"relay to {self.address}"
         self.service = service
         self.intake_has_tried = threading.Event()
         self.intake_problem: str | None = None
         self._url, self._routes = url, routes
-        self._return_addresses = return_addresses
+        self.interests = interests
+        # These rest on nobody else's queues, and take no command that the relay may have in hand.
+        self._events_and_replies = [
+            each
+            for each in interests
+            if each.channel.startswith(BETWEEN_SERVICES)
+            or (each.kind == "event" and each.channel not in routes)
+        ]
         self._publisher: Publisher | None = None
         self._withdrawn: set[str] = set()
         self._lock = threading.Lock()
@@ -42,6 +52,19 @@ class BrokerLink:
     def transport(self) -> Transport:
         logging.getLogger("pika").setLevel(logging.CRITICAL + 1)  # it logs a traceback for each error raised
         return open_transport(self._url, self._routes)
+
+    def prepare(self) -> None:
+        """RabbitMQ drops an event that no queue takes, so a service that says it is ready has its queue."""
+        transport = self.transport  # a missing extra or a wrong option raises here
+
+        def declare() -> None:
+            with suppress(PostroadError):  # intake will meet it too, and report it
+                transport.declare(self.service, self._events_and_replies)
+
+        if self.address.family == "amqp":
+            declaring = threading.Thread(target=declare, name="postroad-declare", daemon=True)
+            declaring.start()
+            declaring.join(_START_PATIENCE)
 
     @property
     def is_up(self) -> bool:
@@ -56,7 +79,7 @@ class BrokerLink:
                 self._withdraw(store, {envelope.channel for envelope, kind in batch if kind != "event"})
                 return self._publisher.publish(batch)
             except BrokerError as error:
-                logging.getLogger("postroad").warning("%s: %s; connecting again", self.name, error)
+                log.warning("%s: %s; connecting again", self.name, error)
                 self._disconnect()
                 return None
 
@@ -76,7 +99,7 @@ class BrokerLink:
             with suppress(StoreError):  # the dispatcher reports it
                 if not self.is_up:
                     problem = self._connect()
-                    intake.report(None if problem == self.intake_problem else problem)
+                    intake.report(None if self.intake_problem else problem)  # one line is enough
                 if (ticks := ticks + 1) % _TICKS_BETWEEN_SWEEPS == 0:
                     relays.offer_stragglers(intake.app.store)
             if self.is_up:
@@ -88,7 +111,7 @@ class BrokerLink:
     def _connect(self) -> str | None:
         try:
             if self.intake_problem:  # else intake has seen to it that replies have a place to go
-                self.transport.declare(self.service, self._return_addresses)
+                self.transport.declare(self.service, self._events_and_replies)
             self._publisher = self.transport.publisher()
         except BrokerError as error:
             return str(error)

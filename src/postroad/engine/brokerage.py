@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from postroad.brokers.protocol import Interest
-from postroad.brokers.wiring import BETWEEN_SERVICES, Wiring
+from postroad.brokers.wiring import Wiring
 from postroad.core import topics
 from postroad.core.replies import outside_channel
 from postroad.core.subscription import Subscription
@@ -15,13 +15,13 @@ from postroad.engine.relay import Relay
 
 def brokerage(bus: str, wiring: Wiring, subscriptions: Sequence[Subscription]) -> tuple[Relay, list[Source]]:
     interests = list(dict.fromkeys(_interests(bus, subscriptions)))
-    own = [each for each in interests if each.channel.startswith(BETWEEN_SERVICES)]
-    links = {url: BrokerLink(url, wiring.routes(url), bus, own) for url in wiring.urls}
-    intakes = [
-        BrokerIntake(link, [each for each in interests if wiring.may_bring(url, each.channel)])
-        for url, link in links.items()
-    ]
-    return Relay(wiring, links), [*intakes, *links.values()]
+    links = {
+        url: BrokerLink(
+            url, wiring.routes(url), bus, [each for each in interests if wiring.may_bring(url, each.channel)]
+        )
+        for url in wiring.urls
+    }
+    return Relay(wiring, links), [*map(BrokerIntake, links.values()), *links.values()]
 
 
 def _interests(bus: str, subscriptions: Sequence[Subscription]) -> Iterator[Interest]:

@@ -21,6 +21,7 @@ class Child:
         self.is_ready = False
         self.is_leaving = False
         self.sources_are_idle = False
+        self.refusal: str | None = None
         self.cannot_start: CannotStart | None = None
         self.timeouts: list[Settlement] = []
         self.frozen_since: float | None = None
@@ -57,7 +58,7 @@ class Child:
         if isinstance(word, Ready):
             self.is_ready = True
         elif isinstance(word, Sources):
-            self.sources_are_idle = word.are_idle
+            self.sources_are_idle, self.refusal = word
         elif isinstance(word, Leaving):
             self.is_leaving = True
         elif isinstance(word, CannotStart):

@@ -39,6 +39,10 @@ class Relay(Subscription):
         self.wiring = wiring
         self.links = links
 
+    def prepare(self) -> None:
+        for link in self.links.values():
+            link.prepare()
+
     def routes(self, bus: str) -> list[Route]:
         return [Route(topic, "relay") for topic in self.options.on]
 

@@ -66,6 +66,8 @@ class Supervisor:
 
     def _is_idle(self, ids: list[int]) -> bool:
         ready = [child for child in self.children if child.is_ready]
+        if refusal := next((child.refusal for child in ready if child.refusal), None):
+            raise PostroadError(refusal)
         if not ready or not all(child.sources_are_idle for child in ready):
             return False
         try:

@@ -51,6 +51,7 @@ class TimedOut(NamedTuple):
 
 class Sources(NamedTuple):
     are_idle: bool
+    refusal: str | None = None  # why one of them never will be
 
 
 class Leaving(NamedTuple):
@@ -73,13 +74,14 @@ class Worker:
         _start("completer", dispatcher.completer.serve)
         _start("listener", lambda: self._runtime.store.listen(dispatcher.wake, self._stop))
         sources = [self._start_source(source) for source in self._runtime.app.sources]
-        were_idle, leave_by = False, float("inf")
+        told, leave_by = Sources(False), float("inf")
         while dispatching.is_alive() and time.monotonic() < leave_by:
             dispatching.join(_TICK)
             if self._supervisor.poll():
                 _exit(1)  # it has gone, so nobody vouches for this worker's claims any more
-            if were_idle != (are_idle := all(intake.is_idle for intake, _ in sources)):
-                self._supervisor.send(Sources(were_idle := are_idle))
+            refusal = next((intake.refusal for intake, _ in sources if intake.refusal), None)
+            if told != (news := Sources(all(intake.is_idle for intake, _ in sources), refusal)):
+                self._supervisor.send(told := news)
             for batch in self._watchdog.overdue(dispatcher.batches()):
                 log.warning(
                     "%s ran past its timeout, so its worker is replaced", batch.flow.subscription.name

@@ -146,7 +146,8 @@ class KafkaConsumer:
 
     def _fetch(self, most: int, timeout: float) -> None:
         errors = []
-        for record in self._consumer.consume(most, timeout):
+        records: list[Any] = self._consumer.consume(most, timeout)
+        for record in records:
             error = record.error()
             if error is None:
                 self._fetched.append(record)

@@ -1,6 +1,7 @@
 """An idempotent producer that waits for every replica, and partitions as the Java client does."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -21,6 +22,9 @@ NEVER = (
     KafkaError.INVALID_MSG,
     KafkaError.TOPIC_EXCEPTION,
 )
+# With one request in flight and no message timing out by itself, nothing can pass a refused record.
+GAPLESS = {"enable.gapless.guarantee": True, "max.in.flight": 1, "message.timeout.ms": 0}
+TRAINS_REST = 10.0  # seconds after a failure, as a topic with a small limit may refuse every train
 
 
 class KafkaPublisher:
@@ -28,20 +32,20 @@ class KafkaPublisher:
         self._topics = topics
         self._health = Health(settings)
         self._producer = settings.producer(Producer, self._health.on_error)
+        self._trains = _Trains(settings, topics)
         self._existing = self._health.topics(self._producer, self._serve_callbacks)
 
     def publish(self, batch: Sequence[Departure]) -> list[Outcome]:
         channels = {Interest(envelope.channel, kind) for envelope, kind in batch}
         missing = {channel: why for channel in channels if (why := self._find(channel))}
         try:
-            return publish_in_key_order(batch, partial(self._send, missing))
+            return publish_in_key_order(batch, partial(self._send, missing), self._trains.send)
         except KafkaException as failure:
             raise self._health.explain(failure.args[0]) from None
 
     def close(self) -> None:
-        with suppress(RuntimeError, KafkaException):  # the first if it is closed already
-            self._producer.purge()  # or closing would wait to deliver
-            self._producer.close()
+        _close(self._producer)
+        self._trains.close()
 
     def _serve_callbacks(self) -> None:
         self._producer.poll(0)
@@ -75,22 +79,12 @@ class KafkaPublisher:
         for index, message in enumerate(wave):
             if refusals[index] is None:
                 try:
-                    self._produce(message, partial(report, index))
+                    _produce(self._producer, self._topics, message, partial(report, index))
                 except KafkaException as failure:
                     errors[index] = failure.args[0]
         self._producer.flush()  # ends by message.timeout.ms
         self._health.check()
         return [refusal or self._outcome(errors[index]) for index, refusal in enumerate(refusals)]
-
-    def _produce(self, message: Departure, report: partial[None]) -> None:
-        envelope, kind = message
-        headers = wire.headers_of(envelope, kind, "ce_")
-        if envelope.content_type:
-            headers["content-type"] = envelope.content_type
-        topic = self._topics.topic_of(envelope.channel)
-        self._producer.produce(
-            topic, envelope.body, envelope.key, headers=[*headers.items()], on_delivery=report
-        )
 
     def _outcome(self, error: KafkaError | None) -> Outcome | Suspect:
         if error is None:
@@ -100,3 +94,50 @@ class KafkaPublisher:
         if error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             return Outcome("later", error.str())
         raise self._health.explain(error)
+
+
+class _Trains:
+    """A second producer, which stops for good at its first refusal instead of going on past the gap."""
+
+    def __init__(self, settings: Settings, topics: Topics) -> None:
+        self._settings = settings
+        self._topics = topics
+        self._producer: Producer | None = None
+        self._resting_until = 0.0
+
+    def send(self, train: Sequence[Departure]) -> bool:
+        if time.monotonic() < self._resting_until:
+            return False
+        if self._producer is None:
+            self._producer = self._settings.producer(Producer, lambda _: None, GAPLESS)
+        errors: list[KafkaError | None] = []
+        # A fatal error may come out of the client as a SystemError.
+        with suppress(KafkaException, SystemError):
+            for message in train:
+                _produce(self._producer, self._topics, message, lambda error, _: errors.append(error))
+            self._producer.flush(self._settings.timeout)
+        if len(errors) == len(train) and not any(errors):
+            return True
+        self.close()
+        self._resting_until = time.monotonic() + TRAINS_REST
+        return False
+
+    def close(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            _close(producer)
+
+
+def _produce(producer: Producer, topics: Topics, message: Departure, report: Callable[..., None]) -> None:
+    envelope, kind = message
+    headers = wire.headers_of(envelope, kind, "ce_")
+    if envelope.content_type:
+        headers["content-type"] = envelope.content_type
+    topic = topics.topic_of(envelope.channel)
+    producer.produce(topic, envelope.body, envelope.key, headers=[*headers.items()], on_delivery=report)
+
+
+def _close(producer: Producer) -> None:
+    with suppress(RuntimeError, KafkaException, SystemError):  # the first if it is closed already
+        producer.purge()  # or closing would wait to deliver
+        producer.close()

@@ -1,6 +1,6 @@
 """What a kafka:// or kafkas:// URL says. An option with a dot in its name goes to librdkafka."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaException
@@ -52,7 +52,12 @@ class Settings:
     def admin(self, make: Callable[[dict[str, Any]], Client], on_error: Callable[..., None]) -> Client:
         return self._client(make, {}, {"error_cb": on_error})
 
-    def producer(self, make: Callable[[dict[str, Any]], Client], on_error: Callable[..., None]) -> Client:
+    def producer(
+        self,
+        make: Callable[[dict[str, Any]], Client],
+        on_error: Callable[..., None],
+        fixed: Mapping[str, object] = {},
+    ) -> Client:
         defaults = {
             "partitioner": "murmur2_random",  # as the Java client
             "message.max.bytes": 2 * MAX_BODY,  # the broker's own limit decides
@@ -60,7 +65,7 @@ class Settings:
             "queue.buffering.max.messages": 0,  # a batch is in memory already
             "queue.buffering.max.kbytes": 2**31 - 1,
         }
-        return self._client(make, defaults, PRODUCER | {"error_cb": on_error})
+        return self._client(make, defaults, {**PRODUCER, **fixed, "error_cb": on_error})
 
     def consumer(
         self, make: Callable[[dict[str, Any]], Client], on_error: Callable[..., None], group: str

@@ -71,6 +71,7 @@ class Link:
     """
 
     def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self.address = settings.address
         self.changed = threading.Condition()
         self._timeout = settings.timeout
@@ -121,6 +122,18 @@ class Link:
         if not answers:
             raise Refused(self, self._closures.pop(channel))
         return answers[0]
+
+    def succeeds(self, method: str, *args: Any, unless: int | None = None, **kwargs: Any) -> bool:
+        """Make one request on a channel of its own. False if it is refused with the code `unless`."""
+        channel = self.open_channel()
+        try:
+            self.request(channel, getattr(channel, method), *args, **kwargs)
+        except Refused as refusal:
+            if refusal.code != unless:
+                raise
+            return False
+        self.soon(channel.close)
+        return True
 
     def refusal(self, channel: Channel) -> exceptions.ChannelClosedByBroker | None:
         return self._closures.get(channel)

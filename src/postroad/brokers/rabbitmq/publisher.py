@@ -26,6 +26,7 @@ from postroad.core.limits import MAX_NAME
 
 DIRECT_REPLY = "amq.rabbitmq.reply-to."
 HEADER_FRAME_OVERHEAD = 20
+LARGEST_TRAIN = 4 * 1024 * 1024  # bytes, all of which must cross within one timeout
 NOT_TAKEN = Outcome("later", "the broker did not take it: its queue may be full")
 
 
@@ -42,10 +43,11 @@ class RabbitPublisher:
         self._topology = topology
         self._link = Link(settings)
         self._channel: _ConfirmedChannel | None = None
+        self._transaction: _Transaction | None = None
         self._exchanges = {""}  # known to exist
 
     def publish(self, batch: Sequence[Departure]) -> list[Outcome]:
-        return publish_in_key_order(batch, self._send)
+        return publish_in_key_order(batch, self._send, self._send_train)
 
     def close(self) -> None:
         self._link.close()
@@ -64,6 +66,20 @@ class RabbitPublisher:
         if not channel.usable:
             self._channel, self._exchanges = None, {""}
         return [next(results) if isinstance(item, _Publication) else item for item in prepared]
+
+    def _send_train(self, train: Sequence[Departure]) -> bool:
+        if sum(len(message.envelope.body or b"") for message in train) > LARGEST_TRAIN:
+            return False
+        prepared = [item for item in map(self._prepare, train) if isinstance(item, _Publication)]
+        # Another system's queue may be a classic one, which can refuse part of a transaction.
+        if len(prepared) < len(train) or any(item.destination.exchange != EXCHANGE for item in prepared):
+            return False
+        self._transaction = self._transaction or _Transaction(self._link)
+        try:
+            return self._transaction.commit(prepared)
+        except Refused:
+            self._transaction = None
+            return False
 
     def _find(self, exchange: str) -> Outcome | None:
         """Why nothing can be published to this exchange, if so."""
@@ -122,6 +138,31 @@ def _if_returned(message: Departure, destination: Destination) -> Outcome | None
     return Outcome("later", f"no queue takes {channel!r} yet: start the service that handles it")
 
 
+def _write(channel: Channel, publications: Sequence[_Publication]) -> None:
+    for destination, body, properties, if_returned in publications:
+        channel.basic_publish(*destination, body, properties, mandatory=if_returned is not None)
+
+
+class _Transaction:
+    """Under confirms, a queue at its length limit may refuse one message and take the next.
+
+    A quorum queue takes all of a transaction or none of it, and the commit waits for its disks.
+    """
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._returns: list[object] = []
+        channel = self._channel = link.open_channel()
+        link.soon(lambda: channel.add_on_return_callback(lambda _, method, *__: self._returns.append(method)))
+        link.request(channel, channel.tx_select)
+
+    def commit(self, train: Sequence[_Publication]) -> bool:
+        self._returns.clear()
+        self._link.soon(partial(_write, self._channel, train))
+        self._link.request(self._channel, self._channel.tx_commit)
+        return not self._returns
+
+
 class _ConfirmedChannel:
     def __init__(self, link: Link) -> None:
         self.usable = True
@@ -141,7 +182,7 @@ class _ConfirmedChannel:
         with link.changed:
             self._unconfirmed = OrderedDict.fromkeys(tags)
             self._not_taken, self._returned = set(), set()
-        link.soon(partial(self._write, wave))
+        link.soon(partial(_write, self._channel, wave))
         # The timeout runs from the last confirm, so a large wave on a slow line gets through.
         while (left := len(self._unconfirmed)) and not link.refusal(self._channel):
             link.expect(partial(self._has_news, left))
@@ -163,10 +204,6 @@ class _ConfirmedChannel:
         if item.if_returned and (*item.destination, item.properties.message_id) in self._returned:
             return item.if_returned
         return NOT_TAKEN if tag in self._not_taken else CONFIRMED
-
-    def _write(self, wave: Sequence[_Publication]) -> None:
-        for destination, body, properties, if_returned in wave:
-            self._channel.basic_publish(*destination, body, properties, mandatory=if_returned is not None)
 
     def _on_return(self, _: Channel, method: Any, properties: pika.BasicProperties, body: bytes) -> None:
         with self._link.changed:

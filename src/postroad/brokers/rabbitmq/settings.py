@@ -10,7 +10,7 @@ from postroad.brokers.address import BrokerAddress
 from postroad.core.errors import DeclarationError
 
 TLS_OPTIONS = ("cacertfile", "certfile", "keyfile", "server_name_indication")
-OPTIONS = ("timeout", "prefetch", "attribute_prefix", "auth_mechanism", *TLS_OPTIONS)
+OPTIONS = ("timeout", "prefetch", "settle", "attribute_prefix", "auth_mechanism", *TLS_OPTIONS)
 
 
 class Settings:
@@ -27,6 +27,7 @@ class Settings:
         # Give all workers of a service the same. A quorum queue hands a smaller window only part
         # of what a larger one gave back, and if that comes back too, puts it behind the rest.
         self.prefetch = address.number("prefetch", 1000, most=2000)
+        self.settle = address.number("settle", 2, least=0, most=60)  # seconds before a new queue is bound
         # The CloudEvents AMQP binding has the first. Knative and the Python SDK's RabbitMQ binding
         # read only the second.
         self.attribute_prefix = address.choice("attribute_prefix", "cloudEvents_", "ce-")

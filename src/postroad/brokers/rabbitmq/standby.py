@@ -4,12 +4,12 @@ RabbitMQ's single active consumer does not give that: a quorum queue activates t
 before it takes back what the last one held, and so delivers newer messages first.
 """
 
-import hashlib
 import math
 import time
 
 from postroad.brokers.protocol import BrokerUnavailable
-from postroad.brokers.rabbitmq.link import NOT_FOUND, RESOURCE_LOCKED, Link, Refused
+from postroad.brokers.rabbitmq.link import NOT_FOUND, Link, Refused
+from postroad.brokers.rabbitmq.queues import name_for, try_lock
 
 
 class Standby:
@@ -27,7 +27,7 @@ class Standby:
     def has_turn(self) -> bool:
         # Looking first spares the broker's log a refused lock at every try.
         if not self._locked and self._is_vacant():
-            self._locked = self._lock()
+            self._locked = try_lock(self._link, name_for("lock", self._queue))
             self._patient_until = time.monotonic() + self._patience
         # The lock may be freed a moment before its owner's messages are.
         return self._locked and self._is_vacant()
@@ -39,15 +39,3 @@ class Standby:
         except Refused as refusal:
             raise BrokerUnavailable(str(refusal)) if refusal.code == NOT_FOUND else refusal from None
         return state.method.consumer_count == 0 or time.monotonic() > self._patient_until
-
-    def _lock(self) -> bool:
-        """The lock is an exclusive queue, which the broker frees with its owner's connection."""
-        name = f"postroad:lock:{hashlib.sha256(self._queue.encode()).hexdigest()[:16]}"
-        try:
-            self._link.request(self._channel, self._channel.queue_declare, name, exclusive=True)
-        except Refused as refusal:
-            if refusal.code != RESOURCE_LOCKED:
-                raise
-            self._channel = self._link.open_channel()
-            return False
-        return True

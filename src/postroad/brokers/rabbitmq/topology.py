@@ -17,6 +17,7 @@ from pika.channel import Channel
 
 from postroad.brokers import wire
 from postroad.brokers.protocol import QUEUE_CHANNEL, BrokerUnavailable, Exchange, Interest, Queue, Routes
+from postroad.brokers.rabbitmq import queues
 from postroad.brokers.rabbitmq.link import NOT_FOUND, Link, Refused
 from postroad.core.errors import DeclarationError
 from postroad.core.limits import MAX_NAME
@@ -25,14 +26,6 @@ from postroad.core.topics import is_pattern, matches
 EXCHANGE = "postroad"
 SIEVE, EVENTS, NOWHERE = "postroad:sieve", "postroad:events", "postroad:nowhere"
 TO_QUEUE = f"{QUEUE_CHANNEL}."
-
-QUEUE_ARGUMENTS = {
-    "x-queue-type": "quorum",
-    # Lost connections count as deliveries, and 4.x drops a message after 20. 3.x knows no -1.
-    "x-delivery-limit": 2**31 - 1,
-    # A week, for the store to come back. Before 3.12 the server's own 30 minutes apply.
-    "x-consumer-timeout": 7 * 24 * 3600 * 1000,
-}
 
 
 class Destination(NamedTuple):
@@ -90,18 +83,19 @@ class Topology:
 
     def foreign_queues(self, interests: Sequence[Interest]) -> dict[str, str]:
         """The existing queues to consume, each with its channel."""
-        queues: dict[str, str] = {}
+        found: dict[str, str] = {}
         for name, _ in interests:
-            if name in self._queues and queues.setdefault(self._queues[name], name) != name:
+            if name in self._queues and found.setdefault(self._queues[name], name) != name:
                 raise DeclarationError(f"two channels read the queue {self._queues[name]!r}: keep one")
-        return queues
+        return found
 
     def declare(self, link: Link, service: str, interests: Sequence[Interest]) -> None:
         queue = queue_of(service)
         channel = link.open_channel()
         try:
             declare_exchange(link, channel)
-            link.request(channel, channel.queue_declare, queue, durable=True, arguments=QUEUE_ARGUMENTS)
+            queues.ensure(link, queue)
+            link.request(channel, channel.queue_declare, queue, durable=True, arguments=queues.ARGUMENTS)
             for name, kind in interests:
                 exchange, key = self.destination(name)
                 if not exchange:

@@ -1,0 +1,23 @@
+"""What other systems do with a broker, through its plain client."""
+
+from confluent_kafka import Producer
+
+from tests.support.waiting import eventually
+
+
+def new_queue(client, bound_to=None, name=""):
+    queue = client.queue_declare(name, exclusive=True).method.queue
+    if bound_to:
+        client.exchange_declare("postroad", "topic", durable=True)
+        client.queue_bind(queue, "postroad", bound_to)
+    return queue
+
+
+def get(client, queue):
+    return eventually(lambda: (found := client.basic_get(queue, auto_ack=True))[0] and found[1:])
+
+
+def produce(cluster, topic, value, key=None, headers=None):
+    producer = Producer(cluster)
+    producer.produce(topic, value, key, partition=0, headers=headers)
+    assert producer.flush(60) == 0
