@@ -1,5 +1,7 @@
+import itertools
 import json
 import re
+import threading
 
 import pytest
 
@@ -127,3 +129,24 @@ def test_run_logs_failures_for_people_and_as_json(project):
     assert "raise ValueError" in dead["traceback"]
     assert not CONTROLS.search(readable + as_json)
     assert "4111" not in readable + as_json
+
+
+def test_tail_prints_new_messages_harmlessly(app, cli):
+    has_ended = threading.Event()
+
+    def keep_sending():
+        for number in itertools.count():
+            if has_ended.wait(0.02):
+                return
+            app.bus.send(app.Place(str(number), "a", NASTY))
+
+    sender = threading.Thread(target=keep_sending)
+    sender.start()
+    try:
+        done = cli("tail", "orders.#", "--count", 2)
+    finally:
+        has_ended.set()
+        sender.join()
+
+    assert done.out.count('"card": "********"') == len(done.out.splitlines()) == 2
+    assert not CONTROLS.search(done.out)

@@ -1,7 +1,7 @@
 import pytest
 
 from postroad.engine.alerts import announce_dead_letters
-from postroad.operations import NotFound, Refused
+from postroad.operations import NotFound, Operations, Refused
 from postroad.testing.worker import SteppedWorker
 from tests.support.waiting import eventually
 
@@ -169,3 +169,15 @@ def test_nothing_is_announced_while_no_handler_listens(shop, ops):
     shop.drain()
 
     assert not announce_dead_letters(ops.store)
+
+
+def test_a_worker_that_was_killed_with_its_supervisor_is_not_counted(sqlite_url, new_project):
+    project = new_project(sqlite_url)
+    project.write(JOBS)
+    service, ops = project.start().ready(), Operations(sqlite_url)
+    assert ops.status().workers == {"b": 1}
+
+    service.kill()
+    eventually(lambda: ops.status().workers == {})
+    assert [worker.is_alive for worker in ops.overview.workers()] == [False]
+    ops.close()

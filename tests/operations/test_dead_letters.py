@@ -128,7 +128,7 @@ def test_pages_give_each_letter_once_and_a_flood_is_counted_as_at_least(project,
     assert len(refs) == 21
     assert refs == [letter.ref for letter in ops.dead.each()][::-1]
 
-    monkeypatch.setattr(dead_letters, "DEAD_LIMIT", 10)
+    monkeypatch.setattr(dead_letters, "STUCK_LIMIT", 10)
     monkeypatch.setattr("postroad.operations.counting._LEAST", 2)
     assert [(each.count, "count" in each.at_least) for each in ops.dead.groups()] == [
         (7, False),

@@ -1,5 +1,6 @@
 """Gathers the commands, and turns Postroad's errors into one line."""
 
+import io
 import sys
 
 import typer
@@ -39,6 +40,8 @@ app.command()(control.actions)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as users' text may be anything
     try:
         app(prog_name="postroad")
     except PostroadError as error:

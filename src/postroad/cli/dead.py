@@ -12,7 +12,7 @@ from postroad.cli.parameters import AsJson, Letter, StoreUrl, Subscription
 from postroad.cli.selecting import selecting
 from postroad.cli.terminal import harmless_json
 from postroad.operations import Selection
-from postroad.operations.dead_letters import Detail
+from postroad.operations.dead_letters import DeadLetter, Detail
 from postroad.operations.masking import Body
 
 if TYPE_CHECKING:
@@ -41,21 +41,17 @@ def list_letters(
             opening = ",\n"
         print("[]" if opening == "[" else "]")
         return
-    grid = table(
-        "id", "subscription", "reason", "attempts", "died", "error", numbers=["attempts"], whole=["id"]
-    )
-    for letter in islice(letters, limit or _ROWS_SHOWN):
-        grid.add_row(
-            text(letter.id, "bold"),
-            text(letter.subscription),
-            text(letter.reason, "red"),
-            text(letter.attempts),
-            text(clock(letter.died_at), "dim"),
-            _brief(letter.error),
-        )
-    show(grid if grid.row_count else text("No dead letters.", "green"))
+    first = list(islice(letters, limit or _ROWS_SHOWN))
+    show(*(map(_entry, first) if first else [text("No dead letters.", "green")]))
     if next(letters, None):
         show(text("There are more: raise --limit, filter, or see `postroad dead groups`.", "dim"))
+
+
+def _entry(letter: DeadLetter) -> "Text":
+    """On two lines, since an id and an error are each too long for a column."""
+    attempts = f", {counted(letter.attempts, 'attempt')}" if letter.attempts else ""
+    heading = text(letter.id, "bold") + text(f"  {letter.subscription}  ") + text(letter.reason, "red")
+    return heading + text(f"{attempts}  {clock(letter.died_at)}", "dim") + "\n    " + _brief(letter.error)
 
 
 def _brief(error: str) -> "Text":
@@ -65,7 +61,7 @@ def _brief(error: str) -> "Text":
 @app.command()
 def groups(subscription: Subscription = None, as_json: AsJson = False, store: StoreUrl = None) -> None:
     """Group dead letters by their cause, the largest group first."""
-    found = operations(store).dead.groups(subscription, DEPTH // 10)
+    found = operations(store).dead.groups(subscription, DEPTH // 3)
     if as_json:
         return print_json(found)
     grid = table(

@@ -56,7 +56,9 @@ def _tree(found: Trace) -> list["Text"]:
         )
         margin = text(stem + ("│ " if children else "  "), "dim")
         drawn += [margin + text(remark, "dim") for remark in remarks.get(message.number, [])]
-        drawn += [margin + _standing(each) for each in message.unfinished]
+        drawn += [
+            margin + _standing(each, explains=message.number not in remarks) for each in message.unfinished
+        ]
         for child in reversed(children):
             is_last, kept = child is children[-1], stem[-3 * _MAX_INDENT :]
             pending.append(
@@ -65,10 +67,10 @@ def _tree(found: Trace) -> list["Text"]:
     return drawn
 
 
-def _standing(each: Standing) -> "Text":
+def _standing(each: Standing, explains: bool = False) -> "Text":
     detail = ""
     if each.state == "dead":
-        detail = f" ({each.reason}): {each.error}"
+        detail = f" ({each.reason}): {each.error}" if explains else f" ({each.reason})"
     elif each.state == "waiting":
         detail = f" for {each.awaits or 'a handler'}"
     elif each.due_at:

@@ -1,7 +1,7 @@
 """The way to the store that every operation takes, and the subscriptions found there."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import msgspec
@@ -42,9 +42,16 @@ class Access:
                 "or run the application first"
             )
 
-    def reading(self) -> AbstractContextManager[Session]:
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
         self._require_store()
-        return self.store.reading()
+        if self.store.address.dialect == "sqlite":
+            with self.store.reading() as sql:
+                yield sql
+        else:
+            with self.store.writing() as sql:  # a transaction, to keep the settings from a pooler's others
+                sql(QUERIES.follow_indexes)
+                yield sql
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
@@ -52,6 +59,11 @@ class Access:
         with self.store.writing() as sql:
             yield sql
         self.store.hint()
+
+    def absent_workers(self) -> list[int]:
+        """Those that are on record and not alive, as when their supervisor went with them."""
+        self._require_store()
+        return self.store.presence.absent()
 
 
 class Registered(msgspec.Struct):
@@ -87,7 +99,9 @@ class Directory:
         return iter(self.by_id.values())
 
     def name(self, id: int) -> str:
-        return self.by_id[id].name if id in self.by_id else NO_HANDLER
+        if id in self.by_id:
+            return self.by_id[id].name
+        return "(ended)" if id else NO_HANDLER
 
     def bus(self, id: int) -> str:
         return self.by_id[id].bus if id in self.by_id else ""

@@ -42,8 +42,9 @@ class Operations:
 
     def status(self, depth: int = 1) -> Status:
         """Counts stop at their limits, times `depth`, and `at_least` then names them."""
+        absent = self._access.absent_workers()
         with self._access.reading() as sql:
-            return read_status(sql, depth)
+            return read_status(sql, depth, absent)
 
     def search(self, text: str, before: int | None = None, limit: int = 50) -> Found:
         """Messages with this id, key or correlation id, from one stretch of the log."""

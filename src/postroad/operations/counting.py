@@ -4,8 +4,8 @@ from typing import Any
 
 from postroad.stores.sql import Session
 
-UNFINISHED_LIMIT = 150_000
-DEAD_LIMIT = 15_000
+UNFINISHED_LIMIT = 150_000  # counted from an index alone
+STUCK_LIMIT = 15_000  # dead, waiting or open, which takes reading the rows
 _LEAST = 200  # every count goes this far, even once the budget is spent
 
 

@@ -9,7 +9,7 @@ import msgspec
 from postroad.operations import actions, selection
 from postroad.operations.access import Access, NotFound, Refused, moment
 from postroad.operations.actions import Action
-from postroad.operations.counting import DEAD_LIMIT, UNFINISHED_LIMIT, Budget
+from postroad.operations.counting import STUCK_LIMIT, UNFINISHED_LIMIT, Budget
 from postroad.operations.history import Failure, failures
 from postroad.operations.masking import Body
 from postroad.operations.messages import Content, Log, Message
@@ -87,7 +87,7 @@ class DeadLetters:
         while len(rows) <= limit and (step := list(islice(candidates, size))):
             rows += scan.matching(step)
             looked_at, size = looked_at + size, STEP
-            if looked_at >= DEAD_LIMIT and len(rows) <= limit:
+            if looked_at >= STUCK_LIMIT and len(rows) <= limit:
                 return Page(self._described(rows), _after(step[-1]))
         return Page(self._described(rows[:limit]), _after(rows[limit - 1]) if len(rows) > limit else None)
 
@@ -98,7 +98,7 @@ class DeadLetters:
     def groups(self, subscription: str | None = None, depth: int = 1) -> list[Group]:
         """The largest groups first. In a flood they are made from the newest letters of each reason."""
         with self._access.reading() as sql:
-            log, budget = Log(sql), Budget(DEAD_LIMIT * depth)
+            log, budget = Log(sql), Budget(STUCK_LIMIT * depth)
             found: list[tuple[list[Row], bool]] = []
             for id, reason in selection.lines(sql, log.directory.ids(subscription)):
                 rows = sql(selection.QUERIES.newest, id=id, reason=reason, position=2**62, limit=budget.limit)
@@ -108,7 +108,7 @@ class DeadLetters:
                     by_cause.setdefault(cause_of(row.error), []).append(row)
                 found += ((members, is_cut) for members in by_cause.values())
             found.sort(key=lambda group: -len(group[0]))
-            return _groups(log, found[: _MAX_GROUPS * depth], Budget(UNFINISHED_LIMIT * depth))
+            return _groups(log, found[: _MAX_GROUPS * depth], Budget(STUCK_LIMIT * depth))
 
     def show(self, id: str, subscription: str | None = None) -> Detail:
         """By a message's id, or by a ref."""

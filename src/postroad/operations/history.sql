@@ -1,6 +1,7 @@
 -- name: cause
 -- A message that came by a broker knows its cause only by id.
-select coalesce(m.cause, (select max(c.seq) from postroad.message c where c.id = m.causation_id and c.seq + 0 < m.seq))
+select coalesce(m.cause, (select max(c.seq + 0) from postroad.message c
+    where c.id = m.causation_id and c.seq + 0 < m.seq))
 from postroad.message m where m.seq = :seq;
 
 -- name: effects

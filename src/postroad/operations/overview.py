@@ -141,7 +141,7 @@ class Overview:
         with self._access.reading() as sql:
             rows, health = sql(QUERIES.workers), sql(QUERIES.health)
             running: dict[int, int] = dict(map(tuple, sql(QUERIES.running)))
-        absent = self._access.store.presence.absent() if rows else []
+        absent = self._access.absent_workers()
         return [
             Worker(
                 id,

@@ -13,7 +13,7 @@ import msgspec
 from postroad.core.alerts import letter_ref
 from postroad.core.delivery import Reason
 from postroad.operations.access import Access, Directory, NotFound, Refused
-from postroad.operations.messages import Log
+from postroad.operations.messages import Log, is_storable
 from postroad.stores.sql import Queries, Session
 
 QUERIES = Queries(__file__)
@@ -86,6 +86,8 @@ class Scan:
     def __init__(self, access: Access, selection: Selection) -> None:
         if selection.reason not in (None, *get_args(Reason)):
             raise Refused(f"{selection.reason!r} is no reason: choose from {', '.join(get_args(Reason))}")
+        if not is_storable(selection.channel or ""):
+            raise Refused(f"{selection.channel!r} is no channel name")
         self._access = access
         self._selection = selection
         with access.reading() as sql:

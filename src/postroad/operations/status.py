@@ -1,10 +1,12 @@
 """How many messages each subscription has in each state."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from postroad.operations import subscriptions
 from postroad.operations.access import NO_HANDLER, Directory, Registered
-from postroad.operations.counting import DEAD_LIMIT, UNFINISHED_LIMIT, Budget
+from postroad.operations.counting import STUCK_LIMIT, UNFINISHED_LIMIT, Budget
 from postroad.stores.lag import lag
 from postroad.stores.sql import Queries, Session
 
@@ -58,19 +60,20 @@ class Status(msgspec.Struct):
         return alarms + self.problems
 
 
-def read_status(sql: Session, depth: int) -> Status:
-    directory = Directory(sql)
-    unfinished, dead = Budget(UNFINISHED_LIMIT * depth), Budget(DEAD_LIMIT * depth)
+def read_status(sql: Session, depth: int, absent_workers: Sequence[int] = ()) -> Status:
+    directory, absent = Directory(sql), [0, *absent_workers]
+    unfinished, dead = Budget(UNFINISHED_LIMIT * depth), Budget(STUCK_LIMIT * depth)
     rows = {each.id: _counted(sql, each, unfinished, dead) for each in directory}
-    unhandled = _add_waiting(sql, rows, Budget(UNFINISHED_LIMIT * depth))
-    _add_open(sql, rows, Budget(UNFINISHED_LIMIT * depth))
+    unhandled = _add_waiting(sql, rows, Budget(STUCK_LIMIT * depth))
+    _add_open(sql, rows, Budget(STUCK_LIMIT * depth))
     reshaped = subscriptions.being_reshaped(sql)
     for row in rows.values():
         row.catching_up = (row.bus, row.name) in reshaped
     return Status(
         [*rows.values(), *unhandled],
-        dict(map(tuple, sql(QUERIES.workers))),
-        [f"{name}: {problem}" for name, problem in sql(QUERIES.problems)] + subscriptions.problems(sql),
+        dict(map(tuple, sql(QUERIES.workers, absent=absent))),
+        [f"{name}: {problem}" for name, problem in sql(QUERIES.problems, absent=absent)]
+        + subscriptions.problems(sql),
     )
 
 

@@ -33,7 +33,8 @@ select subscription, label, count(*), postroad.now() - min(created_at) from (
 ) as labelled group by subscription, label order by subscription, label;
 
 -- name: workers
-select bus, count(*) from postroad.worker group by bus;
+select bus, count(*) from postroad.worker where not id in :absent group by bus;
 
 -- name: problems
-select distinct name, problem from postroad.health where problem is not null order by name, problem;
+select distinct name, problem from postroad.health
+where problem is not null and not worker in :absent order by name, problem;

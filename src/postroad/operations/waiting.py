@@ -8,7 +8,7 @@ import msgspec
 from postroad.core.sensitive import masked
 from postroad.engine.outcomes import describe_awaited
 from postroad.operations.access import Access, moment, now, optional_moment
-from postroad.operations.counting import DEAD_LIMIT, Budget
+from postroad.operations.counting import STUCK_LIMIT, Budget
 from postroad.operations.messages import Log, Message, is_storable
 from postroad.patterns.openings import describe
 from postroad.stores.sql import Queries
@@ -47,7 +47,7 @@ class Waiting:
 
     def messages(self, subscription: str | None = None, limit: int = 100, depth: int = 1) -> Waits:
         with self._access.reading() as sql:
-            log, budget = Log(sql), Budget(DEAD_LIMIT * depth)
+            log, budget = Log(sql), Budget(STUCK_LIMIT * depth)
             rows = sql(
                 QUERIES.awaited, ids=log.directory.ids(subscription), limit=budget.limit, groups=limit + 1
             )
@@ -79,7 +79,7 @@ class Waiting:
                     rows = sql(QUERIES.open_with_key, id=id, key=key)
                     found += [(opened, id, key, part, label) for part, label, opened in rows]
             else:
-                label, within = "", limit if subscription is None else 10 * DEAD_LIMIT
+                label, within = "", limit if subscription is None else 10 * STUCK_LIMIT
                 while rows := sql(QUERIES.labels, after=label):
                     label = rows[0][0]
                     rows = sql(QUERIES.open, label=label, ids=ids, within=within, limit=limit)
