@@ -16,6 +16,7 @@ from postroad.core.errors import DeclarationError, PostroadError, StoreError
 from postroad.core.retry import jitter
 from postroad.core.signals import Reject
 from postroad.drivers.sqlite import statements
+from postroad.engine.alerts import announce_dead_letters
 from postroad.engine.batch import Batch
 from postroad.engine.flow import Flow
 from postroad.engine.pace import MAX_BATCH
@@ -160,6 +161,7 @@ class Harness:
         return [(worker, flow) for worker in self._workers for flow in worker.flows]
 
     def _lanes_with_work(self) -> list[Lane]:
+        announce_dead_letters(self._store)  # a supervisor's chore
         lanes = self._lanes()
         with_work = self._store.with_work([flow.id for _, flow in lanes])
         return [(worker, flow) for worker, flow in lanes if flow.id in with_work]

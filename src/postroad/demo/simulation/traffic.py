@@ -9,7 +9,7 @@ from postroad.demo.retail.replenishment import Shortage
 from postroad.demo.simulation import script
 
 _ACCOUNTS = 50
-_PAYMENTS_A_SECOND, _REPEATED = 200, 0.1
+_PAYMENTS_A_SECOND, _REPEATED = 100, 0.1
 _FIRST_SHORTAGE, _BETWEEN_SHORTAGES = 3.0, 0.5
 # Products come first and what they refer to after them, children before their parents.
 _CATALOGUE: list[tuple[float, object]] = [

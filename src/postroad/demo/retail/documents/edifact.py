@@ -20,7 +20,7 @@ from postroad.demo.retail.documents.model import (
 from postroad.endpoints import File
 from postroad.formats import EdifactMessage, Segment, SegmentGroup, read_records, to_edifact
 
-_PROMISED = ("QTY+113", "QTY+12")  # to be delivered; despatched
+_PROMISED = ("QTY+113", "QTY+12", "QTY+145")  # to be delivered; despatched; actual
 _WITHHELD = ("QTY+83", "QTY+182", "QTY+185")  # on back order; cancelled; rejected
 
 
@@ -78,10 +78,11 @@ def _confirmations(file: str, message: EdifactMessage) -> list[Confirmation]:
     heading = message.before("LIN")
     status = ORDER_CODES.get(heading.value("BGM", 3) or "") or ORDER_CODES.get(heading.value("BGM", 4) or "")
     version = heading.value("BGM", 2, 2) or "1"
-    if not (version.isdecimal() and len(version) < 10 and int(version)):
+    if not (version.isdecimal() and len(version) < 10):
         raise InvalidMessage(f"BGM gives the version {version[:40]!r}: count versions from 1")
     lines = [(line.value("RFF+ON", 1, 2), _line(line, status)) for line in message.groups("LIN")]
-    return by_order(Confirmation(file, heading.value("RFF+ON", 1, 2), int(version), status), lines)
+    orders = [reference.value(1, 2) for reference in heading.find_all("RFF+ON")]
+    return by_order(Confirmation(file, None, int(version), status), orders, lines)
 
 
 def _line(line: SegmentGroup, whole: Status | None) -> ConfirmedLine:

@@ -1,7 +1,8 @@
 """What orders, confirmations and despatch advices say, whatever their format."""
 
+import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
 from typing import Any, Literal, Self
@@ -12,6 +13,8 @@ from postroad.demo.retail.messages import Units
 from postroad.endpoints import File
 
 OUR_GLN = "2000000000008"
+
+_CODE = re.compile("[^\0-\x1f\x7f-\x9f]{1,70}")
 
 Status = Literal["accepted", "changed", "rejected"]
 
@@ -58,6 +61,7 @@ class ConfirmedLine:
     number: str | None = None  # of the order's line
 
     def __post_init__(self) -> None:
+        _check_code("item", self.item)
         if self.quantity is not None and not (self.quantity.is_finite() and 0 <= self.quantity < 10**9):
             raise InvalidMessage(f"the quantity is {self.quantity}: give one from 0 to 999,999,999")
 
@@ -82,6 +86,11 @@ class Confirmation:
     version: int = 1
     status: Status | None = None  # of the order as a whole
     lines: list[ConfirmedLine] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        _check_code("order", self.order)
+        if not 1 <= self.version < 10**9:
+            raise InvalidMessage(f"the version is {self.version}: count versions from 1")
 
 
 @document("retail.inbox.read")
@@ -113,6 +122,11 @@ class DespatchAdvice:
     units: Units
 
 
+def _check_code(name: str, code: str | None) -> None:
+    if code is not None and not _CODE.fullmatch(code):
+        raise InvalidMessage(f"the {name} is {code[:80]!r}: write one line of up to 70 characters")
+
+
 def line_status(code: str | None, whole: Status | None) -> Status | None:
     """A line with no verdict of its own shares the order's, unless that is only that something changed."""
     if code is not None and code not in LINE_CODES:
@@ -120,12 +134,14 @@ def line_status(code: str | None, whole: Status | None) -> Status | None:
     return LINE_CODES.get(code or "") or (None if whole == "changed" else whole)
 
 
-def by_order(heading: Confirmation, lines: Iterable[tuple[str | None, ConfirmedLine]]) -> list[Confirmation]:
-    """A line may name an order of its own, so one document can answer several."""
-    orders: dict[str | None, list[ConfirmedLine]] = {}
+def by_order(
+    heading: Confirmation, named: Iterable[str | None], lines: Iterable[tuple[str | None, ConfirmedLine]]
+) -> list[Confirmation]:
+    """A document may answer several orders: those `named` in its heading, or those on its lines."""
+    orders = [*dict.fromkeys(named)] or [None]
+    found: dict[str | None, list[ConfirmedLine]] = {}
     for order, line in lines:
-        orders.setdefault(order or heading.order, []).append(line)
-    return [
-        Confirmation(heading.file, order, heading.version, heading.status, its_lines)
-        for order, its_lines in orders.items()
-    ] or [heading]
+        if order is None and len(orders) > 1:
+            raise InvalidMessage("it answers several orders: name one on each line")
+        found.setdefault(order or orders[0], []).append(line)
+    return [replace(heading, order=order, lines=found.get(order, [])) for order in found or orders]

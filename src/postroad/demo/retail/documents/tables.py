@@ -27,12 +27,10 @@ def read_confirmations(file: File, **settings: Any) -> Iterator[Confirmation | s
         try:
             if record.problem:
                 raise InvalidMessage(record.problem)
-            if row.version < 1:
-                raise InvalidMessage(f"the version is {row.version}: count versions from 1")
+            empty = Confirmation(file.name, row.order, row.version)
             line = ConfirmedLine(row.item, row.quantity, row.status)
         except InvalidMessage as error:
             yield f"{record.place}: {error}"
         else:
-            empty = Confirmation(file.name, row.order, row.version)
             found.setdefault((row.order, row.version), empty).lines.append(line)
     yield from found.values()

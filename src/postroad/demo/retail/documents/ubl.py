@@ -75,14 +75,12 @@ def read_confirmations(file: File, encoding: str | None = None, **_: Any) -> lis
         status = ORDER_CODES.get((_text(root, "OrderResponseCode") or "").upper())
     else:
         raise InvalidMessage(f"it is a document of type {root.tag[:40]}, where an OrderResponse belongs")
-    orders = {_text(reference, "ID") for reference in root.findall("OrderReference")}
+    orders = [_text(reference, "ID") for reference in root.findall("OrderReference")]
     lines = [
         (_text(line, "OrderLineReference/OrderReference/ID"), _line(line, status))
         for line in root.findall("OrderLine")
     ]
-    if len(orders) > 1 and not (lines and all(order for order, _ in lines)):
-        raise InvalidMessage("it answers several orders: name one in each line's OrderLineReference")
-    return by_order(Confirmation(file.name, _text(root, "OrderReference/ID"), status=status), lines)
+    return by_order(Confirmation(file.name, None, status=status), orders, lines)
 
 
 def _line(line: Element, whole: Status | None) -> ConfirmedLine:
