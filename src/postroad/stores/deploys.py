@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from postroad.core.versions import AWAITS_DEPLOY, awaited_version
 from postroad.stores.protocol import Store
-from postroad.stores.sql import Queries, Session, json_text
+from postroad.stores.sql import Queries, Session
+from postroad.stores.workers import note_freed
 
 QUERIES = Queries(__file__)
 
@@ -34,5 +35,5 @@ def _readable(sql: Session, known: Mapping[str, Mapping[int, int]]) -> Iterator[
 def _wake_some(store: Store, awaits: str, subscription: int) -> bool:
     with store.writing() as sql:
         woken = sql(QUERIES.wake, awaits=awaits, subscription=subscription, step=_STEP)
-        sql(QUERIES.note, subscription=subscription, keys=json_text([key for (key,) in woken]))
+        note_freed(sql, ((subscription, key) for (key,) in woken))
     return len(woken) == _STEP

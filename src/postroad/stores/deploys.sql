@@ -11,6 +11,3 @@ where awaits = :awaits and subscription = :subscription and state = 'waiting' an
     select message from postroad.delivery
     where awaits = :awaits and subscription = :subscription and state = 'waiting' limit :step
 ) returning key;
-
--- name: note
-insert into postroad.note (subscription, keys) values (:subscription, :keys);

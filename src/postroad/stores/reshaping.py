@@ -12,7 +12,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from postroad.core import topics
 from postroad.stores.protocol import Store
-from postroad.stores.sql import Queries, Session, json_text
+from postroad.stores.sql import Queries, Session
+from postroad.stores.workers import note_freed
 
 QUERIES = Queries(__file__)
 
@@ -124,7 +125,7 @@ def _replay(sql: Session, job: _Job, upto: int) -> None:
 def _release(sql: Session, job: _Job, upto: int) -> None:
     if commands := sql(QUERIES.commands, **job._asdict(), upto=upto):
         sql(QUERIES.release, **job._asdict(), messages=[message for message, _ in commands])
-        sql(QUERIES.note, subscription=job.subscription, keys=json_text({key for _, key in commands}))
+        note_freed(sql, ((job.subscription, key) for _, key in commands))
 
 
 def _remove(sql: Session, job: _Job, upto: int) -> None:

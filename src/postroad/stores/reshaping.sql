@@ -70,9 +70,6 @@ update postroad.delivery as d set
     state = case when state = 'dead' then state else 'waiting' end
 where message in :messages and subscription = :subscription;
 
--- name: note
-insert into postroad.note (subscription, keys) values (:subscription, :keys);
-
 -- name: remove
 delete from postroad.delivery where message > :reached and message <= :upto and subscription = :subscription;
 
