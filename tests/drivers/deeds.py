@@ -232,6 +232,8 @@ async def saves_an_object(db, write):
 @deed
 async def saves_a_bad_object(db, write):
     await write()
+    session = getattr(db, "sync_session", db)
+    sqlalchemy.event.listen(session, "before_flush", lambda *_: bus.send(Awaited("with a failed flush")))
     db.add(Other(size=-1))
 """
 

@@ -44,7 +44,7 @@ class _ImpatientConnection(AsyncpgConnection):
             raise ConnectionError(f"the server gave no answer in {PATIENCE:g} s") from None
 
 
-class GuardedConnection(asyncpg.Connection):  # type: ignore[type-arg]
+class GuardedConnection(asyncpg.Connection):
     """Code written for a connection of its own runs unchanged, and still cannot split the commit."""
 
     is_lent = False

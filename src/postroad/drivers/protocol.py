@@ -36,6 +36,7 @@ class HandlerConnection:
     """A connection that a worker opens for handlers that take `db`, and whose commit it guards."""
 
     connection: Connection
+    flushes = False  # whether `take_back` writes what the handler left pending, and so runs its listeners
 
     async def begin(self) -> None:
         raise NotImplementedError

@@ -33,6 +33,8 @@ def adapt(tx: Session | scoped_session[Any] | AlchemyConnection) -> Connection:
 class AlchemyHandlerConnection(HandlerConnection):
     """SQLAlchemy's objects as views of a guarded connection, so their commit() only flushes."""
 
+    flushes = True
+
     def __init__(self, inner: HandlerConnection, view: Any, wanted: type) -> None:
         self.connection = inner.connection
         self._inner = inner

@@ -6,7 +6,7 @@ from postroad.core.delivery import Delivery, Outcome
 from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable
 from postroad.core.settlement import Settlement
 from postroad.core.signals import HandlerTimeout
-from postroad.core.turn import Turn
+from postroad.core.turn import Turn, current_turn
 from postroad.drivers.protocol import HandlerConnection, sqlstate
 from postroad.engine import outcomes
 from postroad.engine.batch import Batch
@@ -114,7 +114,10 @@ class TransactionalBatch(Batch):
         self._provided.update(dict.fromkeys(self.flow.db_annotations, lent))
         error = await super()._attempt(turn)
         try:
-            await self.runtime.driver_call(self.flow, db.take_back(error is None))
+            if db.flushes:
+                await self._take_back_within(turn, error is None)
+            else:
+                await self.runtime.driver_call(self.flow, db.take_back(error is None))
             if error is None and self._uses_savepoints:
                 self._savepoints += 1
                 await db.renew_savepoint()
@@ -123,6 +126,15 @@ class TransactionalBatch(Batch):
         if error is not None:
             await self._undo(turn, error)
         return error
+
+    async def _take_back_within(self, turn: Turn, succeeded: bool) -> None:
+        """So that what an ORM's listeners send at the last flush joins the commit too."""
+        previous, turn.open = current_turn.set(turn), True
+        try:
+            await self.runtime.driver_call(self.flow, self._db.take_back(succeeded))
+        finally:
+            turn.open = False
+            current_turn.reset(previous)
 
     async def _undo(self, turn: Turn, error: BaseException) -> None:
         if self._is_trouble(error) or (sqlstate(error) == _ALREADY_ABORTED and not self._uses_savepoints):
