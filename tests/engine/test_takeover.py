@@ -271,8 +271,8 @@ def test_fast_wake_up_returns_after_the_listening_connection_is_killed_or_goes_s
     listening = threading.Thread(target=store.listen, args=[lambda: wakes.append(1), stop])
 
     def listeners():
-        sql = "select pid from pg_stat_activity where datname = current_database() and query = 'listen postroad'"
-        return set(query(project.direct_url, sql))
+        sql = "select pid from pg_stat_activity where datname = current_database() and query = ?"
+        return set(query(project.direct_url, sql, "listen postroad"))
 
     def hears_a_burst():
         before = len(wakes)
