@@ -52,9 +52,12 @@ class Application:
     max_hops: int = MAX_HOPS
     send_timeout: float = SEND_TIMEOUT
 
+    def registration(self, in_charge: bool) -> Registration:
+        return Registration(self.name, self.retention, self.subscriptions, in_charge)
+
     def register(self, *, in_charge: bool, tx: Connection | None = None) -> dict[str, int] | None:
         """Migrate the store, and return the subscriptions' ids, or None if they are only as sure as `tx`."""
-        registration = Registration(self.name, self.retention, self.subscriptions, in_charge)
+        registration = self.registration(in_charge)
 
         def set_up(sql: Session, lock: Callable[[], None]) -> None:
             keeping_detours(registration)(sql, lock)

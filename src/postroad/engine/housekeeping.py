@@ -11,6 +11,7 @@ from postroad.engine.alerts import announce_dead_letters
 from postroad.engine.application import Application
 from postroad.engine.child import Child
 from postroad.engine.logs import log, report_trouble
+from postroad.engine.rolling_deploy import RollingDeploy
 from postroad.stores.lag import sample_lag
 from postroad.stores.pruning import prune
 from postroad.stores.reshaping import Reshaper
@@ -27,6 +28,7 @@ class Housekeeping:
         self._departed: deque[Child] = deque()
         self._was_absent: set[int] = set()
         self._reshaper = Reshaper(app.store)
+        self._deploy = RollingDeploy(app)
         self._pruned_to = 0
         self._next_whole_log = 0.0
         self._stop = threading.Event()
@@ -37,6 +39,7 @@ class Housekeeping:
         self._every(0.25, self._clear_up, self._has_departure)
         self._every(0.5, self._take_over_absent)
         self._every(0.25, self._reshape)
+        self._every(1.0, self._follow_deploy)
         self._every(10.0, self._prune)
         self._every(2.0, self._store.tidy)
         self._every(10.0, self._sample_lag)
@@ -105,6 +108,9 @@ class Housekeeping:
 
     def _sample_lag(self) -> None:
         sample_lag(self._store)
+
+    def _follow_deploy(self) -> None:
+        self._deploy.follow({child.id for child in self._own()})
 
     def _reshape(self) -> None:
         self._reshaper.work(2.0)

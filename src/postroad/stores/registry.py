@@ -1,6 +1,8 @@
 """Tells the store what a bus subscribes to, so that any sender can route to it."""
 
+import hashlib
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -63,7 +65,8 @@ class Registration:
     """A `Setup` that registers a bus, and then has its subscriptions' `ids` by name.
 
     Only a process that runs the handlers is `in_charge`. A mere sender may be a version behind, so
-    it adds what is missing and takes nothing away.
+    it adds what is missing and takes nothing away. So may a worker, in a rolling deploy: while
+    workers with other code run, it spares their event routes.
     """
 
     def __init__(
@@ -82,6 +85,24 @@ class Registration:
             if len(expected) == 1
         }
         self.ids: dict[str, int] = {}
+
+    @cached_property
+    def _code(self) -> str:
+        return hashlib.sha256(json_text(self._routes).encode()).hexdigest()[:16]
+
+    def other_code(self, sql: Session) -> set[int]:
+        """The bus's workers that are not known to declare the same routes."""
+        return {worker for (worker,) in sql(QUERIES.other_code, bus=self._bus, code=self._code)}
+
+    def has_spared_routes(self, sql: Session) -> bool:
+        return any(
+            set(msgspec.json.decode(each.declaration, type=Declaration).routes) - set(self._routes[each.name])
+            for each in read_stored(sql)
+            if each.bus == self._bus and each.name in self._routes and each.declaration
+        )
+
+    def sign(self, sql: Session, workers: set[int]) -> None:
+        sql(QUERIES.set_code, workers=list(workers), code=self._code)
 
     def __call__(self, sql: Session, lock: Callable[[], None]) -> None:
         if self._is_current(sql):
@@ -124,7 +145,12 @@ class Registration:
                 return
             for route in before.routes:
                 # A pattern's timers and replies may still be on their way to a former name.
-                if route not in declared.routes and not route.topic.startswith(topics.PRIVATE):
+                if route in declared.routes or route.topic.startswith(topics.PRIVATE):
+                    continue
+                is_event_route = route.role == "subscriber" and route.topic not in dict(self._routes[name])
+                if is_event_route and self.other_code(sql):
+                    declared = msgspec.structs.replace(declared, routes=[*declared.routes, route])
+                else:
                     drop_route(sql, id, route)
             sql(QUERIES.set_sorts, id=id, sorts=declared.sorts)
             if before != declared:

@@ -22,6 +22,12 @@ where r.topic = :topic and (r.role = 'handler' and :role in ('handler', 'subscri
 insert into postroad.route values (:id, :topic, :role, :sorts, :rough_like, :regex)
 on conflict (topic, subscription) do nothing returning 1;
 
+-- name: other_code
+select id from postroad.worker where bus = :bus and coalesce(code, '') <> :code;
+
+-- name: set_code
+update postroad.worker set code = :code where id in :workers;
+
 -- name: drop_route
 delete from postroad.route where subscription = :id and topic = :topic;
 

@@ -1,5 +1,6 @@
 -- name: register
-insert into postroad.worker values (:id, :bus, :host, :pid, postroad.now(), postroad.now())
+insert into postroad.worker (id, bus, host, pid, started_at, seen_at)
+values (:id, :bus, :host, :pid, postroad.now(), postroad.now())
 on conflict (id) do update set seen_at = excluded.seen_at;
 
 -- name: known

@@ -215,7 +215,8 @@ create table postroad.worker (
     host text not null,
     pid integer not null,
     started_at float8 not null,
-    seen_at float8 not null
+    seen_at float8 not null,
+    code text  -- a digest of the routes that it declares
 ) with (fillfactor = 20);
 
 -- How each of a worker's sources is doing.

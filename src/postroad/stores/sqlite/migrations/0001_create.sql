@@ -192,7 +192,8 @@ create table postroad_worker (
     host text not null,
     pid integer not null,
     started_at real not null,
-    seen_at real not null
+    seen_at real not null,
+    code text
 );
 
 create table postroad_health (
