@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench torture
 
 demo: .venv/.base
 	$(BIN)/postroad demo $(ARGS)
@@ -18,6 +18,9 @@ lint: .venv/.with-dev
 
 bench: .venv/.with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+torture: .venv/.with-all
+	$(BIN)/python -m torture $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Postroad needs Python 3.11 or newer: try make PYTHON=python3.11")'

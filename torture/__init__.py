@@ -1,0 +1,8 @@
+"""A seeded campaign of faults against real processes and servers. See docs/torture.md."""
+
+import sys
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+
+sys.path.append(str(CHECKOUT / "scripts"))  # for `servers`

@@ -1,0 +1,72 @@
+"""Runs the fault campaign. With no options: a million messages, 300 faults and three planted ones."""
+
+import argparse
+import multiprocessing
+import shutil
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+
+from torture import report, trial
+from torture.plants import PLANTS
+from torture.trial import Plan, Result
+
+# Each set-up's share of the messages and of the faults. A message costs most when it crosses a broker.
+SHARES = {"sqlite": (40, 25), "postgres": (36, 35), "rabbitmq": (12, 20), "kafka": (12, 20)}
+
+
+def plans(options: argparse.Namespace) -> list[Plan]:
+    setups = list(dict.fromkeys(options.setups))
+    all_messages, all_faults = (sum(SHARES[setup][column] for setup in setups) for column in (0, 1))
+    return [
+        Plan(
+            setup,
+            options.seed,
+            -(-options.messages * SHARES[setup][0] // all_messages),
+            -(-options.faults * SHARES[setup][1] // all_faults),
+            options.seconds,
+        )
+        for setup in setups
+    ] + [Plan("postgres", options.seed, 600, 0, 2, plant) for plant in dict.fromkeys(options.plants)]
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be 1 or more")
+    return int(text)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m torture", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--messages", type=positive, default=1_020_000, help="in all; a few end in doubt")
+    parser.add_argument("--faults", type=positive, default=300, help="in all")
+    parser.add_argument("--seconds", type=positive, default=390, help="over which both are spread")
+    parser.add_argument("--setups", nargs="*", choices=list(SHARES), default=list(SHARES))
+    parser.add_argument("--plants", nargs="*", choices=list(PLANTS), default=list(PLANTS))
+    parser.add_argument("--keep", action="store_true", help="keep the logs even if all is well")
+    options = parser.parse_args()
+    if not (planned := plans(options)):
+        parser.error("there is nothing to run: name a set-up or a plant")
+
+    folder = Path(tempfile.mkdtemp(prefix="postroad-torture-"))
+    folder.chmod(0o711)  # PostgreSQL may run as another user
+    print(f"Seed {options.seed}: {', '.join(plan.name for plan in planned)}. Logs: {folder}", flush=True)
+    results: dict[Plan, Result] = {}
+    with ProcessPoolExecutor(len(planned), multiprocessing.get_context("fork")) as pool:
+        running = {pool.submit(trial.run, plan, folder): plan for plan in planned}
+        for done in as_completed(running):
+            plan, error = running[done], done.exception()
+            results[plan] = Result(plan, error=f"{type(error).__name__}: {error}") if error else done.result()
+            print(f"{plan.name}: {'as it should be' if results[plan].has_passed else 'FAILED'}", flush=True)
+
+    print("", *report.summary([results[plan] for plan in planned]), sep="\n\n")
+    has_passed = all(result.has_passed for result in results.values())
+    if has_passed and not options.keep:
+        shutil.rmtree(folder)
+    return 0 if has_passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

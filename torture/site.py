@@ -1,0 +1,87 @@
+"""One `postroad run`, kept going as a service manager would, with its own clock and line to the store."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from servers import Proxy
+
+from torture import CHECKOUT
+
+_RESTART_PAUSE = 1.5
+
+
+def children(parent: int) -> list[int]:
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            state, its_parent = stat.read_text().rpartition(")")[2].split()[:2]
+            if int(its_parent) == parent and state != "Z":
+                found.append(int(stat.parent.name))
+    return sorted(found)
+
+
+def launch(module: str, *arguments: object, env: dict[str, str], log: Path) -> subprocess.Popen[bytes]:
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            [sys.executable, "-m", module, *map(str, arguments)],
+            cwd=CHECKOUT,
+            env=os.environ | env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+
+
+class Site:
+    def __init__(self, bus: str, workers: int, env: dict[str, str], log: Path, proxy: Proxy | None) -> None:
+        self.name = log.stem
+        self.bus = bus
+        self.proxy = proxy
+        self.lock = threading.Lock()  # held by a fault that signals its processes
+        self.log = log
+        self._workers = workers
+        self._env = env
+        self._start()
+
+    def _start(self) -> None:
+        arguments = ["run", f"torture.app:{self.bus}", "--workers", self._workers]
+        self._process = launch("postroad", *arguments, env=self._env, log=self.log)
+        self._started_at = time.monotonic()
+        self.pid = self._process.pid
+
+    @property
+    def has_ended(self) -> bool:
+        """It is not reaped here, so its process id stays its own until `close`."""
+        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+    @property
+    def has_been_ready(self) -> bool:
+        return len(re.findall(r"worker \d+ is ready", self.log.read_text())) >= self._workers
+
+    def keep_going(self) -> None:
+        if self.lock.acquire(blocking=False):
+            try:
+                if self.has_ended and time.monotonic() > self._started_at + _RESTART_PAUSE:
+                    self.close()
+                    self._start()
+            finally:
+                self.lock.release()
+
+    def workers(self) -> list[int]:
+        return children(self.pid)
+
+    def signal_all(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+    def close(self) -> None:
+        self.signal_all(signal.SIGKILL)
+        self._process.wait()
