@@ -5,7 +5,19 @@ import sys
 
 import typer
 
-from postroad.cli import contracts, control, dead, demo, run, send, serve, status, subscriptions, trace
+from postroad.cli import (
+    console,
+    contracts,
+    control,
+    dead,
+    demo,
+    run,
+    send,
+    serve,
+    status,
+    subscriptions,
+    trace,
+)
 from postroad.cli.terminal import harmless
 from postroad.core.errors import PostroadError
 
@@ -22,6 +34,7 @@ app.command()(contracts.check)
 app.command()(contracts.asyncapi)
 app.command()(contracts.diagram)
 app.command()(serve.serve)
+app.command()(console.console)
 app.command()(send.send)
 app.command()(status.status)
 app.command()(subscriptions.replay)

@@ -1,0 +1,108 @@
+// Keeps the parts marked data-live fresh, and adds shortcuts. Pages and actions work without it.
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const root = document.documentElement;
+const pulse = document.getElementById("pulse");
+const stale = document.getElementById("stale");
+const FOCUSABLE = "a, button, summary, [tabindex]";
+const isLive = () => pulse.getAttribute("aria-pressed") === "true";
+
+if (localStorage.postroadTheme) root.dataset.theme = localStorage.postroadTheme;
+
+let isPressing = false;
+addEventListener("pointerdown", () => (isPressing = true));
+for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => (isPressing = false));
+
+// Nothing may move under an operator who is confirming, clicking or selecting.
+function isInUse(part) {
+  const selection = getSelection();
+  const isSelected = !selection.isCollapsed && part.contains(selection.anchorNode);
+  return isPressing || isSelected || part.querySelector(".menu[open]");
+}
+
+function swap(part, fresh) {
+  const nameOf = (element) => element.getAttribute("href") ?? element.textContent + element.closest("li")?.querySelector("a")?.href;
+  const alike = (within, name) => all(FOCUSABLE, within).filter((each) => nameOf(each) === name);
+  const focused = part.contains(document.activeElement) && nameOf(document.activeElement);
+  const place = alike(part, focused).indexOf(document.activeElement);
+  const kept = all("[id]", part).map((each) => [each.id, each.open, each.scrollLeft]);
+  part.replaceWith(fresh);
+  for (const [id, open, scrollLeft] of kept) Object.assign(document.getElementById(id) ?? {}, { open, scrollLeft });
+  alike(fresh, focused)[place]?.focus({ preventScroll: true });
+}
+
+function warn(reason) {
+  stale.hidden = !reason;
+  stale.firstElementChild.textContent = reason;
+}
+
+// Returns the milliseconds that the server spent.
+async function refresh() {
+  const response = await fetch(location.href, { headers: { "x-refresh": "1" } });
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (document.querySelector("[data-retry]")) {
+    if (response.ok) location.reload();
+  } else if (response.ok) {
+    warn("");
+    for (const part of all("[data-live]")) {
+      const fresh = page.getElementById(part.id);
+      if (fresh && !isInUse(part) && !fresh.isEqualNode(part)) swap(part, fresh);
+    }
+  } else {
+    warn(page.getElementById("problem")?.textContent ?? "reload it to sign in again.");
+  }
+  return Number(response.headers.get("server-timing")?.split("dur=")[1]) || 0;
+}
+
+async function keepFresh(pause) {
+  for (;;) {
+    await new Promise((done) => setTimeout(done, pause));
+    if (document.hidden || !isLive()) continue;
+    const cost = await refresh().catch(() => warn("the console does not answer.") ?? 0);
+    // A page that is dear to make is asked for less often, so that watching does not slow the workers.
+    pause = Math.min(Math.max(2000, 50 * cost), 15000);
+  }
+}
+
+function listen(list) {
+  const events = new EventSource(list.dataset.stream);
+  events.onopen = () => warn("");
+  events.onerror = () => warn("the tap has lost its connection.");
+  events.onmessage = ({ data }) => {
+    if (!isLive()) return;
+    list.insertAdjacentHTML("afterbegin", data);
+    list.children[200]?.remove();
+  };
+}
+
+if (pulse) {
+  pulse.onclick = () => {
+    pulse.setAttribute("aria-pressed", !isLive());
+    pulse.textContent = isLive() ? "Live" : "Still";
+  };
+  document.getElementById("theme").onclick = () => {
+    const isDark = getComputedStyle(root).colorScheme === "dark";
+    localStorage.postroadTheme = root.dataset.theme = isDark ? "light" : "dark";
+  };
+  all("[data-stream]").forEach(listen);
+  pulse.hidden = !document.querySelector("main [data-live], [data-retry], [data-stream]");
+  if (document.querySelector("main [data-live], [data-retry]")) keepFresh(1000);
+}
+
+addEventListener("click", ({ target }) => {
+  for (const menu of all(".menu[open]")) if (!menu.contains(target)) menu.open = false;
+});
+
+addEventListener("keydown", (event) => {
+  if (event.key === "Escape") {
+    for (const menu of all(".menu[open]")) {
+      menu.open = false;
+      menu.firstElementChild.focus();
+    }
+  }
+  const isTyping = event.target.matches("input, textarea, select");
+  const target = all("[data-key]").find((each) => each.dataset.key === event.key);
+  if (!target || isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  if (target.select) target.select();
+  else target.click();
+});

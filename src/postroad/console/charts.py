@@ -1,0 +1,72 @@
+"""The geometry of the charts, which have a column for each minute."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from postroad.console.rendering import duration, figure
+from postroad.operations.overview import Point
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 552, 10, 112  # within a drawing of 560 by 134
+_MOST_COLUMNS = 120
+
+
+class Bar(NamedTuple):
+    kind: str
+    x: float
+    y: float
+    width: float
+    height: float
+    title: str
+
+
+class Chart(NamedTuple):
+    bars: list[Bar]
+    levels: list[tuple[float, str]]
+    times: list[tuple[float, str]]
+
+
+def throughput(points: list[Point]) -> Chart:
+    def parts(some: list[Point]) -> dict[str, float]:
+        return {
+            "handled": sum(point.handled + point.filtered for point in some) / len(some),
+            "failed": sum(point.failed for point in some) / len(some),
+        }
+
+    return _chart(points, parts, figure)
+
+
+def lag(points: list[Point]) -> Chart:
+    return _chart(points, lambda some: {"lag": max(point.lag_seconds for point in some)}, duration)
+
+
+def _chart(
+    points: list[Point], parts: Callable[[list[Point]], dict[str, float]], written: Callable[[float], str]
+) -> Chart:
+    size = math.ceil(len(points) / _MOST_COLUMNS)
+    columns = [(points[at].at, parts(points[at : at + size])) for at in range(0, len(points), size)]
+    top = _round_above(max(sum(values.values()) for _, values in columns))
+    step, scale = (_RIGHT - _LEFT) / len(columns), (_BOTTOM - _TOP) / top
+    bars = []
+    for number, (at, values) in enumerate(columns):
+        x, y = round(_LEFT + (number + 0.14) * step, 1), float(_BOTTOM)
+        for kind, value in values.items():
+            if value:
+                y -= (height := max(value * scale, 1.5))
+                title = f"{at:%H:%M} UTC: {written(value)} {kind}"
+                bars.append(Bar(kind, x, round(y, 1), round(0.72 * step, 1), round(height, 1), title))
+    every = math.ceil(len(columns) / 6)
+    return Chart(
+        bars,
+        [(_BOTTOM - share * top * scale, written(share * top)) for share in (0, 0.5, 1)],
+        [
+            (round(_LEFT + (number + 0.5) * step, 1), f"{columns[number][0]:%H:%M}")
+            for number in range(len(columns) - 1, -1, -every)
+        ],
+    )
+
+
+def _round_above(value: float) -> float:
+    """The least top of a scale, with a round half, that is not below the value."""
+    power = 10.0 ** math.floor(math.log10(max(value, 2)))
+    return next(step * power for step in (1, 2, 4, 6, 8, 10) if step * power >= max(value, 2))

@@ -1,0 +1,82 @@
+"""Templates, and the ways in which they write values. All that they print is escaped."""
+
+import base64
+import hashlib
+import re
+from datetime import UTC, datetime
+from importlib.resources import files
+
+import msgspec
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+LONGEST_TEXT = 200_000
+
+# Control characters, and those that turn the direction of the text around them.
+_UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
+
+
+def visible(text: object, longest: int = LONGEST_TEXT) -> str:
+    whole = str(text)
+    shown = _UNSEEN.sub(lambda found: f"\\u{ord(found[0]):04x}", whole[:longest])
+    return f"{shown}…" if len(whole) > longest else shown
+
+
+def duration(seconds: float) -> str:
+    for size, unit in _UNITS:
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    if 0 < seconds < 1:
+        return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
+    return f"{seconds:.0f} s"
+
+
+def moment(when: datetime | str) -> Markup:
+    at = datetime.fromisoformat(when) if isinstance(when, str) else when
+    seconds = round((datetime.now(UTC) - at).total_seconds())
+    words = f"{duration(seconds)} ago" if seconds > 0 else f"in {duration(-seconds)}" if seconds else "now"
+    exact = f"{at:%Y-%m-%d %H:%M:%S} UTC"
+    return Markup('<time datetime="{}" title="{}">{}</time>').format(at.isoformat(), exact, words)
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.{1 if value >= 0.1 else 2}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+# Both are part of each page, so that nothing at all is served without a token.
+_STYLE, _SCRIPT = _asset("console.css") + _asset("drawings.css"), _asset("console.js")
+
+POLICY = (
+    f"default-src 'none'; style-src {_digest(_STYLE)}; script-src {_digest(_SCRIPT)}; img-src data:; "
+    "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+)
+
+TEMPLATES = Environment(
+    loader=PackageLoader("postroad.console"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+TEMPLATES.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT))
+TEMPLATES.filters.update(
+    visible=visible, duration=duration, moment=moment, figure=figure, counted=counted, json=_json
+)

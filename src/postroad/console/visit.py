@@ -1,0 +1,134 @@
+"""One request, with what a view needs to read it and to answer."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote, unquote, urlencode
+
+import msgspec
+from starlette.datastructures import FormData
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from postroad.bus import Bus
+from postroad.console.guard import Caller
+from postroad.console.rendering import TEMPLATES
+from postroad.console.replays import Replays
+from postroad.operations import Operations, Refused, Selection
+from postroad.operations.status import Status
+
+_NOTICE = "postroad_notice"
+_LONGEST_NOTICE = 300  # even when quoted, it fits a cookie
+_FILTERS = ("subscription", "reason", "group", "channel", "key", "error", "since", "until")
+
+
+@dataclass
+class Site:
+    """What all requests share."""
+
+    source: Bus | Operations
+    replays: Replays
+
+    @property
+    def bus(self) -> Bus | None:
+        return self.source if isinstance(self.source, Bus) else None
+
+    @cached_property
+    def operations(self) -> Operations:
+        """A bus's store is opened at first use, as importing an application does no I/O."""
+        return Operations(self.source.store) if isinstance(self.source, Bus) else self.source
+
+
+class Visit:
+    def __init__(self, site: Site, request: Request, caller: Caller | None) -> None:
+        self.site = site
+        self.request = request
+        self.caller = caller
+        self.form = FormData()
+        self._prefix = quote(request.scope.get("root_path", "").rstrip("/"))
+        self.cookie_path = self._prefix or "/"
+
+    @property
+    def api(self) -> Operations:
+        return self.site.operations
+
+    @property
+    def acting(self) -> Operations:
+        """Records what it does under this caller's address."""
+        client = self.request.client
+        return Operations(self.api.store, f"console@{client.host}" if client else "console")
+
+    @cached_property
+    def status(self) -> Status:
+        return self.api.status()
+
+    def asked(self, name: str) -> str:
+        return self.request.query_params.get(name, "")
+
+    def field(self, name: str) -> str:
+        value = self.form.get(name)
+        return value if isinstance(value, str) else ""
+
+    def number(self, name: str, kind: Any = int) -> Any:
+        """From the form or the address. None where it is left empty."""
+        if not (text := (self.field(name) or self.asked(name)).strip()):
+            return None
+        try:
+            if abs(value := kind(text)) < 2**62:
+                return value
+        except ValueError:
+            pass
+        raise Refused(f"{name} takes a {'whole ' if kind is int else ''}number, not {text[:40]!r}")
+
+    @property
+    def filters(self) -> dict[str, str]:
+        return {name: self.asked(name) for name in _FILTERS if self.asked(name)}
+
+    def selection(self) -> Selection:
+        ids = [self.asked("ref")] if self.asked("ref") else []
+        try:
+            return msgspec.convert({"ids": ids, **self.filters}, Selection)
+        except msgspec.ValidationError as error:
+            raise Refused(f"the filter is not valid: {error}") from None
+
+    def url(self, path: str, /, **query: object) -> str:
+        given = {name: value for name, value in query.items() if value is not None}
+        return f"{self._prefix}{path}{'?' if given else ''}{urlencode(given, safe='@/:', errors='replace')}"
+
+    def here(self, **changes: object) -> str:
+        path = quote(self.request.scope["path"]).removeprefix(self._prefix)
+        # One slash, as two would name another host.
+        return self.url(f"/{path.lstrip('/')}", **{**self.request.query_params, **changes})
+
+    def page(self, template: str, code: int = 200, /, **values: object) -> Response:
+        is_refresh = "x-refresh" in self.request.headers
+        notice = "" if is_refresh else unquote(self.request.cookies.get(_NOTICE, ""))
+        response = self._html(template, code, status=self.status, notice=notice, **values)
+        if notice:
+            response.delete_cookie(_NOTICE, self.cookie_path)
+        return response
+
+    def problem(self, code: int, title: str, text: str, is_live: bool = False) -> Response:
+        return self._html("problem", code, status=None, notice="", title=title, text=text, is_live=is_live)
+
+    def sign_in_page(self, error: str = "") -> Response:
+        response = self._html("sign_in", 401, error=error, to=self.here(token=None, **{"sign-in": 1}))
+        response.headers["www-authenticate"] = 'Bearer realm="Postroad"'
+        return response
+
+    def done(self, notice: str, path: str, /, **query: object) -> Response:
+        response = RedirectResponse(self.url(path, **query), 303)
+        self.set_cookie(response, _NOTICE, quote(notice[:_LONGEST_NOTICE], safe=""), 30)
+        return response
+
+    def set_cookie(self, response: Response, name: str, value: str, seconds: int) -> None:
+        is_secure = self.request.scope["scheme"] == "https"
+        response.set_cookie(name, value, seconds, path=self.cookie_path, secure=is_secure, httponly=True)
+
+    def _html(self, template: str, code: int, /, **values: object) -> Response:
+        may_act = bool(self.caller and self.caller.may_act)
+        html = TEMPLATES.get_template(f"{template}.html").render(
+            visit=self, url=self.url, may_act=may_act, now=datetime.now(UTC), **values
+        )
+        return HTMLResponse(html.encode(errors="replace"), code)
