@@ -52,6 +52,7 @@ def private_rabbitmq(tls):
         "ssl_options.certfile": tls.certificate,
         "ssl_options.keyfile": tls.key,
         "ssl_options.verify": "verify_none",
+        "max_message_size": 2**20,  # as Kafka's
     }
     server = installed(RabbitMQ, settings)
     with server, Proxy(server) as proxy:

@@ -87,9 +87,7 @@ def test_no_bytes_stop_intake_from_rabbitmq(private_rabbitmq, client, new_site, 
     for channel, body, properties in [*bad, (f"{ns}.a", b"good", {"headers": {"note": "\0"}})]:
         client.basic_publish("postroad", channel, body, pika.BasicProperties(**properties))
     assert site.await_effects(1) == [(f"{ns}.a", "b'good'")]
-    kept = (
-        "select body from postroad.delivery join postroad.message on seq = message where reason = 'invalid'"
-    )
+    kept = "select body from postroad.delivery join postroad.message on seq = message"
     assert [body for (body,) in site.project.query(f"{kept} where reason = 'invalid' order by seq")] == [
         body for _, body, _ in bad
     ]

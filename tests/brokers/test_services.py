@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -129,10 +130,10 @@ def test_replies_faults_expiry_splits_and_hops_cross_the_broker(broker, new_site
     front = new_site("front", broker.url).write(TALK, FRONT).start()
     back = new_site("back", broker.url, postgres=True).write(TALK, BACK).start()
     front.connected(), back.connected()
-    bus, app = front.bus, front.app
+    bus, app, never = front.bus, front.app, datetime.max.replace(tzinfo=UTC)
     bus.send_many([app.Order([1, 2, 3]), app.Tender(6), app.Ping()])
 
-    assert bus.request(app.Ask(21), app.Answer, timeout=60) == app.Answer(42)
+    assert bus.request(app.Ask(21), app.Answer, timeout=60, expires=never) == app.Answer(42)
     with pytest.raises(RequestFailed, match="too small"):
         bus.request(app.Ask(-1), timeout=60)
     for message, expires, replier in (app.Slow(), 2, "slow"), (app.Unheard(), 0.5, "postroad.relay"):
@@ -158,7 +159,7 @@ def test_one_message_too_large_stops_nothing_and_what_must_wait_costs_nothing(br
     bank = new_site("bank", broker.url).write(PAYMENTS, BANK).start()
     shop = new_site("shop", broker.url).write(PAYMENTS)
     large = Envelope(
-        id="large", channel=f"{ns}.pay", type="x", source="s", body=bytes(2**24), content_type=None
+        id="large", channel=f"{ns}.pay", type="x", source="s", body=bytes(2**21), content_type=None
     )
     shop.bus.send(large)
     shop.pay(range(100), keys=50)

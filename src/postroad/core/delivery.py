@@ -16,6 +16,8 @@ Reason: TypeAlias = Literal[
 # share this key, so they are sorted one after another, in the order they came.
 UNSORTED = ""
 
+_LAST_SECOND = 253_402_300_799  # as a float, `datetime.max` rounds up into the year 10000
+
 
 class Delivery(msgspec.Struct, gc=False):
     """Stores build this from a row, so the order of the fields is theirs too."""
@@ -64,7 +66,9 @@ class Delivery(msgspec.Struct, gc=False):
             correlation_id=self.correlation_id,
             causation_id=self.causation_id,
             headers={**self.headers, HOPS: str(self.hops)} if self.hops else self.headers,
-            expires_at=None if self.expires_at is None else datetime.fromtimestamp(self.expires_at, UTC),
+            expires_at=None
+            if self.expires_at is None
+            else datetime.fromtimestamp(min(self.expires_at, _LAST_SECOND), UTC),
             accepted_at=datetime.fromtimestamp(self.accepted_at, UTC),
         )
 

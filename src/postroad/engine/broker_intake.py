@@ -10,7 +10,7 @@ import msgspec
 
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Consumer, Received
 from postroad.core import limits, topics
-from postroad.core.errors import InvalidMessage, Overloaded, StoreError
+from postroad.core.errors import DeclarationError, InvalidMessage, Overloaded, StoreError
 from postroad.core.messages import Kind, type_named
 from postroad.core.outgoing import Outgoing, new_id, prepare
 from postroad.engine.broker_link import BrokerLink, reconnection_pauses
@@ -54,12 +54,12 @@ class BrokerIntake:
                         while not intake.stop.is_set():
                             self._take(intake, consumer)
                             pauses = reconnection_pauses()
-                except BrokerError as error:
+                except (BrokerError, DeclarationError) as error:
                     intake.is_idle = False
                     self._report(intake, error)
                     intake.stop.wait(next(pauses))
 
-    def _report(self, intake: Intake, error: BrokerError | None) -> None:
+    def _report(self, intake: Intake, error: Exception | None) -> None:
         self._link.intake_problem = problem = str(error) if error else None
         self._link.intake_has_tried.set()
         intake.refusal = None if isinstance(error, BrokerUnavailable) else problem

@@ -9,7 +9,7 @@ from functools import cached_property
 from postroad.brokers import BrokerAddress, open_transport
 from postroad.brokers.protocol import BrokerError, Departure, Interest, Outcome, Publisher, Routes, Transport
 from postroad.brokers.wiring import BETWEEN_SERVICES
-from postroad.core.errors import PostroadError, StoreError
+from postroad.core.errors import DeclarationError, PostroadError, StoreError
 from postroad.engine.intake import Intake
 from postroad.engine.logs import log
 from postroad.stores import relays
@@ -113,7 +113,7 @@ class BrokerLink:
             if self.intake_problem:  # else intake has seen to it that replies have a place to go
                 self.transport.declare(self.service, self._events_and_replies)
             self._publisher = self.transport.publisher()
-        except BrokerError as error:
+        except (BrokerError, DeclarationError) as error:
             return str(error)
         return None
 

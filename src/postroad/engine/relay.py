@@ -22,7 +22,7 @@ from postroad.stores import relays
 
 RELAY = "postroad.relay"
 
-_OUTAGE_PAUSE = 0.1
+_OUTAGE_PAUSE = 0.25
 _QUICKEST_PROBE, _SLOWEST_PROBE = 0.25, 5.0
 _QUICKEST_RECHECK, _SLOWEST_RECHECK = 30.0, 600.0
 
@@ -63,16 +63,16 @@ class RelayBatch(Batch):
             delivery = self._pending.popleft()
             kind = cast(Kind, kinds.get(delivery.message, "event"))
             if unfit := outcomes.unfit(delivery, self._options):
-                unfit.holds = False  # the later ones of its key are about to leave
                 self._bury(delivery, unfit)
             elif self._stays_home(delivery.channel, kind):
                 self._ledger.pass_over(delivery, FILTERED)
             else:
                 url = relay.wiring.broker_of(delivery.channel)
                 by_broker.setdefault(url, []).append((delivery, Departure(delivery.envelope(), kind)))
+        # A round trip takes as long for one message as for many, so its time sets no size.
+        self.flow.pace.observe(len(self.deliveries), len(self.deliveries), 0)
         for url, leaving in by_broker.items():
             self._publish(relay, url, leaving)
-        self.flow.pace.observe(len(self.deliveries), len(self.deliveries), 0)  # the time is the line's
 
     def _stays_home(self, channel: str, kind: Kind) -> bool:
         return kind == "event" and (
@@ -85,6 +85,7 @@ class RelayBatch(Batch):
             results = relay.links[url].publish(self.runtime.store, [departure for _, departure in leaving])
         if results is None and not any(link.is_up for link in relay.links.values()):
             self.flow.rest(_OUTAGE_PAUSE)
+            self.flow.pace.size = 1  # the rest of the backlog stays untouched
             results = [protocol.BEHIND] * len(leaving)
         for (delivery, _), result in zip(leaving, results or [_UNREACHABLE] * len(leaving), strict=True):
             if result.status == "confirmed":

@@ -1,0 +1,127 @@
+"""Broker in, update a PostgreSQL row, event out to the broker, beside FastStream with an inbox.
+
+Each round has a new broker with the commands already in it. The clock runs from the first row
+updated until every event is on the broker. The events are read and checked afterwards.
+"""
+
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+
+import msgspec
+
+from benchmarks.apps.payments import payments
+from benchmarks.job import Job, Result, Target, expect
+from benchmarks.lab import Database, Lab
+from benchmarks.running import peer_command, running
+from postroad import Envelope
+from postroad.brokers import CONFIRMED, Departure, Interest, Transport, open_transport
+
+COMMANDS, EVENTS = Interest("payments.apply", "command"), Interest("payments.applied", "event")
+PATIENCE = 300
+
+
+def postroad(database: Database, url: str) -> AbstractContextManager[object]:
+    return running("over_brokers:bus", database, POSTROAD_BROKER=url)
+
+
+@contextmanager
+def faststream(database: Database, url: str) -> Iterator[None]:
+    environment = database.environment(POSTROAD_BROKER=url)
+    with subprocess.Popen(peer_command("faststream_inbox"), env=environment) as process:
+        try:
+            yield
+        finally:
+            process.terminate()
+
+
+def fill(transport: Transport, count: int) -> None:
+    transport.declare("payments", [COMMANDS])
+    transport.declare("ledger", [EVENTS])
+    channel = COMMANDS.channel
+    commands = [
+        Envelope(
+            id=payment.payment_id,
+            channel=channel,
+            type=channel,
+            source="shop",
+            key=str(payment.account),
+            body=msgspec.json.encode(payment),
+        )
+        for payment in payments(count)
+    ]
+    with closing(transport.publisher()) as publisher:
+        for first in range(0, count, 1000):
+            batch = [Departure(envelope, "command") for envelope in commands[first : first + 1000]]
+            expect(set(publisher.publish(batch)), {CONFIRMED}, "commands published")
+
+
+@contextmanager
+def event_counter(url: str) -> Iterator[Callable[[], int]]:
+    """Asks the broker how many it has, as reading them would take the cores from the contestant."""
+    if url.startswith("amqp"):
+        import pika
+
+        with pika.BlockingConnection(pika.URLParameters(url)) as connection:
+            channel = connection.channel()
+            yield lambda: channel.queue_declare("postroad.ledger", passive=True).method.message_count
+    else:
+        from confluent_kafka import Consumer, TopicPartition
+
+        settings = {"bootstrap.servers": url.removeprefix("kafka://"), "group.id": "counter"}
+        with closing(Consumer(settings)) as client:
+            topic = client.list_topics(EVENTS.channel).topics[EVENTS.channel]
+            parts = [TopicPartition(EVENTS.channel, number) for number in topic.partitions]
+            yield lambda: sum(client.get_watermark_offsets(part)[1] for part in parts)
+
+
+def moment_when(condition: Callable[[], object], pause: float) -> float:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        expect(time.monotonic() < deadline, True, "progress in time")
+        time.sleep(pause)
+    return time.monotonic()
+
+
+def check_events(transport: Transport, count: int) -> None:
+    credited: Counter[int] = Counter()
+    with closing(transport.consumer("ledger", [EVENTS])) as consumer:
+        while (batch := consumer.receive(1000, 0.2)) or not consumer.is_drained():
+            credited.update(received.envelope.data["account"] for received in batch)
+            consumer.acknowledge()
+    expect(credited == Counter(payment.account for payment in payments(count)), True, "one event a payment")
+
+
+def round_of(
+    contestant: Callable[[Database, str], AbstractContextManager[object]], broker: str, count: int
+) -> Callable[[Lab], Result]:
+    def measure(lab: Lab) -> Result:
+        total = lab.scaled(count)
+        with lab.broker(broker) as url, lab.database("postgres") as database:
+            transport = open_transport(url)
+            fill(transport, total)
+            database.settle_down()
+            before = database.commits()
+            with event_counter(url) as events, contestant(database, url):
+                began = moment_when(lambda: database.value("select sum(cents) from account"), 0.01)
+                seconds = moment_when(lambda: events() >= total, 0.05) - began
+            commits = database.commits() - before
+            expect(database.value("select sum(cents) from account"), total, "cents credited")
+            check_events(transport, total)
+        return Result(total / seconds, 1000 * commits / total)
+
+    return measure
+
+
+JOBS = [
+    Job(
+        broker,
+        f"{title} in, update a PostgreSQL row, event out",
+        "messages/s",
+        {"Postroad": round_of(postroad, broker, 30_000), "FastStream": round_of(faststream, broker, 12_000)},
+        [Target("Postroad", "FastStream", at_least=3)],
+    )
+    for broker, title in (("rabbitmq", "RabbitMQ"), ("kafka", "Kafka"))
+]
