@@ -28,6 +28,6 @@ def test_old_code_that_restarts_leaves_new_routes_until_the_new_code_has_gone(
 
     take_over(new.store, 1, None)
     deploy.follow({2})
-    assert deliveries_after(Closed("a", 2)) == 1
-    assert deliveries_after(Opened("a", 3)) == 2
+    assert deliveries_after(Closed("a", 2)) == 0
+    assert deliveries_after(Opened("a", 3)) == 1
     take_over(old.store, 2, None)

@@ -94,12 +94,15 @@ class Registration:
         """The bus's workers that are not known to declare the same routes."""
         return {worker for (worker,) in sql(QUERIES.other_code, bus=self._bus, code=self._code)}
 
-    def has_spared_routes(self, sql: Session) -> bool:
-        return any(
-            set(msgspec.json.decode(each.declaration, type=Declaration).routes) - set(self._routes[each.name])
-            for each in read_stored(sql)
-            if each.bus == self._bus and each.name in self._routes and each.declaration
-        )
+    def spared(self, sql: Session) -> dict[str, list[str]]:
+        """By subscription, the topics that the store has for it and this code does not."""
+        spared: dict[str, list[str]] = {}
+        for each in read_stored(sql):
+            if each.bus == self._bus and each.name in self._routes and each.declaration:
+                for route in msgspec.json.decode(each.declaration, type=Declaration).routes:
+                    if route.role == "subscriber" and route not in self._routes[each.name]:
+                        spared.setdefault(each.name, []).append(route.topic)
+        return spared
 
     def sign(self, sql: Session, workers: set[int]) -> None:
         sql(QUERIES.set_code, workers=list(workers), code=self._code)
