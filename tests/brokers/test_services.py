@@ -228,7 +228,7 @@ def test_a_handler_that_moves_in_or_out_loses_no_command(private_rabbitmq, new_s
     assert shop.by_key() == numbered(10, 1)
 
     shop.pay(range(10, 15))
-    shop.write(PAYMENTS).project.postroad("unsubscribe", f"{shop.bus.name}/pay", "--yes")
+    shop.write(PAYMENTS).project.postroad("unsubscribe", f"{shop.bus.name}/pay", "--force")
     shop.pay(range(15, 20))
     shop.start()
     eventually(lambda: sorted(shop.unfinished()) == [("held", None, 0)] * 9 + [("waiting", None, 0)])
