@@ -1,13 +1,18 @@
 """The retailer's rules, on the harness and with their real deadlines."""
 
+import ast
 import json
+import re
 from contextlib import closing
 from datetime import timedelta
+from pathlib import Path
 
 import httpx
 import pytest
 
-from postroad import Bus, Context
+import postroad
+from postroad import Bus, Context, endpoints, formats
+from postroad.demo import retail
 from postroad.demo.retail.app import bus
 from postroad.demo.retail.catalogue import Category, Centre, Product, Supplier
 from postroad.demo.retail.database import create_tables
@@ -262,3 +267,11 @@ def test_what_does_not_fit_the_order_goes_to_review(shop, rows, complaint):
     shop.answer(*rows)
     [(_, _, reason)] = shop.reviews()
     assert complaint in reason and shop.confirmed() == {}
+
+
+def test_the_application_uses_only_public_names():
+    public = {module.__name__: module for module in (postroad, endpoints, formats)}
+    for path in Path(retail.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and re.match(r"postroad(?!\.demo\.retail)", node.module):
+                assert {alias.name for alias in node.names} <= {*public[node.module].__all__}, path

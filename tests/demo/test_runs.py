@@ -3,6 +3,7 @@
 import signal
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.demo.running import Demo
@@ -18,9 +19,9 @@ pytestmark = pytest.mark.timeout(600)
 def test_the_books_balance_under_random_kills(request, tmp_path, store, broker):
     url = request.getfixturevalue(f"{store}_url")
     options = [f"--broker={request.getfixturevalue(broker).url}"] if broker else []
-    with Demo(tmp_path, "--kill-every=1.5", f"--store={url}", *options) as demo:
+    with Demo(tmp_path, "--kills=4", f"--store={url}", *options) as demo:
         demo.says(r"(?s)(got SIGKILL.*){4}")
-        # On a busy machine the kills make many deadlines pass, so it goes on until an order gets through.
+        # Kills make deadlines pass, most of all on Kafka, so it goes on until an order gets through.
         eventually(
             lambda: demo.process.poll() or query(url, "select 1 from requisition where state = 'despatched'"),
             200,
@@ -34,20 +35,23 @@ def test_the_books_balance_under_random_kills(request, tmp_path, store, broker):
     assert query(url, "select count(*) from quote")[0][0] > 0
 
 
-def test_it_reads_a_persons_files_and_leaves_their_store_and_broker_alone(tmp_path):
+def test_a_person_drops_a_file_and_opens_the_console_and_their_own_store_is_left_alone(tmp_path):
     theirs = {"POSTROAD_STORE": f"sqlite:///{tmp_path}/real.db", "POSTROAD_BROKER": "no broker's URL"}
-    with Demo(tmp_path, env=theirs) as demo:
+    with Demo(tmp_path, "--kills=0", env=theirs) as demo:
         folder = Path(demo.says(r"Drop a file +(.*)\n")[1])
         (folder / "mine\x1b[2J.csv").write_text("order;item;quantity\nA;007;12\nB;008;many\n")
         demo.says("mine .2J.csv: it answers A, which is no order of ours")
         demo.says('invalid: .*mine.*csv, row 3, column "quantity"')
+        with httpx.Client(trust_env=False, follow_redirects=True, timeout=60) as browser:
+            page = browser.get(demo.says(r"Console +(http://127.0.0.1:.*)")[1])
+        assert page.status_code == 200 and "book_payment" in page.text
         demo.process.send_signal(signal.SIGINT)
         demo.balances()
     assert not (tmp_path / "real.db").exists()
 
 
 def test_it_fails_when_the_books_are_off(tmp_path, sqlite_url):
-    with Demo(tmp_path, "--seconds=1", f"--store={sqlite_url}") as demo:
+    with Demo(tmp_path, "--seconds=1", "--kills=0", f"--store={sqlite_url}") as demo:
         demo.says("Drop a file")
         query(sqlite_url, "update takings set cents = cents + 1")
         assert demo.process.wait(400) == 1

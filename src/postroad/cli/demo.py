@@ -23,7 +23,7 @@ def demo(
     seconds: Annotated[
         float | None, typer.Option(min=0, help="Stop after so many seconds of traffic.")
     ] = None,
-    kill_every: Annotated[float, typer.Option(min=0.5, help="Seconds between kills, on average.")] = 8,
+    kills: Annotated[int | None, typer.Option(min=0, help="So many kills, in quick succession.")] = None,
     store: Annotated[
         str | None, typer.Option(metavar="URL", help="An empty database. POSTROAD_STORE is ignored.")
     ] = None,
@@ -36,7 +36,7 @@ def demo(
         return
     from postroad.demo.simulation.launch import launch
 
-    if not launch(store, broker, _UNATTENDED_SECONDS if exit and seconds is None else seconds, kill_every):
+    if not launch(store, broker, _UNATTENDED_SECONDS if exit and seconds is None else seconds, kills):
         raise typer.Exit(1)
 
 

@@ -12,7 +12,7 @@ from postroad.demo.simulation import web
 from postroad.operations import Operations
 
 
-def launch(store: str | None, broker: str | None, seconds: float | None, kill_every: float) -> bool:
+def launch(store: str | None, broker: str | None, seconds: float | None, kills: int | None) -> bool:
     """Returns whether the books balance."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
@@ -37,5 +37,5 @@ def launch(store: str | None, broker: str | None, seconds: float | None, kill_ev
         from postroad.demo.simulation.run import Run
         from postroad.demo.simulation.view import report
 
-        findings = Run(cleanup, store, portal, kill_every).play(seconds)
+        findings = Run(cleanup, store, portal).play(seconds, kills)
     return report(findings)

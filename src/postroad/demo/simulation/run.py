@@ -1,7 +1,6 @@
 """One run of the demo: start the services, send traffic, kill workers, let it settle, and audit."""
 
 import os
-import random
 import signal
 import socket
 import time
@@ -9,10 +8,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from postroad import PostroadError
+from postroad.console import Console, serving
 from postroad.demo.retail import settings
 from postroad.demo.simulation import suppliers, web
 from postroad.demo.simulation.audit import Audit, Finding
 from postroad.demo.simulation.books import Books
+from postroad.demo.simulation.killer import Killer
 from postroad.demo.simulation.service import Service
 from postroad.demo.simulation.traffic import Traffic
 from postroad.demo.simulation.view import View
@@ -20,20 +21,18 @@ from postroad.demo.simulation.watch import Watch
 from postroad.endpoints import HttpSource
 
 _TICK = 0.1
-_START_LIMIT, _SETTLE_LIMIT = 90.0, 120.0
+_START_LIMIT, _AWAITING_A_KILL, _SETTLE_LIMIT = 120.0, 60.0, 300.0
 _PATIENCE, _PATIENCE_WITH_BROKER = 5.0, 60.0  # what is in a folder or a broker shows in no store
 
 
 class Run:
-    def __init__(self, cleanup: ExitStack, store: str, portal: socket.socket, kill_every: float) -> None:
+    def __init__(self, cleanup: ExitStack, store: str, portal: socket.socket) -> None:
         self._broker = os.environ.get("POSTROAD_BROKER")
         self._interruptions = 0
         signal.signal(signal.SIGINT, self._interrupt)
         self._books = cleanup.enter_context(closing(Books(store)))
         self._books.create()
         self._traffic = Traffic()
-        self._kill_every, self._next_kill = kill_every, 0.0
-        self._kills: list[int] = []  # how many messages each worker held
 
         # With a broker the outside world has a store of its own, so every message between them crosses it.
         outside = f"sqlite:///{settings.FOLDER / 'outside.db'}" if self._broker else store
@@ -49,7 +48,9 @@ class Run:
         api = HttpSource(suppliers.bus, suppliers.PortalOrder, token=settings.PORTAL_TOKEN)
         cleanup.enter_context(web.serving(api, portal))
         settings.CONFIRMATIONS_FOLDER.mkdir(exist_ok=True)
+        console = cleanup.enter_context(closing(Console(store)))
         self._places = {
+            "Console": cleanup.enter_context(serving(console)),
             "Store": str(self._books.address),
             **({"Broker": self._broker.partition(":")[0]} if self._broker else {}),
             "Drop a file": str(settings.CONFIRMATIONS_FOLDER),
@@ -57,20 +58,25 @@ class Run:
         }
         self._watch = Watch(self._books, self._traffic)
 
-    def play(self, seconds: float | None) -> list[Finding]:
+    def play(self, seconds: float | None, kills: int | None) -> list[Finding]:
         """Send traffic for so long, or until Ctrl-C."""
         with View(self._places) as self._view:
             self._start()
             started = time.monotonic()
-            self._next_kill = started + self._kill_every * 0.7
+            killer = Killer(self._retail, kills)
             phase = "Running: Ctrl-C ends the traffic and checks the books"
-            while not self._interruptions and (seconds is None or time.monotonic() - started < seconds):
-                suppliers.bus.send_many(self._traffic.due(time.monotonic() - started))
-                self._kill_when_due()
+            while not self._interruptions:
+                elapsed = time.monotonic() - started
+                # On a slow machine the traffic goes on a little, until the kills have happened.
+                if seconds is not None and elapsed > seconds + (_AWAITING_A_KILL if killer.is_owed else 0):
+                    break
+                suppliers.bus.send_many(self._traffic.due(elapsed))
+                if news := killer.strike_when_due():
+                    self._watch.tell("kill", news)
                 self._tick(phase)
             suppliers.bus.send_many(self._traffic.rest_of_catalogue())
             findings = self._settle()
-        crashes = f"{len(self._kills)} worker(s) killed with SIGKILL, holding {sum(self._kills):,} message(s)"
+        crashes = f"{len(killer.held)} worker(s) killed with SIGKILL, holding {sum(killer.held):,} message(s)"
         return [Finding("Crashes", crashes, []), *findings]
 
     def _interrupt(self, *_: object) -> None:
@@ -95,20 +101,6 @@ class Run:
             dead = self._retail.operations.dead.each if workers else list
             self._view.show(phase, self._watch.look(workers, dead))
         time.sleep(_TICK)
-
-    def _kill_when_due(self) -> None:
-        """Waits for a worker with messages in hand, since killing an idle one would prove little."""
-        if time.monotonic() < self._next_kill:
-            return
-        deadline = time.monotonic() + _TICK
-        while time.monotonic() < deadline:
-            busy = [worker for worker in self._retail.workers() if worker.running]
-            if busy and (held := self._retail.kill_if_busy(victim := random.choice(busy))):
-                self._kills.append(held)
-                self._watch.tell("kill", f"worker {victim.pid} got SIGKILL with {held} message(s) in hand")
-                self._next_kill = time.monotonic() + self._kill_every * random.uniform(0.5, 1.5)
-                return
-            time.sleep(0.002)
 
     def _settle(self) -> list[Finding]:
         patience = _PATIENCE_WITH_BROKER if self._broker else _PATIENCE

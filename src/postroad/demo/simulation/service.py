@@ -22,7 +22,7 @@ runpy.run_module("postroad", run_name="__main__")
 
 class Service:
     def __init__(self, target: str, store: str, workers: int, log: Path) -> None:
-        self._size = workers
+        self.size = workers
         self.operations = Operations(store, operator="demo")
         self._log = log
         with log.open("wb") as output:
@@ -46,7 +46,7 @@ class Service:
 
     def why_not_ready(self) -> str | None:
         workers = self.workers()
-        if len(workers) < self._size:
+        if len(workers) < self.size:
             return f"waiting for the workers of {self._log.stem}"
         return next(filter(None, (source.problem for worker in workers for source in worker.sources)), None)
 

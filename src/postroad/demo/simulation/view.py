@@ -5,11 +5,10 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
-from rich.panel import Panel
 from rich.progress_bar import ProgressBar
+from rich.rule import Rule
 from rich.table import Table
 from rich.text import Text
 
@@ -28,6 +27,7 @@ _COLOURS = {
     "refused": "red",
     "unconfirmed": "yellow",
 }
+_FIXED_LINES = 12
 _FAULTS_SHOWN = 5
 _BETWEEN_LINES = 3.0
 
@@ -87,26 +87,23 @@ class View:
             self._console.print(_line(each), soft_wrap=True)
 
     def _frame(self, phase: str, scene: Scene) -> RenderableType:
-        spare = max(4, min(24, self._console.height - len(self._places) - 16))
-        lines = [_line(each) for each in self._news][-(spare // 2) :]
+        rows = max(2, min(12, (self._console.height - len(self._places) - _FIXED_LINES) // 2))
+        orders, lines = scene.orders[-rows:], [_line(each) for each in self._news][-rows:]
         for line in lines:
             line.no_wrap, line.overflow = True, "ellipsis"
         return Group(
-            _panel(_progress(scene), f"{phase} ({scene.seconds:.0f} s)"),
-            _panel(_orders(scene.orders[-(spare - spare // 2) :]), "Orders", spare - spare // 2 + 3),
-            _panel(Group(*lines), "Events", spare // 2 + 2),
+            _rule(f"{phase} ({scene.seconds:.0f} s)"),
+            _progress(scene),
+            _rule("Orders"),
+            _orders(orders),
+            *[""] * (rows - len(orders)),
+            _rule("Events"),
+            *lines,
         )
 
 
-def _panel(content: RenderableType, title: str, height: int | None = None) -> Panel:
-    return Panel(
-        content,
-        box.ROUNDED,
-        title=_text(title, "not dim bold"),
-        title_align="left",
-        border_style="dim",
-        height=height,
-    )
+def _rule(title: str) -> Rule:
+    return Rule(Text.assemble(("── ", "blue"), _text(title, "bold")), style="blue", align="left")
 
 
 def _line(news: News) -> Text:
@@ -158,5 +155,7 @@ def report(findings: Sequence[Finding]) -> bool:
             table.add_row("", "", Text(f"and {more:,} more", "red"))
     balances = not any(finding.faults for finding in findings)
     verdict = Text("The books balance.", "bold green") if balances else Text("The books are off.", "bold red")
-    console.print("", table, "", verdict, sep="\n")
+    with console.capture() as captured:
+        console.print("", table, "", verdict, sep="\n")
+    print(*map(str.rstrip, captured.get().splitlines()), sep="\n")  # a table pads its lines
     return balances

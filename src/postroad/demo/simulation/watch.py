@@ -61,7 +61,7 @@ class Watch:
         self._books, self._traffic = books, traffic
         self._started = time.monotonic()
         self._news: list[News] = []
-        self._told: set[object] = set()
+        self._told: set[str] = set()
         self._next_reading = 0.0
 
     def tell(self, kind: str, text: str) -> None:
@@ -76,9 +76,9 @@ class Watch:
         news, self._news = self._news, []
         return Scene(time.monotonic() - self._started, self._progress(), workers, self._orders(), news)
 
-    def _tell_once(self, kind: str, text: str, identity: str = "") -> None:
-        if (identity or text) not in self._told:
-            self._told.add(identity or text)
+    def _tell_once(self, kind: str, text: str) -> None:
+        if text not in self._told:
+            self._told.add(text)
             self.tell(kind, text)
 
     def _read_news(self, dead: Iterable[DeadLetter]) -> None:
@@ -91,12 +91,11 @@ class Watch:
         for order, version, file in rows("select purchase_order, version, file from confirmation"):
             if not file.startswith(script.FILE_PREFIXES):
                 self._tell_once("your file", f"{file} answers order {order}, as version {version}")
-        for subject, item, reason in rows("select subject, item, reason from review"):
-            self._tell_once("review", f"{subject}{f', item {item}' if item else ''}: {reason}")
+        for subject, reason, lines in rows("select subject, reason, count(item) from review group by 1, 2"):
+            self._tell_once("review", f"{subject}{f', {lines} line(s)' if lines else ''}: {reason}")
         for letter in dead:
-            self._tell_once(
-                "dead letter", f"{letter.subscription}, {letter.reason}: {letter.error}", letter.ref
-            )
+            about = f"{letter.key}, " if letter.reason == "expired" else ""
+            self._tell_once("dead letter", f"{about}{letter.reason}: {letter.error}")
 
     def _progress(self) -> list[Progress]:
         books, traffic = self._books, self._traffic
@@ -107,7 +106,7 @@ class Watch:
                 "Payments",
                 books.number("select sum(entries) from account"),
                 traffic.payments.total(),
-                f"booked, of which {traffic.repeats:,} came twice",
+                f"booked; {traffic.repeats:,} repeats sent too",
             ),
             Progress(
                 "Products", products, total, "saved" + "; the rest wait for parents" * (products < total)
