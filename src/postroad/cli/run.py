@@ -1,6 +1,7 @@
 """`postroad run`."""
 
 import signal
+from contextlib import ExitStack
 from enum import StrEnum
 from typing import Annotated
 
@@ -30,6 +31,10 @@ def run(
     ] = GRACE,
     as_json: Annotated[bool, typer.Option("--json", help="Log JSON Lines.")] = False,
     log_level: LogLevel = LogLevel.info,
+    health_port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Answer /healthz and /readyz on this port.")
+    ] = None,
+    health_host: Annotated[str, typer.Option(help="The address for those to listen on.")] = "127.0.0.1",
     store: StoreUrl = None,
     broker: BrokerUrl = None,
 ) -> None:
@@ -38,4 +43,9 @@ def run(
     supervisor = Supervisor(loader, workers, grace)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: supervisor.stop())
-    supervisor.run(until_idle)
+    with ExitStack() as stack:
+        if health_port is not None:
+            from postroad.engine.health import answering_probes
+
+            stack.enter_context(answering_probes(supervisor, health_host, health_port))
+        supervisor.run(until_idle)

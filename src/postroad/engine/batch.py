@@ -14,7 +14,7 @@ from postroad.core.signals import HandlerTimeout, Wait
 from postroad.core.state import BatchState, StateRow
 from postroad.core.turn import Scope, Turn, current_turn
 from postroad.core.versions import NewerVersion
-from postroad.engine import loops, outcomes
+from postroad.engine import loops, outcomes, tracing
 from postroad.engine.flow import Flow
 from postroad.engine.ledger import Ledger
 from postroad.engine.pace import BATCH_SECONDS
@@ -49,6 +49,8 @@ class Batch:
         self.is_spoiled = False  # one of its settlements was refused, so later ones would be out of order
         self._submit = submit
         self._options = flow.subscription.options
+        self._spans = tracing.spans()
+        self._step = self._spans.around(flow.subscription.step) if self._spans else flow.subscription.step
         self._lock = threading.Lock()  # against `rescue` and `abandon`, which the watchdog calls
         self._in_hand: tuple[Sequence[Delivery], float] | None = None  # and since when
         self._is_in_step = False
@@ -161,7 +163,7 @@ class Batch:
         previous = current_turn.set(turn)
         self._is_in_step = True
         try:
-            await self.flow.subscription.step(turn)
+            await self._step(turn)
         except BaseException as error:
             return error
         finally:

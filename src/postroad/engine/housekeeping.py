@@ -29,6 +29,7 @@ class Housekeeping:
         self._was_absent: set[int] = set()
         self._reshaper = Reshaper(app.store)
         self._deploy = RollingDeploy(app)
+        self.vouched_at = float("-inf")  # when the store last took a heartbeat
         self._pruned_to = 0
         self._next_whole_log = 0.0
         self._stop = threading.Event()
@@ -81,6 +82,8 @@ class Housekeeping:
             child.id: child.pid for child in list(self._children) if child.is_ready and not child.frozen_since
         }
         self._store.presence.vouch(self._app.name, alive)
+        if alive:
+            self.vouched_at = time.monotonic()
 
     def _clear_up(self) -> None:
         while self._departed:

@@ -1,5 +1,6 @@
 """The subscription that passes messages on to brokers, and forgets each only once it is confirmed."""
 
+import time
 from collections.abc import Mapping
 from typing import cast
 
@@ -82,7 +83,10 @@ class RelayBatch(Batch):
     def _publish(self, relay: Relay, url: str | None, leaving: list[tuple[Delivery, Departure]]) -> None:
         results: list[protocol.Outcome] | None = [_NO_BROKER] * len(leaving)
         if url:
+            began = time.time_ns()
             results = relay.links[url].publish(self.runtime.store, [departure for _, departure in leaving])
+            if self._spans and results:
+                self._spans.sent(url, [delivery for delivery, _ in leaving], results, began)
         if results is None and not any(link.is_up for link in relay.links.values()):
             self.flow.rest(_OUTAGE_PAUSE)
             self.flow.pace.size = 1  # the rest of the backlog stays untouched

@@ -12,6 +12,7 @@ from postroad.core.outgoing import Outgoing, SendOptions, prepare
 from postroad.core.turn import Turn, current_turn
 from postroad.drivers import catalogue
 from postroad.drivers.protocol import Connection
+from postroad.engine import tracing
 from postroad.engine.admission import Admission
 from postroad.engine.application import Application
 from postroad.stores.chunks import chunked
@@ -114,8 +115,11 @@ class Sender:
     ) -> Iterator[Outgoing]:
         turn = self._running_turn()
         cause = turn.delivery if turn and not turn.members else None
+        spans = tracing.spans()
         for message in messages:
             outgoing = prepare(message, self._app.name, options, cause)
+            if spans:
+                spans.create(outgoing)
             note_id(outgoing.id)
             yield outgoing
 

@@ -19,6 +19,7 @@ GRACE = 20.0  # seconds that running handlers get to finish after SIGTERM
 
 _EXIT_MARGIN = 5.0  # for a worker to close its resources, and for the store to take back its claims
 _SLOWEST_RESTART = 5.0
+_STALL = 60.0
 
 
 class Supervisor:
@@ -26,6 +27,7 @@ class Supervisor:
 
     def __init__(self, load: Callable[[], Application], workers: int = 1, grace: float = GRACE) -> None:
         self._app = load()
+        self._app.store.idle_limit = LEASE
         self._load = pickle.dumps(load)
         self._workers = workers
         self._grace = grace
@@ -35,10 +37,24 @@ class Supervisor:
         self._has_run = False
         self._restart_pause = 0.0
         self._next_start = 0.0
+        self._watched_at = float("inf")  # a long migration at the start is no stall
 
     def stop(self) -> None:
         """The first call lets handlers finish. A second does not."""
         self._stop_requests += 1
+
+    def why_unhealthy(self) -> str | None:
+        """Only what a restart would mend. Workers and connections come back by themselves."""
+        return "the supervisor has stalled" if time.monotonic() - self._watched_at > _STALL else None
+
+    def why_unready(self) -> str | None:
+        if self._stop_requests:
+            return "stopping"
+        if not any(child.is_ready and not child.frozen_since for child in list(self.children)):
+            return "no worker is ready"
+        if time.monotonic() - self._housekeeping.vouched_at > LEASE:
+            return "the store has taken no heartbeat"
+        return self.why_unhealthy()
 
     def run(self, until_idle: bool = False) -> None:
         ids = list(self._app.start().values())
@@ -81,6 +97,7 @@ class Supervisor:
             self.children += [Child(self._load, self._grace) for _ in range(missing)]
 
     def _watch(self, seconds: float) -> None:
+        self._watched_at = time.monotonic()
         pipes = [child.pipe for child in self.children if not child.pipe.closed]
         wait(pipes, seconds if len(pipes) == len(self.children) else 0.005)
         for child in list(self.children):

@@ -13,13 +13,16 @@ from typing import NamedTuple, NoReturn
 
 from postroad.core.errors import PostroadError, StoreUnavailable
 from postroad.core.settlement import Settlement
+from postroad.engine import tracing
 from postroad.engine.application import Application, Source
 from postroad.engine.dispatcher import Dispatcher
 from postroad.engine.intake import Intake
 from postroad.engine.logs import log
 from postroad.engine.outcomes import describe
 from postroad.engine.runtime import Runtime
+from postroad.engine.silent_lines import watch_lines
 from postroad.engine.watchdog import Watchdog
+from postroad.stores.protocol import LEASE
 
 _TICK = 0.1
 _GRACE_BESIDE_STUCK_TRANSACTION = 0.5
@@ -72,6 +75,7 @@ class Worker:
         dispatcher = self._dispatcher
         dispatching = _start("dispatcher", dispatcher.serve)
         _start("completer", dispatcher.completer.serve)
+        _start("lines", lambda: watch_lines(dispatcher.batches))
         _start("listener", lambda: self._runtime.store.listen(dispatcher.wake, self._stop))
         sources = [self._start_source(source) for source in self._runtime.app.sources]
         told, leave_by = Sources(False), float("inf")
@@ -136,6 +140,7 @@ def main() -> NoReturn:
         _serve(supervisor, stop)
     except (EOFError, ConnectionError):
         _exit(1)  # the supervisor has gone
+    tracing.flush()
     _exit(0)
 
 
@@ -144,6 +149,7 @@ def _serve(supervisor: Connection, stop: threading.Event) -> None:
     sys.path[:] = orders.path
     try:
         app: Application = pickle.loads(orders.load)()
+        app.store.idle_limit = LEASE
         runtime = Runtime(app, orders.worker).__enter__()
         app.store.presence.join(orders.worker, app.name, os.getpid())
     except Exception as error:
