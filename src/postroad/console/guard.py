@@ -42,7 +42,7 @@ class Guard:
     def session(self, token: str) -> str:
         """A cookie's value. It gives the token away to nobody, and ends when the token is changed."""
         expiry = str(int(time.time()) + SESSION_SECONDS)
-        return f"{expiry}.{_signed(token, expiry)}"
+        return f"{expiry}.{_signed(token, f'session {expiry}')}"
 
     def caller(self, request: Request) -> Caller | None:
         scheme, _, offered = request.headers.get("authorization", "").partition(" ")
@@ -50,7 +50,7 @@ class Guard:
             return Caller(token == self.token, "")
         expiry, _, signature = request.cookies.get(self.cookie, "").partition(".")
         for token in (self.token, self.read_only_token):
-            if same(_signed(token, expiry), signature) and time.time() < int(expiry):
+            if same(_signed(token, f"session {expiry}"), signature) and time.time() < int(expiry):
                 return Caller(token == self.token, _signed(token, f"forms {expiry}"))
         return None
 

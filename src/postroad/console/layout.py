@@ -7,9 +7,9 @@ from statistics import fmean
 
 Edge = tuple[str, str]
 
-BOX_WIDTH, _COLUMN_GAP, _ROW_GAP, _PART_GAP = 184, 44, 12, 18
+BOX_WIDTH, _COLUMN_GAP, _ROW_GAP, _PART_GAP = 148, 30, 10, 16
 _PITCH = BOX_WIDTH + _COLUMN_GAP
-_LEAST_COLUMNS = 5
+_LEAST_COLUMNS, _WIDE_PART = 7, 3
 
 
 @dataclass(eq=False)
@@ -48,6 +48,8 @@ def lay_out(heights: Mapping[str, float], edges: list[Edge]) -> Layout:
     for part in sorted(_parts([boxes[name] for name in heights]), key=len, reverse=True):
         _arrange(part)
         _settle(part, floors)
+        if max(slot.column for slot in part) - min(slot.column for slot in part) >= _WIDE_PART:
+            floors = [max(floors)] * columns  # a box in one of its gaps would seem to belong to it
     layout.paths = {edge: _path(chain) for edge, chain in chains.items()}
     layout.width, layout.height = columns * _PITCH - _COLUMN_GAP, max(0.0, max(floors) - _PART_GAP)
     return layout
@@ -142,7 +144,6 @@ def _path(chain: list[Slot]) -> str:
     path = f"M{chain[0].x + BOX_WIDTH} {chain[0].y}"
     for left, right in pairwise(chain):
         bend = right.x - _COLUMN_GAP / 2
-        path += (
-            f"H{left.x + BOX_WIDTH}C{bend} {left.y} {bend - 4} {right.y} {right.x - 6} {right.y}H{right.x}"
-        )
+        curve = f"C{bend} {left.y} {bend - 4} {right.y} {right.x - 6} {right.y}"
+        path += f"H{left.x + BOX_WIDTH}{curve}H{right.x}"
     return path

@@ -33,6 +33,9 @@ def _follow(visit: Visit, letter: Detail, notice: str) -> Response:
 
 def retry(visit: Visit) -> Response:
     letter = _letter(visit) if visit.asked("ref") else None
+    if letter and (draft := _draft(visit, letter)) is not None:
+        refusal = "you have changed the body: use Save and retry, or undo the change"
+        return letter_page(visit, letter, 400, draft=draft, refusal=refusal)
     done = visit.acting.replay.retry(_chosen(visit))
     notice = f"Retried {counted(done.count, 'letter')}."
     for reason, count in done.left_out.items():

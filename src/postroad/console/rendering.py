@@ -10,6 +10,8 @@ import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from postroad.core.topics import PRIVATE
+
 LONGEST_TEXT = 200_000
 
 # Control characters, and those that turn the direction of the text around them.
@@ -48,6 +50,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def public(channels: list[str]) -> list[str]:
+    """Without those on which a pattern talks to itself."""
+    return [name for name in channels if not name.startswith(PRIVATE)] or channels
+
+
+def ending(text: str, longest: int) -> str:
+    """Channels differ most at their ends."""
+    return visible(text if len(text) <= longest else f"…{text[1 - longest :]}")
+
+
 def _json(value: object) -> str:
     return msgspec.json.format(msgspec.json.encode(value)).decode()
 
@@ -78,5 +90,5 @@ TEMPLATES = Environment(
 )
 TEMPLATES.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT))
 TEMPLATES.filters.update(
-    visible=visible, duration=duration, moment=moment, figure=figure, counted=counted, json=_json
+    {each.__name__: each for each in (visible, duration, moment, figure, counted, public, ending)}, json=_json
 )

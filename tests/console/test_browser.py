@@ -1,0 +1,103 @@
+"""A real browser, and for the story real processes."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from postroad.demo.simulation import web
+from tests.console.shop import CARD, SHOP, placed
+
+PATIENCE = 90_000
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
+    expect.set_options(timeout=PATIENCE)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        yield browser
+
+
+@contextmanager
+def opened(browser):
+    """A page that may log no error, such as a breach of its content security policy."""
+    complaints = []
+    with browser.new_context() as context:
+        context.set_default_timeout(PATIENCE)
+        page = context.new_page()
+        page.on("pageerror", lambda error: complaints.append(error))
+        page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+        yield page
+    assert complaints == []
+
+
+@contextmanager
+def postroad_console(project):
+    command = [sys.executable, "-m", "postroad", "console", "app:bus", "--port", "0"]
+    options = {"cwd": project.folder, "env": os.environ | project.env, "text": True}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.send_signal(signal.SIGINT)
+            assert "Traceback" not in process.communicate(timeout=60)[0]
+
+
+def test_an_operator_finds_a_failed_order_mends_it_and_sees_its_followers_drain(project, browser):
+    shop = project.write(SHOP)
+    shop.bus.send_many([shop.Place("o-1", "ada", "gold"), shop.Place("o-2", "ada"), shop.Place("o-3", "ada")])
+    with postroad_console(project) as url, opened(browser) as page:
+        assert url.startswith("http://127.0.0.1:")
+        page.goto(url)
+        assert "token" not in page.url
+        expect(page.get_by_text("Nothing is running the bus shop")).to_be_visible()
+        service = project.start()
+        expect(page.locator(".map .node.bad")).to_contain_text("1 dead")
+        page.get_by_role("link", name="no gold for order o-1").click()
+        expect(page.locator(".cause")).to_contain_text("holds up 2 messages")
+        expect(page.locator("pre", has_text="Traceback")).to_contain_text("raise LookupError")
+        assert CARD not in page.content()
+
+        assert service.stop() == 0  # so that the page is seen to change by itself
+        body = page.get_by_label("Body")
+        body.fill(body.input_value().replace("gold", "brass"))
+        page.get_by_role("button", name="Save and retry").click()
+        expect(page.locator(".note.good")).to_contain_text("Saved the edit and retried it")
+        expect(page.locator(".standing")).to_have_count(3)
+        page.get_by_role("link", name="o-3").focus()
+        project.start()
+        expect(page.locator(".standing")).to_have_count(0)
+        expect(page.get_by_role("link", name="o-3")).to_be_focused()
+    assert placed(project) == [f"o-1 brass {CARD}", f"o-2 tea {CARD}", f"o-3 tea {CARD}"]
+
+
+def test_it_works_by_keyboard_under_a_prefix(shop, console, browser):
+    host = Starlette(routes=[Mount("/ops/bus", console)])
+    with web.listening() as listener, web.serving(host, listener), opened(browser) as page:
+        base = f"{web.url_of(listener)}/ops/bus"
+        page.goto(console.sign_in_url(base))
+        places = page.locator("[href^='/'], form").evaluate_all(
+            "all => all.map(each => each.getAttribute('href') ?? each.getAttribute('action'))"
+        )
+        assert all(place.startswith("/ops/bus/") for place in places)
+        page.get_by_role("button", name="light and dark").press("Enter")
+        page.locator(".map a", has_text="orders.placed").press("Enter")
+        page.get_by_role("button", name="Pause").press("Enter")
+        expect(page.get_by_role("button", name="Resume")).to_be_visible()
+        expect(page.locator("html")).to_have_css("color-scheme", "dark")
+        page.wait_for_load_state()
+        page.keyboard.press("/")
+        page.keyboard.type("o-1\n")
+        expect(page).to_have_url(f"{base}/search?q=o-1")
+        page.wait_for_load_state()
+        page.keyboard.press("6")
+        expect(page.get_by_role("cell", name="pause")).to_be_visible()
