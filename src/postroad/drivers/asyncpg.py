@@ -1,14 +1,15 @@
 """asyncpg."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
 import asyncpg
 
 from postroad.core.address import Address, Dialect
-from postroad.drivers.protocol import PATIENCE, CommitRefused, HandlerConnection, Rows, numbered
+from postroad.drivers.protocol import PATIENCE, Awaited, CommitRefused, HandlerConnection, Rows, numbered
 
 Result = TypeVar("Result")
 
@@ -44,6 +45,32 @@ class _ImpatientConnection(AsyncpgConnection):
             raise ConnectionError(f"the server gave no answer in {PATIENCE:g} s") from None
 
 
+class _TimedProtocol:
+    """Stands before asyncpg's protocol, which does not tell whether it awaits an answer."""
+
+    # Not `copy_in`, in which it may be the server that waits.
+    _REQUESTS = "query prepare bind execute bind_execute bind_execute_many close_portal close_statement"
+
+    def __init__(self, protocol: Any) -> None:
+        self._protocol = protocol
+        self.since: float | None = None
+        for name in self._REQUESTS.split():
+            setattr(self, name, self._timed(getattr(protocol, name)))
+
+    def _timed(self, request: Callable[..., Awaitable[Result]]) -> Callable[..., Awaitable[Result]]:
+        async def timed(*arguments: Any, **named: Any) -> Result:
+            self.since = None if isinstance(named.get("args"), Iterator) else time.monotonic()
+            try:
+                return await request(*arguments, **named)
+            finally:
+                self.since = None
+
+        return timed
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._protocol, name)
+
+
 class GuardedConnection(asyncpg.Connection):
     """Code written for a connection of its own runs unchanged, and still cannot split the commit."""
 
@@ -66,6 +93,8 @@ class AsyncpgHandlerConnection(HandlerConnection):
         self._raw = raw
         self._transaction: Any = None
         self.connection = _ImpatientConnection(raw)
+        self._protocol = raw._protocol = _TimedProtocol(raw._protocol)
+        self._ends = raw._transport.get_extra_info("socket").fileno(), raw.get_server_pid()
 
     async def begin(self) -> None:
         # Through asyncpg's own object, so that a handler's `db.transaction()` is a savepoint.
@@ -87,6 +116,10 @@ class AsyncpgHandlerConnection(HandlerConnection):
     @property
     def is_broken(self) -> bool:
         return bool(self._raw.is_closed())
+
+    def awaited(self) -> Awaited | None:
+        since = self._protocol.since
+        return None if since is None else Awaited(since, *self._ends)
 
     def lend(self) -> object:
         self._raw.is_lent = True

@@ -1,8 +1,9 @@
 """Django's connections. A handler runs inside `atomic()` on the default one, so the ORM joins in."""
 
 import sqlite3
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
@@ -10,8 +11,10 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from postroad.core.address import Address
 from postroad.core.errors import StoreError
 from postroad.drivers import catalogue
-from postroad.drivers.protocol import CommitRefused, Connection, HandlerConnection, stay_open
+from postroad.drivers.protocol import Awaited, CommitRefused, Connection, HandlerConnection, stay_open
 from postroad.drivers.sqlite import CommitGuard
+
+_ACTIVE = 1  # libpq's status while a statement is under way
 
 
 def adapt(tx: Any) -> Connection:
@@ -31,6 +34,7 @@ class DjangoHandlerConnection(HandlerConnection):
         self._hooks_at_savepoint = 0
         self._hooks: list[Callable[[], object]] = []
         self._guard: CommitGuard | None = None
+        self._since: float | None = None  # None while a handler runs, outside its statements
         self._connect()
 
     def _connect(self) -> None:
@@ -39,15 +43,30 @@ class DjangoHandlerConnection(HandlerConnection):
 
     async def begin(self) -> None:
         self._connect()
+        self._since = time.monotonic()
         self._atomic.enter_context(transaction.atomic())
         self._atomic.enter_context(self._db.execute_wrapper(self._only_in_transaction))
         if isinstance(self.connection.raw, sqlite3.Connection):
             self._guard = CommitGuard(self.connection.raw)
 
-    def _only_in_transaction(self, execute: Callable[..., Any], *arguments: Any) -> Any:
+    def _only_in_transaction(
+        self, execute: Callable[..., Any], sql: str, values: Any, many: bool, context: Any
+    ) -> Any:
         if self._has_ended():
             raise CommitRefused
-        return execute(*arguments)
+        # While an iterator makes its rows, it is the server that waits.
+        outer, self._since = self._since, None if isinstance(values, Iterator) else time.monotonic()
+        try:
+            return execute(sql, values, many, context)
+        finally:
+            self._since = outer
+
+    def awaited(self) -> Awaited | None:
+        raw, since = self.connection.raw, self._since
+        with suppress(Exception):  # it is SQLite's, or has just been closed
+            if since is not None and raw.info.transaction_status == _ACTIVE:
+                return Awaited(since, raw.fileno(), raw.info.backend_pid)
+        return None
 
     def _has_ended(self) -> bool:
         raw = self.connection.raw
@@ -72,11 +91,14 @@ class DjangoHandlerConnection(HandlerConnection):
 
     @property
     def is_broken(self) -> bool:
-        return self._db.connection is None or bool(getattr(self._db.connection, "closed", False))
+        # Django connects again as it leaves `atomic()`, so its present connection says nothing of ours.
+        raw = self.connection.raw
+        return self._db.connection is not raw or bool(getattr(raw, "closed", False))
 
     def lend(self) -> object:
         if self._guard:
             self._guard.armed = True
+        self._since = None
         self._db.close = stay_open  # background code often calls close_old_connections()
         return self._db
 
@@ -84,6 +106,7 @@ class DjangoHandlerConnection(HandlerConnection):
         if self._guard:
             self._guard.armed = False
         del self._db.close
+        self._since = time.monotonic()
         if succeeded and (self._db.needs_rollback or self._has_ended()):
             raise CommitRefused("went on after a database error or a rollback")
 

@@ -1,8 +1,11 @@
 """What Postroad needs of a database driver."""
 
+import os
+import select
+import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from postroad.core.address import Dialect
 from postroad.core.errors import PostroadError
@@ -10,6 +13,26 @@ from postroad.core.errors import PostroadError
 Rows: TypeAlias = Sequence[Any]
 
 PATIENCE = 15.0  # for PostgreSQL's answer to one of Postroad's own statements
+SUSPICIOUS_SILENCE = 3.0  # after which PostgreSQL is asked whether it is really at work on a statement
+
+
+class Awaited(NamedTuple):
+    """An answer from PostgreSQL that a connection is waiting for."""
+
+    since: float  # on the monotonic clock
+    fileno: int
+    backend: int  # the process id that the server announced
+
+    def is_quiet(self) -> bool:
+        """Nothing has come that is yet to be read, and nothing is held up on its way out."""
+        poll = select.poll()
+        poll.register(self.fileno, select.POLLIN | select.POLLOUT)
+        return poll.poll(0) == [(self.fileno, select.POLLOUT)]
+
+    def hang_up(self) -> None:
+        """From any thread. Whoever waits finds the connection lost."""
+        with suppress(OSError), socket.socket(fileno=os.dup(self.fileno)) as line:
+            line.shutdown(socket.SHUT_RDWR)
 
 
 class Connection(Protocol):
@@ -57,6 +80,10 @@ class HandlerConnection:
     @property
     def is_broken(self) -> bool:
         raise NotImplementedError
+
+    def awaited(self) -> Awaited | None:
+        """Asked from another thread."""
+        return None
 
     def lend(self) -> object:
         """The `db` for one run of a handler."""

@@ -1,7 +1,8 @@
 """psycopg 3, sync and async."""
 
+import math
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, Self, TypeVar
 
 import psycopg
@@ -10,7 +11,14 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from postroad.core.address import Address, Dialect
-from postroad.drivers.protocol import PATIENCE, CommitRefused, HandlerConnection, Rows
+from postroad.drivers.protocol import (
+    PATIENCE,
+    SUSPICIOUS_SILENCE,
+    Awaited,
+    CommitRefused,
+    HandlerConnection,
+    Rows,
+)
 
 _DEFAULTS = {
     "application_name": "postroad",
@@ -32,22 +40,52 @@ class _Impatient:
     patience: float | None = PATIENCE
     is_pooled = False  # behind PgBouncer or its like, where a session keeps nothing
     is_lent = False  # to a handler, whose statements answer to its own timeout
+    owes_no_answer: Callable[[Awaited], bool] | None = None  # asks the server, and blocks meanwhile
     pgconn: Any
+    _awaiting_since: float | None = None
+
+    def awaited(self) -> Awaited | None:
+        since = self._awaiting_since
+        try:
+            return None if since is None else Awaited(since, self.pgconn.socket, self.pgconn.backend_pid)
+        except psycopg.OperationalError:  # it has just been closed
+            return None
 
     def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         if self.is_lent and self.pgconn.transaction_status == TransactionStatus.IDLE:
             raise CommitRefused  # what it wrote from here on could commit without the acknowledgement
-        if self.is_lent or self.patience is None:
-            return (yield from steps)
-        deadline = time.monotonic() + self.patience
+        patience = math.inf if self.is_lent or self.patience is None else self.patience
+        began = time.monotonic()
         try:
-            awaited = next(steps)
-            while (ready := (yield awaited)) or time.monotonic() < deadline:
-                awaited = steps.send(ready)
+            wanted = next(steps)
+            self._awaiting_since, next_look = time.monotonic(), SUSPICIOUS_SILENCE
+            while True:
+                if ready := (yield wanted):
+                    self._awaiting_since = None  # the next step may run a user's generator
+                    wanted = steps.send(ready)
+                    self._awaiting_since = time.monotonic()
+                    continue
+                if (waited := time.monotonic() - began) >= patience:
+                    break
+                if waited >= next_look:
+                    next_look = 2 * waited
+                    if self._has_gone_silent():
+                        break
+                wanted = steps.send(ready)
         except StopIteration as finished:
             return finished.value
+        finally:
+            self._awaiting_since = None
         self.pgconn.finish()
-        raise psycopg.OperationalError(f"the server gave no answer in {self.patience:g} s")
+        raise psycopg.OperationalError(f"the server gave no answer in {waited:.0f} s")
+
+    def _has_gone_silent(self) -> bool:
+        awaited = self.awaited()
+        if not (
+            self.owes_no_answer and awaited and time.monotonic() > awaited.since + SUSPICIOUS_SILENCE / 2
+        ):
+            return False
+        return self.owes_no_answer(awaited) and awaited.is_quiet()
 
 
 class OwnConnection(_Impatient, psycopg.Connection[Any]):
@@ -58,8 +96,9 @@ class OwnConnection(_Impatient, psycopg.Connection[Any]):
 Opened = TypeVar("Opened", bound=OwnConnection)
 
 
-def connect(address: Address, factory: type[Opened]) -> Opened:
+def connect(address: Address, factory: type[Opened], patience: float = PATIENCE) -> Opened:
     connection = factory.connect(**settings(address), autocommit=True)
+    connection.patience = patience
     _note_pooler(connection, connection.execute("select pg_backend_pid()").fetchall())
     return connection
 
@@ -153,6 +192,9 @@ class PsycopgHandlerConnection(HandlerConnection):
     @property
     def is_broken(self) -> bool:
         return bool(self._raw.closed)
+
+    def awaited(self) -> Awaited | None:
+        return _Impatient.awaited(self._raw)
 
     def lend(self) -> object:
         self._raw.rolled_back = False

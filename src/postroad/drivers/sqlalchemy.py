@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, scoped_session
 from postroad.core.address import Address
 from postroad.core.errors import StoreError
 from postroad.drivers import catalogue
-from postroad.drivers.protocol import Connection, HandlerConnection, stay_open
+from postroad.drivers.protocol import Awaited, Connection, HandlerConnection, stay_open
 
 _POOL: dict[str, Any] = {"poolclass": StaticPool, "pool_reset_on_return": None}
 
@@ -64,6 +64,9 @@ class AlchemyHandlerConnection(HandlerConnection):
     @property
     def is_broken(self) -> bool:
         return self._inner.is_broken or self._view.invalidated
+
+    def awaited(self) -> Awaited | None:
+        return self._inner.awaited()
 
     def lend(self) -> object:
         self._inner.lend()

@@ -7,7 +7,7 @@ from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable
 from postroad.core.settlement import Settlement
 from postroad.core.signals import HandlerTimeout
 from postroad.core.turn import Turn, current_turn
-from postroad.drivers.protocol import HandlerConnection, sqlstate
+from postroad.drivers.protocol import Awaited, HandlerConnection, sqlstate
 from postroad.engine import outcomes
 from postroad.engine.batch import Batch
 from postroad.engine.ledger import Ledger
@@ -39,6 +39,10 @@ class TransactionalBatch(Batch):
     """
 
     _db: HandlerConnection
+    _is_using_db = False
+
+    def awaited(self) -> Awaited | None:
+        return self._db.awaited() if self._is_using_db else None
 
     async def run(self) -> None:
         runtime, flow = self.runtime, self.flow
@@ -46,12 +50,14 @@ class TransactionalBatch(Batch):
             self._db = await runtime.take_connection(flow)
         except Exception as error:
             raise StoreUnavailable(runtime.store.address.scrub(outcomes.describe(error))) from None
-        self._has_begun = False
+        self._has_begun, self._is_using_db = False, True
         try:
             settled = await self._commit()
         except BaseException as error:
+            self._is_using_db = False
             await self._recover(error.error if isinstance(error, _Spoiled) else error)
         else:
+            self._is_using_db = False
             hooks = self._db.after_commit()
             runtime.return_connection(flow, self._db)
             report_settled(self, settled)

@@ -13,7 +13,7 @@ from postroad.core.errors import StoreError
 from postroad.core.outgoing import Outgoing
 from postroad.core.settlement import Settlement
 from postroad.core.state import StateRow
-from postroad.drivers.protocol import Connection
+from postroad.drivers.protocol import Awaited, Connection
 from postroad.stores.sql import Session
 
 LEASE = 7.0  # seconds of silence after which a worker's claims are taken over
@@ -62,6 +62,9 @@ class Store(ABC):
 
     address: Address
     presence: Presence
+    # Set in supervisors and workers. A server ends their own transactions after so many idle seconds,
+    # so that one which is frozen or cut off cannot keep rows locked.
+    idle_limit: float | None = None
     # Set by a test harness, which has no workers running. While a caller waits for so many seconds, it
     # does their part, and yields whenever something may have changed.
     stand_in: Callable[[float], Iterable[None]] | None = None
@@ -135,6 +138,10 @@ class Store(ABC):
     @abstractmethod
     def commit(self, settlements: Sequence[Settlement]) -> None:
         """Settle in one transaction of the store's own. Raises `ClaimLost` if any claim has gone."""
+
+    def owes_no_answer(self, awaited: Awaited, worker: int, claim: int) -> bool:
+        """Whether a claim's connection waits for a server that is known not to be at work for it."""
+        return False
 
     @abstractmethod
     def is_trouble(self, error: BaseException) -> bool:

@@ -1,8 +1,9 @@
 """The PostgreSQL store's own connections."""
 
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from typing import Any
 
 import psycopg
@@ -12,18 +13,33 @@ from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable
 from postroad.drivers.protocol import PATIENCE, Rows
 from postroad.drivers.psycopg import OwnConnection, connect
 from postroad.stores.pool import Pool
+from postroad.stores.postgres.silence import owes_no_answer
 from postroad.stores.sql import LIST_PARAMETER, PARAMETER, Session
 
 CLAIM_LOST = "PR001"
+
+_NAME = "select set_config('application_name', %s, true)"
+_NAME_AND_LIMIT = f"{_NAME}, set_config('idle_in_transaction_session_timeout', %s, true)"
+_TERMINATE = """
+    select pg_terminate_backend(pid) from pg_stat_activity
+    where datname = current_database() and xact_start is not null and application_name like %s
+"""
+
+
+def transaction_name(worker: int, claim: int | str | None) -> str:
+    return f"postroad {worker} {'%' if claim is None else claim}"
 
 
 class Database:
     def __init__(self, address: Address) -> None:
         self.address = address
         self._pool = Pool(self.connect, _is_idle)
+        self._given_up: set[str] = set()  # names of transactions that the server may still hold open
 
     def connect(self) -> OwnConnection:
         connection = connect(self.address, OwnConnection)
+        if not connection.is_pooled:
+            connection.owes_no_answer = partial(owes_no_answer, self.address)
         # A claim must see what committed while it waited for its lock.
         if connection.execute("show transaction_isolation").fetchall() != [("read committed",)]:
             if connection.is_pooled:
@@ -39,12 +55,36 @@ class Database:
     def connection(self, patience: float | None = PATIENCE) -> Iterator[OwnConnection]:
         with self.translated(), self._pool.connection() as connection:
             connection.patience = patience
+            for name in self._given_up.copy():
+                # Another role's transaction is out of reach. It still cannot settle, and so cannot commit.
+                with suppress(psycopg.errors.InsufficientPrivilege):
+                    connection.execute(_TERMINATE, [name])
+                self._given_up.discard(name)
             yield connection
 
+    def terminate(self, name: str) -> None:
+        """End the transactions with a name like this: now, or else as soon as the server is reached."""
+        self._given_up.add(name)
+        with self.connection():
+            pass
+
     @contextmanager
-    def transaction(self, patience: float | None = PATIENCE) -> Iterator[OwnConnection]:
-        with self.connection(patience) as connection, connection.transaction():
-            yield connection
+    def transaction(
+        self, patience: float | None = PATIENCE, worker: int = 0, idle_limit: float | None = None
+    ) -> Iterator[OwnConnection]:
+        """It has a name, by which a takeover of its `worker` can end it, and we too if the line is lost."""
+        name = transaction_name(worker, f"own {secrets.token_hex(8)}")
+        with self.connection(patience) as connection:
+            try:
+                with connection.transaction():
+                    if idle_limit is None:
+                        connection.execute(_NAME, [name])
+                    else:
+                        connection.execute(_NAME_AND_LIMIT, [name, f"{idle_limit}s"])
+                    yield connection
+            finally:
+                if connection.closed:
+                    self._given_up.add(name)
 
     @contextmanager
     def translated(self) -> Iterator[None]:
@@ -69,7 +109,8 @@ def _is_idle(connection: OwnConnection) -> bool:
 def _may_pass(error: psycopg.Error) -> bool:
     is_too_large = (error.sqlstate or "").startswith("54")
     is_standby = isinstance(error, psycopg.errors.ReadOnlySqlTransaction)
-    return is_standby or (isinstance(error, psycopg.OperationalError) and not is_too_large)
+    was_idle = isinstance(error, psycopg.errors.IdleInTransactionSessionTimeout)
+    return is_standby or was_idle or (isinstance(error, psycopg.OperationalError) and not is_too_large)
 
 
 def session(connection: OwnConnection) -> Session:

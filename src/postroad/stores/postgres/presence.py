@@ -2,13 +2,10 @@
 
 import math
 import time
-from contextlib import suppress
-
-import psycopg
 
 from postroad.core.errors import StoreUnavailable
 from postroad.stores import workers
-from postroad.stores.postgres.database import Database, session
+from postroad.stores.postgres.database import Database, session, transaction_name
 from postroad.stores.protocol import LEASE, Presence
 
 _HEARTBEAT_PATIENCE = 2.5  # leaves time for another try on a new connection within the lease
@@ -18,14 +15,6 @@ _ABSENT = f"""
     where id not in (select id from postroad.worker where seen_at > postroad.now() - :lease)
         and pg_postmaster_start_time() < now() - make_interval(secs => :lease)
 """
-_TERMINATE = """
-    select pg_terminate_backend(pid) from pg_stat_activity
-    where datname = current_database() and xact_start is not null and application_name like :name
-"""
-
-
-def transaction_name(worker: int, claim: int | None) -> str:
-    return f"postroad {worker} {'%' if claim is None else claim}"
 
 
 class Heartbeats(Presence):
@@ -53,6 +42,4 @@ class Heartbeats(Presence):
             return [worker for (worker,) in session(connection)(_ABSENT, lease=LEASE)]
 
     def expel(self, worker: int, claim: int | None = None) -> None:
-        # Another role's transaction is out of reach. It still cannot settle, and so cannot commit.
-        with self._database.connection() as connection, suppress(psycopg.errors.InsufficientPrivilege):
-            session(connection)(_TERMINATE, name=transaction_name(worker, claim))
+        self._database.terminate(transaction_name(worker, claim))

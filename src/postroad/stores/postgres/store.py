@@ -18,11 +18,12 @@ from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable
 from postroad.core.outgoing import Outgoing
 from postroad.core.settlement import Settlement
 from postroad.core.state import StateRow
-from postroad.drivers.protocol import CommitRefused, Connection, sqlstate
+from postroad.drivers.protocol import Awaited, CommitRefused, Connection, sqlstate
 from postroad.drivers.psycopg import OwnConnection, PsycopgConnection
 from postroad.stores.chunks import chunked
-from postroad.stores.postgres.database import CLAIM_LOST, Database, session
-from postroad.stores.postgres.presence import Heartbeats, transaction_name
+from postroad.stores.postgres.database import CLAIM_LOST, Database, session, transaction_name
+from postroad.stores.postgres.presence import Heartbeats
+from postroad.stores.postgres.silence import owes_no_answer
 from postroad.stores.protocol import LEASE, LOOKAHEAD, MAX_CLAIM_BYTES, RATE_BURST, Accepted, Setup, Store
 from postroad.stores.sql import Queries, Session, json_text, scripts
 
@@ -85,7 +86,7 @@ class PostgresStore(Store):
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
-        with self._database.transaction() as connection:
+        with self._database.transaction(idle_limit=self.idle_limit) as connection:
             yield session(connection)
 
     def append(self, chunks: Iterable[Sequence[Outgoing]]) -> Accepted:
@@ -218,12 +219,13 @@ class PostgresStore(Store):
 
     def commit(self, settlements: Sequence[Settlement]) -> None:
         is_one_statement = len(settlements) == 1 and not settlements[0].outgoing
-        with self._database.connection() if is_one_statement else self._database.transaction() as connection:
-            if not is_one_statement:
-                # Were this worker to freeze before the commit, a takeover must find what holds its rows.
-                connection.execute(QUERIES.name.encode(), [transaction_name(settlements[0].worker, 0)])
+        database, worker = self._database, settlements[0].worker
+        with database.connection() if is_one_statement else database.transaction(worker=worker) as connection:
             for settlement in settlements:
                 run_now(self._settle(PsycopgConnection(connection), settlement, guarded=False))
+
+    def owes_no_answer(self, awaited: Awaited, worker: int, claim: int) -> bool:
+        return owes_no_answer(self.address, awaited, transaction_name(worker, claim))
 
     def is_trouble(self, error: BaseException) -> bool:
         return (sqlstate(error) or "").startswith(_TROUBLE)
@@ -240,6 +242,7 @@ class PostgresStore(Store):
             with suppress(StoreError), self._database.translated(), self._database.connect() as connection:
                 if connection.is_pooled:
                     return  # a pooler would hand the notifications to strangers
+                connection.owes_no_answer = None  # here silence is usual
                 while not stop.is_set():
                     connection.patience = 3
                     connection.execute("listen postroad")  # again and again, to notice a silent line

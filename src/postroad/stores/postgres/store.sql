@@ -38,9 +38,6 @@ select * from postroad.claim(%s, %s, %s, %s, %s, %s, %s, %s, %s);
 -- name: read_state
 select * from postroad.read_state(%s, %s);
 
--- name: name
-select set_config('application_name', %s, true);
-
 -- name: guard
 select 1 from postroad.guard(%s::text);
 
