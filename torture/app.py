@@ -19,6 +19,7 @@ from postroad import Bus, Context, Group, Process, Retry, Wait, command, documen
 ON_SQLITE = os.environ["POSTROAD_STORE"].startswith("sqlite:")
 Db = sqlite3.Connection if ON_SQLITE else psycopg.Connection
 DAY = timedelta(days=1)
+SOON = Retry(delay=0.5)
 IDENTITY = {"key": "key", "id": ("key", "number")}
 
 shop, bank = Bus("shop"), Bus("bank")
@@ -105,7 +106,7 @@ def book(entries: list[Entry], db: Db) -> None:
     )
 
 
-@bank.handler(retry=Retry(attempts=2, delay=0.5))  # a fault that spent an attempt would soon show
+@bank.handler(retry=SOON)
 def pay(payment: Payment, db: Db, ctx: Context) -> None:
     sql = "insert into balance values (?, ?) on conflict (account) do update set cents = balance.cents + ?"
     execute(db, sql, payment.key, payment.cents, payment.cents)
@@ -113,7 +114,7 @@ def pay(payment: Payment, db: Db, ctx: Context) -> None:
     record(db, "payment", payment)
 
 
-@bank.handler(retry=Retry(attempts=2, delay=0.5))
+@bank.handler(retry=SOON)
 def pay_out(payout: Payout, ctx: Context) -> None:
     act_up("payout", payout, ctx)
     # With no `db` and a new id at each run, only the claim keeps a second run from counting.

@@ -17,6 +17,10 @@ Row = tuple[str, str, int, int]  # and its cents
 
 _EFFECTS = {"payout": ["receipt"], "order": ["charge", "shipment"], "line": ["total"]}
 _EXAMPLES = 5
+_UNPLANNED_FAILURES = """
+    select error from postroad.failure
+    where error not like '%a planned failure' and error not like 'the worker %'
+"""
 
 
 class Sent(NamedTuple):
@@ -112,7 +116,7 @@ def judge(
 
 
 def check(folder: Path, urls: Iterable[str]) -> Verdict:
-    effects, balances, unfinished = [], {}, []
+    effects, balances, unfinished, failures = [], {}, [], []
     for url in urls:
         effects += query(url, "select kind, key, number, cents from effect order by position")
         balances.update(query(url, "select account, cents from balance"))
@@ -121,4 +125,8 @@ def check(folder: Path, urls: Iterable[str]) -> Verdict:
             "select m.key, m.channel || ' is ' || d.state || coalesce(': ' || d.error, '') "
             "from postroad.delivery d join postroad.message m on m.seq = d.message order by m.seq",
         )
-    return judge(list(read_record(folder)), effects, balances, unfinished)
+        failures += query(url, _UNPLANNED_FAILURES)
+    verdict = judge(list(read_record(folder)), effects, balances, unfinished)
+    for (error,) in failures:
+        verdict.find("wrong", f"a fault cost a message an attempt: {error}")
+    return verdict

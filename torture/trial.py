@@ -141,8 +141,15 @@ class Trial:
                 effects, left = self._count("effect"), self._count("postroad.delivery where state <> 'dead'")
                 if state != (effects, left):
                     state, changed_at = (effects, left), time.monotonic()
-                elif due and effects >= due and not left and time.monotonic() > changed_at + _QUIET_FOR:
-                    return
+                elif due and time.monotonic() > changed_at + _QUIET_FOR:
+                    if (effects >= due and not left) or self._plant_has_shown():
+                        return
+
+    def _plant_has_shown(self) -> bool:
+        """A broken store may never drain."""
+        if not self._plan.plant:
+            return False
+        return checker.check(self._rig.folder, self._rig.urls).counts[PLANTS[self._plan.plant].finding] > 0
 
 
 def run(plan: Plan, folder: Path) -> Result:
