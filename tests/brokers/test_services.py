@@ -23,9 +23,12 @@ def test_commands_wait_in_sight_for_a_broker_and_then_for_their_queue(broker, ne
     shop.pay(range(25, 50), keys=5)
     shop.start()
     eventually(lambda: sorted(shop.unfinished()) == [("held", None, 0)] * 45 + [("waiting", None, 0)] * 5)
+    far_off = "update postroad.delivery set due_at = due_at + 600 where due_at > ?"
+    shop.project.query(far_off, time.time() + 6)  # so that only the probe can wake the other keys
 
     bank = new_site("bank", broker.url, not sender_on_postgres).write(PAYMENTS, BANK, SHOP).start()
-    shop.await_effects(50, timeout=25)  # sooner than the keys' own rechecks
+    bank.connected()
+    shop.await_effects(50)
     assert shop.by_key() == numbered(50, 5)
     bank.await_effects(100)
     for site in shop, bank:
