@@ -21,6 +21,7 @@ from postroad.demo.simulation.watch import Watch
 from postroad.endpoints import HttpSource
 
 _TICK = 0.1
+_MAX_UNBOOKED = 100
 _START_LIMIT, _AWAITING_A_KILL, _SETTLE_LIMIT = 120.0, 60.0, 300.0
 _PATIENCE, _PATIENCE_WITH_BROKER = 5.0, 60.0  # what is in a folder or a broker shows in no store
 
@@ -62,22 +63,34 @@ class Run:
         """Send traffic for so long, or until Ctrl-C."""
         with View(self._places) as self._view:
             self._start()
-            started = time.monotonic()
             killer = Killer(self._retail, kills)
-            phase = "Running: Ctrl-C ends the traffic and checks the books"
-            while not self._interruptions:
-                elapsed = time.monotonic() - started
-                # On a slow machine the traffic goes on a little, until the kills have happened.
-                if seconds is not None and elapsed > seconds + (_AWAITING_A_KILL if killer.is_owed else 0):
-                    break
-                suppliers.bus.send_many(self._traffic.due(elapsed))
-                if news := killer.strike_when_due():
-                    self._watch.tell("kill", news)
-                self._tick(phase)
-            suppliers.bus.send_many(self._traffic.rest_of_catalogue())
+            self._send_traffic(seconds, killer)
             findings = self._settle()
         crashes = f"{len(killer.held)} worker(s) killed with SIGKILL, holding {sum(killer.held):,} message(s)"
         return [Finding("Crashes", crashes, []), *findings]
+
+    def _send_traffic(self, seconds: float | None, killer: Killer) -> None:
+        started = time.monotonic()
+        before = traffic_time = 0.0
+        phase = "Running: Ctrl-C ends the traffic and checks the books"
+        while not self._interruptions:
+            elapsed = time.monotonic() - started
+            # On a slow machine the traffic goes on a little, until the kills have happened.
+            if seconds is not None and elapsed > seconds + (_AWAITING_A_KILL if killer.is_owed else 0):
+                break
+            # This clock stops while the retailer is behind, or a slow machine would never catch up.
+            traffic_time += 0 if self._is_behind() else min(elapsed - before, 3 * _TICK)
+            before = elapsed
+            if due := self._traffic.due(traffic_time):
+                suppliers.bus.send_many(due)
+            if news := killer.strike_when_due():
+                self._watch.tell("kill", news)
+            self._tick(phase)
+        suppliers.bus.send_many(self._traffic.rest_of_catalogue())
+
+    def _is_behind(self) -> bool:
+        unbooked = self._traffic.payments.total() - self._books.number("select sum(entries) from account")
+        return unbooked > _MAX_UNBOOKED
 
     def _interrupt(self, *_: object) -> None:
         self._interruptions += 1
@@ -87,7 +100,7 @@ class Run:
     def _start(self) -> None:
         deadline = time.monotonic() + _START_LIMIT
         for service in (self._retail, self._outside):
-            while problem := service.why_not_ready():
+            while problem := service.why_not_ready(bool(self._broker)):
                 if time.monotonic() > deadline:
                     raise PostroadError(f"the demo could not start: {problem}")
                 if self._interruptions:

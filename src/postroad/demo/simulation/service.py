@@ -44,11 +44,14 @@ class Service:
         except NoStore:
             return []
 
-    def why_not_ready(self) -> str | None:
+    def why_not_ready(self, has_broker: bool) -> str | None:
         workers = self.workers()
         if len(workers) < self.size:
             return f"waiting for the workers of {self._log.stem}"
-        return next(filter(None, (source.problem for worker in workers for source in worker.sources)), None)
+        sources = [source for worker in workers for source in worker.sources]
+        if has_broker and not any(source.name.startswith("intake") for source in sources):
+            return "waiting for the broker"
+        return next(filter(None, (source.problem for source in sources)), None)
 
     def kill_if_busy(self, worker: Worker) -> int:
         """SIGKILL it if it holds messages, and return how many. It is frozen first, so the count is true."""
