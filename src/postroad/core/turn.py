@@ -58,6 +58,7 @@ class Turn:
         "deliveries",
         "delivery",
         "fate",
+        "marked",
         "members",
         "message",
         "open",
@@ -82,6 +83,7 @@ class Turn:
         self.cancelled: tuple[str, ...] = ()
         self.fate: Parked | Buried | None = None
         self.open = True
+        self.marked: tuple[list[Outgoing], ...] = ()  # each send with `tx=db`, which a savepoint may undo
         self.result: Outgoing | None = None  # the first document that was returned, or else the first message
         self.answered: tuple[int, ...] = ()
 

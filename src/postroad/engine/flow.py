@@ -43,13 +43,18 @@ class Flow:
             self.runs_on_loop = {function.is_async for function in subscription.functions} == {True}
         else:
             self.runs_on_loop = self.driver.is_async and not self.is_on_sqlite
+        self.blocks_loop = (
+            self.driver is not None
+            and not (self.driver.is_async or self.is_on_sqlite)
+            and any(function.is_async for function in subscription.functions)
+        )
         self.concurrency = subscription.options.concurrency  # unless an operator sets another
 
     @property
     def max_lanes(self) -> int:
         if self.driver is None:
             return self.concurrency or (_TASKS if self.runs_on_loop else _THREADS)
-        return 1 if self.is_on_sqlite else self.concurrency or _TRANSACTIONS
+        return 1 if self.is_on_sqlite or self.blocks_loop else self.concurrency or _TRANSACTIONS
 
     def rest(self, seconds: float) -> None:
         self._resting_until = time.monotonic() + seconds

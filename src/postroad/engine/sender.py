@@ -11,6 +11,7 @@ from postroad.core.errors import StoreError
 from postroad.core.outgoing import Outgoing, SendOptions, prepare
 from postroad.core.turn import Turn, current_turn
 from postroad.drivers import catalogue
+from postroad.drivers.marks import leave_mark
 from postroad.drivers.protocol import Connection
 from postroad.engine import tracing
 from postroad.engine.admission import Admission
@@ -37,7 +38,13 @@ class Sender:
 
     def send(self, messages: Iterable[object], tx: Any, options: SendOptions) -> list[str]:
         if turn := self._joinable_turn(tx):
-            return _sent_with(turn, messages, options)
+            # An async connection cannot be marked from here, so no savepoint of it can undo this send.
+            can_mark = tx is not None and not catalogue.driver_for(type(tx)).is_async
+            return (
+                run_now(_sent_through(tx, turn, messages, options))
+                if can_mark
+                else _sent_with(turn, messages, options)
+            )
         ids: list[str] = []
         outgoing = self._prepared(messages, options, ids.append)
         if tx is None:
@@ -54,8 +61,12 @@ class Sender:
         return ids
 
     async def asend(self, messages: Iterable[object], tx: Any, options: SendOptions) -> list[str]:
-        if self._joinable_turn(tx):
-            return self.send(messages, tx, options)
+        if turn := self._joinable_turn(tx):
+            return (
+                _sent_with(turn, messages, options)
+                if tx is None
+                else await _sent_through(tx, turn, messages, options)
+            )
         ids: list[str] = []
         outgoing = self._prepared(messages, options, ids.append)
         if tx is None and not self._admission.any_limit:  # spares a second thread
@@ -145,6 +156,16 @@ def _sent_with(turn: Turn, messages: Iterable[object], options: SendOptions) -> 
     except BaseException:
         del turn.outgoing[earlier:]
         raise
+
+
+async def _sent_through(db: Any, turn: Turn, messages: Iterable[object], options: SendOptions) -> list[str]:
+    """They wait for the commit like the handler's other sends, to keep their order among those."""
+    earlier = len(turn.outgoing)
+    ids = _sent_with(turn, messages, options)
+    number = len(turn.marked)
+    turn.marked += (turn.outgoing[earlier:],)
+    await catalogue.on_connection(db, lambda connection: leave_mark(connection, number))
+    return ids
 
 
 def _peeked(outgoing: Iterable[Outgoing]) -> tuple[list[Outgoing], Iterator[list[Outgoing]]]:

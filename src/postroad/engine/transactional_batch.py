@@ -7,6 +7,7 @@ from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable
 from postroad.core.settlement import Settlement
 from postroad.core.signals import HandlerTimeout
 from postroad.core.turn import Turn, current_turn
+from postroad.drivers.marks import take_marks
 from postroad.drivers.protocol import Awaited, HandlerConnection, sqlstate
 from postroad.engine import outcomes
 from postroad.engine.batch import Batch
@@ -93,6 +94,9 @@ class TransactionalBatch(Batch):
         self._savepoints = 0
         await db.begin()
         await store.guard(db.connection, self.runtime.worker, self.claim)
+        if self.flow.blocks_loop:
+            # The lock's holder may be another handler that needs the loop in order to go on.
+            await db.connection.fetch("set local lock_timeout = '250ms'")
         self._has_begun = True
         if self._uses_savepoints:
             await db.savepoint()
@@ -124,6 +128,8 @@ class TransactionalBatch(Batch):
                 await self._take_back_within(turn, error is None)
             else:
                 await self.runtime.driver_call(self.flow, db.take_back(error is None))
+            if error is None and turn.marked:
+                await self._drop_undone_sends(turn)
             if error is None and self._uses_savepoints:
                 self._savepoints += 1
                 await db.renew_savepoint()
@@ -132,6 +138,11 @@ class TransactionalBatch(Batch):
         if error is not None:
             await self._undo(turn, error)
         return error
+
+    async def _drop_undone_sends(self, turn: Turn) -> None:
+        kept = await take_marks(self._db.connection)
+        undone = {id(each) for number, sent in enumerate(turn.marked) if number not in kept for each in sent}
+        turn.outgoing[:] = [each for each in turn.outgoing if id(each) not in undone]
 
     async def _take_back_within(self, turn: Turn, succeeded: bool) -> None:
         """So that what an ORM's listeners send at the last flush joins the commit too."""

@@ -33,7 +33,7 @@ MIGRATIONS = scripts(Path(__file__).parent / "migrations")
 _GUARD_IS_GONE = "34000"
 _NO_TRANSACTION = "25P01"
 # Lost connections, deadlocks, a full disk, a server that is shutting down or has become a standby.
-_TROUBLE = ("08", "25006", "40001", "40P01", "53", "57P", "58")
+_TROUBLE = ("08", "25006", "40001", "40P01", "53", "55P03", "57P", "58")
 _HINT_INTERVAL = 0.002  # a worker that was just woken polls faster than this
 _SEND_PATIENCE = 60.0  # a send waits for any open transaction that has sent the same id
 
