@@ -31,7 +31,7 @@ class Flow:
         self.bus = app.name
         self.subscription = subscription
         self.id = id
-        self.pace = Pace()
+        self.pace = Pace(subscription.inputs.is_batch, subscription.options.timeout)
         self.batches: set[Batch] = set()
         self.sent_to: set[tuple[str, str]] | None = None  # channels and kinds, while a throttle wants them
         self._resting_until = 0.0

@@ -1,5 +1,6 @@
 """Sizes batches by time, so that a fast handler shares commits and a slow one gets batches of one."""
 
+import math
 import time
 
 BATCH_SECONDS = 0.04
@@ -12,7 +13,10 @@ _SINGLE_FILE_FOR = 600.0  # seconds; each deadlock between two batches stalls bo
 
 
 class Pace:
-    def __init__(self) -> None:
+    def __init__(self, takes_lists: bool = False, timeout: float | None = None) -> None:
+        self._takes_lists = takes_lists
+        self._longest_call = (timeout or math.inf) / 4
+        self._shortest_call = 0.0  # since the last list of one
         self.size = 1
         self.seconds_each: float | None = None
         self._wary_for = 0
@@ -30,7 +34,11 @@ class Pace:
         if runs:
             each = seconds / runs
             self.seconds_each = each if self.seconds_each is None else 0.6 * self.seconds_each + 0.4 * each
-        fitting = int(BATCH_SECONDS / max(self.seconds_each or 0, 1e-9))
+        if runs and self._takes_lists:
+            self._shortest_call = seconds if runs == 1 else min(self._shortest_call, seconds)
+        # A call that is slow however short its list would otherwise get lists of one for ever.
+        budget = max(BATCH_SECONDS, min(2.5 * self._shortest_call, self._longest_call))
+        fitting = int(budget / max(self.seconds_each or 0, 1e-9))
         self.size = max(1, min(max(self.size, claimed * 3), fitting, MAX_BATCH))
         self._wary_for -= runs
 
