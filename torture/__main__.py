@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import shutil
+import signal
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -37,6 +38,11 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def stop_trials(*_: object) -> None:
+    for child in multiprocessing.active_children():
+        child.terminate()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m torture", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
@@ -56,6 +62,8 @@ def main() -> int:
     results: dict[Plan, Result] = {}
     with ProcessPoolExecutor(len(planned), multiprocessing.get_context("fork")) as pool:
         running = {pool.submit(trial.run, plan, folder): plan for plan in planned}
+        for number in trial.ENDING_SIGNALS:
+            signal.signal(number, stop_trials)
         for done in as_completed(running):
             plan, error = running[done], done.exception()
             results[plan] = Result(plan, error=f"{type(error).__name__}: {error}") if error else done.result()

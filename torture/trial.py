@@ -3,7 +3,6 @@
 import random
 import signal
 import subprocess
-import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,8 @@ from torture import checker, database, faults
 from torture.plants import PLANTS
 from torture.rig import Rig
 from torture.site import launch
+
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _STALLED_AFTER = 75  # seconds with nothing handled, which is longer than any of Postroad's own timeouts
 _QUIET_FOR = 1.5
@@ -141,9 +142,9 @@ class Trial:
                 effects, left = self._count("effect"), self._count("postroad.delivery where state <> 'dead'")
                 if state != (effects, left):
                     state, changed_at = (effects, left), time.monotonic()
-                elif due and time.monotonic() > changed_at + _QUIET_FOR:
-                    if (effects >= due and not left) or self._plant_has_shown():
-                        return
+                is_quiet = due and time.monotonic() > changed_at + _QUIET_FOR
+                if is_quiet and ((effects >= due and not left) or self._plant_has_shown()):
+                    return
 
     def _plant_has_shown(self) -> bool:
         """A broken store may never drain."""
@@ -152,9 +153,16 @@ class Trial:
         return checker.check(self._rig.folder, self._rig.urls).counts[PLANTS[self._plan.plant].finding] > 0
 
 
+def _leave(*_: object) -> None:
+    for number in ENDING_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)  # a second signal must not leave servers and mounts behind
+    raise SystemExit("it was told to stop")
+
+
 def run(plan: Plan, folder: Path) -> Result:
     """Called in a process of its own."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that servers and mounts are cleared away
+    for number in ENDING_SIGNALS:
+        signal.signal(number, _leave)
     began = time.monotonic()
     with Rig(plan.setup, folder / plan.name) as rig:
         result = Trial(plan, rig).run()
