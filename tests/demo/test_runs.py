@@ -23,7 +23,10 @@ def test_the_books_balance_under_random_kills(request, tmp_path, store, broker):
         demo.says(r"(?s)(got SIGKILL.*){4}")
         # Kills make deadlines pass, most of all on Kafka, so it goes on until an order gets through.
         eventually(
-            lambda: demo.process.poll() or query(url, "select 1 from requisition where state = 'despatched'"),
+            lambda: (
+                demo.process.poll() is not None
+                or query(url, "select 1 from requisition where state = 'despatched'")
+            ),
             200,
         )
         demo.process.send_signal(signal.SIGINT)
