@@ -14,7 +14,7 @@ from torture.plants import PLANTS
 from torture.trial import Plan, Result
 
 # Each set-up's share of the messages and of the faults. A message costs most when it crosses a broker.
-SHARES = {"sqlite": (40, 25), "postgres": (36, 35), "rabbitmq": (12, 20), "kafka": (12, 20)}
+SHARES = {"sqlite": (48, 30), "postgres": (36, 38), "rabbitmq": (8, 16), "kafka": (8, 16)}
 
 
 def plans(options: argparse.Namespace) -> list[Plan]:
@@ -46,7 +46,7 @@ def stop_trials(*_: object) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m torture", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--messages", type=positive, default=1_020_000, help="in all; a few end in doubt")
+    parser.add_argument("--messages", type=positive, default=1_050_000, help="in all; a few end in doubt")
     parser.add_argument("--faults", type=positive, default=300, help="in all")
     parser.add_argument("--seconds", type=positive, default=390, help="over which both are spread")
     parser.add_argument("--setups", nargs="*", choices=list(SHARES), default=list(SHARES))
