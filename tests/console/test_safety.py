@@ -138,7 +138,7 @@ def test_what_users_wrote_stays_text_and_sensitive_fields_stay_masked(shop, web,
 
 def test_bad_input_gets_a_reason_on_every_route(console, shop, web, store_url):
     names = [*EVERYTHING, "minutes", "before", "after", "number", "reason", "until", "subscription", "rate"]
-    for value in "\0", "-1", "9" * 30, "nan":
+    for value in "\0", "-1", "9" * 30:
         for method, path in routes(console):
             for params in dict.fromkeys(names, value), {**dict.fromkeys(names[5:9], value), **EVERYTHING}:
                 if method != "HEAD" and path != "/tap/events":

@@ -10,8 +10,6 @@ import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from postroad.core.topics import PRIVATE
-
 LONGEST_TEXT = 200_000
 
 # Control characters, and those that turn the direction of the text around them.
@@ -51,8 +49,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def public(channels: list[str]) -> list[str]:
-    """Without those on which a pattern talks to itself."""
-    return [name for name in channels if not name.startswith(PRIVATE)] or channels
+    """Without Postroad's own, on which patterns talk among themselves."""
+    return [name for name in channels if not name.startswith("postroad.")] or channels
 
 
 def ending(text: str, longest: int) -> str:
