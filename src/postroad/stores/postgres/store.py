@@ -132,7 +132,7 @@ class PostgresStore(Store):
     async def enqueue(
         self, tx: Connection, messages: Sequence[Outgoing], newest_subscription: int = 0
     ) -> Accepted:
-        rows = await tx.fetch(QUERIES.enqueue, [json_text(messages), newest_subscription])
+        rows = await tx.fetch(QUERIES.enqueue, [json_text(messages), len(messages), newest_subscription])
         return _decode_accepted(rows[0][0])
 
     @asynccontextmanager

@@ -12,133 +12,197 @@ begin
     end;
 end $$;
 
--- The subscriptions that get a message. Subscription 0 keeps one that must wait for a handler.
-create or replace function postroad.recipients(channel text, kind text, local boolean, must_keep boolean)
-returns table (subscription integer, sorts boolean) language sql stable as $$
-    with matching as (
+drop type if exists postroad.outgoing cascade;
+create type postroad.outgoing as (
+    id text, channel text, type text, kind text, source text, scope text, key text, version integer,
+    body text, content_type text, headers text, correlation_id text, causation_id text, cause bigint,
+    sender integer, hops integer, delay float8, lifetime float8, expires_at float8, local boolean,
+    invalid text, conflict text
+);
+
+-- Puts stored messages of one channel and kind in the line of each subscription that gets them.
+-- Subscription 0 keeps those that must wait for a handler.
+create or replace function postroad.deliver(
+    channel text, kind text, local boolean, invalid text, conflict text, moment float8,
+    seqs bigint[], sizes integer[], keys text[], delays float8[]
+) returns void language plpgsql as $$
+declare
+    why text := case when conflict is not null then 'conflict' when invalid is not null then 'invalid' end;
+    route record;
+    is_taken boolean := false;
+    recipients integer[] := '{}';
+    sorting integer[] := '{}';
+    recipient integer;
+    relays integer[] := '{}';
+begin
+    for route in
         select r.subscription, r.sorts, r.role from postroad.route r
         where r.topic = channel and r.rough_like is null
         union all
         select r.subscription, r.sorts, r.role from postroad.route r
         where r.rough_like is not null and (kind = 'event' or r.role in ('tap', 'relay'))
             and case when channel like r.rough_like then '.' || channel ~ r.regex end
-    ), taking as (
-        select * from matching where role in ('handler', 'subscriber')
-    ), chosen as (
-        select * from matching
-        where role <> 'relay' or not local and (kind = 'event' or not exists (select from taking))
-    )
-    select subscription, sorts from chosen
-    union
-    select 0, false
-    where (kind <> 'event' or must_keep) and not exists (select from chosen where role <> 'tap')
-$$;
+    loop
+        is_taken := is_taken or route.role in ('handler', 'subscriber');
+        continue when route.subscription = any (recipients || relays);
+        if route.role = 'relay' then
+            relays := relays || route.subscription;
+        else
+            recipients := recipients || route.subscription;
+        end if;
+        if route.sorts then
+            sorting := sorting || route.subscription;
+        end if;
+    end loop;
+    if relays <> '{}' and local is not true and (kind = 'event' or not is_taken) then
+        recipients := recipients || relays;
+    elsif not is_taken and (kind <> 'event' or why is not null) then
+        recipients := recipients || 0;
+    end if;
+
+    foreach recipient in array recipients loop
+        insert into postroad.delivery (
+            message, position, subscription, size, state, key, due_at, awaits, reason, error, died_at
+        )
+        select m.seq, m.seq, recipient, m.size,
+            case
+                when why is not null then 'dead'
+                when recipient = 0 then 'waiting'
+                when m.delay is not null then 'scheduled'
+                else 'ready'
+            end,
+            case when recipient = any (sorting) then '' else m.key end,
+            case when why is null then moment + m.delay end,
+            case when recipient = 0 then channel end,
+            why, coalesce(conflict, invalid), case when why is not null then moment end
+        from (select unnest(seqs), unnest(sizes), unnest(keys), unnest(delays)) as m (seq, size, key, delay);
+    end loop;
+end $$;
+
+-- Appends one message, and says whether it was 'new', a 'repeat' or a 'conflict'.
+create or replace function postroad.accept(m postroad.outgoing, moment float8) returns text
+language plpgsql as $$
+declare
+    content bytea := decode(m.body, 'base64');
+    number bigint;
+    original bytea;
+    verdict text := 'new';
+begin
+    loop
+        number := nextval('postroad.seq');
+        insert into postroad.message (
+            seq, cause, accepted_at, due_at, expires_at, sender, version, hops, id, channel, scope, source,
+            type, kind, key, correlation_id, causation_id, content_type, headers, body
+        ) values (
+            number, m.cause, moment, moment + m.delay, coalesce(m.expires_at, moment + m.lifetime), m.sender,
+            m.version, coalesce(m.hops, 0), m.id, m.channel, m.scope, m.source, m.type, m.kind, m.key,
+            m.correlation_id, m.causation_id, m.content_type, m.headers, content
+        ) on conflict (id, channel, scope) do nothing;
+        exit when found;
+
+        select body into original from postroad.message where id = m.id and channel = m.channel and scope = m.scope;
+        continue when not found;  -- pruned a moment ago, so it is new after all
+        if m.conflict is not null or postroad.same_content(original, content) then
+            return case when verdict = 'new' then 'repeat' else verdict end;
+        end if;
+        -- Under a scope made of its body, a repeat of the conflict is recognised in its turn.
+        m.scope := ' ' || encode(sha256(convert_to(m.scope, 'utf8') || coalesce(content, '')), 'hex');
+        m.conflict := 'this id was already accepted with another body';
+        m.local := true;
+        verdict := 'conflict';
+    end loop;
+    perform postroad.deliver(
+        m.channel, m.kind, m.local, m.invalid, m.conflict, moment,
+        array[number], array[coalesce(length(content), 0)], array[m.key], array[m.delay]
+    );
+    return verdict;
+end $$;
+
+-- Appends those of a JSON array's messages that are new, and returns the places of the rest, from 1.
+create or replace function postroad.accept_new(batch json, moment float8) returns integer[]
+language plpgsql as $$
+declare
+    alike record;
+    known integer[] := '{}';
+begin
+    for alike in
+        with incoming as materialized (
+            select nextval('postroad.seq') as seq, m.*
+            from json_populate_recordset(null::postroad.outgoing, batch) with ordinality as m
+        ), stored as (
+            insert into postroad.message (
+                seq, cause, accepted_at, due_at, expires_at, sender, version, hops, id, channel, scope, source,
+                type, kind, key, correlation_id, causation_id, content_type, headers, body
+            )
+            select seq, cause, moment, moment + delay, coalesce(expires_at, moment + lifetime), sender, version,
+                coalesce(hops, 0), id, channel, scope, source, type, kind, key, correlation_id, causation_id,
+                content_type, headers, decode(body, 'base64')
+            from incoming
+            -- One order for all senders, so that two batches with the same ids cannot deadlock.
+            order by id collate "C", seq
+            on conflict (id, channel, scope) do nothing
+            returning seq, coalesce(length(body), 0) as size
+        )
+        select size is not null as is_new, channel collate "C", kind collate "C", local, invalid, conflict,
+            array_agg(seq) as seqs, array_agg(size) as sizes, array_agg(key) as keys, array_agg(delay) as delays,
+            array_agg(ordinality::integer) as places
+        from incoming full join stored using (seq)  -- a full join is never a nested loop
+        group by 1, 2, 3, 4, 5, 6
+    loop
+        if alike.is_new then
+            perform postroad.deliver(
+                alike.channel, alike.kind, alike.local, alike.invalid, alike.conflict, moment,
+                alike.seqs, alike.sizes, alike.keys, alike.delays
+            );
+        else
+            known := known || alike.places;
+        end if;
+    end loop;
+    return known;
+end $$;
 
 -- Appends a JSON array of messages, and returns the indexes of those that were not new, as JSON:
 -- {"repeats": [...], "conflicts": [...], "any_limit": whether any subscription has a max_pending}.
-create or replace function postroad.enqueue(batch text, newest_subscription integer default 0)
+create or replace function postroad.enqueue(batch text, size integer default 1, newest_subscription integer default 0)
 returns text language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
 as $$
 declare
     moment float8 := postroad.now();
-    known integer[];
+    is_registered boolean;
     any_limit boolean;
-    repeats integer[] := '{}';
-    conflicts integer[] := '{}';
+    singly integer[];
     messages json[];
     at integer;
-    item jsonb;
-    content bytea;
-    original bytea;
+    repeats integer[] := '{}';
+    conflicts integer[] := '{}';
 begin
-    if newest_subscription > 0 and not exists (
-        select from postroad.subscription where id = newest_subscription
-        union all
-        select from postroad.former_name where subscription >= newest_subscription  -- it has been ended
-    ) then
-        raise serialization_failure using message =
-            'this transaction began before the bus had registered its subscriptions: run it again';
-    end if;
-
-    with incoming as materialized (
-        select nextval('postroad.seq') as seq, m.*, coalesce(m.expires_at, moment + m.lifetime) as expiry
-        from rows from (json_to_recordset(batch::json) as (
-            id text, channel text, type text, kind text, source text, scope text, key text, version integer,
-            body text, content_type text, headers text, correlation_id text, causation_id text, cause bigint,
-            sender integer, hops integer, delay float8, lifetime float8, expires_at float8, local boolean,
-            invalid text, conflict text
-        )) with ordinality as m
-    ), stored as (
-        insert into postroad.message (
-            seq, cause, accepted_at, due_at, expires_at, sender, version, hops, id, channel, scope, source,
-            type, kind, key, correlation_id, causation_id, content_type, headers, body
-        )
-        select seq, cause, moment, moment + delay, expiry, sender, version, coalesce(hops, 0), id, channel,
-            scope, source, type, kind, key, correlation_id, causation_id, content_type, headers,
-            decode(body, 'base64')
-        from incoming
-        -- One order for all senders, so that two batches with the same ids cannot deadlock.
-        order by id collate "C", seq
-        on conflict (id, channel, scope) do nothing
-        returning seq, coalesce(length(body), 0) as size
-    ), joined as (
-        select i.seq, i.ordinality, i.channel, i.kind, i.key, i.delay, i.expiry, i.invalid, i.conflict,
-            coalesce(i.local, false) as local, coalesce(i.conflict, i.invalid) as error, s.size
-        from incoming i full join stored s using (seq)  -- a full join is never a nested loop
-    ), routed as materialized (
-        select c.*, r.*
-        from (select distinct channel, kind, local, error is not null as is_dead from joined) c,
-            postroad.recipients(c.channel, c.kind, c.local, c.is_dead) r
-    ), delivered as (
-        insert into postroad.delivery (
-            message, position, subscription, size, state, key, due_at, awaits, reason, error, died_at
-        )
-        select j.seq, j.seq, r.subscription, j.size,
-            case
-                when r.is_dead then 'dead'
-                when r.subscription = 0 then 'waiting'
-                when j.delay is not null then 'scheduled'
-                else 'ready'
-            end,
-            case when r.sorts then '' else j.key end,
-            case when not r.is_dead then moment + j.delay end,
-            case when r.subscription = 0 then j.channel end,
-            case when j.conflict is not null then 'conflict' when j.invalid is not null then 'invalid' end,
-            j.error,
-            case when r.is_dead then moment end
-        from joined j
-        join routed r on (r.channel, r.kind, r.local, r.is_dead) = (j.channel, j.kind, j.local, j.error is not null)
-        where j.size is not null
-    )
-    select array_agg(ordinality order by ordinality),
+    select newest_subscription = 0 or exists (select from postroad.subscription where id = newest_subscription),
         exists (select from postroad.subscription where max_pending is not null)
-    into known, any_limit from joined where size is null;
-
-    if known is null then
-        return case when any_limit then '{"any_limit": true}' else '{}' end;
+    into is_registered, any_limit;
+    if not is_registered then
+        if not exists (select from postroad.former_name where subscription >= newest_subscription) then
+            raise serialization_failure using message =
+                'this transaction began before the bus had registered its subscriptions: run it again';
+        end if;
     end if;
 
-    messages := array(select json_array_elements(batch::json));
-    foreach at in array known loop
-        item := messages[at]::jsonb;
-        content := decode(item->>'body', 'base64');
-        select m.body into original from postroad.message m
-        where m.id = item->>'id' and m.channel = item->>'channel' and m.scope = item->>'scope';
-        if not found then
-            -- Pruned a moment ago, so it is new after all.
-            perform postroad.enqueue(jsonb_build_array(item)::text);
-        elsif item ? 'conflict' or postroad.same_content(original, content) then
-            repeats := repeats || at - 1;
-        else
-            -- Under a scope made of its body, a repeat of the conflict is recognised in its turn.
-            perform postroad.enqueue(jsonb_build_array(item || jsonb_build_object(
-                'scope', ' ' || encode(sha256(convert_to(item->>'scope', 'utf8') || coalesce(content, '')), 'hex'),
-                'conflict', 'this id was already accepted with another body',
-                'local', true
-            ))::text);
-            conflicts := conflicts || at - 1;
+    if size = 1 then  -- the statement for many takes longer to start than one message takes
+        singly := '{1}';
+        messages := array[batch::json->0];
+    else
+        singly := postroad.accept_new(batch::json, moment);
+        if singly <> '{}' then
+            singly := array(select unnest(singly) order by 1);
+            messages := array(select json_array_elements(batch::json));
         end if;
+    end if;
+    foreach at in array singly loop
+        case postroad.accept(json_populate_record(null::postroad.outgoing, messages[at]), moment)
+            when 'repeat' then repeats := repeats || at - 1;
+            when 'conflict' then conflicts := conflicts || at - 1;
+            else null;
+        end case;
     end loop;
     return json_build_object('repeats', repeats, 'conflicts', conflicts, 'any_limit', any_limit);
 end $$;
