@@ -60,7 +60,9 @@ def test_both_stores_have_the_same_tables_and_columns(sqlite_url, postgres_url):
     )
     in_postgres = query(
         postgres_url,
-        "select table_name, column_name from information_schema.columns where table_schema = 'postroad'",
+        """select table_name, column_name
+        from information_schema.columns join information_schema.tables using (table_schema, table_name)
+        where table_schema = 'postroad' and table_type = 'BASE TABLE'""",
     )
     assert ("delivery", "holds") in in_sqlite
     assert set(in_sqlite) ^ set(in_postgres) == {("store", "last_seq")}  # PostgreSQL has a sequence
