@@ -1,0 +1,18 @@
+from fastapi.testclient import TestClient
+
+from examples.fastapi_orders.orders import app, bus
+
+
+def test_the_first_order_gets_the_stock(harness):
+    test = harness(bus)  # first, as it sets the POSTROAD_STORE that the app reads at its start
+    with TestClient(app) as client:
+        client.put("/stock/nut", params={"units": 5})
+        ids = [client.post("/orders", json={"sku": "nut", "units": 3}).json()["id"] for _ in range(2)]
+
+        def statuses():
+            return [client.get(f"/orders/{id}").json()["status"] for id in ids]
+
+        assert statuses() == ["placed", "placed"]
+        test.drain()
+        assert statuses() == ["reserved", "out of stock"]
+        assert test.execute("select units from stock") == [(2,)]
