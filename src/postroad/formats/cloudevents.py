@@ -14,7 +14,6 @@ from postroad.core.envelope import JSON, Envelope, is_json
 from postroad.core.errors import InvalidMessage
 
 CONTENT_TYPE = "application/cloudevents+json"
-BATCH_CONTENT_TYPE = "application/cloudevents-batch+json"
 MAX_EVENT = limits.MAX_BODY * 4 // 3 + 2 * limits.MAX_HEADERS  # a largest body, in base64
 
 _REQUIRED = ("specversion", "id", "source", "type")
