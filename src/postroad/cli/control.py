@@ -9,10 +9,8 @@ import typer
 
 from postroad.cli.operating import operations
 from postroad.cli.output import clock, print_json, show, table, tell, text
-from postroad.cli.parameters import AsJson, StoreUrl
+from postroad.cli.parameters import AsJson, Name, StoreUrl
 from postroad.operations import Refused
-
-Name = Annotated[str, typer.Argument(metavar="SUBSCRIPTION", help="Its name, or bus/name.")]
 
 detour = typer.Typer(help="Put a filter before a running handler.", no_args_is_help=True)
 

@@ -16,3 +16,4 @@ BrokerUrl = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Letter = Annotated[str, typer.Argument(metavar="ID", help="The message's id, or the letter's ref.")]
 Subscription = Annotated[str | None, typer.Option(help="Only this subscription: its name, or bus/name.")]
+Name = Annotated[str, typer.Argument(metavar="SUBSCRIPTION", help="Its name, or bus/name.")]

@@ -7,14 +7,12 @@ import typer
 
 from postroad.cli.operating import operations
 from postroad.cli.output import print_json, show, text
-from postroad.cli.parameters import AsJson, StoreUrl
+from postroad.cli.parameters import AsJson, Name, StoreUrl
 
 if TYPE_CHECKING:
     from postroad.operations.subscriptions import Subscriptions
 
 _PATIENCE = 10.0
-
-Name = Annotated[str, typer.Argument(metavar="SUBSCRIPTION", help="Its name, or bus/name.")]
 
 
 def _time(given: str) -> datetime:
