@@ -18,9 +18,9 @@ from postroad.core import limits
 from postroad.core.envelope import JSON, Envelope, is_json
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages import Kind
+from postroad.core.outgoing import REPLY_TO
 from postroad.formats.cloudevents import from_structured
 
-REPLY_TO = "replyto"  # the header with the channel for a reply
 ORIGINAL = "original"  # the header with what came beside an unusable message's body
 
 # Postroad's own extension attributes.

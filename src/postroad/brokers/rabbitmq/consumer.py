@@ -16,6 +16,7 @@ from postroad.brokers.rabbitmq.link import Link, Refused, UnreadableProperties
 from postroad.brokers.rabbitmq.settings import Settings
 from postroad.brokers.rabbitmq.standby import Standby
 from postroad.brokers.rabbitmq.topology import Topology, channel_to, queue_of
+from postroad.core.outgoing import REPLY_TO
 
 BOOKKEEPING = ("x-delivery-count", "x-acquired-count")  # headers that differ at each delivery
 STANDBY_SECONDS = 0.25
@@ -135,7 +136,7 @@ class RabbitConsumer:
                 "datacontenttype": properties.content_type,
                 "contentencoding": properties.content_encoding,
                 "correlationid": properties.correlation_id,
-                wire.REPLY_TO: reply_to,
+                REPLY_TO: reply_to,
             },
             source="/rabbitmq",
             redelivered=method.redelivered,

@@ -23,6 +23,7 @@ from postroad.brokers.rabbitmq.topology import (
     declare_exchange,
 )
 from postroad.core.limits import MAX_NAME
+from postroad.core.outgoing import REPLY_TO
 
 DIRECT_REPLY = "amq.rabbitmq.reply-to."
 HEADER_FRAME_OVERHEAD = 20
@@ -99,7 +100,7 @@ class RabbitPublisher:
     def _prepare(self, message: Departure) -> _Publication | Outcome:
         envelope, kind = message
         destination = self._topology.destination(envelope.channel)
-        reply_channel = envelope.headers.get(wire.REPLY_TO)
+        reply_channel = envelope.headers.get(REPLY_TO)
         reply_to = self._topology.destination(str(reply_channel)).routing_key if reply_channel else None
         properties = pika.BasicProperties(
             content_type=envelope.content_type,
