@@ -49,7 +49,7 @@ def test_any_envelope_comes_back_the_same(envelope, prefix):
     headers = wire.headers_of(envelope, "command", prefix)
     sent = arrival(envelope.body or b"", headers, envelope.channel, datacontenttype=envelope.content_type)
     received = wire.read(sent)
-    assert received == Received(envelope, "carried")
+    assert received == Received(envelope, "carried", kind="command")
     assert all(type(received.envelope.headers[name]) is type(v) for name, v in envelope.headers.items())
 
 
@@ -84,7 +84,7 @@ def test_a_plain_message_is_json_and_gets_a_new_id_each_time():
         (arrival(partitionkey=b"k" * 256), "256 bytes"),
         (arrival(headers={"ce_specversion": "0.3"}), "specversion"),
         (arrival(headers={"ce_expirytime": "2030-01-01T00:00"}), "expirytime"),
-        (arrival(b"[" * 101 + b"]" * 101), "nests deeper"),
+        (arrival(b"[" * 101 + b"]" * 101, datacontenttype="application/json"), "nests deeper"),
         (arrival(b"{", datacontenttype="application/cloudevents+json"), "JSON object"),
     ],
 )
