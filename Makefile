@@ -7,8 +7,9 @@ BIN := .venv/bin
 demo: .venv/.base
 	$(BIN)/postroad demo $(ARGS)
 
+# More processes than a small machine has cores, as many tests wait for a server or a lease.
 test: .venv/.with-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check

@@ -78,6 +78,8 @@ def headers_of(envelope: Envelope, kind: Kind, prefix: str) -> dict[str, str]:
         wire_name = _wire_name(name, prefix) if number < _MOST_SPREAD else None
         if wire_name:
             headers[wire_name] = _text(name, value)
+        if wire_name and name in ("traceparent", "tracestate"):
+            headers[name] = headers[wire_name]  # where other systems' tracing looks
         if not wire_name or not isinstance(value, str):
             exact[name] = value
     if exact:

@@ -4,7 +4,7 @@ from typing import Any
 
 from postroad.stores.sql import Session
 
-UNFINISHED_LIMIT = 150_000  # counted from an index alone
+UNFINISHED_LIMIT = 50_000  # counted from an index alone
 STUCK_LIMIT = 15_000  # dead, waiting or open, which takes reading the rows
 _LEAST = 200  # every count goes this far, even once the budget is spent
 
