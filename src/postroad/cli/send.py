@@ -35,7 +35,8 @@ def send(
 ) -> None:
     """Send the records of a JSON, JSON Lines, CloudEvents, CSV, Excel, XML or EDIFACT file."""
     # Here, so that the other commands start without the file readers.
-    from postroad.cli.sending import Sending, channel_types
+    from postroad.cli.channels import channel_types
+    from postroad.cli.sending import Sending
     from postroad.engine.records import FileMessages
 
     bus = load_bus(target, store, broker)

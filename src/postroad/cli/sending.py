@@ -1,6 +1,5 @@
 """Sends a file's messages commit by commit, and reports on it."""
 
-import difflib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,10 +9,8 @@ import msgspec
 
 from postroad.bus import Bus
 from postroad.cli.output import console, counted, print_json, show, tell, text
-from postroad.core import topics
-from postroad.core.errors import DeclarationError, PostroadError
-from postroad.core.messages import MessageType, type_named
-from postroad.engine.records import FileMessages, types_on
+from postroad.core.errors import PostroadError
+from postroad.engine.records import FileMessages
 from postroad.formats import Record, UnreadableFile
 
 _MAX_LISTED = 1000  # in the JSON report; standard error names them all
@@ -33,30 +30,6 @@ class Report(msgspec.Struct):
     withheld: int = 0  # good records that were not sent, because others are bad
     problems: list[BadRecord] = []
     error: str | None = None  # why it stopped before the end
-
-
-def channel_types(bus: Bus, channel: str, type_name: str | None) -> list[MessageType]:
-    """Refuses a channel that nothing is known of, since a slip of the pen would send a file nowhere."""
-    if type_name is not None:
-        if not (named := type_named(type_name)):
-            raise DeclarationError(f"the application declares no type {type_name!r}: import its class there")
-        return [named]
-    if types := types_on(topics.check_channel(channel), bus.subscriptions.values()):
-        return types
-    bus.register()
-    with bus.store.reading() as sql:
-        known = [topic for (topic,) in sql("select distinct topic from postroad.route")]
-        typed = sql("select type from postroad.channel where name = :name", name=channel)
-    if typed:
-        raise DeclarationError(
-            f"{channel} carries {typed[0][0]}, which this application does not declare: import its class, "
-            "so that the records get their keys and ids"
-        )
-    if not any(topic == channel or topics.matches(topic, channel) for topic in known):
-        close = difflib.get_close_matches(channel, known, 1)
-        remedy = f"did you mean {close[0]}?" if close else "declare a type with that name, or a handler on it"
-        raise DeclarationError(f"no type is named {channel!r}, and no handler takes it: {remedy}")
-    return []
 
 
 class Sending:
