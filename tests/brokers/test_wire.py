@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 from postroad.brokers import Received, wire
 from postroad.core import limits
 from postroad.core.envelope import Envelope
+from postroad.core.outgoing import REPLY_TO
 
 names = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=20)
 loaded_names = st.sampled_from(
     ["id", "time", "ce_id", "ce-x", "cloudEvents_id", "content-type", "CC", "dataversion", *wire.PREFIXES]
-) | st.sampled_from([wire.KIND, wire.NO_BODY, wire.EXACT_HEADERS, wire.REPLY_TO, "specversion", "expirytime"])
+) | st.sampled_from([wire.KIND, wire.NO_BODY, wire.EXACT_HEADERS, REPLY_TO, "specversion", "expirytime"])
 envelopes = st.builds(
     Envelope,
     id=names,
