@@ -138,6 +138,18 @@ def test_a_buffered_message_that_expired_leaves_a_visible_gap(bus, start):
     assert openings(test.url)[0]["missing"] == [2]
 
 
+def test_a_number_sent_again_stands_in_for_a_buffered_one_that_expired(bus, start):
+    seen = resequence(bus, on_gap="skip")
+    test = start()
+    bus.send(Change("a", 2), expires=10)
+    test.advance(20)
+    send(bus, 2, 3, 2, 1)
+    test.advance(1000)
+
+    assert seen == ["a1", "a2", "a3"]
+    assert ([each.reason for each in test.dead], test.waiting) == (["expired"], [])
+
+
 def test_a_number_that_is_no_number_is_invalid(bus, start):
     @bus.resequencer(on="raw", by=lambda it: it.data["key"], number=lambda it: it.data["n"], timeout=9)
     def amend(envelope: Envelope) -> None: ...

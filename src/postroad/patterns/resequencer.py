@@ -84,10 +84,10 @@ class Resequencer(Stateful, Pattern):
         earlier, this = await turn.recall(f"#{number}"), _fingerprint(turn.delivery)
         if earlier is None:
             turn.bury("late", f"the sequence of {turn.key!r} has gone on past number {number}")
-        elif earlier == this and not is_past:
-            turn.park(f"number-{number}")  # the very message that was parked, retried by an operator
-        elif earlier.partition(b" ")[0] != this.partition(b" ")[0]:
+        elif earlier != this:
             turn.bury("conflict", f"number {number} of {turn.key!r} came before, with another body")
+        elif not is_past:
+            turn.park(f"number-{number}")  # the earlier one may have expired, or may yet
 
     def _advance(self, turn: Turn, gap: OpenGap, to: int) -> None:
         gap.next = to
@@ -136,9 +136,8 @@ class Resequencer(Stateful, Pattern):
 
 
 def _fingerprint(delivery: Delivery) -> bytes:
-    """Its content, and then which message it is."""
     content = hashlib.sha256(delivery.type.encode() + canonical_bytes(delivery.body or b"")).hexdigest()
-    return f"{content[:32]} {delivery.message}".encode()
+    return content[:32].encode()
 
 
 def _holds(gap: OpenGap, number: int) -> bool:
