@@ -1,11 +1,13 @@
 import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from postroad import Bus, DeclarationError, Group, Retry, event
+from postroad import Bus, DeclarationError, Group, Reject, Retry, event
+from postroad.operations import Operations, Selection
 from postroad.patterns import aggregator
 from postroad.testing import Harness
 from tests.support.database import connection_type, execute, query
@@ -20,6 +22,13 @@ class Line:
     number: int
     of: int | None = 3
     text: str = ""
+
+
+@event("gathering.share", key="order", sensitive="iban")
+@dataclass
+class Share:
+    order: str
+    iban: str
 
 
 def gather(bus, **rules):
@@ -248,3 +257,44 @@ def test_wrong_declarations_name_the_remedy(bus):
     ]:
         with pytest.raises(DeclarationError, match=remedy):
             declare()
+
+
+def test_a_part_that_came_in_time_is_not_late_for_being_edited_afterwards(bus, start):
+    groups = []
+
+    @bus.aggregator(by="order", size=2, timeout=100)
+    def confirm(group: Group[Line]) -> None:
+        if any(line.text for line in group):
+            raise Reject("no remarks")
+        groups.append((numbers(group), group.complete))
+
+    test = start()
+    bus.send(Line("a", 1))
+    bus.send(Line("a", 2, text="soon"), id="second")
+    test.advance(1000)
+    with closing(Operations(test.url, "ada")) as ops:
+        ops.replay.edit("second", b'{"order": "a", "number": 2}')
+        with ops.store.writing() as sql:  # an operator's connection is not on the harness's clock
+            sql(
+                "update postroad.message set accepted_at = :now where scope like ' edit%'",
+                now=test.now.timestamp(),
+            )
+        ops.replay.retry(Selection())
+    test.drain()
+
+    assert (groups, test.dead) == ([([1, 2], True)], [])
+
+
+@pytest.mark.parametrize("size", [2, 3], ids=["complete", "timed out"])
+def test_an_error_shows_no_sensitive_value_of_any_part(bus, start, caplog, size):
+    @bus.aggregator(by="order", size=size, timeout=100, retry=Retry(attempts=1))
+    def charge(group: Group[Share]) -> None:
+        raise ValueError("declined: " + " and ".join(share.iban for share in group))
+
+    test = start(raise_errors=False)
+    bus.send_many([Share("a", "DE-first"), Share("a", "DE-second")])
+    test.advance(200)
+
+    assert [dead.error for dead in test.dead] == ["ValueError: declined: ******** and ********"]
+    table = "postroad_failure" if test.url.startswith("sqlite") else "postroad.failure"
+    assert "DE-" not in caplog.text + str(test.execute(f"select traceback from {table}"))

@@ -87,10 +87,11 @@ def scrubbed(text: str, names: Collection[str], body: bytes | None = None) -> st
     return re.sub(rf"""(\b(?:{fields})(?:=|['"]: ?))(?:{_VALUE})""", rf"\1{MASK}", text, flags=re.IGNORECASE)
 
 
-def for_record(text: str, delivery: Delivery | None = None) -> str:
+def for_record(text: str, *deliveries: Delivery | None) -> str:
     """An error or a log line, scrubbed by the types that this process declares."""
-    if delivery and (declared := type_named(delivery.type) or type_named(delivery.channel)):
-        text = scrubbed(text, declared.sensitive, delivery.body)
+    for delivery in deliveries:
+        if delivery and (declared := type_named(delivery.type) or type_named(delivery.channel)):
+            text = scrubbed(text, declared.sensitive, delivery.body)
     return scrubbed(text, {field for _, field in sensitive_fields()})
 
 

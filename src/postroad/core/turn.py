@@ -63,6 +63,7 @@ class Turn:
         "message",
         "open",
         "outgoing",
+        "recalled",
         "result",
         "scope",
         "wakes",
@@ -86,6 +87,9 @@ class Turn:
         self.marked: tuple[list[Outgoing], ...] = ()  # each send with `tx=db`, which a savepoint may undo
         self.result: Outgoing | None = None  # the first document that was returned, or else the first message
         self.answered: tuple[int, ...] = ()
+        self.recalled: Sequence[
+            Delivery
+        ] = ()  # earlier messages that the function gets, and an error may quote
 
     async def run(self, function: Function, *leading: Any, given: Mapping[str, object] | None = None) -> None:
         """Call a user's function, and send what it returns or yields."""

@@ -184,17 +184,19 @@ class Batch:
             self._pending.extendleft(reversed(turn.deliveries))
             self._list_size = len(turn.deliveries) // 2
         else:
-            self._ledger.keep(turn.delivery, self._outcome_of(turn.delivery, error))
+            self._ledger.keep(turn.delivery, self._outcome_of(turn.delivery, error, turn.recalled))
             self._list_size = len(self.deliveries)
 
-    def _outcome_of(self, delivery: Delivery, error: BaseException) -> Outcome:
+    def _outcome_of(
+        self, delivery: Delivery, error: BaseException, recalled: Sequence[Delivery] = ()
+    ) -> Outcome:
         if isinstance(error, Wait):
             is_last_look = delivery.message in self._last_looks
             return outcomes.waiting(delivery, self._options, error.awaits, error.timeout, is_last_look, False)
         if isinstance(error, NewerVersion):  # of a part that a pattern has kept
             return outcomes.ahead_of_code(delivery, error)
         self.errors[delivery.message] = error
-        return outcomes.failed(delivery, self._options, error)
+        return outcomes.failed(delivery, self._options, error, recalled=recalled)
 
     def _release_pending(self) -> None:
         while self._pending:

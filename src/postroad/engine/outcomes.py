@@ -2,6 +2,7 @@
 
 import random
 import traceback
+from collections.abc import Sequence
 
 from postroad.core.delivery import UNSORTED, Delivery, Outcome, Reason, State
 from postroad.core.limits import storable
@@ -84,7 +85,13 @@ def unfit(delivery: Delivery, options: Options) -> Outcome | None:
     return None
 
 
-def failed(delivery: Delivery, options: Options, error: BaseException, is_final: bool = False) -> Outcome:
+def failed(
+    delivery: Delivery,
+    options: Options,
+    error: BaseException,
+    is_final: bool = False,
+    recalled: Sequence[Delivery] = (),
+) -> Outcome:
     attempts = delivery.attempts + 1
     if is_final or isinstance(error, Reject) or attempts >= options.retry.attempts:
         is_invalid = isinstance(error, Reject) and error.invalid
@@ -93,9 +100,9 @@ def failed(delivery: Delivery, options: Options, error: BaseException, is_final:
         asked = error.delay if isinstance(error, RetryAfter) else 0.0
         outcome = _later(delivery, "retrying", max(asked, options.retry.pause_after(attempts)))
     outcome.attempts = attempts
-    outcome.error = storable(for_record(describe(error), delivery))
+    outcome.error = storable(for_record(describe(error), delivery, *recalled))
     if error.__traceback__:
-        outcome.traceback = storable(for_record(_traceback_of(error), delivery))
+        outcome.traceback = storable(for_record(_traceback_of(error), delivery, *recalled))
     return outcome
 
 

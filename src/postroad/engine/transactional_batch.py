@@ -158,7 +158,7 @@ class TransactionalBatch(Batch):
             raise _Spoiled(error)
         self.flow.pace.note_failure()
         if not self._uses_savepoints:
-            raise _Unisolated(turn.delivery, self._outcome_of(turn.delivery, error))
+            raise _Unisolated(turn.delivery, self._outcome_of(turn.delivery, error, turn.recalled))
         try:
             await self._db.undo_to_savepoint()
         except Exception:

@@ -27,6 +27,7 @@ from postroad.patterns.stateful import (
     Timer,
     arrival,
     correlation_key,
+    missed,
     whole_number,
     with_headers,
 )
@@ -96,7 +97,7 @@ class Aggregator(Stateful, Pattern):
                 await self._close(turn, group, await self._group(turn, group, complete=False))
             return
         part = self.part_of(turn.delivery, turn.message)
-        if group.deadline < turn.delivery.accepted_at if group else await turn.recall(CLOSED):
+        if missed(group.deadline, turn.delivery) if group else await turn.recall(CLOSED):
             turn.bury("late", f"the group {part.key!r} had closed")
             return
         group = group or OpenGroup(part.key, arrival(turn.delivery) + self._timeout, "")
@@ -161,7 +162,8 @@ class Aggregator(Stateful, Pattern):
         rows = await turn.recall_all() if group.timer else {}
         kept = [Kept.unpack(value) for name, value in [*rows.items(), ("", newest)] if value and name != OPEN]
         kept.sort(key=lambda each: (type(each.rank) is str, each.rank))
-        messages = [self.decode(each.as_delivery(turn.delivery)) for each in kept]
+        turn.recalled = [each.as_delivery(turn.delivery) for each in kept]
+        messages = [self.decode(each) for each in turn.recalled]
         return Group(group.key, messages, complete, group.size, group.missing())
 
     async def _close(self, turn: Turn, group: OpenGroup, whole: Group[Any]) -> None:

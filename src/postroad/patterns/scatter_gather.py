@@ -22,7 +22,7 @@ from postroad.patterns.aggregator import CLOSED, OPEN, read_group, row_of
 from postroad.patterns.openings import OpenGroup
 from postroad.patterns.pattern import Pattern, forward
 from postroad.patterns.recipient_list import recipients_in
-from postroad.patterns.stateful import Kept, Stateful, Timer, is_own_channel
+from postroad.patterns.stateful import Kept, Stateful, Timer, is_own_channel, missed
 
 Reply = TypeVar("Reply", covariant=True)
 
@@ -115,7 +115,7 @@ class ScatterGather(Stateful, Pattern):
         if type(turn.message) is Timer:
             if group:
                 await self._gather(turn, group, complete=False)
-        elif group and turn.delivery.accepted_at <= group.deadline:
+        elif group and not missed(group.deadline, turn.delivery):
             await self._collect(turn, group)
         elif type(turn.message) not in (Fault, Done) and await turn.recall(CLOSED) != _ANSWERED:
             turn.bury("late", f"{_answer(turn.delivery).replier} replied after the timeout")
@@ -180,6 +180,7 @@ class ScatterGather(Stateful, Pattern):
             (Kept.unpack(value) for name, value in rows.items() if name != OPEN), key=attrgetter("rank")
         )
         question, *others = (each.as_delivery(turn.delivery) for each in kept)
+        turn.recalled = others
         said = {_answer(each).replier: self.decode(each) for each in others}
         answers = Answers(
             {name: reply for name, reply in said.items() if type(reply) not in (Fault, Done)},

@@ -159,6 +159,11 @@ def arrival(delivery: Delivery) -> float:
     return delivery.accepted_at if delivery.position == delivery.message else delivery.claimed_at
 
 
+def missed(deadline: float, delivery: Delivery) -> bool:
+    """An operator's edit is newer than its place in line, which was ahead of the timer."""
+    return deadline < delivery.accepted_at and delivery.position >= delivery.message
+
+
 def with_headers(delivery: Delivery, headers: Headers) -> Delivery:
     """The delivery as the cause of what is sent next, which inherits these headers instead."""
     encoded = limits.encode_headers(headers) if headers else None
