@@ -124,6 +124,29 @@ def test_a_bad_row_is_invalid_and_a_mended_file_adds_only_that_row(inbox):
     assert inbox.sent() == [("a", 1), ("c", 3), ("b", 2)] and len(inbox.test.dead) == 1
 
 
+def drop_in_turn(inbox, *files):
+    for rows in files:
+        inbox.drop("lines.csv", "item,quantity\n" + rows.replace(" ", "\n"))
+        inbox.read()
+    return " ".join(f"{item},{quantity}" for item, quantity in inbox.sent())
+
+
+def test_a_mended_file_without_ids_adds_only_its_mended_rows(inbox):
+    broken, half, mended = "a,1 b,x a,1 c,x", "a,1 b,2 a,1 c,x", "a,1 b,2 a,1 c,3"
+    assert drop_in_turn(inbox, broken, "z,9", half, mended, broken, half, mended) == "a,1 a,1 z,9 b,2 c,3"
+    assert {dead.reason for dead in inbox.test.dead} == {"invalid"}
+    assert drop_in_turn(inbox, "a,1 b,2 a,1 c,4").endswith("c,3 a,1 b,2 a,1 c,4")
+
+
+def test_another_file_is_not_taken_for_a_mended_one(inbox):
+    assert drop_in_turn(inbox, "a,1 b,x c,3", "a,1 b,2 c,4", "b,2") == "a,1 c,3 a,1 b,2 c,4 b,2"
+
+
+def test_a_file_that_only_lost_its_bad_rows_is_refused(inbox):
+    assert drop_in_turn(inbox, "a,1 b,x c,3 d,x", "a,1 c,3 d,4") == "a,1 c,3"
+    assert "only the mended rows" in inbox.test.dead[-1].error
+
+
 def test_a_row_that_needed_a_setting_is_read_once_it_has_it(inbox):
     @command("in.priced")
     @dataclass
@@ -174,6 +197,19 @@ def test_whatever_a_translation_raises_costs_only_its_file(inbox, error):
     inbox.drop("b.csv", "item,quantity\na,1\n")
     inbox.read(translate=translate)
     assert inbox.sent() == [("a", 1)] and ["a.edi" in dead.error for dead in inbox.test.dead] == [True]
+
+
+def test_a_refusal_quotes_no_sensitive_value(inbox, caplog):
+    @command("in.paid", sensitive="iban")
+    @dataclass
+    class Paid:
+        item: str
+        iban: str
+
+    inbox.drop("no header.csv", "a,DE-secret\nb,DE-other\n")
+    inbox.read(Paid)
+    [dead] = inbox.test.dead
+    assert "no header.csv" in dead.error and "DE-" not in dead.error + caplog.text
 
 
 def test_a_file_can_go_whole(inbox):

@@ -33,6 +33,10 @@ class ArrivedFile:
         # With the name, since Monday's and Tuesday's orders may be the same to the byte.
         self.digest = digest_of(name, self._records.digest())
 
+    @property
+    def has_bad_rows(self) -> bool:
+        return self._records.bad > 0
+
     def messages(self) -> Iterator[Outgoing]:
         """Raises `InvalidMessage` if the file cannot be read to its end."""
         if issubclass(self._declared.cls, File):

@@ -8,7 +8,7 @@ the files in order.
 import errno
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -18,11 +18,13 @@ from postroad.core.errors import DeclarationError, InvalidMessage, Overloaded, S
 from postroad.core.limits import storable
 from postroad.core.messages import message_type
 from postroad.core.outgoing import Outgoing
+from postroad.core.sensitive import without_quoted
 from postroad.core.topics import check_channel
 from postroad.endpoints import disk, spool
 from postroad.endpoints.arrivals import Arrivals, Look, open_plain
 from postroad.endpoints.arrived_file import ArrivedFile
 from postroad.endpoints.files import digest_of
+from postroad.endpoints.mended_files import MendedFiles, renumbered
 from postroad.endpoints.taken_file import TakenFile
 from postroad.engine.intake import Intake
 from postroad.engine.logs import log
@@ -117,6 +119,10 @@ class FolderSource:
                 return TakenFile.take(path, self._reading)
         return None
 
+    def _mended(self, name: str, intake: Intake) -> MendedFiles:
+        notes = self._reading.with_name("mended")
+        return MendedFiles(notes, digest_of(name, self._channel, intake.app.name), intake.app.retention)
+
     def _read_file(self, intake: Intake, taken: TakenFile) -> None:
         name = taken.path.name
         with (
@@ -125,11 +131,20 @@ class FolderSource:
         ):
             look = Look.of(name, os.fstat(stream.fileno()))
             file = ArrivedFile(stream, name, self._type, self._channel, intake.app.name, self._settings)
-            refusal = _check(file, taken, checked, intake)
+            refusal, earlier = _check(file, taken, checked, intake), file.digest
+            try:
+                if not refusal:
+                    earlier = self._mended(name, intake).earlier_digest(
+                        checked, file.digest, file.has_bad_rows
+                    )
+            except InvalidMessage as doubt:
+                refusal = str(doubt)
             if refusal:
+                refusal = without_quoted(refusal) if self._type.sensitive else refusal
                 spool.fill(checked, [file.refused(refusal)])
             if is_unchanged := Look.of(name, os.fstat(stream.fileno())) == look:
-                count = _send(checked, taken, f"{file.digest}{'!' if refusal else ''}", intake)
+                chunks = (renumbered(chunk, file.digest, earlier) for chunk in spool.chunks(checked))
+                count = _send(chunks, taken, f"{file.digest}{'!' if refusal else ''}", intake)
                 is_unchanged = Look.of(name, os.fstat(stream.fileno())) == look
         if not is_unchanged:
             log.warning("%s: %s was still being written, and is read again later", self.name, name)
@@ -163,9 +178,9 @@ def _check(file: ArrivedFile, taken: TakenFile, checked: IO[bytes], intake: Inta
     return None
 
 
-def _send(checked: IO[bytes], taken: TakenFile, version: str, intake: Intake) -> int:
+def _send(chunks: Iterable[list[Outgoing]], taken: TakenFile, version: str, intake: Intake) -> int:
     count, stored = 0, taken.sent(version)
-    for chunk in spool.chunks(checked):
+    for chunk in chunks:
         count += len(chunk)
         if count > stored:
             _accept(chunk, intake)
