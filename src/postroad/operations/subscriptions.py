@@ -6,7 +6,7 @@ from postroad.core.errors import DeclarationError
 from postroad.core.options import Options
 from postroad.operations.access import Access, Directory, Refused, now
 from postroad.operations.actions import Recording
-from postroad.stores import registry, reshaping, succession
+from postroad.stores import registry, relays, reshaping, succession
 from postroad.stores.detours import detours
 from postroad.stores.sql import Queries, Session
 
@@ -62,6 +62,7 @@ class Subscriptions:
                     f"{found.name} has unfinished work. To keep it, add was={found.name!r} to the handler "
                     "that takes over; to drop it, add --force"
                 )
+            relays.give_up(sql, found.id)
             for route in found.declaration.routes:
                 registry.drop_route(sql, found.id, route)
             sql(succession.QUERIES.keep_name, id=found.id)

@@ -23,7 +23,8 @@ def offer(sql: Session, channel: str) -> None:
 
 
 def offer_waiting(sql: Session) -> None:
-    for channel in _waiting_channels(sql):
+    """Also those that a handler is still giving up, which later commands would overtake in the relay."""
+    for channel in [*_waiting_channels(sql), *(name for (name,) in sql(QUERIES.being_released))]:
         offer(sql, channel)
 
 
@@ -41,6 +42,14 @@ def recall(sql: Session, channel: str) -> None:
     if not channel.startswith(topics.PRIVATE):
         for relay in {relay for relay, topic in sql(QUERIES.routes) if topics.matches(topic, channel)}:
             reshaping.order(sql, "release", relay, channel)
+
+
+def give_up(sql: Session, subscription: int) -> None:
+    """If it is a relay, its commands go back to waiting for a handler."""
+    if any(relay == subscription for relay, _ in sql(QUERIES.routes)):
+        for (channel,) in sql(QUERIES.command_channels, relay=subscription):
+            reshaping.order(sql, "release", subscription, channel)
+            offer(sql, channel)
 
 
 def is_recalling(store: Store) -> bool:

@@ -124,7 +124,8 @@ def _replay(sql: Session, job: _Job, upto: int) -> None:
 
 def _release(sql: Session, job: _Job, upto: int) -> None:
     if commands := sql(QUERIES.commands, **job._asdict(), upto=upto):
-        sql(QUERIES.release, **job._asdict(), messages=[message for message, _ in commands])
+        for query in (QUERIES.drop_copies, QUERIES.release):
+            sql(query, **job._asdict(), messages=[message for message, _ in commands])
         note_freed(sql, ((job.subscription, key) for _, key in commands))
 
 

@@ -1,7 +1,9 @@
 -- name: pending
--- One subscription's jobs run in the order they were ordered.
+-- One subscription's jobs run in the order they were ordered, and so do one channel's.
 select id, subscription, verb, channel, since, until, reached, last from postroad.reshaping j
-where not exists (select 1 from postroad.reshaping e where e.subscription = j.subscription and e.id < j.id)
+where not exists (
+    select 1 from postroad.reshaping e where (e.subscription = j.subscription or e.channel = j.channel) and e.id < j.id
+)
 order by id;
 
 -- name: order
@@ -54,9 +56,22 @@ on conflict do nothing;
 select 1 from postroad.delivery where subscription = :subscription and claim is not null limit 1;
 
 -- name: commands
+-- A relay keeps its events, which are for other services whoever handles the channel here.
 select d.message, d.key from postroad.delivery d
 where d.message > :reached and d.message <= :upto and d.subscription = :subscription
-    and (select channel from postroad.message where seq = d.message) = :channel;
+    and (
+        select channel from postroad.message where seq = d.message and (
+            kind <> 'event' or :subscription not in (select subscription from postroad.route where role = 'relay')
+        )
+    ) = :channel;
+
+-- name: drop_copies
+-- Each relay of a store has its own copy of a command, and only one may be handed over.
+delete from postroad.delivery as d where message in :messages and subscription = :subscription and exists (
+    select 1 from postroad.delivery o where o.message = d.message and o.subscription <> d.subscription and (
+        o.subscription = 0 or o.subscription in (select subscription from postroad.adopter where topic = :channel)
+    )
+);
 
 -- name: release
 update postroad.delivery as d set
