@@ -9,8 +9,8 @@ from contextlib import suppress
 from multiprocessing import Pipe
 
 from postroad.core.settlement import Settlement
+from postroad.engine.pipe import CannotStart, Leaving, Orders, Ready, Sources, TimedOut
 from postroad.engine.runtime import new_worker_id
-from postroad.engine.worker import CannotStart, Leaving, Orders, Ready, Sources, TimedOut
 
 _COMMAND = "from postroad.engine.worker import main; main()"
 

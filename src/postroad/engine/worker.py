@@ -9,16 +9,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from postroad.core.errors import PostroadError, StoreUnavailable
-from postroad.core.settlement import Settlement
 from postroad.engine import tracing
 from postroad.engine.application import Application, Source
 from postroad.engine.dispatcher import Dispatcher
 from postroad.engine.intake import Intake
 from postroad.engine.logs import log
 from postroad.engine.outcomes import describe
+from postroad.engine.pipe import CannotStart, Leaving, Orders, Ready, Sources, TimedOut
 from postroad.engine.runtime import Runtime
 from postroad.engine.silent_lines import watch_lines
 from postroad.engine.watchdog import Watchdog
@@ -26,39 +26,6 @@ from postroad.stores.protocol import LEASE
 
 _TICK = 0.1
 _GRACE_BESIDE_STUCK_TRANSACTION = 0.5
-
-
-class Orders(NamedTuple):
-    """From the supervisor."""
-
-    worker: int
-    path: list[str]
-    load: bytes  # a pickled function that imports the application
-    grace: float
-
-
-class Ready(NamedTuple):
-    pass
-
-
-class CannotStart(NamedTuple):
-    error: str
-    may_pass: bool
-
-
-class TimedOut(NamedTuple):
-    """The worker is on its way out, and this is to be settled once it has gone."""
-
-    settlement: Settlement
-
-
-class Sources(NamedTuple):
-    are_idle: bool
-    refusal: str | None = None  # why one of them never will be
-
-
-class Leaving(NamedTuple):
-    """The exit that follows is no message's fault."""
 
 
 class Worker:
