@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from postroad import InvalidMessage, Retry
 from postroad.core import limits, topics
 from postroad.core.address import Address
-from postroad.core.codecs import same_content
+from postroad.core.content import same_content
 from postroad.core.keys import key_text
 from postroad.core.settlement import Settlement, StateWrite
 

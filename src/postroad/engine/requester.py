@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from postroad.core.codecs import canonical_bytes
+from postroad.core.content import canonical_bytes
 from postroad.core.durations import Duration, seconds
 from postroad.core.envelope import Envelope
 from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable

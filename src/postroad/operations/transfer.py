@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from postroad.core import limits
-from postroad.core.codecs import same_content
+from postroad.core.content import same_content
 from postroad.core.delivery import Reason
 from postroad.core.envelope import is_json
 from postroad.core.errors import InvalidMessage

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from postroad.core.codecs import same_content
+from postroad.core.content import same_content
 from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration
 from postroad.core.errors import DeclarationError, InvalidMessage

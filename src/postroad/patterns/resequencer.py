@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
-from postroad.core.codecs import canonical_bytes
+from postroad.core.content import canonical_bytes
 from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration
 from postroad.core.functions import Function

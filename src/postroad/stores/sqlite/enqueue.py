@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from postroad.core import topics
-from postroad.core.codecs import same_content
+from postroad.core.content import same_content
 from postroad.core.outgoing import Outgoing
 from postroad.drivers.dbapi import DbapiConnection
 from postroad.stores.protocol import Accepted
