@@ -3,6 +3,7 @@
 from postroad.brokers.protocol import Exchange, Queue, Topic
 from postroad.bus import Bus
 from postroad.core.alerts import DeadLettered
+from postroad.core.context import Context
 from postroad.core.envelope import Envelope, Tombstone
 from postroad.core.errors import (
     DeclarationError,
@@ -16,7 +17,6 @@ from postroad.core.messages import command, document, event
 from postroad.core.replies import Fault, RequestFailed, RequestTimeout
 from postroad.core.retry import Retry
 from postroad.core.signals import Reject, RetryAfter, Wait
-from postroad.core.turn import Context
 from postroad.handlers import Handlers
 from postroad.patterns.aggregator import Group
 from postroad.patterns.process_manager import Process, step

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from postroad.core.context import Context
 from postroad.core.contract import Contract
 from postroad.core.errors import DeclarationError
 from postroad.core.functions import Function
 from postroad.core.resources import Resource
 from postroad.core.subscription import Subscription
-from postroad.core.turn import Context
 from postroad.drivers import catalogue
 from postroad.drivers.protocol import Connection
 from postroad.stores import contracts
