@@ -17,11 +17,11 @@ from postroad.core.keys import key_text
 from postroad.core.options import HandlerOptions
 from postroad.core.outgoing import SPLIT
 from postroad.core.turn import Turn
+from postroad.patterns.kept import Kept
 from postroad.patterns.openings import OpenGroup
 from postroad.patterns.pattern import Pattern
 from postroad.patterns.splitter import MAX_PARTS, read_stamps, stamps_of, stamps_text
 from postroad.patterns.stateful import (
-    Kept,
     Selector,
     Stateful,
     Timer,

@@ -19,10 +19,11 @@ from postroad.core.replies import ANSWERS, TOKEN, Done, Fault, return_address
 from postroad.core.signals import Reject
 from postroad.core.turn import Turn
 from postroad.patterns.aggregator import CLOSED, OPEN, read_group, row_of
+from postroad.patterns.kept import Kept
 from postroad.patterns.openings import OpenGroup
 from postroad.patterns.pattern import Pattern, forward
 from postroad.patterns.recipient_list import recipients_in
-from postroad.patterns.stateful import Kept, Stateful, Timer, is_own_channel, missed
+from postroad.patterns.stateful import Stateful, Timer, is_own_channel, missed
 
 Reply = TypeVar("Reply", covariant=True)
 
