@@ -190,3 +190,17 @@ def test_pruning_takes_only_what_is_finished_and_old_in_small_steps(rig, monkeyp
     assert ([each.id for each in dead_letters(rig)], failures(rig)) == (["0"], ["no"])
     assert rig.append(Job(None, 0), Job(None, 1), Job(None, 9)).repeats == [0, 2]
     assert query(rig.url, "select count(*) from postroad.delivery") == [(3,)]
+
+
+def test_a_delayed_event_is_remembered_from_when_it_was_due(rig):
+    """It leaves for a broker only then, and its own service gets it back."""
+    rig.append(Part("a"), id="x", delay=5000)
+    rig.advance(5001)
+    rig.finish(rig.claim(name="parts"))
+
+    list(pruning.prune(rig.store))
+    assert rig.append(Part("a"), id="x").repeats == [0]
+
+    rig.advance(1000)
+    list(pruning.prune(rig.store))
+    assert rig.append(Part("a"), id="x").repeats == []

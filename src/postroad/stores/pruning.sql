@@ -8,6 +8,7 @@ select seq, accepted_at from postroad.message where seq > :after order by seq li
 -- name: delete_finished
 delete from postroad.message as m
 where seq > :after and seq <= :last and accepted_at < :cutoff
+    and (kind <> 'event' or coalesce(due_at, 0) < :cutoff)  -- a delayed one may yet come back from a broker
     and not exists (select 1 from postroad.delivery d where d.message = m.seq)
     and not exists (select 1 from postroad.reshaping j where j.verb = 'replay' and j.reached < m.seq)
     and not exists (select 1 from postroad.action a where a.original = m.seq)  -- until its edit goes
