@@ -6,12 +6,21 @@ from shop.bus import PurchaseMade, bus
 
 
 class LoyaltyTest(TransactionTestCase):  # a TestCase never commits, so no handler would see its sends
-    def test_only_committed_purchases_earn_points(self):
-        with Harness(bus, store=f"sqlite:///{connection.settings_dict['NAME']}") as test:
-            self.client.post("/purchases", {"customer": "c1", "cents": 1250})
-            self.client.post("/purchases", {"customer": "c1", "cents": 300})
-            with transaction.atomic():
-                bus.send(PurchaseMade(99, "c1", 10_000), tx=connection)
-                transaction.set_rollback(True)
-            test.drain()
-            self.assertEqual(self.client.get("/cards/c1").json(), {"points": 15})
+    def setUp(self):
+        with connection.cursor() as cursor:  # Django empties only its own tables between tests
+            for table in connection.introspection.get_table_list(cursor):
+                if table.name.startswith("postroad_"):
+                    cursor.execute(f"drop {'view' if table.type == 'v' else 'table'} {table.name}")
+        self.harness = self.enterContext(Harness(bus, store=f"sqlite:///{connection.settings_dict['NAME']}"))
+
+    def test_purchases_earn_points(self):
+        self.client.post("/purchases", {"customer": "c1", "cents": 1250})
+        self.client.post("/purchases", {"customer": "c1", "cents": 300})
+        self.harness.drain()
+        self.assertEqual(self.client.get("/cards/c1").json(), {"points": 15})
+
+    def test_what_is_rolled_back_is_not_sent(self):
+        with transaction.atomic():
+            bus.send(PurchaseMade(1, "c1", 10_000), tx=connection)
+            transaction.set_rollback(True)
+        self.assertEqual(self.harness.sent(PurchaseMade), [])
