@@ -28,3 +28,14 @@ def test_lists_grow_again_after_every_call_has_become_slow():
     pace = Pace(takes_lists=True)
     assert settled_size(pace, 0.001, 0.00001) == MAX_BATCH
     assert settled_size(pace, 0.2, 0.00001) == MAX_BATCH
+
+
+def test_batches_grow_with_the_cost_of_a_claim_and_shrink_again():
+    def size_after(claim_seconds):
+        for _ in range(30):
+            pace.note_claim(pace.size, claim_seconds)
+            pace.observe(pace.size, pace.size, pace.size * 0.011)
+        return pace.size
+
+    pace = Pace()
+    assert [size_after(seconds) for seconds in (0.001, 0.1, 0.001)] == [3, 22, 3]

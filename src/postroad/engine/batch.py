@@ -17,7 +17,6 @@ from postroad.core.versions import NewerVersion
 from postroad.engine import loops, outcomes, tracing
 from postroad.engine.flow import Flow
 from postroad.engine.ledger import Ledger
-from postroad.engine.pace import BATCH_SECONDS
 from postroad.engine.runtime import Runtime
 from postroad.engine.screening import FILTERED, screen
 from postroad.stores.backlog import has_earlier_work
@@ -25,7 +24,7 @@ from postroad.stores.backlog import has_earlier_work
 Result = TypeVar("Result")
 Submit = Callable[["Batch", Settlement], None]
 
-_OVERRUN = 5 * BATCH_SECONDS  # past this the rest go back in line, so that what is done commits
+_OVERRUN = 5  # budgets; past this the rest go back in line, so that what is done commits
 
 
 class StateUnreadable(StoreUnavailable):
@@ -100,7 +99,7 @@ class Batch:
                 self._fail(turn, error)
             runs += len(turn.deliveries)
             seconds += ended - started
-            if ended - began > _OVERRUN:
+            if ended - began > _OVERRUN * self.flow.pace.budget:
                 break
         self._in_hand = None
         self._release_pending()

@@ -125,11 +125,14 @@ class Dispatcher:
             lanes = min(lanes, allowed)  # with none, the claim still acts on the last commits
             size = max(1, min(size, allowed // max(1, lanes)))
         token, self._next_token = self._next_token, self._next_token + lanes
+        began = time.monotonic()
         deliveries = self._store.claim(flow.id, self._runtime.worker, token, lanes, size, beside is None)
         if not deliveries:
             if beside:
                 beside.has_all_keys = True
             return False
+        if not flow.is_on_sqlite:  # where the time is mostly a wait for others' batches
+            flow.pace.note_claim(len(deliveries), time.monotonic() - began)
         if deliveries[0].suspicion >= ALONE_FROM and deliveries[0].crashes < MAX_CRASHES:
             self._await(lambda: not self.batches())
             self._start(flow, [deliveries])

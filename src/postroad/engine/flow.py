@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _THREADS, _TASKS, _TRANSACTIONS = 16, 100, 4
 # Quicker than this a handler is not waiting for anything, and many batches at once would only contend.
 _QUICK, _QUICK_IN_TRANSACTION = 0.0003, 0.01
-_SLOW_BATCH = 0.25
+_SLOW_BATCH = 6  # budgets
 
 
 class Room(NamedTuple):
@@ -70,7 +70,8 @@ class Flow:
         # Two batches out of step keep the worker and the server busy at once.
         overlaps = size > 1 and not self.is_on_sqlite and not self.pace.fears_deadlock
         size = min(size, MAX_BATCH // 2) if overlaps else size
-        under_way = [batch for batch in list(self.batches) if now - batch.claimed_at < _SLOW_BATCH]
+        recently = now - _SLOW_BATCH * self.pace.budget
+        under_way = [batch for batch in list(self.batches) if batch.claimed_at > recently]
         if not under_way:
             return Room(min(lanes, 1), size)
         has_room = overlaps and len(under_way) == 1 and not under_way[0].has_all_keys

@@ -3,11 +3,12 @@
 import math
 import time
 
-BATCH_SECONDS = 0.04
+BATCH_SECONDS, _LONGEST_BATCH = 0.04, 0.25
 MAX_BATCH = 1000
 # Past 64 writing subtransactions, PostgreSQL slows down every other session.
 MAX_SAVEPOINTS = 60
 
+_CLAIMING_EACH = 0.0001  # seconds, generously; the rest of a claim's time is the same for any size
 _CALM_AFTER = 500  # messages without a failure
 _SINGLE_FILE_FOR = 600.0  # seconds; each deadlock between two batches stalls both for a second
 
@@ -17,6 +18,7 @@ class Pace:
         self._takes_lists = takes_lists
         self._longest_call = (timeout or math.inf) / 4
         self._shortest_call = 0.0  # since the last list of one
+        self.budget = BATCH_SECONDS
         self.size = 1
         self.seconds_each: float | None = None
         self._wary_for = 0
@@ -37,10 +39,15 @@ class Pace:
         if runs and self._takes_lists:
             self._shortest_call = seconds if runs == 1 else min(self._shortest_call, seconds)
         # A call that is slow however short its list would otherwise get lists of one for ever.
-        budget = max(BATCH_SECONDS, min(2.5 * self._shortest_call, self._longest_call))
+        budget = max(self.budget, min(2.5 * self._shortest_call, self._longest_call))
         fitting = int(budget / max(self.seconds_each or 0, 1e-9))
         self.size = max(1, min(max(self.size, claimed * 3), fitting, MAX_BATCH))
         self._wary_for -= runs
+
+    def note_claim(self, claimed: int, seconds: float) -> None:
+        """A far or busy server makes every batch dear. Small ones would then only make it busier."""
+        worthwhile = min(max(BATCH_SECONDS, 10 * (seconds - claimed * _CLAIMING_EACH)), _LONGEST_BATCH)
+        self.budget = 0.7 * self.budget + 0.3 * worthwhile
 
     def note_cut_short(self, claimed: int, runs: int) -> None:
         """A pattern woke a parked message, so the rest of its key was claimed only to go back in line."""
