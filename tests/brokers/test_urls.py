@@ -12,6 +12,7 @@ from postroad.core.errors import DeclarationError
         ("amqp://user:s3cret#x@127.0.0.1:1", "percent-encoded"),
         ("amqp://user:s3cret", "malformed"),
         ("kafka://", "malformed"),
+        ("kafka://127.0.0.1:1?sasl.password=a&s3cret=b", "unknown option after a password"),
         ("amqp://user:s3cret@127.0.0.1:1?prefech=1", "unknown option `prefech`"),
         ("amqp://user:s3cret@127.0.0.1:1?prefetch=0", "from 1 to 2000"),
         ("amqp://user:s3cret@127.0.0.1:1?cacertfile=ca.pem", "amqps://"),

@@ -51,3 +51,15 @@ def test_a_worker_frozen_in_the_middle_of_settling_is_taken_over(postgres_rig):
         rig.store.commit(Freezing([first, second]))
     assert released == [2]
     assert numbers(rig.claim(worker=2)) == [1, 2]
+
+
+def test_overlapping_batches_keep_their_order(postgres_rig):
+    rig = postgres_rig
+    with closing(connect(rig.url)) as tx, ThreadPoolExecutor() as threads:
+        rig.bus.send(Job("z", 1), tx=tx)  # stalls the longer batch once it has its numbers
+        longer = threads.submit(rig.append, Job("a", 2), Job("a", 3), Job("z", 1))
+        eventually(lambda: someone_awaits_a_lock(rig.url))
+        rig.append(Job("a", 2))
+        tx.rollback()
+        longer.result()
+    assert numbers(rig.claim()) == [2, 3, 1]

@@ -74,6 +74,12 @@ class BrokerAddress:
         return text
 
     def unknown_option(self, option: str, known: str) -> DeclarationError:
+        names = list(self.options)
+        if option in names and any("password" in name for name in names[: names.index(option)]):
+            return DeclarationError(  # it may be the rest of that password
+                f"the URL of {self} has an unknown option after a password: "
+                f"write & in one as %26, or use {known}"
+            )
         return DeclarationError(f"the URL of {self} has the unknown option `{option}`: use {known}")
 
 

@@ -20,7 +20,7 @@ on awaits = r.topic where r.subscription = ? limit ?;
 update postroad_delivery set
     subscription = ?1,
     awaits = null,
-    key = case when ?3 then '' else key end,
+    key = case when ?3 and not holds then '' else key end,
     state = case when state = 'dead' then state when due_at is null then 'ready' else 'scheduled' end
 where message = ?2 and subscription = 0;
 

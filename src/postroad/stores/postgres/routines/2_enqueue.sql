@@ -124,6 +124,8 @@ language plpgsql as $$
 declare
     alike record;
     known integer[] := '{}';
+    known_ids text[] := '{}';
+    fresh bigint[] := '{}';
 begin
     for alike in
         with incoming as materialized (
@@ -145,7 +147,7 @@ begin
         )
         select size is not null as is_new, channel collate "C", kind collate "C", local, invalid, conflict,
             array_agg(seq) as seqs, array_agg(size) as sizes, array_agg(key) as keys, array_agg(delay) as delays,
-            array_agg(ordinality::integer) as places
+            array_agg(ordinality::integer) as places, array_agg(id) filter (where size is null) as ids
         from incoming full join stored using (seq)  -- a full join is never a nested loop
         group by 1, 2, 3, 4, 5, 6
     loop
@@ -154,10 +156,22 @@ begin
                 alike.channel, alike.kind, alike.local, alike.invalid, alike.conflict, moment,
                 alike.seqs, alike.sizes, alike.keys, alike.delays
             );
+            fresh := fresh || alike.seqs;
         else
             known := known || alike.places;
+            known_ids := known_ids || alike.ids;
         end if;
     end loop;
+    -- An overlapping batch took its numbers later and stored first, so the rest of this one goes behind it.
+    if known <> '{}' and fresh <> '{}' then
+        if exists (
+            select from postroad.message where id = any (known_ids) and seq + 0 > any (fresh) and seq <> all (fresh)
+        ) then
+            for alike in select unnest(fresh) as seq order by 1 loop
+                update postroad.delivery set position = (select nextval('postroad.seq')) where message = alike.seq;
+            end loop;
+        end if;
+    end if;
     return known;
 end $$;
 

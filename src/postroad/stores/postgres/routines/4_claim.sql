@@ -17,7 +17,7 @@ begin
     update postroad.delivery set
         subscription = sub,
         awaits = null,
-        key = case when sorts then '' else key end,
+        key = case when sorts and not holds then '' else key end,
         state = case when state = 'dead' then state when due_at is null then 'ready' else 'scheduled' end
     where ctid = any (array(select row_id from postroad.unadopted(sub) limit 10000));
 end $$;
