@@ -8,7 +8,7 @@ import org.apache.camel.Exchange;
 import org.apache.camel.ProducerTemplate;
 import org.apache.camel.builder.RouteBuilder;
 import org.apache.camel.impl.DefaultCamelContext;
-import org.apache.camel.processor.aggregate.jdbc.PostgresAggregationRepository;
+import org.apache.camel.processor.aggregate.jdbc.JdbcAggregationRepository;
 import org.springframework.jdbc.datasource.DataSourceTransactionManager;
 
 /**
@@ -30,15 +30,16 @@ public class SplitAndAggregate {
                     "create table " + table + " (id text primary key, exchange bytea not null, version bigint not null)");
             }
         }
-        var repository = new PostgresAggregationRepository(new DataSourceTransactionManager(database), "groups", database);
+        var repository = new JdbcAggregationRepository(new DataSourceTransactionManager(database), "groups", database);
         var camel = new DefaultCamelContext();
         camel.addRoutes(new RouteBuilder() {
             public void configure() {
-                from("direct:orders").split(body()).to("direct:lines");
+                errorHandler(noErrorHandler());
+                from("direct:orders").split(body()).stopOnException().to("direct:lines");
                 from("direct:lines")
                     .process(line -> line.getIn().setBody(5L * line.getIn().getBody(Integer.class)))
                     .aggregate(header("order"), SplitAndAggregate::add)
-                    .aggregationRepository(repository).optimisticLocking().completionSize(LINES)
+                    .aggregationRepository(repository).completionSize(LINES)
                     .process(group -> {
                         cents.addAndGet(group.getIn().getBody(Long.class));
                         finished.release();

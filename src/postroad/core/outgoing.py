@@ -1,7 +1,5 @@
 """A message on its way into the store, checked against its type and the limits."""
 
-import os
-import time
 from datetime import datetime
 from typing import TypedDict
 
@@ -12,6 +10,7 @@ from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration, seconds
 from postroad.core.envelope import HOPS, Envelope, Headers, is_json
 from postroad.core.errors import InvalidMessage
+from postroad.core.ids import new_id
 from postroad.core.messages import Kind, message_type, type_named
 from postroad.core.topics import OUTSIDE_REPLIES, check_channel
 
@@ -59,13 +58,6 @@ class Outgoing(msgspec.Struct, gc=False, omit_defaults=True):
     local: bool = False  # never relayed to a broker
     invalid: str | None = None  # why it is kept as a dead letter instead of being delivered
     conflict: str | None = None  # likewise, for one that may or may not be a repeat
-
-
-def new_id() -> str:
-    """A version 7 UUID. Ids that rise with time keep the identity index compact."""
-    now = f"{time.time_ns() // 1_000_000:012x}"
-    chance = os.urandom(9).hex()
-    return f"{now[:8]}-{now[8:]}-7{chance[:3]}-8{chance[3:6]}-{chance[6:]}"
 
 
 def prepare(

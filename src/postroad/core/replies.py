@@ -8,8 +8,9 @@ from postroad.core import limits
 from postroad.core.delivery import Delivery, Outcome, Reason
 from postroad.core.envelope import Headers
 from postroad.core.errors import InvalidMessage, PostroadError
+from postroad.core.ids import new_id
 from postroad.core.messages import document
-from postroad.core.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers, new_id, prepare
+from postroad.core.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers, prepare
 from postroad.core.topics import OUTSIDE_REPLIES, check_channel
 
 TOKEN = "postroadtoken"  # on a request: what its sender will know the reply by

@@ -68,7 +68,10 @@ class _TimedProtocol:
         return timed
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._protocol, name)
+        found = getattr(self._protocol, name)
+        if callable(found):
+            setattr(self, name, found)  # asyncpg asks for several with every statement
+        return found
 
 
 class GuardedConnection(asyncpg.Connection):

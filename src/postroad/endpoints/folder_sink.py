@@ -17,10 +17,10 @@ from urllib.parse import quote
 
 from postroad.core.delivery import Delivery
 from postroad.core.functions import Function
+from postroad.core.ids import new_id
 from postroad.core.inputs import Inputs
 from postroad.core.messages import message_type
 from postroad.core.options import HandlerOptions, Options
-from postroad.core.outgoing import new_id
 from postroad.core.signals import Reject
 from postroad.core.subscription import Subscription
 from postroad.core.turn import Turn

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from postroad.core.outgoing import new_id
+from postroad.core.ids import new_id
 from postroad.endpoints import disk
 
 

@@ -15,6 +15,7 @@ from postroad.core.state import BatchState, StateRow
 from postroad.core.turn import Scope, Turn, current_turn
 from postroad.core.versions import NewerVersion
 from postroad.engine import loops, outcomes, tracing
+from postroad.engine.alarm import Alarm
 from postroad.engine.flow import Flow
 from postroad.engine.ledger import Ledger
 from postroad.engine.runtime import Runtime
@@ -50,6 +51,7 @@ class Batch:
         self._options = flow.subscription.options
         self._spans = tracing.spans()
         self._step = self._spans.around(flow.subscription.step) if self._spans else flow.subscription.step
+        self._alarm = Alarm(self._options.timeout)
         self._lock = threading.Lock()  # against `rescue` and `abandon`, which the watchdog calls
         self._in_hand: tuple[Sequence[Delivery], float] | None = None  # and since when
         self._is_in_step = False
@@ -70,7 +72,7 @@ class Batch:
             self.flow.id,
             self._provided,
             BatchState(self._read_state),
-            self._on_loop,
+            self._alarm.watch if self.flow.runs_on_loop else self._on_loop,
         )
 
     async def run(self) -> None:
@@ -102,6 +104,7 @@ class Batch:
             if ended - began > _OVERRUN * self.flow.pace.budget:
                 break
         self._in_hand = None
+        self._alarm.stop()
         self._release_pending()
         self.flow.pace.observe(len(self.deliveries), runs, seconds)
         if self._ledger.has_woken:
@@ -214,8 +217,8 @@ class Batch:
         return ledger.take()
 
     async def _on_loop(self, work: Awaitable[Any]) -> Any:
-        timed = _within(self._options.timeout, work)
-        return await timed if self.flow.runs_on_loop else self.runtime.loop.wait(timed)
+        """From a batch that runs on a thread."""
+        return self.runtime.loop.wait(self._alarm.watch_once(work))
 
     async def _blocking(self, call: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.to_thread(call, *arguments) if self.flow.runs_on_loop else call(*arguments)
@@ -251,14 +254,3 @@ class Batch:
             would_block = outcome.state == "dead" and outcome.holds and not is_first
             ledger.keep(each, outcomes.suspected(each) if would_block or len(deliveries) > 1 else outcome)
         return ledger.take()
-
-
-async def _within(timeout: float | None, work: Awaitable[Result]) -> Result:
-    limit = asyncio.timeout(timeout)
-    try:
-        async with limit:
-            return await work
-    except TimeoutError:
-        if timeout is None or not limit.expired():
-            raise
-        raise HandlerTimeout(timeout) from None

@@ -11,8 +11,9 @@ import msgspec
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Consumer, Received
 from postroad.core import limits, topics
 from postroad.core.errors import DeclarationError, InvalidMessage, Overloaded, StoreError
+from postroad.core.ids import new_id
 from postroad.core.messages import Kind, type_named
-from postroad.core.outgoing import Outgoing, new_id, prepare
+from postroad.core.outgoing import Outgoing, prepare
 from postroad.engine.broker_link import BrokerLink, reconnection_pauses
 from postroad.engine.intake import Intake
 from postroad.engine.logs import log, report_trouble

@@ -14,8 +14,9 @@ import msgspec
 
 from postroad.core.envelope import JSON
 from postroad.core.errors import InvalidMessage
+from postroad.core.ids import new_id
 from postroad.core.messages import MessageType, type_named
-from postroad.core.outgoing import ANY_SOURCE, Outgoing, new_id, prepare
+from postroad.core.outgoing import ANY_SOURCE, Outgoing, prepare
 from postroad.core.sensitive import without_quoted
 from postroad.core.subscription import Subscription
 from postroad.core.topics import check_channel

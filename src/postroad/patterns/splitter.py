@@ -6,8 +6,9 @@ import msgspec
 
 from postroad.core.delivery import Delivery
 from postroad.core.errors import InvalidMessage
+from postroad.core.ids import new_id
 from postroad.core.messages import event
-from postroad.core.outgoing import SPLIT, Outgoing, SendOptions, add_headers, new_id
+from postroad.core.outgoing import SPLIT, Outgoing, SendOptions, add_headers
 from postroad.core.replies import return_address
 from postroad.core.signals import Reject
 from postroad.core.topics import EMPTY_SPLITS

@@ -13,10 +13,11 @@ from postroad.core.delivery import Delivery, Outcome
 from postroad.core.durations import Duration, seconds
 from postroad.core.envelope import JSON, Headers
 from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.ids import new_id
 from postroad.core.inputs import Route
 from postroad.core.keys import key_text
 from postroad.core.messages import MessageType
-from postroad.core.outgoing import Outgoing, follow, new_id
+from postroad.core.outgoing import Outgoing, follow
 from postroad.core.subscription import Subscription
 from postroad.core.topics import PRIVATE
 from postroad.core.turn import Turn

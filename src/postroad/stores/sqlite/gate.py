@@ -20,10 +20,10 @@ from postroad.drivers.sqlite import WAL_LIMIT, connect
 
 _PATIENCE = 30.0
 # The application's own writers wait in SQLite's busy handler, which looks only every 100 ms.
-_LONGEST_RUN = 2.0
+_LONGEST_RUN = 1.5  # seconds of writing, less twice the pauses in between
 _BREATHER = 0.11
 
-_TIMES = struct.Struct("dd")  # when the gate was last left, and when its current busy run began
+_TIMES = struct.Struct("dd")  # when the gate was last left, and how long its busy run had then lasted
 
 
 def lock_folder(address: Address) -> Path:
@@ -81,13 +81,14 @@ class WriteGate:
                 self._await(self._gate, deadline)
             finally:
                 fcntl.flock(self._queue, fcntl.LOCK_UN)
-            run_began = self._breathe()
+            busy_for = self._breathe()
+            run_began = time.time() - busy_for
             try:
                 yield
                 self._checkpoint()
             finally:
                 with suppress(OSError):  # a full disk must not hide how the transaction went
-                    os.pwrite(self._gate, _TIMES.pack(time.time(), run_began), 0)
+                    os.pwrite(self._gate, _TIMES.pack(time.time(), time.time() - run_began), 0)
         finally:
             fcntl.flock(self._gate, fcntl.LOCK_UN)
             self._threads.release()
@@ -106,15 +107,15 @@ class WriteGate:
         )
 
     def _breathe(self) -> float:
-        """Stand back after a long run of writes, and return when the current run began."""
-        left_at, run_began = _TIMES.unpack(os.pread(self._gate, _TIMES.size, 0).ljust(_TIMES.size, b"\0"))
-        now = time.time()
-        if not 0 <= now - left_at < _BREATHER:
-            return now
-        if now - run_began < _LONGEST_RUN:
-            return float(run_began)
-        time.sleep(_BREATHER - (now - left_at))
-        return time.time()
+        """Stand back after a long run of writes, and return how long the current run has lasted."""
+        left_at, busy_for = _TIMES.unpack(os.pread(self._gate, _TIMES.size, 0).ljust(_TIMES.size, b"\0"))
+        pause = time.time() - left_at
+        if not 0 <= pause < _BREATHER:
+            return 0.0
+        if busy_for < _LONGEST_RUN:
+            return max(0.0, float(busy_for) - 2 * pause)
+        time.sleep(_BREATHER - pause)
+        return 0.0
 
     def _checkpoint(self) -> None:
         """Best effort: the commit before it has succeeded whatever happens here."""
