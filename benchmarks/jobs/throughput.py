@@ -41,10 +41,10 @@ JOBS = [
         "PostgreSQL: update a row and emit an event (the peers only update)",
         "messages/s",
         {
-            "Postroad, asyncpg": partial(postroad, "with_asyncpg", "postgres", 30_000),
+            "Postroad, asyncpg": partial(postroad, "with_asyncpg", "postgres", 40_000),
             "PgQueuer": partial(other, "pgqueuer_jobs", "update", "postgres", 15_000),
             "Postroad, psycopg": partial(postroad, "with_psycopg", "postgres", 20_000),
-            "DBOS": partial(other, "dbos_jobs", "update", "postgres", 400),
+            "DBOS": partial(other, "dbos_jobs", "update", "postgres", 300),
             "Postroad, list handler": partial(postroad, "in_lists", "postgres", 50_000),
         },
         [

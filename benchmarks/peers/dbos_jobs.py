@@ -9,7 +9,7 @@ from dbos import DBOS, SQLAlchemyDatasource
 from sqlalchemy import text
 
 URL = os.environ["POSTROAD_STORE"]
-# The fastest of 4 to 64 workflows at once.
+# The fastest of 4, 16 and 48 workflows at once.
 CONCURRENCY = int(os.environ.get("PEER_POOL", 16))
 
 job, count = sys.argv[1], int(sys.argv[2])

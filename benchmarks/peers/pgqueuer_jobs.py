@@ -12,9 +12,9 @@ from pgqueuer import AsyncpgDriver, Job, Queries, QueueManager
 from pgqueuer.types import QueueExecutionMode
 
 URL = os.environ["POSTROAD_STORE"]
-# The fastest of batches of 10 to 2,000 and pools of 2 to 16.
+# The fastest of batches of 100 to 2,000 and pools of 2 to 32.
 BATCH = int(os.environ.get("PEER_BATCH", 500))
-POOL = int(os.environ.get("PEER_POOL", 8))
+POOL = int(os.environ.get("PEER_POOL", 16))
 
 
 def body(number: int, cents: int = 1) -> bytes:

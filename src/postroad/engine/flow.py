@@ -1,6 +1,7 @@
 """One subscription inside one worker: how its batches run, and how many it has room for."""
 
 import time
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from postroad.core.subscription import Subscription
@@ -67,12 +68,21 @@ class Flow:
         is_quick = (each or 0) < _QUICK_IN_TRANSACTION if self.driver else each is not None and each < _QUICK
         if not is_quick and not self.subscription.inputs.is_batch:
             return Room(min(lanes, max(1, MAX_BATCH // size)), size)
-        # Two batches out of step keep the worker and the server busy at once.
-        overlaps = size > 1 and not self.is_on_sqlite and not self.pace.fears_deadlock
-        size = min(size, MAX_BATCH // 2) if overlaps else size
+        width = self._width if size > 1 and not self.pace.fears_deadlock else 1
+        size = min(size, MAX_BATCH // width)
         recently = now - _SLOW_BATCH * self.pace.budget
         under_way = [batch for batch in list(self.batches) if batch.claimed_at > recently]
         if not under_way:
             return Room(min(lanes, 1), size)
-        has_room = overlaps and len(under_way) == 1 and not under_way[0].has_all_keys
-        return Room(min(lanes, 1) if has_room else 0, size, beside=under_way[0])
+        oldest = min(under_way, key=lambda batch: batch.claim)
+        has_room = len(under_way) < width and not oldest.has_all_keys
+        return Room(min(lanes, 1) if has_room else 0, size, beside=oldest)
+
+    @cached_property
+    def _width(self) -> int:
+        """Quick batches at once. Out of step, they keep the worker and the server busy together."""
+        if self.is_on_sqlite:
+            return 1
+        if self.driver is None or self.subscription.inputs.is_batch:
+            return 2
+        return _TRANSACTIONS if self.runs_on_loop else 1  # threads would fight for the GIL at each statement
