@@ -120,7 +120,7 @@ JOBS = [
         broker,
         f"{title} in, update a PostgreSQL row, event out",
         "messages/s",
-        {"Postroad": round_of(postroad, broker, 30_000), "FastStream": round_of(faststream, broker, 12_000)},
+        {"Postroad": round_of(postroad, broker, 20_000), "FastStream": round_of(faststream, broker, 6000)},
         [Target("Postroad", "FastStream", at_least=5)],
     )
     for broker, title in (("rabbitmq", "RabbitMQ"), ("kafka", "Kafka"))

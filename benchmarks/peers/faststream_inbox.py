@@ -16,6 +16,7 @@ from faststream import AckPolicy, FastStream
 from pydantic import BaseModel
 
 URL = os.environ["POSTROAD_BROKER"]
+# Faster than 1,000 in flight on 16 connections.
 IN_FLIGHT = int(os.environ.get("PEER_IN_FLIGHT", 200))
 CONNECTIONS = int(os.environ.get("PEER_CONNECTIONS", 8))
 
