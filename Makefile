@@ -9,7 +9,8 @@ demo: .venv/.base
 
 # More processes than a small machine has cores, as many tests wait for a server or a lease.
 test: .venv/.with-dev
-	$(BIN)/pytest --numprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check

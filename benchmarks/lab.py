@@ -67,7 +67,7 @@ class Lab(ExitStack):
     @contextmanager
     def broker(self, name: str) -> Iterator[str]:
         """Only for as long as a job needs it, since even an idle broker takes its share of two cores."""
-        with {"rabbitmq": RabbitMQ, "kafka": Kafka}[name]() as server:
+        with RabbitMQ() if name == "rabbitmq" else Kafka(optimising=True) as server:
             yield server.url
 
     @contextmanager

@@ -24,6 +24,26 @@ settings.register_profile(
 )
 settings.load_profile("postroad")
 
+# Started first, so that none of them is left running by itself at the end.
+SLOWEST = ["kafka", "rabbitmq", "demo", "torture", "test_acceptance", "test_takeover", "test_failure_cases"]
+
+
+def process_group(item):
+    """Tests of one group share a process, and so their servers."""
+    file = item.nodeid.partition("::")[0]
+    broker = next((name for name in ("kafka", "rabbitmq") if name in item.nodeid.lower()), None)
+    if broker is None:
+        return file
+    return broker if file.startswith("tests/brokers/") else "demo and traces on brokers"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    groups = {item: process_group(item) for item in items}
+    for item, group in groups.items():
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: [word not in groups[item] for word in SLOWEST])
+
 
 @pytest.fixture(scope="session")
 def postgres():

@@ -37,10 +37,11 @@ class Listener(NamedTuple):
 
 
 class Kafka(Server):
-    def __init__(self, settings: Mapping[str, object] = {}) -> None:
-        """`settings` are lines of server.properties."""
+    def __init__(self, settings: Mapping[str, object] = {}, optimising: bool = False) -> None:
+        """`settings` are lines of server.properties. Only a benchmark repays the JVM's `optimising`."""
         super().__init__()
-        self.java = [find_program("java", install=INSTALL), *SMALL_JVM, "-cp", classpath()]
+        compiler = [] if optimising else ["-XX:TieredStopAtLevel=1"]
+        self.java = [find_program("java", install=INSTALL), *SMALL_JVM, *compiler, "-cp", classpath()]
         self._settings = settings
         self._listeners = {
             "CLIENT": Listener("PLAINTEXT", self.port, self.port),

@@ -1,6 +1,6 @@
 import pytest
 
-from postroad.operations import NoStore, NotFound, Selection, messages
+from postroad.operations import NoStore, NotFound, Operations, Selection, messages
 from postroad.stores.lag import sample_lag
 from postroad.testing import Harness
 
@@ -47,7 +47,8 @@ def test_search_finds_by_id_key_and_correlation_id_and_goes_on_to_older(shop, op
     assert len(found) == len(set(found)) == 20
 
 
-def test_the_overview_shows_the_flow_its_rates_and_its_lag(shop, ops):
+def test_the_overview_shows_the_flow_its_rates_and_its_lag(shop):
+    ops = Operations(shop.bus.store)  # on the harness's clock, which may be in the next minute already
     shop.bus.send_many([shop.Place("1", "a"), shop.Place("2", "b"), shop.Place("3", "c", "gold")])
     shop.drain()
 
