@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _THREADS, _TASKS, _TRANSACTIONS = 16, 100, 4
 # Quicker than this a handler is not waiting for anything, and many batches at once would only contend.
 _QUICK, _QUICK_IN_TRANSACTION = 0.0003, 0.01
+_WAVE = 64  # batches in one claim; more would all end together, and then all wait for the next
 _SLOW_BATCH = 6  # budgets
 
 
@@ -67,7 +68,7 @@ class Flow:
         lanes = self.max_lanes - len(self.batches) if now >= self._resting_until else 0
         is_quick = (each or 0) < _QUICK_IN_TRANSACTION if self.driver else each is not None and each < _QUICK
         if not is_quick and not self.subscription.inputs.is_batch:
-            return Room(min(lanes, max(1, MAX_BATCH // size)), size)
+            return Room(min(lanes, _WAVE, max(1, MAX_BATCH // size)), size)
         width = self._width if size > 1 and not self.pace.fears_deadlock else 1
         size = min(size, MAX_BATCH // width)
         recently = now - _SLOW_BATCH * self.pace.budget
