@@ -5,7 +5,7 @@ import importlib
 import pkgutil
 import sys
 
-from benchmarks import jobs
+from benchmarks import chart, jobs
 from benchmarks.job import Job
 from benchmarks.lab import Lab
 from benchmarks.report import Results, table
@@ -42,6 +42,7 @@ def main() -> None:
     with Lab(options.scale) as lab:
         for job in chosen:
             print(table(job, measure(job, lab, options.runs or job.runs or 3, options.only)), flush=True)
+    chart.draw()
 
 
 main()

@@ -1,0 +1,48 @@
+"""Draws the README's chart from the first table of docs/benchmarks.md, so that a figure stands once."""
+
+from html import escape
+
+from benchmarks.lab import CHECKOUT
+
+PAGE = CHECKOUT / "docs" / "benchmarks.md"
+ROW, LEFT, BAR, WIDTH = 46, 300, 340, 780
+TITLES = {
+    "update a row": "PostgreSQL: update a row, emit an event",
+    "list[T]": "The same as a list handler",
+    "empty-postgres": "PostgreSQL: empty handler",
+    "empty-sqlite": "SQLite: empty handler",
+    "`rabbitmq`": "RabbitMQ in, update, event out",
+    "`kafka`": "Kafka in, update, event out",
+    "400-line": "Split, handle and aggregate",
+}
+
+
+def bar(y: int, rate: int, longest: int, name: str, colour: str) -> str:
+    length = BAR * rate / longest
+    return (
+        f'<rect x="{LEFT}" y="{y}" width="{length:.0f}" height="15" rx="2" fill="{colour}"/>'
+        f'<text x="{LEFT + length + 6:.0f}" y="{y + 12}">{escape(name)} {rate:,}</text>'
+    )
+
+
+def draw() -> None:
+    rows = [[cell.strip() for cell in line.split("|")[1:]] for line in PAGE.read_text().splitlines() if line]
+    shapes = []
+    for number, (word, title) in enumerate(TITLES.items()):
+        _, ours, _, peer, theirs, *_ = next(row for row in rows if row and word in row[0])
+        rates = [int(text.replace(",", "")) for text in (ours, theirs)]
+        y = 40 + number * ROW
+        shapes += [
+            f'<text x="{LEFT - 12}" y="{y + 20}" text-anchor="end">{title}</text>',
+            bar(y, rates[0], max(rates), "Postroad", "#2563eb"),
+            bar(y + 17, rates[1], max(rates), peer, "#9ca3af"),
+        ]
+    height = 44 + len(TITLES) * ROW
+    PAGE.with_suffix(".svg").write_text(
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
+        'font-family="sans-serif" font-size="13" fill="#1f2937">\n'
+        f'<rect width="{WIDTH}" height="{height}" rx="6" fill="#fff"/>\n'
+        f'<text x="{LEFT}" y="24" font-weight="bold">Messages a second; each pair has its own scale</text>\n'
+        + "\n".join(shapes)
+        + "\n</svg>\n"
+    )
