@@ -30,6 +30,10 @@ _MAY_BE_STORED = (
     "it has no id, the broker has delivered it before, and an equal message is stored: "
     "retry it if it is not that one. A message id, or id= on its type, settles such cases"
 )
+_CAME_BACK = (
+    "this service sent the command out, and the broker brought it back, as when a handler has moved: "
+    "retry it unless another service has handled it"
+)
 
 
 class _Stopped(Exception):
@@ -84,7 +88,9 @@ class BrokerIntake:
                 _holding(intake, lambda: _name_by_content(intake.app.store, nameless))
                 # Had the connection been lost, what was just found could be these very messages.
                 consumer.is_drained()
-            _holding(intake, lambda: intake.accept(messages))
+            repeats = _holding(intake, lambda: intake.accept(messages)).repeats
+            if returned := _own_commands(intake.app.name, [messages[index] for index in repeats]):
+                _holding(intake, lambda: intake.accept(returned))
             consumer.acknowledge()
             return
         consumer.acknowledge()  # a consumer may have passed over messages that are not for this service
@@ -125,6 +131,15 @@ def _invalid(received: Received, kind: Kind, problem: str) -> Outgoing:
         local=True,
         invalid=problem,
     )
+
+
+def _own_commands(bus: str, repeats: Sequence[Outgoing]) -> list[Outgoing]:
+    """These are in the log because they were sent from here, which does not show that anyone handled them."""
+    return [
+        msgspec.structs.replace(message, conflict=_CAME_BACK, scope=" returned")
+        for message in repeats
+        if message.source == bus and message.kind != "event" and not message.conflict
+    ]
 
 
 def _name_by_content(store: Store, nameless: Sequence[tuple[Received, Outgoing]]) -> None:
