@@ -120,9 +120,9 @@ def test_a_blob_lives_as_long_as_anything_points_to_it(store_url, tmp_path, late
         if scan.number == "dead":
             raise Reject("unreadable")
         if scan.number == "forwarded":
-            ctx.send(Noted(f"see {scan.pdf.reference}"), delay=10 * DAY)
+            ctx.send(Noted(f"see {scan.pdf.reference}"), delay=8.5 * DAY)
         if scan.number == "header":
-            ctx.send(Noted(""), headers={"scan": scan.pdf.reference}, delay=10 * DAY)
+            ctx.send(Noted(""), headers={"scan": scan.pdf.reference}, delay=8.5 * DAY)
 
     @bus.handler
     def note(noted: Noted) -> None:
