@@ -100,12 +100,13 @@ DIES_BEFORE_ACKNOWLEDGING = """
         record(db, "tip", tip.cents)
 
     def accept_and_die(intake, messages, accept=Intake.accept):
-        accept(intake, messages)
+        accepted = accept(intake, messages)
         if not (death := HERE / f"died-{messages[0].channel}").exists():
             death.touch()
             os.kill(os.getpid(), 9)
+        return accepted
 
-    if "-c" in __import__("sys").argv:
+    if "postroad.engine.worker" in " ".join(__import__("sys").orig_argv):  # and not in the test's process
         Intake.accept = accept_and_die
 """
 
