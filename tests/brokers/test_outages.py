@@ -101,7 +101,7 @@ DIES_BEFORE_ACKNOWLEDGING = """
 
     def accept_and_die(intake, messages, accept=Intake.accept):
         accepted = accept(intake, messages)
-        if not (death := HERE / f"died-{messages[0].channel}").exists():
+        if not (death := HERE / f"died-{messages[-1].channel}").exists():
             death.touch()
             os.kill(os.getpid(), 9)
         return accepted
@@ -125,10 +125,15 @@ def test_a_kill_between_the_commit_and_the_acknowledgement_has_one_effect(
         else:
             produce(request.getfixturevalue("cluster"), f"{ns}.{channel}", body)
 
+    def await_death(number):
+        """So that what is sent next cannot go to the dying worker, and be redelivered too."""
+        bank.await_effects(number)
+        eventually(lambda: bank.service.log.count("starting another") == number)
+
     send_plain("pay", b'{"id": "p", "account": "a", "number": 1}')
-    bank.await_effects(1)
+    await_death(1)
     send_plain("tip", b'{"cents": 5}')
-    bank.await_effects(2)
+    await_death(2)
     send_plain("tip", b'{"cents": 5}')  # an equal body is no repeat
     send_plain("tip", b'{"cents": 6}')
     assert bank.await_effects(4) == [("a", "1"), ("tip", "5"), ("tip", "5"), ("tip", "6")]
