@@ -101,9 +101,10 @@ DIES_BEFORE_ACKNOWLEDGING = """
 
     def accept_and_die(intake, messages, accept=Intake.accept):
         accepted = accept(intake, messages)
-        if not (death := HERE / f"died-{messages[-1].channel}").exists():
-            death.touch()
-            os.kill(os.getpid(), 9)
+        for message in messages:  # a redelivered payment may share its batch, in either order
+            if not (death := HERE / f"died-{message.channel}").exists():
+                death.touch()
+                os.kill(os.getpid(), 9)
         return accepted
 
     if "postroad.engine.worker" in " ".join(__import__("sys").orig_argv):  # and not in the test's process
