@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 
 import msgspec
 import pytest
@@ -7,7 +8,8 @@ from hypothesis import strategies as st
 
 from postroad import DeclarationError, Envelope, command
 from postroad.core.sensitive import MASK, masked_json, restored_json, scrubbed
-from postroad.operations import NotFound, Operations, Refused, Selection
+from postroad.operations import NO_HANDLER, NotFound, Operations, Refused, Selection
+from postroad.stores import reshaping
 from postroad.stores.pruning import prune
 from postroad.testing import Harness
 
@@ -73,6 +75,51 @@ def test_an_edit_that_changes_the_key_frees_the_former_one(shop, ops):
     shop.drain()
 
     assert [order.number for order in shop.placed] == ["2"]
+
+
+def test_a_letter_is_not_edited_behind_a_hand_over(shop, ops):
+    shop.bus.send(shop.Place("1", "a", "gold"))
+    shop.drain()
+    with ops.store.writing() as sql:
+        [(place,)] = sql("select id from postroad.subscription where name = 'place'")
+        reshaping.order(sql, "release", place, "orders.place")
+        sql(reshaping.QUERIES.begin, id=sql(reshaping.QUERIES.pending)[0][0])
+
+    with suppress(Refused):
+        ops.replay.edit("1", body(item="silver"))
+    assert ops.subscriptions.finish(60)
+
+    assert ops.dead.show("1").subscription == NO_HANDLER
+    assert ops.replay.edit("1", body()).is_validated
+
+
+def test_discarding_a_groups_dead_timeout_closes_the_group(project, ops):
+    app = project.write("""
+        @event("parts", key="job")
+        @dataclass
+        class Part:
+            job: str
+            number: int
+
+        bus = Bus("b")
+
+        @bus.aggregator(by="job", size=2, unique="number", timeout=60)
+        def gather(group: Group[Part]) -> None:
+            raise Reject("not today")
+    """)
+    with Harness(app.bus, store=project.url, raise_errors=False) as harness:
+        app.bus.send_many([app.Part("a", 1), app.Part("b", 1), app.Part("c", 1), app.Part("c", 2)])
+        harness.drain()
+        ops.replay.discard(Selection(key="c"))  # a part, so its group goes on to the timeout
+        harness.advance(100)
+        assert [each.key for each in ops.dead.each()] == ["a", "b", "c"]
+
+        ops.replay.discard(Selection(key="a"))
+        assert [each.key for each in ops.waiting.openings()] == ["b", "c"]
+        assert project.query("select part from postroad.state where key = 'a'") == [("closed",)]
+        app.bus.send(app.Part("a", 2))
+        harness.drain()
+        assert [each.reason for each in ops.dead.each(Selection(key="a"))] == ["late"]
 
 
 def test_a_dry_run_shows_what_would_be_sent_and_leaves_nothing(project, ops):

@@ -105,9 +105,10 @@ class Editor:
             else f" edit {copy} {original_scope(stored.scope)}"
         )
         content_type = JSON if contract and not is_json(stored.content_type) else stored.content_type
-        self._sql(
+        is_copied = self._sql(
             QUERIES.copy,
             seq=row.message,
+            subscription=row.subscription,
             copy=copy,
             id=id,
             scope=scope,
@@ -115,6 +116,10 @@ class Editor:
             content_type=content_type,
             body=body,
         )
+        if not is_copied:
+            raise Refused(
+                "its subscription is handing commands over: edit it once a running bus has done that"
+            )
         self._point(row, copy, len(body), key)
         recording.touch(self._sql, row.subscription, [copy], original=row.message)
         return Edited(id, letter_ref(copy, row.subscription), is_validated)
@@ -150,9 +155,8 @@ class Editor:
         schema = contract.schema if contract and contract.version == stored.version else None
         if schema and (problem := misfit(value, schema)):
             raise InvalidMessage(problem)
-        if contract and (
-            declared := type_named(stored.type)
-        ):  # where the code is at hand, as in a mounted console
+        # The code may be at hand, as in a mounted console.
+        if contract and (declared := type_named(stored.type)):
             declared.decode(body, stored.version)
         return value, schema is not None
 

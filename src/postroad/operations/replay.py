@@ -14,7 +14,9 @@ from postroad.operations.actions import Recording
 from postroad.operations.dry_run import DryRun, dry_run
 from postroad.operations.editing import Edited, Editor
 from postroad.operations.selection import STEP, Row, Scan, Selection
-from postroad.stores.sql import Queries
+from postroad.patterns.aggregator import CLOSED, OPEN, read_group
+from postroad.patterns.stateful import TIMER
+from postroad.stores.sql import Queries, Session
 from postroad.stores.workers import note_freed
 
 QUERIES = Queries(__file__)
@@ -52,6 +54,7 @@ class Replay:
         return done
 
     def discard(self, selection: Selection) -> Done:
+        """With a group's timeout goes the group, which nothing else would ever close."""
         recording = self._recording("discard", selection)
         steps = Scan(self._access, selection).steps()
         return Done(sum(len(self._change(QUERIES.discard, step, recording)) for step in steps))
@@ -138,6 +141,17 @@ class Replay:
                 asked = [row.message for row in rows if row.subscription == id]
                 found = sql(query, subscription=id, messages=asked)
                 note_freed(sql, [(id, key) for _, key in found])
-                recording.touch(sql, id, [message for message, _ in found])
-                changed.update((message, id) for message, _ in found)
+                messages = [message for message, _ in found]
+                recording.touch(sql, id, messages)
+                changed.update((message, id) for message in messages)
+                if messages and query == QUERIES.discard:
+                    _close_groups(sql, id, messages)
         return [row for row in rows if (row.message, row.subscription) in changed]
+
+
+def _close_groups(sql: Session, subscription: int, discarded: list[int]) -> None:
+    timed = sql(QUERIES.timed_groups, subscription=subscription, messages=discarded, open=OPEN, timer=TIMER)
+    for timer, key, group in timed:
+        if read_group(group).timer == timer:
+            sql(QUERIES.forget_group, subscription=subscription, key=key)
+            sql(QUERIES.close_group, subscription=subscription, key=key, closed=CLOSED, value=b"discarded")

@@ -15,5 +15,18 @@ delete from postroad.delivery
 where message in :messages and subscription + 0 = :subscription and state || '' = 'dead'
 returning message, key;
 
+-- name: timed_groups
+select m.id, s.key, s.value from postroad.message m
+join postroad.state s on s.subscription = :subscription and s.key = m.key and s.part = :open
+where m.seq in :messages and m.type || '' = :timer and s.label || '' = 'group';
+
+-- name: forget_group
+delete from postroad.state where subscription = :subscription and key = :key;
+
+-- name: close_group
+insert into postroad.state (subscription, key, part, value, created_at, expires_at)
+select s.id, :key, :closed, :value, postroad.now(), postroad.now() + b.retention
+from postroad.subscription s join postroad.bus b on b.name = s.bus where s.id = :subscription;
+
 -- name: progress
 select message, subscription, state, attempts from postroad.delivery where message in :messages;
