@@ -3,8 +3,10 @@
 Over a sync driver such a coroutine never suspends, so it runs without an event loop.
 """
 
-from collections.abc import Coroutine
-from typing import Any, TypeVar, cast
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, NamedTuple, TypeVar
 
 Result = TypeVar("Result")
 
@@ -13,6 +15,22 @@ def run_now(coroutine: Coroutine[Any, Any, Result]) -> Result:
     try:
         coroutine.send(None)
     except StopIteration as finished:
-        return cast(Result, finished.value)
+        result: Result = finished.value
+        return result
     coroutine.close()
     raise RuntimeError("a coroutine suspended outside an event loop")
+
+
+class Manner(NamedTuple):
+    """How such a coroutine does what blocks."""
+
+    call: Callable[..., Awaitable[Any]]
+    sleep: Callable[[float], Awaitable[None]]
+
+
+async def _call_now(function: Callable[..., Result], *arguments: Any) -> Result:
+    return function(*arguments)
+
+
+BLOCKING = Manner(_call_now, lambda seconds: _call_now(time.sleep, seconds))
+AWAITING = Manner(asyncio.to_thread, asyncio.sleep)

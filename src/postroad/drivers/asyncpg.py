@@ -31,6 +31,9 @@ class AsyncpgConnection:
         return rows
 
 
+adapt = AsyncpgConnection
+
+
 class _ImpatientConnection(AsyncpgConnection):
     async def fetch(self, sql: str, parameters: Sequence[object] = ()) -> Rows:
         return await self.answered(super().fetch(sql, parameters))

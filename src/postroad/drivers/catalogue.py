@@ -2,9 +2,9 @@
 
 import importlib
 import typing
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from postroad.core.address import Address, Dialect
@@ -18,15 +18,16 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Driver:
-    module: str
+    name: str
     dialect: Dialect | None  # None serves both
     is_async: bool = False
 
-    def load(self) -> Any:
-        return importlib.import_module(f"postroad.drivers.{self.module}")
+    @cached_property
+    def module(self) -> Any:
+        return importlib.import_module(f"postroad.drivers.{self.name}")
 
     async def open(self, address: Address, wanted: type) -> HandlerConnection:
-        opened: HandlerConnection = await self.load().open_for_handlers(address, wanted)
+        opened: HandlerConnection = await self.module.open_for_handlers(address, wanted)
         return opened
 
 
@@ -79,20 +80,18 @@ def driver_for(cls: type) -> Driver:
 def adapt_dbapi(dialect: Dialect, dbapi: Any, raw: Any, paramstyle: str = "format") -> Connection:
     cls: type = type(dbapi)
     if _find(cls) is PSYCOPG:
-        adapted: Connection = PSYCOPG.load().PsycopgConnection(dbapi)
+        adapted: Connection = PSYCOPG.module.adapt(dbapi)
         return adapted
     return DbapiConnection(dialect, dbapi, raw, paramstyle)
 
 
-async def on_connection(tx: Any, work: Callable[[Connection], Awaitable[Result]]) -> Result:
+def on_connection(
+    tx: Any, work: Callable[..., Coroutine[Any, Any, Result]], *arguments: Any
+) -> Awaitable[Result]:
     """Do some work inside a caller's transaction. Unless its driver is async, this never suspends."""
     driver = driver_for(type(tx))
-    if driver is ASYNC_ALCHEMY:
-        own = tx() if callable(tx) else tx  # a scoped session is a registry of sessions
-        result: Result = await own.run_sync(lambda blocking: run_now(on_connection(blocking, work)))
-        return result
-    if driver is ASYNC_PSYCOPG:
-        return await work(driver.load().AsyncPsycopgConnection(tx))
-    if driver is ASYNCPG:
-        return await work(driver.load().AsyncpgConnection(tx))
-    return await work(adapt_dbapi(driver.dialect, tx, tx) if driver.dialect else driver.load().adapt(tx))
+    if driver is not ASYNC_ALCHEMY:
+        return work(driver.module.adapt(tx), *arguments)
+    own = tx() if callable(tx) else tx  # a scoped session is a registry of sessions
+    done: Awaitable[Result] = own.run_sync(lambda sync: run_now(work(driver.module.adapt(sync), *arguments)))
+    return done

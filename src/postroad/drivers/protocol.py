@@ -5,6 +5,7 @@ import select
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from postroad.core.address import Dialect
@@ -118,6 +119,7 @@ def stay_open() -> None:
     """Stands in for a lent connection's `close`, which code written for one of its own may call."""
 
 
+@cache
 def numbered(sql: str) -> str:
     """`%s` parameters as `$1`, `$2` and so on."""
     return sql % tuple(f"${number + 1}" for number in range(sql.count("%s")))

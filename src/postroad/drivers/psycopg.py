@@ -134,6 +134,10 @@ class AsyncPsycopgConnection:
             return await cursor.fetchall() if parameters or cursor.description else []
 
 
+def adapt(tx: Any) -> PsycopgConnection | AsyncPsycopgConnection:
+    return AsyncPsycopgConnection(tx) if isinstance(tx, psycopg.AsyncConnection) else PsycopgConnection(tx)
+
+
 class GuardedConnection(OwnConnection):
     """Code written for a connection of its own runs unchanged, and still cannot split the commit."""
 

@@ -25,6 +25,10 @@ def connect(address: Address, factory: type[Opened]) -> Opened:
     return connection
 
 
+def adapt(tx: sqlite3.Connection) -> DbapiConnection:
+    return DbapiConnection("sqlite", tx)
+
+
 def is_busy(error: BaseException) -> bool:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF if isinstance(error, sqlite3.Error) else 0
     return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_PROTOCOL)
@@ -92,7 +96,7 @@ class SqliteHandlerConnection(HandlerConnection):
     def __init__(self, address: Address) -> None:
         self._raw = connect(address, GuardedConnection)
         self._guard = CommitGuard(self._raw)
-        self.connection = DbapiConnection("sqlite", self._raw)
+        self.connection = adapt(self._raw)
 
     def _control(self, statement: str) -> None:
         # The comment keeps a handler from finding the statement ready-made in the cache.

@@ -1,9 +1,9 @@
 """Holds an outside send back while one of its recipients is at its `max_pending`."""
 
-import asyncio
 import time
 from collections.abc import Collection, Iterator, Sequence
 
+from postroad.core.coroutines import Manner
 from postroad.core.errors import Overloaded
 from postroad.core.outgoing import Outgoing
 from postroad.stores.backpressure import Destination, Gauge, Limit, read_limits
@@ -22,16 +22,10 @@ class Admission:
         """Every enqueue tells whether the store has limits, so that without any a send asks nothing."""
         self.any_limit = accepted.any_limit
 
-    def admit(self, messages: Sequence[Outgoing], wait: float) -> None:
-        if self.any_limit and messages:
-            for pause in self._until_room(messages, wait):
-                time.sleep(pause)
-
-    async def admit_async(self, messages: Sequence[Outgoing], wait: float) -> None:
-        if self.any_limit and messages:
-            pauses = self._until_room(messages, wait)
-            while (pause := await asyncio.to_thread(next, pauses, None)) is not None:
-                await asyncio.sleep(pause)
+    async def admit(self, messages: Sequence[Outgoing], wait: float, manner: Manner) -> None:
+        pauses = self._until_room(messages, wait)
+        while (pause := await manner.call(next, pauses, None)) is not None:
+            await manner.sleep(pause)
 
     def _until_room(self, messages: Sequence[Outgoing], wait: float) -> Iterator[float]:
         destinations = {(message.channel, message.kind) for message in messages}

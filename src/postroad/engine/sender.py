@@ -1,12 +1,12 @@
 """Gets messages into the store: by themselves, in a caller's transaction, or with a handler's commit."""
 
-import asyncio
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Coroutine, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
-from postroad.core.coroutines import run_now
+from postroad.core.coroutines import AWAITING, BLOCKING, Manner, run_now
+from postroad.core.delivery import Delivery
 from postroad.core.errors import StoreError
 from postroad.core.outgoing import Outgoing, SendOptions, prepare
 from postroad.core.turn import Turn, current_turn
@@ -18,6 +18,8 @@ from postroad.engine.admission import Admission
 from postroad.engine.application import Application
 from postroad.stores.chunks import chunked
 from postroad.stores.protocol import Accepted
+
+Chunks = Iterator[list[Outgoing]]
 
 
 class Sender:
@@ -37,52 +39,12 @@ class Sender:
             self._newest_subscription = max(ids.values(), default=0)
 
     def send(self, messages: Iterable[object], tx: Any, options: SendOptions) -> list[str]:
-        if turn := self._joinable_turn(tx):
-            # An async connection cannot be marked from here, so no savepoint of it can undo this send.
-            can_mark = tx is not None and not catalogue.driver_for(type(tx)).is_async
-            return (
-                run_now(_sent_through(tx, turn, messages, options))
-                if can_mark
-                else _sent_with(turn, messages, options)
-            )
-        ids: list[str] = []
-        outgoing = self._prepared(messages, options, ids.append)
-        if tx is None:
-            self.append(outgoing)
-        elif catalogue.driver_for(type(tx)).is_async:
-            raise StoreError(f"a {type(tx).__name__} must be awaited: use `await bus.asend(...)`")
-        else:
-            first, chunks = _peeked(outgoing)
-            if not self._is_on_sqlite:
-                self.register()
-            with self._admitting(tx) as wait:
-                self._admission.admit(first, wait)
-            run_now(self._within(tx, chunks))
-        return ids
+        return run_now(self._send(messages, tx, options, BLOCKING))
 
-    async def asend(self, messages: Iterable[object], tx: Any, options: SendOptions) -> list[str]:
-        if turn := self._joinable_turn(tx):
-            return (
-                _sent_with(turn, messages, options)
-                if tx is None
-                else await _sent_through(tx, turn, messages, options)
-            )
-        ids: list[str] = []
-        outgoing = self._prepared(messages, options, ids.append)
-        if tx is None and not self._admission.any_limit:  # spares a second thread
-            await asyncio.to_thread(self.append, outgoing)
-            return ids
-        first, chunks = _peeked(outgoing) if tx is not None else await asyncio.to_thread(_peeked, outgoing)
-        if first and self._newest_subscription is None and (tx is None or not self._is_on_sqlite):
-            await asyncio.to_thread(self.register)
-        # On the loop, so that a send that is cancelled while it waits is never made.
-        with self._admitting(tx) as wait:
-            await self._admission.admit_async(first, wait)
-        if tx is not None:
-            await self._within(tx, chunks)  # a sync connection may belong to this thread
-        elif first:
-            self._admission.note(await asyncio.to_thread(self._store.append, chunks))
-        return ids
+    def asend(
+        self, messages: Iterable[object], tx: Any, options: SendOptions
+    ) -> Coroutine[Any, Any, list[str]]:
+        return self._send(messages, tx, options, AWAITING)
 
     def append(self, outgoing: Iterable[Outgoing], *, wait: float | None = None) -> Accepted:
         """Store prepared messages in one transaction of the store's own.
@@ -90,86 +52,112 @@ class Sender:
         While a recipient is at its `max_pending`, this waits for `wait` seconds (unset, as long as the
         bus says), and then raises `Overloaded` with nothing stored.
         """
-        first, chunks = _peeked(outgoing)  # so that a bad message is refused before the store is touched
-        if not first:
-            return Accepted()
-        self.register()
-        self._admission.admit(first, self._app.send_timeout if wait is None else wait)
-        accepted = self._store.append(chunks)
-        self._admission.note(accepted)
-        return accepted
+        outgoing = iter(outgoing)
+        if self._admission.any_limit:
+            outgoing = run_now(self._admitted(outgoing, None, BLOCKING, wait))
+        return self._commit(outgoing)
 
-    @contextmanager
-    def _admitting(self, tx: Any) -> Iterator[float]:
-        """Gives the seconds that a send may wait for room."""
-        if tx is None or not self._is_on_sqlite:
-            yield self._app.send_timeout
-            return
-        # The caller may hold the only write lock, without which no worker can make room. Its
-        # transaction may also be the one that creates the store, which nobody else can see yet.
-        with suppress(StoreError):
-            yield 0
-
-    def _running_turn(self) -> Turn | None:
+    async def _send(
+        self, messages: Iterable[object], tx: Any, options: SendOptions, manner: Manner
+    ) -> list[str]:
+        is_usable = tx is not None and (manner is AWAITING or not catalogue.driver_for(type(tx)).is_async)
+        cause = None
         turn = current_turn.get()  # a task that a handler started inherits it, and may outlive it
-        return turn if turn and turn.open and turn.scope.store == self._store.address else None
-
-    def _joinable_turn(self, tx: Any) -> Turn | None:
-        turn = self._running_turn()
-        if turn is None or tx is None or tx is turn.scope.db:
-            return turn
-        is_django = turn.scope.db is not None and catalogue.driver_for(type(tx)) is catalogue.DJANGO
-        return turn if is_django and tx == turn.scope.db else None
+        if turn and turn.open and turn.scope.store == self._store.address:
+            if tx is None or _is_same(tx, turn.scope.db):
+                # An async connection cannot be marked by `send`, so no savepoint of it can undo that.
+                return await _join(turn, messages, options, tx if is_usable else None)
+            cause = None if turn.members else turn.delivery
+        if tx is not None and not is_usable:
+            raise StoreError(f"a {type(tx).__name__} must be awaited: use `await bus.asend(...)`")
+        ids: list[str] = []
+        outgoing = self._prepared(messages, options, cause, ids)
+        if self._admission.any_limit:
+            outgoing = await self._admitted(outgoing, tx, manner)
+        if tx is None:
+            await manner.call(self._commit, outgoing)
+        else:  # not on a thread, as a sync connection may belong to this one
+            await catalogue.on_connection(tx, self._enqueue, *_peeked(outgoing))
+        return ids
 
     def _prepared(
-        self, messages: Iterable[object], options: SendOptions, note_id: Callable[[str], None]
+        self, messages: Iterable[object], options: SendOptions, cause: Delivery | None, ids: list[str]
     ) -> Iterator[Outgoing]:
-        turn = self._running_turn()
-        cause = turn.delivery if turn and not turn.members else None
         spans = tracing.spans()
         for message in messages:
             outgoing = prepare(message, self._app.name, options, cause)
             if spans:
                 spans.create(outgoing)
-            note_id(outgoing.id)
+            ids.append(outgoing.id)
             yield outgoing
 
-    async def _within(self, tx: Any, chunks: Iterable[list[Outgoing]]) -> None:
-        async def enqueue(connection: Connection) -> None:
-            self.register(connection)
-            await self._store.check(connection)
-            remaining = iter(chunks)
-            first = list(itertools.islice(remaining, 2))
-            async with self._store.as_one(connection) if len(first) > 1 else nullcontext():
-                for chunk in itertools.chain(first, remaining):
-                    accepted = await self._store.enqueue(connection, chunk, self._newest_subscription or 0)
-                    self._admission.note(accepted)
+    async def _admitted(
+        self, outgoing: Iterator[Outgoing], tx: Any, manner: Manner, wait: float | None = None
+    ) -> Iterator[Outgoing]:
+        """The same messages, once the first chunk's recipients have room. Every first use comes this way."""
+        first = await (manner if tx is None else BLOCKING).call(next, chunked(outgoing), [])
+        if first and tx is not None and self._is_on_sqlite:
+            # The caller may hold the only write lock, without which no worker can make room. Its
+            # transaction may also be the one that creates the store, which nobody else can see yet.
+            with suppress(StoreError):
+                await self._admission.admit(first, 0, manner)
+        elif first:
+            if self._newest_subscription is None:
+                await manner.call(self.register)
+            await self._admission.admit(first, self._app.send_timeout if wait is None else wait, manner)
+        return itertools.chain(first, outgoing)
 
-        await catalogue.on_connection(tx, enqueue)
+    def _commit(self, outgoing: Iterator[Outgoing]) -> Accepted:
+        first, rest = _peeked(outgoing)
+        if not first:
+            return Accepted()
+        self.register()
+        accepted = self._store.append([first] if rest is None else itertools.chain([first], rest))
+        self._admission.note(accepted)
+        return accepted
+
+    async def _enqueue(self, tx: Connection, first: list[Outgoing], rest: Chunks | None) -> None:
+        if not first:
+            return
+        self.register(tx)
+        await self._store.check(tx)
+        newest = self._newest_subscription or 0
+        if rest is None:
+            self._admission.note(await self._store.enqueue(tx, first, newest))
+            return
+        async with self._store.as_one(tx):
+            for chunk in itertools.chain([first], rest):
+                self._admission.note(await self._store.enqueue(tx, chunk, newest))
 
 
-def _sent_with(turn: Turn, messages: Iterable[object], options: SendOptions) -> list[str]:
-    """All or none, even if the handler catches the error."""
+def _is_same(tx: Any, db: object) -> bool:
+    """Django's `connection` is a proxy, which equals what it stands for."""
+    return tx is db or (db is not None and catalogue.driver_for(type(tx)) is catalogue.DJANGO and tx == db)
+
+
+async def _join(turn: Turn, messages: Iterable[object], options: SendOptions, db: Any) -> list[str]:
+    """All or none, even if the handler catches the error.
+
+    Those sent through `db` wait for the commit like the rest, to keep their order among them. They leave
+    a mark in it, which a savepoint may undo.
+    """
     earlier = len(turn.outgoing)
     try:
-        return [turn.send(message, options).id for message in messages]
+        ids = [turn.send(message, options).id for message in messages]
     except BaseException:
         del turn.outgoing[earlier:]
         raise
-
-
-async def _sent_through(db: Any, turn: Turn, messages: Iterable[object], options: SendOptions) -> list[str]:
-    """They wait for the commit like the handler's other sends, to keep their order among those."""
-    earlier = len(turn.outgoing)
-    ids = _sent_with(turn, messages, options)
-    number = len(turn.marked)
-    turn.marked += (turn.outgoing[earlier:],)
-    await catalogue.on_connection(db, lambda connection: leave_mark(connection, number))
+    if db is not None:
+        turn.marked += (turn.outgoing[earlier:],)
+        await catalogue.on_connection(db, leave_mark, len(turn.marked) - 1)
     return ids
 
 
-def _peeked(outgoing: Iterable[Outgoing]) -> tuple[list[Outgoing], Iterator[list[Outgoing]]]:
-    """The first chunk, by which a send is admitted as a whole, and all the chunks."""
-    chunks = chunked(outgoing)
-    first = next(chunks, [])
-    return first, itertools.chain([first] if first else [], chunks)
+def _peeked(outgoing: Iterator[Outgoing]) -> tuple[list[Outgoing], Chunks | None]:
+    """The first chunk, in which a bad message is thus refused before the store is touched, and any others."""
+    few = list(itertools.islice(outgoing, 2))
+    if len(few) < 2:
+        return few, None
+    chunks = chunked(itertools.chain(few, outgoing))
+    first, second = next(chunks), next(chunks, None)
+    return first, itertools.chain([second], chunks) if second else None
