@@ -126,7 +126,8 @@ def test_a_bad_row_is_invalid_and_a_mended_file_adds_only_that_row(inbox):
 
 def drop_in_turn(inbox, *files):
     for rows in files:
-        inbox.drop("lines.csv", "item,quantity\n" + rows.replace(" ", "\n"))
+        name, _, rows = rows.rpartition(": ")
+        inbox.drop(name or "lines.csv", "item,quantity\n" + rows.replace(" ", "\n"))
         inbox.read()
     return " ".join(f"{item},{quantity}" for item, quantity in inbox.sent())
 
@@ -138,13 +139,32 @@ def test_a_mended_file_without_ids_adds_only_its_mended_rows(inbox):
     assert drop_in_turn(inbox, "a,1 b,2 a,1 c,4").endswith("c,3 a,1 b,2 a,1 c,4")
 
 
-def test_another_file_is_not_taken_for_a_mended_one(inbox):
-    assert drop_in_turn(inbox, "a,1 b,x c,3", "a,1 b,2 c,4", "b,2") == "a,1 c,3 a,1 b,2 c,4 b,2"
+@pytest.mark.parametrize("rows", ["a,1 b,2 c,4 d,5", "b,2", "a,1 b,x c,3 d,4 e,5"])
+def test_another_file_is_not_taken_for_a_mended_one(inbox, rows):
+    """It has little in common, or it still has the bad row."""
+    assert drop_in_turn(inbox, "a,1 b,x c,3 d,4", rows) == "a,1 c,3 d,4 " + rows.replace(" b,x", "")
 
 
-def test_a_file_that_only_lost_its_bad_rows_is_refused(inbox):
-    assert drop_in_turn(inbox, "a,1 b,x c,3 d,x", "a,1 c,3 d,4") == "a,1 c,3"
-    assert "only the mended rows" in inbox.test.dead[-1].error
+@pytest.mark.parametrize(
+    "mending",
+    [
+        "fixed.csv: a,1 b,2 c,3",
+        "a,1 b,2 c,4",
+        "a,1 c,3",
+        "a,1 b,2 c,3 d,4",
+        "c,3 a,1 b,2",
+        "2.csv: a,1 b,y c,3",
+    ],
+    ids=["renamed", "changed", "shortened", "lengthened", "sorted", "still bad"],
+)
+def test_what_may_be_a_mending_is_refused_rather_than_doubled(inbox, mending):
+    assert drop_in_turn(inbox, "a,1 b,x c,3", mending, mending, "b,2") == "a,1 c,3 b,2"
+    assert "a mending of lines.csv" in inbox.test.dead[-1].error
+
+
+def test_a_name_can_say_that_a_similar_file_is_new(inbox):
+    files = "a,1 b,x", "2.All-Rows.csv: a,1 c,3", "3.csv: a,1 d,4", "a,1 b,2"
+    assert drop_in_turn(inbox, *files) == "a,1 a,1 c,3 a,1 d,4 b,2"
 
 
 def test_a_row_that_needed_a_setting_is_read_once_it_has_it(inbox):

@@ -25,7 +25,7 @@ class ArrivedFile:
         settings: Mapping[str, Any],
     ) -> None:
         self._stream = stream
-        self._name = limits.storable(name)
+        self.name = limits.storable(name)
         self._declared = declared
         self._channel = channel
         self._bus = bus
@@ -45,20 +45,20 @@ class ArrivedFile:
         for each in self._records.each(self.digest):
             if isinstance(each, Record):
                 body = each.raw and each.raw[: limits.MAX_BODY]
-                yield self._invalid(f"{self._name}, {each.place}: {each.problem}", body, self._records.bad)
+                yield self._invalid(f"{self.name}, {each.place}: {each.problem}", body, self._records.bad)
             else:
                 yield each
 
     def refused(self, why: str) -> Outgoing:
         self._stream.seek(0)
-        error = f"{self._name} is refused whole: {why}"
+        error = f"{self.name} is refused whole: {why}"
         return self._invalid(error, self._stream.read(_KEPT_OF_REFUSED), 0)
 
     def _whole(self) -> Outgoing:
         content = self._stream.read(MAX_WHOLE + 1)
         if len(content) > MAX_WHOLE:
             raise UnreadableFile("one message holds a file of up to 12 MB: split it, or read it as records")
-        message = self._declared.cls(name=self._name, content=content)
+        message = self._declared.cls(name=self.name, content=content)
         outgoing = prepare(message, self._bus, {"to": self._channel})
         if outgoing.scope != ANY_SOURCE:
             outgoing.id = self.digest

@@ -119,9 +119,9 @@ class FolderSource:
                 return TakenFile.take(path, self._reading)
         return None
 
-    def _mended(self, name: str, intake: Intake) -> MendedFiles:
-        notes = self._reading.with_name("mended")
-        return MendedFiles(notes, digest_of(name, self._channel, intake.app.name), intake.app.retention)
+    def _mended(self, intake: Intake) -> MendedFiles:
+        notes = self._reading.with_name(f"mended-{digest_of(self._channel, intake.app.name)}")
+        return MendedFiles(notes, intake.app.retention)
 
     def _read_file(self, intake: Intake, taken: TakenFile) -> None:
         name = taken.path.name
@@ -134,9 +134,7 @@ class FolderSource:
             refusal, earlier = _check(file, taken, checked, intake), file.digest
             try:
                 if not refusal:
-                    earlier = self._mended(name, intake).earlier_digest(
-                        checked, file.digest, file.has_bad_rows
-                    )
+                    earlier = self._mended(intake).earlier_digest(file, checked)
             except InvalidMessage as doubt:
                 refusal = str(doubt)
             if refusal:

@@ -2,64 +2,86 @@
 
 Records with no id of their own get one from their file's digest, which any mending changes. So such
 a file leaves a note with a mark for each record. A namesake with as many records, and the same ones
-wherever both are good, takes over its ids, and only the mended rows are new.
+wherever both are good, takes over its ids, and only the mended rows are new. A file that merely
+resembles it could be a mending or new business, so a person has to say which.
 """
 
 import hashlib
 import io
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+import msgspec
+
 from postroad.core.errors import InvalidMessage
 from postroad.core.outgoing import Outgoing
 from postroad.endpoints import disk, spool
+from postroad.endpoints.arrived_file import ArrivedFile
+from postroad.engine.logs import log
 
-_MARK = 8  # bytes
-_BAD = bytes(_MARK)
+ALL_ROWS = "all-rows"  # in a file's name, this says that it is no mending
+
+
+class _Note(msgspec.Struct):
+    name: str
+    digest: str
+    rows: list[int]  # a mark for each record, or 0 if it is bad or has an id of its own
+    bad: set[int]  # the marks of the bad records for which a mending may yet come
 
 
 class MendedFiles:
-    """The notes on files of one name. Its user holds the source's lock."""
+    """The notes on the files of one channel. Its user holds the source's lock."""
 
-    def __init__(self, folder: Path, name: str, retention: float) -> None:
+    def __init__(self, folder: Path, retention: float) -> None:
         self._folder = folder
-        self._name = name
         self._retention = retention
 
-    def earlier_digest(self, checked: IO[bytes], digest: str, has_bad_rows: bool) -> str:
+    def earlier_digest(self, file: ArrivedFile, checked: IO[bytes]) -> str:
         """What the file's ids start with, the same at every reading. Raises `InvalidMessage` if in doubt."""
-        self._forget_old()
-        notes = {path.suffix[1:]: path.read_bytes() for path in sorted(self._folder.glob(f"{self._name}.*"))}
-        marks = _marks(checked, digest) if notes or has_bad_rows else b""
-        if not any(marks):
-            return digest
-        for earlier in sorted(notes, key=lambda each: each != digest):
-            if merged := _merged(notes[earlier], marks):
-                self._note(earlier, merged)
-                return earlier
-        if any(_is_shortened(noted, marks) for noted in notes.values()):
-            raise InvalidMessage(
-                "it has all the rows that an earlier file of this name has sent, in other places: "
-                "drop only the mended rows, or rename it to send every row"
-            )
-        if has_bad_rows:
-            self._note(digest, marks)
-        return digest
+        if not (file.has_bad_rows or next(self._notes(file.digest), None)):
+            return file.digest
+        new = _note_on(file, checked)
+        if not (good := set(new.rows) - {0}):
+            return file.digest
+        resembled = []
+        for old in self._notes(file.digest):
+            if old.name == new.name and (rows := _merged(old.rows, new.rows)):
+                if old.digest != new.digest:
+                    log.warning(
+                        "%s is taken for its namesake, mended: only its mended rows are sent", new.name
+                    )
+                self._keep(_Note(old.name, old.digest, rows, new.bad if 0 in rows else set()))
+                return old.digest
+            if old.bad - new.bad and _is_half_alike(old, good):
+                resembled.append(old)
+        for old in resembled:
+            if ALL_ROWS not in new.name.lower():
+                raise InvalidMessage(
+                    f"it may be a mending of {old.name}, whose good rows were sent and would be doubled: "
+                    f"drop only the mended rows or, if every row is new, put {ALL_ROWS} in its name"
+                )
+            self._keep(msgspec.structs.replace(old, bad=set()))
+        if new.bad:
+            self._keep(new)
+        return file.digest
 
-    def _note(self, digest: str, marks: bytes) -> None:
-        disk.make_durably(self._folder)
-        draft = self._folder / f"draft-{self._name}"
-        disk.write_durably(draft, io.BytesIO(marks))
-        disk.move_durably(draft, self._folder / f"{self._name}.{digest}")
-
-    def _forget_old(self) -> None:
-        for path in self._folder.glob("*"):
-            with suppress(FileNotFoundError):
+    def _notes(self, own: str) -> Iterator[_Note]:
+        """The file's own first. Those past the retention period are deleted."""
+        for path in sorted(self._folder.glob("*.note"), key=lambda path: (path.stem != own, path)):
+            with suppress(FileNotFoundError):  # a source with another pattern was quicker
                 if path.stat().st_mtime < time.time() - self._retention:
                     path.unlink()
+                else:
+                    yield msgspec.msgpack.decode(path.read_bytes(), type=_Note)
+
+    def _keep(self, note: _Note) -> None:
+        disk.make_durably(self._folder)
+        draft = self._folder / f"{note.digest}.draft"
+        disk.write_durably(draft, io.BytesIO(msgspec.msgpack.encode(note)))
+        disk.move_durably(draft, draft.with_suffix(".note"))
 
 
 def renumbered(chunk: list[Outgoing], digest: str, earlier: str) -> list[Outgoing]:
@@ -74,39 +96,26 @@ def _is_numbered(message: Outgoing, digest: str) -> bool:
     return message.invalid is None and message.id.startswith(f"{digest}-")
 
 
-def _marks(checked: IO[bytes], digest: str) -> bytes:
-    """A record with an id of its own needs no telling apart, and is marked like a bad one."""
-    marks = bytearray()
+def _note_on(file: ArrivedFile, checked: IO[bytes]) -> _Note:
+    note = _Note(file.name, file.digest, [], set())
     for chunk in spool.chunks(checked):
         for each in chunk:
-            marks += hashlib.sha256(each.body or b"").digest()[:_MARK] if _is_numbered(each, digest) else _BAD
-    return bytes(marks)
+            mark = int.from_bytes(hashlib.sha256(each.body or b"").digest()[:8])
+            note.rows.append(mark if _is_numbered(each, file.digest) else 0)
+            if each.invalid is not None:
+                note.bad.add(mark)
+    return note
 
 
-def _each(marks: bytes) -> Iterator[bytes]:
-    return (marks[at : at + _MARK] for at in range(0, len(marks), _MARK))
-
-
-def _good(marks: bytes) -> Iterable[bytes]:
-    return (mark for mark in _each(marks) if mark != _BAD)
-
-
-def _merged(noted: bytes, marks: bytes) -> bytes | None:
+def _merged(old: list[int], new: list[int]) -> list[int] | None:
     """The good records of both, if they are versions of one file."""
-    if len(noted) != len(marks):
+    if len(old) != len(new):
         return None
-    merged, shares_any = bytearray(), False
-    for old, new in zip(_each(noted), _each(marks), strict=True):
-        if old != new and _BAD not in (old, new):
-            return None
-        shares_any = shares_any or old == new != _BAD
-        merged += new if old == _BAD else old
-    return bytes(merged) if shares_any else None
+    agreements = {before == after for before, after in zip(old, new, strict=True) if before and after}
+    return [before or after for before, after in zip(old, new, strict=True)] if agreements == {True} else None
 
 
-def _is_shortened(noted: bytes, marks: bytes) -> bool:
-    """Whether it looks like the noted file with bad rows taken out."""
-    remaining = _each(marks)
-    return (
-        len(marks) < len(noted) and _BAD in _each(noted) and all(mark in remaining for mark in _good(noted))
-    )
+def _is_half_alike(old: _Note, good: set[int]) -> bool:
+    """Whether the rows in common are half of each file, leaving out those that were bad."""
+    sent = set(old.rows) - {0}
+    return 2 * len(sent & good) >= max(len(sent), len(good) - old.rows.count(0))
