@@ -12,7 +12,8 @@ from playwright.sync_api import expect, sync_playwright
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from postroad.demo.simulation import web
+from postroad.console.serving import address_of, on_thread
+from postroad.engine.listening import listen
 from tests.console.shop import CARD, SHOP, placed
 
 PATIENCE = 90_000
@@ -82,8 +83,8 @@ def test_an_operator_finds_a_failed_order_mends_it_and_sees_its_followers_drain(
 
 def test_it_works_by_keyboard_under_a_prefix(shop, console, browser):
     host = Starlette(routes=[Mount("/ops/bus", console)])
-    with web.listening() as listener, web.serving(host, listener), opened(browser) as page:
-        base = f"{web.url_of(listener)}/ops/bus"
+    with listen("127.0.0.1", 0) as listener, on_thread(host, listener), opened(browser) as page:
+        base = f"{address_of(listener)}/ops/bus"
         page.goto(console.sign_in_url(base))
         places = page.locator("[href^='/'], form").evaluate_all(
             "all => all.map(each => each.getAttribute('href') ?? each.getAttribute('action'))"

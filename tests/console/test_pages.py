@@ -70,16 +70,16 @@ def test_a_refused_edit_and_a_dry_run_keep_the_draft_and_change_nothing(shop, we
     assert "gold" in Operations(shop.bus.store).dead.show("o-1").content.body.text
 
 
-def test_a_paced_replay_stops_itself_and_can_be_stopped(shop, web):
+def test_a_paced_retry_stops_itself_and_can_be_stopped(shop, web):
     fail(shop, *range(8))
-    [start] = Page(web.get("/dead")).values("action", "/dead/replay")
+    [start] = Page(web.get("/dead")).values("action", "/dead/paced")
     assert "rate above 0" in Page(web.post(start, data={"rate": "0"}), 400).text
     web.post(start, data={"rate": "100"})
     eventually(lambda: shop.drain() or "stopped: failing again" in Page(web.get("/dead")).text)
     assert "3 retried · 0 handled · 3 failed" in Page(web.get("/dead")).text
-    [stop] = Page(web.post(start, data={"rate": "0.01"})).values("action", "/dead/replay/stop")
+    [stop] = Page(web.post(start, data={"rate": "0.01"})).values("action", "/dead/paced/stop")
     web.post(stop)
-    eventually(lambda: not Page(web.get("/dead")).values("action", "/dead/replay/stop"))
+    eventually(lambda: not Page(web.get("/dead")).values("action", "/dead/paced/stop"))
 
 
 def test_an_export_comes_back_as_an_edit(shop, web):

@@ -20,7 +20,7 @@ def test_a_retried_letter_goes_before_what_it_held(shop, ops):
     assert "raise LookupError" in letter.failures[0].traceback
 
     shop.sold_out.clear()
-    assert ops.replay.retry(Selection(ids=("1",))).count == 1
+    assert ops.mending.retry(Selection(ids=("1",))).count == 1
     [standing] = ops.search("1").messages[0].unfinished
     assert (standing.state, standing.attempts, standing.error) == ("ready", 0, None)
     shop.drain()
@@ -30,14 +30,14 @@ def test_a_retried_letter_goes_before_what_it_held(shop, ops):
         ("ada", "retry", "1", 1)
     ]
     with pytest.raises(NotFound, match="1 is not a dead letter"):
-        ops.replay.retry(Selection(ids=("1",)))
+        ops.mending.retry(Selection(ids=("1",)))
 
 
 def test_a_discard_lets_the_key_go_on(shop, ops):
     shop.bus.send_many([shop.Place("1", "a", "gold"), shop.Place("2", "a")])
     shop.drain()
 
-    assert ops.replay.discard(Selection(key="a")).count == 1
+    assert ops.mending.discard(Selection(key="a")).count == 1
     shop.drain()
 
     assert numbers(shop) == ["2"]
@@ -51,7 +51,7 @@ def test_operators_who_retry_at_once_revive_each_letter_once(shop, ops):
 
     with ThreadPoolExecutor(4) as pool:
         counts = list(
-            pool.map(lambda name: Operations(ops.store, name).replay.retry(Selection()).count, "abcd")
+            pool.map(lambda name: Operations(ops.store, name).mending.retry(Selection()).count, "abcd")
         )
     shop.drain()
 
@@ -66,10 +66,10 @@ def test_conflicts_and_expired_letters_are_retried_only_by_name(shop, ops):
     shop.sold_out.clear()
 
     with pytest.raises(Refused, match=r"several dead letters.*\(place, failed\).*\(place, conflict\)"):
-        ops.replay.retry(Selection(ids=("1",)))
-    done = ops.replay.retry(Selection())
+        ops.mending.retry(Selection(ids=("1",)))
+    done = ops.mending.retry(Selection())
     assert (done.count, done.left_out) == (1, {"conflict": 1, "expired": 1})
-    assert ops.replay.retry(Selection(reason="expired")).count == 1
+    assert ops.mending.retry(Selection(reason="expired")).count == 1
     shop.drain()
 
     assert [(order.number, order.item) for order in shop.placed] == [("1", "gold"), ("2", "tea")]
@@ -81,7 +81,7 @@ def test_a_conflict_with_no_handler_is_listed_and_waits_once_retried(shop, ops):
 
     assert [(each.subscription, each.reason) for each in ops.dead.each()] == [(NO_HANDLER, "conflict")]
     assert ops.status().subscriptions[-1].dead == 1
-    ops.replay.retry(Selection(subscription=NO_HANDLER, reason="conflict"))
+    ops.mending.retry(Selection(subscription=NO_HANDLER, reason="conflict"))
     assert ops.status().subscriptions[-1].waiting == 1
 
 

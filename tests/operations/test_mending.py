@@ -35,12 +35,12 @@ def test_an_edit_keeps_the_place_the_secret_and_the_original(shop, ops):
         (body(extra=MASK), "only where the original has a value"),
     ]:
         with pytest.raises(Refused, match=cause):
-            ops.replay.edit("1", bad)
+            ops.mending.edit("1", bad)
     stale = ops.dead.show("1").ref
-    ops.replay.edit("1", body(item="silver"))
-    assert ops.replay.edit("1", body()).is_validated
+    ops.mending.edit("1", body(item="silver"))
+    assert ops.mending.edit("1", body()).is_validated
     with pytest.raises(NotFound):
-        ops.replay.edit(stale, body())
+        ops.mending.edit(stale, body())
     letter = ops.dead.show("1")
     assert ("gold" in letter.original.text, len(letter.failures), letter.held) == (True, 1, 1)
     assert [action.verb for action in letter.actions] == ["edit", "edit"]
@@ -49,7 +49,7 @@ def test_an_edit_keeps_the_place_the_secret_and_the_original(shop, ops):
         sql("update postroad.message set accepted_at = 0")
     list(prune(ops.store))
     shop.bus.send(original)  # still a repeat, and no conflict
-    ops.replay.retry(Selection())
+    ops.mending.retry(Selection())
     shop.drain()
     assert shop.placed == [shop.Place("1", "a"), shop.Place("2", "a")]
     assert list(ops.dead.each()) == []
@@ -59,9 +59,9 @@ def test_a_mended_invalid_command_takes_its_key_and_id(shop, ops):
     shop.bus.send(Envelope(id="x", channel="orders.place", type="theirs", source="s", body=b"number=7"))
     shop.drain()
 
-    assert ops.replay.edit("x", body(number="7", card="5")).id == "7"
+    assert ops.mending.edit("x", body(number="7", card="5")).id == "7"
     assert ops.dead.show("7").key == "a"
-    ops.replay.retry(Selection())
+    ops.mending.retry(Selection())
     shop.bus.send(shop.Place("7", "a", "tea", "5"))
     shop.drain()
 
@@ -71,7 +71,7 @@ def test_a_mended_invalid_command_takes_its_key_and_id(shop, ops):
 def test_an_edit_that_changes_the_key_frees_the_former_one(shop, ops):
     shop.bus.send_many([shop.Place("1", "a", "gold"), shop.Place("2", "a")])
     shop.drain()
-    ops.replay.edit("1", body(customer="b"))
+    ops.mending.edit("1", body(customer="b"))
     shop.drain()
 
     assert [order.number for order in shop.placed] == ["2"]
@@ -86,11 +86,11 @@ def test_a_letter_is_not_edited_behind_a_hand_over(shop, ops):
         sql(reshaping.QUERIES.begin, id=sql(reshaping.QUERIES.pending)[0][0])
 
     with suppress(Refused):
-        ops.replay.edit("1", body(item="silver"))
+        ops.mending.edit("1", body(item="silver"))
     assert ops.subscriptions.finish(60)
 
     assert ops.dead.show("1").subscription == NO_HANDLER
-    assert ops.replay.edit("1", body()).is_validated
+    assert ops.mending.edit("1", body()).is_validated
 
 
 def test_discarding_a_groups_dead_timeout_closes_the_group(project, ops):
@@ -110,11 +110,11 @@ def test_discarding_a_groups_dead_timeout_closes_the_group(project, ops):
     with Harness(app.bus, store=project.url, raise_errors=False) as harness:
         app.bus.send_many([app.Part("a", 1), app.Part("b", 1), app.Part("c", 1), app.Part("c", 2)])
         harness.drain()
-        ops.replay.discard(Selection(key="c"))  # a part, so its group goes on to the timeout
+        ops.mending.discard(Selection(key="c"))  # a part, so its group goes on to the timeout
         harness.advance(100)
         assert [each.key for each in ops.dead.each()] == ["a", "b", "c"]
 
-        ops.replay.discard(Selection(key="a"))
+        ops.mending.discard(Selection(key="a"))
         assert [each.key for each in ops.waiting.openings()] == ["b", "c"]
         assert project.query("select part from postroad.state where key = 'a'") == [("closed",)]
         app.bus.send(app.Part("a", 2))
@@ -144,10 +144,10 @@ def test_a_dry_run_shows_what_would_be_sent_and_leaves_nothing(project, ops):
     with Harness(app.bus, store=project.url, raise_errors=False) as harness:
         id = app.bus.send(app.Pay(5, "4111"))
         harness.drain()
-        assert ops.replay.dry_run(app.bus.application(), id).error == "Reject: not yet"
+        assert ops.mending.dry_run(app.bus.application(), id).error == "Reject: not yet"
         app.is_mended = True
-        run = ops.replay.dry_run(app.bus.application(), id)
-        edited = ops.replay.dry_run(app.bus.application(), id, b'{"cents": -1, "card": "********"}')
+        run = ops.mending.dry_run(app.bus.application(), id)
+        edited = ops.mending.dry_run(app.bus.application(), id, b'{"cents": -1, "card": "********"}')
 
     assert (run.outcome, edited.outcome) == ("handled", "failed")
     assert [(each.channel, json.loads(each.body.text)) for each in run.sent] == [
@@ -158,20 +158,20 @@ def test_a_dry_run_shows_what_would_be_sent_and_leaves_nothing(project, ops):
     assert [action.verb for action in ops.dead.show(id).actions] == ["dry run"] * 3
 
 
-def test_a_paced_replay_stops_when_failures_return_and_finishes_when_they_do_not(shop, ops):
+def test_a_paced_retry_stops_when_failures_return_and_finishes_when_they_do_not(shop, ops):
     shop.bus.send_many(shop.Place(str(n), str(n), "gold") for n in range(20))
     shop.drain()
 
-    *_, stalled = ops.replay.paced(Selection(key="0"), 1000, patience=0)
+    *_, stalled = ops.mending.paced(Selection(key="0"), 1000, patience=0)
     assert (stalled.retried, stalled.stopped) == (1, "stalled")
     shop.drain()
-    for failing in ops.replay.paced(Selection(), 1000, max_failures=2):
+    for failing in ops.mending.paced(Selection(), 1000, max_failures=2):
         shop.drain()
         assert failing.retried <= 2
     assert (failing.failed, failing.stopped) == (2, "failures")
 
     shop.sold_out.clear()
-    for mended in ops.replay.paced(Selection(), 1000):
+    for mended in ops.mending.paced(Selection(), 1000):
         shop.drain()
         assert mended.retried <= 2 * mended.handled + 3
     assert (mended.retried, mended.handled, mended.stopped) == (20, 20, None)
@@ -184,8 +184,8 @@ def test_an_import_edits_restores_and_never_brings_back_what_was_handled(shop, o
     lines = exported(ops)
     assert b"4111" not in b"".join(lines)
     shop.sold_out.clear()
-    ops.replay.retry(Selection(ids=("0",)))
-    ops.replay.discard(Selection(ids=("1",)))
+    ops.mending.retry(Selection(ids=("0",)))
+    ops.mending.discard(Selection(ids=("1",)))
     shop.drain()
     lines[2] = lines[2].replace(b'"gold"', b'"tea"')
 
@@ -195,7 +195,7 @@ def test_an_import_edits_restores_and_never_brings_back_what_was_handled(shop, o
     assert [problem[:7] for problem in first.problems] == ["line 6:", "line 7:"]
     assert (again.added, again.edited, again.problems) == (0, 0, [])
 
-    ops.replay.retry(Selection())
+    ops.mending.retry(Selection())
     shop.drain()
     assert shop.placed == [shop.Place(str(n), str(n), "tea" if n == 2 else "gold") for n in range(4)]
 
@@ -212,7 +212,7 @@ def test_only_a_revealed_export_goes_into_another_store(shop, ops):
         assert "export with --reveal" in other.transfer.import_lines(masked[:1]).problems[0]
         assert other.transfer.import_lines(revealed).added == 2
         assert exported(other, reveal=True) == revealed
-        other.replay.retry(Selection())
+        other.mending.retry(Selection())
         elsewhere.drain()
         assert other.transfer.import_lines(revealed).added == 0
         other.close()

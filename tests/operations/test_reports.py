@@ -9,7 +9,7 @@ def test_a_trace_has_the_causes_effects_failures_and_actions(shop, ops):
     shop.bus.send_many([shop.Place("1", "a", "anvil"), shop.Place("2", "b")])
     shop.drain()
     [letter] = ops.dead.each()
-    ops.replay.retry(Selection())
+    ops.mending.retry(Selection())
     shop.drain()
 
     for id in "1", letter.id:

@@ -3,6 +3,7 @@
 import difflib
 
 from postroad.bus import Bus
+from postroad.cli.operating import operations
 from postroad.core import topics
 from postroad.core.errors import DeclarationError
 from postroad.core.messages import MessageType, type_named
@@ -18,12 +19,10 @@ def channel_types(bus: Bus, channel: str, type_name: str | None) -> list[Message
     if types := types_on(topics.check_channel(channel), bus.subscriptions.values()):
         return types
     bus.register()
-    with bus.store.reading() as sql:
-        known = [topic for (topic,) in sql("select distinct topic from postroad.route")]
-        typed = sql("select type from postroad.channel where name = :name", name=channel)
-    if typed:
+    known = operations(bus.store).overview.topics()
+    if carried := known.get(channel):
         raise DeclarationError(
-            f"{channel} carries {typed[0][0]}, which this application does not declare: import its class, "
+            f"{channel} carries {carried}, which this application does not declare: import its class, "
             "so that the records get their keys and ids"
         )
     if not any(topic == channel or topics.matches(topic, channel) for topic in known):

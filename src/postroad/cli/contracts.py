@@ -11,6 +11,7 @@ from postroad.cli import output
 from postroad.cli.loading import load_bus
 from postroad.cli.parameters import AsJson, Target
 from postroad.cli.terminal import harmless
+from postroad.operations.wording import counted
 
 if TYPE_CHECKING:
     from postroad.contracts.check import Finding
@@ -65,8 +66,8 @@ def check(
     else:
         _show(accepted, "accepted")
         _show(findings)
-        warnings = output.counted(len(findings) - breaks, "warning")
-        summary = f"{bus.name}: {output.counted(breaks, 'break')}, {warnings}."
+        warnings = counted(len(findings) - breaks, "warning")
+        summary = f"{bus.name}: {counted(breaks, 'break')}, {warnings}."
         if update:
             summary += f" Wrote {file}."
         elif not is_current and not breaks:

@@ -9,7 +9,7 @@ import typer
 
 from postroad.cli.operating import operations
 from postroad.cli.output import clock, print_json, show, table, tell, text
-from postroad.cli.parameters import AsJson, Name, StoreUrl
+from postroad.cli.parameters import AsJson, Limit, Name, StoreUrl
 from postroad.operations import Refused
 
 detour = typer.Typer(help="Put a filter before a running handler.", no_args_is_help=True)
@@ -105,11 +105,7 @@ def tail(
             )
 
 
-def actions(
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="The most to show.")] = 50,
-    as_json: AsJson = False,
-    store: StoreUrl = None,
-) -> None:
+def actions(limit: Limit = 50, as_json: AsJson = False, store: StoreUrl = None) -> None:
     """Show what operators have done, newest first."""
     done = operations(store).actions(limit=limit)
     if as_json:

@@ -7,13 +7,14 @@ import typer
 
 from postroad.cli import mending
 from postroad.cli.operating import DEPTH, operations
-from postroad.cli.output import clock, counted, facts, lines, print_json, show, table, text
+from postroad.cli.output import clock, facts, lines, print_json, show, table, text
 from postroad.cli.parameters import AsJson, Letter, StoreUrl, Subscription
 from postroad.cli.selecting import selecting
 from postroad.cli.terminal import harmless_json
 from postroad.operations import Selection
 from postroad.operations.dead_letters import DeadLetter, Detail
 from postroad.operations.masking import Body
+from postroad.operations.wording import counted
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -114,9 +115,9 @@ def _show(letter: Detail) -> None:
             headers=harmless_json(letter.content.headers) if letter.content.headers else None,
         )
     )
-    _section("Body", body_text(letter.content.body))
+    _section("Body", _body_text(letter.content.body))
     if letter.original:
-        _section("Body before it was edited", body_text(letter.original))
+        _section("Body before it was edited", _body_text(letter.original))
     if letter.failures:
         _section("Failures", *(text(f"{clock(each.at)}  {each.error}") for each in letter.failures))
         if traceback := letter.failures[-1].traceback:
@@ -134,7 +135,7 @@ def _section(heading: str, *parts: "Text") -> None:
     show("", text(heading, "bold"), *parts)
 
 
-def body_text(body: Body) -> "Text":
+def _body_text(body: Body) -> "Text":
     if body.form == "hidden":
         return text(f"{body.size:,} bytes, hidden: its type has sensitive fields, and it is not JSON", "dim")
     return text("none", "dim") if body.form == "none" else lines(body.text)

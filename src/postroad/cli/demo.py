@@ -5,9 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from postroad.cli.files import opened
+from postroad.cli.files import DecimalMark, Encoding, FileName, Separator, Sheet, columns, opened, setting
 from postroad.cli.output import print_json, tell
-from postroad.cli.send import column_setting, setting
 from postroad.core.errors import InvalidMessage
 
 app = typer.Typer()
@@ -42,12 +41,12 @@ def demo(
 
 @app.command()
 def read(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="The file, or - for standard input.")],
+    file: FileName,
     format: Annotated[str | None, setting("csv, excel, xml or edifact. Unset, the suffix says.")] = None,
-    encoding: Annotated[str | None, setting("Such as cp1252. Unset, UTF-8.")] = None,
-    separator: Annotated[str | None, setting("The character between CSV cells, or tab.")] = None,
-    decimal: Annotated[str | None, setting("The decimal mark: . or ,")] = None,
-    sheet: Annotated[str | None, setting("Which Excel sheet.")] = None,
+    encoding: Encoding = None,
+    separator: Separator = None,
+    decimal: DecimalMark = None,
+    sheet: Sheet = None,
     column: Annotated[list[str] | None, setting("FIELD=HEADING, such as quantity=Menge. Repeatable.")] = None,
 ) -> None:
     """Print, as JSON, what the demo makes of an order confirmation: ORDRSP, UBL, CSV or Excel."""
@@ -68,10 +67,10 @@ def read(
         readers[format].read_confirmations,
         format=format,
         encoding=encoding,
-        separator="\t" if separator in ("tab", "\\t") else separator,
+        separator=separator,
         decimal=decimal,
         sheet=sheet,
-        columns=dict(map(column_setting, column or ())),
+        columns=columns(column),
     )
     answers = []
     for each in reading.confirmations:

@@ -16,7 +16,7 @@ import typer
 from postroad.cli.files import opened
 from postroad.cli.loading import load_bus
 from postroad.cli.operating import operations
-from postroad.cli.output import console, counted, duration, lines, print_json, show, tell, text
+from postroad.cli.output import console, lines, print_json, report, show, tell, text
 from postroad.cli.parameters import AsJson, Letter, StoreUrl, Subscription, Target
 from postroad.cli.selecting import selecting
 from postroad.cli.terminal import harmless_json
@@ -24,7 +24,8 @@ from postroad.core.limits import MAX_BODY
 from postroad.operations import Refused, Selection
 from postroad.operations.dry_run import WARNING, DryRun
 from postroad.operations.masking import Body
-from postroad.operations.replay import Progress
+from postroad.operations.mending import Progress
+from postroad.operations.wording import counted, duration
 
 _WHY_LEFT_OUT = {
     "conflict": "its id was accepted before, so a retry is a second effect",
@@ -50,10 +51,10 @@ def retry(
     store: StoreUrl = None,
 ) -> None:
     """Put letters back in line, ahead of what they held, with all their attempts anew."""
-    replay = operations(store).replay
+    mending = operations(store).mending
     if rate is None:
-        done = replay.retry(selection)
-        _report(
+        done = mending.retry(selection)
+        report(
             {"retried": done.count, "left_out": done.left_out},
             f"Retried {counted(done.count, 'letter')}.",
             as_json,
@@ -62,9 +63,9 @@ def retry(
         return
     progress = Progress()
     with console(stderr=True).status("") as spinner:
-        for progress in replay.paced(selection, rate, max_failures):
+        for progress in mending.paced(selection, rate, max_failures):
             spinner.update(_summary(progress))
-    _report(progress, _summary(progress), as_json)
+    report(progress, _summary(progress), as_json)
     _explain(progress.left_out)
     if progress.stopped:
         tell(_WHY_STOPPED[progress.stopped])
@@ -87,15 +88,8 @@ def _explain(left_out: dict[str, int]) -> None:
 @selecting(must_say_all=True)
 def discard(selection: Selection, as_json: AsJson = False, store: StoreUrl = None) -> None:
     """Give letters up, and let what they held go on."""
-    done = operations(store).replay.discard(selection)
-    _report({"discarded": done.count}, f"Discarded {counted(done.count, 'letter')}.", as_json)
-
-
-def _report(value: object, line: str, as_json: bool) -> None:
-    if as_json:
-        print_json(value)
-    else:
-        show(text(line))
+    done = operations(store).mending.discard(selection)
+    report({"discarded": done.count}, f"Discarded {counted(done.count, 'letter')}.", as_json)
 
 
 @app.command()
@@ -112,12 +106,12 @@ def edit(
     """Give a letter another body. It is validated, and the original is kept."""
     api = operations(store)
     letter = api.dead.show(id, subscription)
-    edited = api.replay.edit(letter.ref, _from_editor(letter.content.body) if body is None else _read(body))
+    edited = api.mending.edit(letter.ref, _from_editor(letter.content.body) if body is None else _read(body))
     if not edited.is_validated:
         tell("The store knows no schema for its type and version, so the body was not held against one.")
-    retried = api.replay.retry(Selection(ids=(edited.ref,))).count if then_retry else 0
+    retried = api.mending.retry(Selection(ids=(edited.ref,))).count if then_retry else 0
     line = f"Edited {edited.id}, {'and retried it' if retried else f'which is now {edited.ref}'}."
-    _report(msgspec.structs.asdict(edited) | {"retried": retried}, line, as_json)
+    report(msgspec.structs.asdict(edited) | {"retried": retried}, line, as_json)
 
 
 def _read(file: str) -> bytes:
@@ -157,7 +151,7 @@ def dry_run(
     if sys.stdin.isatty() and not yes:
         typer.confirm("Go on?", abort=True, err=True)
     with redirect_stdout(sys.stderr):  # a handler may print
-        run = api.replay.dry_run(bus.application(), ref, None if body is None else _read(body))
+        run = api.mending.dry_run(bus.application(), ref, None if body is None else _read(body))
     if as_json:
         print_json(run)
     else:
@@ -203,13 +197,13 @@ def import_letters(
 ) -> None:
     """Take exported letters in as dead letters. A changed body is an edit."""
     with opened(file) as stream:
-        report = operations(store).transfer.import_lines(stream)
-    for problem in report.problems:
+        imported = operations(store).transfer.import_lines(stream)
+    for problem in imported.problems:
         tell(f"{file}, {problem}")
     line = (
-        f"{report.added:,} added, {report.edited:,} edited, {report.unchanged:,} unchanged, "
-        f"{report.finished:,} since retried or edited, {len(report.problems):,} refused"
+        f"{imported.added:,} added, {imported.edited:,} edited, {imported.unchanged:,} unchanged, "
+        f"{imported.finished:,} since retried or edited, {len(imported.problems):,} refused"
     )
-    _report(report, line, as_json)
-    if report.problems:
+    report(imported, line, as_json)
+    if imported.problems:
         raise typer.Exit(1)

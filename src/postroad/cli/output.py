@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
-_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
-
 
 def console(stderr: bool = False) -> "Console":
     from rich.console import Console
@@ -78,14 +76,12 @@ def print_json(value: object) -> None:
     print(harmless_json(value), flush=True)
 
 
-def duration(seconds: float) -> str:
-    size, unit = next(((size, unit) for size, unit in _UNITS if seconds >= 2 * size), _UNITS[-1])
-    return f"{seconds / size:.0f} {unit}" if seconds >= 2 else f"{seconds:.1f} s"
-
-
 def clock(time: datetime) -> str:
     return time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
-def counted(number: int, noun: str, at_least: bool = False) -> str:
-    return f"{number:,}{'+' if at_least else ''} {noun}{'' if number == 1 else 's'}"
+def report(value: object, line: str, as_json: bool) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        show(text(line))

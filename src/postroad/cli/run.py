@@ -9,7 +9,7 @@ import typer
 
 from postroad.cli.loading import Loader
 from postroad.cli.logs import LogFormat
-from postroad.cli.parameters import BrokerUrl, StoreUrl, Target
+from postroad.cli.parameters import BrokerUrl, JsonLogs, StoreUrl, Target
 from postroad.engine.supervisor import GRACE, Supervisor
 
 
@@ -29,7 +29,7 @@ def run(
     grace: Annotated[
         float, typer.Option(min=0, help="Seconds that handlers get to finish at a stop.")
     ] = GRACE,
-    as_json: Annotated[bool, typer.Option("--json", help="Log JSON Lines.")] = False,
+    as_json: JsonLogs = False,
     log_level: LogLevel = LogLevel.info,
     health_port: Annotated[
         int | None, typer.Option(min=0, max=65535, help="Answer /healthz and /readyz on this port.")

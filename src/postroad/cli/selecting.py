@@ -8,11 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
+from postroad.cli.parameters import local_time
 from postroad.operations import Refused, Selection
 
 Command = Callable[..., None]
-
-_TIMES = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]
 
 
 def _filter(help: str, **more: Any) -> Any:
@@ -28,8 +27,10 @@ def _selection(
     channel: Annotated[str | None, _filter("The channel's name.")] = None,
     key: Annotated[str | None, _filter("The key that orders it.")] = None,
     error: Annotated[str | None, _filter("A part of the error's text.")] = None,
-    since: Annotated[datetime | None, _filter("Died from then on.", formats=_TIMES, metavar="TIME")] = None,
-    until: Annotated[datetime | None, _filter("Died up to then.", formats=_TIMES, metavar="TIME")] = None,
+    since: Annotated[
+        datetime | None, _filter("Died from then on.", parser=local_time, metavar="TIME")
+    ] = None,
+    until: Annotated[datetime | None, _filter("Died up to then.", parser=local_time, metavar="TIME")] = None,
 ) -> Selection:
     if ids and every:
         raise Refused("give ids or --all, not both")

@@ -1,31 +1,26 @@
 """`postroad send`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from postroad.cli.files import opened
+from postroad.cli.files import DecimalMark, Encoding, FileName, Separator, Sheet, columns, opened, setting
 from postroad.cli.loading import load_bus
 from postroad.cli.parameters import AsJson, BrokerUrl, StoreUrl, Target
-from postroad.core.errors import DeclarationError
-
-
-def setting(help: str) -> Any:
-    return typer.Option(help=help, rich_help_panel="What the file does not say about itself")
 
 
 def send(
     target: Target,
     channel: Annotated[str, typer.Argument(metavar="CHANNEL", help="Where the records go.")],
-    file: Annotated[str, typer.Argument(metavar="FILE", help="The file, or - for standard input.")],
+    file: FileName,
     format: Annotated[
         str | None, setting("json, csv, excel, xml or edifact. Unset, the suffix says.")
     ] = None,
-    encoding: Annotated[str | None, setting("Such as cp1252. Unset, UTF-8.")] = None,
-    separator: Annotated[str | None, setting("The character between CSV cells, or tab.")] = None,
-    decimal: Annotated[str | None, setting("The decimal mark: . or ,")] = None,
+    encoding: Encoding = None,
+    separator: Separator = None,
+    decimal: DecimalMark = None,
     date_order: Annotated[str | None, setting("dmy, mdy or ymd.")] = None,
-    sheet: Annotated[str | None, setting("Which Excel sheet.")] = None,
+    sheet: Sheet = None,
     column: Annotated[list[str] | None, setting("FIELD=HEADING, or FIELD=an XML path. Repeatable.")] = None,
     element: Annotated[str | None, setting("Which XML element is a record.")] = None,
     type: Annotated[str | None, setting("The records' type, if the channel carries several.")] = None,
@@ -50,20 +45,13 @@ def send(
             fresh_ids=file == "-",
             format=format and format.lower(),
             encoding=encoding,
-            separator="\t" if separator in ("tab", "\\t") else separator,
+            separator=separator,
             decimal=decimal,
             date_order=date_order and date_order.lower(),
             sheet=sheet,
-            columns=dict(map(column_setting, column or ())),
+            columns=columns(column),
             element=element,
         )
         is_clean = Sending(bus, messages, stream, "standard input" if file == "-" else file).run(as_json)
     if not is_clean:
         raise typer.Exit(1)
-
-
-def column_setting(pair: str) -> tuple[str, str]:
-    field, equals, heading = pair.partition("=")
-    if not equals:
-        raise DeclarationError(f"--column is {pair!r}: write FIELD=HEADING, as in --column quantity=Menge")
-    return field, heading

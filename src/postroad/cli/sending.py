@@ -8,10 +8,11 @@ from typing import IO
 import msgspec
 
 from postroad.bus import Bus
-from postroad.cli.output import console, counted, print_json, show, tell, text
+from postroad.cli.output import console, print_json, show, tell, text
 from postroad.core.errors import PostroadError
 from postroad.engine.records import FileMessages
 from postroad.formats import Record, UnreadableFile
+from postroad.operations.wording import counted
 
 _MAX_LISTED = 1000  # in the JSON report; standard error names them all
 

@@ -6,7 +6,7 @@ import typer
 
 from postroad.cli.loading import load_bus
 from postroad.cli.logs import LogFormat, configure_logging
-from postroad.cli.parameters import BrokerUrl, StoreUrl, Target
+from postroad.cli.parameters import BrokerUrl, JsonLogs, StoreUrl, Target
 from postroad.core.errors import DeclarationError
 
 
@@ -14,7 +14,7 @@ def serve(
     target: Target,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
-    as_json: Annotated[bool, typer.Option("--json", help="Log JSON Lines.")] = False,
+    as_json: JsonLogs = False,
     store: StoreUrl = None,
     broker: BrokerUrl = None,
 ) -> None:

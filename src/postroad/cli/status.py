@@ -6,8 +6,9 @@ import msgspec
 import typer
 
 from postroad.cli.operating import DEPTH, operations
-from postroad.cli.output import counted, duration, print_json, show, table, text
+from postroad.cli.output import print_json, show, table, text
 from postroad.cli.parameters import AsJson, StoreUrl
+from postroad.operations.wording import counted, duration
 
 if TYPE_CHECKING:
     from rich.text import Text

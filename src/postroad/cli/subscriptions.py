@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from postroad.cli.operating import operations
-from postroad.cli.output import print_json, show, text
-from postroad.cli.parameters import AsJson, Name, StoreUrl
+from postroad.cli.output import report
+from postroad.cli.parameters import AsJson, Name, StoreUrl, local_time
 
 if TYPE_CHECKING:
     from postroad.operations.subscriptions import Subscriptions
@@ -15,21 +15,14 @@ if TYPE_CHECKING:
 _PATIENCE = 10.0
 
 
-def _time(given: str) -> datetime:
-    try:
-        return datetime.fromisoformat(given).astimezone()
-    except (ValueError, OverflowError):
-        raise typer.BadParameter("write a time such as 2030-01-31 or 2030-01-31T09:30:00Z") from None
-
-
 def replay(
     name: Name,
     since: Annotated[
         datetime,
-        typer.Option(parser=_time, metavar="TIME", help="From then on. Without a zone, it is local."),
+        typer.Option(parser=local_time, metavar="TIME", help="From then on. Without a zone, it is local."),
     ],
     until: Annotated[
-        datetime | None, typer.Option(parser=_time, metavar="TIME", help="Up to just before then.")
+        datetime | None, typer.Option(parser=local_time, metavar="TIME", help="Up to just before then.")
     ] = None,
     as_json: AsJson = False,
     store: StoreUrl = None,
@@ -43,7 +36,7 @@ def replay(
 def rename(name: Name, new_name: str, as_json: AsJson = False, store: StoreUrl = None) -> None:
     """Rename a subscription, with its backlog, dead letters and state."""
     operations(store).subscriptions.rename(name, new_name)
-    _report(True, f"{name} is now {new_name}. Give its handler that name too.", as_json)
+    report({"done": True}, f"{name} is now {new_name}. Give its handler that name too.", as_json)
 
 
 def unsubscribe(
@@ -62,11 +55,5 @@ def unsubscribe(
 
 def _finish(subscriptions: "Subscriptions", success: str, as_json: bool) -> None:
     is_done = subscriptions.finish(_PATIENCE)
-    _report(is_done, success if is_done else "It is under way, and any running bus finishes it.", as_json)
-
-
-def _report(is_done: bool, line: str, as_json: bool) -> None:
-    if as_json:
-        print_json({"done": is_done})
-    else:
-        show(text(line))
+    line = success if is_done else "It is under way, and any running bus finishes it."
+    report({"done": is_done}, line, as_json)

@@ -5,18 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from postroad.cli.operating import DEPTH, operations
-from postroad.cli.output import clock, duration, print_json, show, table, text
-from postroad.cli.parameters import AsJson, StoreUrl, Subscription
+from postroad.cli.output import clock, print_json, show, table, text
+from postroad.cli.parameters import AsJson, Limit, StoreUrl, Subscription
 from postroad.operations.history import Trace
-from postroad.operations.messages import Message, Standing
+from postroad.operations.messages import Standing
+from postroad.operations.wording import duration
 
 if TYPE_CHECKING:
     from rich.text import Text
 
 _MAX_INDENT = 12
 _STYLES = {"dead": "bold red", "retrying": "red", "held": "yellow", "waiting": "yellow"}
-
-Limit = Annotated[int, typer.Option(min=1, max=1_000_000, help="The most to show.")]
 
 
 def trace(
@@ -34,10 +33,7 @@ def trace(
 
 
 def _tree(found: Trace) -> list["Text"]:
-    numbers = {message.number for message in found.messages}
-    effects: dict[int | None, list[Message]] = {}
-    for message in found.messages:
-        effects.setdefault(message.cause if message.cause in numbers else None, []).append(message)
+    effects = found.effects()
     remarks: dict[int, list[str]] = {}
     for each in found.timeline:
         if each.what in ("failed", "action"):

@@ -16,8 +16,8 @@ from postroad.bus import Bus
 from postroad.console import mending, pages, steering, tap
 from postroad.console.guard import SESSION_SECONDS, Guard, is_cross_site, same
 from postroad.console.metrics import metrics
+from postroad.console.paced_retries import PacedRetries
 from postroad.console.rendering import POLICY
-from postroad.console.replays import Replays
 from postroad.console.visit import Site, Visit
 from postroad.core.errors import PostroadError, StoreError
 from postroad.operations import NoStore, NotFound, Operations
@@ -48,8 +48,8 @@ _ACTIONS: dict[str, View] = {
     "/dead/discard": mending.discard,
     "/dead/edit": mending.edit,
     "/dead/dry-run": mending.dry_run,
-    "/dead/replay": mending.start_replay,
-    "/dead/replay/stop": mending.stop_replay,
+    "/dead/paced": mending.start_paced,
+    "/dead/paced/stop": mending.stop_paced,
     "/dead/export": mending.export,
     "/dead/import": mending.import_letters,
     "/subscription/pause": steering.pause,
@@ -83,7 +83,7 @@ class Console:
     ) -> None:
         self._guard = Guard(token, read_only_token, hosts)
         self.token, self.read_only_token = self._guard.token, self._guard.read_only_token
-        self._site = Site(store if isinstance(store, Bus) else Operations(store), Replays())
+        self._site = Site(store if isinstance(store, Bus) else Operations(store), PacedRetries())
         self._owns_store = not isinstance(store, Bus | Store)
         self.router = Router(
             [Route(path, self._endpoint(view), methods=["GET"]) for path, view in _PAGES.items()]
@@ -96,7 +96,7 @@ class Console:
         return f"{address.rstrip('/')}/?token={quote(self.read_only_token if read_only else self.token)}"
 
     def close(self) -> None:
-        self._site.replays.stop_all()
+        self._site.paced_retries.stop_all()
         if self._owns_store:
             self._site.operations.close()
 

@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from postroad.console.rendering import duration, figure
+from postroad.console.rendering import figure
 from postroad.operations.overview import Point
+from postroad.operations.wording import duration
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 552, 10, 112  # within a drawing of 560 by 134
 _MOST_COLUMNS = 120

@@ -5,10 +5,10 @@ from starlette.datastructures import UploadFile
 from starlette.responses import Response, StreamingResponse
 
 from postroad.console.pages import letter_page
-from postroad.console.rendering import counted
 from postroad.console.visit import Visit
 from postroad.operations import NotFound, Refused, Selection
 from postroad.operations.dead_letters import Detail
+from postroad.operations.wording import counted
 
 
 def _chosen(visit: Visit) -> Selection:
@@ -36,7 +36,7 @@ def retry(visit: Visit) -> Response:
     if letter and (draft := _draft(visit, letter)) is not None:
         refusal = "you have changed the body: use Save and retry, or undo the change"
         return letter_page(visit, letter, 400, draft=draft, refusal=refusal)
-    done = visit.acting.replay.retry(_chosen(visit))
+    done = visit.acting.mending.retry(_chosen(visit))
     notice = f"Retried {counted(done.count, 'letter')}."
     for reason, count in done.left_out.items():
         notice += f" Left out {counted(count, f'{reason} letter')}: choose that reason to retry all the same."
@@ -45,7 +45,7 @@ def retry(visit: Visit) -> Response:
 
 def discard(visit: Visit) -> Response:
     letter = _letter(visit) if visit.asked("ref") else None
-    notice = f"Discarded {counted(visit.acting.replay.discard(_chosen(visit)).count, 'letter')}."
+    notice = f"Discarded {counted(visit.acting.mending.discard(_chosen(visit)).count, 'letter')}."
     return _follow(visit, letter, notice) if letter else visit.done(notice, "/dead")
 
 
@@ -63,13 +63,13 @@ def edit(visit: Visit) -> Response:
     if (draft := _draft(visit, letter)) is None:
         return letter_page(visit, letter, 400, refusal="nothing was changed: to run it as it is, use Retry")
     try:
-        edited = api.replay.edit(letter.ref, draft.encode())
+        edited = api.mending.edit(letter.ref, draft.encode())
     except Refused as error:
         return letter_page(visit, letter, 400, draft=draft, refusal=str(error))
     caveat = "" if edited.is_validated else " The store has no schema to hold the body against."
     if visit.field("then") != "retry":
         return visit.done(f"Saved the edit, and kept the original.{caveat}", "/dead/letter", ref=edited.ref)
-    api.replay.retry(Selection(ids=(edited.ref,)))
+    api.mending.retry(Selection(ids=(edited.ref,)))
     letter.id = edited.id
     return _follow(visit, letter, f"Saved the edit and retried it.{caveat}")
 
@@ -82,22 +82,22 @@ def dry_run(visit: Visit) -> Response:
     kept = {} if draft is None else {"draft": draft}
     try:
         body = None if draft is None else draft.encode()
-        trial = visit.acting.replay.dry_run(bus.application(), letter.ref, body)
+        trial = visit.acting.mending.dry_run(bus.application(), letter.ref, body)
     except Refused as error:
         return letter_page(visit, letter, 400, refusal=str(error), **kept)
     return letter_page(visit, letter, 200, trial=trial, **kept)
 
 
-def start_replay(visit: Visit) -> Response:
+def start_paced(visit: Visit) -> Response:
     selection, rate = _chosen(visit), visit.number("rate", float) or 0.0
     title = visit.asked("title") or str(msgspec.structs.replace(selection, until=None))
-    visit.site.replays.start(title, rate, visit.acting.replay.paced(selection, rate))
-    return visit.done("The replay has begun. It stops by itself if letters fail again.", "/dead")
+    visit.site.paced_retries.start(title, rate, visit.acting.mending.paced(selection, rate))
+    return visit.done("The retry has begun. It stops by itself if letters fail again.", "/dead")
 
 
-def stop_replay(visit: Visit) -> Response:
-    visit.site.replays.stop(visit.asked("id"))
-    return visit.done("Stopped the replay. The rest are still dead letters.", "/dead")
+def stop_paced(visit: Visit) -> Response:
+    visit.site.paced_retries.stop(visit.asked("id"))
+    return visit.done("Stopped the retry. The rest are still dead letters.", "/dead")
 
 
 def export(visit: Visit) -> Response:

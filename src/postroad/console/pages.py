@@ -39,7 +39,7 @@ def _charts(visit: Visit, subscription: str | None) -> dict[str, object]:
 def dead(visit: Visit) -> Response:
     groups = visit.api.dead.groups(visit.asked("subscription") or None)
     until = _seen_until([group.last_at for group in groups])
-    return visit.page("dead", groups=groups, until=until, replays=visit.site.replays.recent)
+    return visit.page("dead", groups=groups, until=until, paced_retries=visit.site.paced_retries.recent)
 
 
 def letters(visit: Visit) -> Response:
@@ -100,15 +100,12 @@ def trace(visit: Visit) -> Response:
 
 def _tree(trace: Trace) -> list[tuple[int, Message]]:
     """Each message under its cause, with its depth."""
-    numbers = {message.number for message in trace.messages}
-    effects: dict[int | None, list[Message]] = {}
-    for message in reversed(trace.messages):
-        effects.setdefault(message.cause if message.cause in numbers else None, []).append(message)
-    rows, pending = [], [(0, message) for message in effects.get(None, ())]
+    effects = trace.effects()
+    rows, pending = [], [(0, message) for message in reversed(effects.get(None, []))]
     while pending:
         depth, message = pending.pop()
         rows.append((min(depth, _DEEPEST_INDENT), message))
-        pending += [(depth + 1, effect) for effect in effects.get(message.number, ())]
+        pending += [(depth + 1, effect) for effect in reversed(effects.get(message.number, []))]
     return rows
 
 

@@ -10,26 +10,18 @@ import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from postroad.operations.wording import counted, duration
+
 LONGEST_TEXT = 200_000
 
 # Control characters, and those that turn the direction of the text around them.
 _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
 
 def visible(text: object, longest: int = LONGEST_TEXT) -> str:
     whole = str(text)
     shown = _UNSEEN.sub(lambda found: f"\\u{ord(found[0]):04x}", whole[:longest])
     return f"{shown}…" if len(whole) > longest else shown
-
-
-def duration(seconds: float) -> str:
-    for size, unit in _UNITS:
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.0f} {unit}"
-    if 0 < seconds < 1:
-        return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
-    return f"{seconds:.0f} s"
 
 
 def moment(when: datetime | str) -> Markup:
@@ -42,10 +34,6 @@ def moment(when: datetime | str) -> Markup:
 
 def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.{1 if value >= 0.1 else 2}f}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def public(channels: list[str]) -> list[str]:

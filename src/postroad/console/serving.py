@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from postroad.console.application import Console
 from postroad.engine.listening import listen
@@ -17,23 +18,28 @@ def address_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def server_of(console: Console) -> uvicorn.Server:
+def server_of(app: ASGIApp) -> uvicorn.Server:
     # No access log, since the sign-in URL holds the token.
     config = uvicorn.Config(
-        console, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=1
+        app, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=1
     )
     return uvicorn.Server(config)
 
 
 @contextmanager
+def on_thread(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
+    server = server_of(app)
+    thread = threading.Thread(target=server.run, args=([listener],), name="web", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join(5)
+
+
+@contextmanager
 def serving(console: Console, port: int = 0) -> Iterator[str]:
     """Serve from a thread, on loopback and by default a free port. Gives the sign-in URL."""
-    with listen("127.0.0.1", port) as listener:
-        server = server_of(console)
-        thread = threading.Thread(target=server.run, args=([listener],), name="console", daemon=True)
-        thread.start()
-        try:
-            yield console.sign_in_url(address_of(listener))
-        finally:
-            server.should_exit = True
-            thread.join(5)
+    with listen("127.0.0.1", port) as listener, on_thread(console, listener):
+        yield console.sign_in_url(address_of(listener))

@@ -1,7 +1,6 @@
 """One request, with what a view needs to read it and to answer."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
@@ -13,8 +12,8 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from postroad.bus import Bus
 from postroad.console.guard import Caller
+from postroad.console.paced_retries import PacedRetries
 from postroad.console.rendering import TEMPLATES
-from postroad.console.replays import Replays
 from postroad.operations import Operations, Refused, Selection
 from postroad.operations.status import Status
 
@@ -28,7 +27,7 @@ class Site:
     """What all requests share."""
 
     source: Bus | Operations
-    replays: Replays
+    paced_retries: PacedRetries
 
     @property
     def bus(self) -> Bus | None:
@@ -129,6 +128,6 @@ class Visit:
     def _html(self, template: str, code: int, /, **values: object) -> Response:
         may_act = bool(self.caller and self.caller.may_act)
         html = TEMPLATES.get_template(f"{template}.html").render(
-            visit=self, url=self.url, may_act=may_act, now=datetime.now(UTC), **values
+            visit=self, url=self.url, may_act=may_act, **values
         )
         return HTMLResponse(html.encode(errors="replace"), code)

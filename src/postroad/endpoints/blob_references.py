@@ -17,7 +17,8 @@ QUERIES = Queries(__file__)
 PREFIX = "postroad-blob:sha256:"
 STEP = 1000
 
-_MENTION = re.compile(f"{PREFIX}([0-9a-f]{{64}})".encode())
+REFERENCE = re.compile(f"{PREFIX}([0-9a-f]{{64}})")
+_MENTION = re.compile(REFERENCE.pattern.encode())
 
 
 def referenced(store: Store, stop: Event) -> set[str] | None:

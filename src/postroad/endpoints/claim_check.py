@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -18,14 +17,13 @@ from postroad.core.codecs import json_codec
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError
 from postroad.core.signals import Reject
-from postroad.endpoints.blob_references import PREFIX, buses, referenced
+from postroad.endpoints.blob_references import PREFIX, REFERENCE, buses, referenced
 from postroad.endpoints.blob_store import BlobStore, hold_name, timed_name
 from postroad.endpoints.chores import Chore
 from postroad.engine.intake import Intake
 
 Content = TypeVar("Content")
 
-_REFERENCE = re.compile(f"{PREFIX}([0-9a-f]{{64}})")
 _IN_MEMORY = 4 * 1024 * 1024
 _SWEEPS_A_GRACE = 4
 
@@ -74,7 +72,7 @@ class ClaimCheck:
     @contextmanager
     def open(self, blob: Blob) -> Iterator[IO[bytes]]:
         """The content as a seekable stream, checked before its first byte is read."""
-        found = _REFERENCE.fullmatch(blob.reference)
+        found = REFERENCE.fullmatch(blob.reference)
         if not found:
             raise Reject(f"{blob.reference!r:.100} is no reference of a claim check: use the blob from put")
         copies = self._blobs.copies(found[1])

@@ -9,9 +9,9 @@ from postroad.operations.actions import Action
 from postroad.operations.control import Control
 from postroad.operations.dead_letters import DeadLetters
 from postroad.operations.history import Trace, read_trace
+from postroad.operations.mending import Mending
 from postroad.operations.messages import Content, Found, Log, Message
 from postroad.operations.overview import Overview
-from postroad.operations.replay import Replay
 from postroad.operations.status import Status, read_status
 from postroad.operations.subscriptions import Subscriptions
 from postroad.operations.tail import Seen, tail
@@ -35,7 +35,7 @@ class Operations:
         self.overview = Overview(access)
         self.waiting = Waiting(access)
         self.dead = DeadLetters(access)
-        self.replay = Replay(access)
+        self.mending = self.replay = Mending(access)
         self.transfer = Transfer(access)
         self.control = Control(access)
         self.subscriptions = Subscriptions(access)

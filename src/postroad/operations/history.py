@@ -39,6 +39,14 @@ class Trace(msgspec.Struct):
     timeline: list[Happening]
     is_cut: bool
 
+    def effects(self) -> dict[int | None, list[Message]]:
+        """By the number of their cause, or under None if that is not in the trace."""
+        numbers = {message.number for message in self.messages}
+        effects: dict[int | None, list[Message]] = {}
+        for message in self.messages:
+            effects.setdefault(message.cause if message.cause in numbers else None, []).append(message)
+        return effects
+
 
 def read_trace(log: Log, id: str, limit: int) -> Trace:
     own = log.with_id(id, limit)

@@ -81,7 +81,7 @@ class Overview:
         """The routes are the store's, so a detour shows. What a node sends is as its annotations say."""
         with self._access.reading() as sql:
             statuses, directory, time = read_status(sql, 1).subscriptions, Directory(sql), now(sql)
-            kinds: dict[str, str] = dict(map(tuple, sql(QUERIES.channels)))
+            kinds = {name: kind for name, kind, _ in sql(QUERIES.channels)}
             routes = sql(QUERIES.routes)
             rates = {each.id: _rates(sql, each.id, time) for each in directory}
         unhandled = {each.channel: each.waiting for each in statuses if not each.bus}
@@ -102,6 +102,12 @@ class Overview:
                 nodes.append(Node(each.full_name, status, takes, sends, is_tap, *rates[each.id]))
         names = sorted({*known, *(name for node in nodes for name in node.takes)})
         return FlowMap([Channel(name, kinds.get(name), unhandled.get(name, 0)) for name in names], nodes)
+
+    def topics(self) -> dict[str, str | None]:
+        """Every channel and pattern that is declared or taken, with the type that it is declared to carry."""
+        with self._access.reading() as sql:
+            taken = dict.fromkeys(topic for _, topic, _ in sql(QUERIES.routes))
+            return taken | {name: type for name, _, type in sql(QUERIES.channels)}
 
     def series(self, minutes: int = 60, subscription: str | None = None) -> list[Point]:
         """A point for every minute up to this one, for one subscription or for all together."""

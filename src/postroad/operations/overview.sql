@@ -2,7 +2,7 @@
 select subscription, topic, role from postroad.route order by subscription, topic;
 
 -- name: channels
-select name, kind from postroad.channel;
+select name, kind, type from postroad.channel;
 
 -- name: tallies
 select minute, handled, filtered, failed, dead, seconds from postroad.tally

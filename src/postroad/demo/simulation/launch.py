@@ -7,8 +7,9 @@ import sys
 import tempfile
 from contextlib import ExitStack, closing
 
+from postroad.console.serving import address_of
 from postroad.core.address import Address
-from postroad.demo.simulation import web
+from postroad.engine.listening import listen
 from postroad.operations import Operations
 
 
@@ -21,7 +22,7 @@ def launch(store: str | None, broker: str | None, seconds: float | None, kills: 
         store = Address.of(store or f"sqlite:///{folder}/retail.db").url
         with closing(Operations(store)):
             pass  # a missing driver is named with its remedy here
-        portal = cleanup.enter_context(web.listening())
+        portal = cleanup.enter_context(listen("127.0.0.1", 0))
         for name in [name for name in os.environ if name.startswith("POSTROAD_")]:
             del os.environ[name]
         os.environ.update(
@@ -29,7 +30,7 @@ def launch(store: str | None, broker: str | None, seconds: float | None, kills: 
             POSTROAD_BROKER=broker or "",
             RETAIL_FOLDER=folder,
             RETAIL_SHORT_CLOCK="1",
-            RETAIL_PORTAL_URL=web.url_of(portal),
+            RETAIL_PORTAL_URL=address_of(portal),
             RETAIL_PORTAL_TOKEN=secrets.token_urlsafe(),
             no_proxy="127.0.0.1",
         )

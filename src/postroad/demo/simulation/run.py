@@ -1,5 +1,6 @@
 """One run of the demo: start the services, send traffic, kill workers, let it settle, and audit."""
 
+import logging
 import os
 import signal
 import socket
@@ -9,8 +10,9 @@ from pathlib import Path
 
 from postroad import PostroadError
 from postroad.console import Console, serving
+from postroad.console.serving import on_thread
 from postroad.demo.retail import settings
-from postroad.demo.simulation import suppliers, web
+from postroad.demo.simulation import suppliers
 from postroad.demo.simulation.audit import Audit, Finding
 from postroad.demo.simulation.books import Books
 from postroad.demo.simulation.killer import Killer
@@ -47,7 +49,8 @@ class Run:
         self._stores = [self._retail.operations, *([self._outside.operations] if self._broker else [])]
 
         api = HttpSource(suppliers.bus, suppliers.PortalOrder, token=settings.PORTAL_TOKEN)
-        cleanup.enter_context(web.serving(api, portal))
+        logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)  # its lines would tear the live view
+        cleanup.enter_context(on_thread(api, portal))
         settings.CONFIRMATIONS_FOLDER.mkdir(exist_ok=True)
         console = cleanup.enter_context(closing(Console(store)))
         self._places = {

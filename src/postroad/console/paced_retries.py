@@ -1,4 +1,4 @@
-"""Paced replays, which go on in the console's process after the request that began them."""
+"""Paced retries, which go on in the console's process after the request that began them."""
 
 import secrets
 import threading
@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 from postroad.core.errors import PostroadError
 from postroad.operations import NotFound, Refused
-from postroad.operations.replay import Progress
+from postroad.operations.mending import Progress
 
 _MOST_AT_ONCE, _FINISHED_KEPT = 8, 3
 
 
 @dataclass
-class Replay:
+class PacedRetry:
     title: str
     rate: float
     progress: Progress
@@ -33,27 +33,27 @@ class Replay:
             self.is_running = False
 
 
-class Replays:
+class PacedRetries:
     def __init__(self) -> None:
-        self.recent: list[Replay] = []
+        self.recent: list[PacedRetry] = []
         self._lock = threading.Lock()
 
     def start(self, title: str, rate: float, steps: Iterator[Progress]) -> None:
         with self._lock:
             running = [each for each in self.recent if each.is_running]
             if len(running) >= _MOST_AT_ONCE:
-                raise Refused(f"{_MOST_AT_ONCE} replays are running: stop one, or let it finish")
-            replay = Replay(title, rate, next(steps))  # a refusal comes with the first step
+                raise Refused(f"{_MOST_AT_ONCE} paced retries are running: stop one, or let it finish")
+            retry = PacedRetry(title, rate, next(steps))  # a refusal comes with the first step
             finished = [each for each in self.recent if each not in running]
-            self.recent = [replay, *running, *finished[:_FINISHED_KEPT]]
-        threading.Thread(target=replay.follow, args=(steps,), name="replay", daemon=True).start()
+            self.recent = [retry, *running, *finished[:_FINISHED_KEPT]]
+        threading.Thread(target=retry.follow, args=(steps,), name="retry", daemon=True).start()
 
     def stop(self, id: str) -> None:
-        replay = next((each for each in self.recent if each.id == id), None)
-        if replay is None:
-            raise NotFound("this console is running no such replay")
-        replay.is_cancelled = replay.is_running
+        retry = next((each for each in self.recent if each.id == id), None)
+        if retry is None:
+            raise NotFound("this console is running no such retry")
+        retry.is_cancelled = retry.is_running
 
     def stop_all(self) -> None:
-        for replay in self.recent:
-            replay.is_cancelled = replay.is_running
+        for retry in self.recent:
+            retry.is_cancelled = retry.is_running

@@ -1,4 +1,4 @@
-"""Retries and discards dead letters. Only a letter that is still dead changes, so each changes once."""
+"""Acts on dead letters. Only a letter that is still dead changes, so each changes once."""
 
 import time
 from collections import Counter
@@ -33,7 +33,7 @@ class Done(msgspec.Struct):
 
 
 class Progress(msgspec.Struct):
-    """Of a paced replay. Letters that wait or are held count as neither handled nor failed."""
+    """Of a paced retry. Letters that wait or are held count as neither handled nor failed."""
 
     retried: int = 0
     handled: int = 0
@@ -42,7 +42,7 @@ class Progress(msgspec.Struct):
     stopped: Literal["failures", "stalled"] | None = None
 
 
-class Replay:
+class Mending:
     def __init__(self, access: Access) -> None:
         self._access = access
 
@@ -78,7 +78,7 @@ class Replay:
         It stops after `max_failures`, or when workers have settled none for `patience` seconds.
         """
         if not rate > 0 or max_failures < 1:
-            raise Refused("a paced replay needs a rate above 0, and must allow at least one failure")
+            raise Refused("a paced retry needs a rate above 0, and must allow at least one failure")
         progress = Progress(left_out=Counter())
         recording = self._recording("retry", selection, f" at {rate:g} a second")
         rows = (row for step in self._retriable(selection, progress.left_out) for row in step)
