@@ -5,11 +5,12 @@ for each key, and a message leaves only once the one before it is confirmed. As 
 that is left has had a message confirmed, the rest go as one train, in a way that leaves no gap.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from postroad.brokers.protocol import BEHIND, CONFIRMED, Departure, Outcome
+from postroad.core.messages import Kind
 
 
 class Suspect(NamedTuple):
@@ -18,6 +19,7 @@ class Suspect(NamedTuple):
     outcome: Outcome
 
 
+Way: TypeAlias = tuple[str, Kind]  # a channel, and what travels on it
 SendWave: TypeAlias = Callable[[Sequence[Departure]], Sequence[Outcome | Suspect]]
 SendTrain: TypeAlias = Callable[[Sequence[Departure]], bool]
 """Whether all are confirmed. If not, none has arrived without the earlier ones of its key and channel."""
@@ -27,18 +29,18 @@ def publish_in_key_order(batch: Sequence[Departure], send: SendWave, send_train:
     keys = [message.envelope.key for message in batch]
     outcomes = [BEHIND] * len(batch)
     stopped: set[str | None] = set()
-    proven: set[tuple[str, str]] = set()
+    proven: set[Way] = set()
     waves, may_try_train = _waves(keys), True
     while waves and (wave := [index for index in waves.pop(0) if keys[index] not in stopped]):
         for index, outcome in zip(wave, _isolating([batch[index] for index in wave], send), strict=True):
             outcomes[index] = outcome
             if outcome == CONFIRMED:
-                proven.add(_way(batch[index]))
+                proven.add(way_of(batch[index]))
             else:
                 stopped.add(keys[index])
         if may_try_train and len(waves) > 1:
             rest = sorted(index for later in waves for index in later if keys[index] not in stopped)
-            if rest and all(_way(batch[index]) in proven for index in rest):
+            if rest and all(way_of(batch[index]) in proven for index in rest):
                 may_try_train = False
                 if send_train([batch[index] for index in rest]):
                     for index in rest:
@@ -47,13 +49,13 @@ def publish_in_key_order(batch: Sequence[Departure], send: SendWave, send_train:
     return outcomes
 
 
-def _way(message: Departure) -> tuple[str, str]:
+def way_of(message: Departure) -> Way:
     return message.envelope.channel, message.kind
 
 
 def _waves(keys: Sequence[str | None]) -> list[list[int]]:
     waves: defaultdict[int, list[int]] = defaultdict(list)
-    earlier: Counter[str | None] = Counter()
+    earlier: defaultdict[str | None, int] = defaultdict(int)
     for index, key in enumerate(keys):
         waves[earlier[key]].append(index)
         earlier[key] += key is not None

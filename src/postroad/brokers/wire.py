@@ -9,13 +9,14 @@ import re
 import uuid
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import msgspec
 
 from postroad.brokers.protocol import Received
 from postroad.core import limits
-from postroad.core.envelope import JSON, Envelope, is_json
+from postroad.core.envelope import HOPS, JSON, Envelope, is_json
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages import Kind
 from postroad.core.outgoing import REPLY_TO
@@ -33,6 +34,7 @@ _RESERVED = {
     *("specversion", "id", "source", "type", "datacontenttype", "data", "dataversion"),
     *("partitionkey", "correlationid", "causationid", "expirytime", KIND, NO_BODY, EXACT_HEADERS),
 }
+_USUAL_ATTRIBUTES = {prefix + name: name for prefix in PREFIXES for name in (*_RESERVED, HOPS)}
 _ATTRIBUTE_NAME = re.compile(r"[a-z0-9]{1,200}")
 # Brokers act on CC, BCC and many a lower-case x- name, and readers on the others.
 _PLAIN_NAME = re.compile(r"(?!B?CC$|x-|(?i:ce[-_]|cloudevents|content-type$))[\w.-]{1,200}", re.ASCII)
@@ -42,7 +44,7 @@ _VERSION = re.compile(r"[1-9][0-9]{0,8}")
 _exact_headers = msgspec.json.Decoder(dict[str, str | int | bool]).decode
 
 
-class Arrival(NamedTuple):
+class Arrival(msgspec.Struct):
     """A message as a broker handed it over. Nothing in it is checked yet."""
 
     channel: str | bytes
@@ -87,6 +89,7 @@ def headers_of(envelope: Envelope, kind: Kind, prefix: str) -> dict[str, str]:
     return headers
 
 
+@lru_cache(256)
 def _wire_name(name: str, prefix: str) -> str | None:
     """Where other systems can read this header, if anywhere."""
     if _ATTRIBUTE_NAME.fullmatch(name) and name not in _RESERVED:
@@ -107,20 +110,20 @@ def read(arrival: Arrival) -> Received:
 
 def _read(arrival: Arrival) -> Received:
     channel = limits.check_text("channel", _text("channel", arrival.channel))
-    stated, headers = _split(arrival.headers)
-    attributes = {
-        name: _text(name, value) for name, value in arrival.native.items() if value and name not in stated
-    } | stated
-    binary = "specversion" in stated
+    attributes, headers = _split(arrival.headers)
+    for name, value in arrival.native.items():
+        if value and name not in attributes:
+            attributes[name] = _text(name, value)
+    binary = "specversion" in attributes
     if not binary and attributes.get("datacontenttype", "").lower().startswith("application/cloudevents"):
         event = _structured(arrival.body or b"", channel, attributes, headers)
         return Received(event, "carried", arrival.redelivered)
-    if binary and stated["specversion"] != "1.0":
-        raise InvalidMessage(f"the CloudEvent's specversion is {stated['specversion']!r:.40}: send 1.0")
+    if binary and attributes["specversion"] != "1.0":
+        raise InvalidMessage(f"the CloudEvent's specversion is {attributes['specversion']!r:.40}: send 1.0")
 
     body = None if NO_BODY in attributes and not arrival.body else arrival.body
     content_type = _name(attributes, "datacontenttype") or (None if binary else JSON)
-    if body:
+    if body and len(body) > limits.MAX_NESTING:
         limits.check_size(body)
         try:
             if is_json(content_type):
@@ -129,9 +132,10 @@ def _read(arrival: Arrival) -> Received:
             if attributes.get("datacontenttype"):
                 raise
             content_type = None  # it was a guess, and bytes for a codec may be full of brackets
-    headers |= {name: value for name, value in attributes.items() if name not in _RESERVED}
+    if not _RESERVED.issuperset(attributes):
+        headers |= {name: value for name, value in attributes.items() if name not in _RESERVED}
     version = attributes.get("dataversion", "1")
-    if not _VERSION.fullmatch(version):  # another producer's, such as "2.1"
+    if version != "1" and not _VERSION.fullmatch(version):  # another producer's, such as "2.1"
         headers["dataversion"], version = version, "1"
     if EXACT_HEADERS in attributes:
         try:
@@ -156,7 +160,7 @@ def _read(arrival: Arrival) -> Received:
     )
     if not envelope.id:
         return _without_id(arrival, envelope)
-    return Received(envelope, "carried", arrival.redelivered, kind=_KINDS.get(attributes.get(KIND, "")))
+    return Received(envelope, "carried", arrival.redelivered, None, _KINDS.get(attributes.get(KIND, "")))
 
 
 def _split(wire_headers: Mapping[Any, object]) -> tuple[dict[str, str], dict[str, Any]]:
@@ -164,11 +168,13 @@ def _split(wire_headers: Mapping[Any, object]) -> tuple[dict[str, str], dict[str
     attributes: dict[str, str] = {}
     headers: dict[str, Any] = {}
     for name, value in wire_headers.items():
-        if not isinstance(name, str):
+        if value and (usual := _USUAL_ATTRIBUTES.get(name)):
+            attributes[usual] = value if type(value) is str else _text(name, value)
+        elif not isinstance(name, str):
             raise InvalidMessage(f"the header name {name!r:.80} is not UTF-8 text: encode it as UTF-8")
-        if value is None:
+        elif value is None:
             continue
-        if name.startswith(PREFIXES):
+        elif name.startswith(PREFIXES):
             attributes[name[3:] if name[1] == "e" else name[12:]] = _text(name, value)
         else:
             headers[name] = _value(name, value)

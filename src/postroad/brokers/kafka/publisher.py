@@ -11,7 +11,7 @@ from postroad.brokers import wire
 from postroad.brokers.kafka.health import Health
 from postroad.brokers.kafka.settings import Settings
 from postroad.brokers.kafka.topics import Topics, fault_in_name
-from postroad.brokers.ordering import Suspect, publish_in_key_order
+from postroad.brokers.ordering import Suspect, Way, publish_in_key_order, way_of
 from postroad.brokers.protocol import CONFIRMED, BrokerError, BrokerUnavailable, Departure, Interest, Outcome
 
 # The broker refuses a whole record batch for one record in it.
@@ -36,8 +36,8 @@ class KafkaPublisher:
         self._existing = self._health.topics(self._producer, self._serve_callbacks)
 
     def publish(self, batch: Sequence[Departure]) -> list[Outcome]:
-        channels = {Interest(envelope.channel, kind) for envelope, kind in batch}
-        missing = {channel: why for channel in channels if (why := self._find(channel))}
+        ways = {way_of(message) for message in batch}
+        missing = {way: why for way in ways if (why := self._find(Interest(*way)))}
         try:
             return publish_in_key_order(batch, partial(self._send, missing), self._trains.send)
         except KafkaException as failure:
@@ -69,13 +69,13 @@ class KafkaPublisher:
         self._existing.add(topic)
         return None
 
-    def _send(self, missing: dict[Interest, Outcome], wave: Sequence[Departure]) -> list[Outcome | Suspect]:
+    def _send(self, missing: dict[Way, Outcome], wave: Sequence[Departure]) -> list[Outcome | Suspect]:
         errors: dict[int, KafkaError | None] = {}
 
         def report(index: int, error: KafkaError | None, _: object) -> None:
             errors[index] = error
 
-        refusals = [missing.get(Interest(envelope.channel, kind)) for envelope, kind in wave]
+        refusals = [missing.get(way_of(message)) for message in wave]
         for index, message in enumerate(wave):
             if refusals[index] is None:
                 try:

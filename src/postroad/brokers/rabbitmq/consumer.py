@@ -5,14 +5,15 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import pika
 from pika.channel import Channel
 
 from postroad.brokers import wire
 from postroad.brokers.protocol import BrokerUnavailable, Interest, Received
-from postroad.brokers.rabbitmq.link import Link, Refused, UnreadableProperties
+from postroad.brokers.rabbitmq.connection import UnreadableProperties
+from postroad.brokers.rabbitmq.link import Link, Refused
 from postroad.brokers.rabbitmq.settings import Settings
 from postroad.brokers.rabbitmq.standby import Standby
 from postroad.brokers.rabbitmq.topology import Topology, channel_to, queue_of
@@ -21,12 +22,8 @@ from postroad.core.outgoing import REPLY_TO
 BOOKKEEPING = ("x-delivery-count", "x-acquired-count")  # headers that differ at each delivery
 STANDBY_SECONDS = 0.25
 
-
-class _Delivery(NamedTuple):
-    channel: str | None  # known ahead only for a foreign queue
-    method: Any
-    properties: pika.BasicProperties
-    body: bytes
+# The channel, which is known ahead only for a foreign queue, and pika's method, properties and body.
+_Delivery: TypeAlias = tuple[str | None, Any, pika.BasicProperties, bytes]
 
 
 class RabbitConsumer:
@@ -66,7 +63,7 @@ class RabbitConsumer:
                 break
         batch = [self._deliveries.popleft() for _ in range(min(limit, len(self._deliveries)))]
         if batch:
-            self._last_tag = batch[-1].method.delivery_tag
+            self._last_tag = batch[-1][1].delivery_tag
         return [wire.read(self._arrival(delivery)) for delivery in batch]
 
     def acknowledge(self) -> None:
@@ -104,9 +101,10 @@ class RabbitConsumer:
         self._next_look = time.monotonic() + STANDBY_SECONDS if self._standing_by else math.inf
 
     def _on_message(self, name: str | None, _: Channel, method: Any, properties: Any, body: bytes) -> None:
-        with self._link.changed:
-            self._deliveries.append(_Delivery(name, method, properties, body))
-            self._link.changed.notify()
+        self._deliveries.append((name, method, properties, body))
+        if len(self._deliveries) == 1:  # `receive` waits only while there is none
+            with self._link.changed:
+                self._link.changed.notify()
 
     def _on_cancelled(self, frame: Any) -> None:
         queue = frame.method.consumer_tag

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-import pika
-from pika import exceptions, frame
+from pika import exceptions
 from pika.adapters.select_connection import IOLoop
 from pika.channel import Channel
 
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable
+from postroad.brokers.rabbitmq.connection import Connection
 from postroad.brokers.rabbitmq.settings import Settings
 
 ACCESS_REFUSED, NOT_FOUND, RESOURCE_LOCKED, NOT_ALLOWED = 403, 404, 405, 530
@@ -26,42 +26,6 @@ class Refused(BrokerError):
     def __init__(self, link: "Link", closure: exceptions.ChannelClosedByBroker) -> None:
         super().__init__(f"{link.address} refused: {closure.reply_text}")
         self.code = closure.reply_code
-
-
-class UnreadableProperties(pika.BasicProperties):
-    """Stands in for properties that pika cannot decode."""
-
-    def __init__(self, header_frame: bytes, why: str) -> None:
-        super().__init__()
-        self.header_frame, self.why = header_frame, why
-
-
-class _Connection(pika.SelectConnection):
-    """Hands over a message with undecodable properties, which pika would make the broker drop."""
-
-    def _on_data_available(self, data_in: bytes) -> None:
-        self._buffer_start, self._frame_end = self.bytes_received, 0
-        super()._on_data_available(data_in)
-
-    def _process_frame(self, frame_value: frame.Frame | frame.ProtocolHeader) -> None:
-        start, self._frame_end = self._frame_end, self.bytes_received - self._buffer_start
-        if isinstance(frame_value, frame.Header) and frame_value.decode_error:
-            raw = bytes(self._frame_buffer[start : self._frame_end])
-            frame_value.properties = UnreadableProperties(raw, str(frame_value.decode_error))
-            frame_value.decode_error = None
-        super()._process_frame(frame_value)
-
-    def _close_channels(self, reply_code: int, reply_text: str) -> None:
-        """Skip to closing the connection, which ends its channels in one step.
-
-        pika would cancel each consumer first. Deliveries that cross a cancel go back to a quorum
-        queue at once, and so ahead of the older ones that the consumer still holds.
-        """
-        self._channels.clear()
-
-    def abort(self) -> None:
-        if not self.is_closed:
-            self._terminate_stream(exceptions.StreamLostError("the broker did not answer a close"))
 
 
 class Link:
@@ -82,7 +46,7 @@ class Link:
         parameters = settings.parameters()
         self._loop = IOLoop()
         opened: list[object] = []
-        self.connection = _Connection(
+        self.connection = Connection(
             parameters, self._collector(opened), self._on_closed, self._on_closed, self._loop
         )
         self.connection.add_on_connection_blocked_callback(self._on_alarm)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pika
 from pika import exceptions, spec
 from pika.channel import Channel
+from pika.data import encode_short_string
 
 from postroad.brokers import wire
 from postroad.brokers.ordering import Suspect, publish_in_key_order
@@ -31,6 +32,18 @@ LARGEST_TRAIN = 4 * 1024 * 1024  # bytes, all of which must cross within one tim
 NOT_TAKEN = Outcome("later", "the broker did not take it: its queue may be full")
 
 
+class _Properties(pika.BasicProperties):
+    """Encoded once, to be measured and to be sent, as that is the dearest step of publishing."""
+
+    def seal(self) -> int:
+        """Returns the size."""
+        self._encoded = b"".join(super().encode())
+        return len(self._encoded)
+
+    def encode(self) -> list[bytes]:
+        return [self._encoded]
+
+
 class _Publication(NamedTuple):
     destination: Destination
     body: bytes
@@ -43,6 +56,7 @@ class RabbitPublisher:
         self._prefix = settings.attribute_prefix
         self._topology = topology
         self._link = Link(settings)
+        self._frame_max = self._link.connection.params.frame_max
         self._channel: _ConfirmedChannel | None = None
         self._transaction: _Transaction | None = None
         self._exchanges = {""}  # known to exist
@@ -102,7 +116,7 @@ class RabbitPublisher:
         destination = self._topology.destination(envelope.channel)
         reply_channel = envelope.headers.get(REPLY_TO)
         reply_to = self._topology.destination(str(reply_channel)).routing_key if reply_channel else None
-        properties = pika.BasicProperties(
+        properties = _Properties(
             content_type=envelope.content_type,
             headers=wire.headers_of(envelope, kind, self._prefix),
             delivery_mode=spec.PERSISTENT_DELIVERY_MODE,
@@ -112,19 +126,15 @@ class RabbitPublisher:
             timestamp=int(envelope.accepted_at.timestamp()) if envelope.accepted_at else None,
             type=envelope.type,
         )
-        names = (
-            *destination,
-            envelope.content_type,
-            envelope.correlation_id,
-            reply_to,
-            envelope.id,
-            envelope.type,
-        )
-        if any(name and len(name.encode()) > MAX_NAME for name in names):
+        try:
+            encode_short_string([], destination.exchange)
+            encode_short_string([], destination.routing_key)
+            size = properties.seal()
+        except exceptions.ShortStringTooLong:
             return Outcome("undeliverable", f"a name in it is over the {MAX_NAME} bytes that AMQP allows")
-        frame_max = self._link.connection.params.frame_max
-        if envelope.headers and sum(map(len, properties.encode())) + HEADER_FRAME_OVERHEAD > frame_max:
-            return Outcome("undeliverable", f"its headers are over the broker's frame_max of {frame_max:,}")
+        if size + HEADER_FRAME_OVERHEAD > self._frame_max:
+            limit = f"{self._frame_max:,}"
+            return Outcome("undeliverable", f"its headers are over the broker's frame_max of {limit}")
         return _Publication(destination, envelope.body or b"", properties, _if_returned(message, destination))
 
 
