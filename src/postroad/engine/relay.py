@@ -24,6 +24,8 @@ from postroad.stores import relays
 RELAY = "postroad.relay"
 
 _OUTAGE_PAUSE = 0.25
+_WORTHWHILE_BATCH = 400
+_GATHERING_EACH, _LONGEST_GATHERING = 0.002, 0.1
 _QUICKEST_PROBE, _SLOWEST_PROBE = 0.25, 5.0
 _QUICKEST_RECHECK, _SLOWEST_RECHECK = 30.0, 600.0
 
@@ -58,6 +60,7 @@ class RelayBatch(Batch):
     async def _work(self) -> None:
         relay = cast(Relay, self.flow.subscription)
         self._probed: set[str] = set()
+        self._gather()
         kinds = relays.kinds(self.runtime.store, [delivery.message for delivery in self.deliveries])
         by_broker: dict[str | None, list[tuple[Delivery, Departure]]] = {}
         while self._pending:
@@ -74,6 +77,17 @@ class RelayBatch(Batch):
         self.flow.pace.observe(len(self.deliveries), len(self.deliveries), 0)
         for url, leaving in by_broker.items():
             self._publish(relay, url, leaving)
+
+    def _gather(self) -> None:
+        """A small batch costs the store nearly as much as a large one, and takes that from the handlers.
+
+        So while they are behind, a busy relay lets messages pile up, for a fraction of their delay.
+        """
+        if len(self.deliveries) < _WORTHWHILE_BATCH:
+            others = (flow for flow in self.runtime.flows if flow is not self.flow)
+            in_hand = (batch.deliveries[0] for flow in others for batch in list(flow.batches))
+            behind = max((first.claimed_at - first.accepted_at for first in in_hand), default=0.0)
+            self.flow.rest(min(behind / 5, len(self.deliveries) * _GATHERING_EACH, _LONGEST_GATHERING))
 
     def _stays_home(self, channel: str, kind: Kind) -> bool:
         return kind == "event" and (
