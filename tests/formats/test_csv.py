@@ -53,6 +53,9 @@ SAVINGS = {
     "empty rows": CLEAN.replace("\n", "\n\n,,,,\n  \n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "repeated header": CLEAN.replace("Größe", "order_id,item,quantity,price,due\nGröße"),
+    "joined end to end": "".join(
+        f'\ufeff"order_id",item ,quantity,price,due\n{row}\n' for row in CLEAN.splitlines()[1:]
+    ),
     "day first": CLEAN.replace("2030-01-31", "31.01.2030").replace("2030-02-03", "03.02.2030"),
     "month first": CLEAN.replace("2030-01-31", "1/31/2030").replace("2030-02-03", "2/3/2030"),
     "guarded zeros": CLEAN.replace("00123", '="00123"'),

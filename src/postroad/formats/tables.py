@@ -26,6 +26,7 @@ _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|C
 _ROUNDED_CODE = re.compile(r"\d([.,]\d+)?E\+\d\d")
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')
 _TOTALS = {"total", "totals", "subtotal", "grandtotal", "sum", "summe", "gesamt", "итого", "всего"}
+_PADDING = ' \t"\ufeff'  # a file joined to another brings its byte-order mark, which hides its first quote
 _encode = msgspec.json.Encoder().encode
 
 
@@ -104,6 +105,7 @@ class Table:
         if not header.usable:
             raise header.refusal()
         self.headings, self.raw = header.cells, raw
+        self.repeated = _unpadded(header.cells)
         self.decode = None if message is None else type_of(message).decode
         columns = self._columns(message, settings)
         rows = [row for row in sample if len(row) > max(columns.values())]
@@ -142,7 +144,7 @@ class Table:
 
     def record(self, number: int, row: Row) -> Record | None:
         """None for an empty row, and for the header met again."""
-        if row == self.headings:
+        if row[0].strip(_PADDING) == self.repeated[0] and _unpadded(row) == self.repeated:
             return None
         values: dict[str, Any] = {}
         gaps = False
@@ -177,6 +179,10 @@ class Table:
     def refuse(self, number: int, row: Row, problem: str, index: int | None = None) -> Record:
         column = None if index is None else self.headings[index]
         return Record(number, "row", problem=problem, column=column, raw=self.raw(row))
+
+
+def _unpadded(row: Row) -> Row:
+    return [cell.strip(_PADDING) for cell in row]
 
 
 def _text(text: str) -> str:
