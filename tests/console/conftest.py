@@ -4,8 +4,8 @@ import httpx
 import pytest
 
 from postroad.console import Console, serving
-from postroad.testing import Harness
 from tests.console.shop import READ_ONLY, SHOP, TOKEN
+from tests.support.shop import in_this_process
 
 
 @pytest.fixture
@@ -21,10 +21,7 @@ def project(url, new_project):
 
 @pytest.fixture
 def shop(project):
-    """The application's module, with `drain` to run its handlers in this process."""
-    app = project.write(SHOP)
-    with Harness(app.bus, store=project.url, raise_errors=False) as harness:
-        app.drain = harness.drain
+    with in_this_process(project, SHOP) as app:
         yield app
 
 

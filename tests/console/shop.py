@@ -1,50 +1,15 @@
 from html.parser import HTMLParser
 
+from tests.support import shop
+
 TOKEN, READ_ONLY = "a-token-that-may-act", "a-token-that-only-looks"
-CARD = "4111-1111"
 
-SHOP = """
-@command("orders.place", key="customer", id="number", sensitive="card")
-@dataclass
-class Place:
-    number: str
-    customer: str
-    item: str = "tea"
-    card: str = "4111-1111"
-
-@event("orders.placed", key="customer")
-@dataclass
-class Placed:
-    customer: str
-    item: str
-
-@event("items.listed", key="item")
-@dataclass
-class Listed:
-    item: str
-
+SHOP = f"""{shop.SHOP}
 @event("parcels.packed", key="customer")
 @dataclass
 class Packed:
     customer: str
     number: int
-
-bus = Bus("shop")
-sold_out = {"gold"}
-
-@bus.handler(retry=Retry(attempts=1))
-def place(order: Place) -> Placed:
-    if order.item.split()[0] in sold_out:
-        raise LookupError(f"no {order.item} for order {order.number}, paid with {order.card}")
-    if order.item.startswith("new"):
-        raise Wait(Listed, order.item)
-    with open(HERE / "placed", "a") as file:
-        print(order.number, order.item, order.card, file=file)
-    return Placed(order.customer, order.item)
-
-@bus.handler
-def ship(event: Placed) -> None:
-    pass
 
 @bus.handler(on="orders.suspect", to="orders.vetted")
 def vet(order: Place) -> Place | None:

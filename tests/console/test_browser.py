@@ -14,7 +14,8 @@ from starlette.routing import Mount
 
 from postroad.console.serving import address_of, on_thread
 from postroad.engine.listening import listen
-from tests.console.shop import CARD, SHOP, placed
+from tests.console.shop import SHOP, placed
+from tests.support.shop import CARD
 
 PATIENCE = 90_000
 
@@ -63,7 +64,7 @@ def test_an_operator_finds_a_failed_order_mends_it_and_sees_its_followers_drain(
         expect(page.get_by_text("Nothing is running the bus shop")).to_be_visible()
         service = project.start()
         expect(page.locator(".map .node.bad")).to_contain_text("1 dead")
-        page.get_by_role("link", name="no gold for order o-1").click()
+        page.get_by_role("link", name="no 'gold' for order o-1").click()
         expect(page.locator(".cause")).to_contain_text("holds up 2 messages")
         expect(page.locator("pre", has_text="Traceback")).to_contain_text("raise LookupError")
         assert CARD not in page.content()

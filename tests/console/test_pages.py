@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from postroad.console import Console, serving
 from postroad.console.layout import lay_out
 from postroad.operations import Operations
-from tests.console.shop import CARD, TOKEN, Page, placed
+from tests.console.shop import TOKEN, Page, placed
+from tests.support.shop import CARD
 from tests.support.waiting import eventually
 
 
@@ -25,7 +26,7 @@ def test_pages_say_what_is_stuck_and_why(shop, web, store_url):
     shop.bus.send_many([shop.Place("o-3", "c-1"), shop.Place("o-4", "c-4", "new"), shop.Packed("c-5", 2)])
     shop.drain()
     overview = Page(web.get("/")).text
-    assert "2 failed LookupError: no gold for order …" in overview
+    assert "2 failed LookupError: no … for order …" in overview
     assert "place · holds up 1" in overview
     waiting = Page(web.get("/waiting")).text
     assert "1 orders.place awaits items.listed new" in waiting

@@ -4,7 +4,8 @@ from postroad import Envelope
 from postroad.console import Console, guard
 from postroad.core.errors import DeclarationError
 from postroad.operations import Operations
-from tests.console.shop import CARD, READ_ONLY, TOKEN, Page
+from tests.console.shop import READ_ONLY, TOKEN, Page
+from tests.support.shop import CARD
 
 HOSTILE = """<img src=x onerror=alert(1)>"'</textarea></title><script>alert(1)</script>{{7*7}}"""
 EVERYTHING = {"ref": "o-1", "name": "place", "id": "o-1", "q": "ada", "channel": "orders.place"}

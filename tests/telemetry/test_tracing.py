@@ -10,7 +10,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from postroad.testing import Harness
-from tests.console.shop import CARD, SHOP
+from tests.console.shop import SHOP
+from tests.support.shop import CARD
 from tests.support.waiting import eventually
 
 IN_BULK = """
