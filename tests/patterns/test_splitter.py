@@ -104,7 +104,31 @@ def test_a_timed_out_inner_group_still_takes_its_place_in_the_outer(bus, start):
     bus.send(Order("a", [[1, 0, 3], [0], [4]]))
     test.advance(200)
 
-    assert test.sent(Shipped) == [Shipped("a", [[1, 3, -2], [4]], [2])]
+    assert test.sent(Shipped) == [Shipped("a", [[1, 3, -2], [-1], [4]], [])]
+
+
+def test_the_timeout_counts_from_the_split_until_a_part_arrives(bus, start):
+    groups = []
+
+    @bus.splitter
+    def boxes(order: Order) -> list[Box]:
+        return [Box(items) for items in order.boxes]
+
+    @bus.handler
+    def slow(box: Box, ctx: Context) -> Packed:
+        ctx.send(Packed(box.items), delay=box.items[0])
+
+    @bus.aggregator(timeout=10)
+    def ship(group: Group[Packed]) -> None:
+        groups.append((group.key, len(group), group.complete, group.missing))
+
+    test = start()
+    bus.send_many([Order("slow", [[8], [16]]), Order("lost", [[30], [40]])])
+    test.advance(11)
+    assert groups == [("lost", 0, False, [1, 2])]
+    test.advance(100)
+    assert groups[1:] == [("slow", 2, True, [])]
+    assert ([each.reason for each in test.dead], test.waiting) == (["late", "late"], [])
 
 
 def test_the_aggregate_answers_the_request_that_was_split(bus, start):

@@ -10,7 +10,7 @@ from postroad.core import topics
 from postroad.core.errors import DeclarationError
 
 # Postroad's own channels that other services send to. No pattern of a user's takes them.
-BETWEEN_SERVICES = (topics.OUTSIDE_REPLIES, topics.PRIVATE, topics.EMPTY_SPLITS)
+BETWEEN_SERVICES = (topics.OUTSIDE_REPLIES, topics.PRIVATE, topics.SPLITS)
 
 _FITTING = {"amqp": "a Queue or an Exchange", "kafka": "a Topic"}
 

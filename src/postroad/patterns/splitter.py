@@ -11,7 +11,7 @@ from postroad.core.messages import event
 from postroad.core.outgoing import SPLIT, Outgoing, SendOptions, add_headers
 from postroad.core.replies import return_address
 from postroad.core.signals import Reject
-from postroad.core.topics import EMPTY_SPLITS
+from postroad.core.topics import SPLITS
 from postroad.core.turn import Turn, as_messages
 from postroad.patterns.pattern import Pattern
 from postroad.patterns.stateful import own_word
@@ -23,7 +23,7 @@ class Stamp(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """The header holds a list of these, the innermost split last."""
 
     group: str
-    position: int  # from 1
+    position: int  # from 1, or 0 on the split's notice
     size: int
     key: str  # of the message that was split, or else its id
     return_address: dict[str, str | int | bool] = {}
@@ -32,9 +32,9 @@ class Stamp(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 _read_stamps = msgspec.json.Decoder(list[Stamp]).decode
 
 
-@event("postroad.empty-split")
-class EmptySplit(msgspec.Struct):
-    """No part tells the aggregator of a split into nothing, so this goes straight to it."""
+@event("postroad.split")
+class SplitNotice(msgspec.Struct):
+    """Goes straight to the aggregator, which may never hear of the split from a part."""
 
 
 class Splitter(Pattern):
@@ -47,11 +47,10 @@ class Splitter(Pattern):
             raise Reject(f"it has {len(parts):,} parts and the limit is {MAX_PARTS:,}: split it in two steps")
         stamp = Stamp(new_id(), 0, len(parts), whole.message_key or whole.id, dict(return_address(whole)))
         stamps = [*stamps_of(whole), stamp]
+        _stamp(turn.send(SplitNotice(), {"to": notices_of(turn.scope.bus, self.name)}), stamps)
         options: SendOptions = {"to": self.options.to} if self.options.to else {}
         for stamp.position, part in enumerate(parts, 1):
             _stamp(turn.send(part, options), stamps)
-        if not parts:
-            _stamp(turn.send(EmptySplit(), {"to": empty_splits(turn.scope.bus, self.name)}), stamps)
 
 
 def _stamp(part: Outgoing, stamps: Sequence[Stamp]) -> None:
@@ -73,5 +72,5 @@ def stamps_of(delivery: Delivery) -> list[Stamp]:
     return read_stamps(delivery.headers.get(SPLIT))
 
 
-def empty_splits(bus: str, splitter: str) -> str:
-    return f"{EMPTY_SPLITS}{bus}.{own_word(splitter)}"
+def notices_of(bus: str, splitter: str) -> str:
+    return f"{SPLITS}{bus}.{own_word(splitter)}"
