@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Unpack, overload
 
 from postroad.core.errors import DeclarationError
-from postroad.core.functions import Function
+from postroad.core.functions import Declared, Function
 from postroad.core.inputs import Inputs
 from postroad.core.options import HandlerOptions, Options
 from postroad.core.resources import Resource
 from postroad.core.subscription import Subscription
 from postroad.engine.application import Source
 from postroad.patterns.decorators import PatternDecorators
-
-Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 
 class Handlers(PatternDecorators):
@@ -34,13 +32,11 @@ class Handlers(PatternDecorators):
     def handler(self, function: Any = None, /, **options: Unpack[HandlerOptions]) -> Any:
         """Subscribe a function to the channel of its first parameter's type. It stays a plain function."""
 
-        def declare(call: Declared) -> Declared:
-            handler = Function(call)
+        def build(handler: Function) -> Subscription:
             checked = Options.of(handler.name, options)
-            self.subscribe(Subscription([handler], Inputs(checked.name, handler.takes, checked.on), checked))
-            return call
+            return Subscription([handler], Inputs(checked.name, handler.takes, checked.on), checked)
 
-        return declare if function is None else declare(function)
+        return self._bare_or_called(function, build)
 
     def resource(self, function: Declared) -> Declared:
         """Provide what a function returns or yields to every parameter of that type, once a worker."""

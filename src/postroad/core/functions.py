@@ -5,16 +5,20 @@ import types
 import typing
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from postroad.core.errors import DeclarationError
 from postroad.core.messages import MessageType, is_message, message_type
+
+Declared = TypeVar("Declared", bound=Callable[..., Any])  # what a decorator takes, and gives back
 
 
 class Function:
     """`leading` parameters are passed by the caller. The others are filled by their type."""
 
     def __init__(self, call: Callable[..., Any], leading: int = 1) -> None:
+        if not callable(call):
+            raise DeclarationError(f"{call!r} is no function: give a decorator's options by name")
         self.call = call
         self.name: str = getattr(call, "__name__", type(call).__name__)
         inner = inspect.unwrap(call)

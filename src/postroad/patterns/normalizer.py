@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, overload
 
 import msgspec
 
@@ -11,7 +11,7 @@ from postroad.core.codecs import json_codec
 from postroad.core.delivery import Delivery
 from postroad.core.envelope import Envelope
 from postroad.core.errors import DeclarationError, InvalidMessage
-from postroad.core.functions import Function
+from postroad.core.functions import Declared, Function
 from postroad.core.inputs import Inputs
 from postroad.core.messages import is_message, message_type, type_named
 from postroad.core.options import HandlerOptions, Options
@@ -19,9 +19,6 @@ from postroad.core.signals import Reject
 from postroad.core.subscription import Subscription
 from postroad.core.turn import Turn
 from postroad.patterns.message_translator import replace
-from postroad.patterns.pattern import function_of
-
-Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 
 class _Form:
@@ -86,7 +83,7 @@ class Normalizer(Subscription):
         """Add a form. The first is used whose `source` (a glob), `when` and parameter's type all fit."""
 
         def declare(call: Declared) -> Declared:
-            self._forms.append(_Form(function_of(call), source, when))
+            self._forms.append(_Form(Function(call), source, when))
             self.functions = [form.function for form in self._forms]
             return call
 

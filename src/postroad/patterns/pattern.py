@@ -1,7 +1,7 @@
 """What the patterns share: reading their declaration, and passing a message on as it is."""
 
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from enum import Enum
 from typing import Any, Literal
 
@@ -66,9 +66,3 @@ def named_channels(annotation: Any) -> Iterable[str]:
     else:
         for argument in typing.get_args(annotation):
             yield from named_channels(argument)
-
-
-def function_of(call: Callable[..., Any], leading: int = 1) -> Function:
-    if not callable(call):
-        raise DeclarationError(f"a pattern decorates a function, not {call!r}: give its options by name")
-    return Function(call, leading)

@@ -1,13 +1,10 @@
 """Turns a pattern's constructor into a decorator that leaves the function as it is."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-from postroad.core.functions import Function
+from postroad.core.functions import Declared, Function
 from postroad.core.subscription import Subscription
-from postroad.patterns.pattern import function_of
-
-Declared = TypeVar("Declared", bound=Callable[..., Any])
 
 
 class Decorators:
@@ -18,7 +15,7 @@ class Decorators:
         self, build: Callable[[Function], Subscription], leading: int = 1
     ) -> Callable[[Declared], Declared]:
         def declare(call: Declared) -> Declared:
-            self.subscribe(build(function_of(call, leading)))
+            self.subscribe(build(Function(call, leading)))
             return call
 
         return declare

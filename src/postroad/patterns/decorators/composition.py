@@ -6,11 +6,11 @@ from typing import Any, TypeVar, Unpack, cast, overload
 
 from postroad.core.durations import Duration
 from postroad.core.errors import DeclarationError
-from postroad.core.functions import Function
+from postroad.core.functions import Declared, Function
 from postroad.core.options import CommonOptions, HandlerOptions
 from postroad.patterns.aggregator import Aggregator, Group, KeyedAggregator, Rules
 from postroad.patterns.composed_message_processor import SplitAggregator
-from postroad.patterns.decorators.base import Declared, Decorators
+from postroad.patterns.decorators.base import Decorators
 from postroad.patterns.process_manager import ProcessManager
 from postroad.patterns.resequencer import OnGap, Resequencer
 from postroad.patterns.scatter_gather import Audience, ScatterGather

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any, Unpack, overload
 
+from postroad.core.functions import Declared
 from postroad.core.options import HandlerOptions
 from postroad.patterns.content_based_router import ContentBasedRouter
-from postroad.patterns.decorators.base import Declared, Decorators
+from postroad.patterns.decorators.base import Decorators
 from postroad.patterns.message_filter import MessageFilter
 from postroad.patterns.recipient_list import RecipientList
 from postroad.patterns.wire_tap import WireTap

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Unpack, overload
 
+from postroad.core.functions import Declared
 from postroad.core.options import HandlerOptions
 from postroad.patterns.content_enricher import ContentEnricher, IfMissing
 from postroad.patterns.content_filter import ContentFilter
-from postroad.patterns.decorators.base import Declared, Decorators
+from postroad.patterns.decorators.base import Decorators
 from postroad.patterns.message_translator import MessageTranslator
 from postroad.patterns.normalizer import Normalizer
 
