@@ -4,6 +4,7 @@ import pytest
 
 from postroad import (
     Bus,
+    Context,
     DeclarationError,
     Fault,
     PostroadError,
@@ -239,3 +240,24 @@ def test_wrong_declarations_name_the_remedy():
     ]:
         with pytest.raises(DeclarationError, match=remedy):
             Bus("shop").process(by=by)(cls)
+
+
+def test_a_compensation_keeps_the_correlation_id_that_it_was_given(bus, start):
+    @bus.process(by="order")
+    @dataclass
+    class Doomed:
+        @step(starts=True)
+        def placed(self, placed: Placed, process: Process) -> None:
+            process.on_abort(Undo(placed.order, "all"), correlation_id="mine")
+            process.abort()
+
+    seen = []
+
+    @bus.handler
+    def undo(undo: Undo, ctx: Context) -> None:
+        seen.append(ctx.correlation_id)
+
+    test = start()
+    bus.send(Placed("a"))
+    test.drain()
+    assert seen == ["mine"]

@@ -125,7 +125,9 @@ class Process:
         """Send what `on_abort` kept, the latest first, and finish."""
         while self._instance.compensations:
             undo = self._instance.compensations.pop().restored()
+            given = undo.correlation_id
             follow(undo, self._turn.delivery)
+            undo.correlation_id = given or undo.correlation_id
             self._turn.add(undo)
         self.finish()
 
