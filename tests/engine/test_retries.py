@@ -31,6 +31,22 @@ class Done:
     number: int
 
 
+def test_a_traceback_begins_at_the_handler(any_bus):
+    @any_bus.handler(retry=ONCE)
+    def blocking(job: Job) -> None:
+        raise ValueError
+
+    @any_bus.handler(retry=ONCE)
+    async def awaited(job: Job, ctx: Context) -> None:
+        ctx.send("no message")
+
+    any_bus.send(Job(1))
+    drain(any_bus)
+
+    kept = query(any_bus.store.address.url, "select traceback from postroad.failure")
+    assert {text.splitlines()[1].rpartition(" in ")[2] for (text,) in kept} == {"blocking", "awaited"}
+
+
 def test_a_failure_is_retried_after_a_pause_and_its_key_waits_for_it(any_bus):
     bus, runs = any_bus, []
 

@@ -1,7 +1,6 @@
 """The policy: what becomes of a message that did not succeed."""
 
 import random
-import traceback
 from collections.abc import Sequence
 
 from postroad.core.delivery import UNSORTED, Delivery, Outcome, Reason, State
@@ -10,6 +9,7 @@ from postroad.core.options import Options
 from postroad.core.sensitive import for_record
 from postroad.core.signals import Reject, RetryAfter
 from postroad.core.versions import NewerVersion
+from postroad.engine.tracebacks import traceback_of
 
 MAX_CRASHES = 3
 ALONE_FROM = 2  # a message that was in this many crashes runs with nothing beside it
@@ -102,7 +102,7 @@ def failed(
     outcome.attempts = attempts
     outcome.error = storable(for_record(describe(error), delivery, *recalled))
     if error.__traceback__:
-        outcome.traceback = storable(for_record(_traceback_of(error), delivery, *recalled))
+        outcome.traceback = storable(for_record(traceback_of(error), delivery, *recalled))
     return outcome
 
 
@@ -146,13 +146,10 @@ def waiting(
 
 def ahead_of_code(delivery: Delivery, newer: NewerVersion) -> Outcome:
     """It keeps its place in its key, for a worker that knows its version."""
-    outcome = _later(delivery, "waiting", None)
-    outcome.awaits, outcome.error = newer.awaits, str(newer)
-    outcome.waiting_since = delivery.claimed_at
-    return outcome
+    return set_aside(delivery, newer.awaits, delivery.claimed_at, None, str(newer))
 
 
-def set_aside(delivery: Delivery, awaits: str, since: float, pause: float, why: str | None) -> Outcome:
+def set_aside(delivery: Delivery, awaits: str, since: float, pause: float | None, why: str | None) -> Outcome:
     """It keeps its place in its key, and is tried again after `pause` or when it is woken."""
     outcome = _later(delivery, "waiting", pause)
     outcome.awaits, outcome.waiting_since, outcome.error = awaits, since, why and storable(why)
@@ -164,21 +161,12 @@ def beside_code(delivery: Delivery, options: Options, error: str) -> Outcome:
     since = delivery.claimed_at if delivery.waiting_since is None else delivery.waiting_since
     if delivery.claimed_at - since >= _LONGEST_DEPLOY:
         return dead(delivery, options, "invalid", error)
-    outcome = _later(delivery, "waiting", _DEPLOY_RECHECK)
-    outcome.awaits, outcome.waiting_since = f"#code:a deploy that takes {delivery.channel}", since
-    outcome.error = error if delivery.waiting_since is None else None
-    return outcome
+    why = error if delivery.waiting_since is None else None
+    return set_aside(delivery, f"#code:a deploy that takes {delivery.channel}", since, _DEPLOY_RECHECK, why)
 
 
 def describe_awaited(awaits: str) -> str:
     return awaits.partition(":")[2] if awaits.startswith("#") else awaits
-
-
-def _traceback_of(error: BaseException) -> str:
-    try:
-        return "".join(traceback.format_exception(error))
-    except BaseException:  # formatting runs the error's own code, such as a `__getattr__`
-        return "".join(traceback.format_tb(error.__traceback__))
 
 
 def describe(error: BaseException) -> str:
