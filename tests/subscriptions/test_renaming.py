@@ -101,6 +101,48 @@ def test_a_command_that_its_handler_drops_waits_for_another_service(new_bus, dra
     assert numbers(seen) == [1, 2]
 
 
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_a_sender_that_is_a_deploy_behind_brings_no_route_back(new_bus, drain, store_url, has_moved):
+    drain(deployed(new_bus, "money", Bill | Refund | Opened)[0])
+    current = deployed(new_bus, "money", Refund)[0]
+    drain(current)
+    drain(deployed(new_bus, "money", Refund, concurrency=2)[0])
+    billing, seen = deployed(new_bus, "bills", Bill, bus="billing")
+    if has_moved:
+        drain(billing)
+
+    deployed(new_bus, "money", Bill | Refund | Opened)[0].send_many([Bill("a", 1), Opened("a")])
+
+    assert database.query(store_url, "select count(*) from postroad.delivery") == [(1,)]
+    assert (drain(billing), numbers(seen)) == ([], [1])
+
+
+def test_a_rolled_back_deploy_has_its_routes_again(new_bus, drain):
+    drain(deployed(new_bus, "jobs", Opened | Closed)[0])
+    drain(deployed(new_bus, "jobs", Closed)[0])
+    rolled_back, seen = deployed(new_bus, "jobs", Opened | Closed)
+    drain(rolled_back)
+    rolled_back.send(Opened("a", 1))
+    assert (drain(rolled_back), numbers(seen)) == ([], [1])
+
+
+def test_a_sender_that_is_a_deploy_behind_lowers_no_version_or_retention(new_bus, drain, store_url):
+    def deploy(version):
+        @event("job.versioned", version=version)
+        @dataclass
+        class Versioned: ...
+
+        bus = new_bus(retention=version * 1000)
+        collect(bus, "take", Versioned)
+        return bus
+
+    drain(deploy(2))
+    deploy(1).register()
+    assert database.query(store_url, "select version, retention from postroad.channel, postroad.bus") == [
+        (2, 2000)
+    ]
+
+
 def test_an_existing_handler_takes_a_command_from_another_service(new_bus, drain):
     deployed(new_bus, "bills", Bill)[0].send(Bill("a", 1))
     deployed(new_bus, "money", Refund, bus="billing")[0].register()

@@ -1,5 +1,8 @@
 """Keys and business ids as text. The SQL function `postroad.send` spells them the same way."""
 
+from contextlib import suppress
+from datetime import UTC, datetime
+
 import msgspec
 
 
@@ -13,5 +16,8 @@ def key_text(value: object) -> str | None:
         if len(value) == 1:
             return key_text(value[0])
         return "/".join((key_text(part) or "").replace("\\", "\\\\").replace("/", "\\/") for part in value)
+    if isinstance(value, datetime) and value.tzinfo:
+        with suppress(OverflowError):  # in the year 1 or 9999
+            value = value.astimezone(UTC)  # one moment is one key
     plain = msgspec.to_builtins(value)
     return key_text(str(plain)) if isinstance(plain, str) else msgspec.json.encode(plain).decode()

@@ -24,6 +24,18 @@ def json_schema(cls: Any) -> Schema | None:
         return None
 
 
+def field_traits(cls: Any, name: str) -> list[str]:
+    """What SQL must know of a field to spell it as a key: its types and formats, and any "default"."""
+    whole = json_schema(cls) or {}
+    schema = whole["$defs"][whole["$ref"].rpartition("/")[2]] if "$ref" in whole else whole
+    if (field := schema.get("properties", {}).get(name)) is None:
+        return ["unknown"]
+    branches = field.get("anyOf", [field])
+    traits = {re.sub(r"\d", "", str(each.get("format", each.get("type", "any")))) for each in branches}
+    has_default = name not in schema.get("required", ()) and field.get("default", ...) is not None
+    return sorted(traits | {"default"} if has_default else traits)
+
+
 def _of_fields(cls: Any) -> Schema:
     """msgspec describes a datetime as any string, and a dict with int keys as any object."""
     classes: dict[Any, Any] = {}

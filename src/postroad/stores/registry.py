@@ -11,6 +11,7 @@ from postroad.core import topics
 from postroad.core.errors import DeclarationError
 from postroad.core.inputs import Route
 from postroad.core.messages import MessageType
+from postroad.core.schemas import field_traits
 from postroad.core.subscription import Subscription
 from postroad.stores import relays, reshaping
 from postroad.stores.sql import Queries, Session, json_text
@@ -29,6 +30,7 @@ class Declaration(msgspec.Struct):
     concurrency: int | None
     rate: float | None
     max_pending: int | None
+    dropped: list[str] = []  # topics that it once took, which older code must not bring back
 
     @classmethod
     def of(cls, subscription: Subscription, bus: str) -> "Declaration":
@@ -43,19 +45,30 @@ class Declaration(msgspec.Struct):
             options.max_pending,
         )
 
+    def is_same(self, stored: str) -> bool:
+        return bool(stored) and msgspec.structs.replace(_decode(stored), dropped=[]) == self
+
+
+_decode = msgspec.json.Decoder(Declaration).decode
+
 
 class _Channel(NamedTuple):
     name: str
     type: str
     kind: str
     version: int
-    key_fields: str
+    key_fields: str  # JSON: the traits of each field, by its name
     id_fields: str
 
     @classmethod
     def of(cls, name: str, declared: MessageType) -> "_Channel":
         key, id = (
-            json_text([declared.json_names[field] for field in fields])
+            json_text(
+                {
+                    declared.json_names[field]: field_traits(declared.cls, declared.json_names[field])
+                    for field in fields
+                }
+            )
             for fields in (declared.key_fields, declared.id_fields)
         )
         return cls(name, declared.name, declared.kind, declared.version, key, id)
@@ -65,7 +78,7 @@ class Registration:
     """A `Setup` that registers a bus, and then has its subscriptions' `ids` by name.
 
     Only a process that runs the handlers is `in_charge`. A mere sender may be a version behind, so
-    it adds what is missing and takes nothing away. So may a worker, in a rolling deploy: while
+    it adds only what the store never had, and takes nothing away. So may a worker, in a rolling deploy: while
     workers with other code run, it spares their event routes.
     """
 
@@ -99,7 +112,7 @@ class Registration:
         spared: dict[str, list[str]] = {}
         for each in read_stored(sql):
             if each.bus == self._bus and each.name in self._routes and each.declaration:
-                for route in msgspec.json.decode(each.declaration, type=Declaration).routes:
+                for route in _decode(each.declaration).routes:
                     if route.role == "subscriber" and route not in self._routes[each.name]:
                         spared.setdefault(each.name, []).append(route.topic)
         return spared
@@ -111,9 +124,9 @@ class Registration:
         if self._is_current(sql):
             return
         lock()
-        sql(QUERIES.set_retention, bus=self._bus, retention=self._retention)
+        sql(QUERIES.set_retention, bus=self._bus, retention=self._retention, in_charge=self._in_charge)
         for channel in sorted(self._channels):
-            sql(QUERIES.set_channel, **channel._asdict())
+            sql(QUERIES.set_channel, **channel._asdict(), in_charge=self._in_charge)
         self.ids = Succession(sql, self._bus, self._options, self._routes, self._in_charge).ids()
         # All give their routes up before any takes one, as a command may move between two of them.
         for name in self.ids:
@@ -130,7 +143,7 @@ class Registration:
         self.ids = {name: stored[name].id for name in self._declared if name in stored}
         return (
             all(
-                name in stored and stored[name].declaration == json_text(each)
+                name in stored and each.is_same(stored[name].declaration)
                 for name, each in self._declared.items()
             )
             and not (
@@ -146,6 +159,7 @@ class Registration:
         if before := _read_declaration(sql, id):
             if not self._in_charge:
                 return
+            dropped = set(before.dropped)
             for route in before.routes:
                 # A pattern's timers and replies may still be on their way to a former name.
                 if route in declared.routes or route.topic.startswith(topics.PRIVATE):
@@ -155,6 +169,10 @@ class Registration:
                     declared = msgspec.structs.replace(declared, routes=[*declared.routes, route])
                 else:
                     drop_route(sql, id, route)
+                    dropped.add(route.topic)
+            declared = msgspec.structs.replace(
+                declared, dropped=sorted(dropped - dict(declared.routes).keys())
+            )
             sql(QUERIES.set_sorts, id=id, sorts=declared.sorts)
             if before != declared:
                 sql(QUERIES.forget_feeds, id=id)
@@ -171,6 +189,10 @@ class Registration:
 
     def _add_route(self, sql: Session, name: str, route: Route) -> None:
         id = self.ids[name]
+        declared = _read_declaration(sql, id)
+        assert declared
+        if route.topic in declared.dropped:
+            return  # this is a mere sender, or `_declare` would have struck it off
         for rival_id, bus, rival, role in sql(QUERIES.rivals, **route._asdict()):
             if rival_id == id:
                 continue
@@ -182,8 +204,6 @@ class Registration:
             if not self._in_charge:
                 return  # the rival collects the messages until a worker takes them over
             drop_route(sql, rival_id, Route(route.topic, role))
-        declared = _read_declaration(sql, id)
-        assert declared
         is_pattern = topics.is_pattern(route.topic)
         is_new = sql(
             QUERIES.add_route,
@@ -205,6 +225,7 @@ def drop_route(sql: Session, id: int, route: Route) -> None:
     sql(QUERIES.drop_route, id=id, topic=route.topic)
     if (declared := _read_declaration(sql, id)) and route in declared.routes:
         declared.routes.remove(route)
+        declared.dropped.append(route.topic)
         sql(QUERIES.declare, id=id, declaration=json_text(declared))
     if route.role == "handler" and not route.topic.startswith(topics.PRIVATE):
         reshaping.order(sql, "release", id, route.topic)
@@ -213,4 +234,4 @@ def drop_route(sql: Session, id: int, route: Route) -> None:
 
 def _read_declaration(sql: Session, id: int) -> Declaration | None:
     [(text,)] = sql(QUERIES.declaration, id=id)
-    return msgspec.json.decode(text, type=Declaration) if text else None
+    return _decode(text) if text else None
