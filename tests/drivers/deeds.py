@@ -124,6 +124,10 @@ else:
             await run(db, "select 1 / 0")
 
     @deed
+    async def rolls_back_and_writes_in_one_statement(db, write):
+        await run(db, "select 1; ROLLBACK; insert into effect values ('escaped', 0)")
+
+    @deed
     async def nests_after_a_rollback_in_sql(db, write):
         await run(db, "rollback")
         await nested(db, write)

@@ -9,7 +9,15 @@ from urllib.parse import parse_qsl, urlencode
 import asyncpg
 
 from postroad.core.address import Address, Dialect
-from postroad.drivers.protocol import PATIENCE, Awaited, CommitRefused, HandlerConnection, Rows, numbered
+from postroad.drivers.protocol import (
+    PATIENCE,
+    Awaited,
+    CommitRefused,
+    HandlerConnection,
+    Rows,
+    numbered,
+    refuse_escape,
+)
 
 Result = TypeVar("Result")
 
@@ -84,6 +92,11 @@ class GuardedConnection(asyncpg.Connection):
 
     async def close(self, *, timeout: float | None = None) -> None:
         pass
+
+    def execute(self, query: str, *args: Any, **options: Any) -> Any:
+        if not args:  # with them, the server takes only one statement
+            refuse_escape(query)
+        return super().execute(query, *args, **options)
 
     def _check_open(self) -> None:
         # asyncpg calls this before every statement. Outside a transaction, one would commit by itself.

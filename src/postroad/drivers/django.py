@@ -5,16 +5,25 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
+from urllib.parse import quote, urlencode
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from postroad.core.address import Address
 from postroad.core.errors import StoreError
 from postroad.drivers import catalogue
-from postroad.drivers.protocol import Awaited, CommitRefused, Connection, HandlerConnection, stay_open
+from postroad.drivers.protocol import (
+    Awaited,
+    CommitRefused,
+    Connection,
+    HandlerConnection,
+    refuse_escape,
+    stay_open,
+)
 from postroad.drivers.sqlite import CommitGuard
 
 _ACTIVE = 1  # libpq's status while a statement is under way
+_LIBPQ = ("ssl", "service", "passfile")  # the OPTIONS that it may take to connect
 
 
 def adapt(tx: Any) -> Connection:
@@ -23,6 +32,23 @@ def adapt(tx: Any) -> Connection:
     tx.ensure_connection()
     tx.validate_no_broken_transaction()
     return catalogue.adapt_dbapi(tx.vendor, tx.connection, tx.connection)
+
+
+def url_of(db: Any) -> str:
+    """The URL of a connection's database, which in a test is Django's test database."""
+    settings = db.settings_dict
+    if db.vendor != "sqlite":
+        given = {
+            name.lower(): settings[name] for name in ("HOST", "PORT", "USER", "PASSWORD") if settings[name]
+        }
+        given |= {name: value for name, value in settings["OPTIONS"].items() if name.startswith(_LIBPQ)}
+        return f"{db.vendor}:///{quote(settings['NAME'])}?{urlencode(given, quote_via=quote)}"
+    if db.is_in_memory_db():
+        raise StoreError(
+            "Django's database is in memory, where the bus cannot reach it: "
+            'name a file in DATABASES, as "TEST": {"NAME": "test.db"}'
+        )
+    return f"sqlite:///{settings['NAME']}"
 
 
 class DjangoHandlerConnection(HandlerConnection):
@@ -54,6 +80,8 @@ class DjangoHandlerConnection(HandlerConnection):
     ) -> Any:
         if self._has_ended():
             raise CommitRefused
+        if isinstance(sql, str):
+            refuse_escape(sql)
         # While an iterator makes its rows, it is the server that waits.
         outer, self._since = self._since, None if isinstance(values, Iterator) else time.monotonic()
         try:

@@ -1,6 +1,7 @@
 """What Postroad needs of a database driver."""
 
 import os
+import re
 import select
 import socket
 from collections.abc import Callable, Sequence
@@ -15,6 +16,12 @@ Rows: TypeAlias = Sequence[Any]
 
 PATIENCE = 15.0  # for PostgreSQL's answer to one of Postroad's own statements
 SUSPICIOUS_SILENCE = 3.0  # after which PostgreSQL is asked whether it is really at work on a statement
+
+_NOT_CODE = re.compile(
+    r"""(?<!\w)e'(?:[^'\\]|\\.|'')*+'?|'[^']*+'?|"[^"]*+"?|--[^\n]*+|/\*.*?(?:\*/|\Z)"""
+    r"|(?<![\w$])(\$(?:[^\W\d]\w*+)?\$).*?(?:\1|\Z)",
+    re.DOTALL,
+)
 
 
 class Awaited(NamedTuple):
@@ -54,6 +61,18 @@ class CommitRefused(PostroadError):
             f"the handler {deed}, but `db` commits together with the acknowledgement or not at all. "
             "Raise to undo everything, or use a savepoint (a nested transaction) to undo a part"
         )
+
+
+def refuse_escape(sql: str) -> None:
+    """Refuse text that would roll back and go on. PostgreSQL would commit the rest, unguarded."""
+    lowered = sql.lower()
+    if "rollback" not in lowered and "abort" not in lowered:
+        return
+    statements = [words for each in _NOT_CODE.sub(" ", lowered).split(";") if (words := each.split())]
+    for number, words in enumerate(statements, 1):
+        goes_on = number < len(statements) or words[-2:] == ["and", "chain"]
+        if words[0] in ("rollback", "abort") and "to" not in words and goes_on:
+            raise CommitRefused("tried to roll back and go on")
 
 
 class HandlerConnection:

@@ -9,6 +9,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
+from psycopg.sql import Composable
 
 from postroad.core.address import Address, Dialect
 from postroad.drivers.protocol import (
@@ -18,6 +19,7 @@ from postroad.drivers.protocol import (
     CommitRefused,
     HandlerConnection,
     Rows,
+    refuse_escape,
 )
 
 _DEFAULTS = {
@@ -138,6 +140,23 @@ def adapt(tx: Any) -> PsycopgConnection | AsyncPsycopgConnection:
     return AsyncPsycopgConnection(tx) if isinstance(tx, psycopg.AsyncConnection) else PsycopgConnection(tx)
 
 
+def _checked(query: Any, cursor: Any) -> Any:
+    """For a query without parameters. With them, the server takes only one statement."""
+    text = query.as_string(cursor) if isinstance(query, Composable) else query
+    refuse_escape(text.decode("latin-1") if isinstance(text, bytes) else str(text))
+    return query
+
+
+class _GuardedCursor(psycopg.Cursor[Any]):
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
+        return super().execute(query if params else _checked(query, self), params, **options)
+
+
+class _GuardedAsyncCursor(psycopg.AsyncCursor[Any]):
+    def execute(self, query: Any, params: Any = None, **options: Any) -> Any:
+        return super().execute(query if params else _checked(query, self), params, **options)
+
+
 class GuardedConnection(OwnConnection):
     """Code written for a connection of its own runs unchanged, and still cannot split the commit."""
 
@@ -218,7 +237,8 @@ async def open_for_handlers(address: Address, wanted: type) -> HandlerConnection
     if issubclass(wanted, psycopg.AsyncConnection):
         awaited = await GuardedAsyncConnection.open(address)
         await awaited.set_autocommit(False)
+        awaited.cursor_factory = _GuardedAsyncCursor
         return PsycopgHandlerConnection(AsyncPsycopgConnection(awaited))
     blocking = connect(address, GuardedConnection)
-    blocking.autocommit = False
+    blocking.autocommit, blocking.cursor_factory = False, _GuardedCursor
     return PsycopgHandlerConnection(PsycopgConnection(blocking))
