@@ -197,6 +197,7 @@ import sys
 import pytest
 from django.db import connection, connections, transaction
 from postroad import StoreError
+from postroad.testing import Harness
 from tests.drivers.django_settings import set_up
 from tests.drivers.test_outbox import Order, new_bus
 
@@ -218,6 +219,8 @@ with transaction.atomic("other"):
         bus.send(Order("a", 4), tx=connections["other"])
     connections["other"].cursor().execute("select 1")
 bus.send(Order("a", 5), tx=connection)  # in autocommit
+with Harness(bus, store=connection) as test:
+    assert test.sent(Order) == [Order("a", 2), Order("a", 5)]
 """
 
 

@@ -90,6 +90,15 @@ def test_advance_stops_at_every_timer_in_order(bus, store_url):
         assert query(store_url, "select postroad.now()")[0][0] == pytest.approx(time.time(), abs=600)
 
 
+def test_a_given_store_keeps_its_messages_unless_it_is_emptied(bus, store_url):
+    query(store_url, "create table own as select 1 as kept")
+    for empty, sent in [(True, 1), (False, 2), (True, 1)]:
+        with Harness(bus, store=store_url, empty=empty) as test:
+            bus.send(Pay("a"), id=str(empty))
+            assert len(test.sent(Pay)) == len(test.waiting) == sent
+    assert query(store_url, "select kept from own") == [(1,)]
+
+
 def test_an_exception_fails_the_test_with_the_handlers_traceback(bus):
     @bus.handler
     def pay(payment: Pay) -> None:

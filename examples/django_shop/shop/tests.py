@@ -7,11 +7,8 @@ from shop.bus import PurchaseMade, bus
 
 class LoyaltyTest(TransactionTestCase):  # a TestCase never commits, so no handler would see its sends
     def setUp(self):
-        with connection.cursor() as cursor:  # Django empties only its own tables between tests
-            for table in connection.introspection.get_table_list(cursor):
-                if table.name.startswith("postroad_"):
-                    cursor.execute(f"drop {'view' if table.type == 'v' else 'table'} {table.name}")
-        self.harness = self.enterContext(Harness(bus, store=f"sqlite:///{connection.settings_dict['NAME']}"))
+        # Django empties only its own tables between tests, and its ids may start again.
+        self.harness = self.enterContext(Harness(bus, store=connection, empty=True))
 
     def test_purchases_earn_points(self):
         self.client.post("/purchases", {"customer": "c1", "cents": 1250})

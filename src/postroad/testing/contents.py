@@ -1,4 +1,4 @@
-"""What a test may ask about the store."""
+"""What a test may ask about the store, and how it gets an empty one."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -62,6 +62,13 @@ def decoded(type_name: str, version: int, body: bytes | None) -> Any:
         return declared.decode(body, version) if declared else body
     except InvalidMessage:
         return body
+
+
+def erase(store: Store) -> None:
+    """Leave the store as it was when it was new. The application's own tables are not touched."""
+    with store.writing() as sql:
+        for (table,) in sql(getattr(QUERIES, f"tables_{store.address.dialect}")):
+            sql(f"delete from postroad.{table}")
 
 
 def next_moment(store: Store, subscriptions: list[int]) -> float | None:

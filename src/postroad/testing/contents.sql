@@ -21,6 +21,12 @@ select min(moment) from (
         and exists (select 1 from postroad.delivery where subscription = s.id and state = 'ready')
 ) as moments;
 
+-- name: tables_sqlite
+select substr(name, 10) from sqlite_master where type = 'table' and name glob 'postroad_*' and name <> 'postroad_store';
+
+-- name: tables_postgresql
+select tablename from pg_tables where schemaname = 'postroad' and tablename <> 'store';
+
 -- name: census
 select subscription, state, count(*) from postroad.delivery group by 1, 2
 union all

@@ -34,6 +34,7 @@ Lane = tuple[SteppedWorker, Flow]
 class Harness:
     """A context manager. Inside it the buses use a temporary SQLite store, or `store`, and no broker.
 
+    `store` is a URL or a Django connection. With `empty`, all that Postroad has in it is deleted first.
     `resources` stand in for the application's own, by type. A handler's exception comes out of
     `drain` or `advance`; with `raise_errors=False` it leads to retries and a dead letter instead.
     """
@@ -41,7 +42,8 @@ class Harness:
     def __init__(
         self,
         *buses: Bus,
-        store: str | None = None,
+        store: Any = None,
+        empty: bool = False,
         resources: Mapping[Any, object] | None = None,
         raise_errors: bool = True,
     ) -> None:
@@ -50,6 +52,7 @@ class Harness:
         self.raise_errors = raise_errors
         self.resources = dict(resources or {})  # may be changed until the first drain
         self._given_store = store
+        self._empties = empty
         self._workers = [SteppedWorker(bus, self.resources) for bus in dict.fromkeys(buses)]
         self._stack: ExitStack | None = None
         self._driving = threading.RLock()  # a web framework's test client makes requests from its own thread
@@ -57,7 +60,7 @@ class Harness:
     def __enter__(self) -> Self:
         buses = [worker.bus for worker in self._workers]
         with ExitStack() as stack:
-            url = self._given_store
+            url = _url_of(self._given_store)
             if not url:
                 url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory(prefix='postroad-'))}/test.db"
             self.url = Address.of(url).url
@@ -67,6 +70,8 @@ class Harness:
             _refuse_if_served(buses[0].store)
             self._clock = Clock([bus.store for bus in buses])
             stack.enter_context(self._clock.stopped())
+            if self._empties:
+                contents.erase(buses[0].store)
             for worker in self._workers:
                 worker.bus.application().start()
                 worker.bus.store.stand_in = self._passing
@@ -192,6 +197,16 @@ def describe(delivery: Delivery) -> str:
     message = contents.decoded(delivery.type, delivery.version, delivery.body)
     text = delivery.channel if isinstance(message, bytes | None) else repr(message)
     return text if len(text) <= 120 else f"{text[:117]}..."
+
+
+def _url_of(store: Any) -> str | None:
+    if isinstance(store, str | None):
+        return store
+    if not hasattr(store, "settings_dict"):
+        raise DeclarationError(f"store= takes a URL or a Django connection, not a {type(store).__name__}")
+    from postroad.drivers.django import url_of
+
+    return url_of(store)
 
 
 def _refuse_if_served(store: Store) -> None:

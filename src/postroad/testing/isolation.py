@@ -24,7 +24,6 @@ def redirected(bus: Bus, store: str) -> Iterator[None]:
     before = dict(vars(bus))
     bus.use_store(store)
     bus.use_broker(None)
-    bus.use_broker(None)
     try:
         yield
     finally:
