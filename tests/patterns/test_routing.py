@@ -169,7 +169,8 @@ def test_wrong_declarations_name_the_remedy(bus):
         (lambda: bus.router(to="x")(one), "default="),
         (lambda: bus.router(default="a b")(one), "no channel name"),
         (lambda: bus.router(many), "not a list"),
-        (lambda: bus.router("x"), "decorates a function"),
+        (lambda: bus.router("x"), "is no function"),
+        (lambda: bus.handler("x"), "is no function"),
         (lambda: bus.wire_tap(max_pending=1)(one), "stop senders"),
     ]:
         with pytest.raises(DeclarationError, match=remedy):
