@@ -197,6 +197,7 @@ class Bus(Handlers):
             contract=self.contract,
             max_hops=self.max_hops,
             send_timeout=self.send_timeout,
+            share=wiring.share,
         )
 
     def _linked(self) -> list[Subscription]:

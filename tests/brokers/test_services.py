@@ -198,6 +198,26 @@ def test_nothing_stays_unacknowledged_while_a_handler_runs(broker, new_site, ns)
             assert consumer.receive(10, 0.1) == []
 
 
+LIMITED = """
+    @bus.handler(max_pending=20)
+    def pay(payment: Pay, db: Db):
+        record(db, payment.account, payment.number)
+        record(db, "pending", db.execute("select count(*) from postroad_delivery").fetchone()[0])
+"""
+
+
+def test_a_backlog_stays_on_the_broker_while_its_handler_is_at_max_pending(broker, new_site, ns):
+    open_transport(broker.url).declare(f"{ns}-bank", [Interest(f"{ns}.pay", "command")])
+    shop = new_site("shop", broker.url).write(PAYMENTS)
+    shop.pay(range(600), keys=20)
+    shop.project.run_until_idle()
+    bank = new_site("bank", broker.url).write(PAYMENTS, LIMITED)
+    bank.project.run_until_idle()
+    effects = bank.by_key()
+    assert max(map(int, effects.pop("pending"))) < 2 * 20
+    assert effects == numbered(600, 20)
+
+
 def test_a_worker_joins_and_leaves_while_another_is_paused(broker, new_site):
     limited = """
         @bus.handler(max_pending=5)

@@ -17,6 +17,10 @@ from postroad.core.errors import DeclarationError
         ("amqp://user:s3cret@127.0.0.1:1?prefetch=0", "from 1 to 2000"),
         ("amqp://user:s3cret@127.0.0.1:1?cacertfile=ca.pem", "amqps://"),
         ("kafka://user:s3cret@127.0.0.1:1?enable.auto.commit=true", "remove it"),
+        ("kafka://user:s3cret@127.0.0.1:1?share=4/4", "0/4, 1/4"),
+        ("kafka://user:s3cret@127.0.0.1:1?share=0/4&partitions=6", "multiple of the 4 shares"),
+        ("kafka://user:s3cret@127.0.0.1:1?share=0/4&partitioner=consistent", "remove it"),
+        ("amqp://user:s3cret@127.0.0.1:1?share=0/4", "unknown option `share`"),
     ],
 )
 def test_a_wrong_url_is_explained_without_its_password(url, remedy):

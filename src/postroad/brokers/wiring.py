@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from postroad.brokers.address import BrokerAddress
 from postroad.brokers.protocol import QUEUE_CHANNEL, Place, Routes, Topic
+from postroad.brokers.share import Share
 from postroad.core import topics
 from postroad.core.errors import DeclarationError
 
@@ -30,6 +31,12 @@ class Wiring:
         self._places = {topic: place for topic in self._brokers if (place := bindings[topic].place)}
         self.urls = list(dict.fromkeys(filter(None, [self._default, *self._brokers.values()])))
         self._families = {url: BrokerAddress.parse(url).family for url in self.urls}
+        self.share = next(filter(None, (Share.of(BrokerAddress.parse(url)) for url in self.urls)), None)
+        if self.share and self.urls != [self._default]:
+            raise DeclarationError(
+                "with `share`, all messages must travel on the bus's own broker, as no other keeps a key "
+                "to its store: take broker= out of each bind"
+            )
         for channel, place in self._places.items():
             url = self._brokers[channel]
             if isinstance(place, Topic) != (self._families[url] == "kafka"):

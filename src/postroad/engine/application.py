@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from postroad.brokers.share import Share
 from postroad.core.context import Context
 from postroad.core.contract import Contract
 from postroad.core.errors import DeclarationError
@@ -12,7 +13,7 @@ from postroad.core.resources import Resource
 from postroad.core.subscription import Subscription
 from postroad.drivers import catalogue
 from postroad.drivers.protocol import Connection
-from postroad.stores import contracts
+from postroad.stores import contracts, shares
 from postroad.stores.detours import keeping_detours
 from postroad.stores.protocol import Store
 from postroad.stores.registry import Registration
@@ -51,6 +52,7 @@ class Application:
     contract: Callable[[], Contract] | None = field(default=None, kw_only=True)
     max_hops: int = MAX_HOPS
     send_timeout: float = SEND_TIMEOUT
+    share: Share | None = None
 
     def registration(self, in_charge: bool) -> Registration:
         return Registration(self.name, self.retention, self.subscriptions, in_charge)
@@ -60,6 +62,8 @@ class Application:
         registration = self.registration(in_charge)
 
         def set_up(sql: Session, lock: Callable[[], None]) -> None:
+            if self.share or in_charge:  # a mere sender needs no broker's URL
+                shares.record(sql, lock, self.name, str(self.share) if self.share else None)
             keeping_detours(registration)(sql, lock)
             register_sensitive_fields(sql, lock)
             if self.contract:

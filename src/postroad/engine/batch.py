@@ -5,6 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from postroad.core.delivery import Delivery, Outcome
@@ -14,7 +15,7 @@ from postroad.core.signals import HandlerTimeout, Wait
 from postroad.core.state import BatchState, StateRow
 from postroad.core.turn import Scope, Turn, current_turn
 from postroad.core.versions import NewerVersion
-from postroad.engine import loops, outcomes, tracing
+from postroad.engine import loops, outcomes, sharing, tracing
 from postroad.engine.alarm import Alarm
 from postroad.engine.flow import Flow
 from postroad.engine.ledger import Ledger
@@ -49,6 +50,8 @@ class Batch:
         self.is_spoiled = False  # one of its settlements was refused, so later ones would be out of order
         self._submit = submit
         self._options = flow.subscription.options
+        app = runtime.app
+        self._screen = partial(sharing.screen, app.name, app.share) if app.share else screen
         self._spans = tracing.spans()
         self._step = self._spans.around(flow.subscription.step) if self._spans else flow.subscription.step
         self._alarm = Alarm(self._options.timeout)
@@ -137,7 +140,7 @@ class Batch:
         if self._ledger.is_stopped(delivery.key):
             return delivery, outcomes.released(delivery)
         self._in_hand = ((delivery,), time.monotonic())
-        return delivery, screen(self.flow.subscription, delivery, self.errors)
+        return delivery, self._screen(self.flow.subscription, delivery, self.errors)
 
     def _next_turn(self) -> Turn | None:
         delivery, message = self._screen_next()

@@ -14,18 +14,19 @@ from postroad.core.errors import DeclarationError, InvalidMessage, Overloaded, S
 from postroad.core.ids import new_id
 from postroad.core.messages import Kind, type_named
 from postroad.core.outgoing import Outgoing, prepare
+from postroad.engine import sharing
 from postroad.engine.broker_link import BrokerLink, reconnection_pauses
 from postroad.engine.intake import Intake
 from postroad.engine.logs import log, report_trouble
 from postroad.engine.pace import MAX_BATCH
-from postroad.stores import relays
+from postroad.stores import relays, shares
 from postroad.stores.protocol import Store
 
 Result = TypeVar("Result")
 
 _PATIENCE = 0.2  # seconds to wait for a message, before looking whether to stop
 _IDLE_CHECK = 1.0
-_HOLDING_PAUSE = 0.05
+_FIRST_PAUSE, _HOLDING_PAUSE = 0.002, 0.05
 _MAY_BE_STORED = (
     "it has no id, the broker has delivered it before, and an equal message is stored: "
     "retry it if it is not that one. A message id, or id= on its type, settles such cases"
@@ -44,17 +45,23 @@ class BrokerIntake:
     def __init__(self, link: BrokerLink) -> None:
         self.name = f"intake from {link.address}"
         self._link = link
+        self._next_idle_check = 0.0
         self._kinds = {channel: kind for channel, kind in link.interests if not topics.is_pattern(channel)}
 
     def serve(self, intake: Intake) -> None:
         link, pauses = self._link, reconnection_pauses()
         with suppress(_Stopped):
+            service = link.service
+            if share := intake.app.share:
+                service = share.member(
+                    service, _holding(intake, lambda: shares.token(intake.app.store, link.service))
+                )
             while not intake.stop.is_set():
                 # A command that the relay has in hand must not find this service's own queue.
                 while _holding(intake, lambda: relays.is_recalling(intake.app.store)):
                     _pause(intake)
                 try:
-                    with closing(link.transport.consumer(link.service, link.interests)) as consumer:
+                    with closing(link.transport.consumer(service, link.interests)) as consumer:
                         self._report(intake, None)
                         while not intake.stop.is_set():
                             self._take(intake, consumer)
@@ -74,7 +81,9 @@ class BrokerIntake:
             log.info("%s: connected", self.name)
 
     def _take(self, intake: Intake, consumer: Consumer) -> None:
-        if batch := consumer.receive(MAX_BATCH, _PATIENCE):
+        # A batch is admitted as a whole, while there is room for even one message.
+        most = min([MAX_BATCH, *(each.options.max_pending or MAX_BATCH for each in intake.app.subscriptions)])
+        if batch := consumer.receive(most, _PATIENCE):
             intake.is_idle = False
             messages = [self._storable(received) for received in batch]
             nameless = [
@@ -88,6 +97,8 @@ class BrokerIntake:
                 _holding(intake, lambda: _name_by_content(intake.app.store, nameless))
                 # Had the connection been lost, what was just found could be these very messages.
                 consumer.is_drained()
+            if share := intake.app.share:
+                messages = [each for each in messages if sharing.admits(intake.app.name, share, each)]
             repeats = _holding(intake, lambda: intake.accept(messages)).repeats
             if returned := _own_commands(intake.app.name, [messages[index] for index in repeats]):
                 _holding(intake, lambda: intake.accept(returned))
@@ -164,6 +175,7 @@ def _name_by_content(store: Store, nameless: Sequence[tuple[Received, Outgoing]]
 
 def _holding(intake: Intake, call: Callable[[], Result]) -> Result:
     """Ask the store until it answers. Meanwhile nothing is acknowledged or given back."""
+    pause = _FIRST_PAUSE
     while True:
         try:
             return call()
@@ -171,9 +183,10 @@ def _holding(intake: Intake, call: Callable[[], Result]) -> Result:
             report_trouble(error)
         except Overloaded:
             pass
-        _pause(intake)
+        _pause(intake, pause)
+        pause = min(pause * 1.5, _HOLDING_PAUSE)
 
 
-def _pause(intake: Intake) -> None:
-    if intake.stop.wait(_HOLDING_PAUSE):
+def _pause(intake: Intake, seconds: float = _HOLDING_PAUSE) -> None:
+    if intake.stop.wait(seconds):
         raise _Stopped

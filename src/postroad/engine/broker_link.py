@@ -6,10 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
+import msgspec
+
 from postroad.brokers import BrokerAddress, open_transport
 from postroad.brokers.protocol import BrokerError, Departure, Interest, Outcome, Publisher, Routes, Transport
+from postroad.brokers.share import RETURN_CHANNELS, Share
 from postroad.brokers.wiring import BETWEEN_SERVICES
 from postroad.core.errors import DeclarationError, PostroadError, StoreError
+from postroad.core.outgoing import REPLY_TO
 from postroad.engine.intake import Intake
 from postroad.engine.logs import log
 from postroad.stores import relays
@@ -44,6 +48,12 @@ class BrokerLink:
             if each.channel.startswith(BETWEEN_SERVICES)
             or (each.kind == "event" and each.channel not in routes)
         ]
+        share = Share.of(self.address)
+        self._return_addresses = {
+            channel: share.return_address(channel)
+            for channel, _ in interests
+            if share and channel.startswith(RETURN_CHANNELS)
+        }
         self._publisher: Publisher | None = None
         self._withdrawn: set[str] = set()
         self._lock = threading.Lock()
@@ -72,6 +82,8 @@ class BrokerLink:
 
     def publish(self, store: Store, batch: Sequence[Departure]) -> list[Outcome] | None:
         """None if the broker is out of reach. Any of the batch may then have arrived."""
+        if self._return_addresses:
+            batch = [self._answerable_here(message) for message in batch]
         with self._lock:
             if self._publisher is None:
                 return None
@@ -82,6 +94,13 @@ class BrokerLink:
                 log.warning("%s: %s; connecting again", self.name, error)
                 self._disconnect()
                 return None
+
+    def _answerable_here(self, message: Departure) -> Departure:
+        """So that its reply comes to this share of the service."""
+        envelope, kind = message
+        if address := self._return_addresses.get(str(envelope.headers.get(REPLY_TO))):
+            envelope = msgspec.structs.replace(envelope, headers={**envelope.headers, REPLY_TO: address})
+        return Departure(envelope, kind)
 
     def _withdraw(self, store: Store, channels: set[str]) -> None:
         """A command whose handler has left this service must not be taken by its queue any more."""

@@ -5,15 +5,18 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from postroad.brokers import wire
+from postroad.brokers.kafka.groups import group_of, refuse_rivals
 from postroad.brokers.kafka.health import Health
 from postroad.brokers.kafka.settings import Settings
 from postroad.brokers.kafka.topics import Topics
 from postroad.brokers.protocol import BrokerError, Interest, Received
+from postroad.brokers.share import RETURN_CHANNELS
 from postroad.core.topics import is_pattern
 
 SURVEY_SECONDS = 3  # between looks for new topics, lost topics and a lost cluster
@@ -33,6 +36,10 @@ class KafkaConsumer:
     def __init__(
         self, settings: Settings, topics: Topics, service: str, interests: Sequence[Interest]
     ) -> None:
+        self._refuse_rivals = partial(refuse_rivals, settings, service)
+        self._refuse_rivals()
+        self._share = settings.share
+        self._may_have_raced = self._share is not None  # with a rival that joined at the same moment
         self._topics = topics
         self._channels = topics.named(interests)
         self._patterns = [interest for interest in interests if is_pattern(interest.channel)]
@@ -47,7 +54,7 @@ class KafkaConsumer:
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._health = Health(settings)
-        self._consumer = settings.consumer(Consumer, self._health.on_error, f"postroad.{service}")
+        self._consumer = settings.consumer(Consumer, self._health.on_error, group_of(service))
         try:
             with self._call():
                 self._survey()
@@ -71,6 +78,9 @@ class KafkaConsumer:
             if 0 < len(self._fetched) < limit:
                 self._fetch(limit - len(self._fetched), 0)
             self._health.check()
+            if self._fetched and self._may_have_raced:
+                self._refuse_rivals()
+                self._may_have_raced = False
             records = [self._fetched.popleft() for _ in range(min(limit, len(self._fetched)))]
             return [received for record in records if (received := self._take(record))]
 
@@ -139,7 +149,14 @@ class KafkaConsumer:
         any_kind.update(self._channels)
         events = self._topics.matching((name for name, kind in self._patterns if kind == "event"), existing)
         self._events_only = events - any_kind
-        if (wanted := events | any_kind) and wanted != self._subscribed:
+        wanted = events | any_kind
+        for topic in wanted:
+            if self._share and existing[topic] % self._share.count and not self._is_for_replies(topic):
+                raise BrokerError(
+                    f"the topic {topic!r} has {existing[topic]} partitions, so its keys would not keep "
+                    f"to their shares: add partitions up to a multiple of {self._share.count}"
+                )
+        if wanted and wanted != self._subscribed:
             self._consumer.subscribe(sorted(wanted), self._on_assigned, self._on_revoked, self._on_revoked)
             self._subscribed, self._unread = wanted, None
         self._next_survey = time.monotonic() + SURVEY_SECONDS
@@ -160,7 +177,15 @@ class KafkaConsumer:
         if errors:
             raise self._health.explain(errors[0])
 
+    def _is_for_replies(self, topic: str) -> bool:
+        return self._channels.get(topic, "").startswith(RETURN_CHANNELS)
+
     def _on_assigned(self, _: object, partitions: list[TopicPartition]) -> None:
+        if share := self._share:
+            partitions = [
+                it for it in partitions if share.takes(it.partition) or self._is_for_replies(it.topic)
+            ]
+            self._consumer.assign(partitions)
         self._unread = set(map(_place, partitions))
 
     def _on_revoked(self, _: object, partitions: list[TopicPartition]) -> None:

@@ -57,14 +57,17 @@ class Health:
 
     def topics(
         self, client: Any, serve_callbacks: Callable[[], object], topic: str | None = None
-    ) -> set[str]:
-        """The topics that exist: all, or only `topic`. Asks in short spells, to hear of a refusal early."""
+    ) -> dict[str, int]:
+        """The topics that exist, all or only `topic`, and their numbers of partitions.
+
+        Asks in short spells, to hear of a refusal early.
+        """
         deadline = time.monotonic() + self._settings.timeout
         spell = 0.5
         while True:
             try:
                 found = client.list_topics(topic, timeout=spell).topics
-                return {name for name in found if found[name].partitions}
+                return {name: len(found[name].partitions) for name in found if found[name].partitions}
             except KafkaException as failure:
                 serve_callbacks()
                 self.check()

@@ -33,7 +33,7 @@ class KafkaPublisher:
         self._health = Health(settings)
         self._producer = settings.producer(Producer, self._health.on_error)
         self._trains = _Trains(settings, topics)
-        self._existing = self._health.topics(self._producer, self._serve_callbacks)
+        self._existing = set(self._health.topics(self._producer, self._serve_callbacks))
 
     def publish(self, batch: Sequence[Departure]) -> list[Outcome]:
         ways = {way_of(message) for message in batch}

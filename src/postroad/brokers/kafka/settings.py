@@ -6,31 +6,40 @@ from typing import Any, TypeVar
 from confluent_kafka import KafkaException
 
 from postroad.brokers.address import BrokerAddress
+from postroad.brokers.share import Share
 from postroad.core.errors import DeclarationError
 from postroad.core.limits import MAX_BODY
 
-OPTIONS = ("timeout", "create_topics", "partitions", "replicas")
+OPTIONS = ("timeout", "create_topics", "partitions", "replicas", "share")
 CLUSTER_DEFAULT = -1
 
 # The promises rest on these, so a URL cannot change them.
 EVERY_CLIENT = {"allow.auto.create.topics": False}
-PRODUCER = {"enable.idempotence": True, "request.required.acks": "all"}
+PRODUCER = {"enable.idempotence": True, "request.required.acks": "all", "delivery.report.only.error": False}
 CONSUMER = {"enable.auto.commit": False, "enable.auto.offset.store": False, "enable.partition.eof": True}
+# A share takes part of each assignment, which only an eager rebalance allows.
+SHARING = {"group.protocol": "classic", "partition.assignment.strategy": "range"}
 
 Client = TypeVar("Client")
 
 
 class Settings:
     def __init__(self, address: BrokerAddress) -> None:
+        self.share = Share.of(address)
+        fixed = {"group.id", *EVERY_CLIENT, *PRODUCER, *CONSUMER}
+        if self.share:
+            fixed |= {"partitioner", *SHARING}
         for option in address.options:
-            if option in EVERY_CLIENT | PRODUCER | CONSUMER or option == "group.id":
+            if option in fixed:
                 raise DeclarationError(f"Postroad sets `{option}` itself: remove it from the broker's URL")
             if "." not in option and option not in (*OPTIONS, "partitioner"):
                 raise address.unknown_option(option, f"{', '.join(OPTIONS)} or a setting of librdkafka")
         self.address = address
         self.timeout = address.timeout
         self.create_topics = address.choice("create_topics", "true", "false") == "true"
-        self.partitions = address.number("partitions", CLUSTER_DEFAULT)
+        self.partitions = address.number("partitions", self.share.count if self.share else CLUSTER_DEFAULT)
+        if self.share and self.partitions % self.share.count:
+            raise DeclarationError(f"`partitions` must be a multiple of the {self.share.count} shares")
         self.replicas = address.number("replicas", CLUSTER_DEFAULT)
         self._chosen = {name: value for name, value in address.options.items() if name not in OPTIONS}
         # Unless told otherwise, librdkafka would ignore these and talk in the clear.
@@ -78,6 +87,7 @@ class Settings:
             "fetch.queue.backoff.ms": 10,
             "queued.max.messages.kbytes": 8192,
             "check.crcs": True,
+            **(SHARING if self.share else {}),
         }
         return self._client(make, defaults, CONSUMER | {"error_cb": on_error, "group.id": group})
 

@@ -15,6 +15,7 @@ from confluent_kafka.cimpl import NewTopic
 from postroad.brokers.kafka.health import Health
 from postroad.brokers.kafka.settings import Settings
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Interest, Routes, Topic
+from postroad.brokers.share import RETURN_CHANNELS
 from postroad.core.errors import DeclarationError
 from postroad.core.topics import is_pattern, matches
 
@@ -47,6 +48,8 @@ class Topics:
         topics: dict[str, str] = {}
         for channel in (channel for channel, _ in interests if not is_pattern(channel)):
             topic = self.topic_of(channel)
+            if self._settings.share and channel.startswith(RETURN_CHANNELS):
+                topic = self._settings.share.return_address(topic)
             if fault := fault_in_name(topic):
                 raise DeclarationError(fault)
             if topics.setdefault(topic, channel) != channel:

@@ -16,6 +16,13 @@ create table postroad.bus (
     retention float8 not null
 );
 
+-- For a bus that is spread over several stores, which of them this is, such as '1/4'.
+create table postroad.share (
+    bus text collate "C" primary key,
+    share text not null,
+    token text not null
+);
+
 -- What each bus reads and sends, as JSON, for other services to check themselves against.
 create table postroad.contract (
     bus text collate "C" primary key,

@@ -10,6 +10,12 @@ create table postroad_bus (
     retention real not null
 ) without rowid;
 
+create table postroad_share (
+    bus text primary key,
+    share text not null,
+    token text not null
+) without rowid;
+
 create table postroad_contract (
     bus text primary key,
     contract text not null,
