@@ -22,15 +22,18 @@ from postroad.brokers import CONFIRMED, Departure, Interest, Transport, open_tra
 COMMANDS, EVENTS = Interest("payments.apply", "command"), Interest("payments.applied", "event")
 PATIENCE = 300
 
+Contestant = Callable[[Database, str, bool], AbstractContextManager[object]]
 
-def postroad(database: Database, url: str) -> AbstractContextManager[object]:
-    return running("over_brokers:bus", database, POSTROAD_BROKER=url)
+
+def postroad(database: Database, url: str, in_lists: bool) -> AbstractContextManager[object]:
+    return running(f"payments:{'in_lists' if in_lists else 'with_asyncpg'}", database, POSTROAD_BROKER=url)
 
 
 @contextmanager
-def faststream(database: Database, url: str) -> Iterator[None]:
+def faststream(database: Database, url: str, in_lists: bool) -> Iterator[None]:
     environment = database.environment(POSTROAD_BROKER=url)
-    with subprocess.Popen(peer_command("faststream_inbox"), env=environment) as process:
+    command = peer_command("faststream_inbox", "lists" if in_lists else "singly")
+    with subprocess.Popen(command, env=environment) as process:
         try:
             yield
         finally:
@@ -77,11 +80,13 @@ def event_counter(url: str) -> Iterator[Callable[[], int]]:
             yield lambda: sum(client.get_watermark_offsets(part)[1] for part in parts)
 
 
-def moment_when(condition: Callable[[], object], pause: float) -> float:
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        expect(time.monotonic() < deadline, True, "progress in time")
-        time.sleep(pause)
+def moment_when(count: Callable[[], int], goal: int) -> float:
+    """Asks seldom while the goal is far, as each question takes the cores from the contestant."""
+    began = time.monotonic()
+    while (reached := count()) < goal:
+        spent = time.monotonic() - began
+        expect(spent < PATIENCE, True, "progress in time")
+        time.sleep(max(0.01, min(spent, 1) * (1 - reached / goal) / 2) if reached else 0.01)
     return time.monotonic()
 
 
@@ -95,7 +100,7 @@ def check_events(transport: Transport, count: int) -> None:
 
 
 def round_of(
-    contestant: Callable[[Database, str], AbstractContextManager[object]], broker: str, count: int
+    contestant: Contestant, broker: str, count: int, in_lists: bool = False
 ) -> Callable[[Lab], Result]:
     def measure(lab: Lab) -> Result:
         total = lab.scaled(count)
@@ -104,9 +109,9 @@ def round_of(
             fill(transport, total)
             database.settle_down()
             before = database.commits()
-            with event_counter(url) as events, contestant(database, url):
-                began = moment_when(lambda: database.value("select sum(cents) from account"), 0.01)
-                seconds = moment_when(lambda: events() >= total, 0.05) - began
+            with event_counter(url) as events, contestant(database, url, in_lists):
+                began = moment_when(lambda: database.value("select sum(cents) from account"), 1)
+                seconds = moment_when(events, total) - began
             commits = database.commits() - before
             expect(database.value("select sum(cents) from account"), total, "cents credited")
             check_events(transport, total)
@@ -117,11 +122,28 @@ def round_of(
 
 JOBS = [
     Job(
-        broker,
-        f"{title} in, update a PostgreSQL row, event out",
+        "rabbitmq",
+        "RabbitMQ in, update a PostgreSQL row, event out",
         "messages/s",
-        {"Postroad": round_of(postroad, broker, 20_000), "FastStream": round_of(faststream, broker, 6000)},
+        {
+            "Postroad": round_of(postroad, "rabbitmq", 20_000),
+            "FastStream": round_of(faststream, "rabbitmq", 10_000),
+        },
         [Target("Postroad", "FastStream", at_least=5)],
-    )
-    for broker, title in (("rabbitmq", "RabbitMQ"), ("kafka", "Kafka"))
+    ),
+    Job(
+        "kafka",
+        "Kafka in, update a PostgreSQL row, event out",
+        "messages/s",
+        {
+            "Postroad": round_of(postroad, "kafka", 30_000),
+            "FastStream": round_of(faststream, "kafka", 30_000),
+            "Postroad, lists": round_of(postroad, "kafka", 30_000, in_lists=True),
+            "FastStream, lists": round_of(faststream, "kafka", 30_000, in_lists=True),
+        },
+        [
+            Target("Postroad", "FastStream", at_least=5),
+            Target("Postroad, lists", "FastStream, lists", at_least=5),
+        ],
+    ),
 ]

@@ -1,12 +1,14 @@
-"""FastStream with a hand-written inbox: `python -m benchmarks.peers.faststream_inbox`, until SIGTERM.
+"""FastStream with a hand-written inbox: `python -m benchmarks.peers.faststream_inbox [lists]`.
 
 One statement records the id and updates the row, so a message costs one round trip and one commit.
 The event is published afterwards and confirmed, and then the message is acknowledged. Messages run
-side by side, so unlike Postroad it keeps no order, and a crash may repeat an event.
+side by side, so unlike Postroad it keeps no order, and a crash may repeat an event. With `lists`,
+a whole Kafka batch is one pipeline and one commit, which is the match for a `list[T]` handler.
 """
 
 import asyncio
 import os
+import sys
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -18,6 +20,7 @@ from pydantic import BaseModel
 URL = os.environ["POSTROAD_BROKER"]
 # Faster than 1,000 in flight on 16 connections.
 IN_FLIGHT = int(os.environ.get("PEER_IN_FLIGHT", 200))
+KAFKA_BATCH = int(os.environ.get("PEER_BATCH", 1000))
 CONNECTIONS = int(os.environ.get("PEER_CONNECTIONS", 8))
 
 APPLY = """
@@ -25,7 +28,10 @@ APPLY = """
     update account set cents = cents + $2 where id = $3 and exists (select from fresh)
 """
 
-pool: asyncpg.Pool
+EVENTS = "payments.applied"
+
+connections: list[asyncpg.Connection] = []
+idle: asyncio.Queue[asyncpg.Connection] = asyncio.Queue()  # cheaper than asyncpg's pool
 
 
 class Payment(BaseModel):
@@ -34,8 +40,11 @@ class Payment(BaseModel):
     cents: int
 
 
-async def apply(payment: Payment) -> dict[str, int]:
-    await pool.execute(APPLY, payment.payment_id, payment.cents, payment.account)
+def row_of(payment: Payment) -> tuple[str, int, int]:
+    return payment.payment_id, payment.cents, payment.account
+
+
+def event_of(payment: Payment) -> dict[str, int]:
     return {"account": payment.account, "cents": payment.cents}
 
 
@@ -47,15 +56,21 @@ def on_rabbitmq() -> Any:
 
     @broker.subscriber(RabbitQueue("postroad.payments", declare=False), no_reply=True)
     async def handle(payment: Payment) -> None:
-        await broker.publish(await apply(payment), "payments.applied", exchange, persist=True)
+        db = await idle.get()
+        try:
+            await db.execute(APPLY, *row_of(payment))
+        finally:
+            idle.put_nowait(db)
+        await broker.publish(event_of(payment), EVENTS, exchange, persist=True)
 
     return broker
 
 
-def on_kafka() -> Any:
-    from faststream.confluent import KafkaBroker
+def on_kafka(in_lists: bool) -> Any:
+    from faststream.kafka import KafkaBroker  # aiokafka, a little faster here than confluent-kafka
 
-    broker = KafkaBroker(URL.removeprefix("kafka://"), logger=None, acks="all", enable_idempotence=True)
+    servers = URL.removeprefix("kafka://")
+    broker = KafkaBroker(servers, logger=None, acks="all", enable_idempotence=True, linger_ms=5)
 
     # Its `max_workers` acknowledges before handling, which loses messages in a crash. A batch does not.
     @broker.subscriber(
@@ -64,35 +79,38 @@ def on_kafka() -> Any:
         auto_offset_reset="earliest",
         ack_policy=AckPolicy.NACK_ON_ERROR,
         batch=True,
-        max_records=IN_FLIGHT,
+        max_records=KAFKA_BATCH,
     )
     async def handle(payments: list[Payment]) -> None:
-        async def one(payment: Payment) -> None:
-            await broker.publish(await apply(payment), "payments.applied", key=str(payment.account).encode())
+        rows = map(row_of, payments)
 
-        await asyncio.gather(*map(one, payments))
+        async def work_off(db: asyncpg.Connection) -> None:
+            for row in rows:
+                await db.execute(APPLY, *row)
+
+        if in_lists:
+            await connections[0].executemany(APPLY, rows)
+        else:
+            await asyncio.gather(*map(work_off, connections))
+        # All at once: publishing between the statements is a third slower.
+        confirms = [
+            await broker.publish(event_of(each), EVENTS, key=b"%d" % each.account, no_confirm=True)
+            for each in payments
+        ]
+        await asyncio.gather(*confirms)
 
     return broker
 
 
-async def leave_as_it_is(_: asyncpg.Connection) -> None:
-    """Spares the pool's reset, a round trip for each message."""
-
-
 @asynccontextmanager
 async def lifespan() -> Any:
-    global pool
-    url = os.environ["POSTROAD_STORE"]
-    async with asyncpg.create_pool(
-        url, min_size=CONNECTIONS, max_size=CONNECTIONS, reset=leave_as_it_is
-    ) as pool:
-        await pool.execute("create table inbox (id text primary key)")
-        yield
+    for _ in range(CONNECTIONS):
+        connections.append(await asyncpg.connect(os.environ["POSTROAD_STORE"]))
+        idle.put_nowait(connections[-1])
+    await connections[0].execute("create table inbox (id text primary key)")
+    yield
 
 
 if __name__ == "__main__":
-    uvloop.run(
-        FastStream(
-            on_rabbitmq() if URL.startswith("amqp") else on_kafka(), lifespan=lifespan, logger=None
-        ).run()
-    )
+    broker = on_rabbitmq() if URL.startswith("amqp") else on_kafka(in_lists="lists" in sys.argv)
+    uvloop.run(FastStream(broker, lifespan=lifespan, logger=None).run())
