@@ -74,10 +74,12 @@ class Sender:
         outgoing = self._prepared(messages, options, cause, ids)
         if self._admission.any_limit:
             outgoing = await self._admitted(outgoing, tx, manner)
-        if tx is None:
-            await manner.call(self._commit, outgoing)
-        else:  # not on a thread, as a sync connection may belong to this one
+        if tx is not None:  # not on a thread, as a sync connection may belong to this one
             await catalogue.on_connection(tx, self._enqueue, *_peeked(outgoing))
+        elif manner is BLOCKING:  # spares the commonest send a coroutine
+            self._commit(outgoing)
+        else:
+            await manner.call(self._commit, outgoing)
         return ids
 
     def _prepared(
