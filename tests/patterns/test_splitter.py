@@ -5,6 +5,7 @@ import pytest
 
 from postroad import Bus, Context, DeclarationError, Group, command, document, event
 from postroad.testing import chaos
+from tests.support.database import query
 
 
 @command("splitting.order", key="id")
@@ -129,6 +130,19 @@ def test_the_timeout_counts_from_the_split_until_a_part_arrives(bus, start):
     test.advance(100)
     assert groups[1:] == [("slow", 2, True, [])]
     assert ([each.reason for each in test.dead], test.waiting) == (["late", "late"], [])
+
+
+def test_a_splits_notice_has_the_key_that_takes_it_to_its_parts(bus, start, store_url):
+    @bus.splitter(to="splitting.suborders")
+    def suborders(order: Order) -> list[Order]:
+        return [Order("parts", [box]) for box in order.boxes]
+
+    test = start()
+    bus.send_many([Order("a", [[1]]), Order("b", [])])
+    test.drain()
+
+    notices = "select key from postroad.message where channel like ? order by seq"
+    assert query(store_url, notices, "postroad.splits.%") == [("parts",), ("b",)]
 
 
 def test_the_aggregate_answers_the_request_that_was_split(bus, start):

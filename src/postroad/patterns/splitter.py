@@ -8,7 +8,7 @@ from postroad.core.delivery import Delivery
 from postroad.core.errors import InvalidMessage
 from postroad.core.ids import new_id
 from postroad.core.messages import event
-from postroad.core.outgoing import SPLIT, Outgoing, SendOptions, add_headers
+from postroad.core.outgoing import SPLIT, SendOptions, add_headers
 from postroad.core.replies import return_address
 from postroad.core.signals import Reject
 from postroad.core.topics import SPLITS
@@ -47,14 +47,13 @@ class Splitter(Pattern):
             raise Reject(f"it has {len(parts):,} parts and the limit is {MAX_PARTS:,}: split it in two steps")
         stamp = Stamp(new_id(), 0, len(parts), whole.message_key or whole.id, dict(return_address(whole)))
         stamps = [*stamps_of(whole), stamp]
-        _stamp(turn.send(SplitNotice(), {"to": notices_of(turn.scope.bus, self.name)}), stamps)
+        notice = turn.send(SplitNotice(), {"to": notices_of(turn.scope.bus, self.name)})
         options: SendOptions = {"to": self.options.to} if self.options.to else {}
-        for stamp.position, part in enumerate(parts, 1):
-            _stamp(turn.send(part, options), stamps)
-
-
-def _stamp(part: Outgoing, stamps: Sequence[Stamp]) -> None:
-    add_headers(part, {SPLIT: stamps_text(stamps)})
+        sent = [turn.send(part, options) for part in parts]
+        # In a service that is spread over several stores, it must go where its parts go.
+        notice.key = sent[0].key if sent else whole.message_key
+        for stamp.position, each in enumerate([notice, *sent]):
+            add_headers(each, {SPLIT: stamps_text(stamps)})
 
 
 def stamps_text(stamps: Sequence[Stamp]) -> str:
