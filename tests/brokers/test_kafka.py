@@ -112,6 +112,14 @@ def test_a_channel_lives_in_an_existing_topic_with_a_small_limit(rig_for, kafka,
     assert [message.envelope for message in take(rig.consumer(Interest("stock", "event")), 2)] == sent[::2]
 
 
+def test_a_refusal_in_a_busy_key_does_not_wait_out_the_timeout(rig_for, kafka):
+    rig = rig_for(f"{kafka.url}?timeout=60")
+    sent = [rig.envelope(n, key="k", body=bytes(2**21 if n == 3 else 1)) for n in range(6)]
+    began = time.monotonic()
+    assert rig.publish(*sent, kind="event") == ["confirmed"] * 3 + ["undeliverable"] + ["later"] * 2
+    assert time.monotonic() - began < 50
+
+
 def test_no_topic_is_made_when_that_is_turned_off_or_the_name_is_illegal(rig_for, kafka):
     rig = rig_for(f"{kafka.url}?create_topics=false")
     statuses = rig.publish(rig.envelope(1), rig.envelope(2, channel="größe"), kind="event")

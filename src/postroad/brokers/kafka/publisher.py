@@ -24,6 +24,7 @@ NEVER = (
 )
 # With one request in flight and no message timing out by itself, nothing can pass a refused record.
 GAPLESS = {"enable.gapless.guarantee": True, "max.in.flight": 1, "message.timeout.ms": 0}
+TRAINS_SPELL = 0.05
 TRAINS_REST = 10.0  # seconds after a failure, as a topic with a small limit may refuse every train
 
 
@@ -115,7 +116,10 @@ class _Trains:
         with suppress(KafkaException, SystemError):
             for message in train:
                 _produce(self._producer, self._topics, message, lambda error, _: errors.append(error))
-            self._producer.flush(self._settings.timeout)
+            # In spells, since what is behind a refusal never ends, and one flush would wait for it.
+            deadline = time.monotonic() + self._settings.timeout
+            while self._producer.flush(TRAINS_SPELL) and not any(errors) and time.monotonic() < deadline:
+                pass
         if len(errors) == len(train) and not any(errors):
             return True
         self.close()
