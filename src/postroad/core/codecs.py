@@ -1,6 +1,7 @@
 """How each kind of message class becomes JSON and comes back."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -14,9 +15,9 @@ class Codec(Protocol):
 
     content_type: str
 
-    def encode(self, message: Any) -> bytes: ...
+    def encode(self, message: Any, /) -> bytes: ...
 
-    def decode(self, body: bytes) -> Any: ...
+    def decode(self, body: bytes, /) -> Any: ...
 
 
 class MsgspecCodec:
@@ -37,16 +38,14 @@ class MsgspecCodec:
             ) from None
 
     @cached_property
-    def _encoder(self) -> msgspec.json.Encoder:
+    def encode(self) -> Callable[[Any], bytes]:
         # A set's order differs between processes, which would make a repeat look like a conflict.
         has_sets = "SetType" in repr(msgspec.inspect.type_info(self._decoder.type))
-        return msgspec.json.Encoder(order="deterministic" if has_sets else None)
+        return msgspec.json.Encoder(order="deterministic" if has_sets else None).encode
 
-    def encode(self, message: Any) -> bytes:
-        return self._encoder.encode(message)
-
-    def decode(self, body: bytes) -> Any:
-        return self._decoder.decode(body)
+    @cached_property
+    def decode(self) -> Callable[[bytes], Any]:
+        return self._decoder.decode
 
 
 class PydanticCodec:

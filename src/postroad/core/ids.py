@@ -5,20 +5,20 @@ import os
 import time
 from collections.abc import Iterator
 
-_current: dict[int, tuple[str, Iterator[int]]] = {}  # by millisecond
+_current: dict[int, tuple[str, Iterator[int]]] = {}  # by period
 os.register_at_fork(after_in_child=_current.clear)
 
 
 def new_id() -> str:
-    """A version 7 UUID: the time, 56 random bits for each millisecond, and a count.
+    """A version 7 UUID: the time, 56 random bits for each period of 17 ms, and a count.
 
     Ids that rise with time keep the identity index compact.
     """
-    millisecond = time.time_ns() // 1_000_000
-    series = _current.get(millisecond)
+    period = time.time_ns() >> 24
+    series = _current.get(period)
     if series is None:
-        now, chance = f"{millisecond:012x}", os.urandom(7).hex()
+        now, chance = f"{time.time_ns() // 1_000_000:012x}", os.urandom(7).hex()
         series = f"{now[:8]}-{now[8:]}-7{chance[:3]}-8{chance[3:6]}-{chance[6:]}", itertools.count()
         _current.clear()
-        _current[millisecond] = series
+        _current[period] = series
     return f"{series[0]}{next(series[1]):04x}"

@@ -10,6 +10,8 @@ def key_text(value: object) -> str | None:
     """The text of a field's value, or of a tuple of them. None is no key."""
     if type(value) is str:
         return value or '""'
+    if type(value) is int:
+        return str(value)
     if value is None:
         return None
     if isinstance(value, tuple):

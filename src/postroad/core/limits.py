@@ -22,6 +22,8 @@ _DEPTH_CHANGE = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 
 def check_text(what: str, text: str, limit: int = MAX_NAME) -> str:
     """Return `text` if every store and broker can carry it as a name."""
+    if type(text) is str and 0 < 4 * len(text) <= limit and text.isprintable():
+        return text
     if not isinstance(text, str):
         raise InvalidMessage(f"the {what} must be a str, not {type(text).__name__}")
     if not text:

@@ -90,9 +90,10 @@ class MessageType:
             return self._decode_other(body, version)
         if body is None:
             raise self._misfit(InvalidMessage("it has no body"))
-        limits.check_size(body)
-        if self._is_json:
-            limits.check_nesting(body)
+        if len(body) > limits.MAX_NESTING:  # no shorter body can pass a limit
+            limits.check_size(body)
+            if self._is_json:
+                limits.check_nesting(body)
         try:
             return self.codec.decode(body)
         except DeclarationError:

@@ -20,6 +20,8 @@ from postroad.core.subscription import Subscription
 
 current_turn: ContextVar["Turn | None"] = ContextVar("postroad_turn", default=None)
 
+_SEVERAL = (list, tuple)
+
 
 @dataclass(slots=True)
 class Scope:
@@ -114,9 +116,11 @@ class Turn:
         result = function.call(*leading, **arguments)
         if result is None:
             return None
-        if function.is_async or isinstance(result, CoroutineType):
-            return await self.scope.on_loop(_awaited(result, each))
-        return _gathered(result, each)
+        if type(result) is AsyncGeneratorType:
+            return await self.scope.on_loop(_gathered_async(result, each))
+        if function.is_async or type(result) is CoroutineType:
+            result = await self.scope.on_loop(result)
+        return _gathered(result, each) if hasattr(result, "__next__") else result
 
     def send(self, message: object, options: SendOptions, cause: Delivery | None = None) -> Outgoing:
         return self.add(
@@ -132,10 +136,11 @@ class Turn:
 
     def send_result(self, result: Any) -> None:
         """Send what a function returned: nothing, a message, or several."""
-        if result is not None:
-            to = self.scope.subscription.options.to
-            for message in as_messages(result):
-                sent = self.send(message, {"to": to} if to else {})
+        scope, cause = self.scope, None if self.members else self.delivery
+        to = scope.subscription.options.to
+        for message in result if isinstance(result, _SEVERAL) else (result,):
+            if message is not None:
+                sent = self.add(prepare(message, scope.bus, {"to": to} if to else {}, cause))
                 if self.result is None or (sent.kind == "document" and self.result.kind != "document"):
                     self.result = sent
 
@@ -211,22 +216,18 @@ class Turn:
 
 
 def as_messages(result: Any) -> list[Any]:
-    several = result if isinstance(result, list | tuple) else [result]
+    several = result if isinstance(result, _SEVERAL) else [result]
     return [message for message in several if message is not None]
 
 
 def _gathered(result: Any, each: Callable[[Any], None] | None) -> Any:
-    if not hasattr(result, "__next__"):
-        return result
     yielded: list[Any] = []
     for message in result:
         (each or yielded.append)(message)
     return yielded
 
 
-async def _awaited(result: Any, each: Callable[[Any], None] | None) -> Any:
-    if not isinstance(result, AsyncGeneratorType):
-        return _gathered(await result, each)
+async def _gathered_async(result: Any, each: Callable[[Any], None] | None) -> Any:
     yielded: list[Any] = []
     async for message in result:
         (each or yielded.append)(message)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
@@ -70,7 +70,8 @@ class _TimedProtocol:
 
     def _timed(self, request: Callable[..., Awaitable[Result]]) -> Callable[..., Awaitable[Result]]:
         async def timed(*arguments: Any, **named: Any) -> Result:
-            self.since = None if isinstance(named.get("args"), Iterator) else time.monotonic()
+            # With an iterator for `executemany`, it may be the server that waits.
+            self.since = None if hasattr(named.get("args"), "__next__") else time.monotonic()
             try:
                 return await request(*arguments, **named)
             finally:

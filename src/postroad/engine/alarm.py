@@ -11,20 +11,20 @@ Result = TypeVar("Result")
 
 
 class Alarm:
-    """Used on the event loop, by one run at a time."""
+    """Used on the event loop, by one run at a time, and by one task until `stop`."""
 
     def __init__(self, timeout: float | None) -> None:
         self._timeout = timeout or 0.0
-        self._running: tuple[asyncio.Task[Any], float] | None = None  # and its deadline
+        self._task: asyncio.Task[Any] | None = None
+        self._deadline: float | None = None  # of the run under way
         self._timer: asyncio.TimerHandle | None = None
         self._has_rung = False
 
     async def watch(self, work: Awaitable[Result]) -> Result:
-        task = asyncio.current_task()
-        assert task
-        self._running = task, time.monotonic() + self._timeout
+        self._deadline = time.monotonic() + self._timeout
         if self._timer is None and self._timeout:
-            self._timer = task.get_loop().call_later(self._timeout, self._ring)
+            self._task = asyncio.current_task()
+            self._timer = asyncio.get_running_loop().call_later(self._timeout, self._ring)
         try:
             return await work
         except asyncio.CancelledError:
@@ -32,10 +32,10 @@ class Alarm:
                 raise HandlerTimeout(self._timeout) from None
             raise
         finally:
-            self._running = None
-            if self._has_rung:
+            self._deadline = None
+            if self._has_rung and self._task:
                 self._has_rung = False
-                task.uncancel()
+                self._task.uncancel()
 
     async def watch_once(self, work: Awaitable[Result]) -> Result:
         try:
@@ -45,12 +45,11 @@ class Alarm:
 
     def _ring(self) -> None:
         self._timer = None
-        if self._running:
-            task, deadline = self._running
-            if (left := deadline - time.monotonic()) > 0:
-                self._timer = task.get_loop().call_later(left, self._ring)
+        if self._task and self._deadline is not None:
+            if (left := self._deadline - time.monotonic()) > 0:
+                self._timer = asyncio.get_running_loop().call_later(left, self._ring)
             else:
-                self._has_rung = task.cancel()
+                self._has_rung = self._task.cancel()
 
     def stop(self) -> None:
         if self._timer:

@@ -120,14 +120,15 @@ class TransactionalBatch(Batch):
 
     async def _attempt(self, turn: Turn) -> BaseException | None:
         db = self._db
-        turn.scope.db = lent = db.lend()
-        self._provided.update(dict.fromkeys(self.flow.db_annotations, lent))
+        if (lent := db.lend()) is not turn.scope.db:
+            turn.scope.db = lent
+            self._provided.update(dict.fromkeys(self.flow.db_annotations, lent))
         error = await super()._attempt(turn)
         try:
             if db.flushes:
                 await self._take_back_within(turn, error is None)
             else:
-                await self.runtime.driver_call(self.flow, db.take_back(error is None))
+                await db.take_back(error is None)  # with nothing to flush it never suspends
             if error is None and turn.marked:
                 await self._drop_undone_sends(turn)
             if error is None and self._uses_savepoints:
