@@ -165,9 +165,10 @@ create index delivery_ready on postroad.delivery (subscription, position) where 
 create index delivery_held on postroad.delivery (subscription, key, position) where state = 'held';
 create index delivery_dead on postroad.delivery (subscription, reason, position) where state = 'dead';
 create index delivery_unannounced on postroad.delivery (died_at) where died_at is not null and not announced;
-create index delivery_holding on postroad.delivery (subscription, key) where holds;
+create index delivery_holding on postroad.delivery (subscription, key) with (deduplicate_items = off) where holds;
 create index delivery_due on postroad.delivery (subscription, due_at, position) where due_at is not null;
-create index delivery_running on postroad.delivery (subscription) where claim is not null;
+create index delivery_running on postroad.delivery (subscription, claim) with (deduplicate_items = off)
+    where claim is not null;
 create index delivery_awaiting on postroad.delivery (awaits) where awaits is not null;
 alter table postroad.delivery replica identity full;
 

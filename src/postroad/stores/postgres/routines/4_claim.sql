@@ -135,23 +135,27 @@ begin
     ));
 end $$;
 
--- The head of the line, each row with whether something earlier stands in its key's way.
-create or replace function postroad.line(sub integer, before bigint, length integer)
-returns table (row_id tid, "position" bigint, key text, size integer, suspicion integer, blocked boolean)
+-- The head of the line. A row is blocked if it lies behind its key's `barrier`. That is looked up only
+-- where the key changes, as a look costs as much as the key has rows running.
+create or replace function postroad.line(sub integer, length integer)
+returns table (row_id tid, "position" bigint, key text, size integer, is_suspect boolean, barrier bigint)
 language sql stable as $$
-    select d.ctid, d.position, d.key, d.size, d.suspicion,
-        d.key is not null and (
-            exists (select from postroad.delivery where subscription = sub and holds)
+    select row_id, position, key, size, suspicion > 0, case
+        when key = previous_key then null
+        when exists (select from postroad.delivery where subscription = sub and holds)
             and exists (select from postroad.delivery b where b.subscription = sub and b.key = d.key and b.holds offset 0)
-            or exists (select from postroad.delivery where subscription = sub and state = 'held')
-            and exists (
-                select from postroad.delivery h
-                where h.subscription = sub and h.key = d.key and h.state = 'held' and h.position < d.position offset 0
-            )
-        )
-    from postroad.delivery d
-    where d.subscription = sub and d.state = 'ready' and d.position < before
-    order by d.position limit length
+        then 0
+        when exists (select from postroad.delivery where subscription = sub and state = 'held') then coalesce((
+            select h.position from postroad.delivery h where h.subscription = sub and h.key = d.key and h.state = 'held'
+            order by h.position limit 1
+        ), 9223372036854775807)
+        else 9223372036854775807
+    end
+    from (
+        select ctid as row_id, position, key, size, suspicion,
+            lag(key) over (order by position rows current row) as previous_key
+        from postroad.delivery where subscription = sub and state = 'ready' order by position limit length
+    ) as d
 $$;
 
 -- Claims up to `lanes` batches of about `size` messages. Batch n has the token `token + n`, and all
@@ -176,11 +180,14 @@ declare
     freed text[];
     wanted integer;
     lane_size integer := size;
-    any_held boolean;
-    any_blocked boolean;
-    row_ids tid[];
+    head record;
+    barrier bigint;
+    passed tid[] := '{}';
+    taken integer := 0;
+    bytes bigint := 0;
+    row_ids tid[] := '{}';
+    keys text[] := '{}';
     tokens bigint[];
-    frontier bigint;
 begin
     perform pg_advisory_xact_lock(x'706f7374'::integer, sub),
         -- A claim that is lost with the server only means that its settling is refused.
@@ -194,8 +201,7 @@ begin
     if exists (select from postroad.delivery where subscription = sub and due_at <= moment) then
         freed := freed || postroad.promote(sub, moment);
     end if;
-    any_held := exists (select from postroad.delivery where subscription = sub and state = 'held');
-    if any_held then
+    if exists (select from postroad.delivery where subscription = sub and state = 'held') then
         perform postroad.release(sub, freed, lanes * lane_size, lane_size);
     end if;
 
@@ -224,44 +230,41 @@ begin
     if wanted <= 0 then
         return;
     end if;
-    if (select suspicion > 0 and not blocked from postroad.line(sub, 9223372036854775807, 1)) then
-        wanted := 1;  -- spares reading a batch that would be cut to one
-    end if;
-    any_blocked := any_held or exists (select from postroad.delivery where subscription = sub and holds);
 
-    with free as (
-        select * from postroad.line(sub, 9223372036854775807, wanted + lookahead)
+    for head in
+        select * from postroad.line(sub, wanted + lookahead)
         -- In the same snapshot, or a command could overtake an earlier one that awaits adoption.
-        where not blocked and not exists (select from postroad.unadopted(sub))
-        limit wanted
-    ), fitting as (
-        select * from (
-            select row_id, position, key, row_number() over so_far as nth, sum(free.size) over so_far as bytes,
-                bool_or(suspicion > 0) over so_far as with_suspect
-            from free window so_far as (order by position rows unbounded preceding)
-        ) as counted
-        where nth = 1 or bytes <= max_bytes and not with_suspect
-    ), laid_out as (
-        select row_id, position, 0 as lane from fitting where lanes = 1
-        union all
-        select row_id, position, (dense_rank() over (order by first) - 1) % lanes from (
-            select row_id, position, row_number() over of_key as nth, first_value(position) over of_key as first
-            from fitting where lanes > 1
-            window of_key as (partition by key, case when key is null then position end order by position)
-        ) as ranked
-        where nth <= lane_size
-    )
-    select array_agg(row_id), array_agg(token + lane),
-        case when (select count(*) from free) = wanted then max(position) else 9223372036854775807 end
-    into row_ids, tokens, frontier from laid_out;
-
-    if any_blocked and lookahead > 0 then
-        update postroad.delivery set state = 'held' where ctid = any (array(
-            select row_id from postroad.line(sub, frontier, wanted + lookahead) where blocked
-        ));
+        where not exists (select from postroad.unadopted(sub))
+    loop
+        barrier := coalesce(head.barrier, barrier);
+        if head.position > barrier then
+            passed := passed || head.row_id;
+            continue;
+        end if;
+        bytes := bytes + head.size;
+        exit when taken > 0 and (head.is_suspect or bytes > max_bytes);
+        taken := taken + 1;
+        row_ids[taken] := head.row_id;
+        keys[taken] := head.key;
+        exit when head.is_suspect or taken = wanted;
+    end loop;
+    if passed <> '{}' and lookahead > 0 then
+        update postroad.delivery set state = 'held' where ctid = any (passed);
     end if;
-    if row_ids is null then
+    if taken = 0 then
         return;
+    end if;
+
+    tokens := array_fill(token, array[taken]);
+    if lanes > 1 and taken > 1 then
+        select array_agg(row_id), array_agg(token + lane) into row_ids, tokens from (
+            select row_id, (dense_rank() over (order by first) - 1) % lanes as lane from (
+                select row_id, row_number() over of_key as nth, first_value(place) over of_key as first
+                from unnest(row_ids, keys) with ordinality as picked (row_id, key, place)
+                window of_key as (partition by key collate "C", case when key is null then place end order by place)
+            ) as ranked
+            where nth <= lane_size
+        ) as dealt;
     end if;
     if limits.rate is not null then
         update postroad.subscription s set next_run_at = limits.next_run_at + cardinality(row_ids) / s.rate
@@ -271,7 +274,7 @@ begin
     return query
     with claimed as (
         update postroad.delivery d set state = 'running', holds = d.key is not null, worker = claimant, claim = t.claim
-        from unnest(row_ids, tokens) as t (row_id, claim) where d.ctid = t.row_id
+        from (select unnest(row_ids), unnest(tokens)) as t (row_id, claim) where d.ctid = t.row_id
         returning d.*
     )
     select d.position, d.message, d.claim, d.key::text, d.attempts, d.suspicion, d.crashes, d.interruptions,
