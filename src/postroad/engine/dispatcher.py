@@ -52,7 +52,7 @@ class Dispatcher:
         self._wake.set()
 
     def batches(self) -> list[Batch]:
-        return [batch for flow in self._runtime.flows for batch in list(flow.batches)]
+        return [batch for flow in self._runtime.flows if flow.batches for batch in list(flow.batches)]
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -90,7 +90,7 @@ class Dispatcher:
         if self._runtime.has_sent.is_set():
             self._runtime.has_sent.clear()
             self._store.hint()
-        hungry = [flow for flow in self._flows if self._room(flow).lanes > 0]
+        hungry = [flow for flow in self._flows if flow.is_idle or self._room(flow).lanes > 0]
         unsure = [flow.id for flow in hungry if flow.id not in self._just_settled]
         with_work = set(self._store.with_work(unsure)) if unsure else set()
         has_claimed = False

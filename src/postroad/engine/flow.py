@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from postroad.core.subscription import Subscription
 from postroad.drivers import catalogue
 from postroad.engine.application import Application
-from postroad.engine.pace import MAX_BATCH, MAX_SAVEPOINTS, Pace
+from postroad.engine.pace import BATCH_SECONDS, MAX_BATCH, MAX_SAVEPOINTS, TRANSACTION_SECONDS, Pace
 
 if TYPE_CHECKING:
     from postroad.engine.batch import Batch
@@ -33,7 +33,6 @@ class Flow:
         self.bus = app.name
         self.subscription = subscription
         self.id = id
-        self.pace = Pace(subscription.inputs.is_batch, subscription.options.timeout)
         self.batches: set[Batch] = set()
         self.sent_to: set[tuple[str, str]] | None = None  # channels and kinds, while a throttle wants them
         self._resting_until = 0.0
@@ -41,6 +40,8 @@ class Flow:
         self.db_annotations = tuple(app.db_annotations(subscription))
         self.driver = catalogue.driver_for(self.db_class) if self.db_class else None
         self.is_on_sqlite = app.store.address.dialect == "sqlite"
+        budget = TRANSACTION_SECONDS if self.driver and not self.is_on_sqlite else BATCH_SECONDS
+        self.pace = Pace(subscription.inputs.is_batch, subscription.options.timeout, budget)
         if self.driver is None:
             self.runs_on_loop = {function.is_async for function in subscription.functions} == {True}
         else:
@@ -60,6 +61,11 @@ class Flow:
 
     def rest(self, seconds: float) -> None:
         self._resting_until = time.monotonic() + seconds
+
+    @property
+    def is_idle(self) -> bool:
+        """With nothing in hand it has room, which is far quicker to know than how much."""
+        return not self.batches and time.monotonic() >= self._resting_until
 
     def room(self) -> Room:
         size, each, now = self.pace.size, self.pace.seconds_each, time.monotonic()
@@ -84,6 +90,6 @@ class Flow:
         """Quick batches at once. Out of step, they keep the worker and the server busy together."""
         if self.is_on_sqlite:
             return 1
-        if self.driver is None or self.subscription.inputs.is_batch:
-            return 2
-        return _TRANSACTIONS if self.runs_on_loop else 1  # threads would fight for the GIL at each statement
+        if self.driver and self.runs_on_loop and not self.subscription.inputs.is_batch:
+            return _TRANSACTIONS
+        return 2  # more threads would only fight for the GIL

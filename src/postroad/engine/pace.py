@@ -4,6 +4,8 @@ import math
 import time
 
 BATCH_SECONDS, _LONGEST_BATCH = 0.04, 0.25
+# A transaction on a server costs five more round trips, and its time is shared with those beside it.
+TRANSACTION_SECONDS = 0.12
 MAX_BATCH = 1000
 # Past 64 writing subtransactions, PostgreSQL slows down every other session.
 MAX_SAVEPOINTS = 60
@@ -14,11 +16,13 @@ _SINGLE_FILE_FOR = 600.0  # seconds; each deadlock between two batches stalls bo
 
 
 class Pace:
-    def __init__(self, takes_lists: bool = False, timeout: float | None = None) -> None:
+    def __init__(
+        self, takes_lists: bool = False, timeout: float | None = None, budget: float = BATCH_SECONDS
+    ) -> None:
         self._takes_lists = takes_lists
         self._longest_call = (timeout or math.inf) / 4
         self._shortest_call = 0.0  # since the last list of one
-        self.budget = BATCH_SECONDS
+        self.budget = self._least_budget = budget
         self.size = 1
         self.seconds_each: float | None = None
         self._wary_for = 0
@@ -46,7 +50,7 @@ class Pace:
 
     def note_claim(self, claimed: int, seconds: float) -> None:
         """A far or busy server makes every batch dear. Small ones would then only make it busier."""
-        worthwhile = min(max(BATCH_SECONDS, 10 * (seconds - claimed * _CLAIMING_EACH)), _LONGEST_BATCH)
+        worthwhile = min(max(self._least_budget, 10 * (seconds - claimed * _CLAIMING_EACH)), _LONGEST_BATCH)
         self.budget = 0.7 * self.budget + 0.3 * worthwhile
 
     def note_cut_short(self, claimed: int, runs: int) -> None:

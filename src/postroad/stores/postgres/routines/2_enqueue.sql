@@ -183,19 +183,17 @@ set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cach
 as $$
 declare
     moment float8 := postroad.now();
-    is_registered boolean;
-    any_limit boolean;
+    any_limit boolean := exists (select from postroad.subscription where max_pending is not null);
     singly integer[];
     messages json[];
     at integer;
     repeats integer[] := '{}';
     conflicts integer[] := '{}';
 begin
-    select newest_subscription = 0 or exists (select from postroad.subscription where id = newest_subscription),
-        exists (select from postroad.subscription where max_pending is not null)
-    into is_registered, any_limit;
-    if not is_registered then
-        if not exists (select from postroad.former_name where subscription >= newest_subscription) then
+    if newest_subscription > 0 and current_setting('transaction_isolation') <> 'read committed' then
+        if not exists (select from postroad.subscription where id = newest_subscription)
+            and not exists (select from postroad.former_name where subscription >= newest_subscription)
+        then
             raise serialization_failure using message =
                 'this transaction began before the bus had registered its subscriptions: run it again';
         end if;
