@@ -37,7 +37,7 @@ _TROUBLE = ("08", "25006", "40001", "40P01", "53", "55P03", "57P", "58")
 _HINT_INTERVAL = 0.002  # a worker that was just woken polls faster than this
 _SEND_PATIENCE = 60.0  # a send waits for any open transaction that has sent the same id
 
-_decode_accepted = msgspec.json.Decoder(Accepted).decode
+_decode_answer = msgspec.json.Decoder(tuple[dict[int, str], bool]).decode
 
 
 class PostgresStore(Store):
@@ -132,8 +132,14 @@ class PostgresStore(Store):
     async def enqueue(
         self, tx: Connection, messages: Sequence[Outgoing], newest_subscription: int = 0
     ) -> Accepted:
-        rows = await tx.fetch(QUERIES.enqueue, [json_text(messages), len(messages), newest_subscription])
-        return _decode_accepted(rows[0][0])
+        payload = json_text(messages[0] if len(messages) == 1 else messages)
+        rows = await tx.fetch(QUERIES.enqueue, [payload, newest_subscription])
+        verdicts, any_limit = _decode_answer(rows[0][0])
+        accepted = Accepted(any_limit=any_limit)
+        for index, verdict in verdicts.items():
+            if verdict != "new":
+                (accepted.repeats if verdict == "repeat" else accepted.conflicts).append(index)
+        return accepted
 
     @asynccontextmanager
     async def as_one(self, tx: Connection) -> AsyncIterator[None]:

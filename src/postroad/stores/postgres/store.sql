@@ -27,7 +27,7 @@ select 1 where to_regprocedure(%s::text) is not null;
 select 1 where postroad.store_id() = %s::text;
 
 -- name: enqueue
-select postroad.enqueue(%s::text, %s::integer, %s::integer);
+select postroad.enqueue(%s::text, %s::integer);
 
 -- name: with_work
 select * from postroad.with_work(%s::text::integer[]);

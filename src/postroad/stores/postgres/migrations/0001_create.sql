@@ -36,7 +36,7 @@ create table postroad.channel (
     type text not null,
     kind text not null,
     version integer not null,
-    key_fields text not null,  -- JSON arrays
+    key_fields text not null,  -- these two are JSON
     id_fields text not null
 );
 

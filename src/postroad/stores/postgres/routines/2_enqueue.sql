@@ -31,9 +31,9 @@ declare
     route record;
     is_taken boolean := false;
     recipients integer[] := '{}';
-    sorting integer[] := '{}';
+    sorting integer[];
     recipient integer;
-    relays integer[] := '{}';
+    relays integer[];
 begin
     for route in
         select r.subscription, r.sorts, r.role from postroad.route r
@@ -175,20 +175,33 @@ begin
     return known;
 end $$;
 
--- Appends a JSON array of messages, and returns the indexes of those that were not new, as JSON:
--- {"repeats": [...], "conflicts": [...], "any_limit": whether any subscription has a max_pending}.
-create or replace function postroad.enqueue(batch text, size integer default 1, newest_subscription integer default 0)
+-- Appends a JSON array of messages, and returns 'repeat' or 'conflict' by the index of each that was not new.
+create or replace function postroad.accept_all(batch json, moment float8) returns json
+language plpgsql as $$
+declare
+    known integer[] := postroad.accept_new(batch, moment);
+    messages json[];
+begin
+    if known = '{}' then
+        return '{}';
+    end if;
+    messages := array(select json_array_elements(batch));
+    return (
+        select json_object_agg(
+            at - 1, postroad.accept(json_populate_record(null::postroad.outgoing, messages[at]), moment)
+        )
+        from (select unnest(known) order by 1) as places (at)
+    );
+end $$;
+
+-- Appends one message as a JSON object, or many as an array. The answer is a JSON array: the verdicts by
+-- index, which may leave out 'new', and whether any subscription has a max_pending.
+create or replace function postroad.enqueue(messages text, newest_subscription integer default 0)
 returns text language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
 as $$
 declare
-    moment float8 := postroad.now();
-    any_limit boolean := exists (select from postroad.subscription where max_pending is not null);
-    singly integer[];
-    messages json[];
-    at integer;
-    repeats integer[] := '{}';
-    conflicts integer[] := '{}';
+    verdicts text;
 begin
     if newest_subscription > 0 and current_setting('transaction_isolation') <> 'read committed' then
         if not exists (select from postroad.subscription where id = newest_subscription)
@@ -198,23 +211,13 @@ begin
                 'this transaction began before the bus had registered its subscriptions: run it again';
         end if;
     end if;
-
-    if size = 1 then  -- the statement for many takes longer to start than one message takes
-        singly := '{1}';
-        messages := array[batch::json->0];
+    if starts_with(messages, '{') then  -- the statement for many takes longer to start than one message takes
+        verdicts := format('{"0":"%s"}', postroad.accept(
+            json_populate_record(null::postroad.outgoing, messages::json), postroad.now()
+        ));
     else
-        singly := postroad.accept_new(batch::json, moment);
-        if singly <> '{}' then
-            singly := array(select unnest(singly) order by 1);
-            messages := array(select json_array_elements(batch::json));
-        end if;
+        verdicts := postroad.accept_all(messages::json, postroad.now());
     end if;
-    foreach at in array singly loop
-        case postroad.accept(json_populate_record(null::postroad.outgoing, messages[at]), moment)
-            when 'repeat' then repeats := repeats || at - 1;
-            when 'conflict' then conflicts := conflicts || at - 1;
-            else null;
-        end case;
-    end loop;
-    return json_build_object('repeats', repeats, 'conflicts', conflicts, 'any_limit', any_limit);
+    perform from postroad.subscription where max_pending is not null limit 1;
+    return format('[%s,%s]', verdicts, found::text);
 end $$;

@@ -127,13 +127,13 @@ begin
         ),
         postroad.require(least(delay, expires) >= interval '0', 'delay and expires cannot be negative');
 
-    perform postroad.enqueue(json_build_array(json_build_object(
+    perform postroad.enqueue(json_build_object(
         'id', id, 'channel', channel, 'type', coalesce(declared.type, channel), 'kind', kind,
         'source', source, 'scope', case when business_id is null then source else '' end,
         'key', key, 'version', coalesce(declared.version, 1),
         'body', encode(content, 'base64'), 'content_type', 'application/json', 'headers', headers::text,
         'correlation_id', correlation_id,
         'delay', nullif(date_part('epoch', delay), 0), 'lifetime', date_part('epoch', expires)
-    ))::text);
+    )::text);
     return id;
 end $$;
