@@ -9,6 +9,7 @@ from postroad.brokers.protocol import Place
 from postroad.brokers.wiring import Binding, Wiring
 from postroad.core.address import Address
 from postroad.core.contract import Contract
+from postroad.core.coroutines import AWAITING, BLOCKING, run_now
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.messages import MessageType, message_type
@@ -102,7 +103,8 @@ class Bus(Handlers):
 
         Raises `RequestFailed` if it becomes a dead letter, and `RequestTimeout` if nothing comes in time.
         """
-        return Request(self.name, self.store, message, reply, timeout, options).run(self.sender)
+        request = Request(self.name, self.store, message, reply, timeout, options)
+        return run_now(request.run(self.sender, BLOCKING))
 
     @overload
     async def arequest(
@@ -122,7 +124,9 @@ class Bus(Handlers):
         timeout: Duration = 30,
         **options: Unpack[SendOptions],
     ) -> Any:
-        return await Request(self.name, self.store, message, reply, timeout, options).arun(self.sender)
+        return await Request(self.name, self.store, message, reply, timeout, options).run(
+            self.sender, AWAITING
+        )
 
     def sends(self, *classes: type) -> None:
         """List, for the contract, the types that go out by `send` and so appear in no return annotation.

@@ -273,13 +273,13 @@ def test_a_part_that_came_in_time_is_not_late_for_being_edited_afterwards(bus, s
     bus.send(Line("a", 2, text="soon"), id="second")
     test.advance(1000)
     with closing(Operations(test.url, "ada")) as ops:
-        ops.replay.edit("second", b'{"order": "a", "number": 2}')
+        ops.mending.edit("second", b'{"order": "a", "number": 2}')
         with ops.store.writing() as sql:  # an operator's connection is not on the harness's clock
             sql(
                 "update postroad.message set accepted_at = :now where scope like ' edit%'",
                 now=test.now.timestamp(),
             )
-        ops.replay.retry(Selection())
+        ops.mending.retry(Selection())
     test.drain()
 
     assert (groups, test.dead) == ([([1, 2], True)], [])

@@ -28,7 +28,7 @@ def test_an_endless_exchange_ends_as_a_dead_letter_that_shows_the_loop(new_bus, 
     assert (dead.subscription, dead.reason, numbers(listened)) == ("close", "failed", [*range(7)])
     assert "close -> job.closed -> reopen -> job.opened -> close -> job.closed." in dead.error
 
-    ops.replay.retry(Selection())
+    ops.mending.retry(Selection())
     [dead] = drain(bus)
     assert numbers(listened) == [*range(13)]
 

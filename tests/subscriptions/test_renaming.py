@@ -83,7 +83,7 @@ def test_a_command_moves_to_an_existing_handler_with_its_backlog(new_bus, drain,
     assert left == {(1, "dead"), (2, "held"), (7, "scheduled")}
     assert numbers(closed) == ([9] if giver_remains else [])
 
-    ops.replay.retry(Selection())
+    ops.mending.retry(Selection())
     drain(after)
     assert numbers(seen)[4:] == [1, 2]
 

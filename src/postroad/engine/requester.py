@@ -1,6 +1,5 @@
 """A request from outside any handler. The caller reads its reply from the log, and so registers nothing."""
 
-import asyncio
 import hashlib
 import time
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from postroad.core.content import canonical_bytes
+from postroad.core.coroutines import Manner
 from postroad.core.durations import Duration, seconds
 from postroad.core.envelope import Envelope
 from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable
@@ -53,19 +53,11 @@ class Request:
         self._token = hashlib.sha256(identity + canonical_bytes(request.body or b"")).hexdigest()[:32]
         add_headers(request, {REPLY_TO: self._channel, TOKEN: self._token})
 
-    def run(self, sender: Sender) -> Any:
-        self._send(sender)
+    async def run(self, sender: Sender, manner: Manner) -> Any:
+        await manner.call(self._send, sender)
         for pause in self._pauses():
-            time.sleep(pause)
-            if reply := self._look():
-                return self._read(reply)
-        raise self._timed_out()
-
-    async def arun(self, sender: Sender) -> Any:
-        await asyncio.to_thread(self._send, sender)
-        for pause in self._pauses():
-            await asyncio.sleep(pause)
-            if reply := await asyncio.to_thread(self._look):
+            await manner.sleep(pause)
+            if reply := await manner.call(self._look):
                 return self._read(reply)
         raise self._timed_out()
 

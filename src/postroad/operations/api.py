@@ -35,7 +35,7 @@ class Operations:
         self.overview = Overview(access)
         self.waiting = Waiting(access)
         self.dead = DeadLetters(access)
-        self.mending = self.replay = Mending(access)
+        self.mending = Mending(access)
         self.transfer = Transfer(access)
         self.control = Control(access)
         self.subscriptions = Subscriptions(access)
