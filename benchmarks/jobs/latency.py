@@ -14,7 +14,7 @@ from benchmarks.job import Job, Result, Target, expect
 from benchmarks.lab import Lab
 from benchmarks.running import on, peer, peer_command, running
 
-WARM_UP = 20
+WARM_UP, SAMPLES = 20, 500
 
 
 def percentiles(printed: IO[str] | None, count: int) -> dict[str, Result]:
@@ -27,7 +27,7 @@ def percentiles(printed: IO[str] | None, count: int) -> dict[str, Result]:
 
 
 def postroad_delay(store: str, lab: Lab) -> dict[str, Result]:
-    count = WARM_UP + lab.scaled(200)
+    count = WARM_UP + lab.scaled(SAMPLES)
     with lab.database(store) as database, running("payments:stopwatch", database) as run:
         bus = on(payments.stopwatch, database)
         for number in range(count):
@@ -37,7 +37,7 @@ def postroad_delay(store: str, lab: Lab) -> dict[str, Result]:
 
 
 def pgqueuer_delay(lab: Lab) -> dict[str, Result]:
-    count = WARM_UP + lab.scaled(200)
+    count = WARM_UP + lab.scaled(SAMPLES)
     with lab.database("postgres") as database:
         peer("pgqueuer_jobs", database, "fill", 0)
         command = peer_command("pgqueuer_jobs", "print_delays", count)

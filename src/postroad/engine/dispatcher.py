@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from postroad.core.coroutines import run_now
@@ -20,7 +20,7 @@ from postroad.engine.transactional_batch import TransactionalBatch
 from postroad.stores.workers import concurrency_overrides, release_strays
 
 # Polling is what makes it right; hints only make it quick. It slows down as the bus stays idle.
-_QUICKEST_POLL, _BLOCKED_POLL, _IDLE_POLL = 0.002, 0.02, 0.1
+_QUICKEST_POLL, _BLOCKED_POLL, _IDLE_POLL = 0.002, 0.02, 0.15
 _TROUBLE_PAUSE = 0.25
 _STRAY_CHECK = 5.0
 _OVERRIDE_CHECK = 1.0
@@ -39,9 +39,10 @@ class Dispatcher:
         self._threads = {
             has_db: ThreadPoolExecutor(_MAX_THREADS, "postroad-handler") for has_db in (False, True)
         }
-        self._flows = list(runtime.flows)
+        self._flows = {flow.id: flow for flow in runtime.flows}
         self._throttle = Throttle(runtime.store)
-        self._just_settled: set[int] = set()
+        self._likely: set[int] = set()  # subscriptions that are worth a claim without asking first
+        self._last_to_claim: list[int] = []
         self._next_token = 1
         self._next_stray_check = 0.0
         self._next_override_check = 0.0
@@ -50,6 +51,12 @@ class Dispatcher:
 
     def wake(self) -> None:
         self._wake.set()
+
+    def take_hint(self) -> None:
+        """A hint names no subscription. The last one that had work is the best guess, and is guessed once."""
+        guess, self._last_to_claim = self._last_to_claim, []
+        self._likely.update(guess)
+        self.wake()
 
     def batches(self) -> list[Batch]:
         return [batch for flow in self._runtime.flows if flow.batches for batch in list(flow.batches)]
@@ -84,27 +91,34 @@ class Dispatcher:
             self._next_stray_check = time.monotonic() + _STRAY_CHECK
             release_strays(self._store, self._runtime.worker, {batch.claim for batch in self.batches()})
             self._runtime.wake_newer_versions()
-        if time.monotonic() >= self._next_override_check:
-            self._next_override_check = time.monotonic() + _OVERRIDE_CHECK
-            self._follow_overrides()
         if self._runtime.has_sent.is_set():
             self._runtime.has_sent.clear()
             self._store.hint()
-        hungry = [flow for flow in self._flows if flow.is_idle or self._room(flow).lanes > 0]
-        unsure = [flow.id for flow in hungry if flow.id not in self._just_settled]
-        with_work = set(self._store.with_work(unsure)) if unsure else set()
+        now = time.monotonic()
+        busy = {id for id, flow in self._flows.items() if flow.batches or flow.resting_until > now}
+        if busy:
+            self._follow_overrides()
+        hungry = self._flows.keys() - {id for id in busy if self._room(self._flows[id]).lanes <= 0}
+        likely = hungry & self._likely.copy()
+        has_claimed = self._claim_for(likely)
+        with_work = self._store.with_work(list(hungry - likely)) if hungry - likely else []
+        return self._claim_for(with_work) or has_claimed, bool(with_work)
+
+    def _claim_for(self, subscriptions: Iterable[int]) -> bool:
         has_claimed = False
-        for flow in hungry:
-            if (flow.id in with_work or flow.id in self._just_settled) and not self._is_stopping:
-                self._just_settled.discard(flow.id)
-                has_claimed |= self._claim(flow)
-        return has_claimed, bool(with_work)
+        for id in subscriptions:
+            if not self._is_stopping:
+                self._likely.discard(id)
+                has_claimed |= self._claim(self._flows[id])
+        return has_claimed
 
     def _follow_overrides(self) -> None:
         """A claim keeps to a lower concurrency by itself, but a higher one needs more lanes here."""
-        overrides = concurrency_overrides(self._store)
-        for flow in self._flows:
-            flow.concurrency = overrides.get(flow.id, flow.subscription.options.concurrency)
+        if time.monotonic() >= self._next_override_check:
+            self._next_override_check = time.monotonic() + _OVERRIDE_CHECK
+            overrides = concurrency_overrides(self._store)
+            for flow in self._flows.values():
+                flow.concurrency = overrides.get(flow.id, flow.subscription.options.concurrency)
 
     def _room(self, flow: Flow) -> Room:
         """A flow with nothing in hand always has room, so that a slow one cannot starve the others."""
@@ -131,6 +145,7 @@ class Dispatcher:
             if beside:
                 beside.has_all_keys = True
             return False
+        self._last_to_claim = [flow.id]
         if not flow.is_on_sqlite:  # where the time is mostly a wait for others' batches
             flow.pace.note_claim(len(deliveries), time.monotonic() - began)
         if deliveries[0].suspicion >= ALONE_FROM and deliveries[0].crashes < MAX_CRASHES:
@@ -182,7 +197,7 @@ class Dispatcher:
         if batch.is_abandoned:
             return  # its claim must stand for as long as its handler may be running
         batch.flow.batches.discard(batch)
-        self._just_settled.add(batch.flow.id)
+        self._likely.add(batch.flow.id)
         if batch.is_spoiled:
             self._next_stray_check = 0.0
         self.wake()
@@ -190,7 +205,7 @@ class Dispatcher:
     def _hand_on(self) -> None:
         """Act on the last commits, as other services may be waiting for what they handled."""
         try:
-            for subscription in list(self._just_settled):
+            for subscription in list(self._likely):
                 self._store.claim(subscription, self._runtime.worker, 0, 0, 1)
         except StoreError as error:
             report_trouble(error)

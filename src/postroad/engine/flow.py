@@ -35,7 +35,7 @@ class Flow:
         self.id = id
         self.batches: set[Batch] = set()
         self.sent_to: set[tuple[str, str]] | None = None  # channels and kinds, while a throttle wants them
-        self._resting_until = 0.0
+        self.resting_until = 0.0
         self.db_class = app.db_class(subscription)
         self.db_annotations = tuple(app.db_annotations(subscription))
         self.driver = catalogue.driver_for(self.db_class) if self.db_class else None
@@ -60,18 +60,13 @@ class Flow:
         return 1 if self.is_on_sqlite or self.blocks_loop else self.concurrency or _TRANSACTIONS
 
     def rest(self, seconds: float) -> None:
-        self._resting_until = time.monotonic() + seconds
-
-    @property
-    def is_idle(self) -> bool:
-        """With nothing in hand it has room, which is far quicker to know than how much."""
-        return not self.batches and time.monotonic() >= self._resting_until
+        self.resting_until = time.monotonic() + seconds
 
     def room(self) -> Room:
         size, each, now = self.pace.size, self.pace.seconds_each, time.monotonic()
         if self.pace.expects_failures and not self.is_on_sqlite and not self.subscription.inputs.is_batch:
             size = min(size, MAX_SAVEPOINTS)
-        lanes = self.max_lanes - len(self.batches) if now >= self._resting_until else 0
+        lanes = self.max_lanes - len(self.batches) if now >= self.resting_until else 0
         is_quick = (each or 0) < _QUICK_IN_TRANSACTION if self.driver else each is not None and each < _QUICK
         if not is_quick and not self.subscription.inputs.is_batch:
             return Room(min(lanes, _WAVE, max(1, MAX_BATCH // size)), size)

@@ -43,7 +43,7 @@ class Worker:
         dispatching = _start("dispatcher", dispatcher.serve)
         _start("completer", dispatcher.completer.serve)
         _start("lines", lambda: watch_lines(dispatcher.batches))
-        _start("listener", lambda: self._runtime.store.listen(dispatcher.wake, self._stop))
+        _start("listener", lambda: self._runtime.store.listen(dispatcher.take_hint, self._stop))
         sources = [self._start_source(source) for source in self._runtime.app.sources]
         told, leave_by = Sources(False), float("inf")
         while dispatching.is_alive() and time.monotonic() < leave_by:

@@ -31,6 +31,7 @@ MIGRATIONS = scripts(Path(__file__).parent / "migrations")
 
 _OLDEST_SQLITE = (3, 35)  # for RETURNING
 _TAKE_WRITE_LOCK = "update postroad_store set version = version where false"
+_QUICKEST_LOOK, _IDLE_LOOK = 0.015, 0.045  # seconds between a listener's looks at the data version
 
 
 class SqliteStore(Store):
@@ -252,10 +253,12 @@ class SqliteStore(Store):
     def listen(self, wake: Callable[[], None], stop: Event) -> None:
         while not stop.is_set():
             with suppress(sqlite3.Error), closing(connect(self.address, sqlite3.Connection)) as db:
-                seen = None
-                while not stop.wait(0.015):
+                seen, pause = None, _QUICKEST_LOOK
+                while not stop.is_set():
+                    time.sleep(pause)
+                    pause = min(pause * 1.05, _IDLE_LOOK)
                     if (version := db.execute("pragma data_version").fetchall()) != seen:
-                        seen = version
+                        seen, pause = version, _QUICKEST_LOOK
                         wake()
             stop.wait(1)
 
