@@ -42,10 +42,10 @@ JOBS = [
         "messages/s",
         {
             "Postroad, asyncpg": partial(postroad, "with_asyncpg", "postgres", 40_000),
-            "PgQueuer": partial(other, "pgqueuer_jobs", "update", "postgres", 15_000),
-            "Postroad, psycopg": partial(postroad, "with_psycopg", "postgres", 20_000),
+            "PgQueuer": partial(other, "pgqueuer_jobs", "update", "postgres", 20_000),
+            "Postroad, psycopg": partial(postroad, "with_psycopg", "postgres", 30_000),
             "DBOS": partial(other, "dbos_jobs", "update", "postgres", 300),
-            "Postroad, list handler": partial(postroad, "in_lists", "postgres", 50_000),
+            "Postroad, list handler": partial(postroad, "in_lists", "postgres", 100_000),
         },
         [
             Target("Postroad, asyncpg", "PgQueuer", at_least=3),
