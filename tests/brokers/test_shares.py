@@ -47,10 +47,24 @@ RATES = """
     class Answer:
         number: int
 """
+TENDERS = """
+    @command(NS + ".tender")
+    @dataclass
+    class Tender:
+        number: int
+
+    @bus.scatter_gather(recipients=[NS + ".supplier"], timeout=600)
+    def choose(tender: Tender, answers: Answers[Answer], db: Db):
+        record(db, "offers", [answer.number for answer in answers.replies.values()])
+"""
 DOUBLING = """
     @bus.handler
     def answer(ask: Ask) -> Answer:
         return Answer(ask.number * 2)
+
+    @bus.handler(on=NS + ".supplier")
+    def offer(tender: Envelope) -> Answer:
+        return Answer(tender.data["number"] * 2)
 """
 
 
@@ -67,7 +81,9 @@ def test_each_store_handles_its_own_keys_once_and_gets_its_own_replies(
 ):
     url = private_kafka.mended().url
     banks = [
-        new_site("bank", f"{url}&share={number}/2&partitions=4", store).write(PAYMENTS, BANK, AUDIT, RATES)
+        new_site("bank", f"{url}&share={number}/2&partitions=4", store).write(
+            PAYMENTS, BANK, AUDIT, RATES, TENDERS
+        )
         for number, store in enumerate([True, f"sqlite:///{tmp_path}/second.db"])
     ]
     first, second = banks[0].start("--workers=2"), banks[1].start()
@@ -79,6 +95,8 @@ def test_each_store_handles_its_own_keys_once_and_gets_its_own_replies(
         assert bank.bus.request(bank.app.Ask(number), timeout=60).number == 2 * number
         replies = "select count(*) from postroad.message where channel like '%.replies.%'"
         assert bank.project.query(replies)[0][0] == 1
+        bank.bus.send(bank.app.Tender(number))
+    eventually(lambda: [bank.by_key().get("offers") for bank in banks] == [["[0]"], ["[2]"]])
 
     app, mine, theirs = first.app, keys_of(0)[0], keys_of(1)[0]
     first.bus.send_many([app.Owed(mine), app.Owed(theirs), app.Pay("local", theirs, 0)])
