@@ -27,6 +27,12 @@ class Item:
     grams: int
 
 
+@document("splitting.parcel", id="label")
+@dataclass
+class Parcel:
+    label: str
+
+
 @event("splitting.weighed")
 @dataclass
 class Weighed:
@@ -130,6 +136,42 @@ def test_the_timeout_counts_from_the_split_until_a_part_arrives(bus, start):
     test.advance(100)
     assert groups[1:] == [("slow", 2, True, [])]
     assert ([each.reason for each in test.dead], test.waiting) == (["late", "late"], [])
+
+
+def test_a_split_whose_parts_are_all_repeats_opens_no_group(bus, start):
+    groups = []
+
+    @bus.splitter
+    def parcels(order: Order) -> list[Parcel]:
+        return [Parcel(f"{order.id}-{number}") for number, _ in enumerate(order.boxes)]
+
+    @bus.aggregator(timeout=10)
+    def ship(group: Group[Parcel]) -> None:
+        groups.append((group.key, len(group), group.complete))
+
+    test = start()
+    bus.send_many([Order("a", [[1], [2]]), Order("a", [[1], [2]]), Order("b", [[1]])])
+    test.advance(100)
+
+    assert (sorted(groups), test.dead) == ([("a", 2, True), ("b", 1, True)], [])
+
+
+def test_a_split_that_an_aggregators_where_passes_over_opens_no_group(bus, start):
+    groups = []
+
+    @bus.splitter
+    def boxes(order: Order) -> list[Box]:
+        return [Box(items) for items in order.boxes]
+
+    @bus.aggregator(timeout=10, where=lambda box: sum(box.items) > 5)
+    def heavy(group: Group[Box]) -> None:
+        groups.append((group.key, len(group), group.complete))
+
+    test = start()
+    bus.send_many([Order("light", [[1]]), Order("heavy", [[9]])])
+    test.advance(100)
+
+    assert groups == [("heavy", 1, True)]
 
 
 def test_a_splits_notice_has_the_key_that_takes_it_to_its_parts(bus, start, store_url):

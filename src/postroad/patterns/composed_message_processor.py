@@ -65,10 +65,10 @@ class SplitAggregator(Aggregator):
             stamp = self._stamp(turn.delivery)
             group = OpenGroup(stamp.key, size=stamp.size)
             self.note_splits(group, turn.delivery)
-            if stamp.size:
-                self.keep_open(turn, group)
-            else:
+            if not stamp.size:
                 await self.close(turn, group, Group(stamp.key, [], size=0))
+            elif self.options.where is None:  # or else the split may be none of its business
+                self.keep_open(turn, group)
 
     def _stamp(self, delivery: Delivery) -> Stamp:
         if not (stamps := stamps_of(delivery)):

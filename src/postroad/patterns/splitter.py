@@ -1,5 +1,6 @@
 """Splitter: one message becomes its parts, each stamped with its group, position and size."""
 
+import hashlib
 from collections.abc import Sequence
 
 import msgspec
@@ -8,7 +9,7 @@ from postroad.core.delivery import Delivery
 from postroad.core.errors import InvalidMessage
 from postroad.core.ids import new_id
 from postroad.core.messages import event
-from postroad.core.outgoing import SPLIT, SendOptions, add_headers
+from postroad.core.outgoing import ANY_SOURCE, SPLIT, Outgoing, SendOptions, add_headers
 from postroad.core.replies import return_address
 from postroad.core.signals import Reject
 from postroad.core.topics import SPLITS
@@ -52,8 +53,19 @@ class Splitter(Pattern):
         sent = [turn.send(part, options) for part in parts]
         # In a service that is spread over several stores, it must go where its parts go.
         notice.key = sent[0].key if sent else whole.message_key
+        if sent:
+            notice.id = _notice_id(whole, sent)
         for stamp.position, each in enumerate([notice, *sent]):
             add_headers(each, {SPLIT: stamps_text(stamps)})
+
+
+def _notice_id(whole: Delivery, parts: Sequence[Outgoing]) -> str:
+    """The same for a split that is made again. Its parts may be dropped as repeats, and are not missing."""
+    if all(part.scope == ANY_SOURCE for part in parts):
+        identity = [(part.channel, ANY_SOURCE, part.id) for part in parts]
+    else:
+        identity = [(whole.channel, whole.source, whole.id)]
+    return hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]
 
 
 def stamps_text(stamps: Sequence[Stamp]) -> str:
