@@ -1,5 +1,6 @@
 import json
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import msgspec
 import pytest
@@ -91,6 +92,77 @@ def test_a_letter_is_not_edited_behind_a_hand_over(shop, ops):
 
     assert ops.dead.show("1").subscription == NO_HANDLER
     assert ops.mending.edit("1", body()).is_validated
+
+
+@pytest.mark.parametrize("is_handled", [False, True])
+def test_a_replay_gives_a_subscription_its_own_edit_once(project, ops, is_handled):
+    app = project.write("""
+        @event("read", key="meter")
+        @dataclass
+        class Read:
+            meter: str
+            units: int
+
+        bus = Bus("b")
+        billed, audited = [], []
+
+        @bus.handler
+        def bill(read: Read) -> None:
+            if read.units < 0:
+                raise Reject("negative")
+            billed.append(read.units)
+
+        @bus.handler
+        def audit(read: Read) -> None:
+            audited.append(read.units)
+    """)
+    with Harness(app.bus, store=project.url, raise_errors=False) as harness:
+        wrong, _ = app.bus.send_many([app.Read("a", -1), app.Read("a", 2)])
+        harness.drain()
+        for units in (-5, 1):
+            ops.mending.edit(wrong, json.dumps({"meter": "a", "units": units}).encode())
+        if is_handled:
+            ops.mending.retry(Selection())
+        harness.drain()
+        with ops.store.writing() as sql:  # the harness has a clock of its own
+            sql("update postroad.message set accepted_at = accepted_at - 3600")
+        for name in ("bill", "audit"):
+            ops.subscriptions.replay(name, datetime(2000, 1, 1, tzinfo=UTC))
+        assert ops.subscriptions.finish(60)
+        harness.drain()
+        assert ops.mending.retry(Selection()).count == (not is_handled)
+        harness.drain()
+
+    assert (app.billed, app.audited) == ([1, 2] * (1 + is_handled), [-1, 2] * 2)
+    assert list(ops.dead.each()) == []
+
+
+def test_an_edit_spells_a_key_and_an_id_as_the_code_would(project, ops):
+    app = project.write("""
+        from datetime import datetime
+        from uuid import UUID
+
+        @command("book", key="at", id=("room", "at"))
+        @dataclass
+        class Book:
+            room: UUID
+            at: datetime
+
+        bus = Bus("b")
+
+        @bus.handler
+        def book(booking: Book) -> None:
+            raise Reject("closed")
+    """)
+    mended = b'{"room": "%s", "at": "2030-01-01T12:00:00+02:00"}' % (b"AB" * 16)
+    booking = msgspec.json.decode(mended, type=app.Book)
+    with Harness(app.bus, store=project.url, raise_errors=False) as harness:
+        first = app.bus.send(app.Book(booking.room, datetime(2000, 1, 1, tzinfo=UTC)))
+        harness.drain()
+        edited = ops.mending.edit(first, mended)
+
+        assert ops.dead.show(edited.ref).key == "2030-01-01T10:00:00Z"
+        assert app.bus.send(booking) == edited.id
 
 
 def test_discarding_a_groups_dead_timeout_closes_the_group(project, ops):

@@ -24,9 +24,9 @@ def json_schema(cls: Any) -> Schema | None:
         return None
 
 
-def field_traits(cls: Any, name: str) -> list[str]:
-    """What SQL must know of a field to spell it as a key: its types and formats, and any "default"."""
-    whole = json_schema(cls) or {}
+def field_traits(whole: Schema | None, name: str) -> list[str]:
+    """What it takes to spell a field as a key without the code: its types and formats, and any "default"."""
+    whole = whole or {}
     schema = whole["$defs"][whole["$ref"].rpartition("/")[2]] if "$ref" in whole else whole
     if (field := schema.get("properties", {}).get(name)) is None:
         return ["unknown"]

@@ -5,7 +5,10 @@ with it. The edit is a new message, caused by the original, that takes over the 
 """
 
 import re
+from contextlib import suppress
+from datetime import datetime, time
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import msgspec
 
@@ -17,6 +20,7 @@ from postroad.core.errors import InvalidMessage
 from postroad.core.keys import key_text
 from postroad.core.messages import type_named
 from postroad.core.outgoing import ANY_SOURCE
+from postroad.core.schemas import Schema, field_traits
 from postroad.core.sensitive import MASK, restored_json, scrubbed
 from postroad.operations.access import Access, NotFound, Refused
 from postroad.operations.actions import Recording
@@ -30,6 +34,8 @@ from postroad.stores.workers import note_freed
 QUERIES = Queries(__file__)
 
 _EDIT_SCOPE = re.compile(r"^ edit \d+ ")  # before the original's own
+# By their traits, the types of which JSON has several spellings for one value.
+_RESPELLED = {"date-time": datetime, "time": time, "uuid": UUID, "number": float}
 
 
 class Edited(msgspec.Struct):
@@ -85,9 +91,10 @@ class Editor:
         body, contract = self.unmasked(body, stored), self._contract(row, stored)
         try:
             value, is_validated = self._checked(body, stored, contract)
-            key = _changed("key", value, stored, stored.key, contract.key if contract else [])
+            schema = contract.schema if contract else None
+            key = _changed("key", value, stored, stored.key, contract.key if contract else [], schema)
             own_id = stored.id if original_scope(stored.scope)[:1] in (ANY_SOURCE, " ") else None
-            business_id = _changed("id", value, stored, own_id, contract.id if contract else [])
+            business_id = _changed("id", value, stored, own_id, contract.id if contract else [], schema)
         except InvalidMessage as error:
             reason = scrubbed(str(error), self.log.masks.names(stored.type, stored.channel), body)
             raise Refused(f"the edit is refused: {reason}") from None
@@ -161,7 +168,9 @@ class Editor:
         return value, schema is not None
 
 
-def _changed(what: str, value: Any, stored: Stored, before: str | None, fields: list[str]) -> str | None:
+def _changed(
+    what: str, value: Any, stored: Stored, before: str | None, fields: list[str], schema: Schema | None
+) -> str | None:
     """A key or id after an edit. Unless its fields have changed, it stays as the code spelled it."""
     now = _values(value, fields)
     try:
@@ -170,8 +179,17 @@ def _changed(what: str, value: Any, stored: Stored, before: str | None, fields: 
         was = None
     if now is None or (now == was and before is not None):
         return before
-    text = key_text(now)
+    text = key_text(tuple(map(_decoded, now, (field_traits(schema, field) for field in fields))))
     return text and limits.check_text(what, text)
+
+
+def _decoded(value: Any, traits: list[str]) -> Any:
+    """As the code would have it, since a key is spelled after decoding."""
+    for trait, cls in _RESPELLED.items():
+        if trait in traits and not (type(value) is int and "integer" in traits):
+            with suppress(msgspec.ValidationError):
+                return msgspec.convert(value, cls)
+    return value
 
 
 def _values(value: Any, fields: list[str]) -> tuple[Any, ...] | None:

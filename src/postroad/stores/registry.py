@@ -11,7 +11,7 @@ from postroad.core import topics
 from postroad.core.errors import DeclarationError
 from postroad.core.inputs import Route
 from postroad.core.messages import MessageType
-from postroad.core.schemas import field_traits
+from postroad.core.schemas import field_traits, json_schema
 from postroad.core.subscription import Subscription
 from postroad.stores import relays, reshaping
 from postroad.stores.sql import Queries, Session, json_text
@@ -62,13 +62,9 @@ class _Channel(NamedTuple):
 
     @classmethod
     def of(cls, name: str, declared: MessageType) -> "_Channel":
+        names = declared.json_names
         key, id = (
-            json_text(
-                {
-                    declared.json_names[field]: field_traits(declared.cls, declared.json_names[field])
-                    for field in fields
-                }
-            )
+            json_text({names[each]: field_traits(json_schema(declared.cls), names[each]) for each in fields})
             for fields in (declared.key_fields, declared.id_fields)
         )
         return cls(name, declared.name, declared.kind, declared.version, key, id)

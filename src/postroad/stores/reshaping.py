@@ -119,7 +119,21 @@ def _replay(sql: Session, job: _Job, upto: int) -> None:
         if any(topics.matches(topic, channel) for topic, _ in routes)
     ]
     if channels:
-        sql(QUERIES.replay, **job._asdict(), upto=upto, channels=channels, sorts=routes[0][1])
+        sorts = routes[0][1]
+        replayed = sql(QUERIES.replay, **job._asdict(), upto=upto, channels=channels, sorts=sorts)
+        for original, edit in _latest_edits(sql, job.subscription, [seq for (seq,) in replayed]).items():
+            # The edit takes the original's place, unless it is unfinished and so has a place already.
+            for query in (QUERIES.replay_edit, QUERIES.drop_original):
+                sql(query, subscription=job.subscription, original=original, edit=edit, sorts=sorts)
+
+
+def _latest_edits(sql: Session, subscription: int, messages: list[int]) -> dict[int, int]:
+    """For each of these that an operator has edited, the last of its edits of edits."""
+    if not messages:
+        return {}
+    edits: dict[int, int] = dict(map(tuple, sql(QUERIES.edits, subscription=subscription, messages=messages)))
+    later = _latest_edits(sql, subscription, list(edits.values()))
+    return {original: later.get(edit, edit) for original, edit in edits.items()}
 
 
 def _release(sql: Session, job: _Job, upto: int) -> None:

@@ -50,7 +50,24 @@ where seq > :reached and seq <= :upto and kind = 'event' and channel in :channel
     and seq not in (
         select message from postroad.delivery where message > :reached and message <= :upto and subscription = 0
     )
-on conflict do nothing;
+on conflict do nothing returning message;
+
+-- name: edits
+-- Of these messages, for one subscription or while they had none. The latest comes last.
+select original, message from postroad.action
+where original in :messages and subscription in (0, :subscription) order by message;
+
+-- name: replay_edit
+update postroad.delivery set
+    message = :edit,
+    size = (select coalesce(length(body), 0) from postroad.message where seq = :edit),
+    key = case when :sorts then '' else (select key from postroad.message where seq = :edit) end
+where message = :original and subscription + 0 = :subscription and not exists (
+    select 1 from postroad.delivery d where d.message = :edit and d.subscription + 0 in (0, :subscription)
+);
+
+-- name: drop_original
+delete from postroad.delivery where message = :original and subscription + 0 = :subscription;
 
 -- name: is_running
 select 1 from postroad.delivery where subscription = :subscription and claim is not null limit 1;
