@@ -20,7 +20,7 @@ from postroad.core.messages import message_type
 from postroad.core.outgoing import Outgoing
 from postroad.core.sensitive import without_quoted
 from postroad.core.topics import check_channel
-from postroad.endpoints import disk, spool
+from postroad.endpoints import disk
 from postroad.endpoints.arrivals import Arrivals, Look, open_plain
 from postroad.endpoints.arrived_file import ArrivedFile
 from postroad.endpoints.files import digest_of
@@ -30,6 +30,7 @@ from postroad.engine.intake import Intake
 from postroad.engine.logs import log
 from postroad.engine.outcomes import describe
 from postroad.formats import Settings
+from postroad.stores import spool
 
 MAX_CRASHES = 10  # generous, as another thread may be what ends the process
 _POLL, _AFTER_TROUBLE = 0.2, 2.0

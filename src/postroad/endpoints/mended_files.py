@@ -18,9 +18,10 @@ import msgspec
 
 from postroad.core.errors import InvalidMessage
 from postroad.core.outgoing import Outgoing
-from postroad.endpoints import disk, spool
+from postroad.endpoints import disk
 from postroad.endpoints.arrived_file import ArrivedFile
 from postroad.engine.logs import log
+from postroad.stores import spool
 
 ALL_ROWS = "all-rows"  # in a file's name, this says that it is no mending
 

@@ -10,8 +10,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
-import msgspec
-
 from postroad.core.envelope import JSON
 from postroad.core.errors import InvalidMessage
 from postroad.core.ids import new_id
@@ -21,9 +19,8 @@ from postroad.core.sensitive import without_quoted
 from postroad.core.subscription import Subscription
 from postroad.core.topics import check_channel
 from postroad.formats import Record, UnreadableFile, read_records
+from postroad.stores import spool
 from postroad.stores.chunks import chunked
-
-_decode_chunk = msgspec.msgpack.Decoder(list[Outgoing]).decode
 
 
 def types_on(channel: str, subscriptions: Iterable[Subscription]) -> list[MessageType]:
@@ -68,28 +65,23 @@ class FileMessages:
 
     def chunks(self, on_bad: Callable[[Record], None]) -> Iterator[list[Outgoing]]:
         """The messages in order, each list small enough for one commit. Raises `UnreadableFile`."""
+        errors: list[UnreadableFile] = []
         if self._declared and self._declared.id_fields:
-            yield from _up_to_error(self._messages("", on_bad))
-            return
-        prefix = self.digest()
-        error = None
-        # On disk, so that the file is decoded once and memory stays bounded.
-        with tempfile.TemporaryFile() as checked:
-            sizes = []
-            try:
-                for chunk in _up_to_error(self._messages(prefix, on_bad)):
-                    sizes.append(checked.write(msgspec.msgpack.encode(chunk)))
-            except UnreadableFile as raised:
-                error = raised
-            self.is_withheld = self._has_anonymous and bool(self.bad or error)
-            if not self.is_withheld:
-                if self._has_anonymous and self._has_digest and self.digest() != prefix:
-                    raise UnreadableFile("the file changed while it was read: send it once it is complete")
-                checked.seek(0)
-                for size in sizes:
-                    yield _decode_chunk(checked.read(size))
-        if error:
-            raise error
+            yield from chunked(_up_to_error(self._messages("", on_bad), errors))
+        else:
+            prefix = self.digest()
+            # On disk, so that the file is decoded once and memory stays bounded.
+            with tempfile.TemporaryFile() as checked:
+                spool.fill(checked, _up_to_error(self._messages(prefix, on_bad), errors))
+                self.is_withheld = self._has_anonymous and bool(self.bad or errors)
+                if not self.is_withheld:
+                    if self._has_anonymous and self._has_digest and self.digest() != prefix:
+                        raise UnreadableFile(
+                            "the file changed while it was read: send it once it is complete"
+                        )
+                    yield from spool.chunks(checked)
+        if errors:
+            raise errors[0]
 
     def digest(self) -> str:
         """What the ids of its records start with, if they have none of their own."""
@@ -154,16 +146,9 @@ class FileMessages:
         return outgoing
 
 
-def _up_to_error(messages: Iterator[Outgoing]) -> Iterator[list[Outgoing]]:
-    """In chunks, with the sound records before the place where reading failed."""
-    errors: list[UnreadableFile] = []
-
-    def sound() -> Iterator[Outgoing]:
-        try:
-            yield from messages
-        except UnreadableFile as error:
-            errors.append(error)
-
-    yield from chunked(sound())
-    if errors:
-        raise errors[0]
+def _up_to_error(messages: Iterator[Outgoing], errors: list[UnreadableFile]) -> Iterator[Outgoing]:
+    """The sound records before the place where reading failed."""
+    try:
+        yield from messages
+    except UnreadableFile as error:
+        errors.append(error)
