@@ -26,10 +26,10 @@ class Database:
     def __init__(self, url: str, connection: Any) -> None:
         self.url = url
         self.is_sqlite = url.startswith("sqlite")
-        self._connection = connection
+        self.connection = connection
 
     def execute(self, sql: str) -> list[Any]:
-        cursor = self._connection.execute(sql.replace("postroad.", "postroad_") if self.is_sqlite else sql)
+        cursor = self.connection.execute(sql.replace("postroad.", "postroad_") if self.is_sqlite else sql)
         return cursor.fetchall() if cursor.description else []
 
     def value(self, sql: str) -> Any:

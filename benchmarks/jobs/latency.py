@@ -3,6 +3,7 @@
 import statistics
 import subprocess
 import time
+from contextlib import nullcontext
 from functools import partial
 from typing import IO
 
@@ -26,13 +27,15 @@ def percentiles(printed: IO[str] | None, count: int) -> dict[str, Result]:
     }
 
 
-def postroad_delay(store: str, lab: Lab) -> dict[str, Result]:
+def postroad_delay(store: str, lab: Lab, in_transaction: bool = False) -> dict[str, Result]:
     count = WARM_UP + lab.scaled(SAMPLES)
     with lab.database(store) as database, running("payments:stopwatch", database) as run:
         bus = on(payments.stopwatch, database)
         for number in range(count):
             time.sleep(0.02)
-            bus.send(payments.ApplyPayment(f"p{number}", number, time.monotonic_ns()))
+            with database.connection.transaction() if in_transaction else nullcontext():
+                payment = payments.ApplyPayment(f"p{number}", number, time.monotonic_ns())
+                bus.send(payment, tx=database.connection if in_transaction else None)
         return percentiles(run.process.stdout, count)
 
 
@@ -87,6 +90,7 @@ JOBS = [
         {
             "Postroad": partial(postroad_delay, "postgres"),
             "PgQueuer": pgqueuer_delay,
+            "Postroad with tx=": partial(postroad_delay, "postgres", in_transaction=True),
             "Postroad on SQLite": partial(postroad_delay, "sqlite"),
         },
         [

@@ -73,6 +73,19 @@ def test_other_keys_get_past_a_long_queue_behind_a_dead_letter(rig):
     assert not rig.has_work()
 
 
+def test_a_run_of_one_key_is_cut_where_a_held_message_lies(rig):
+    rig.append(*(Job("a", number) for number in range(1, 5)))
+    first = rig.claim(size=1)
+    assert rig.claim(worker=2) == []  # which holds 2, 3 and 4
+    rig.finish(first)
+    assert rig.claim(size=1, lanes=0) == []  # which readies 2 alone
+    rig.append(Job("a", 5), Job(None, 6), Job("a", 7), Job("b", 8))
+    second = rig.claim()
+    assert numbers(second) == [2, 6, 8]
+    rig.finish(second)
+    assert numbers(rig.claim()) == [3, 4, 5, 7]
+
+
 def test_a_delayed_message_holds_nothing_and_joins_the_end_of_the_line(rig):
     rig.append(Job("a", 1), delay=60)
     rig.append(Job("a", 2))

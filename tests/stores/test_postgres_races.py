@@ -63,3 +63,15 @@ def test_overlapping_batches_keep_their_order(postgres_rig):
         tx.rollback()
         longer.result()
     assert numbers(rig.claim()) == [2, 3, 1]
+
+
+def test_a_send_in_a_callers_transaction_hints_from_outside_it(postgres_rig):
+    rig = postgres_rig
+    with closing(connect(rig.url)) as listener, closing(connect(rig.url)) as tx:
+        listener.autocommit = True
+        listener.execute("listen postroad")
+        rig.bus.send(Job("a", 1), tx=tx)
+        assert len(list(listener.notifies(timeout=30, stop_after=1))) == 1
+        assert not rig.has_work()
+        tx.commit()
+        assert rig.has_work()

@@ -126,10 +126,11 @@ class Sender:
         newest = self._newest_subscription or 0
         if rest is None:
             self._admission.note(await self._store.enqueue(tx, first, newest))
-            return
-        async with self._store.as_one(tx):
-            for chunk in itertools.chain([first], rest):
-                self._admission.note(await self._store.enqueue(tx, chunk, newest))
+        else:
+            async with self._store.as_one(tx):
+                for chunk in itertools.chain([first], rest):
+                    self._admission.note(await self._store.enqueue(tx, chunk, newest))
+        self._store.hint(is_committed=False)
 
 
 def _is_same(tx: Any, db: object) -> bool:

@@ -148,8 +148,8 @@ class Store(ABC):
         """Whether an error in a handler's transaction is the database's doing, such as a deadlock."""
 
     @abstractmethod
-    def hint(self) -> None:
-        """Tell listeners that there may be work. It never fails, as they poll too."""
+    def hint(self, is_committed: bool = True) -> None:
+        """Tell listeners that there may be work, or soon will be. It never fails, as they poll too."""
 
     @abstractmethod
     def listen(self, wake: Callable[[], None], stop: Event) -> None:

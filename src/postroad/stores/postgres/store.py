@@ -1,7 +1,6 @@
 """The PostgreSQL store."""
 
 import itertools
-import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
@@ -14,7 +13,7 @@ import msgspec
 from postroad.core.address import Address
 from postroad.core.coroutines import run_now
 from postroad.core.delivery import Delivery
-from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable
+from postroad.core.errors import ClaimLost, StoreUnavailable
 from postroad.core.outgoing import Outgoing
 from postroad.core.settlement import Settlement
 from postroad.core.state import StateRow
@@ -22,6 +21,7 @@ from postroad.drivers.protocol import Awaited, CommitRefused, Connection, sqlsta
 from postroad.drivers.psycopg import OwnConnection, PsycopgConnection
 from postroad.stores.chunks import chunked
 from postroad.stores.postgres.database import CLAIM_LOST, Database, session, transaction_name
+from postroad.stores.postgres.hints import Hints
 from postroad.stores.postgres.presence import Heartbeats
 from postroad.stores.postgres.silence import owes_no_answer
 from postroad.stores.protocol import LEASE, LOOKAHEAD, MAX_CLAIM_BYTES, RATE_BURST, Accepted, Setup, Store
@@ -34,7 +34,6 @@ _GUARD_IS_GONE = "34000"
 _NO_TRANSACTION = "25P01"
 # Lost connections, deadlocks, a full disk, a server that is shutting down or has become a standby.
 _TROUBLE = ("08", "25006", "40001", "40P01", "53", "55P03", "57P", "58")
-_HINT_INTERVAL = 0.002  # a worker that was just woken polls faster than this
 _SEND_PATIENCE = 60.0  # a send waits for any open transaction that has sent the same id
 
 _decode_answer = msgspec.json.Decoder(tuple[dict[int, str], bool]).decode
@@ -47,7 +46,7 @@ class PostgresStore(Store):
         self.presence = Heartbeats(self._database)
         self._id = ""
         self._checked: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._next_hint = 0.0
+        self._hints = Hints(self._database)
 
     def prepare(self, setup: Setup, tx: Connection | None = None) -> bool:
         with self._database.connection() as connection:
@@ -236,27 +235,14 @@ class PostgresStore(Store):
     def is_trouble(self, error: BaseException) -> bool:
         return (sqlstate(error) or "").startswith(_TROUBLE)
 
-    def hint(self) -> None:
-        # Apart from any business transaction: NOTIFY holds a cluster-wide lock through its commit.
-        if time.monotonic() >= self._next_hint:
-            self._next_hint = time.monotonic() + _HINT_INTERVAL
-            with suppress(StoreError), self._database.connection(patience=1) as connection:
-                connection.execute("notify postroad")
+    def hint(self, is_committed: bool = True) -> None:
+        if is_committed:
+            self._hints.send()
+        else:
+            self._hints.send_soon()
 
     def listen(self, wake: Callable[[], None], stop: Event) -> None:
-        while not stop.is_set():
-            with suppress(StoreError), self._database.translated(), self._database.connect() as connection:
-                if connection.is_pooled:
-                    return  # a pooler would hand the notifications to strangers
-                connection.owes_no_answer = None  # here silence is usual
-                while not stop.is_set():
-                    connection.patience = 3
-                    connection.execute("listen postroad")  # again and again, to notice a silent line
-                    connection.patience = None
-                    wake()
-                    for _ in connection.notifies(timeout=3):
-                        wake()
-            stop.wait(1)
+        self._hints.listen(wake, stop)
 
     def tidy(self) -> None:
         # Autovacuum comes once a minute, and by then dead rows have clogged the head of the line.
@@ -265,6 +251,7 @@ class PostgresStore(Store):
                 connection.execute(f"vacuum (skip_locked) postroad.{table}".encode())
 
     def close(self) -> None:
+        self._hints.finish()
         self._database.close()
 
 

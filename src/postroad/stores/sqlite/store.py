@@ -247,7 +247,7 @@ class SqliteStore(Store):
     def is_trouble(self, error: BaseException) -> bool:
         return is_busy(error) or (error.__cause__ is not None and is_busy(error.__cause__))
 
-    def hint(self) -> None:
+    def hint(self, is_committed: bool = True) -> None:
         pass  # listeners see every commit
 
     def listen(self, wake: Callable[[], None], stop: Event) -> None:
