@@ -78,7 +78,7 @@ class Dispatcher:
                 self._next_stray_check = 0.0
                 time.sleep(_TROUBLE_PAUSE)
                 continue
-            if has_claimed or self._wake.wait(pause):
+            if self._wake.wait(_QUICKEST_POLL if has_claimed else pause) or has_claimed:
                 pause = _QUICKEST_POLL
             else:
                 pause = min(pause * 1.5, _BLOCKED_POLL if is_blocked else _IDLE_POLL)
@@ -146,6 +146,8 @@ class Dispatcher:
                 beside.has_all_keys = True
             return False
         self._last_to_claim = [flow.id]
+        if len(deliveries) >= lanes * size:
+            self.wake()  # there may be more; otherwise a look now would only hold up the handler's start
         if not flow.is_on_sqlite:  # where the time is mostly a wait for others' batches
             flow.pace.note_claim(len(deliveries), time.monotonic() - began)
         if deliveries[0].suspicion >= ALONE_FROM and deliveries[0].crashes < MAX_CRASHES:
