@@ -45,12 +45,12 @@ class Rig:
         self.ids = self.bus.application().start()
         self.options = self.bus.subscriptions["jobs"].options
         self._tokens = itertools.count(100, 100)
-        self._claimants = {}
+        self.claimants = {}
         self.now = float(int(time.time()))
         self.advance(0)
 
     def close(self):
-        for worker in {worker for _, worker in self._claimants.values()}:
+        for worker in {worker for _, worker in self.claimants.values()}:
             self.store.presence.expel(worker)
         self.bus.close()
 
@@ -71,7 +71,7 @@ class Rig:
             self.store.presence.join(worker, "rig", 0)
             self._joined.add(worker)
         deliveries = self.store.claim(self.ids[name], worker, next(self._tokens), lanes, size, looks_ahead)
-        self._claimants |= {each.claim: (self.ids[name], worker) for each in deliveries}
+        self.claimants |= {each.claim: (self.ids[name], worker) for each in deliveries}
         return deliveries
 
     def has_work(self, name="jobs"):
@@ -80,7 +80,7 @@ class Rig:
     def settlement(self, finished=(), kept=()):
         """`kept` pairs a delivery with its outcome."""
         first = finished[0] if finished else kept[0][0]
-        settlement = Settlement(*self._claimants[first.claim])
+        settlement = Settlement(*self.claimants[first.claim])
         for delivery in finished:
             settlement.finish(delivery)
             settlement.handled_types.add(delivery.type)

@@ -73,7 +73,7 @@ class Delivery(msgspec.Struct, gc=False):
         )
 
 
-class Outcome(msgspec.Struct, gc=False, kw_only=True):
+class Outcome(msgspec.Struct, gc=False, kw_only=True, omit_defaults=True):
     """The new state of a delivery that is not finished."""
 
     message: int

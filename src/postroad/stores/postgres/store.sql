@@ -43,6 +43,6 @@ select 1 from postroad.guard(%s::text);
 
 -- name: settle
 select 1 from postroad.settle(
-    %s::integer, %s::bigint, %s::text::bigint[], %s::text::bigint[], %s::text, %s::text, %s::text, %s::text,
-    %s::text, %s::boolean
+    %s::integer, %s::bigint, %s::text::bigint[], %s::text::bigint[], %s::text::bigint[], %s::text, %s::text,
+    %s::text, %s::text, %s::text, %s::boolean
 );

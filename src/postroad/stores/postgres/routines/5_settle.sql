@@ -49,56 +49,61 @@ begin
 end $$;
 
 -- Records what became of claimed messages, or fails as a whole if one claim is no longer the worker's.
+-- It joins `delivery` to nothing, since a plan made for an empty queue would walk the whole backlog.
 create or replace function postroad.settle(
-    sub integer, claimant bigint, finished bigint[], claims bigint[], outcomes text, effects text,
-    keys text, handled_types text, tally text, guarded boolean
+    sub integer, claimant bigint, finished bigint[], claims bigint[], kept bigint[], outcomes text,
+    effects text, keys text, handled_types text, tally text, guarded boolean
 ) returns void language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
 set jit = off set plan_cache_mode = force_generic_plan
 as $$
 declare
     moment float8 := postroad.now();
+    by_message jsonb;
     settled integer;
 begin
     if guarded then
         execute 'close postroad_guard';
     end if;
 
-    delete from postroad.delivery d using unnest(finished, claims) as f (message, claim)
-    where d.message = f.message and -d.subscription = -sub
-        and d.worker = claimant and d.claim is not distinct from f.claim;
-    get diagnostics settled = row_count;
-    if settled < cardinality(finished) then
-        raise exception using errcode = 'PR001', message = 'the claim was taken over';
-    end if;
+    with gone as (
+        delete from postroad.delivery where message = any (finished) and -subscription = -sub and worker = claimant
+        returning message, claim
+    )
+    select count(*) into settled from (table gone intersect select unnest(finished), unnest(claims)) as own;
 
-    if outcomes is not null then
-        with o as (
-            select * from json_to_recordset(outcomes::json) as o (
-                message bigint, claim bigint, state text, key text, holds boolean, delay float8, attempts integer,
-                suspicion integer, interruptions integer, awaits text, waiting_since float8, wait_until float8,
-                second_look float8, reason text, error text, traceback text
+    if kept <> '{}' then
+        by_message := outcomes::jsonb;
+        with changed as (
+            update postroad.delivery d set (
+                state, due_at, key, holds, worker, claim, attempts, crashes, suspicion, interruptions,
+                awaits, waiting_since, wait_until, reason, error, died_at
+            ) = (
+                select case when o.second_look is null or d.awaits = o.awaits then o.state else 'retrying' end,
+                    moment + case when o.second_look is null or d.awaits = o.awaits then o.delay else o.second_look end,
+                    o.key, o.holds is true, null::bigint, null::bigint, o.attempts,
+                    case when o.suspicion > 0 then d.crashes else 0 end,
+                    coalesce(o.suspicion, 0), coalesce(o.interruptions, 0),
+                    o.awaits, o.waiting_since, o.wait_until, o.reason, coalesce(o.error, d.error),
+                    case when o.state = 'dead' then moment end
+                from jsonb_to_record(by_message->d.message::text) as o (
+                    state text, key text, holds boolean, delay float8, attempts integer, suspicion integer,
+                    interruptions integer, awaits text, waiting_since float8, wait_until float8,
+                    second_look float8, reason text, error text
+                )
             )
+            where d.message = any (kept) and -d.subscription = -sub and d.worker = claimant
+                and d.claim is not distinct from (by_message->d.message::text->'claim')::bigint
+            returning d.message, by_message->d.message::text as outcome
         ), failures as (
             insert into postroad.failure (message, subscription, at, error, traceback)
-            select message, sub, moment, error, traceback from o where error is not null
+            select message, sub, moment, outcome->>'error', outcome->>'traceback' from changed
+            where outcome->>'error' is not null
         )
-        update postroad.delivery d set
-            state = case when o.second_look is null or d.awaits = o.awaits then o.state else 'retrying' end,
-            due_at = moment + case when o.second_look is null or d.awaits = o.awaits then o.delay else o.second_look end,
-            key = o.key, holds = o.holds, worker = null, claim = null, attempts = o.attempts,
-            crashes = case when o.suspicion > 0 then d.crashes else 0 end,
-            suspicion = o.suspicion, interruptions = o.interruptions,
-            awaits = o.awaits, waiting_since = o.waiting_since, wait_until = o.wait_until,
-            reason = o.reason, error = coalesce(o.error, d.error),
-            died_at = case when o.state = 'dead' then moment end
-        from o
-        where d.message = o.message and -d.subscription = -sub
-            and d.worker = claimant and d.claim is not distinct from o.claim;
-        get diagnostics settled = row_count;
-        if settled < json_array_length(outcomes::json) then
-            raise exception using errcode = 'PR001', message = 'the claim was taken over';
-        end if;
+        select settled + count(*) into settled from changed;
+    end if;
+    if settled < cardinality(finished) + cardinality(kept) then
+        raise exception using errcode = 'PR001', message = 'the claim was taken over';
     end if;
 
     if effects is not null then
@@ -107,7 +112,7 @@ begin
         where ctid = any (array(
             select ctid from postroad.delivery
             where awaits = any (array(select json_array_elements_text(effects::json->'wakes')))
-                and -subscription = -sub and state = 'waiting'
+                and subscription + 0 = sub and state = 'waiting'
             for update
         ));
         delete from postroad.delivery where ctid = any (array(

@@ -1,0 +1,58 @@
+"""A session keeps its plans, and the statistics that they were made from may be those of an empty queue."""
+
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from postroad.core.coroutines import run_now
+from postroad.core.delivery import Delivery
+from postroad.core.settlement import StateWrite
+from postroad.drivers.psycopg import PsycopgConnection
+from postroad.stores.postgres.store import QUERIES
+from tests.stores.rig import Job
+from tests.support.database import connect
+
+ROWS_READ = """
+    select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class
+    where relnamespace = 'postroad'::regnamespace and relname ~ '^(delivery|message)'
+"""
+
+
+def rows_read_for_a_batch(rig, session, token):
+    """Claims, settles with every kind of effect, and commits."""
+    tx = PsycopgConnection(session)
+    [(before,)] = session.execute(ROWS_READ)
+    rows = session.execute(QUERIES.claim, [rig.ids["jobs"], 1, token, 1, 10, 7.0, 5000, 10**6, 0.05])
+    *finished, failed = sorted((Delivery(*row) for row in rows), key=lambda each: each.position)
+    rig.claimants[token] = (rig.ids["jobs"], 1)
+    settlement = rig.settlement(finished, [(failed, rig.failed(failed))])
+    settlement.wakes, settlement.cancelled = ["#1:nothing a"], ["no timer"]
+    settlement.writes = [StateWrite("a", "part", b"1")]
+    run_now(rig.store.guard(tx, 1, token))
+    run_now(rig.store.settle(tx, settlement))
+    [(after,)] = session.execute(ROWS_READ)
+    session.commit()
+    return after - before
+
+
+@pytest.mark.parametrize("seen", [None, 0, 1, 9], ids="statistics of {} rows".format)
+def test_a_batch_reads_no_more_rows_once_there_is_a_backlog(postgres_rig, seen):
+    rig = postgres_rig
+    rig.append(*(Job(str(number), number) for number in range(10)))
+    rig.finish(rig.claim(size=10 - (seen or 0)))
+    if seen is not None:
+        with psycopg.connect(rig.url, autocommit=True) as vacuumer:
+            vacuumer.execute("vacuum analyze")
+    with closing(connect(rig.url)) as session:
+        rig.append(*(Job(str(number), number) for number in range(10, 20)))
+        rows_read_for_a_batch(rig, session, 1)
+        rig.append(*(Job("dead", number) for number in range(1000, 2000)))
+        rig.append(*(Job(str(number), number) for number in range(2000, 3000)))
+        rig.append(*(Job(str(number), number) for number in range(3000, 4000)), delay=100)
+        firsts = rig.claim(size=1, lanes=2020)
+        rig.store.commit([rig.settlement(kept=[(first, rig.dead(first)) for first in firsts])])
+        rig.append(*(Job(str(number), number) for number in range(4000, 5000)))
+        rig.claim(size=1)  # which holds all those behind the first dead letter
+        rows_read_for_a_batch(rig, session, 2)  # which also clears dead rows from the indexes
+        assert rows_read_for_a_batch(rig, session, 3) < 300
