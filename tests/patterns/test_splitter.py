@@ -5,7 +5,6 @@ import pytest
 
 from postroad import Bus, Context, DeclarationError, Group, command, document, event
 from postroad.testing import chaos
-from tests.support.database import query
 
 
 @command("splitting.order", key="id")
@@ -25,12 +24,6 @@ class Box:
 @dataclass
 class Item:
     grams: int
-
-
-@document("splitting.parcel", id="label")
-@dataclass
-class Parcel:
-    label: str
 
 
 @event("splitting.weighed")
@@ -111,80 +104,7 @@ def test_a_timed_out_inner_group_still_takes_its_place_in_the_outer(bus, start):
     bus.send(Order("a", [[1, 0, 3], [0], [4]]))
     test.advance(200)
 
-    assert test.sent(Shipped) == [Shipped("a", [[1, 3, -2], [-1], [4]], [])]
-
-
-def test_the_timeout_counts_from_the_split_until_a_part_arrives(bus, start):
-    groups = []
-
-    @bus.splitter
-    def boxes(order: Order) -> list[Box]:
-        return [Box(items) for items in order.boxes]
-
-    @bus.handler
-    def slow(box: Box, ctx: Context) -> Packed:
-        ctx.send(Packed(box.items), delay=box.items[0])
-
-    @bus.aggregator(timeout=10)
-    def ship(group: Group[Packed]) -> None:
-        groups.append((group.key, len(group), group.complete, group.missing))
-
-    test = start()
-    bus.send_many([Order("slow", [[8], [16]]), Order("lost", [[30], [40]])])
-    test.advance(11)
-    assert groups == [("lost", 0, False, [1, 2])]
-    test.advance(100)
-    assert groups[1:] == [("slow", 2, True, [])]
-    assert ([each.reason for each in test.dead], test.waiting) == (["late", "late"], [])
-
-
-def test_a_split_whose_parts_are_all_repeats_opens_no_group(bus, start):
-    groups = []
-
-    @bus.splitter
-    def parcels(order: Order) -> list[Parcel]:
-        return [Parcel(f"{order.id}-{number}") for number, _ in enumerate(order.boxes)]
-
-    @bus.aggregator(timeout=10)
-    def ship(group: Group[Parcel]) -> None:
-        groups.append((group.key, len(group), group.complete))
-
-    test = start()
-    bus.send_many([Order("a", [[1], [2]]), Order("a", [[1], [2]]), Order("b", [[1]])])
-    test.advance(100)
-
-    assert (sorted(groups), test.dead) == ([("a", 2, True), ("b", 1, True)], [])
-
-
-def test_a_split_that_an_aggregators_where_passes_over_opens_no_group(bus, start):
-    groups = []
-
-    @bus.splitter
-    def boxes(order: Order) -> list[Box]:
-        return [Box(items) for items in order.boxes]
-
-    @bus.aggregator(timeout=10, where=lambda box: sum(box.items) > 5)
-    def heavy(group: Group[Box]) -> None:
-        groups.append((group.key, len(group), group.complete))
-
-    test = start()
-    bus.send_many([Order("light", [[1]]), Order("heavy", [[9]])])
-    test.advance(100)
-
-    assert groups == [("heavy", 1, True)]
-
-
-def test_a_splits_notice_has_the_key_that_takes_it_to_its_parts(bus, start, store_url):
-    @bus.splitter(to="splitting.suborders")
-    def suborders(order: Order) -> list[Order]:
-        return [Order("parts", [box]) for box in order.boxes]
-
-    test = start()
-    bus.send_many([Order("a", [[1]]), Order("b", [])])
-    test.drain()
-
-    notices = "select key from postroad.message where channel like ? order by seq"
-    assert query(store_url, notices, "postroad.splits.%") == [("parts",), ("b",)]
+    assert test.sent(Shipped) == [Shipped("a", [[1, 3, -2], [4]], [2])]
 
 
 def test_the_aggregate_answers_the_request_that_was_split(bus, start):

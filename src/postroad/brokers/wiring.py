@@ -11,7 +11,7 @@ from postroad.core import topics
 from postroad.core.errors import DeclarationError
 
 # Postroad's own channels that other services send to. No pattern of a user's takes them.
-BETWEEN_SERVICES = (topics.OUTSIDE_REPLIES, topics.PRIVATE, topics.SPLITS)
+BETWEEN_SERVICES = (topics.OUTSIDE_REPLIES, topics.PRIVATE, topics.EMPTY_SPLITS)
 
 _FITTING = {"amqp": "a Queue or an Exchange", "kafka": "a Topic"}
 

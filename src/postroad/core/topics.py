@@ -8,7 +8,7 @@ from postroad.core.limits import check_text
 
 _CHANNEL = re.compile(r"[^\s.*#\x00-\x1f\x7f]+(\.[^\s.*#\x00-\x1f\x7f]+)*")
 PRIVATE = "postroad.private."  # before a subscription's own channel, for its timers and replies
-SPLITS = "postroad.splits."  # before a splitter's name, for the notice of each of its splits
+EMPTY_SPLITS = "postroad.splits."  # before a splitter's name, for word of a split with no parts
 OUTSIDE_REPLIES = "postroad.replies."  # before a bus's name; no pattern of channels takes these
 
 _MAX_HASHES = 2  # RabbitMQ refuses a binding with more

@@ -41,7 +41,7 @@ def _correlation_key(subscription: Subscription, delivery: Delivery) -> str | No
     if subscription.pattern not in _CORRELATING or delivery.key == delivery.message_key:
         return None
     # The id of a split is no key of the application's, and stays in the store that made it.
-    gathers_splits = any(topic.startswith(topics.SPLITS) for topic, _ in subscription.routes(""))
+    gathers_splits = any(topic.startswith(topics.EMPTY_SPLITS) for topic, _ in subscription.routes(""))
     return None if gathers_splits else delivery.key
 
 

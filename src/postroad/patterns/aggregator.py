@@ -94,13 +94,13 @@ class Aggregator(Stateful, Pattern):
         group = read_group(stored) if stored else None
         if type(turn.message) is Timer:
             if group and group.timer == turn.delivery.id:
-                await self.close(turn, group, await self._group(turn, group, complete=False))
+                await self._close(turn, group, await self._group(turn, group, complete=False))
             return
         part = self.part_of(turn.delivery, turn.message)
         if missed(group.deadline, turn.delivery) if group else await turn.recall(CLOSED):
             turn.bury("late", f"the group {part.key!r} had closed")
             return
-        group = group or OpenGroup(part.key)
+        group = group or OpenGroup(part.key, arrival(turn.delivery) + self._timeout, "")
         if await self._is_new(turn, group, part) and self._fits(turn, group, part):
             await self._add(turn, group, part)
 
@@ -138,40 +138,35 @@ class Aggregator(Stateful, Pattern):
     async def _add(self, turn: Turn, group: OpenGroup, part: Part) -> None:
         self.note_splits(group, turn.delivery)
         group.size = group.size if part.size is None else part.size
-        group.count += 1
-        group.bytes_held += len(turn.delivery.body or b"")
-        if part.identity is not None and self.is_number(part.identity):
-            group.mark(int(part.identity))
-        else:
-            group.numbers = None
-        kept = Kept.pack(group.count if part.identity is None else part.identity, turn.delivery)
+        kept = None
+        if group.size != 0:
+            group.count += 1
+            group.bytes_held += len(turn.delivery.body or b"")
+            if part.identity is not None and self.is_number(part.identity):
+                group.mark(int(part.identity))
+            else:
+                group.numbers = None
+            kept = Kept.pack(group.count if part.identity is None else part.identity, turn.delivery)
         is_complete = part.is_last or group.count == group.size
         if is_complete or self.until:
             whole = await self._group(turn, group, complete=True, newest=kept)
             if is_complete or (self.until and self.until(whole)):
-                return await self.close(turn, group, whole)
+                return await self._close(turn, group, whole)
+        group.timer = group.timer or self.start_timer(turn, group.deadline).id
         turn.remember(f"@{group.count}" if part.identity is None else row_of(part.identity), kept)
-        return self.keep_open(turn, group)
-
-    def keep_open(self, turn: Turn, group: OpenGroup) -> None:
-        if group.count <= 1:  # the first part starts the timeout, anew if a split's notice came before
-            if group.timer:
-                turn.cancel(group.timer)
-            group.deadline = arrival(turn.delivery) + self._timeout
-            group.timer = self.start_timer(turn, group.deadline).id
-        turn.remember(OPEN, msgspec.json.encode(group), label="group")
+        return turn.remember(OPEN, msgspec.json.encode(group), label="group")
 
     async def _group(
         self, turn: Turn, group: OpenGroup, complete: bool, newest: bytes | None = None
     ) -> Group[Any]:
-        rows = await turn.recall_all() if group.count > bool(newest) else {}
+        rows = await turn.recall_all() if group.timer else {}
         kept = [Kept.unpack(value) for name, value in [*rows.items(), ("", newest)] if value and name != OPEN]
         kept.sort(key=lambda each: (type(each.rank) is str, each.rank))
         turn.recalled = [each.as_delivery(turn.delivery) for each in kept]
         messages = [self.decode(each) for each in turn.recalled]
         return Group(group.key, messages, complete, group.size, group.missing())
 
-    async def close(self, turn: Turn, group: OpenGroup, whole: Group[Any]) -> None:
+    async def _close(self, turn: Turn, group: OpenGroup, whole: Group[Any]) -> None:
         splits = {SPLIT: group.outer} if group.outer else {}
         turn.delivery = with_headers(turn.delivery, {**splits, **self.asker(turn.delivery)})
         await turn.run(self.function, whole)

@@ -10,14 +10,12 @@ from postroad.core.envelope import Headers
 from postroad.core.errors import InvalidMessage
 from postroad.core.functions import Function
 from postroad.core.inputs import Route
-from postroad.core.messages import message_type
 from postroad.core.options import HandlerOptions
 from postroad.core.subscription import Subscription
-from postroad.core.turn import Turn
-from postroad.patterns.aggregator import CLOSED, OPEN, Aggregator, Group, Part
+from postroad.patterns.aggregator import Aggregator, Part
 from postroad.patterns.openings import OpenGroup
-from postroad.patterns.splitter import SplitNotice, Splitter, Stamp, notices_of, stamps_of, stamps_text
-from postroad.patterns.stateful import TIMER, whole_number
+from postroad.patterns.splitter import EmptySplit, Splitter, Stamp, empty_splits, stamps_of, stamps_text
+from postroad.patterns.stateful import whole_number
 
 
 class SplitAggregator(Aggregator):
@@ -30,10 +28,10 @@ class SplitAggregator(Aggregator):
         self.require(isinstance(splitter, str | None), "splitter= takes a name, as 'name' or 'bus/name'")
         self._named = splitter
         self._splitters = [splitter] if splitter else []
-        self.inputs.also_take(SplitNotice)
+        self.inputs.also_take(EmptySplit)
 
     def link(self, subscriptions: Sequence[Subscription]) -> None:
-        """Find the splitters whose parts it gathers, to get their notices."""
+        """Find the splitters whose parts it gathers, to hear of their empty splits."""
         local = [each.name for each in subscriptions if isinstance(each, Splitter)]
         if self._named:
             self.require("/" in self._named or self._named in local, f"no splitter is named {self._named!r}")
@@ -49,34 +47,21 @@ class SplitAggregator(Aggregator):
 
     def routes(self, bus: str) -> list[Route]:
         names = [name.rpartition("/") for name in self._splitters]
-        notices = [Route(notices_of(owner or bus, name), "subscriber") for owner, _, name in names]
-        return [*super().routes(bus), *notices]
+        empty = [Route(empty_splits(owner or bus, name), "subscriber") for owner, _, name in names]
+        return [*super().routes(bus), *empty]
 
     def admits(self, message: Any) -> bool:
-        return type(message) is SplitNotice or super().admits(message)
+        return type(message) is EmptySplit or super().admits(message)
 
     def key_of(self, delivery: Delivery, message: Any) -> str:
         return self._stamp(delivery).group
-
-    async def step(self, turn: Turn) -> None:
-        if type(turn.message) is not SplitNotice:
-            await super().step(turn)
-        elif not (await turn.recall(OPEN) or await turn.recall(CLOSED)):  # or else parts have overtaken it
-            stamp = self._stamp(turn.delivery)
-            group = OpenGroup(stamp.key, size=stamp.size)
-            self.note_splits(group, turn.delivery)
-            if not stamp.size:
-                await self.close(turn, group, Group(stamp.key, [], size=0))
-            elif self.options.where is None:  # or else the split may be none of its business
-                self.keep_open(turn, group)
 
     def _stamp(self, delivery: Delivery) -> Stamp:
         if not (stamps := stamps_of(delivery)):
             raise InvalidMessage("it is no part of a split: send it through the splitter, or group with by=")
         stamp = stamps[-1]
         whole_number("group's size", stamp.size, 0, self.max_parts)
-        is_part = delivery.type not in (TIMER, message_type(SplitNotice).name)
-        whole_number("position", stamp.position, int(is_part), stamp.size)
+        whole_number("position", stamp.position, min(1, stamp.size), stamp.size)
         return stamp
 
     def part_of(self, delivery: Delivery, message: Any) -> Part:
@@ -91,7 +76,7 @@ class SplitAggregator(Aggregator):
             group.outer = stamps_text(outer)
 
     def asker(self, delivery: Delivery) -> Headers:
-        """The timer inherits the stamp of the notice or the first part, so that is here too."""
+        """The timer inherits the first part's stamp, so that is here too."""
         return self._stamp(delivery).return_address
 
 

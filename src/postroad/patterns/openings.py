@@ -15,8 +15,8 @@ class OpenGroup(msgspec.Struct, omit_defaults=True):
     """Small whatever the group's size, as every part rewrites it. The parts have rows of their own."""
 
     key: str
-    deadline: float = 0.0
-    timer: str = ""
+    deadline: float
+    timer: str
     count: int = 0
     bytes_held: int = 0
     size: int | None = None

@@ -125,7 +125,7 @@ class ScatterGather(Stateful, Pattern):
     async def _scatter(self, turn: Turn) -> None:
         question = turn.delivery
         group = OpenGroup(
-            question.message_key or question.id, question.claimed_at + self._timeout, numbers=None
+            question.message_key or question.id, question.claimed_at + self._timeout, "", numbers=None
         )
         asked = self._ask(turn.message) if self._ask else None
         if self._recipients is None:
