@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from postroad.core.envelope import HOPS, Envelope, Headers
+from postroad.core.messages import Kind
 
 State: TypeAlias = Literal["ready", "held", "running", "scheduled", "retrying", "waiting", "dead"]
 Reason: TypeAlias = Literal[
@@ -48,6 +49,7 @@ class Delivery(msgspec.Struct, gc=False):
     hops: int
     accepted_at: float
     expires_at: float | None
+    kind: Kind
 
     @property
     def headers(self) -> Headers:

@@ -20,6 +20,7 @@ from postroad.engine.intake import Intake
 from postroad.engine.logs import log, report_trouble
 from postroad.engine.pace import MAX_BATCH
 from postroad.stores import relays, shares
+from postroad.stores.id_prefixes import known_prefixes
 from postroad.stores.protocol import Store
 
 Result = TypeVar("Result")
@@ -164,7 +165,7 @@ def _name_by_content(store: Store, nameless: Sequence[tuple[Received, Outgoing]]
         digest = hashlib.sha256(content + (message.body or b"")).hexdigest()[:32]
         digests.setdefault(message.channel, []).append((digest, received, message))
     for channel, named in digests.items():
-        stored = relays.known_prefixes(store, channel, [digest for digest, _, _ in named])
+        stored = known_prefixes(store, channel, [digest for digest, _, _ in named])
         seen = set(stored)
         for digest, received, message in named:
             message.id = f"{digest}:{new_id()}" if digest in seen else digest

@@ -19,7 +19,6 @@ from postroad.engine import outcomes
 from postroad.engine.batch import Batch
 from postroad.engine.broker_link import BrokerLink
 from postroad.engine.screening import FILTERED
-from postroad.stores import relays
 
 RELAY = "postroad.relay"
 
@@ -61,18 +60,18 @@ class RelayBatch(Batch):
         relay = cast(Relay, self.flow.subscription)
         self._probed: set[str] = set()
         self._gather()
-        kinds = relays.kinds(self.runtime.store, [delivery.message for delivery in self.deliveries])
         by_broker: dict[str | None, list[tuple[Delivery, Departure]]] = {}
         while self._pending:
             delivery = self._pending.popleft()
-            kind = cast(Kind, kinds.get(delivery.message, "event"))
             if unfit := outcomes.unfit(delivery, self._options):
                 self._bury(delivery, unfit)
-            elif self._stays_home(delivery.channel, kind):
+            elif self._stays_home(delivery.channel, delivery.kind):
                 self._ledger.pass_over(delivery, FILTERED)
             else:
-                url = relay.wiring.broker_of(delivery.channel)
-                by_broker.setdefault(url, []).append((delivery, Departure(delivery.envelope(), kind)))
+                departure = Departure(delivery.envelope(), delivery.kind)
+                by_broker.setdefault(relay.wiring.broker_of(delivery.channel), []).append(
+                    (delivery, departure)
+                )
         # A round trip takes as long for one message as for many, so its time sets no size.
         self.flow.pace.observe(len(self.deliveries), len(self.deliveries), 0)
         for url, leaving in by_broker.items():

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from postroad.core import topics
 from postroad.stores import reshaping
 from postroad.stores.protocol import Store
-from postroad.stores.sql import Queries, Session, json_text
+from postroad.stores.sql import Queries, Session
 
 QUERIES = Queries(__file__)
 
@@ -61,19 +61,6 @@ def abandoned(store: Store, channels: Sequence[str]) -> list[str]:
     """Those of the channels that once had a handler in this store, and have none now."""
     with store.reading() as sql:
         return [name for (name,) in sql(QUERIES.abandoned, channels=list(channels))]
-
-
-def kinds(store: Store, messages: Sequence[int]) -> dict[int, str]:
-    """The kind of each of the messages that is no event."""
-    with store.reading() as sql:
-        return {row[0]: row[1] for row in sql(QUERIES.kinds, messages=list(messages))}
-
-
-def known_prefixes(store: Store, channel: str, prefixes: Sequence[str]) -> set[str]:
-    """Those of the prefixes with which the id of a stored message begins."""
-    with store.reading() as sql:
-        query = getattr(QUERIES, f"known_prefixes_{store.address.dialect}")
-        return {prefix for (prefix,) in sql(query, channel=channel, prefixes=json_text(prefixes))}
 
 
 def _lacking(sql: Session, channel: str) -> set[int]:

@@ -23,17 +23,3 @@ where r.role = 'relay' limit 1;
 select name from postroad.channel c where name in :channels and not exists (
     select 1 from postroad.route where topic = c.name and role in ('handler', 'subscriber')
 );
-
--- name: kinds
-select seq, kind from postroad.message where seq in :messages and kind <> 'event';
-
--- name: known_prefixes_sqlite
-select value from json_each(:prefixes) as prefix where exists (
-    select 1 from postroad.message where id >= prefix.value and id < prefix.value || '~' and channel = :channel
-);
-
--- name: known_prefixes_postgresql
-select value from json_array_elements_text(cast(:prefixes as json)) as prefix where exists (
-    select 1 from postroad.message where id >= prefix.value and id < prefix.value || '~' and channel = :channel
-    offset 0
-);

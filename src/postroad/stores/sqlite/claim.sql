@@ -124,7 +124,7 @@ update postroad_subscription set next_run_at = ? where id = ?;
 select d.position, d.message, d.claim, d.key, d.attempts, d.suspicion, d.crashes, d.interruptions, d.awaits,
     d.waiting_since, d.wait_until, ?3, m.id, m.channel, m.type, m.source, m.key, m.version, m.body, m.content_type,
     m.headers, m.correlation_id, m.causation_id, case when d.revived then 0 else m.hops end, m.accepted_at,
-    case when not d.revived then m.expires_at end
+    case when not d.revived then m.expires_at end, m.kind
 from json_each(?2) as listed
 cross join postroad_delivery d on d.message = listed.value and d.subscription = ?1
 cross join postroad_message m on m.seq = d.message;

@@ -168,7 +168,7 @@ create or replace function postroad.claim(
     crashes integer, interruptions integer, awaits text, waiting_since float8, wait_until float8,
     claimed_at float8, id text, channel text, type text, source text, message_key text, version integer,
     body bytea, content_type text, headers text, correlation_id text, causation_id text, hops integer,
-    accepted_at float8, expires_at float8
+    accepted_at float8, expires_at float8, kind text
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
 set jit = off set plan_cache_mode = force_generic_plan
@@ -280,7 +280,8 @@ begin
     select d.position, d.message, d.claim, d.key::text, d.attempts, d.suspicion, d.crashes, d.interruptions,
         d.awaits::text, d.waiting_since, d.wait_until, moment, m.id::text, m.channel::text, m.type::text, m.source,
         m.key::text, m.version, m.body, m.content_type, m.headers, m.correlation_id::text, m.causation_id::text,
-        case when d.revived then 0 else m.hops end, m.accepted_at, case when not d.revived then m.expires_at end
+        case when d.revived then 0 else m.hops end, m.accepted_at, case when not d.revived then m.expires_at end,
+        m.kind
     from claimed d, lateral (select * from postroad.message m where m.seq = d.message offset 0) m;
 end $$;
 
