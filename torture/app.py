@@ -92,6 +92,8 @@ def act_up(kind: str, item: Item, ctx: Context) -> None:
         sign = Path(os.environ["TORTURE_AT_WORK"], f"{os.getpid()}-{kind}-{item.key}")
         sign.touch()
         time.sleep(0.05)
+        while (sign.parent / f"stay-{kind}").exists():  # for a fault that must not miss
+            time.sleep(0.05)
         sign.unlink(missing_ok=True)
 
 

@@ -83,24 +83,26 @@ def freeze_supervisor(rig: Rig, dice: random.Random) -> str | None:
     return f"{site.name} with its workers for {seconds} s"
 
 
+def detain_payouts(rig: Rig) -> None:
+    """Slow payouts stay in their handler until `outlive_claim` has struck."""
+    (rig.at_work / "stay-payout").touch()
+
+
 def outlive_claim(rig: Rig, dice: random.Random) -> str | None:
     """Freeze a site inside a handler, and thaw it only once its claim has been taken over."""
     banks = {pid: site for site in rig.sites if site.bus == "bank" for pid in site.workers()}
-    while not rig.stopping.wait(0.005):
-        for pid, site in banks.items():
-            if _is_at_work(rig, pid, "payout"):
-                site.signal_all(signal.SIGSTOP)
-                known = f"select 1 from postroad.worker where pid = {pid}"
-                rig.stopping.wait(0.1)
-                if is_caught := _is_at_work(rig, pid, "payout"):
-                    while database.query(rig.url_of["bank"], known) and not rig.stopping.wait(0.5):
-                        pass
-                site.signal_all(signal.SIGCONT)
-                if is_caught:
-                    while _is_at_work(rig, pid, "payout") and not rig.stopping.wait(0.05):
-                        pass
-                    return site.name
-    return None
+    while not (pid := next((pid for pid in banks if _is_at_work(rig, pid, "payout")), None)):
+        if rig.stopping.wait(0.02):
+            return None
+    banks[pid].signal_all(signal.SIGSTOP)
+    known = f"select 1 from postroad.worker where pid = {pid}"
+    while database.query(rig.url_of["bank"], known) and not rig.stopping.wait(0.5):
+        pass
+    (rig.at_work / "stay-payout").unlink()
+    banks[pid].signal_all(signal.SIGCONT)
+    while _is_at_work(rig, pid, "payout") and not rig.stopping.wait(0.05):
+        pass
+    return banks[pid].name
 
 
 def _revive(rig: Rig) -> None:

@@ -60,7 +60,10 @@ class Site:
     @property
     def has_ended(self) -> bool:
         """It is not reaped here, so its process id stays its own until `close`."""
-        return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        try:
+            return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+        except ChildProcessError:  # another thread is starting it again
+            return True
 
     @property
     def has_been_ready(self) -> bool:

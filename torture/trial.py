@@ -67,6 +67,8 @@ class Trial:
         plan, rig, result = self._plan, self._rig, self._result
         if plan.plant:
             PLANTS[plan.plant].apply(rig.url_of["bank"])
+        if plan.plant == "claim-check":
+            faults.detain_payouts(rig)
         arguments = [rig.folder, self._seed, plan.messages, plan.seconds, rig.url_of["shop"]]
         env, _ = rig.environment("shop")
         senders = launch("torture.sender", *arguments, env=env, log=rig.folder / "senders.log")
