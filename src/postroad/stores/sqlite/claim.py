@@ -62,7 +62,7 @@ class Claim:
             QUERIES.take_notes, [self._subscription]
         ).fetchall():
             freed.update(msgspec.json.decode(keys))
-            if handled_types and self._db.execute(QUERIES.anyone_waits).fetchall():
+            if handled_types and self._db.execute(QUERIES.anyone_waits, [handled_types]).fetchall():
                 self._db.executemany(
                     QUERIES.note, self._db.execute(QUERIES.wake, [handled_types, keys]).fetchall()
                 )

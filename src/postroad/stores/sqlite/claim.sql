@@ -28,7 +28,9 @@ where message = ?2 and subscription = 0;
 delete from postroad_note where subscription = ? returning keys, handled_types, tally;
 
 -- name: anyone_waits
-select 1 from postroad_delivery indexed by postroad_delivery_awaiting where awaits is not null limit 1;
+-- What is awaited is a type, a space and a key, and `!` is the character after the space.
+select 1 from json_each(?) as type cross join postroad_delivery indexed by postroad_delivery_awaiting
+on awaits >= type.value || ' ' and awaits < type.value || '!' limit 1;
 
 -- name: wake
 update postroad_delivery indexed by postroad_delivery_awaiting set
