@@ -67,7 +67,6 @@ class Subscription:
         return fault_for(delivery, outcome, bus, self.name)
 
     async def step(self, turn: "Turn") -> None:
-        if (result := await turn.call(self.functions[0], turn.message, each=turn.send_result)) is not None:
-            turn.send_result(result)
+        await turn.run(self.functions[0], turn.message)
         if turn.delivery.encoded_headers or turn.members:
             turn.answer()

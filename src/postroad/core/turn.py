@@ -20,8 +20,6 @@ from postroad.core.subscription import Subscription
 
 current_turn: ContextVar["Turn | None"] = ContextVar("postroad_turn", default=None)
 
-_SEVERAL = (list, tuple)
-
 
 @dataclass(slots=True)
 class Scope:
@@ -136,11 +134,10 @@ class Turn:
 
     def send_result(self, result: Any) -> None:
         """Send what a function returned: nothing, a message, or several."""
-        scope, cause = self.scope, None if self.members else self.delivery
-        to = scope.subscription.options.to
-        for message in result if isinstance(result, _SEVERAL) else (result,):
-            if message is not None:
-                sent = self.add(prepare(message, scope.bus, {"to": to} if to else {}, cause))
+        if result is not None:
+            to = self.scope.subscription.options.to
+            for message in as_messages(result):
+                sent = self.send(message, {"to": to} if to else {})
                 if self.result is None or (sent.kind == "document" and self.result.kind != "document"):
                     self.result = sent
 
@@ -216,7 +213,7 @@ class Turn:
 
 
 def as_messages(result: Any) -> list[Any]:
-    several = result if isinstance(result, _SEVERAL) else [result]
+    several = result if isinstance(result, (list, tuple)) else [result]
     return [message for message in several if message is not None]
 
 
