@@ -107,7 +107,12 @@ def test_a_lost_claim_settles_nothing_even_under_the_same_worker(rig):
     rig.take_over()
     fresh = rig.claim(size=1)
 
-    for settlement in (rig.settlement(stale), rig.settlement(kept=[(stale[0], rig.failed(stale[0]))])):
+    claimed_again = stale[0]  # so that only its token tells the two claims apart
+    for settlement in (
+        rig.settlement(stale),
+        rig.settlement([claimed_again]),
+        rig.settlement(kept=[(claimed_again, rig.failed(claimed_again))]),
+    ):
         settlement.outgoing.append(prepare(Part("sent"), "rig", {}))
         with pytest.raises(ClaimLost):
             rig.store.commit([settlement])
