@@ -27,6 +27,17 @@ PAYMENTS = """
         account: str
         number: int
 """
+QUESTIONS = """
+    @command(NS + ".ask")
+    @dataclass
+    class Ask:
+        number: int
+
+    @document(NS + ".answer")
+    @dataclass
+    class Answer:
+        number: int
+"""
 BANK = """
     @bus.handler
     def pay(payment: Pay, db: Db) -> Paid:

@@ -10,7 +10,7 @@ import pytest
 from postroad import Envelope, RequestFailed
 from postroad.brokers import Interest, open_transport
 from postroad.brokers.conformance import until
-from tests.brokers.services import BANK, PAYMENTS, SHOP, numbered
+from tests.brokers.services import BANK, PAYMENTS, QUESTIONS, SHOP, numbered
 from tests.support.waiting import eventually
 
 
@@ -39,16 +39,6 @@ def test_commands_wait_in_sight_for_a_broker_and_then_for_their_queue(broker, ne
 
 
 TALK = """
-    @command(NS + ".ask")
-    @dataclass
-    class Ask:
-        number: int
-
-    @document(NS + ".answer")
-    @dataclass
-    class Answer:
-        number: int
-
     @command(NS + ".unheard")
     @dataclass
     class Unheard: ...
@@ -130,8 +120,8 @@ BACK = """
 
 
 def test_replies_faults_expiry_splits_and_hops_cross_the_broker(broker, new_site):
-    front = new_site("front", broker.url).write(TALK, FRONT).start()
-    back = new_site("back", broker.url, postgres=True).write(TALK, BACK).start()
+    front = new_site("front", broker.url).write(QUESTIONS, TALK, FRONT).start()
+    back = new_site("back", broker.url, postgres=True).write(QUESTIONS, TALK, BACK).start()
     front.connected(), back.connected()
     bus, app, never = front.bus, front.app, datetime.max.replace(tzinfo=UTC)
     bus.send_many([app.Order([1, 2, 3]), app.Tender(6), app.Ping()])

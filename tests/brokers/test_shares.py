@@ -12,7 +12,7 @@ from postroad.brokers.conformance import ids, take, until
 from postroad.brokers.share import Share
 from postroad.core.errors import DeclarationError
 from tests.brokers.foreign import produce
-from tests.brokers.services import BANK, PAYMENTS, numbered
+from tests.brokers.services import BANK, PAYMENTS, QUESTIONS, numbered
 from tests.support.waiting import eventually
 
 NOWHERE = "kafka://127.0.0.1:1"
@@ -35,17 +35,6 @@ AUDIT = """
     @bus.aggregator(by="order", size=lambda _: 1, timeout=600)
     def gather(group: Group[Line], db: Db):
         record(db, "gathered", group.key)
-"""
-RATES = """
-    @command(NS + ".ask")
-    @dataclass
-    class Ask:
-        number: int
-
-    @document(NS + ".answer")
-    @dataclass
-    class Answer:
-        number: int
 """
 TENDERS = """
     @command(NS + ".tender")
@@ -82,12 +71,12 @@ def test_each_store_handles_its_own_keys_once_and_gets_its_own_replies(
     url = private_kafka.mended().url
     banks = [
         new_site("bank", f"{url}&share={number}/2&partitions=4", store).write(
-            PAYMENTS, BANK, AUDIT, RATES, TENDERS
+            PAYMENTS, BANK, AUDIT, QUESTIONS, TENDERS
         )
         for number, store in enumerate([True, f"sqlite:///{tmp_path}/second.db"])
     ]
     first, second = banks[0].start("--workers=2"), banks[1].start()
-    shop = new_site("shop", url).write(PAYMENTS, RATES, DOUBLING).start()
+    shop = new_site("shop", url).write(PAYMENTS, QUESTIONS, DOUBLING).start()
     shop.pay(range(120), keys=12)
     for number, bank in enumerate(banks):
         bank.await_effects(10 * len(keys_of(number)))
