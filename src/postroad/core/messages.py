@@ -8,9 +8,10 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import msgspec
 
 from postroad.core import limits
-from postroad.core.codecs import Codec, checked_codec, field_names, json_codec, json_names
+from postroad.core.codecs import Codec, checked_codec, field_names, json_codec, json_names, validation_aliases
 from postroad.core.envelope import is_json
 from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.fidelity import RoundTrip
 from postroad.core.keys import key_text
 from postroad.core.topics import check_channel
 from postroad.core.versions import NewerVersion, Upcaster, Upcasters
@@ -48,6 +49,7 @@ class MessageType:
         self.id_fields = self._existing("id", id)
         self.sensitive = self._sensitive(self._existing("sensitive", sensitive))
         self.codec = json_codec(cls) if codec is None else checked_codec(cls, codec)
+        self.round_trip = RoundTrip(cls, self.codec)
         self._is_json = is_json(self.codec.content_type)
         self._key = attrgetter(*self.key_fields) if self.key_fields else None
         self._id = attrgetter(*self.id_fields) if self.id_fields else None
@@ -68,7 +70,8 @@ class MessageType:
                 f"{self.cls.__name__}: `{min(shown)}` cannot be sensitive, since keys and ids are shown "
                 "everywhere: take another field for key= and id=, such as a digest of it"
             )
-        return frozenset({*fields, *(self.json_names[field] for field in fields)})
+        aliases = (alias for field in fields for alias in validation_aliases(self.cls, field))
+        return frozenset({*fields, *(self.json_names[field] for field in fields), *aliases})
 
     def check(self) -> None:
         """Raise now if JSON cannot carry one of the fields, rather than at the first message."""
@@ -76,7 +79,7 @@ class MessageType:
             self.decode(b"")
 
     def encode(self, message: object) -> bytes:
-        """The body for a message. Only `decode` can tell that it matches the type."""
+        """The body for a message, unchecked. `round_trip.encode` makes sure that it reads back the same."""
         try:
             return self.codec.encode(message)
         except DeclarationError:

@@ -80,8 +80,7 @@ def prepare(
 
 def _from_typed(message: object, source: str) -> Outgoing:
     declared = message_type(type(message))
-    body = declared.encode(message)
-    checked = declared.decode(body)  # a dataclass holds whatever it was given
+    body, checked = declared.round_trip.encode(message)
     business_id = declared.id_of(checked)
     return Outgoing(
         business_id or new_id(),
