@@ -23,6 +23,7 @@ from postroad.contracts.facts import (
     values_of,
 )
 from postroad.contracts.schema_tree import Node, Unjudgeable, same_value
+from postroad.core.schemas import under_aliases
 
 MAX_STEPS = 50_000
 
@@ -201,8 +202,10 @@ class _Comparison:
                 yield Misfit(path, "rule", read="contains")
 
     def _fit_object(self, facts: Facts, reader: Node, path: str) -> Iterator[Misfit]:
-        rules, read = reader.rules, reader.rules.get("properties", {})
         written = dict.fromkeys(name for fact in facts for name in fact.rules.get("properties", ()))
+        if isinstance(reader.schema, dict):
+            reader = reader.child(under_aliases(reader.schema, written))
+        rules, read = reader.rules, reader.rules.get("properties", {})
         present = {name for fact in facts for name in fact.rules.get("required", ())}
         is_closed = self._closed and any("properties" in fact.rules for fact in facts)
         is_closed &= not any(

@@ -1,14 +1,19 @@
 """A message class as a JSON Schema, with what the libraries leave out of theirs put back in."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from typing import Any
 
 import msgspec
 from msgspec import inspect
 
+from postroad.core.aliases import named_fields, read_paths
+
 Schema = dict[str, Any]
+
+# On a property: other names under which the class reads it. It is empty for a nested path.
+ALIASES = "x-aliases"
 
 _CLASSES = (inspect.StructType, inspect.DataclassType, inspect.TypedDictType, inspect.NamedTupleType)
 _TIMES = {inspect.DateTimeType: "date-time", inspect.TimeType: "time"}
@@ -33,7 +38,8 @@ def field_traits(whole: Schema | None, name: str) -> list[str]:
     branches = field.get("anyOf", [field])
     traits = {re.sub(r"\d", "", str(each.get("format", each.get("type", "any")))) for each in branches}
     has_default = name not in schema.get("required", ()) and field.get("default", ...) is not None
-    return sorted(traits | {"default"} if has_default else traits)
+    # Under an alias, as with a default, the field can have a value although the body lacks this name.
+    return sorted(traits | {"default"} if has_default or ALIASES in field else traits)
 
 
 def _of_fields(cls: Any) -> Schema:
@@ -117,5 +123,48 @@ def _of_model(cls: Any) -> Schema:
             _note_keys(described, schema.get("keys_schema", {}).get("type", "any"))
             return described
 
+        def model_fields_schema(self, schema: Any) -> Schema:
+            return _with_written_names(schema, super().model_fields_schema)
+
+        def dataclass_args_schema(self, schema: Any) -> Schema:
+            return _with_written_names(schema, super().dataclass_args_schema)
+
+        def typed_dict_schema(self, schema: Any) -> Schema:
+            return _with_written_names(schema, super().typed_dict_schema)
+
     schema: Schema = cls.model_json_schema(schema_generator=Generator)
     return schema
+
+
+def _with_written_names(schema: Any, describe: Callable[[Any], Schema]) -> Schema:
+    """Pydantic names a property as the model reads it, and a body has it as the model writes it."""
+    fields = dict(named_fields(schema))
+    written = {name: field.get("serialization_alias") or name for name, field in fields.items()}
+    renamed = {name: {**field, "validation_alias": written[name]} for name, field in fields.items()}
+    is_list = isinstance(schema["fields"], list)
+    described = describe({**schema, "fields": list(renamed.values()) if is_list else renamed})
+    for name, field in fields.items():
+        others = [
+            path for path in read_paths(field.get("validation_alias") or name) if path != [written[name]]
+        ]
+        if others and written[name] in described.get("properties", ()):
+            aliases = {ALIASES: [path[0] for path in others if len(path) == 1]}
+            described["properties"][written[name]] = described["properties"][written[name]] | aliases
+    return described
+
+
+def under_aliases(schema: Schema, names: Collection[str]) -> Schema:
+    """An object's schema as it applies to JSON with these names, which may be aliases of its properties."""
+    renamed = {
+        name: alias
+        for name, member in schema.get("properties", {}).items()
+        if isinstance(member, dict)
+        for alias in reversed(member.get(ALIASES, ()))
+        if alias in names and name not in names
+    }
+    if not renamed:
+        return schema
+    return schema | {
+        "properties": {renamed.get(name, name): member for name, member in schema["properties"].items()},
+        "required": [renamed.get(name, name) for name in schema.get("required", ())],
+    }

@@ -10,16 +10,19 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from postroad.core.aliases import accepted_paths
 from postroad.core.errors import DeclarationError
 from postroad.core.messages import MessageType, is_message, message_type
 
 
 class Field(NamedTuple):
     name: str
-    key: str  # its name in JSON
+    key: str  # the name under which it is read from JSON
     type: Any  # without Optional, Annotated and NewType around it
     required: bool
     nullable: bool
+    written_key: str = ""  # the name under which it is written
+    aliases: tuple[str, ...] = ()  # every name that a column or element may have for it
 
 
 @lru_cache(maxsize=1024)
@@ -42,24 +45,40 @@ def is_model(annotation: Any) -> bool:
 
 @cache
 def fields_of(model: Any) -> tuple[Field, ...]:
-    type_of(model)  # refuses what is no model
-    declared: list[tuple[str, str, Any, bool]]
+    written = type_of(model).json_names  # refuses what is no model
+    declared: list[tuple[str, list[str], Any, bool]]
     if issubclass(model, msgspec.Struct):
-        declared = [(f.name, f.encode_name, f.type, f.required) for f in msgspec.structs.fields(model)]
+        declared = [(f.name, [f.encode_name], f.type, f.required) for f in msgspec.structs.fields(model)]
     elif dataclasses.is_dataclass(model):
         hints = typing.get_type_hints(model)
         declared = [
-            (f.name, f.name, hints[f.name], f.default is f.default_factory is dataclasses.MISSING)
+            (f.name, [f.name], hints[f.name], f.default is f.default_factory is dataclasses.MISSING)
             for f in dataclasses.fields(model)
         ]
     else:
         declared = [
-            (name, f.alias or name, f.annotation, f.is_required()) for name, f in model.model_fields.items()
+            (name, _read_names(model, name, written[name]), f.annotation, f.is_required())
+            for name, f in model.model_fields.items()
         ]
     return tuple(
-        Field(name, key, bare(annotation), required, types.NoneType in _choices(annotation))
-        for name, key, annotation, required in declared
+        Field(
+            name,
+            keys[0],
+            bare(annotation),
+            required,
+            types.NoneType in _choices(annotation),
+            written[name],
+            (name, written[name], *keys),
+        )
+        for name, keys, annotation, required in declared
     )
+
+
+def _read_names(model: Any, name: str, written: str) -> list[str]:
+    """The names under which a Pydantic model reads a field. The written name is first if it is one."""
+    paths = accepted_paths(name, model.model_fields[name].validation_alias, model.model_config)
+    names = [str(path[0]) for path in paths if len(path) == 1]
+    return sorted(names, key=lambda each: each != written) or [written]
 
 
 def bare(annotation: Any) -> Any:

@@ -87,7 +87,7 @@ def _columns_of(field: Field, headings: Row, settings: Settings) -> list[int]:
     given = settings.columns.get(field.name)
     if given in headings:  # an exact heading tells `Price` from `Price %`
         return [index for index, heading in enumerate(headings) if heading == given]
-    names = {plain(given)} if given else {plain(field.name), plain(field.key)}
+    names = {plain(given)} if given else set(map(plain, field.aliases))
     return [index for index, heading in enumerate(headings) if plain(heading[:200]) in names]
 
 

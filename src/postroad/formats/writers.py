@@ -52,7 +52,9 @@ def to_csv(
         if model is None:
             model = type(message)
             check_columns(model, settings.columns)
-            writer.writerow(_inert(settings.columns.get(field.name, field.key)) for field in fields_of(model))
+            writer.writerow(
+                _inert(settings.columns.get(field.name, field.written_key)) for field in fields_of(model)
+            )
         elif type(message) is not model:
             raise InvalidMessage(
                 f"a table holds one class, not {model.__name__} and {type(message).__name__}: write two files"
@@ -149,7 +151,7 @@ def _values(message: Any) -> Any:
 
 
 def _lookup(values: Mapping[str, Any], field: Field) -> Any:
-    return values.get(field.key, values.get(field.name))
+    return values.get(field.written_key, values.get(field.name))
 
 
 def _is_number(value: Any, annotation: Any) -> bool:
@@ -187,7 +189,7 @@ def _xml(name: str, value: Any, annotation: Any, indent: str) -> Iterator[str]:
             inner, item = _lookup(value, field), item_type(field.type)
             if inner is not None:
                 for each in inner if item else [inner]:
-                    yield from _xml(field.key, each, item or field.type, indent + "  ")
+                    yield from _xml(field.written_key, each, item or field.type, indent + "  ")
         yield indent + closing
     else:
         text = _as_text(value, annotation)

@@ -182,7 +182,7 @@ def _steps(field: Field, path: str | None) -> list[set[str]]:
     """The names that each step down to a field's element may have."""
     if path:
         return [{plain(step.rpartition(":")[2])} for step in path.split("/")]
-    names = {plain(field.name), plain(field.key)}
+    names = set(map(plain, field.aliases))
     return [names | {name.removesuffix("s") for name in names} if item_type(field.type) else names]
 
 

@@ -1,6 +1,7 @@
 """Holds a body against the JSON Schema that its handler's bus has recorded."""
 
 import uuid
+from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from postroad.core.schemas import Schema
+from postroad.core.schemas import Schema, under_aliases
 
 _FORMATS = {
     "date": date,
@@ -30,7 +31,7 @@ def misfit(value: Any, schema: Schema) -> str | None:
         formats.checks(name, msgspec.ValidationError)(partial(_converts, cls))
     # An empty registry, so that no reference is ever fetched.
     validator = jsonschema.Draft202012Validator(
-        _as_decoded(schema), format_checker=formats, registry=referencing.Registry()
+        _as_decoded(schema, set(_names_in(value))), format_checker=formats, registry=referencing.Registry()
     )
     error = jsonschema.exceptions.best_match(validator.iter_errors(value))
     if error is None:
@@ -47,9 +48,18 @@ def _converts(cls: type, value: object) -> bool:
     return True
 
 
-def _as_decoded(schema: Any) -> Any:
-    """A decimal is written as a string, and read from a number too."""
+def _names_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _names_in(each)
+
+
+def _as_decoded(schema: Any, names: set[str]) -> Any:
+    """A decimal is written as a string, and read from a number too. A field is read from an alias too."""
     if isinstance(schema, dict):
         widened = {"type": ["string", "number"]} if schema.get("format") == "decimal" else {}
-        return {name: _as_decoded(each) for name, each in schema.items()} | widened
-    return [_as_decoded(each) for each in schema] if isinstance(schema, list) else schema
+        schema = under_aliases(schema, names) if schema.get("type") == "object" else schema
+        return {name: _as_decoded(each, names) for name, each in schema.items()} | widened
+    return [_as_decoded(each, names) for each in schema] if isinstance(schema, list) else schema
