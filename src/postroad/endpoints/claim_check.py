@@ -16,6 +16,8 @@ from postroad.bus import Bus
 from postroad.core.codecs import json_codec
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError
+from postroad.core.fidelity import RoundTrip
+from postroad.core.members import declared_fields
 from postroad.core.signals import Reject
 from postroad.endpoints.blob_references import PREFIX, REFERENCE, buses, referenced
 from postroad.endpoints.blob_store import BlobStore, hold_name, timed_name
@@ -156,7 +158,12 @@ def _as_stream(content: object) -> Iterator[IO[bytes]]:
     elif callable(getattr(content, "read", None)):
         yield content  # type: ignore[misc]
     else:
-        yield io.BytesIO(json_codec(type(content)).encode(content))
+        cls: type = type(content)
+        codec = json_codec(cls)
+        if declared_fields(cls) is None:  # a list or dict does not tell what class `load` will ask for
+            yield io.BytesIO(codec.encode(content))
+        else:
+            yield io.BytesIO(RoundTrip(cls, codec, is_limited=False).encode(content)[0])
 
 
 @contextmanager

@@ -53,7 +53,9 @@ def _typed(record: Record, body: bytes, message: type | None, settings: Settings
             return Record(record.number, record.unit, body, decoded)
         translated = settings.translate(msgspec.json.decode(body, type=EdifactMessage))
         codec = type_of(message or type(translated))
-        encoded = codec.encode(translated)
+        if isinstance(translated, codec.cls):
+            return Record(record.number, record.unit, *codec.round_trip.encode(translated))
+        encoded = codec.encode(translated)  # such as a dict, which is validated here for the first time
         return Record(record.number, record.unit, encoded, codec.decode(encoded))
     except InvalidMessage as error:
         problem = str(error)

@@ -12,6 +12,7 @@ from postroad.core.codecs import json_codec, json_names
 from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage, PostroadError
+from postroad.core.fidelity import RoundTrip
 from postroad.core.functions import Function, union_members
 from postroad.core.inputs import Inputs, NotForUs
 from postroad.core.messages import message_type
@@ -143,6 +144,7 @@ class ProcessManager(Stateful):
 
     def __init__(self, cls: type, given: HandlerOptions, by: Selector, early: Duration) -> None:
         self._cls, self._fields, self._codec = cls, set(json_names(cls)), json_codec(cls)
+        self._round_trip = RoundTrip(cls, self._codec, is_limited=False)
         options = Options.of(cls.__name__, given)
         self.name = options.name
         methods = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
@@ -224,7 +226,7 @@ class ProcessManager(Stateful):
         elif is_own_channel(turn.delivery) or await turn.recall(_FINISHED):
             turn.bury("late", f"the instance {turn.key!r} had finished")
         elif self._steps[type(message)].role.starts:
-            fresh = OpenInstance(msgspec.Raw(self._codec.encode(self._cls())), "")
+            fresh = OpenInstance(msgspec.Raw(self._encode(self._cls())), "")
             await self._run(turn, fresh, self._steps[type(message)], message)
             if await turn.recall(_AWAITED):
                 turn.remember(_AWAITED, None)
@@ -254,9 +256,8 @@ class ProcessManager(Stateful):
     def _encode(self, state: object) -> bytes:
         """Checked now, or it would be the next step that failed."""
         try:
-            encoded = self._codec.encode(state)
+            encoded, _ = self._round_trip.encode(state)
             limits.check_nesting(encoded)
-            self._codec.decode(encoded)
         except Exception as error:
             raise PostroadError(
                 f"the step left {self.name} with a state that misfits its fields: {error}"
