@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, TypeVar
 
+from postroad.core import callables
 from postroad.core.errors import DeclarationError
 from postroad.core.messages import MessageType, is_message, message_type
 
@@ -20,22 +21,26 @@ class Function:
         if not callable(call):
             raise DeclarationError(f"{call!r} is no function: give a decorator's options by name")
         self.call = call
-        self.name: str = getattr(call, "__name__", type(call).__name__)
-        inner = inspect.unwrap(call)
-        self.is_async = any(
-            inspect.iscoroutinefunction(layer) or inspect.isasyncgenfunction(layer) for layer in (call, inner)
-        )
-        self._namespace = _closed_over(inner)
-        self._globals = getattr(inner, "__globals__", {})
-        self._signature = inspect.signature(call)
+        layers = callables.layers(call)
+        self.name = callables.name_of(layers)
+        self._namespace = _closed_over(layers[-1])
+        self._globals = getattr(layers[-1], "__globals__", {})
+        self._signature = callables.signature(call)
+        bound = callables.bound_keywords(layers)
         parameters = [
             parameter
             for parameter in self._signature.parameters.values()
             if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            and parameter.name not in bound
         ]
         if len(parameters) < leading:
             raise DeclarationError(f"{self.name} needs a parameter for the message")
         self._leading = parameters[:leading]
+        if any(parameter.kind is parameter.KEYWORD_ONLY for parameter in self._leading):
+            raise DeclarationError(
+                f"{self.name} gets its message by position: put that parameter before `*`, "
+                "and before any that a partial binds by name"
+            )
         self.injected = {
             parameter.name: self._type_of(parameter)
             for parameter in parameters[leading:]
@@ -44,6 +49,13 @@ class Function:
         self.optional = {
             parameter.name for parameter in parameters if parameter.default is not parameter.empty
         }
+        # Whether any layer is async. If `is_async` is false all the same, a call belongs on a thread,
+        # and may return a coroutine for the event loop.
+        self.may_await = any(map(callables.is_async, layers))
+        # A wrapper cannot run a loop of its own for a resource or an async connection, which both
+        # belong to the worker's loop.
+        needs_worker_loop = leading == 0 or any(map(_is_async_connection, self.injected.values()))
+        self.is_async = self.may_await and (needs_worker_loop or callables.is_surely_async(layers))
 
     @property
     def takes(self) -> Any:
@@ -56,7 +68,7 @@ class Function:
     @cached_property
     def returns(self) -> Any:
         """The return annotation, read late, as it may name a class declared further down."""
-        annotation = self._signature.return_annotation
+        annotation = callables.signature(self.call).return_annotation
         return Any if annotation is self._signature.empty else self._resolve(annotation)
 
     @property
@@ -80,6 +92,11 @@ class Function:
                 f"{self.name}: {error} in an annotation. Import or define it at the top level of the "
                 "module, above the function and outside `if TYPE_CHECKING`"
             ) from None
+
+
+def _is_async_connection(annotation: Any) -> bool:
+    classes = (typing.get_origin(each) or each for each in union_members(annotation))
+    return any(inspect.iscoroutinefunction(getattr(cls, "execute", None)) for cls in classes)
 
 
 def _closed_over(call: Any) -> dict[str, Any]:
