@@ -9,6 +9,7 @@ from postroad.core.context import Context
 from postroad.core.contract import Contract
 from postroad.core.errors import DeclarationError
 from postroad.core.functions import Function
+from postroad.core.namesakes import check_message_names
 from postroad.core.resources import Resource
 from postroad.core.subscription import Subscription
 from postroad.drivers import catalogue
@@ -53,6 +54,9 @@ class Application:
     max_hops: int = MAX_HOPS
     send_timeout: float = SEND_TIMEOUT
     share: Share | None = None
+
+    def __post_init__(self) -> None:
+        check_message_names(self.name, self.subscriptions)
 
     def registration(self, in_charge: bool) -> Registration:
         return Registration(self.name, self.retention, self.subscriptions, in_charge)
