@@ -81,5 +81,9 @@ def print_delay(payment: ApplyPayment) -> None:
     print(time.monotonic_ns() - payment.cents, flush=True)
 
 
+batched_psycopg, batched_asyncpg = Bus("payments"), Bus("payments")
+batched_psycopg.handler(apply_with_psycopg, name="apply", batch=1000)
+batched_asyncpg.handler(apply_with_asyncpg, name="apply", batch=1000)
+
 soaking = Bus("payments", retention=30)
 soaking.include(with_asyncpg)

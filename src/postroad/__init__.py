@@ -16,7 +16,7 @@ from postroad.core.errors import (
 from postroad.core.messages import command, document, event
 from postroad.core.replies import Fault, RequestFailed, RequestTimeout
 from postroad.core.retry import Retry
-from postroad.core.signals import Reject, RetryAfter, Wait
+from postroad.core.signals import Reject, RetryAfter, Snooze, Wait
 from postroad.handlers import Handlers
 from postroad.patterns.aggregator import Group
 from postroad.patterns.process_manager import Process, step
@@ -43,6 +43,7 @@ __all__ = [
     "RequestTimeout",
     "Retry",
     "RetryAfter",
+    "Snooze",
     "StoreError",
     "StoreUnavailable",
     "Tombstone",

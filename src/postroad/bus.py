@@ -12,6 +12,7 @@ from postroad.core.contract import Contract
 from postroad.core.coroutines import AWAITING, BLOCKING, run_now
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.headers import SendHook, SendHooks, checked_propagate
 from postroad.core.messages import MessageType, message_type
 from postroad.core.outgoing import SendOptions
 from postroad.core.subscription import Subscription
@@ -24,6 +25,7 @@ from postroad.stores.opening import open_store
 from postroad.stores.protocol import Store
 
 Reply = TypeVar("Reply")
+Hook = TypeVar("Hook", bound=SendHook)
 
 
 class Bus(Handlers):
@@ -34,6 +36,7 @@ class Bus(Handlers):
     Finished messages are kept, and their repeats recognised, for `retention`.
     A send to a subscription at its `max_pending` waits for `send_timeout`, and then raises `Overloaded`.
     A handler that would take a chain of messages past `max_hops` gets a dead letter instead.
+    The headers named in `propagate` pass from a message to all that it causes.
     """
 
     def __init__(
@@ -45,6 +48,7 @@ class Bus(Handlers):
         retention: Duration = timedelta(days=7),
         send_timeout: Duration = SEND_TIMEOUT,
         max_hops: int = MAX_HOPS,
+        propagate: Iterable[str] = (),
     ) -> None:
         super().__init__()
         try:
@@ -56,6 +60,8 @@ class Bus(Handlers):
         if type(max_hops) is not int or not 1 <= max_hops < 10**9:
             raise DeclarationError(f"max_hops= takes a whole number from 1 to 999,999,999, not {max_hops!r}")
         self.max_hops = max_hops
+        self.propagate = checked_propagate(propagate)
+        self._send_hooks: SendHooks | None = None
         self._store_url = store
         self._broker_url = broker
         self._bindings: dict[str, Binding] = {}
@@ -127,6 +133,15 @@ class Bus(Handlers):
         return await Request(self.name, self.store, message, reply, timeout, options).run(
             self.sender, AWAITING
         )
+
+    def on_send(self, function: Hook) -> Hook:
+        """Call a function with the envelope of every message that this bus sends, for headers to add.
+
+        It runs in the sender's context. A header that was given or propagated stays as it is.
+        """
+        self._send_hooks = SendHooks([*(self._send_hooks.hooks if self._send_hooks else ()), function])
+        self._changed()
+        return function
 
     def sends(self, *classes: type) -> None:
         """List, for the contract, the types that go out by `send` and so appear in no return annotation.
@@ -202,6 +217,9 @@ class Bus(Handlers):
             max_hops=self.max_hops,
             send_timeout=self.send_timeout,
             share=wiring.share,
+            middleware=self._middleware_by_subscription(),
+            propagate=self.propagate,
+            send_hooks=self._send_hooks,
         )
 
     def _linked(self) -> list[Subscription]:

@@ -1,4 +1,4 @@
-"""A group of handlers, patterns and resources. A `Bus` is one, and can include others."""
+"""A group of handlers, patterns, resources and middleware. A `Bus` is one, and can include others."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -7,6 +7,7 @@ from typing import Any, Unpack, overload
 from postroad.core.errors import DeclarationError
 from postroad.core.functions import Declared, Function
 from postroad.core.inputs import Inputs
+from postroad.core.middleware import UserMiddleware
 from postroad.core.options import HandlerOptions, Options
 from postroad.core.resources import Resource
 from postroad.core.subscription import Subscription
@@ -21,6 +22,8 @@ class Handlers(PatternDecorators):
         self.subscriptions: dict[str, Subscription] = {}
         self.resources: dict[Any, Resource] = {}
         self.sources: list[Source] = []
+        self._middleware: list[UserMiddleware] = []
+        self._included: list[Handlers] = []
         self._includers: list[Handlers] = []
 
     @overload
@@ -39,9 +42,33 @@ class Handlers(PatternDecorators):
         return self._bare_or_called(function, build)
 
     def resource(self, function: Declared) -> Declared:
-        """Provide what a function returns or yields to every parameter of that type, once a worker."""
+        """Provide what a function returns or yields to every parameter of that type.
+
+        It is opened once a worker, or for each message if it takes `Context` or `db`.
+        """
         self._provide(Resource(function))
         return function
+
+    def middleware(self, function: Declared) -> Declared:
+        """Run a generator function around every handler and pattern of this bus or group.
+
+        It yields once, where the handler is to run, and the handler's error is raised there. Its
+        parameters are filled by type. The first that is declared is the outermost.
+        """
+        self._middleware.append(UserMiddleware(function))
+        return function
+
+    def _middleware_by_subscription(self) -> dict[str, list[UserMiddleware]]:
+        found = {name: list(self._middleware) for name in self.subscriptions}
+        for group in self._included:
+            if group._middleware and not group.subscriptions:
+                raise DeclarationError(
+                    f"{group._middleware[0].function.name} would never run, as a group's middleware runs "
+                    "around that group's handlers, and it has none: declare it with @bus.middleware"
+                )
+            for name, inner in group._middleware_by_subscription().items():
+                found[name] += [each for each in inner if each not in found[name]]
+        return found
 
     def include(self, *others: "Handlers | ModuleType") -> None:
         """Take on the declarations of other groups, or of the groups that modules hold."""
@@ -56,6 +83,7 @@ class Handlers(PatternDecorators):
             for group in groups:
                 if group is not self and self not in group._includers:
                     group._includers.append(self)
+                    self._included.append(group)
                     for subscription in list(group.subscriptions.values()):
                         self.subscribe(subscription)
                     for resource in list(group.resources.values()):

@@ -107,7 +107,7 @@ DIES_BEFORE_ACKNOWLEDGING = """
                 os.kill(os.getpid(), 9)
         return accepted
 
-    if "postroad.engine.worker" in " ".join(__import__("sys").orig_argv):  # and not in the test's process
+    if "postroad.worker.process" in " ".join(__import__("sys").orig_argv):  # and not in the test's process
         Intake.accept = accept_and_die
 """
 

@@ -1,7 +1,6 @@
 """Handlers that take `db`, on every driver.
 
-Each deed is done twice among well-behaved messages: once before its subscription has seen a
-failure, when PostgreSQL uses no savepoints, and once after.
+Each deed is done twice among well-behaved messages, so that it meets a connection that it has used before.
 """
 
 from collections import Counter

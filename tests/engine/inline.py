@@ -4,10 +4,11 @@ import os
 import threading
 from contextlib import contextmanager
 
-from postroad.engine.dispatcher import Dispatcher
-from postroad.engine.runtime import Runtime, new_worker_id
+from postroad.core.ids import new_worker_id
 from postroad.stores.backlog import is_busy
 from postroad.stores.workers import take_over
+from postroad.worker.dispatcher import Dispatcher
+from postroad.worker.runtime import Runtime
 from tests.support.waiting import eventually
 
 
@@ -17,7 +18,7 @@ def working(bus):
     worker, store, stop = new_worker_id(), bus.store, threading.Event()
     with Runtime(bus.application(), worker) as runtime:
         store.presence.join(worker, bus.name, os.getpid())
-        dispatcher = Dispatcher(runtime, lambda flow: None)
+        dispatcher = Dispatcher(runtime, lambda runner: None)
 
         def vouch():
             while not stop.wait(1):
@@ -27,7 +28,7 @@ def working(bus):
         for thread in [*threads, threading.Thread(target=dispatcher.completer.serve, daemon=True)]:
             thread.start()
         try:
-            yield lambda: eventually(lambda: not is_busy(store, [flow.id for flow in runtime.flows]))
+            yield lambda: eventually(lambda: not is_busy(store, [runner.id for runner in runtime.runners]))
         finally:
             dispatcher.stop()
             stop.set()

@@ -73,7 +73,7 @@ def test_an_id_that_comes_again_with_another_amount_is_one_effect_and_one_confli
 
 
 KILLED_AT_EACH_COMMIT = """
-from postroad.drivers import psycopg, sqlite
+from postroad.drivers import postgres, sqlite
 
 def die_once(name):
     if first_time(name):
@@ -101,7 +101,7 @@ if __name__ == "app":
     around(bus.store, "claim", "claim")
     around(bus.store, "commit", "settling")
     around(sqlite.SqliteHandlerConnection, "commit", "handler", is_async=True)
-    around(psycopg.PsycopgHandlerConnection, "commit", "handler", is_async=True)
+    around(postgres.PostgresHandlerConnection, "commit", "handler", is_async=True)
 
 @event("echo")
 @dataclass

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from postroad import Retry, Wait, document
-from postroad.engine import outcomes
+from postroad.worker import failure_policy
 from tests.engine.inline import drain, working
 from tests.support.database import connection_type, execute, query
 from tests.support.records import dead_letters, failures, unfinished
@@ -39,7 +39,7 @@ class Product:
 @pytest.fixture(autouse=True)
 def no_slow_recheck(monkeypatch):
     """So that a lost wake-up shows."""
-    monkeypatch.setattr(outcomes, "_FIRST_RECHECK", 600)
+    monkeypatch.setattr(failure_policy, "_FIRST_RECHECK", 600)
 
 
 def catalogue(bus):
@@ -171,7 +171,7 @@ def test_a_timeout_does_not_overtake_a_dependency_that_was_accepted_in_time(bus)
 
 
 def test_data_that_came_another_way_is_found_by_the_recheck(bus, monkeypatch):
-    monkeypatch.setattr(outcomes, "_FIRST_RECHECK", 0.2)
+    monkeypatch.setattr(failure_policy, "_FIRST_RECHECK", 0.2)
     url = catalogue(bus)
     bus.send(Product(1, supplier=1))
     with working(bus) as until_idle:

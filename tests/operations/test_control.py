@@ -98,8 +98,8 @@ def test_a_detour_keeps_order_and_outlasts_a_deploy(project, shop, ops):
         ops.subscriptions.unsubscribe("screen", force=True)
 
     worker = SteppedWorker(screening.bus, {})
-    [flow] = [flow for flow in worker.flows if flow.subscription.name == "screen"]
-    worker.run(flow, worker.claim(flow, 10))
+    [runner] = [runner for runner in worker.runners if runner.subscription.name == "screen"]
+    worker.run(runner, worker.claim(runner, 10))
     worker.stop()
     ops.control.remove_detour("place")
     shop.bus.send(shop.Place("4", "a"))

@@ -8,8 +8,8 @@ from postroad import Bus, Retry, command, event
 from postroad.core.outgoing import prepare
 from postroad.core.settlement import Settlement
 from postroad.core.signals import awaited_name
-from postroad.engine import outcomes
 from postroad.stores.workers import take_over
+from postroad.worker import failure_policy
 from tests.support.database import is_sqlite, query
 
 
@@ -99,13 +99,15 @@ class Rig:
         return take_over(self.store, worker, crash)
 
     def failed(self, delivery):
-        return outcomes.failed(delivery, self.options, ValueError("no"))
+        return failure_policy.failed(delivery, self.options, ValueError("no"))
 
     def dead(self, delivery, holds=True):
-        return outcomes.dead(delivery, self.options, "failed", "no", holds)
+        return failure_policy.dead(delivery, self.options, "failed", "no", holds)
 
     def waiting(self, delivery, key):
-        return outcomes.waiting(delivery, self.options, awaited_name("rig.part", key), 86400, False, False)
+        return failure_policy.waiting(
+            delivery, self.options, awaited_name("rig.part", key), 86400, False, False
+        )
 
     def handle_part(self, key):
         """Commit a `Part`, and leave its note unread."""

@@ -5,7 +5,7 @@ import random
 from contextlib import closing
 from dataclasses import dataclass
 
-from postroad.engine import outcomes
+from postroad.worker import failure_policy
 from tests.stores.rig import RETRY_PAUSE, Job, Rig
 from tests.support.records import unfinished
 
@@ -81,7 +81,7 @@ class History:
             entry = self._entry(delivery)
             entry.is_running, entry.awaits = False, None
             if delivery.key in stopped:
-                outcome = outcomes.released(delivery)
+                outcome = failure_policy.released(delivery)
             elif self.random.random() < trouble:
                 outcome = self._trouble(delivery, entry)
             else:
@@ -106,7 +106,7 @@ class History:
             entry.second_look = rig.now + outcome.second_look
             return outcome
         if kind == "release":
-            return outcomes.released(delivery)
+            return failure_policy.released(delivery)
         entry.due = entry.surely_due = math.inf
         if kind == "skip":
             self.line.remove(entry)

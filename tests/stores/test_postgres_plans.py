@@ -5,11 +5,10 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from postroad.core.coroutines import run_now
 from postroad.core.delivery import Delivery
 from postroad.core.settlement import StateWrite
-from postroad.drivers.psycopg import PsycopgConnection
 from postroad.stores.postgres.store import QUERIES
+from postroad.stores.postgres.transaction import settle_arguments
 from tests.stores.rig import Job
 from tests.support.database import connect
 
@@ -21,16 +20,14 @@ ROWS_READ = """
 
 def rows_read_for_a_batch(rig, session, token):
     """Claims, settles with every kind of effect, and commits."""
-    tx = PsycopgConnection(session)
     [(before,)] = session.execute(ROWS_READ)
-    rows = session.execute(QUERIES.claim, [rig.ids["jobs"], 1, token, 1, 10, 7.0, 5000, 10**6, 0.05])
+    rows = session.execute(QUERIES.claim, [rig.ids["jobs"], 1, token, 1, 10, 7.0, 5000, 10**6, 10**6, 0.05])
     *finished, failed = sorted((Delivery(*row) for row in rows), key=lambda each: each.position)
     rig.claimants[token] = (rig.ids["jobs"], 1)
     settlement = rig.settlement(finished, [(failed, rig.failed(failed))])
     settlement.wakes, settlement.cancelled = ["#1:nothing a"], ["no timer"]
     settlement.writes = [StateWrite("a", "part", b"1")]
-    run_now(rig.store.guard(tx, 1, token))
-    run_now(rig.store.settle(tx, settlement))
+    session.execute(QUERIES.settle, settle_arguments(settlement))
     [(after,)] = session.execute(ROWS_READ)
     session.commit()
     return after - before

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from postroad import StoreUnavailable
-from postroad.engine import outcomes
+from postroad.worker import failure_policy
 from tests.stores.rig import Job, numbers
 from tests.support.database import connect, query
 from tests.support.waiting import eventually
@@ -24,7 +24,7 @@ def test_a_wake_up_during_a_claim_lets_nothing_overtake(postgres_rig):
     [first] = rig.claim(size=1)
     rig.keep(first, rig.waiting(first, "p"))
     [first] = rig.claim(size=1)
-    rig.keep(first, outcomes.released(first))  # in line, with its wait on record
+    rig.keep(first, failure_policy.released(first))  # in line, with its wait on record
     rig.handle_part("p")
 
     with closing(connect(rig.url)) as waker, ThreadPoolExecutor() as threads:

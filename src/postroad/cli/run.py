@@ -10,7 +10,9 @@ import typer
 from postroad.cli.loading import Loader
 from postroad.cli.logs import LogFormat
 from postroad.cli.parameters import BrokerUrl, JsonLogs, StoreUrl, Target
-from postroad.engine.supervisor import GRACE, Supervisor
+from postroad.engine.pipe import GRACE, MAX_BYTES, Limits
+from postroad.engine.supervisor import Supervisor
+from postroad.worker.connections import MAX_CONNECTIONS, check_limit
 
 
 class LogLevel(StrEnum):
@@ -29,6 +31,15 @@ def run(
     grace: Annotated[
         float, typer.Option(min=0, help="Seconds that handlers get to finish at a stop.")
     ] = GRACE,
+    max_connections: Annotated[
+        int | None,
+        typer.Option(
+            help=f"To the store, for each worker. Unset, {MAX_CONNECTIONS} or what a concurrency= needs."
+        ),
+    ] = None,
+    max_bytes: Annotated[
+        int, typer.Option(min=1, help="Of message bodies that each worker has in hand.")
+    ] = MAX_BYTES,
     as_json: JsonLogs = False,
     log_level: LogLevel = LogLevel.info,
     health_port: Annotated[
@@ -40,7 +51,8 @@ def run(
 ) -> None:
     """Run the bus's handlers, and restart any worker that dies."""
     loader = Loader(target, store, LogFormat.json if as_json else LogFormat.text, log_level.value, broker)
-    supervisor = Supervisor(loader, workers, grace)
+    supervisor = Supervisor(loader, workers, Limits(grace, max_connections, max_bytes))
+    check_limit(supervisor.store, max_connections)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: supervisor.stop())
     with ExitStack() as stack:

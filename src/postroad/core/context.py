@@ -1,40 +1,60 @@
 """The `ctx` that a handler may ask for."""
 
+import uuid
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Unpack
 
 from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration
 from postroad.core.envelope import Envelope, Headers
 from postroad.core.errors import PostroadError
+from postroad.core.headers import CommonHeaders
 from postroad.core.outgoing import REPLY_TO, SendOptions, prepare
 
 if TYPE_CHECKING:
-    from postroad.core.turn import Turn
+    from postroad.core.unit_of_work import UnitOfWork
 
 
 class Context:
     """What a handler may know about its message, and its way to send more."""
 
-    __slots__ = ("_delivery", "_turn")
+    __slots__ = ("_delivery", "_work")
 
-    def __init__(self, turn: "Turn", delivery: Delivery | None) -> None:
-        self._turn = turn
+    def __init__(self, work: "UnitOfWork", delivery: Delivery | None) -> None:
+        self._work = work
         self._delivery = delivery
 
     @property
     def _own(self) -> Delivery:
         if self._delivery is None:
-            raise PostroadError("a batch has many messages: ask for one's context with ctx.of(message)")
+            raise PostroadError(
+                "a list has many messages: ask for one's context with ctx.of(message), or go through ctx.each"
+            )
         return self._delivery
 
     @property
     def id(self) -> str:
-        """The same on every run, so it serves as the idempotency key of an outside call."""
+        """The message's id. Messages of other channels or sources may have the same one."""
         return self._own.id
 
     @property
+    def idempotency_key(self) -> str:
+        """A UUID for outside calls: the same on every run, and another for any other message or handler."""
+        return idempotency_key(self._work.scope.first_name, self._own)
+
+    @property
+    def now(self) -> datetime:
+        """The store's time, in UTC. In a test it is the harness's."""
+        return datetime.fromtimestamp(self._work.scope.now(), UTC)
+
+    @property
+    def subscription(self) -> str:
+        """The name of the handler or pattern that is running."""
+        return self._work.scope.subscription.name
+
+    @property
     def channel(self) -> str:
-        return (self._delivery or self._turn.delivery).channel
+        return (self._delivery or self._work.delivery).channel
 
     @property
     def correlation_id(self) -> str:
@@ -48,11 +68,17 @@ class Context:
     @property
     def attempt(self) -> int:
         """Counts from 1."""
-        return (self._delivery or self._turn.delivery).attempts + 1
+        return (self._delivery or self._work.delivery).attempts + 1
 
     @property
     def headers(self) -> Headers:
-        return self._own.headers
+        """For a list, a header can be read if all of its messages agree on it."""
+        return self._delivery.headers if self._delivery else CommonHeaders(self._work.deliveries)
+
+    @property
+    def each(self) -> list["Context"]:
+        """The context of each message in this run, for middleware that also serves list handlers."""
+        return [Context(self._work, delivery) for delivery in self._work.deliveries]
 
     @property
     def envelope(self) -> Envelope:
@@ -60,19 +86,25 @@ class Context:
 
     def send(self, message: object, **options: Unpack[SendOptions]) -> str:
         """Send a message with this handler's commit, and return its id."""
-        return self._turn.send(message, options, self._delivery).id
+        return self._work.send(message, options, self._delivery).id
 
     def reply(self, message: object, *, delay: Duration | None = None) -> None:
         """Answer with this instead of the return value. Without a return address, it is simply sent."""
-        request, turn = self._own, self._turn
+        request, work = self._own, self._work
         if REPLY_TO in request.headers:
-            turn.reply(prepare(message, turn.scope.bus, {"delay": delay}, request), request)
+            work.reply(prepare(message, work.scope.bus, {"delay": delay}, request), request)
         else:
             self.send(message, delay=delay)
 
     def of(self, message: object) -> "Context":
         """In a batch handler, the context of one of its messages."""
-        delivery = self._turn.members.get(id(message)) if self._turn.members else None
+        delivery = self._work.members.get(id(message)) if self._work.members else None
         if delivery is None:
             raise PostroadError("ctx.of takes one of the messages that a batch handler was given")
-        return Context(self._turn, delivery)
+        return Context(self._work, delivery)
+
+
+def idempotency_key(subscription: tuple[str, str], message: Delivery, *call: str) -> str:
+    """`call` tells apart the outside calls that one run makes."""
+    parts = [*subscription, message.channel, message.source, message.id, *call]
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, "\0".join(parts)))

@@ -34,3 +34,12 @@ class MissingExtra(PostroadError):
 
     def __init__(self, feature: str, extra: str) -> None:
         super().__init__(f"{feature} needs the `{extra}` extra: pip install 'postroad[{extra}]'")
+
+
+def describe(error: BaseException) -> str:
+    """Any error as one text, even one whose own `__str__` fails."""
+    try:
+        text = str(error)
+    except BaseException:
+        text = "<its text cannot be shown>"
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

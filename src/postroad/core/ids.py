@@ -1,7 +1,8 @@
-"""Ids for messages that come without one."""
+"""Ids for workers, and for messages that come without one."""
 
 import itertools
 import os
+import secrets
 import time
 from collections.abc import Iterator
 
@@ -22,3 +23,7 @@ def new_id() -> str:
         _current.clear()
         _current[period] = series
     return f"{series[0]}{next(series[1]):04x}"
+
+
+def new_worker_id() -> int:
+    return secrets.randbits(53)  # exact in JSON

@@ -5,13 +5,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from postroad.core.errors import DeclarationError, InvalidMessage
-from postroad.core.messages import MessageType
+from postroad.core.messages import MessageType, is_message, message_type
 
 if TYPE_CHECKING:
     from postroad.core.subscription import Subscription
-
-# By the name of each bus, the types that its subscriptions take.
-_taken: dict[str, dict[str, MessageType]] = {}
 
 
 def check_message_names(bus: str, subscriptions: Sequence["Subscription"]) -> None:
@@ -21,14 +18,28 @@ def check_message_names(bus: str, subscriptions: Sequence["Subscription"]) -> No
         for declared in _types_of(subscription):
             if (first := known.setdefault(declared.name, declared)).cls is not declared.cls:
                 raise DeclarationError(_clash(bus, first, declared))
-    _taken[bus] = {name: each for one in subscriptions for name, each in one.inputs.types.items()}
 
 
-def check_sent(bus: str, declared: MessageType) -> None:
-    """Refuse a class that the bus's own handlers would decode as another. An older version is upcast."""
-    taken = _taken[bus].get(declared.name, declared) if bus in _taken else declared
-    if taken.cls is not declared.cls and taken.version == declared.version:
-        raise InvalidMessage(_clash(bus, taken, declared))
+def taken_types(subscriptions: Sequence["Subscription"]) -> dict[str, MessageType]:
+    return {name: each for one in subscriptions for name, each in one.inputs.types.items()}
+
+
+def check_sent(bus: str, taken: MessageType, message: object) -> None:
+    """Refuse a message that the bus's own handlers would decode as another class, `taken`.
+
+    An older version is upcast.
+    """
+    cls = type(message)
+    if cls is taken.cls or not is_message(cls):
+        return
+    if not _is_copy(cls, taken.cls) and message_type(cls).version == taken.version:
+        raise InvalidMessage(_clash(bus, taken, message_type(cls)))
+
+
+def _is_copy(first: type, second: type) -> bool:
+    """Whether it is one declaration that has run twice, as in a notebook or a module that is reloaded."""
+    one, other = ((cls.__qualname__, list(message_type(cls).json_names.items())) for cls in (first, second))
+    return one == other
 
 
 def _types_of(subscription: "Subscription") -> Iterator[MessageType]:

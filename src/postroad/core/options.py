@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime
 from inspect import iscoroutinefunction
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.limits import check_text
 from postroad.core.retry import Retry
 from postroad.core.topics import check_channel, check_topic
+
+Isolation: TypeAlias = Literal["read committed", "repeatable read", "serializable"]
 
 
 class CommonOptions(TypedDict, total=False):
@@ -27,6 +29,8 @@ class CommonOptions(TypedDict, total=False):
     rate: float  # runs a second, across all workers
     max_pending: int
     on_dead: Literal["hold", "skip"]  # whether a dead letter holds its key
+    batch: int  # the most messages that may share a transaction, or form one list
+    isolation: Isolation  # of the transaction that `db` is in
 
 
 class HandlerOptions(CommonOptions, total=False):
@@ -49,6 +53,8 @@ class Options:
     rate: float | None = None
     max_pending: int | None = None
     on_dead: Literal["hold", "skip"] = "hold"
+    batch: int | None = None
+    isolation: Isolation | None = None
 
     @classmethod
     def of(cls, default_name: str, given: HandlerOptions) -> "Options":
@@ -61,6 +67,8 @@ class Options:
             values["on"] = tuple(map(check_topic, on if isinstance(on, list | tuple) else [on]))
             if values.get("timeout") is not None:
                 values["timeout"] = seconds("timeout=", values["timeout"], DeclarationError)
+            if isinstance(values.get("isolation"), str):  # SQL and SQLAlchemy spell it in capitals
+                values["isolation"] = values["isolation"].lower().replace("_", " ")
             options = cls(**values)
             options._check()
         except (DeclarationError, InvalidMessage) as error:
@@ -89,6 +97,11 @@ class Options:
             "rate": (_is_positive(self.rate, float), "a number of messages a second, above zero"),
             "max_pending": (_is_positive(self.max_pending, int), "a whole number from 1"),
             "on_dead": (self.on_dead in ("hold", "skip"), "'hold' or 'skip'"),
+            "batch": (_is_positive(self.batch, int), "a whole number from 1"),
+            "isolation": (
+                self.isolation in (None, *get_args(Isolation)),
+                "'read committed', 'repeatable read' or 'serializable'",
+            ),
         }
         for option, (met, expected) in expectations.items():
             if not met:

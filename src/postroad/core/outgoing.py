@@ -12,7 +12,6 @@ from postroad.core.envelope import HOPS, Envelope, Headers, is_json
 from postroad.core.errors import InvalidMessage
 from postroad.core.ids import new_id
 from postroad.core.messages import Kind, message_type, type_named
-from postroad.core.namesakes import check_sent
 from postroad.core.topics import OUTSIDE_REPLIES, check_channel
 
 ANY_SOURCE = ""  # the scope of a business id
@@ -81,7 +80,6 @@ def prepare(
 
 def _from_typed(message: object, source: str) -> Outgoing:
     declared = message_type(type(message))
-    check_sent(source, declared)
     body, checked = declared.round_trip.encode(message)
     business_id = declared.id_of(checked)
     return Outgoing(

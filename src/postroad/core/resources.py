@@ -10,7 +10,10 @@ from postroad.core.functions import Function
 
 
 class Resource:
-    """A function that returns the resource, or yields it and then closes it."""
+    """A function that returns the resource, or yields it and then closes it.
+
+    It is opened once a worker, unless it takes `Context` or `db`: then it is opened for each message.
+    """
 
     def __init__(self, call: Callable[..., Any]) -> None:
         self.function = Function(call, leading=0)

@@ -23,11 +23,23 @@ class Reject(Exception):
 
 
 class RetryAfter(Exception):
-    """Fail this attempt, and make the next no sooner than `delay` from now."""
+    """Fail this attempt, and make the next `delay` from now, whatever the handler's backoff is."""
 
     def __init__(self, delay: Duration, why: str = "") -> None:
         self.delay = seconds("RetryAfter's delay", delay, DeclarationError)
         super().__init__(why or f"the handler asked for a pause of {self.delay:g} s")
+
+    def pause(self, backoff: float) -> float:
+        """The seconds until the next attempt, given those that the handler's `Retry` would choose."""
+        return self.delay
+
+
+class Snooze(Exception):
+    """Roll back, and run the message again `delay` from now. It keeps its place and spends no attempt."""
+
+    def __init__(self, delay: Duration) -> None:
+        self.delay = seconds("Snooze's delay", delay, DeclarationError)
+        super().__init__(f"snoozed for {self.delay:g} s")
 
 
 class Wait(Exception):
@@ -48,6 +60,10 @@ class Wait(Exception):
 def awaited_name(type_name: str, key: str) -> str:
     """How a store names what a message waits for. A type's name has no space in it."""
     return f"{type_name} {key}"
+
+
+def describe_awaited(awaits: str) -> str:
+    return awaits.partition(":")[2] if awaits.startswith("#") else awaits
 
 
 class HandlerTimeout(Exception):

@@ -12,7 +12,7 @@ from postroad.core.outgoing import Outgoing
 from postroad.core.replies import fault_for
 
 if TYPE_CHECKING:
-    from postroad.core.turn import Turn
+    from postroad.core.unit_of_work import UnitOfWork
 
 
 class Subscription:
@@ -66,7 +66,7 @@ class Subscription:
         """What to send with the commit that makes a dead letter. It must not raise."""
         return fault_for(delivery, outcome, bus, self.name)
 
-    async def step(self, turn: "Turn") -> None:
-        await turn.run(self.functions[0], turn.message)
-        if turn.delivery.encoded_headers or turn.members:
-            turn.answer()
+    async def step(self, work: "UnitOfWork") -> None:
+        await work.run(self.functions[0], work.message)
+        if work.delivery.encoded_headers or work.members:
+            work.answer()

@@ -9,12 +9,14 @@ from urllib.parse import parse_qsl, urlencode
 import asyncpg
 
 from postroad.core.address import Address, Dialect
+from postroad.drivers.postgres import PostgresHandlerConnection, prepares
 from postroad.drivers.protocol import (
     PATIENCE,
     Awaited,
     CommitRefused,
-    HandlerConnection,
+    Lender,
     Rows,
+    marks_dirty,
     numbered,
     refuse_escape,
 )
@@ -86,17 +88,32 @@ class _TimedProtocol:
         return found
 
 
+@marks_dirty(
+    "add_listener",
+    "add_log_listener",
+    "add_query_logger",
+    "add_termination_listener",
+    "reset",
+    "set_builtin_type_codec",
+)
 class GuardedConnection(asyncpg.Connection):
     """Code written for a connection of its own runs unchanged, and still cannot split the commit."""
 
     is_lent = False
+    is_dirty = False
+    codecs: tuple[tuple[str, str], ...] = ()  # the types, with their schemas, that the run has set one for
+
+    def set_type_codec(self, typename: str, *, schema: str = "public", **options: Any) -> Any:
+        self.codecs += ((typename, schema),)
+        return super().set_type_codec(typename, schema=schema, **options)
 
     async def close(self, *, timeout: float | None = None) -> None:
         pass
 
     def execute(self, query: str, *args: Any, **options: Any) -> Any:
-        if not args:  # with them, the server takes only one statement
+        if self.is_lent and not args:  # with them, the server takes only one statement
             refuse_escape(query)
+            self.is_dirty |= prepares(query)
         return super().execute(query, *args, **options)
 
     def _check_open(self) -> None:
@@ -106,29 +123,21 @@ class GuardedConnection(asyncpg.Connection):
             raise CommitRefused
 
 
-class AsyncpgHandlerConnection(HandlerConnection):
+class AsyncpgHandlerConnection(PostgresHandlerConnection):
     connection: _ImpatientConnection
 
-    def __init__(self, raw: Any) -> None:
+    def __init__(self, raw: Any, is_pooled: bool) -> None:
         self._raw = raw
-        self._transaction: Any = None
+        self.is_pooled = is_pooled
         self.connection = _ImpatientConnection(raw)
         self._protocol = raw._protocol = _TimedProtocol(raw._protocol)
         self._ends = raw._transport.get_extra_info("socket").fileno(), raw.get_server_pid()
 
-    async def begin(self) -> None:
-        # Through asyncpg's own object, so that a handler's `db.transaction()` is a savepoint.
-        self._transaction = self._raw.transaction()
-        await self.connection.answered(self._transaction.start())
+    async def execute(self, script: str) -> None:
+        await self.connection.fetch(script)
 
-    async def commit(self) -> None:
-        transaction, self._transaction = self._transaction, None
-        await self.connection.answered(transaction.commit())
-
-    async def rollback(self) -> None:
-        transaction, self._transaction = self._transaction, None
-        if transaction is not None:
-            await self.connection.answered(transaction.rollback())
+    async def begin(self, guard: str) -> None:
+        await self.execute(f"begin; {guard}")
 
     async def close(self) -> None:
         self._raw.terminate()
@@ -147,17 +156,32 @@ class AsyncpgHandlerConnection(HandlerConnection):
 
     async def take_back(self, succeeded: bool) -> None:
         self._raw.is_lent = False
+        self.is_dirty |= self._raw.is_dirty
         if succeeded and not self._raw.is_in_transaction():
             raise CommitRefused
+        if self._raw.codecs:
+            codecs, self._raw.codecs = self._raw.codecs, ()
+            # Resetting may ask the server, which answers nothing in a failed transaction.
+            was_dirty, self.is_dirty = self.is_dirty, True
+            if succeeded:
+                for typename, schema in codecs:
+                    await self._raw.reset_type_codec(typename, schema=schema)
+                self.is_dirty = was_dirty
 
 
-async def open_for_handlers(address: Address, wanted: type) -> HandlerConnection:
+async def open_for_handlers(address: Address, wanted: type) -> Lender:
     server, _, query = address.target.partition("?")
     understood = [(name, value) for name, value in parse_qsl(query) if not name.startswith(_LIBPQ_ONLY)]
     url = f"{server}?{urlencode(understood)}"
     raw = await asyncpg.connect(url, timeout=10, connection_class=GuardedConnection, statement_cache_size=0)
     # A pooler makes up the process id that it announces, and keeps no prepared statements.
-    if await raw.fetchval("select pg_backend_pid()", timeout=PATIENCE) == raw.get_server_pid():
+    is_pooled = await raw.fetchval("select pg_backend_pid()", timeout=PATIENCE) != raw.get_server_pid()
+    if not is_pooled:
         await asyncpg.Connection.close(raw)
         raw = await asyncpg.connect(url, timeout=10, connection_class=GuardedConnection)
-    return AsyncpgHandlerConnection(raw)
+    connection = AsyncpgHandlerConnection(raw, is_pooled)
+    # asyncpg never learns that this transaction has ended. So it takes a handler's `db.transaction()`
+    # for a nested one, and makes it a savepoint.
+    await connection.connection.answered(raw.transaction().start())
+    await connection.execute("rollback")
+    return Lender(connection)

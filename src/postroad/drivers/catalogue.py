@@ -1,6 +1,7 @@
 """Which driver serves which class. Classes are known by name, so that no driver is imported in vain."""
 
 import importlib
+import sys
 import typing
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from postroad.core.address import Address, Dialect
 from postroad.core.coroutines import run_now
 from postroad.core.errors import StoreError
 from postroad.drivers.dbapi import DbapiConnection
-from postroad.drivers.protocol import Connection, HandlerConnection
+from postroad.drivers.protocol import Connection, Lender
 
 Result = TypeVar("Result")
 
@@ -26,8 +27,8 @@ class Driver:
     def module(self) -> Any:
         return importlib.import_module(f"postroad.drivers.{self.name}")
 
-    async def open(self, address: Address, wanted: type) -> HandlerConnection:
-        opened: HandlerConnection = await self.module.open_for_handlers(address, wanted)
+    async def open(self, address: Address, wanted: type) -> Lender:
+        opened: Lender = await self.module.open_for_handlers(address, wanted)
         return opened
 
 
@@ -75,6 +76,16 @@ def driver_for(cls: type) -> Driver:
         f"tx= cannot be a {cls.__module__}.{cls.__name__}: pass an open sqlite3, psycopg, asyncpg or "
         "Django connection, or a SQLAlchemy session or connection"
     )
+
+
+def is_django_set_up() -> bool:
+    settings = getattr(sys.modules.get("django.conf"), "settings", None)
+    return settings is not None and settings.configured and "django.db" in sys.modules
+
+
+def can_stand_for(given: type, wanted: type) -> bool:
+    """Whether a `db` of one class serves a parameter that asks for another."""
+    return driver_for(given) is driver_for(wanted) is DJANGO or issubclass(given, wanted)
 
 
 def adapt_dbapi(dialect: Dialect, dbapi: Any, raw: Any, paramstyle: str = "format") -> Connection:

@@ -1,6 +1,5 @@
 """Django's connections. A handler runs inside `atomic()` on the default one, so the ORM joins in."""
 
-import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -10,19 +9,14 @@ from urllib.parse import quote, urlencode
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from postroad.core.address import Address
-from postroad.core.errors import StoreError
+from postroad.core.errors import DeclarationError, StoreError
 from postroad.drivers import catalogue
-from postroad.drivers.protocol import (
-    Awaited,
-    CommitRefused,
-    Connection,
-    HandlerConnection,
-    refuse_escape,
-    stay_open,
-)
-from postroad.drivers.sqlite import CommitGuard
+from postroad.drivers.django_connections import KeptConnection, close_old_connections, discard, supplying
+from postroad.drivers.postgres import UNLOCK, PostgresHandlerConnection, prepares
+from postroad.drivers.protocol import Awaited, CommitRefused, Connection, Lender, refuse_escape, stay_open
+from postroad.drivers.sqlite import SqliteHandlerConnection
 
-_ACTIVE = 1  # libpq's status while a statement is under way
+_IDLE, _ACTIVE = 0, 1  # libpq's status outside a transaction, and while a statement is under way
 _LIBPQ = ("ssl", "service", "passfile")  # the OPTIONS that it may take to connect
 
 
@@ -51,37 +45,130 @@ def url_of(db: Any) -> str:
     return f"sqlite:///{settings['NAME']}"
 
 
-class DjangoHandlerConnection(HandlerConnection):
-    """Django keeps a connection for each thread; this uses that of the thread that calls `begin`."""
+class _Atomic:
+    """Makes the default connection of the calling thread behave as it does inside `atomic()`."""
 
     def __init__(self) -> None:
-        self._atomic = ExitStack()
-        self._savepoint = ""
-        self._hooks_at_savepoint = 0
-        self._hooks: list[Callable[[], object]] = []
-        self._guard: CommitGuard | None = None
-        self._since: float | None = None  # None while a handler runs, outside its statements
-        self._connect()
+        self.db: Any = None
+        self._stack = ExitStack()
+        self._is_entered = False
 
-    def _connect(self) -> None:
-        self._db: Any = connections[DEFAULT_DB_ALIAS]
-        self.connection = adapt(self._db)
+    def disconnected(self) -> Any:
+        """The thread's connection, closed, so that nothing that it did earlier reaches the handler."""
+        self.db, db = None, connections[DEFAULT_DB_ALIAS]
+        if db.in_atomic_block:
+            raise DeclarationError(
+                "Django is already inside atomic(), where a handler could not commit: in a test, use "
+                "TransactionTestCase"
+            )
+        db.close()
+        self.db = db
+        return db
+
+    def enter(self, check: Callable[..., Any]) -> None:
+        self._stack.enter_context(transaction.atomic())
+        self._is_entered = True
+        self._stack.enter_context(self.db.execute_wrapper(check))
+
+    def exit(self, is_committed: bool) -> None:
+        """The transaction has ended already, so nothing that fails here can change how it went."""
+        with suppress(Exception), self._stack:
+            if self._is_entered:
+                self._is_entered, self.db.needs_rollback = False, not is_committed
+
+    def lend(self) -> object:
+        self.db.close = stay_open  # background code often calls close_old_connections()
+        return self.db
+
+    def take_back(self, succeeded: bool, has_ended: bool) -> None:
+        del self.db.close
+        has_failed, self.db.needs_rollback = self.db.needs_rollback, False
+        if succeeded and (has_failed or has_ended):
+            raise CommitRefused("went on after a database error or a rollback")
+
+
+class DjangoOnSqlite(SqliteHandlerConnection):
+    def __init__(self) -> None:
+        self._atomic = _Atomic()
+
+    def attach(self) -> None:
+        self._adopt(adapt(self._atomic.disconnected()).raw)
+
+    def detach(self) -> None:
+        if self._atomic.db:
+            discard(self._atomic.db)
+        close_old_connections()
 
     async def begin(self) -> None:
-        self._connect()
+        self._atomic.enter(self._only_in_transaction)
+
+    def _only_in_transaction(self, execute: Callable[..., Any], *arguments: Any) -> Any:
+        if not self._raw.in_transaction:
+            raise CommitRefused
+        return execute(*arguments)
+
+    async def commit(self) -> None:
+        await super().commit()
+        self._atomic.exit(is_committed=True)
+
+    async def rollback(self) -> None:
+        try:
+            await super().rollback()
+        finally:
+            self._atomic.exit(is_committed=False)
+
+    async def close(self) -> None:
+        pass  # `detach` has closed it
+
+    def lend(self) -> object:
+        self._authorizer.is_armed = True
+        return self._atomic.lend()
+
+    async def take_back(self, succeeded: bool) -> None:
+        self._disarm()
+        self._atomic.take_back(succeeded, not self._raw.in_transaction)
+
+
+class DjangoOnPostgres(PostgresHandlerConnection):
+    can_chain = False
+
+    def __init__(self) -> None:
+        self.kept = KeptConnection()
+        self._atomic = _Atomic()
+        self._raw: Any = None
+        self._since: float | None = None  # None while a handler runs, outside its statements
+
+    def attach(self) -> None:
+        with supplying(self.kept.supply):
+            self.connection = adapt(self._atomic.disconnected())
         self._since = time.monotonic()
-        self._atomic.enter_context(transaction.atomic())
-        self._atomic.enter_context(self._db.execute_wrapper(self._only_in_transaction))
-        if isinstance(self.connection.raw, sqlite3.Connection):
-            self._guard = CommitGuard(self.connection.raw)
+        if self.connection.raw is not self._raw:
+            self._raw = self.connection.raw
+            with self._atomic.db.cursor() as cursor:
+                cursor.execute("select pg_backend_pid()")
+                self.is_pooled = cursor.fetchone()[0] != self._raw.info.backend_pid
+
+    def detach(self) -> None:
+        self.kept.take_back()
+        close_old_connections()
+
+    async def execute(self, script: str) -> None:
+        self._since = time.monotonic()
+        with self._raw.cursor() as cursor:
+            cursor.execute(script)
+
+    async def begin(self, guard: str) -> None:
+        self._atomic.enter(self._only_in_transaction)
+        await self.execute(guard)
 
     def _only_in_transaction(
         self, execute: Callable[..., Any], sql: str, values: Any, many: bool, context: Any
     ) -> Any:
-        if self._has_ended():
+        if self._raw.info.transaction_status == _IDLE:
             raise CommitRefused
         if isinstance(sql, str):
             refuse_escape(sql)
+            self.is_dirty |= prepares(sql)
         # While an iterator makes its rows, it is the server that waits.
         outer, self._since = self._since, None if isinstance(values, Iterator) else time.monotonic()
         try:
@@ -89,68 +176,63 @@ class DjangoHandlerConnection(HandlerConnection):
         finally:
             self._since = outer
 
+    def _reset(self) -> str:
+        """`on_commit` hooks still see the run's session settings, unless a pooler would pass them on."""
+        if self.is_pooled:
+            return f"{super()._reset()}; {self.kept.session_defaults()}"
+        return f"set local session authorization default; set local role to {self.kept.role()}"
+
+    def _ending(self, guard: str | None) -> str:
+        # The empty transaction that follows is the one that `atomic()` then commits.
+        return f"commit and chain; {UNLOCK}" if self.is_pooled else "commit and chain"
+
+    async def commit(self, unguard: str, settle: Sequence[str], guard: str | None) -> None:
+        await super().commit(unguard, settle, guard)
+        self._atomic.exit(is_committed=True)
+        self._since = None
+
+    async def rollback(self) -> None:
+        try:
+            await super().rollback()
+        finally:
+            self._atomic.exit(is_committed=False)
+
+    async def close(self) -> None:
+        self.kept.close()
+        self._atomic.exit(is_committed=False)
+
+    @property
+    def is_broken(self) -> bool:
+        return self._raw is not None and bool(self._raw.closed)
+
     def awaited(self) -> Awaited | None:
-        raw, since = self.connection.raw, self._since
-        with suppress(Exception):  # it is SQLite's, or has just been closed
+        raw, since = self._raw, self.kept.resetting_since or self._since
+        with suppress(Exception):  # it has just been closed
             if since is not None and raw.info.transaction_status == _ACTIVE:
                 return Awaited(since, raw.fileno(), raw.info.backend_pid)
         return None
 
-    def _has_ended(self) -> bool:
-        raw = self.connection.raw
-        return not (raw.in_transaction if self._guard else raw.info.transaction_status)
-
-    async def commit(self) -> None:
-        # Django would call them at once, while SQLite's other writers are still kept out.
-        self._hooks = [hook for _, hook, *_ in self._db.run_on_commit]
-        self._db.run_on_commit = []
-        self._atomic.close()
-
-    def after_commit(self) -> Sequence[Callable[[], object]]:
-        return self._hooks
-
-    async def rollback(self) -> None:
-        if self._db.in_atomic_block:
-            transaction.set_rollback(True)
-        self._atomic.close()
-
-    async def close(self) -> None:
-        connections[DEFAULT_DB_ALIAS].close()
-
-    @property
-    def is_broken(self) -> bool:
-        # Django connects again as it leaves `atomic()`, so its present connection says nothing of ours.
-        raw = self.connection.raw
-        return self._db.connection is not raw or bool(getattr(raw, "closed", False))
-
     def lend(self) -> object:
-        if self._guard:
-            self._guard.armed = True
         self._since = None
-        self._db.close = stay_open  # background code often calls close_old_connections()
-        return self._db
+        return self._atomic.lend()
 
     async def take_back(self, succeeded: bool) -> None:
-        if self._guard:
-            self._guard.armed = False
-        del self._db.close
         self._since = time.monotonic()
-        if succeeded and (self._db.needs_rollback or self._has_ended()):
-            raise CommitRefused("went on after a database error or a rollback")
-
-    async def savepoint(self) -> None:
-        self._savepoint = self._db.savepoint()
-        self._hooks_at_savepoint = len(self._db.run_on_commit)
-
-    async def renew_savepoint(self) -> None:
-        self._db.savepoint_commit(self._savepoint)
-        await self.savepoint()
-
-    async def undo_to_savepoint(self) -> None:
-        transaction.set_rollback(False)
-        self._db.savepoint_rollback(self._savepoint)
-        del self._db.run_on_commit[self._hooks_at_savepoint :]
+        self._atomic.take_back(succeeded, self.is_broken or self._raw.info.transaction_status == _IDLE)
 
 
-async def open_for_handlers(address: Address, wanted: type) -> HandlerConnection:
-    return DjangoHandlerConnection()
+class DjangoLender(Lender):
+    is_plain = False
+
+    async def take_back(self, succeeded: bool) -> None:
+        # Django would call them as `atomic()` ends, outside the handler's context and timeout.
+        db: Any = connections[DEFAULT_DB_ALIAS]
+        hooks, db.run_on_commit, self.hooks = db.run_on_commit, [], ()
+        await super().take_back(succeeded)
+        if succeeded:
+            self.hooks = [hook for _, hook, *_ in hooks]
+
+
+async def open_for_handlers(address: Address, wanted: type) -> Lender:
+    is_sqlite = connections[DEFAULT_DB_ALIAS].vendor == "sqlite"
+    return DjangoLender(DjangoOnSqlite() if is_sqlite else DjangoOnPostgres())

@@ -2,7 +2,9 @@
 
 from postroad.drivers.protocol import Connection
 
-_TABLE = "create temporary table if not exists postroad_marks (number integer)"
+MARKS_TABLE = "postroad_marks"
+
+_TABLE = f"create temporary table if not exists {MARKS_TABLE} (number integer)"
 _SETTING = "current_setting('postroad.marks', true)"
 
 

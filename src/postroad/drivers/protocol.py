@@ -7,12 +7,13 @@ import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from postroad.core.address import Dialect
 from postroad.core.errors import PostroadError
 
 Rows: TypeAlias = Sequence[Any]
+Class = TypeVar("Class", bound=type)
 
 PATIENCE = 15.0  # for PostgreSQL's answer to one of Postroad's own statements
 SUSPICIOUS_SILENCE = 3.0  # after which PostgreSQL is asked whether it is really at work on a statement
@@ -79,17 +80,13 @@ class HandlerConnection:
     """A connection that a worker opens for handlers that take `db`, and whose commit it guards."""
 
     connection: Connection
-    flushes = False  # whether `take_back` writes what the handler left pending, and so runs its listeners
+    is_dirty = False  # a run has left state that cannot be reset, so the connection must not be reused
 
-    async def begin(self) -> None:
-        raise NotImplementedError
+    def attach(self) -> None:
+        """Called before each transaction, on the thread that will run it."""
 
-    async def commit(self) -> None:
-        raise NotImplementedError
-
-    def after_commit(self) -> Sequence[Callable[[], object]]:
-        """What handlers asked to have called once their writes had committed."""
-        return ()
+    def detach(self) -> None:
+        """Called after each transaction and its after-commit hooks. It never raises."""
 
     async def rollback(self) -> None:
         raise NotImplementedError
@@ -99,27 +96,61 @@ class HandlerConnection:
 
     @property
     def is_broken(self) -> bool:
-        raise NotImplementedError
+        return False
 
     def awaited(self) -> Awaited | None:
         """Asked from another thread."""
         return None
 
     def lend(self) -> object:
-        """The `db` for one run of a handler."""
-        return self.connection.raw
+        """Start to guard the commit, and return the driver's own connection."""
+        raise NotImplementedError
 
     async def take_back(self, succeeded: bool) -> None:
-        """End that run. After a success, raise if the handler's writes are not all in the transaction."""
+        """End a run. After a success, raise if the handler's writes are not all in the transaction."""
+        raise NotImplementedError
 
-    async def savepoint(self) -> None:
-        await self.connection.fetch("savepoint postroad")
 
-    async def renew_savepoint(self) -> None:
-        await self.connection.fetch("release savepoint postroad; savepoint postroad")
+class Lender:
+    """Gives each run its `db`. Here that is the driver's connection; an ORM's lender wraps it."""
 
-    async def undo_to_savepoint(self) -> None:
-        await self.connection.fetch("rollback to savepoint postroad")
+    is_plain = True  # whether it runs none of the application's code, such as an ORM's listeners
+
+    def __init__(self, connection: HandlerConnection) -> None:
+        self.connection = connection
+        # What the last run asked to have called after its commit. A hook may return an awaitable.
+        self.hooks: Sequence[Callable[[], object]] = ()
+
+    async def lend(self) -> object:
+        return self.connection.lend()
+
+    async def flush(self) -> None:
+        """Write what the run has left pending."""
+
+    async def take_back(self, succeeded: bool) -> None:
+        await self.connection.take_back(succeeded)
+
+    async def close(self) -> None:
+        await self.connection.close()
+
+
+def marks_dirty(*names: str) -> Callable[[Class], Class]:
+    """Make a connection's methods set its `is_dirty`, as a handler cannot be trusted to undo them."""
+
+    def marking(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(self: Any, *arguments: Any, **named: Any) -> Any:
+            self.is_dirty |= self.is_lent
+            return method(self, *arguments, **named)
+
+        return call
+
+    def decorate(cls: Class) -> Class:
+        for name in names:
+            if hasattr(cls, name):  # some came with later versions
+                setattr(cls, name, marking(getattr(cls, name)))
+        return cls
+
+    return decorate
 
 
 def sqlstate(error: BaseException | None) -> str | None:
@@ -132,6 +163,11 @@ def sqlstate(error: BaseException | None) -> str | None:
                 return str(code)
         error = error.__cause__
     return None
+
+
+def is_conflict(error: BaseException) -> bool:
+    """Whether PostgreSQL gave way to another transaction, which leaves the connection sound."""
+    return sqlstate(error) in ("40001", "40P01", "55P03")
 
 
 def stay_open() -> None:

@@ -6,19 +6,22 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, Self, TypeVar
 
 import psycopg
+from psycopg.adapt import AdaptersMap
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 from psycopg.sql import Composable
 
 from postroad.core.address import Address, Dialect
+from postroad.drivers.postgres import PostgresHandlerConnection, prepares
 from postroad.drivers.protocol import (
     PATIENCE,
     SUSPICIOUS_SILENCE,
     Awaited,
     CommitRefused,
-    HandlerConnection,
+    Lender,
     Rows,
+    marks_dirty,
     refuse_escape,
 )
 
@@ -143,7 +146,9 @@ def adapt(tx: Any) -> PsycopgConnection | AsyncPsycopgConnection:
 def _checked(query: Any, cursor: Any) -> Any:
     """For a query without parameters. With them, the server takes only one statement."""
     text = query.as_string(cursor) if isinstance(query, Composable) else query
-    refuse_escape(text.decode("latin-1") if isinstance(text, bytes) else str(text))
+    text = text.decode("latin-1") if isinstance(text, bytes) else str(text)
+    refuse_escape(text)
+    cursor.connection.is_dirty |= prepares(text)
     return query
 
 
@@ -157,10 +162,25 @@ class _GuardedAsyncCursor(psycopg.AsyncCursor[Any]):
         return super().execute(query if params else _checked(query, self), params, **options)
 
 
-class GuardedConnection(OwnConnection):
-    """Code written for a connection of its own runs unchanged, and still cannot split the commit."""
-
+class _Lendable(_Impatient):
+    is_dirty = False
     rolled_back = False
+    _lent_adapters: AdaptersMap | None = None
+
+    @property
+    def adapters(self) -> AdaptersMap:
+        """A run registers its loaders and dumpers on a copy."""
+        own: AdaptersMap = super().adapters  # type: ignore[misc]
+        if not self.is_lent:
+            return own
+        if self._lent_adapters is None:
+            self._lent_adapters = AdaptersMap(own)
+        return self._lent_adapters
+
+
+@marks_dirty("add_notice_handler", "add_notify_handler")
+class GuardedConnection(_Lendable, OwnConnection):
+    """Code written for a connection of its own runs unchanged, and still cannot split the commit."""
 
     def commit(self) -> None:
         pass
@@ -172,9 +192,8 @@ class GuardedConnection(OwnConnection):
         self.rolled_back = True
 
 
-class GuardedAsyncConnection(_Impatient, psycopg.AsyncConnection[Any]):
-    rolled_back = False
-
+@marks_dirty("add_notice_handler", "add_notify_handler")
+class GuardedAsyncConnection(_Lendable, psycopg.AsyncConnection[Any]):
     @classmethod
     async def open(cls, address: Address) -> Self:
         connection = await cls.connect(**settings(address), autocommit=True)
@@ -194,20 +213,22 @@ class GuardedAsyncConnection(_Impatient, psycopg.AsyncConnection[Any]):
         self.rolled_back = True
 
 
-class PsycopgHandlerConnection(HandlerConnection):
+class PsycopgHandlerConnection(PostgresHandlerConnection):
     def __init__(self, connection: PsycopgConnection | AsyncPsycopgConnection) -> None:
         self.connection = connection
-        self._raw: Any = connection.raw
+        raw: Any = connection.raw
+        self._raw = raw
+        self.is_pooled = raw.is_pooled
+        self._attributes = dict(vars(raw))
+        self._prepare_threshold = self._raw.prepare_threshold
+        # Not of the connection's `cursor_factory`, which would search every script for a rollback.
+        self._is_async = isinstance(connection, AsyncPsycopgConnection)
+        self._cursor: Any = (psycopg.AsyncCursor if self._is_async else psycopg.Cursor)(raw)
 
-    async def begin(self) -> None:
-        pass  # psycopg begins with the first statement
-
-    async def commit(self) -> None:
-        await self.connection.fetch("commit")
-
-    async def rollback(self) -> None:
-        if self._raw.pgconn.transaction_status != TransactionStatus.IDLE:
-            await self.connection.fetch("rollback")
+    async def execute(self, script: str) -> None:
+        executed = self._cursor.execute(script, prepare=False)
+        if self._is_async:
+            await executed
 
     async def close(self) -> None:
         self._raw.pgconn.finish()
@@ -220,25 +241,30 @@ class PsycopgHandlerConnection(HandlerConnection):
         return _Impatient.awaited(self._raw)
 
     def lend(self) -> object:
-        self._raw.rolled_back = False
         self._raw.is_lent = True
         return self._raw
 
     async def take_back(self, succeeded: bool) -> None:
-        self._raw.is_lent = False
-        self._raw.row_factory = tuple_row
-        if succeeded and self._raw.rolled_back:
+        raw, attributes = self._raw, vars(self._raw)
+        rolled_back = raw.rolled_back
+        self.is_dirty |= raw.is_dirty
+        # This undoes whatever the run has assigned, such as `row_factory`.
+        attributes.update(self._attributes)
+        for name in attributes.keys() - self._attributes.keys():
+            del attributes[name]
+        raw.prepare_threshold = self._prepare_threshold
+        if succeeded and rolled_back:
             raise CommitRefused("rolled back")
-        if succeeded and self._raw.pgconn.transaction_status != TransactionStatus.INTRANS:
+        if succeeded and raw.pgconn.transaction_status != TransactionStatus.INTRANS:
             raise CommitRefused("went on after a database error or a rollback")
 
 
-async def open_for_handlers(address: Address, wanted: type) -> HandlerConnection:
+async def open_for_handlers(address: Address, wanted: type) -> Lender:
     if issubclass(wanted, psycopg.AsyncConnection):
         awaited = await GuardedAsyncConnection.open(address)
         await awaited.set_autocommit(False)
         awaited.cursor_factory = _GuardedAsyncCursor
-        return PsycopgHandlerConnection(AsyncPsycopgConnection(awaited))
+        return Lender(PsycopgHandlerConnection(AsyncPsycopgConnection(awaited)))
     blocking = connect(address, GuardedConnection)
     blocking.autocommit, blocking.cursor_factory = False, _GuardedCursor
-    return PsycopgHandlerConnection(PsycopgConnection(blocking))
+    return Lender(PsycopgHandlerConnection(PsycopgConnection(blocking)))

@@ -1,6 +1,8 @@
 """SQLAlchemy's sessions and connections, sync and async."""
 
 import sqlite3
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection as AlchemyConnection
@@ -8,9 +10,9 @@ from sqlalchemy import StaticPool, create_engine
 from sqlalchemy.orm import Session, scoped_session
 
 from postroad.core.address import Address
-from postroad.core.errors import StoreError
+from postroad.core.errors import DeclarationError, StoreError
 from postroad.drivers import catalogue
-from postroad.drivers.protocol import Awaited, Connection, HandlerConnection, stay_open
+from postroad.drivers.protocol import Connection, Lender, stay_open
 
 _POOL: dict[str, Any] = {"poolclass": StaticPool, "pool_reset_on_return": None}
 
@@ -30,75 +32,116 @@ def adapt(tx: Session | scoped_session[Any] | AlchemyConnection) -> Connection:
     )
 
 
-class AlchemyHandlerConnection(HandlerConnection):
-    """SQLAlchemy's objects as views of a guarded connection, so their commit() only flushes."""
+class _Deferred:
+    """Stands in for a session's `after_commit` listeners, since its own commit() only flushes."""
 
-    flushes = True
+    def __init__(self, listeners: Any) -> None:
+        self.listeners = listeners
 
-    def __init__(self, inner: HandlerConnection, view: Any, wanted: type) -> None:
-        self.connection = inner.connection
-        self._inner = inner
-        self._view = view
+    def __call__(self, session: Session) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.listeners, name)  # so that a handler can still add one
+
+
+class AlchemyLender(Lender):
+    """Each run gets a new `Connection` or `Session`, as a view of a guarded connection."""
+
+    is_plain = False
+
+    def __init__(self, inner: Lender, engine: Any, wanted: type) -> None:
+        super().__init__(inner.connection)
+        self._engine = engine
         self._wanted = wanted
+        self._view: Any = None
         self._lent: Any = None
+        self._session: Any = None
+        dialect = engine.dialect
+
+        def set_isolation_level(dbapi: Any, level: str) -> None:
+            # SQLAlchemy also calls this as a connection goes back to its pool.
+            if self._lent is not None and level != dialect.get_isolation_level(dbapi):
+                raise DeclarationError(
+                    f"`db` is already in its transaction, so it cannot change to {level}: declare the "
+                    'level on the handler, as in @bus.handler(isolation="serializable")'
+                )
+
+        dialect.set_isolation_level = set_isolation_level
+
+    async def _done(self, result: Any) -> Any:
+        return result
+
+    def _fire(self, lent: Any, listeners: Callable[[Session], object]) -> object:
+        return listeners(lent)
+
+    async def warm_up(self) -> None:
+        """At its first connection SQLAlchemy looks at the server, which must not happen in a run."""
+        view = await self._done(self._engine.connect())
+        await self._done(view.close())
+        await self.connection.take_back(False)
+        await self.connection.rollback()
+
+    async def lend(self) -> object:
+        self.hooks, self._session = (), None
+        view = self._view = await self._done(self._engine.connect())
         getattr(view, "sync_connection", view).close = stay_open
-
-    async def begin(self) -> None:
-        await self._inner.begin()
-
-    async def commit(self) -> None:
-        await self._inner.commit()
-
-    async def rollback(self) -> None:
-        await self._inner.rollback()
-
-    async def savepoint(self) -> None:
-        await self._inner.savepoint()
-
-    async def renew_savepoint(self) -> None:
-        await self._inner.renew_savepoint()
-
-    async def close(self) -> None:
-        await self._inner.close()
-
-    @property
-    def is_broken(self) -> bool:
-        return self._inner.is_broken or self._view.invalidated
-
-    def awaited(self) -> Awaited | None:
-        return self._inner.awaited()
-
-    def lend(self) -> object:
-        self._inner.lend()
-        is_connection = isinstance(self._view, self._wanted)
-        self._lent = self._view if is_connection else self._wanted(bind=self._view, expire_on_commit=False)
+        self.connection.lend()
+        if isinstance(view, self._wanted):
+            self._lent = view
+        else:
+            self._lent = self._wanted(bind=view, expire_on_commit=False)
+            self._session = getattr(self._lent, "sync_session", self._lent)
+            events = self._session.dispatch
+            events.after_commit = _Deferred(events.after_commit.for_modify(events))
         return self._lent
 
+    async def flush(self) -> None:
+        if self._session:
+            await self._done(self._lent.flush())
+
     async def take_back(self, succeeded: bool) -> None:
-        flushed = False
+        lent, is_flushed = self._lent, False
         try:
             if succeeded:
-                await self._end(self._lent.commit)
-                flushed = True
+                await self._done(lent.commit())
+                is_flushed = True
         finally:
-            if not flushed:
-                await self._end(self._lent.rollback)
-            await self._inner.take_back(flushed)
+            self._lent = None
+            try:
+                if not is_flushed:
+                    await self._done(lent.rollback())
+                await self._close_view()
+            finally:
+                await self.connection.take_back(is_flushed)
+        if is_flushed and self._session and (listeners := self._session.dispatch.after_commit.listeners):
+            self.hooks = [partial(self._fire, lent, listeners)]
 
-    async def _end(self, method: Any) -> None:
-        method()
+    async def _close_view(self) -> None:
+        view = getattr(self._view, "sync_connection", self._view)
+        was_dirty, self.connection.is_dirty = self.connection.is_dirty, True
+        if not view.invalidated:
+            view.info.clear()
+            del view.close
+            await self._done(self._view.close())
+            self.connection.is_dirty = was_dirty
 
 
-class AsyncAlchemyHandlerConnection(AlchemyHandlerConnection):
-    async def _end(self, method: Any) -> None:
-        await method()
+class AsyncAlchemyLender(AlchemyLender):
+    async def _done(self, result: Any) -> Any:
+        return await result
+
+    def _fire(self, lent: Any, listeners: Callable[[Session], object]) -> object:
+        return lent.run_sync(listeners)
 
     async def close(self) -> None:
-        await self._view.invalidate()  # ends aiosqlite's thread
-        await super().close()
+        try:
+            await self._engine.dispose()  # ends aiosqlite's thread
+        finally:
+            await super().close()
 
 
-async def open_for_handlers(address: Address, wanted: type) -> HandlerConnection:
+async def open_for_handlers(address: Address, wanted: type) -> Lender:
     is_async = catalogue.driver_for(wanted).is_async
     if address.dialect == "sqlite":
         driver, raw_type = catalogue.SQLITE, sqlite3.Connection
@@ -107,19 +150,18 @@ async def open_for_handlers(address: Address, wanted: type) -> HandlerConnection
 
         driver, raw_type = catalogue.PSYCOPG, psycopg.AsyncConnection if is_async else psycopg.Connection  # type: ignore[assignment]
     inner = await driver.open(address, raw_type)
-    raw = inner.connection.raw
-    handler_connection: HandlerConnection
+    raw = inner.connection.connection.raw
+    lender: AlchemyLender
     if is_async:
-        handler_connection = AsyncAlchemyHandlerConnection(inner, await _async_view(address, raw), wanted)
+        lender = AsyncAlchemyLender(inner, _async_engine(address, raw), wanted)
     else:
         url = "sqlite://" if address.dialect == "sqlite" else "postgresql+psycopg://"
-        view = create_engine(url, creator=lambda: raw, **_POOL).connect()
-        handler_connection = AlchemyHandlerConnection(inner, view, wanted)
-    await inner.rollback()  # SQLAlchemy has looked at the server
-    return handler_connection
+        lender = AlchemyLender(inner, create_engine(url, creator=lambda: raw, **_POOL), wanted)
+    await lender.warm_up()
+    return lender
 
 
-async def _async_view(address: Address, raw: Any) -> Any:
+def _async_engine(address: Address, raw: Any) -> Any:
     from sqlalchemy.ext.asyncio import create_async_engine
 
     async def creator() -> Any:
@@ -130,4 +172,4 @@ async def _async_view(address: Address, raw: Any) -> Any:
         return await aiosqlite.Connection(lambda: raw, iter_chunk_size=64)
 
     url = "sqlite+aiosqlite://" if address.dialect == "sqlite" else "postgresql+psycopg://"
-    return await create_async_engine(url, async_creator=creator, **_POOL).connect()
+    return create_async_engine(url, async_creator=creator, **_POOL)

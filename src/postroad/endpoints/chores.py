@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from postroad.core.errors import StoreError
+from postroad.core.errors import StoreError, describe
 from postroad.engine.intake import Intake
-from postroad.engine.outcomes import describe
 
 
 class Chore:

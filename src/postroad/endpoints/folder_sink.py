@@ -23,7 +23,7 @@ from postroad.core.messages import message_type
 from postroad.core.options import HandlerOptions, Options
 from postroad.core.signals import Reject
 from postroad.core.subscription import Subscription
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 from postroad.endpoints import disk
 from postroad.endpoints.chores import Chore
 from postroad.endpoints.files import File, digest_of
@@ -96,16 +96,16 @@ class _Writing(Subscription):
     pattern = "folder sink"
 
     def __init__(self, sink: FolderSink, inputs: Inputs, options: Options) -> None:
-        def write(turn: Turn) -> None:
-            file = turn.message
+        def write(work: UnitOfWork) -> None:
+            file = work.message
             if not isinstance(file, File):
-                file = File(f"{turn.delivery.id}.json", turn.delivery.body or b"")
-            sink.write(turn.scope.bus, turn.delivery, file)
+                file = File(f"{work.delivery.id}.json", work.delivery.body or b"")
+            sink.write(work.scope.bus, work.delivery, file)
 
         super().__init__([Function(write)], inputs, options)
 
-    async def step(self, turn: Turn) -> None:
-        await turn.run(self.functions[0], turn)
+    async def step(self, work: UnitOfWork) -> None:
+        await work.run(self.functions[0], work)
 
 
 def safe_name(name: str) -> str:

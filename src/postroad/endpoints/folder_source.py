@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from postroad.core.durations import Duration, seconds
-from postroad.core.errors import DeclarationError, InvalidMessage, Overloaded, StoreError
+from postroad.core.errors import DeclarationError, InvalidMessage, Overloaded, StoreError, describe
+from postroad.core.headers import SendHooks
 from postroad.core.limits import storable
 from postroad.core.messages import message_type
 from postroad.core.outgoing import Outgoing
@@ -28,7 +29,6 @@ from postroad.endpoints.mended_files import MendedFiles, renumbered
 from postroad.endpoints.taken_file import TakenFile
 from postroad.engine.intake import Intake
 from postroad.engine.logs import log
-from postroad.engine.outcomes import describe
 from postroad.formats import Settings
 from postroad.stores import spool
 
@@ -182,9 +182,21 @@ def _send(chunks: Iterable[list[Outgoing]], taken: TakenFile, version: str, inta
     for chunk in chunks:
         count += len(chunk)
         if count > stored:
+            if intake.app.send_hooks:
+                _add_headers(chunk, intake.app.send_hooks)
             _accept(chunk, intake)
             taken.note_sent(version, count)
     return count
+
+
+def _add_headers(chunk: list[Outgoing], hooks: SendHooks) -> None:
+    for message in chunk:
+        try:
+            hooks.override(message)
+        except Exception as error:  # there is no caller to raise it to
+            message.invalid = (
+                f"an on_send hook raised {type(error).__name__}: fix it, and send the file again"
+            )
 
 
 def _accept(chunk: list[Outgoing], intake: Intake) -> None:

@@ -36,6 +36,10 @@ class HttpFailed(RetryAfter):
         super().__init__(retry_after(response.headers.get("retry-after", "")) if response else 0, why)
         self.response = response
 
+    def pause(self, backoff: float) -> float:
+        """`Retry-After` is only the least that a server asks for, and most answers have none."""
+        return max(self.delay, backoff)
+
 
 class HttpRefused(Reject):
     """Any other answer but 2xx. The message is a dead letter, unless the handler catches this."""

@@ -96,6 +96,8 @@ class HttpSource(Starlette):
         declared = self._channels[channel] or type_named(channel)
         signed_id = None if bearer else request.headers["webhook-id"]
         outgoing = message_of(channel, declared, request.headers, body, caller, signed_id)
+        if hooks := self._bus.sender.hooks:
+            hooks.override(outgoing)
         try:
             accepted = self._bus.sender.append([outgoing], wait=0)
         except Overloaded:

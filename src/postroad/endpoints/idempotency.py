@@ -1,6 +1,5 @@
 """The `Idempotency-Key` of a request that a handler makes."""
 
-import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +8,9 @@ from weakref import WeakKeyDictionary
 
 import httpx
 
+from postroad.core.context import idempotency_key
 from postroad.core.signals import Reject
-from postroad.core.turn import Turn, current_turn
+from postroad.core.unit_of_work import UnitOfWork, current_work
 
 KEY_HEADER = "idempotency-key"
 
@@ -21,7 +21,7 @@ class _Calls:
     failed: dict[object, str] = field(default_factory=dict)  # a handler's own second try keeps the key
 
 
-_calls: WeakKeyDictionary[Turn, _Calls] = WeakKeyDictionary()
+_calls: WeakKeyDictionary[UnitOfWork, _Calls] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -30,21 +30,19 @@ def keyed(request: httpx.Request) -> Iterator[None]:
 
     The message's id alone would make a second call, or another subscription's, look like a repeat.
     """
-    turn = current_turn.get()
-    if turn is None or request.method in ("GET", "HEAD", "OPTIONS") or KEY_HEADER in request.headers:
+    work = current_work.get()
+    if work is None or request.method in ("GET", "HEAD", "OPTIONS") or KEY_HEADER in request.headers:
         yield
         return
-    if turn.members:
+    if work.members:
         raise Reject("a batch changes from run to run, so give its request an Idempotency-Key header")
-    calls = _calls.setdefault(turn, _Calls())
+    calls = _calls.setdefault(work, _Calls())
     target = f"{request.method} {request.url.netloc.decode()}{request.url.path}"
     body = request.content if isinstance(request.stream, httpx.ByteStream) else None
     whole = target, request.url.query, body
     if (key := calls.failed.pop(whole, None)) is None:
         calls.counts[target] += 1
-        message, scope = turn.delivery, turn.scope
-        parts = scope.bus, scope.subscription.name, message.channel, message.source, message.id, target
-        key = str(uuid.uuid5(uuid.NAMESPACE_URL, "\0".join([*parts, str(calls.counts[target])])))
+        key = idempotency_key(work.scope.first_name, work.delivery, target, str(calls.counts[target]))
     request.headers[KEY_HEADER] = key
     try:
         yield

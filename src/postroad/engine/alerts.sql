@@ -1,5 +1,6 @@
 -- name: listeners
-select subscription from postroad.route where topic = :channel;
+select s.id, s.declaration from postroad.route r join postroad.subscription s on s.id = r.subscription
+where r.topic = :channel;
 
 -- name: unannounced
 select d.message, d.subscription, d.died_at, m.sender, m.headers,

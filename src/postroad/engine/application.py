@@ -1,19 +1,20 @@
 """A bus as the engine sees it, checked as a whole."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from postroad.brokers.share import Share
-from postroad.core.context import Context
 from postroad.core.contract import Contract
-from postroad.core.errors import DeclarationError
-from postroad.core.functions import Function
-from postroad.core.namesakes import check_message_names
+from postroad.core.headers import SendHooks
+from postroad.core.messages import MessageType
+from postroad.core.middleware import UserMiddleware
+from postroad.core.namesakes import check_message_names, taken_types
 from postroad.core.resources import Resource
 from postroad.core.subscription import Subscription
-from postroad.drivers import catalogue
 from postroad.drivers.protocol import Connection
+from postroad.engine.dependencies import Dependencies
 from postroad.stores import contracts, shares
 from postroad.stores.detours import keeping_detours
 from postroad.stores.protocol import Store
@@ -26,11 +27,6 @@ if TYPE_CHECKING:
 
 MAX_HOPS = 1000
 SEND_TIMEOUT = 30.0
-
-_FITTING = {
-    "sqlite": "sqlite3.Connection",
-    "postgresql": "psycopg.Connection, psycopg.AsyncConnection, asyncpg.Connection",
-}
 
 
 class Source(Protocol):
@@ -54,12 +50,19 @@ class Application:
     max_hops: int = MAX_HOPS
     send_timeout: float = SEND_TIMEOUT
     share: Share | None = None
+    middleware: Mapping[str, Sequence[UserMiddleware]] = field(default_factory=dict)  # by subscription
+    propagate: tuple[str, ...] = ()
+    send_hooks: SendHooks | None = None
 
     def __post_init__(self) -> None:
         check_message_names(self.name, self.subscriptions)
 
+    @cached_property
+    def taken_types(self) -> dict[str, MessageType]:
+        return taken_types(self.subscriptions)
+
     def registration(self, in_charge: bool) -> Registration:
-        return Registration(self.name, self.retention, self.subscriptions, in_charge)
+        return Registration(self.name, self.retention, self.subscriptions, in_charge, self.propagate)
 
     def register(self, *, in_charge: bool, tx: Connection | None = None) -> dict[str, int] | None:
         """Migrate the store, and return the subscriptions' ids, or None if they are only as sure as `tx`."""
@@ -79,55 +82,12 @@ class Application:
         """Check that every handler can run, then register as the process in charge of them."""
         for subscription in self.subscriptions:
             subscription.prepare()
-            self.db_class(subscription)
+            self.dependencies(subscription)
             for declared in subscription.inputs.types.values():
                 declared.check()
-            for function in subscription.functions:
-                self._check_parameters(function)
         return self.register(in_charge=True) or {}
 
-    def _check_parameters(self, function: Function) -> None:
-        for name, wanted in function.injected.items():
-            is_filled = wanted is Context or wanted in self.resources or catalogue.db_class(wanted)
-            if not is_filled and name not in function.optional:
-                raise DeclarationError(
-                    f"{function.name}: nothing provides `{name}`, a {getattr(wanted, '__name__', wanted)}. "
-                    "Write a function that returns one, and mark it with @bus.resource"
-                )
-
-    def db_annotations(self, subscription: Subscription) -> dict[Any, type]:
-        """The annotations by which its functions ask for `db`. A resource of such a type is not `db`."""
-        return {
-            wanted: cls
-            for function in subscription.functions
-            for wanted in function.injected.values()
-            if wanted not in self.resources and (cls := catalogue.db_class(wanted))
-        }
-
-    def db_class(self, subscription: Subscription) -> type | None:
-        annotations = self.db_annotations(subscription)
-        classes = set(annotations.values())
-        if len(classes) > 1:
-            raise DeclarationError(
-                f"{subscription.name} asks for two kinds of `db`, and a commit has only one"
-            )
-        for cls in classes:
-            for function in subscription.functions:
-                if not annotations.keys().isdisjoint(function.injected.values()):
-                    self._check_db(function, cls)
-        return next(iter(classes), None)
-
-    def _check_db(self, function: Function, cls: type) -> None:
-        driver, dialect = catalogue.driver_for(cls), self.store.address.dialect
-        asked = f"{function.name} takes a {cls.__module__.partition('.')[0]}.{cls.__name__}"
-        if driver.dialect not in (None, dialect):
-            raise DeclarationError(
-                f"{asked}, but the store is {self.store.address}: take a {_FITTING[dialect]} or a "
-                f"SQLAlchemy Session, or set POSTROAD_STORE to a {driver.dialect}:// URL"
-            )
-        if driver.is_async and not function.is_async:
-            raise DeclarationError(f"{asked}, which must be awaited: declare it with `async def`")
-        if driver is catalogue.DJANGO and function.is_async:
-            raise DeclarationError(
-                f"{asked}, and Django has no async transactions: declare it with plain `def`"
-            )
+    def dependencies(self, subscription: Subscription, replaced: Collection[Any] = ()) -> Dependencies:
+        """`replaced` are the types of the resources that a test stands in for."""
+        middleware = self.middleware.get(subscription.name, ())
+        return Dependencies(subscription, middleware, self.resources, self.store.address, replaced)

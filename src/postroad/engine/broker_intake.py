@@ -18,10 +18,9 @@ from postroad.engine import sharing
 from postroad.engine.broker_link import BrokerLink, reconnection_pauses
 from postroad.engine.intake import Intake
 from postroad.engine.logs import log, report_trouble
-from postroad.engine.pace import MAX_BATCH
 from postroad.stores import relays, shares
 from postroad.stores.id_prefixes import known_prefixes
-from postroad.stores.protocol import Store
+from postroad.stores.protocol import MAX_BATCH, Store
 
 Result = TypeVar("Result")
 

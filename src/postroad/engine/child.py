@@ -8,15 +8,15 @@ import time
 from contextlib import suppress
 from multiprocessing import Pipe
 
+from postroad.core.ids import new_worker_id
 from postroad.core.settlement import Settlement
-from postroad.engine.pipe import CannotStart, Leaving, Orders, Ready, Sources, TimedOut
-from postroad.engine.runtime import new_worker_id
+from postroad.engine.pipe import CannotStart, Leaving, Limits, Orders, Ready, Sources, TimedOut
 
-_COMMAND = "from postroad.engine.worker import main; main()"
+_COMMAND = "from postroad.worker.process import main; main()"
 
 
 class Child:
-    def __init__(self, load: bytes, grace: float) -> None:
+    def __init__(self, load: bytes, limits: Limits) -> None:
         self.id = new_worker_id()
         self.is_ready = False
         self.is_leaving = False
@@ -37,7 +37,7 @@ class Child:
             theirs.close()
         self.pid = self._process.pid
         with suppress(OSError):
-            self.pipe.send(Orders(self.id, sys.path, load, grace))
+            self.pipe.send(Orders(self.id, sys.path, load, limits))
 
     def update(self) -> None:
         """Learn whether it has frozen, thawed or ended, and read what it has said."""

@@ -13,6 +13,7 @@ from postroad.engine.child import Child
 from postroad.engine.logs import log, report_trouble
 from postroad.engine.rolling_deploy import RollingDeploy
 from postroad.stores.lag import sample_lag
+from postroad.stores.pool import IDLE_SECONDS
 from postroad.stores.pruning import prune
 from postroad.stores.reshaping import Reshaper
 from postroad.stores.workers import take_over
@@ -45,6 +46,7 @@ class Housekeeping:
         self._every(2.0, self._store.tidy)
         self._every(10.0, self._sample_lag)
         self._every(0.5, self._announce)
+        self._every(1.0, self._close_idle)
 
     def stop(self) -> None:
         self._stop.set()
@@ -91,7 +93,8 @@ class Housekeeping:
             self._store.presence.expel(child.id)
             while child.timeouts:
                 with suppress(ClaimLost):
-                    self._store.commit(child.timeouts[:1])
+                    if child.timeouts[0]:  # it is empty if an after-commit hook overran
+                        self._store.commit(child.timeouts[:1])
                 del child.timeouts[0]
             take_over(self._store, child.id, child.crash)
             self._departed.popleft()
@@ -108,6 +111,9 @@ class Housekeeping:
     def _announce(self) -> None:
         while announce_dead_letters(self._store) and not self._stop.wait(0.005):
             pass
+
+    def _close_idle(self) -> None:
+        self._store.slots.close_idle(IDLE_SECONDS)
 
     def _sample_lag(self) -> None:
         sample_lag(self._store)

@@ -2,12 +2,9 @@
 
 import logging
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
-from postroad.core.settlement import Settlement
-
-if TYPE_CHECKING:
-    from postroad.engine.batch import Batch
+from postroad.core.delivery import Delivery, Outcome
 
 log = logging.getLogger("postroad")
 
@@ -23,15 +20,11 @@ def report_trouble(error: BaseException) -> None:
         log.warning("%s; trying again", error)
 
 
-def report_settled(batch: "Batch", settlement: Settlement) -> None:
-    if settlement.outgoing:
-        batch.runtime.has_sent.set()
-        if batch.flow.sent_to is not None:
-            batch.flow.sent_to.update({(sent.channel, sent.kind) for sent in settlement.outgoing})
-    noteworthy = [outcome for outcome in settlement.outcomes if outcome.error is not None]
-    ids = {delivery.message: delivery.id for delivery in batch.deliveries} if noteworthy else {}
+def report_outcomes(name: str, deliveries: Sequence[Delivery], outcomes: Sequence[Outcome]) -> None:
+    noteworthy = [outcome for outcome in outcomes if outcome.error is not None]
+    ids = {delivery.message: delivery.id for delivery in deliveries} if noteworthy else {}
     for outcome in noteworthy:
-        name, id = batch.flow.subscription.name, ids[outcome.message]
+        id = ids[outcome.message]
         fields = {"subscription": name, "id": id, "attempts": outcome.attempts, "reason": outcome.reason}
         extra = {"fields": fields | {"error": outcome.error, "traceback": outcome.traceback}}
         brief = (outcome.error or "")[:300]

@@ -4,6 +4,17 @@ from typing import NamedTuple
 
 from postroad.core.settlement import Settlement
 
+GRACE = 20.0  # seconds that running handlers get to finish after SIGTERM
+MAX_BYTES = 32 * 1024 * 1024  # of bodies in a worker's hand, past which it claims no large ones
+
+
+class Limits(NamedTuple):
+    """For each worker."""
+
+    grace: float = GRACE
+    max_connections: int | None = None  # unset, the worker works it out
+    max_bytes: int = MAX_BYTES
+
 
 class Orders(NamedTuple):
     """From the supervisor."""
@@ -11,7 +22,7 @@ class Orders(NamedTuple):
     worker: int
     path: list[str]
     load: bytes  # a pickled function that imports the application
-    grace: float
+    limits: Limits
 
 
 class Ready(NamedTuple):
@@ -24,7 +35,10 @@ class CannotStart(NamedTuple):
 
 
 class TimedOut(NamedTuple):
-    """The worker is on its way out, and this is to be settled once it has gone."""
+    """The worker retires: it claims no more, and exits once its other runs have ended.
+
+    This is to be settled once it has gone.
+    """
 
     settlement: Settlement
 

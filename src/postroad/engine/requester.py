@@ -14,7 +14,7 @@ from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable
 from postroad.core.messages import message_type, type_named
 from postroad.core.outgoing import REPLY_TO, SendOptions, add_headers, prepare
 from postroad.core.replies import TOKEN, Done, Fault, RequestFailed, RequestTimeout, outside_channel
-from postroad.core.turn import current_turn
+from postroad.core.unit_of_work import current_work
 from postroad.engine.sender import Sender
 from postroad.stores.protocol import Store
 from postroad.stores.replies import latest_reply
@@ -32,7 +32,7 @@ class Request:
         timeout: Duration,
         options: SendOptions,
     ) -> None:
-        if (turn := current_turn.get()) and turn.open:
+        if (work := current_work.get()) and work.open:
             raise PostroadError(
                 "a handler's messages leave when it commits, so it cannot wait for a reply: "
                 "use ctx.send(message, reply_to=...), and take the reply in another handler"
@@ -63,6 +63,8 @@ class Request:
 
     def _send(self, sender: Sender) -> None:
         request = self._request
+        if sender.hooks:
+            sender.hooks.add_defaults(request)
         if sender.append([request], wait=self._timeout).conflicts:
             error = "this id was already accepted with another body"
             raise RequestFailed(Fault(request.id, request.type, self._bus, "conflict", error))

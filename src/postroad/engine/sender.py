@@ -7,9 +7,12 @@ from typing import Any
 
 from postroad.core.coroutines import AWAITING, BLOCKING, Manner, run_now
 from postroad.core.delivery import Delivery
+from postroad.core.envelope import Headers
 from postroad.core.errors import StoreError
+from postroad.core.headers import add_default_headers
+from postroad.core.namesakes import check_sent
 from postroad.core.outgoing import Outgoing, SendOptions, prepare
-from postroad.core.turn import Turn, current_turn
+from postroad.core.unit_of_work import UnitOfWork, current_work
 from postroad.drivers import catalogue
 from postroad.drivers.marks import leave_mark
 from postroad.drivers.protocol import Connection
@@ -27,6 +30,7 @@ class Sender:
         self._app = app
         self._store = app.store
         self._is_on_sqlite = app.store.address.dialect == "sqlite"
+        self.hooks = app.send_hooks
         self._admission = Admission(app.store)
         self._newest_subscription: int | None = None
 
@@ -61,17 +65,19 @@ class Sender:
         self, messages: Iterable[object], tx: Any, options: SendOptions, manner: Manner
     ) -> list[str]:
         is_usable = tx is not None and (manner is AWAITING or not catalogue.driver_for(type(tx)).is_async)
-        cause = None
-        turn = current_turn.get()  # a task that a handler started inherits it, and may outlive it
-        if turn and turn.open and turn.scope.store == self._store.address:
-            if tx is None or _is_same(tx, turn.scope.db):
-                # An async connection cannot be marked by `send`, so no savepoint of it can undo that.
-                return await _join(turn, messages, options, tx if is_usable else None)
-            cause = None if turn.members else turn.delivery
+        cause, propagated = None, None
+        work = current_work.get()  # a task that a handler started inherits it, and may outlive it
+        if work and (work.open or work.is_in_hooks):
+            propagated = work.propagated
+            if work.scope.store == self._store.address:
+                if work.open and (tx is None or _is_same(tx, work.scope.db)):
+                    # An async connection cannot be marked by `send`, so no savepoint of it can undo that.
+                    return await _join(work, messages, options, tx if is_usable else None)
+                cause = None if work.members else work.delivery
         if tx is not None and not is_usable:
             raise StoreError(f"a {type(tx).__name__} must be awaited: use `await bus.asend(...)`")
         ids: list[str] = []
-        outgoing = self._prepared(messages, options, cause, ids)
+        outgoing = self._prepared(messages, options, cause, propagated, ids)
         if self._admission.any_limit:
             outgoing = await self._admitted(outgoing, tx, manner)
         if tx is not None:  # not on a thread, as a sync connection may belong to this one
@@ -83,11 +89,22 @@ class Sender:
         return ids
 
     def _prepared(
-        self, messages: Iterable[object], options: SendOptions, cause: Delivery | None, ids: list[str]
+        self,
+        messages: Iterable[object],
+        options: SendOptions,
+        cause: Delivery | None,
+        propagated: Headers | None,
+        ids: list[str],
     ) -> Iterator[Outgoing]:
-        spans = tracing.spans()
+        spans, hooks = tracing.spans(), self.hooks
         for message in messages:
             outgoing = prepare(message, self._app.name, options, cause)
+            if taken := self._app.taken_types.get(outgoing.type):
+                check_sent(self._app.name, taken, message)
+            if propagated:
+                add_default_headers(outgoing, propagated)
+            if hooks:
+                hooks.add_defaults(outgoing)
             if spans:
                 spans.create(outgoing)
             ids.append(outgoing.id)
@@ -138,21 +155,21 @@ def _is_same(tx: Any, db: object) -> bool:
     return tx is db or (db is not None and catalogue.driver_for(type(tx)) is catalogue.DJANGO and tx == db)
 
 
-async def _join(turn: Turn, messages: Iterable[object], options: SendOptions, db: Any) -> list[str]:
+async def _join(work: UnitOfWork, messages: Iterable[object], options: SendOptions, db: Any) -> list[str]:
     """All or none, even if the handler catches the error.
 
     Those sent through `db` wait for the commit like the rest, to keep their order among them. They leave
     a mark in it, which a savepoint may undo.
     """
-    earlier = len(turn.outgoing)
+    earlier = len(work.outgoing)
     try:
-        ids = [turn.send(message, options).id for message in messages]
+        ids = [work.send(message, options).id for message in messages]
     except BaseException:
-        del turn.outgoing[earlier:]
+        del work.outgoing[earlier:]
         raise
     if db is not None:
-        turn.marked += (turn.outgoing[earlier:],)
-        await catalogue.on_connection(db, leave_mark, len(turn.marked) - 1)
+        work.marked += (work.outgoing[earlier:],)
+        await catalogue.on_connection(db, leave_mark, len(work.marked) - 1)
     return ids
 
 

@@ -3,9 +3,10 @@
 No span holds a body, a key or an error's text, since any of them may be sensitive.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import msgspec
 from opentelemetry import trace
@@ -18,10 +19,10 @@ from postroad.core import limits
 from postroad.core.delivery import Delivery
 from postroad.core.errors import InvalidMessage
 from postroad.core.outgoing import Outgoing
-from postroad.core.signals import Wait
-from postroad.core.turn import Turn
+from postroad.core.signals import Snooze, Wait
+from postroad.core.unit_of_work import UnitOfWork
 
-Step = Callable[[Turn], Awaitable[None]]
+Step = Callable[[UnitOfWork], Coroutine[Any, Any, None]]
 
 _W3C = TraceContextTextMapPropagator()
 _HEADERS = ("traceparent", "tracestate")
@@ -49,36 +50,36 @@ class Spans:
     def around(self, step: Step) -> Step:
         return partial(self._process, step)
 
-    async def _process(self, step: Step, turn: Turn) -> None:
-        delivery, scope = turn.delivery, turn.scope
-        attributes = _attributes("postroad", "process", None if turn.members else delivery)
+    async def _process(self, step: Step, work: UnitOfWork) -> None:
+        delivery, scope = work.delivery, work.scope
+        attributes = _attributes("postroad", "process", None if work.members else delivery)
         attributes["messaging.consumer.group.name"] = scope.bus
         attributes["messaging.destination.subscription.name"] = scope.subscription.name
-        channels = {each.channel for each in turn.deliveries}
-        if turn.members:
-            attributes["messaging.batch.message_count"] = len(turn.deliveries)
+        channels = {each.channel for each in work.deliveries}
+        if work.members:
+            attributes["messaging.batch.message_count"] = len(work.deliveries)
             if len(channels) == 1:
                 attributes["messaging.destination.name"] = delivery.channel
         else:
             attributes["postroad.attempt"] = delivery.attempts + 1
         with self._tracer.start_as_current_span(
             f"process {delivery.channel}" if len(channels) == 1 else "process",
-            Context() if turn.members else _context(delivery),
+            Context() if work.members else _context(delivery),
             SpanKind.CONSUMER,
             attributes,
-            _links(turn.deliveries),
+            _links(work.deliveries),
             record_exception=False,
             set_status_on_exception=False,
         ) as span:
             try:
-                await step(turn)
-            except Wait:
+                await step(work)
+            except (Wait, Snooze):
                 span.set_attribute("postroad.waits", True)
                 raise
             except BaseException as error:
                 _fail(span, type(error).__qualname__)
                 raise
-            for outgoing in turn.outgoing:
+            for outgoing in work.outgoing:
                 self.create(outgoing, keep_context=False)  # a routed envelope has its earlier one
 
     def sent(self, url: str, deliveries: Sequence[Delivery], results: Sequence[Outcome], began: int) -> None:

@@ -11,12 +11,12 @@ from postroad.engine.application import Application
 from postroad.engine.child import Child
 from postroad.engine.housekeeping import Housekeeping
 from postroad.engine.logs import log
+from postroad.engine.pipe import Limits
 from postroad.stores.backlog import is_busy
 from postroad.stores.protocol import LEASE
 from postroad.stores.succession import read_stored, undeclared_warning
 
-GRACE = 20.0  # seconds that running handlers get to finish after SIGTERM
-
+_MAX_CONNECTIONS = 3  # for its maintenance tasks; a heartbeat that finds none free opens a fourth
 _EXIT_MARGIN = 5.0  # for a worker to close its resources, and for the store to take back its claims
 _SLOWEST_RESTART = 5.0
 _STALL = 60.0
@@ -25,12 +25,14 @@ _STALL = 60.0
 class Supervisor:
     """`load` gives the application. It is pickled, and called again in each worker."""
 
-    def __init__(self, load: Callable[[], Application], workers: int = 1, grace: float = GRACE) -> None:
+    def __init__(self, load: Callable[[], Application], workers: int, limits: Limits) -> None:
         self._app = load()
-        self._app.store.idle_limit = LEASE
+        self.store = self._app.store
+        self.store.idle_limit = LEASE
+        self.store.slots.set_limits(_MAX_CONNECTIONS)
         self._load = pickle.dumps(load)
         self._workers = workers
-        self._grace = grace
+        self._limits = limits
         self.children: list[Child] = []
         self._housekeeping = Housekeeping(self._app, self.children)
         self._stop_requests = 0
@@ -81,7 +83,7 @@ class Supervisor:
                     log.warning("%s", undeclared_warning(each.bus, each.name))
 
     def _is_idle(self, ids: list[int]) -> bool:
-        ready = [child for child in self.children if child.is_ready]
+        ready = [child for child in self.children if child.is_ready and not child.timeouts]
         if refusal := next((child.refusal for child in ready if child.refusal), None):
             raise PostroadError(refusal)
         if not ready or not all(child.sources_are_idle for child in ready):
@@ -94,7 +96,7 @@ class Supervisor:
     def _replenish(self) -> None:
         missing = self._workers - sum(not child.timeouts for child in self.children)
         if missing > 0 and time.monotonic() >= self._next_start:
-            self.children += [Child(self._load, self._grace) for _ in range(missing)]
+            self.children += [Child(self._load, self._limits) for _ in range(missing)]
 
     def _watch(self, seconds: float) -> None:
         self._watched_at = time.monotonic()
@@ -133,7 +135,7 @@ class Supervisor:
     def _shut_down(self) -> None:
         log.info("%s: stopping", self._app.name)
         self._stop_requests = max(1, self._stop_requests)
-        deadline = time.monotonic() + self._grace + _EXIT_MARGIN
+        deadline = time.monotonic() + self._limits.grace + _EXIT_MARGIN
         for child in self.children:
             child.send_signal(signal.SIGTERM)
         while self.children:

@@ -1,27 +1,24 @@
 """Runs a dead letter's handler as a worker would, and then rolls back instead of settling."""
 
 import dataclasses
-from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
 
 from postroad.core.delivery import Delivery
-from postroad.core.errors import ClaimLost
+from postroad.core.ids import new_worker_id
 from postroad.core.settlement import Settlement
+from postroad.core.signals import describe_awaited
 from postroad.drivers.protocol import Connection
 from postroad.engine.application import Application
-from postroad.engine.batch import Batch
-from postroad.engine.outcomes import describe_awaited
-from postroad.engine.runtime import Runtime, new_worker_id
-from postroad.engine.transactional_batch import TransactionalBatch
 from postroad.operations.access import Access, Directory, Refused, now
 from postroad.operations.actions import Recording
 from postroad.operations.editing import Editor
 from postroad.operations.masking import Body, Masks
 from postroad.operations.selection import Row
-from postroad.stores.protocol import Store
 from postroad.stores.sql import Queries
+from postroad.worker.executor import Executor
+from postroad.worker.runtime import Runtime
 
 QUERIES = Queries(__file__)
 
@@ -44,21 +41,6 @@ class DryRun(msgspec.Struct):
     sent: list[WouldSend]
     error: str | None = None  # or what it would wait for
     traceback: str | None = None
-
-
-class _Unsettling:
-    """The store, except that settling is refused, which rolls the handler's transaction back."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self.settlements: list[Settlement] = []
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._store, name)
-
-    async def settle(self, tx: Connection, settlement: Settlement) -> None:
-        self.settlements.append(settlement)
-        raise ClaimLost
 
 
 class _Unregistered(Application):
@@ -84,25 +66,23 @@ def dry_run(access: Access, app: Application, row: Row, body: bytes | None) -> D
             delivery.body = editor.unmasked(body, editor.stored(row.message))
         Recording(access.operator, "dry run", delivery.id).touch(sql, row.subscription, [row.message])
 
-    store = _Unsettling(app.store)
     fields = {field.name: getattr(app, field.name) for field in dataclasses.fields(app)}
-    fields.update(store=store, subscriptions=subscriptions)
+    fields.update(subscriptions=subscriptions)
     with Runtime(_Unregistered(**fields), new_worker_id()) as runtime:
-        settlement = _run(runtime, store, delivery)
+        settlement = _run(runtime, delivery)
         if [outcome.state for outcome in settlement.outcomes] == ["ready"]:  # a pattern has sorted it
             delivery.key = settlement.outcomes[0].key
-            settlement = _run(runtime, store, delivery)
+            settlement = _run(runtime, delivery)
     with access.reading() as sql:
         return _report(Masks(sql), settlement)
 
 
-def _run(runtime: Runtime, store: _Unsettling, delivery: Delivery) -> Settlement:
-    [flow] = runtime.flows
-    kind = TransactionalBatch if flow.driver else Batch
-    batch = kind(runtime, flow, [delivery], lambda _, settlement: store.settlements.append(settlement))
-    with suppress(ClaimLost):
-        runtime.complete(flow, batch.run())
-    return store.settlements[-1]
+def _run(runtime: Runtime, delivery: Delivery) -> Settlement:
+    [runner] = runtime.runners
+    settlements: list[Settlement] = []
+    executor = Executor(runtime, runner, [delivery], lambda _, each: settlements.append(each), commits=False)
+    runtime.complete(runner, executor.run())
+    return settlements[-1]
 
 
 def _report(masks: Masks, settlement: Settlement) -> DryRun:
@@ -121,4 +101,6 @@ def _report(masks: Masks, settlement: Settlement) -> DryRun:
     [outcome] = settlement.outcomes
     if outcome.awaits:
         return DryRun("waiting", sent, describe_awaited(outcome.awaits))
+    if outcome.error is None and not outcome.interruptions:
+        return DryRun("waiting", sent, "the end of its snooze")
     return DryRun("failed", sent, outcome.error or "the database interrupted it", outcome.traceback)

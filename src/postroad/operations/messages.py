@@ -7,7 +7,7 @@ import msgspec
 
 from postroad.core.alerts import letter_ref
 from postroad.core.sensitive import masked
-from postroad.engine.outcomes import describe_awaited
+from postroad.core.signals import describe_awaited
 from postroad.operations.access import Directory, optional_moment
 from postroad.operations.masking import Body, Masks
 from postroad.stores.sql import Queries, Session

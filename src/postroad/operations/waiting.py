@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from postroad.core.sensitive import masked
-from postroad.engine.outcomes import describe_awaited
+from postroad.core.signals import describe_awaited
 from postroad.operations.access import Access, moment, now, optional_moment
 from postroad.operations.counting import STUCK_LIMIT, Budget
 from postroad.operations.messages import Log, Message, is_storable

@@ -16,7 +16,7 @@ from postroad.core.functions import Function
 from postroad.core.keys import key_text
 from postroad.core.options import HandlerOptions
 from postroad.core.outgoing import SPLIT
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 from postroad.patterns.kept import Kept
 from postroad.patterns.openings import OpenGroup
 from postroad.patterns.pattern import Pattern
@@ -89,92 +89,99 @@ class Aggregator(Stateful, Pattern):
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
         return OPEN, CLOSED
 
-    async def step(self, turn: Turn) -> None:
-        stored = await turn.recall(OPEN)
+    async def step(self, work: UnitOfWork) -> None:
+        stored = await work.get_state(OPEN)
         group = read_group(stored) if stored else None
-        if type(turn.message) is Timer:
-            if group and group.timer == turn.delivery.id:
-                await self._close(turn, group, await self._group(turn, group, complete=False))
+        if type(work.message) is Timer:
+            if group and group.timer == work.delivery.id:
+                await self._close(work, group, await self._group(work, group, complete=False))
             return
-        part = self.part_of(turn.delivery, turn.message)
-        if missed(group.deadline, turn.delivery) if group else await turn.recall(CLOSED):
-            turn.bury("late", f"the group {part.key!r} had closed")
+        part = self.part_of(work.delivery, work.message)
+        if missed(group.deadline, work.delivery) if group else await work.get_state(CLOSED):
+            work.dead_letter("late", f"the group {part.key!r} had closed")
             return
-        group = group or OpenGroup(part.key, arrival(turn.delivery) + self._timeout, "")
-        if await self._is_new(turn, group, part) and self._fits(turn, group, part):
-            await self._add(turn, group, part)
+        group = group or OpenGroup(part.key, arrival(work.delivery) + self._timeout, "")
+        if await self._is_new(work, group, part) and self._fits(work, group, part):
+            await self._add(work, group, part)
 
-    async def _is_new(self, turn: Turn, group: OpenGroup, part: Part) -> bool:
+    async def _is_new(self, work: UnitOfWork, group: OpenGroup, part: Part) -> bool:
         if part.identity is None or not group.count:
             return True
         if group.numbers is not None and self.is_number(part.identity) and not group.has(int(part.identity)):
             return True
-        if (stored := await turn.recall(row_of(part.identity))) is None:
+        if (stored := await work.get_state(row_of(part.identity))) is None:
             return True
         earlier = Kept.unpack(stored)
-        if earlier.type != turn.delivery.type or not same_content(earlier.body, turn.delivery.body):
-            turn.bury("conflict", f"part {part.identity!r} of {part.key!r} came before, with another body")
+        if earlier.type != work.delivery.type or not same_content(earlier.body, work.delivery.body):
+            work.dead_letter(
+                "conflict", f"part {part.identity!r} of {part.key!r} came before, with another body"
+            )
         return False
 
     def is_number(self, identity: object) -> bool:
         return type(identity) is int and 1 <= identity <= self.max_parts
 
-    def _fits(self, turn: Turn, group: OpenGroup, part: Part) -> bool:
+    def _fits(self, work: UnitOfWork, group: OpenGroup, part: Part) -> bool:
         size, name = part.size or group.size, f"the group {part.key!r}"
         if part.size is not None and group.size not in (None, part.size):
-            turn.bury("conflict", f"it says that {name} has {part.size} parts, and others said {group.size}")
+            work.dead_letter(
+                "conflict", f"it says that {name} has {part.size} parts, and others said {group.size}"
+            )
         elif size is not None and self.extent(group, part) > size:
-            turn.bury("conflict", f"with it, {name} would go past its size of {size}")
+            work.dead_letter("conflict", f"with it, {name} would go past its size of {size}")
         elif group.count >= self.max_parts:
-            turn.bury("invalid", f"{name} is at the limit of {self.max_parts:,} parts: use smaller groups")
-        elif group.bytes_held + len(turn.delivery.body or b"") > MAX_GROUP_BYTES:
-            turn.bury("invalid", f"{name} would go past the limit of 256 MiB: use smaller groups")
-        return turn.fate is None
+            work.dead_letter(
+                "invalid", f"{name} is at the limit of {self.max_parts:,} parts: use smaller groups"
+            )
+        elif group.bytes_held + len(work.delivery.body or b"") > MAX_GROUP_BYTES:
+            work.dead_letter("invalid", f"{name} would go past the limit of 256 MiB: use smaller groups")
+        return work.fate is None
 
     def extent(self, group: OpenGroup, part: Part) -> int:
         """The least size that the group can have with this part in it."""
         return group.count + 1
 
-    async def _add(self, turn: Turn, group: OpenGroup, part: Part) -> None:
-        self.note_splits(group, turn.delivery)
+    async def _add(self, work: UnitOfWork, group: OpenGroup, part: Part) -> None:
+        self.note_splits(group, work.delivery)
         group.size = group.size if part.size is None else part.size
         kept = None
         if group.size != 0:
             group.count += 1
-            group.bytes_held += len(turn.delivery.body or b"")
+            group.bytes_held += len(work.delivery.body or b"")
             if part.identity is not None and self.is_number(part.identity):
                 group.mark(int(part.identity))
             else:
                 group.numbers = None
-            kept = Kept.pack(group.count if part.identity is None else part.identity, turn.delivery)
+            kept = Kept.pack(group.count if part.identity is None else part.identity, work.delivery)
         is_complete = part.is_last or group.count == group.size
         if is_complete or self.until:
-            whole = await self._group(turn, group, complete=True, newest=kept)
+            whole = await self._group(work, group, complete=True, newest=kept)
             if is_complete or (self.until and self.until(whole)):
-                return await self._close(turn, group, whole)
-        group.timer = group.timer or self.start_timer(turn, group.deadline).id
-        turn.remember(f"@{group.count}" if part.identity is None else row_of(part.identity), kept)
-        return turn.remember(OPEN, msgspec.json.encode(group), label="group")
+                return await self._close(work, group, whole)
+        group.timer = group.timer or self.start_timer(work, group.deadline).id
+        work.set_state(f"@{group.count}" if part.identity is None else row_of(part.identity), kept)
+        return work.set_state(OPEN, msgspec.json.encode(group), label="group")
 
     async def _group(
-        self, turn: Turn, group: OpenGroup, complete: bool, newest: bytes | None = None
+        self, work: UnitOfWork, group: OpenGroup, complete: bool, newest: bytes | None = None
     ) -> Group[Any]:
-        rows = await turn.recall_all() if group.timer else {}
+        rows = await work.get_all_state() if group.timer else {}
         kept = [Kept.unpack(value) for name, value in [*rows.items(), ("", newest)] if value and name != OPEN]
         kept.sort(key=lambda each: (type(each.rank) is str, each.rank))
-        turn.recalled = [each.as_delivery(turn.delivery) for each in kept]
-        messages = [self.decode(each) for each in turn.recalled]
+        work.earlier_messages = [each.as_delivery(work.delivery) for each in kept]
+        messages = [self.decode(each) for each in work.earlier_messages]
         return Group(group.key, messages, complete, group.size, group.missing())
 
-    async def _close(self, turn: Turn, group: OpenGroup, whole: Group[Any]) -> None:
+    async def _close(self, work: UnitOfWork, group: OpenGroup, whole: Group[Any]) -> None:
         splits = {SPLIT: group.outer} if group.outer else {}
-        turn.delivery = with_headers(turn.delivery, {**splits, **self.asker(turn.delivery)})
-        await turn.run(self.function, whole)
-        turn.answer()
+        headers = {**(work.propagated or {}), **splits, **self.asker(work.delivery)}
+        work.delivery = with_headers(work.delivery, headers)
+        await work.run(self.function, whole)
+        work.answer()
         if group.timer:
-            turn.cancel(group.timer)
-            turn.forget_all()
-        turn.remember(CLOSED, b"1", keep=turn.scope.retention)
+            work.cancel(group.timer)
+            work.clear_state()
+        work.set_state(CLOSED, b"1", keep=work.scope.retention)
 
 
 def row_of(identity: int | str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 from postroad.core.functions import Function
 from postroad.core.options import HandlerOptions
 from postroad.core.signals import Reject
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 from postroad.patterns.pattern import Pattern, forward, named_channels
 
 
@@ -23,9 +23,9 @@ class ContentBasedRouter(Pattern):
     def chosen(self, result: Any) -> list[Any]:
         return [] if result is None else [result]
 
-    async def step(self, turn: Turn) -> None:
-        channels = self.chosen(await turn.call(self.function, turn.message))
+    async def step(self, work: UnitOfWork) -> None:
+        channels = self.chosen(await work.call(self.function, work.message))
         if not channels and self._default is None:
             raise Reject(f"no route matches, and {self.name} has no default=")
         for channel in channels or [self._default]:
-            forward(turn, channel)
+            forward(work, channel)

@@ -7,7 +7,7 @@ from postroad.core.functions import Function
 from postroad.core.options import HandlerOptions
 from postroad.core.outgoing import add_headers
 from postroad.core.signals import Reject, Wait
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 from postroad.patterns.message_translator import replace
 from postroad.patterns.pattern import Pattern, forward
 
@@ -29,12 +29,12 @@ class ContentEnricher(Pattern):
         self.require(if_missing != "pass" or self.options.to, "say where it passes to: to='some.channel'")
         self._if_missing = if_missing
 
-    async def step(self, turn: Turn) -> None:
-        if (enriched := await turn.call(self.function, turn.message)) is not None:
-            replace(turn, enriched)
+    async def step(self, work: UnitOfWork) -> None:
+        if (enriched := await work.call(self.function, work.message)) is not None:
+            replace(work, enriched)
         elif callable(self._if_missing):
-            raise self._if_missing(turn.message)
+            raise self._if_missing(work.message)
         elif self._if_missing == "pass":
-            add_headers(forward(turn, self.options.to), {UNENRICHED: self.name})
+            add_headers(forward(work, self.options.to), {UNENRICHED: self.name})
         else:
             raise Reject(f"{self.name} found nothing to add to it")

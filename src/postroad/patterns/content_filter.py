@@ -10,7 +10,7 @@ from postroad.core.messages import is_message
 from postroad.core.options import HandlerOptions
 from postroad.core.replies import return_address
 from postroad.core.signals import Reject
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 from postroad.patterns.message_translator import replace
 from postroad.patterns.pattern import Pattern
 
@@ -37,6 +37,6 @@ class ContentFilter(Pattern):
             f"a subclass of {keep.__name__} would pass whole: keep= takes a class of its own",
         )
 
-    async def step(self, turn: Turn) -> None:
+    async def step(self, work: UnitOfWork) -> None:
         # Headers may hold just what was to be left out.
-        replace(turn, await turn.call(self.function, turn.message), return_address(turn.delivery))
+        replace(work, await work.call(self.function, work.message), return_address(work.delivery))

@@ -3,7 +3,7 @@
 from postroad.core.functions import Function
 from postroad.core.options import HandlerOptions
 from postroad.core.signals import Reject
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 from postroad.patterns.pattern import Pattern, forward
 
 
@@ -18,9 +18,9 @@ class MessageFilter(Pattern):
     def emits(self) -> list[str]:
         return list(filter(None, [self.options.to, self._otherwise]))
 
-    async def step(self, turn: Turn) -> None:
-        passes = await turn.call(self.function, turn.message)
+    async def step(self, work: UnitOfWork) -> None:
+        passes = await work.call(self.function, work.message)
         if passes is None:  # a forgotten `return` must not drop messages
             raise Reject(f"{self.name} returned None, and a filter returns True or False")
         if channel := self.options.to if passes else self._otherwise:
-            forward(turn, channel)
+            forward(work, channel)

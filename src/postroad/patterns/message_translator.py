@@ -8,7 +8,7 @@ from postroad.core.messages import type_named
 from postroad.core.outgoing import REPLIER, SendOptions
 from postroad.core.replies import ANSWERS
 from postroad.core.signals import Reject
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 from postroad.patterns.pattern import Pattern
 
 # These describe the old body, or the old message's part in a conversation.
@@ -18,18 +18,18 @@ _LEFT_BEHIND = ("dataschema", "dataversion", REPLIER, ANSWERS)
 class MessageTranslator(Pattern):
     pattern = "translator"
 
-    async def step(self, turn: Turn) -> None:
-        replace(turn, await turn.call(self.function, turn.message))
+    async def step(self, work: UnitOfWork) -> None:
+        replace(work, await work.call(self.function, work.message))
 
 
-def replace(turn: Turn, message: Any, headers: Headers | None = None) -> None:
-    """Send a message with the expiry and headers of the turn's own, and its key if the new type has none."""
-    name, to, old = turn.scope.subscription.name, turn.scope.subscription.options.to, turn.delivery
+def replace(work: UnitOfWork, message: Any, headers: Headers | None = None) -> None:
+    """Send a message with the expiry and headers of the one in hand, and its key if the new type has none."""
+    name, to, old = work.scope.subscription.name, work.scope.subscription.options.to, work.delivery
     if message is None or isinstance(message, list | tuple | Mapping):
         raise Reject(f"{name} must return one message, not {type(message).__name__}")
     if headers is None:
         headers = {header: value for header, value in old.headers.items() if header not in _LEFT_BEHIND}
-    new = turn.send(message, SendOptions(to=to, headers=headers))
+    new = work.send(message, SendOptions(to=to, headers=headers))
     if (new.channel, new.type) == (old.channel, old.type):
         raise Reject(f"{name} would get its own result back: give it to='another.channel'")
     declared = type_named(new.type)

@@ -17,7 +17,7 @@ from postroad.core.messages import is_message, message_type, type_named
 from postroad.core.options import HandlerOptions, Options
 from postroad.core.signals import Reject
 from postroad.core.subscription import Subscription
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 from postroad.patterns.message_translator import replace
 
 
@@ -104,9 +104,9 @@ class Normalizer(Subscription):
     def admits(self, message: _Recognised) -> bool:
         return super().admits(message.envelope)
 
-    async def step(self, turn: Turn) -> None:
-        _, function, argument = turn.message
-        result = await turn.call(function, argument)
+    async def step(self, work: UnitOfWork) -> None:
+        _, function, argument = work.message
+        result = await work.call(function, argument)
         if type(result) is not self._canonical:
             raise Reject(f"{function.name} must return a {self._canonical.__name__}, not {result!r:.80}")
-        replace(turn, result)
+        replace(work, result)

@@ -14,7 +14,7 @@ from postroad.core.outgoing import ANY_SOURCE, Outgoing, prepare
 from postroad.core.signals import Reject
 from postroad.core.subscription import Subscription
 from postroad.core.topics import check_channel
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 
 
 class Pattern(Subscription):
@@ -34,21 +34,21 @@ class Pattern(Subscription):
             raise DeclarationError(f"{self.name}: {error}") from None
 
 
-def forward(turn: Turn, channel: object) -> Outgoing:
-    """Send the turn's message to another channel, with its id, key, body and headers."""
+def forward(work: UnitOfWork, channel: object) -> Outgoing:
+    """Send the message in hand to another channel, with its id, key, body and headers."""
     channel = channel.value if isinstance(channel, Enum) else channel
     try:
         if not isinstance(channel, str):
             raise InvalidMessage(f"{channel!r:.80} is no channel name: give a str")
-        if channel == turn.delivery.channel:
+        if channel == work.delivery.channel:
             raise InvalidMessage(f"it came from {channel!r}, and would go round for ever: name another")
-        outgoing = _copy(turn.delivery, channel)
+        outgoing = _copy(work.delivery, channel)
     except InvalidMessage as error:
         raise Reject(f"cannot forward the message: {error}") from None
     if outgoing.scope != ANY_SOURCE:
         # This commit happens once, so a copy that came another way is no repeat. A business id still is.
-        outgoing.scope = f"via {turn.scope.subscription_id}/{turn.delivery.message}"
-    return turn.add(outgoing)
+        outgoing.scope = f"via {work.scope.subscription_id}/{work.delivery.message}"
+    return work.add(outgoing)
 
 
 def _copy(delivery: Delivery, channel: str) -> Outgoing:

@@ -20,7 +20,7 @@ from postroad.core.options import HandlerOptions, Options
 from postroad.core.outgoing import REPLY_TO, SendOptions, add_headers, follow, prepare
 from postroad.core.replies import ANSWERS, TOKEN, Done, Fault
 from postroad.core.signals import Reject
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 from postroad.patterns.openings import Alarm, Compensation, OpenInstance
 from postroad.patterns.stateful import Getter, Selector, Stateful, Timer, correlation_key, is_own_channel
 
@@ -92,34 +92,34 @@ class _Step:
 class Process:
     """A step's hold on its instance. All that it does takes effect with the step's commit."""
 
-    def __init__(self, manager: "ProcessManager", turn: Turn, instance: OpenInstance) -> None:
-        self._manager, self._turn, self._instance = manager, turn, instance
+    def __init__(self, manager: "ProcessManager", work: UnitOfWork, instance: OpenInstance) -> None:
+        self._manager, self._work, self._instance = manager, work, instance
         self.is_finished = False
 
     @property
     def key(self) -> str:
-        return self._turn.key
+        return self._work.key
 
     def set_timer(self, step: Callable[..., Any], after: Duration) -> None:
         """Run a `timer` step later, unless the instance finishes first. Setting it again moves it."""
         self.cancel_timer(step)
-        due = self._turn.delivery.claimed_at + seconds("after=", after, DeclarationError)
+        due = self._work.delivery.claimed_at + seconds("after=", after, DeclarationError)
         name = self._manager.timer_name(step)
-        self._instance.timers[name] = Alarm(self._manager.start_timer(self._turn, due, name).id, due)
+        self._instance.timers[name] = Alarm(self._manager.start_timer(self._work, due, name).id, due)
 
     def cancel_timer(self, step: Callable[..., Any]) -> None:
         if alarm := self._instance.timers.pop(self._manager.timer_name(step), None):
-            self._turn.cancel(alarm.id)
+            self._work.cancel(alarm.id)
 
     def request(self, message: object, **options: Unpack[SendOptions]) -> str:
         """Send a message whose reply, or `Fault`, comes to this instance. Returns its id."""
-        request = self._turn.send(message, options)
-        add_headers(request, {REPLY_TO: self._manager.own_channel(self._turn), TOKEN: self.key})
+        request = self._work.send(message, options)
+        add_headers(request, {REPLY_TO: self._manager.own_channel(self._work), TOKEN: self.key})
         return request.id
 
     def on_abort(self, message: object, **options: Unpack[SendOptions]) -> None:
         """Keep a message that undoes something, for `abort` to send."""
-        undo = prepare(message, self._turn.scope.bus, options)
+        undo = prepare(message, self._work.scope.bus, options)
         self._instance.compensations.append(Compensation.of(undo))
 
     def abort(self) -> None:
@@ -127,9 +127,9 @@ class Process:
         while self._instance.compensations:
             undo = self._instance.compensations.pop().restored()
             given = undo.correlation_id
-            follow(undo, self._turn.delivery)
+            follow(undo, self._work.delivery)
             undo.correlation_id = given or undo.correlation_id
-            self._turn.add(undo)
+            self._work.add(undo)
         self.finish()
 
     def finish(self) -> None:
@@ -212,46 +212,46 @@ class ProcessManager(Stateful):
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
         return _INSTANCE, _FINISHED, _AWAITED
 
-    async def step(self, turn: Turn) -> None:
-        message, stored = turn.message, await turn.recall(_INSTANCE)
+    async def step(self, work: UnitOfWork) -> None:
+        message, stored = work.message, await work.get_state(_INSTANCE)
         instance = _read_instance(stored) if stored else None
         if type(message) is Timer:
             alarm = instance.timers.pop(message.name, None) if instance else None
-            if instance and alarm and alarm.id == turn.delivery.id:
+            if instance and alarm and alarm.id == work.delivery.id:
                 if message.name not in self._timers:
                     raise Reject(f"{self.name} no longer has a timer step named {message.name}")
-                await self._run(turn, instance, self._timers[message.name])
+                await self._run(work, instance, self._timers[message.name])
         elif instance:
-            await self._run(turn, instance, self._steps[type(message)], message)
-        elif is_own_channel(turn.delivery) or await turn.recall(_FINISHED):
-            turn.bury("late", f"the instance {turn.key!r} had finished")
+            await self._run(work, instance, self._steps[type(message)], message)
+        elif is_own_channel(work.delivery) or await work.get_state(_FINISHED):
+            work.dead_letter("late", f"the instance {work.key!r} had finished")
         elif self._steps[type(message)].role.starts:
             fresh = OpenInstance(msgspec.Raw(self._encode(self._cls())), "")
-            await self._run(turn, fresh, self._steps[type(message)], message)
-            if await turn.recall(_AWAITED):
-                turn.remember(_AWAITED, None)
-                turn.wake(_INSTANCE)
+            await self._run(work, fresh, self._steps[type(message)], message)
+            if await work.get_state(_AWAITED):
+                work.set_state(_AWAITED, None)
+                work.wake(_INSTANCE)
         else:
-            turn.park(_INSTANCE, self._early)
-            turn.remember(_AWAITED, b"1", keep=self._early + turn.scope.retention)
+            work.park(_INSTANCE, self._early)
+            work.set_state(_AWAITED, b"1", keep=self._early + work.scope.retention)
 
-    async def _run(self, turn: Turn, instance: OpenInstance, step: _Step, *message: Any) -> None:
-        state, process = self._codec.decode(bytes(instance.state)), Process(self, turn, instance)
+    async def _run(self, work: UnitOfWork, instance: OpenInstance, step: _Step, *message: Any) -> None:
+        state, process = self._codec.decode(bytes(instance.state)), Process(self, work, instance)
         before = set(getattr(state, "__dict__", ()))
-        await turn.run(step.function, state, *message, given=dict.fromkeys(step.process_parameters, process))
+        await work.run(step.function, state, *message, given=dict.fromkeys(step.process_parameters, process))
         if step.role.finishes or process.is_finished:
             for alarm in instance.timers.values():
-                turn.cancel(alarm.id)
-            turn.remember(_INSTANCE, None)
-            turn.remember(_FINISHED, b"1", keep=turn.scope.retention)
+                work.cancel(alarm.id)
+            work.set_state(_INSTANCE, None)
+            work.set_state(_FINISHED, b"1", keep=work.scope.retention)
             return
         if strays := set(getattr(state, "__dict__", ())) - before - self._fields:
             raise PostroadError(f"`{min(strays)}` would not be stored: declare it as a field of {self.name}")
         instance.state, instance.step = msgspec.Raw(self._encode(state)), step.name
         value = msgspec.json.encode(instance)
         if len(value) > limits.MAX_BODY:
-            raise Reject(f"the instance {turn.key!r} is past the limit of 16 MiB: keep its data in tables")
-        turn.remember(_INSTANCE, value, label="instance")
+            raise Reject(f"the instance {work.key!r} is past the limit of 16 MiB: keep its data in tables")
+        work.set_state(_INSTANCE, value, label="instance")
 
     def _encode(self, state: object) -> bytes:
         """Checked now, or it would be the next step that failed."""

@@ -1,6 +1,6 @@
 """Resequencer: runs a function on a key's messages in the order of their numbers.
 
-A message that is early is parked, so each still has a turn, retries and a dead letter of its own.
+A message that is early is parked, so each still has a run, retries and a dead letter of its own.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration
 from postroad.core.functions import Function
 from postroad.core.options import HandlerOptions
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 from postroad.patterns.openings import OpenGap, Run
 from postroad.patterns.pattern import Pattern
 from postroad.patterns.stateful import Selector, Stateful, Timer, arrival, correlation_key, whole_number
@@ -57,82 +57,84 @@ class Resequencer(Stateful, Pattern):
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
         return _NEXT, _GAP
 
-    async def step(self, turn: Turn) -> None:
-        stored = await turn.recall(_GAP)
-        gap = _read_gap(stored) if stored else OpenGap(int(await turn.recall(_NEXT) or self._first))
-        if type(turn.message) is Timer:
-            if gap.timer != turn.delivery.id:
+    async def step(self, work: UnitOfWork) -> None:
+        stored = await work.get_state(_GAP)
+        gap = _read_gap(stored) if stored else OpenGap(int(await work.get_state(_NEXT) or self._first))
+        if type(work.message) is Timer:
+            if gap.timer != work.delivery.id:
                 return None
-            self._time_out(turn, gap)
-        elif (number := self._number(turn.message)) == gap.next:
-            await turn.run(self.function, turn.message)
-            turn.answer()
-            turn.remember(f"#{number}", _fingerprint(turn.delivery), keep=turn.scope.retention)
-            self._advance(turn, gap, number + 1)
+            self._time_out(work, gap)
+        elif (number := self._number(work.message)) == gap.next:
+            await work.run(self.function, work.message)
+            work.answer()
+            work.set_state(f"#{number}", _fingerprint(work.delivery), keep=work.scope.retention)
+            self._advance(work, gap, number + 1)
         elif number < gap.next or _holds(gap, number):
-            return await self._judge_repeat(turn, number, is_past=number < gap.next)
+            return await self._judge_repeat(work, number, is_past=number < gap.next)
         elif gap.buffered >= self._max_buffer:
-            full = f"{gap.buffered:,} messages of {turn.key!r} already wait for number {gap.next}"
-            return turn.bury("unmet", f"{full}: retry this one when that has come, or raise max_buffer=")
+            full = f"{gap.buffered:,} messages of {work.key!r} already wait for number {gap.next}"
+            return work.dead_letter(
+                "unmet", f"{full}: retry this one when that has come, or raise max_buffer="
+            )
         else:
-            turn.park(f"number-{number}")
-            turn.remember(f"#{number}", _fingerprint(turn.delivery))
-            _insert(gap.runs, number, arrival(turn.delivery))
-        return self._save(turn, gap, was_open=stored is not None)
+            work.park(f"number-{number}")
+            work.set_state(f"#{number}", _fingerprint(work.delivery))
+            _insert(gap.runs, number, arrival(work.delivery))
+        return self._save(work, gap, was_open=stored is not None)
 
-    async def _judge_repeat(self, turn: Turn, number: int, is_past: bool) -> None:
-        earlier, this = await turn.recall(f"#{number}"), _fingerprint(turn.delivery)
+    async def _judge_repeat(self, work: UnitOfWork, number: int, is_past: bool) -> None:
+        earlier, this = await work.get_state(f"#{number}"), _fingerprint(work.delivery)
         if earlier is None:
-            turn.bury("late", f"the sequence of {turn.key!r} has gone on past number {number}")
+            work.dead_letter("late", f"the sequence of {work.key!r} has gone on past number {number}")
         elif earlier != this:
-            turn.bury("conflict", f"number {number} of {turn.key!r} came before, with another body")
+            work.dead_letter("conflict", f"number {number} of {work.key!r} came before, with another body")
         elif not is_past:
-            turn.park(f"number-{number}")  # the earlier one may have expired, or may yet
+            work.park(f"number-{number}")  # the earlier one may have expired, or may yet
 
-    def _advance(self, turn: Turn, gap: OpenGap, to: int) -> None:
+    def _advance(self, work: UnitOfWork, gap: OpenGap, to: int) -> None:
         gap.next = to
-        turn.remember(_NEXT, str(to).encode())
+        work.set_state(_NEXT, str(to).encode())
         if gap.runs and gap.runs[0].first < to:
             gap.runs[0].first = to
             if gap.runs[0].last < to:
                 del gap.runs[0]
         if _holds(gap, to):
-            turn.wake(f"number-{to}")
+            work.wake(f"number-{to}")
         if gap.overdue:
             gap.overdue, gap.timer = False, None
 
-    def _time_out(self, turn: Turn, gap: OpenGap) -> None:
+    def _time_out(self, work: UnitOfWork, gap: OpenGap) -> None:
         gap.timer, gap.overdue = None, False
         if _holds(gap, gap.next):
             # It was woken ahead of this timer, so it has expired, died or been discarded.
-            turn.remember(f"#{gap.next}", None)
+            work.set_state(f"#{gap.next}", None)
             gap.runs[0].first += 1
             gap.runs = [run for run in gap.runs if run.first <= run.last]
-        if not gap.runs or self._deadline(gap) > turn.delivery.claimed_at + 0.001:
+        if not gap.runs or self._deadline(gap) > work.delivery.claimed_at + 0.001:
             return  # the gap that it was set for has been filled
         if self._on_gap == "skip":
-            self._advance(turn, gap, gap.runs[0].first)
+            self._advance(work, gap, gap.runs[0].first)
         else:
             # It stays the gap's timer, so that a retry looks at the gap again.
-            gap.timer, gap.overdue = turn.delivery.id, True
-            turn.bury(
+            gap.timer, gap.overdue = work.delivery.id, True
+            work.dead_letter(
                 "unmet",
-                f"number {gap.next} of {turn.key!r} did not come within {self._timeout:g} s, "
+                f"number {gap.next} of {work.key!r} did not come within {self._timeout:g} s, "
                 f"and {gap.buffered:,} later ones wait for it",
             )
 
     def _deadline(self, gap: OpenGap) -> float:
         return min(run.since for run in gap.runs) + self._timeout
 
-    def _save(self, turn: Turn, gap: OpenGap, was_open: bool) -> None:
+    def _save(self, work: UnitOfWork, gap: OpenGap, was_open: bool) -> None:
         if gap.runs:
             gap.deadline = self._deadline(gap)
-            gap.timer = gap.timer or self.start_timer(turn, gap.deadline).id
-            turn.remember(_GAP, msgspec.json.encode(gap), label="gap")
+            gap.timer = gap.timer or self.start_timer(work, gap.deadline).id
+            work.set_state(_GAP, msgspec.json.encode(gap), label="gap")
         elif was_open:
-            turn.remember(_GAP, None)
+            work.set_state(_GAP, None)
             if gap.timer:
-                turn.cancel(gap.timer)
+                work.cancel(gap.timer)
 
 
 def _fingerprint(delivery: Delivery) -> bytes:

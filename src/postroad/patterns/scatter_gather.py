@@ -17,7 +17,7 @@ from postroad.core.options import HandlerOptions
 from postroad.core.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers
 from postroad.core.replies import ANSWERS, TOKEN, Done, Fault, return_address
 from postroad.core.signals import Reject
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 from postroad.patterns.aggregator import CLOSED, OPEN, read_group, row_of
 from postroad.patterns.kept import Kept
 from postroad.patterns.openings import OpenGroup
@@ -108,80 +108,80 @@ class ScatterGather(Stateful, Pattern):
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
         return OPEN, CLOSED
 
-    async def step(self, turn: Turn) -> None:
-        if not is_own_channel(turn.delivery):
-            return await self._scatter(turn)
-        stored = await turn.recall(OPEN)
+    async def step(self, work: UnitOfWork) -> None:
+        if not is_own_channel(work.delivery):
+            return await self._scatter(work)
+        stored = await work.get_state(OPEN)
         group = read_group(stored) if stored else None
-        if type(turn.message) is Timer:
+        if type(work.message) is Timer:
             if group:
-                await self._gather(turn, group, complete=False)
-        elif group and not missed(group.deadline, turn.delivery):
-            await self._collect(turn, group)
-        elif type(turn.message) not in (Fault, Done) and await turn.recall(CLOSED) != _ANSWERED:
-            turn.bury("late", f"{_answer(turn.delivery).replier} replied after the timeout")
+                await self._gather(work, group, complete=False)
+        elif group and not missed(group.deadline, work.delivery):
+            await self._collect(work, group)
+        elif type(work.message) not in (Fault, Done) and await work.get_state(CLOSED) != _ANSWERED:
+            work.dead_letter("late", f"{_answer(work.delivery).replier} replied after the timeout")
         return None
 
-    async def _scatter(self, turn: Turn) -> None:
-        question = turn.delivery
+    async def _scatter(self, work: UnitOfWork) -> None:
+        question = work.delivery
         group = OpenGroup(
             question.message_key or question.id, question.claimed_at + self._timeout, "", numbers=None
         )
-        asked = self._ask(turn.message) if self._ask else None
+        asked = self._ask(work.message) if self._ask else None
         if self._recipients is None:
-            self._address(turn, turn.send(asked, {}), "")
+            self._address(work, work.send(asked, {}), "")
             group.expected = None if self._expect is None else recipients_in(self._expect)
         else:
-            named = self._recipients(turn.message) if callable(self._recipients) else self._named
+            named = self._recipients(work.message) if callable(self._recipients) else self._named
             if len(channels := recipients_in(named)) > MAX_RECIPIENTS:
                 raise Reject(f"it has {len(channels):,} recipients, and the limit is {MAX_RECIPIENTS:,}")
-            copies = [turn.send(asked, {"to": to}) if self._ask else forward(turn, to) for to in channels]
+            copies = [work.send(asked, {"to": to}) if self._ask else forward(work, to) for to in channels]
             for copy in copies:
-                self._address(turn, copy, copy.channel)
+                self._address(work, copy, copy.channel)
             group.expected = [copy.channel for copy in copies]
         group.size = None if group.expected is None else len(group.expected)
         if group.size == 0:
-            return await self._close(turn, turn.message, Answers({}))
-        timer = self.start_timer(turn, group.deadline)
-        add_headers(timer, {ANSWERS: _token(turn, "")})
+            return await self._close(work, work.message, Answers({}))
+        timer = self.start_timer(work, group.deadline)
+        add_headers(timer, {ANSWERS: _token(work, "")})
         group.timer = timer.id
-        turn.remember(_QUESTION, Kept.pack(0, question))
-        return turn.remember(OPEN, msgspec.json.encode(group), label="group")
+        work.set_state(_QUESTION, Kept.pack(0, question))
+        return work.set_state(OPEN, msgspec.json.encode(group), label="group")
 
-    def _address(self, turn: Turn, request: Outgoing, recipient: str) -> None:
-        add_headers(request, {REPLY_TO: self.own_channel(turn), TOKEN: _token(turn, recipient)})
+    def _address(self, work: UnitOfWork, request: Outgoing, recipient: str) -> None:
+        add_headers(request, {REPLY_TO: self.own_channel(work), TOKEN: _token(work, recipient)})
 
-    async def _collect(self, turn: Turn, group: OpenGroup) -> None:
-        replier = _answer(turn.delivery).replier
-        earlier = await turn.recall(row_of(replier))
-        if earlier and type(self.decode(Kept.unpack(earlier).as_delivery(turn.delivery))) not in (
+    async def _collect(self, work: UnitOfWork, group: OpenGroup) -> None:
+        replier = _answer(work.delivery).replier
+        earlier = await work.get_state(row_of(replier))
+        if earlier and type(self.decode(Kept.unpack(earlier).as_delivery(work.delivery))) not in (
             Fault,
             Done,
         ):
             return  # its first reply stands, whereas a fault gives way if an operator's retry succeeds
         if not earlier and group.count >= MAX_RECIPIENTS:
-            turn.bury("invalid", f"{MAX_RECIPIENTS:,} have answered already, which is the limit")
+            work.dead_letter("invalid", f"{MAX_RECIPIENTS:,} have answered already, which is the limit")
             return
         group.count += not earlier
-        group.replies += type(turn.message) not in (Fault, Done)
+        group.replies += type(work.message) not in (Fault, Done)
         if group.expected is not None:
             group.expected = [name for name in group.expected if name != replier]
-        kept = Kept.pack(turn.delivery.message, turn.delivery)
+        kept = Kept.pack(work.delivery.message, work.delivery)
         if group.expected == [] or group.replies == self._first:
-            await self._gather(turn, group, complete=True, newest={row_of(replier): kept})
+            await self._gather(work, group, complete=True, newest={row_of(replier): kept})
         else:
-            turn.remember(row_of(replier), kept)
-            turn.remember(OPEN, msgspec.json.encode(group), label="group")
+            work.set_state(row_of(replier), kept)
+            work.set_state(OPEN, msgspec.json.encode(group), label="group")
 
     async def _gather(
-        self, turn: Turn, group: OpenGroup, complete: bool, newest: Mapping[str, bytes] | None = None
+        self, work: UnitOfWork, group: OpenGroup, complete: bool, newest: Mapping[str, bytes] | None = None
     ) -> None:
-        rows = {**await turn.recall_all(), **(newest or {})}
+        rows = {**await work.get_all_state(), **(newest or {})}
         kept = sorted(
             (Kept.unpack(value) for name, value in rows.items() if name != OPEN), key=attrgetter("rank")
         )
-        question, *others = (each.as_delivery(turn.delivery) for each in kept)
-        turn.recalled = others
+        question, *others = (each.as_delivery(work.delivery) for each in kept)
+        work.earlier_messages = others
         said = {_answer(each).replier: self.decode(each) for each in others}
         answers = Answers(
             {name: reply for name, reply in said.items() if type(reply) not in (Fault, Done)},
@@ -190,19 +190,19 @@ class ScatterGather(Stateful, Pattern):
             group.expected or [],
             complete,
         )
-        turn.delivery = question  # the result follows from it, and answers it if it was a request
-        await self._close(turn, self.decode(question), answers)
-        turn.cancel(group.timer)
-        turn.forget_all()
-        turn.remember(CLOSED, _ANSWERED if complete else _TIMED_OUT, keep=turn.scope.retention)
+        work.delivery = question  # the result follows from it, and answers it if it was a request
+        await self._close(work, self.decode(question), answers)
+        work.cancel(group.timer)
+        work.clear_state()
+        work.set_state(CLOSED, _ANSWERED if complete else _TIMED_OUT, keep=work.scope.retention)
 
-    async def _close(self, turn: Turn, question: Any, answers: Answers[Any]) -> None:
-        await turn.run(self.function, question, answers)
-        turn.answer()
+    async def _close(self, work: UnitOfWork, question: Any, answers: Answers[Any]) -> None:
+        await work.run(self.function, question, answers)
+        work.answer()
 
 
-def _token(turn: Turn, recipient: str) -> str:
-    return msgspec.json.encode(_Answer(turn.key, recipient, dict(return_address(turn.delivery)))).decode()
+def _token(work: UnitOfWork, recipient: str) -> str:
+    return msgspec.json.encode(_Answer(work.key, recipient, dict(return_address(work.delivery)))).decode()
 
 
 def _answer(reply: Delivery) -> _Answer:

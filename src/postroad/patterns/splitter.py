@@ -12,7 +12,7 @@ from postroad.core.outgoing import SPLIT, Outgoing, SendOptions, add_headers
 from postroad.core.replies import return_address
 from postroad.core.signals import Reject
 from postroad.core.topics import EMPTY_SPLITS
-from postroad.core.turn import Turn, as_messages
+from postroad.core.unit_of_work import UnitOfWork, as_messages
 from postroad.patterns.pattern import Pattern
 from postroad.patterns.stateful import own_word
 
@@ -40,18 +40,18 @@ class EmptySplit(msgspec.Struct):
 class Splitter(Pattern):
     pattern = "splitter"
 
-    async def step(self, turn: Turn) -> None:
-        whole = turn.delivery
-        parts = as_messages(await turn.call(self.function, turn.message))
+    async def step(self, work: UnitOfWork) -> None:
+        whole = work.delivery
+        parts = as_messages(await work.call(self.function, work.message))
         if len(parts) > MAX_PARTS:
             raise Reject(f"it has {len(parts):,} parts and the limit is {MAX_PARTS:,}: split it in two steps")
         stamp = Stamp(new_id(), 0, len(parts), whole.message_key or whole.id, dict(return_address(whole)))
         stamps = [*stamps_of(whole), stamp]
         options: SendOptions = {"to": self.options.to} if self.options.to else {}
         for stamp.position, part in enumerate(parts, 1):
-            _stamp(turn.send(part, options), stamps)
+            _stamp(work.send(part, options), stamps)
         if not parts:
-            word = turn.send(EmptySplit(), {"to": empty_splits(turn.scope.bus, self.name)})
+            word = work.send(EmptySplit(), {"to": empty_splits(work.scope.bus, self.name)})
             word.key = whole.message_key  # a service on several stores takes nothing without one
             _stamp(word, stamps)
 

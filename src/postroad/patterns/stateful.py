@@ -20,7 +20,7 @@ from postroad.core.messages import MessageType
 from postroad.core.outgoing import Outgoing, follow
 from postroad.core.subscription import Subscription
 from postroad.core.topics import PRIVATE
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 
 # A field's name, several, or a function of the message.
 Selector: TypeAlias = str | tuple[str, ...] | Callable[[Any], Any]
@@ -48,8 +48,8 @@ class Stateful(Subscription):
             *(Route(_own_channel(*name), "handler") for name in dict.fromkeys(names)),
         ]
 
-    def own_channel(self, turn: Turn) -> str:
-        return _own_channel(turn.scope.bus, self.name)
+    def own_channel(self, work: UnitOfWork) -> str:
+        return _own_channel(work.scope.bus, self.name)
 
     def decode(self, delivery: Delivery) -> Any:
         if delivery.type == TIMER:
@@ -67,20 +67,20 @@ class Stateful(Subscription):
     def key_of(self, delivery: Delivery, message: Any) -> str:
         raise NotImplementedError
 
-    def start_timer(self, turn: Turn, due: float, name: str = "timeout") -> Outgoing:
+    def start_timer(self, work: UnitOfWork, due: float, name: str = "timeout") -> Outgoing:
         """A step tells it from a stale one by its id. If it is overdue, it joins the line now."""
-        bus, body = turn.scope.bus, msgspec.json.encode(Timer(turn.key, name))
+        bus, body = work.scope.bus, msgspec.json.encode(Timer(work.key, name))
         timer = Outgoing(
-            new_id(), self.own_channel(turn), TIMER, "command", bus, bus, turn.key, 1, body, JSON
+            new_id(), self.own_channel(work), TIMER, "command", bus, bus, work.key, 1, body, JSON
         )
-        follow(timer, turn.delivery)
+        follow(timer, work.delivery)
         timer.local = True
-        if due > turn.delivery.claimed_at:
-            timer.delay, timer.hops = due - turn.delivery.claimed_at, 0
-        return turn.add(timer)
+        if due > work.delivery.claimed_at:
+            timer.delay, timer.hops = due - work.delivery.claimed_at, 0
+        return work.add(timer)
 
     def asker(self, delivery: Delivery) -> Headers:
-        """The return address of an earlier request that this message's turn would have answered."""
+        """The return address of an earlier request that this message's run would have answered."""
         return {}
 
     def death_notices(self, bus: str, delivery: Delivery, outcome: Outcome) -> list[Outgoing]:
@@ -115,7 +115,7 @@ class Stateful(Subscription):
         )
 
     def peek(self, delivery: Delivery, getter: Getter) -> Any:
-        """A value of the message for `state_parts`, or None. Its own turn will deal with any fault."""
+        """A value of the message for `state_parts`, or None. Its own run will deal with any fault."""
         if not delivery.suspicion and delivery.type != TIMER:
             with suppress(Exception):
                 return getter(self.decode(delivery))

@@ -8,7 +8,7 @@ from postroad.core.inputs import Inputs, NotForUs, Route
 from postroad.core.options import HandlerOptions, Options
 from postroad.core.outgoing import Outgoing
 from postroad.core.subscription import Subscription
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 from postroad.patterns.stateful import TIMER
 
 
@@ -31,5 +31,5 @@ class WireTap(Subscription):
     def death_notices(self, bus: str, delivery: Delivery, outcome: Outcome) -> list[Outgoing]:
         return []
 
-    async def step(self, turn: Turn) -> None:
-        await turn.run(self.functions[0], turn.message)
+    async def step(self, work: UnitOfWork) -> None:
+        await work.run(self.functions[0], work.message)

@@ -1,23 +1,28 @@
 """What a store does. The conformance suite in the tests holds every store to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from threading import Event
+from typing import Any
 
 import msgspec
 
 from postroad.core.address import Address
 from postroad.core.delivery import Delivery
 from postroad.core.errors import StoreError
+from postroad.core.limits import MAX_BODY
+from postroad.core.options import Isolation
 from postroad.core.outgoing import Outgoing
 from postroad.core.settlement import Settlement
 from postroad.core.state import StateRow
-from postroad.drivers.protocol import Awaited, Connection
+from postroad.drivers.protocol import Awaited, Connection, HandlerConnection
+from postroad.stores.pool import Slots
 from postroad.stores.sql import Session
 
 LEASE = 7.0  # seconds of silence after which a worker's claims are taken over
 LOOKAHEAD = 5000  # blocked messages that one claim may pass over
+MAX_BATCH = 1000  # messages in one claim, or one batch from a broker
 MAX_CLAIM_BYTES = 8 * 1024 * 1024  # unless one body alone is larger
 RATE_BURST = 0.05  # seconds of unused rate that may be caught up on
 
@@ -57,17 +62,61 @@ class Presence(ABC):
         """End whatever transaction the worker has open, or only that of one of its claims."""
 
 
+class Transaction(ABC):
+    """The transactions that one claim's handlers run in, one after another, on one connection."""
+
+    is_open = False
+
+    @abstractmethod
+    async def begin_run(self) -> None:
+        """Called before each run. It begins a transaction, unless one is open."""
+
+    @property
+    def is_pristine(self) -> bool:
+        """Whether a further run could share the transaction without being able to tell."""
+        return False
+
+    async def undo_run(self) -> bool:
+        """Undo the last run alone. Returns False if that takes a rollback of all."""
+        return False
+
+    @abstractmethod
+    async def commit(self, settlement: Settlement, begins_next: bool) -> None:
+        """Settle and commit, or raise and await a `rollback`. Raises `ClaimLost` if any claim has gone.
+
+        `begins_next` says that another run follows at once, so it may leave a new transaction open.
+        """
+
+    @abstractmethod
+    async def rollback(self) -> None: ...
+
+    @abstractmethod
+    async def discard(self, blocking: Callable[..., Awaitable[Any]]) -> None:
+        """End the transaction of a connection that may not answer. `blocking` makes a blocking call."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """End the transaction from another thread, so that a stuck handler keeps no locks."""
+
+
 class Store(ABC):
     """A method raises `StoreUnavailable` for trouble that may pass. All are safe across threads."""
 
     address: Address
     presence: Presence
+    has_one_writer: bool  # whether an open transaction keeps all others from writing
+    unpooled_connections: int  # how many a worker may open beside those in `slots`
     # Set in supervisors and workers. A server ends their own transactions after so many idle seconds,
     # so that one which is frozen or cut off cannot keep rows locked.
     idle_limit: float | None = None
     # Set by a test harness, which has no workers running. While a caller waits for so many seconds, it
     # does their part, and yields whenever something may have changed.
     stand_in: Callable[[float], Iterable[None]] | None = None
+
+    @property
+    @abstractmethod
+    def slots(self) -> Slots:
+        """This process's connections to the store."""
 
     @abstractmethod
     def prepare(self, setup: Setup, tx: Connection | None = None) -> bool:
@@ -111,29 +160,31 @@ class Store(ABC):
 
     @abstractmethod
     def claim(
-        self, subscription: int, worker: int, token: int, lanes: int, size: int, looks_ahead: bool = True
+        self,
+        subscription: int,
+        worker: int,
+        token: int,
+        lanes: int,
+        size: int,
+        looks_ahead: bool = True,
+        max_bytes: int = MAX_CLAIM_BYTES,
+        max_body: int = MAX_BODY,
     ) -> list[Delivery]:
         """Commit a claim on the oldest messages whose keys are free, and return them in order.
 
         They form up to `lanes` batches of about `size`, with tokens from `token` up. A key is in one
         batch only, and a message that was in a crash is claimed by itself. Unless it `looks_ahead`,
-        a claim may look at the head of the line alone, and leave blocked messages ready.
+        a claim may look at the head of the line alone, and leave blocked messages ready. The bodies
+        have `max_bytes` in all, unless the first alone has more. It stops at one above `max_body`.
         """
 
     @abstractmethod
     def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]: ...
 
     @abstractmethod
-    def turn_to_write(self) -> AbstractContextManager[object]:
-        """Held around a handler's whole transaction."""
-
-    @abstractmethod
-    async def guard(self, tx: Connection, worker: int, claim: int) -> None:
-        """The first statement of a handler's transaction."""
-
-    @abstractmethod
-    async def settle(self, tx: Connection, settlement: Settlement) -> None:
-        """The last statement of a guarded transaction. Raises `ClaimLost` if any claim has gone."""
+    def transaction(
+        self, db: HandlerConnection, worker: int, claim: int, isolation: Isolation | None
+    ) -> Transaction: ...
 
     @abstractmethod
     def commit(self, settlements: Sequence[Settlement]) -> None:

@@ -31,9 +31,10 @@ class Declaration(msgspec.Struct):
     rate: float | None
     max_pending: int | None
     dropped: list[str] = []  # topics that it once took, which older code must not bring back
+    propagate: list[str] = []  # the headers that its bus passes on
 
     @classmethod
-    def of(cls, subscription: Subscription, bus: str) -> "Declaration":
+    def of(cls, subscription: Subscription, bus: str, propagate: Sequence[str] = ()) -> "Declaration":
         options = subscription.options
         return cls(
             subscription.pattern,
@@ -43,6 +44,7 @@ class Declaration(msgspec.Struct):
             options.concurrency,
             options.rate,
             options.max_pending,
+            propagate=list(propagate),
         )
 
     def is_same(self, stored: str) -> bool:
@@ -79,12 +81,17 @@ class Registration:
     """
 
     def __init__(
-        self, bus: str, retention: float, subscriptions: Sequence[Subscription], in_charge: bool
+        self,
+        bus: str,
+        retention: float,
+        subscriptions: Sequence[Subscription],
+        in_charge: bool,
+        propagate: Sequence[str] = (),
     ) -> None:
         self._bus = bus
         self._retention = retention
         self._in_charge = in_charge
-        self._declared = {each.name: Declaration.of(each, bus) for each in subscriptions}
+        self._declared = {each.name: Declaration.of(each, bus, propagate) for each in subscriptions}
         self._options = {each.name: each.options for each in subscriptions}
         self._routes = {name: each.routes for name, each in self._declared.items()}
         self._channels = {

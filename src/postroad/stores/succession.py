@@ -44,6 +44,11 @@ def rename(sql: Session, id: int, bus: str, name: str) -> None:
     sql(QUERIES.rename, id=id, bus=bus, name=name)
 
 
+def first_names(sql: Session) -> dict[int, tuple[str, str]]:
+    """The bus and name that each subscription had before any renaming, by its id."""
+    return {id: (bus, name) for id, bus, name in sql(QUERIES.first_names)}
+
+
 class Succession:
     def __init__(
         self,

@@ -15,7 +15,12 @@ insert into postroad.former_name select bus, name, id from postroad.subscription
 on conflict (bus, name) do update set subscription = excluded.subscription;
 
 -- name: rename
-update postroad.subscription set bus = :bus, name = :name where id = :id;
+update postroad.subscription
+set first_bus = coalesce(first_bus, bus), first_name = coalesce(first_name, name), bus = :bus, name = :name
+where id = :id;
+
+-- name: first_names
+select id, coalesce(first_bus, bus), coalesce(first_name, name) from postroad.subscription;
 
 -- name: now
 select postroad.now();

@@ -17,18 +17,17 @@ from postroad.core.retry import jitter
 from postroad.core.signals import Reject
 from postroad.drivers.sqlite import statements
 from postroad.engine.alerts import announce_dead_letters
-from postroad.engine.batch import Batch
-from postroad.engine.flow import Flow
-from postroad.engine.pace import MAX_BATCH
 from postroad.stores import workers
-from postroad.stores.protocol import Store
+from postroad.stores.protocol import MAX_BATCH, Store
 from postroad.testing import contents, isolation
 from postroad.testing.clock import Clock
 from postroad.testing.contents import Unfinished
 from postroad.testing.worker import SteppedWorker
+from postroad.worker.executor import Executor
+from postroad.worker.runner import SubscriptionRunner
 
 Message = TypeVar("Message")
-Lane = tuple[SteppedWorker, Flow]
+Lane = tuple[SteppedWorker, SubscriptionRunner]
 
 
 class Harness:
@@ -124,7 +123,7 @@ class Harness:
         yield
         while self._clock.now < end:
             with self._driving:
-                moment = contents.next_moment(self._store, [flow.id for _, flow in self._lanes()])
+                moment = contents.next_moment(self._store, [runner.id for _, runner in self._lanes()])
                 self._clock.move_to(max(self._clock.now, end if moment is None else min(moment, end)))
                 for worker in self._workers:
                     worker.show_life()
@@ -163,33 +162,33 @@ class Harness:
             return list(cursor) if cursor.description else []
 
     def _lanes(self) -> list[Lane]:
-        return [(worker, flow) for worker in self._workers for flow in worker.flows]
+        return [(worker, runner) for worker in self._workers for runner in worker.runners]
 
     def _lanes_with_work(self) -> list[Lane]:
         announce_dead_letters(self._store)  # a supervisor's chore
         lanes = self._lanes()
-        with_work = self._store.with_work([flow.id for _, flow in lanes])
-        return [(worker, flow) for worker, flow in lanes if flow.id in with_work]
+        with_work = self._store.with_work([runner.id for _, runner in lanes])
+        return [(worker, runner) for worker, runner in lanes if runner.id in with_work]
 
     def _take_turns(self, lanes: list[Lane]) -> bool:
         """Give each subscription one turn. Returns whether any had a message."""
         __tracebackhide__ = True
         has_run = False
-        for worker, flow in lanes:
-            if deliveries := worker.claim(flow, MAX_BATCH if flow.subscription.inputs.is_batch else 1):
+        for worker, runner in lanes:
+            if deliveries := worker.claim(runner, MAX_BATCH if runner.shares_runs else 1):
                 has_run = True
-                self._check(worker.run(flow, deliveries))
+                self._check(worker.run(runner, deliveries))
         return has_run
 
-    def _check(self, batch: Batch) -> None:
+    def _check(self, executor: Executor) -> None:
         __tracebackhide__ = True
-        for delivery in batch.deliveries:
-            error = batch.errors.get(delivery.message)
+        for delivery in executor.deliveries:
+            error = executor.errors.get(delivery.message)
             if error is None or isinstance(error, Reject):
                 continue
             # Ctrl-C and pytest's own outcomes are never a message's fault.
             if self.raise_errors or not isinstance(error, Exception | SystemExit):
-                error.add_note(f"while {batch.flow.subscription.name} handled {describe(delivery)}")
+                error.add_note(f"while {executor.runner.subscription.name} handled {describe(delivery)}")
                 raise error
 
 

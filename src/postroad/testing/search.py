@@ -5,8 +5,7 @@ from inspect import iscoroutinefunction
 from typing import NamedTuple
 
 from postroad.bus import Bus
-from postroad.core.errors import DeclarationError
-from postroad.engine.outcomes import describe
+from postroad.core.errors import DeclarationError, describe
 from postroad.testing.faults import Fault, Faults
 from postroad.testing.harness import Harness
 from postroad.testing.unruly import Step, UnrulyHarness

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from postroad.bus import Bus
 from postroad.core.delivery import UNSORTED, Delivery
 from postroad.core.messages import type_named
-from postroad.engine.flow import Flow
 from postroad.testing import contents
 from postroad.testing.faults import Faults, Place
 from postroad.testing.harness import Harness, Lane, describe
 from postroad.testing.worker import SteppedWorker
+from postroad.worker.runner import SubscriptionRunner
 
 _KEYS_AT_ONCE = 200
 
@@ -27,7 +27,7 @@ class _Claimed(NamedTuple):
     is_delayed: bool
     place: Place
     worker: SteppedWorker
-    flow: Flow
+    runner: SubscriptionRunner
     deliveries: list[Delivery]
 
 
@@ -66,40 +66,40 @@ class UnrulyHarness(Harness):
                     self._claim(*lane)
         return has_claimed
 
-    def _claim(self, worker: SteppedWorker, flow: Flow) -> bool:
-        if flow.subscription.inputs.is_batch:
-            deliveries = worker.claim(flow, self._faults.list_size())
+    def _claim(self, worker: SteppedWorker, runner: SubscriptionRunner) -> bool:
+        if runner.shares_runs:
+            deliveries = worker.claim(runner, self._faults.list_size())
         else:
-            deliveries = worker.claim(flow, 1, _KEYS_AT_ONCE)
+            deliveries = worker.claim(runner, 1, _KEYS_AT_ONCE)
         for claim in dict.fromkeys(delivery.claim for delivery in deliveries):
             batch = [delivery for delivery in deliveries if delivery.claim == claim]
             if all(delivery.key == UNSORTED for delivery in batch):
-                self._check(worker.run(flow, batch))  # no handler runs yet
-                self._claim(worker, flow)
+                self._check(worker.run(runner, batch))  # no handler runs yet
+                self._claim(worker, runner)
                 continue
             key = self._keys.setdefault(batch[0].key, len(self._keys))
-            line = (f"{worker.bus.name}/{flow.subscription.name}", batch[0].channel, key)
+            line = (f"{worker.bus.name}/{runner.subscription.name}", batch[0].channel, key)
             self._turns[line] += 1
             self._claims += 1
             place = Place(*line, self._turns[line])
             delay = self._faults.delay(place)
-            self._claimed.append(_Claimed(self._claims + delay, delay > 0, place, worker, flow, batch))
+            self._claimed.append(_Claimed(self._claims + delay, delay > 0, place, worker, runner, batch))
         return bool(deliveries)
 
     def _run(self, claimed: _Claimed) -> None:
         __tracebackhide__ = True
-        _, is_delayed, place, worker, flow, deliveries = claimed
+        _, is_delayed, place, worker, runner, deliveries = claimed
         if self._last_moment and self._last_moment != self.now:
             self.steps.append(Step(f"the clock moves on by {self.now - self._last_moment}"))
         self._last_moment = self.now
         more = f" and {len(deliveries) - 1} more" if len(deliveries) > 1 else ""
-        text = f"{flow.subscription.name} gets {describe(deliveries[0])}{more}"
+        text = f"{runner.subscription.name} gets {describe(deliveries[0])}{more}"
         self.steps.append(Step(f"{text}, late" if is_delayed else text, is_delayed))
         if self._faults.strikes("crash before", place):
-            worker.run(flow, deliveries, commits=False)
+            worker.run(runner, deliveries, commits=False)
             self._crash(worker, "before")
             return
-        self._check(worker.run(flow, deliveries))
+        self._check(worker.run(runner, deliveries))
         if self._faults.strikes("crash after", place):
             self._crash(worker, "after")
         if self._faults.strikes("repeat", place):

@@ -9,12 +9,17 @@ from typing import Any
 from postroad.bus import Bus
 from postroad.core.delivery import Delivery
 from postroad.core.errors import ClaimLost
-from postroad.engine.batch import Batch
-from postroad.engine.completer import Completer
-from postroad.engine.flow import Flow
-from postroad.engine.runtime import Runtime, new_worker_id
-from postroad.engine.transactional_batch import TransactionalBatch
+from postroad.core.ids import new_worker_id
 from postroad.stores.workers import release_strays, take_over
+from postroad.worker.completer import Completer
+from postroad.worker.executor import Executor
+from postroad.worker.runner import SubscriptionRunner
+from postroad.worker.runtime import Runtime
+
+
+class _StoppedRuntime(Runtime):
+    def store_time(self, claimed_at: float, claimed_at_monotonic: float) -> float:
+        return claimed_at
 
 
 class SteppedWorker:
@@ -28,38 +33,41 @@ class SteppedWorker:
     @cached_property
     def _runtime(self) -> Runtime:
         """Started late, so that a test can first create the tables that resources read."""
-        runtime = self._stack.enter_context(Runtime(self.bus.application(), self._id, self._replacements))
+        runtime = self._stack.enter_context(
+            _StoppedRuntime(self.bus.application(), self._id, self._replacements)
+        )
         self._stack.callback(take_over, runtime.store, self._id, None)
         runtime.store.presence.join(self._id, self.bus.name, os.getpid())
         return runtime
 
     @property
-    def flows(self) -> list[Flow]:
-        return self._runtime.flows
+    def runners(self) -> list[SubscriptionRunner]:
+        return self._runtime.runners
 
     def show_life(self) -> None:
         """A jump of the clock looks like a long silence."""
         self._runtime.store.presence.join(self._id, self.bus.name, os.getpid())
 
-    def claim(self, flow: Flow, size: int, lanes: int = 1) -> list[Delivery]:
+    def claim(self, runner: SubscriptionRunner, size: int, lanes: int = 1) -> list[Delivery]:
         token, self._next_token = self._next_token, self._next_token + lanes
-        return self._runtime.store.claim(flow.id, self._id, token, lanes, size)
+        return self._runtime.store.claim(runner.id, self._id, token, lanes, size)
 
-    def run(self, flow: Flow, deliveries: list[Delivery], commits: bool = True) -> Batch:
+    def run(self, runner: SubscriptionRunner, deliveries: list[Delivery], commits: bool = True) -> Executor:
         runtime = self._runtime
         completer = Completer(runtime.store, lambda _: None)
-        batch = (TransactionalBatch if flow.driver else Batch)(runtime, flow, deliveries, completer.submit)
-        batch.is_abandoned = not commits
+        executor = Executor(
+            runtime, runner, deliveries, completer.submit if commits else lambda *_: None, commits
+        )
         try:
-            runtime.complete(flow, batch.run())
+            runtime.complete(runner, executor.run())
         except ClaimLost:
-            batch.is_spoiled = True
+            executor.is_spoiled = True
         finally:
-            completer.close(batch)
+            completer.close(executor)
             completer.flush()
-        if batch.is_spoiled and commits:
-            release_strays(runtime.store, self._id, set(range(self._next_token)) - {batch.claim})
-        return batch
+        if executor.is_spoiled and commits:
+            release_strays(runtime.store, self._id, set(range(self._next_token)) - {executor.token})
+        return executor
 
     def stop(self) -> None:
         """Close its resources and give up its claims. It starts afresh if it is used again."""

@@ -33,7 +33,7 @@ def transaction_name(worker: int, claim: int | str | None) -> str:
 class Database:
     def __init__(self, address: Address) -> None:
         self.address = address
-        self._pool = Pool(self.connect, _is_idle)
+        self.pool = Pool(self.connect, _is_idle)
         self._given_up: set[str] = set()  # names of transactions that the server may still hold open
 
     def connect(self) -> OwnConnection:
@@ -52,8 +52,10 @@ class Database:
         return connection
 
     @contextmanager
-    def connection(self, patience: float | None = PATIENCE) -> Iterator[OwnConnection]:
-        with self.translated(), self._pool.connection() as connection:
+    def connection(
+        self, patience: float | None = PATIENCE, is_urgent: bool = False
+    ) -> Iterator[OwnConnection]:
+        with self.translated(), self.pool.connection(is_urgent) as connection:
             connection.patience = patience
             for name in self._given_up.copy():
                 # Another role's transaction is out of reach. It still cannot settle, and so cannot commit.
@@ -99,7 +101,7 @@ class Database:
             raise StoreError(f"the store at {self.address} refused: {cause}") from None
 
     def close(self) -> None:
-        self._pool.close()
+        self.pool.close()
 
 
 def _is_idle(connection: OwnConnection) -> bool:

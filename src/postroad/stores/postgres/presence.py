@@ -27,7 +27,7 @@ class Heartbeats(Presence):
 
     def vouch(self, bus: str, pids: dict[int, int]) -> None:
         try:
-            with self._database.connection(_HEARTBEAT_PATIENCE) as connection:
+            with self._database.connection(_HEARTBEAT_PATIENCE, is_urgent=True) as connection:
                 for worker, pid in pids.items():
                     workers.register(session(connection), worker, bus, pid)
         except StoreUnavailable:

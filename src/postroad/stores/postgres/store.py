@@ -3,7 +3,7 @@
 import itertools
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -13,24 +13,43 @@ import msgspec
 from postroad.core.address import Address
 from postroad.core.coroutines import run_now
 from postroad.core.delivery import Delivery
-from postroad.core.errors import ClaimLost, StoreUnavailable
+from postroad.core.errors import StoreUnavailable, describe
+from postroad.core.limits import MAX_BODY
+from postroad.core.options import Isolation
 from postroad.core.outgoing import Outgoing
 from postroad.core.settlement import Settlement
 from postroad.core.state import StateRow
-from postroad.drivers.protocol import Awaited, CommitRefused, Connection, sqlstate
+from postroad.drivers.postgres import PostgresHandlerConnection
+from postroad.drivers.protocol import Awaited, Connection, HandlerConnection, sqlstate
 from postroad.drivers.psycopg import OwnConnection, PsycopgConnection
 from postroad.stores.chunks import chunked
-from postroad.stores.postgres.database import CLAIM_LOST, Database, session, transaction_name
+from postroad.stores.pool import Slots
+from postroad.stores.postgres.database import Database, session, transaction_name
 from postroad.stores.postgres.hints import Hints
 from postroad.stores.postgres.presence import Heartbeats
 from postroad.stores.postgres.silence import owes_no_answer
-from postroad.stores.protocol import LEASE, LOOKAHEAD, MAX_CLAIM_BYTES, RATE_BURST, Accepted, Setup, Store
+from postroad.stores.postgres.transaction import (
+    PostgresTransaction,
+    array_text,
+    messages_text,
+    settle_arguments,
+)
+from postroad.stores.protocol import (
+    LEASE,
+    LOOKAHEAD,
+    MAX_CLAIM_BYTES,
+    RATE_BURST,
+    Accepted,
+    Setup,
+    Store,
+    Transaction,
+)
 from postroad.stores.sql import Queries, Session, json_text, scripts
 
 QUERIES = Queries(__file__)
 MIGRATIONS = scripts(Path(__file__).parent / "migrations")
 
-_GUARD_IS_GONE = "34000"
+_NOT_SUPPORTED = "0A000"
 _NO_TRANSACTION = "25P01"
 # Lost connections, deadlocks, a full disk, a server that is shutting down or has become a standby.
 _TROUBLE = ("08", "25006", "40001", "40P01", "53", "55P03", "57P", "58")
@@ -40,6 +59,9 @@ _decode_answer = msgspec.json.Decoder(tuple[dict[int, str], bool]).decode
 
 
 class PostgresStore(Store):
+    has_one_writer = False
+    unpooled_connections = 2  # one listens for hints, and one asks about a connection that is silent
+
     def __init__(self, address: Address) -> None:
         self.address = address
         self._database = Database(address)
@@ -47,6 +69,10 @@ class PostgresStore(Store):
         self._id = ""
         self._checked: weakref.WeakSet[Any] = weakref.WeakSet()
         self._hints = Hints(self._database)
+
+    @property
+    def slots(self) -> Slots:
+        return self._database.pool.slots
 
     def prepare(self, setup: Setup, tx: Connection | None = None) -> bool:
         with self._database.connection() as connection:
@@ -131,7 +157,7 @@ class PostgresStore(Store):
     async def enqueue(
         self, tx: Connection, messages: Sequence[Outgoing], newest_subscription: int = 0
     ) -> Accepted:
-        payload = json_text(messages[0] if len(messages) == 1 else messages)
+        payload = messages_text(messages)
         rows = await tx.fetch(QUERIES.enqueue, [payload, newest_subscription])
         verdicts, any_limit = _decode_answer(rows[0][0])
         accepted = Accepted(any_limit=any_limit)
@@ -160,13 +186,34 @@ class PostgresStore(Store):
 
     def with_work(self, subscriptions: Sequence[int]) -> list[int]:
         with self._database.connection() as connection:
-            return [id for (id,) in connection.execute(QUERIES.with_work.encode(), [_array(subscriptions)])]
+            return [
+                id for (id,) in connection.execute(QUERIES.with_work.encode(), [array_text(subscriptions)])
+            ]
 
     def claim(
-        self, subscription: int, worker: int, token: int, lanes: int, size: int, looks_ahead: bool = True
+        self,
+        subscription: int,
+        worker: int,
+        token: int,
+        lanes: int,
+        size: int,
+        looks_ahead: bool = True,
+        max_bytes: int = MAX_CLAIM_BYTES,
+        max_body: int = MAX_BODY,
     ) -> list[Delivery]:
         lookahead = LOOKAHEAD if looks_ahead else 0
-        arguments = [subscription, worker, token, lanes, size, LEASE, lookahead, MAX_CLAIM_BYTES, RATE_BURST]
+        arguments = [
+            subscription,
+            worker,
+            token,
+            lanes,
+            size,
+            LEASE,
+            lookahead,
+            max_bytes,
+            max_body,
+            RATE_BURST,
+        ]
         with self._database.connection() as connection:
             rows = connection.execute(QUERIES.claim.encode(), arguments, binary=True).fetchall()
         return list(itertools.starmap(Delivery, sorted(rows)))
@@ -176,65 +223,29 @@ class PostgresStore(Store):
             arguments = [subscription, json_text(wanted)]
             return connection.execute(QUERIES.read_state.encode(), arguments, binary=True).fetchall()
 
-    def turn_to_write(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    async def guard(self, tx: Connection, worker: int, claim: int) -> None:
-        await tx.fetch(QUERIES.guard, [transaction_name(worker, claim)])
-
-    async def settle(self, tx: Connection, settlement: Settlement) -> None:
-        try:
-            await self._settle(tx, settlement, guarded=True)
-        except Exception as error:
-            if sqlstate(error) == CLAIM_LOST:
-                raise ClaimLost from None
-            if sqlstate(error) == _GUARD_IS_GONE:
-                raise CommitRefused from None
-            raise
-
-    async def _settle(self, tx: Connection, settlement: Settlement, guarded: bool) -> None:
-        for chunk in chunked(settlement.outgoing):
-            await self.enqueue(tx, chunk)
-        effects = None
-        if settlement.writes or settlement.wakes or settlement.cancelled:
-            cleared, writes = settlement.net_writes()
-            effects = json_text(
-                {
-                    "cleared": cleared,
-                    "writes": writes,
-                    "wakes": settlement.wakes,
-                    "cancelled": settlement.cancelled,
-                }
-            )
-        await tx.fetch(
-            QUERIES.settle,
-            [
-                settlement.subscription,
-                settlement.worker,
-                _array(settlement.finished),
-                _array(settlement.finished_claims),
-                _array([outcome.message for outcome in settlement.outcomes]),
-                json_text({outcome.message: outcome for outcome in settlement.outcomes}),
-                effects,
-                json_text(settlement.keys),
-                json_text(settlement.handled_types) if settlement.handled_types else None,
-                json_text(settlement.tally),
-                guarded,
-            ],
-        )
+    def transaction(
+        self, db: HandlerConnection, worker: int, claim: int, isolation: Isolation | None
+    ) -> Transaction:
+        assert isinstance(db, PostgresHandlerConnection)
+        return PostgresTransaction(db, self._database, transaction_name(worker, claim), isolation)
 
     def commit(self, settlements: Sequence[Settlement]) -> None:
         is_one_statement = len(settlements) == 1 and not settlements[0].outgoing
         database, worker = self._database, settlements[0].worker
         with database.connection() if is_one_statement else database.transaction(worker=worker) as connection:
             for settlement in settlements:
-                run_now(self._settle(PsycopgConnection(connection), settlement, guarded=False))
+                for chunk in chunked(settlement.outgoing):
+                    run_now(self.enqueue(PsycopgConnection(connection), chunk))
+                connection.execute(QUERIES.settle.encode(), settle_arguments(settlement))
 
     def owes_no_answer(self, awaited: Awaited, worker: int, claim: int) -> bool:
         return owes_no_answer(self.address, awaited, transaction_name(worker, claim))
 
     def is_trouble(self, error: BaseException) -> bool:
-        return (sqlstate(error) or "").startswith(_TROUBLE)
+        code = sqlstate(error) or ""
+        # A statement that was prepared in an earlier run, for a table of the same name in another schema.
+        has_stale_plan = code == _NOT_SUPPORTED and "cached" in describe(error)
+        return code.startswith(_TROUBLE) or has_stale_plan
 
     def hint(self, is_committed: bool = True) -> None:
         if is_committed:
@@ -254,8 +265,3 @@ class PostgresStore(Store):
     def close(self) -> None:
         self._hints.finish()
         self._database.close()
-
-
-def _array(numbers: Sequence[int]) -> str:
-    """An array as text, which is far quicker to make than through a driver's adapters."""
-    return f"{{{json_text(numbers)[1:-1]}}}"

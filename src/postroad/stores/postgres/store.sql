@@ -33,16 +33,13 @@ select postroad.enqueue(%s::text, %s::integer);
 select * from postroad.with_work(%s::text::integer[]);
 
 -- name: claim
-select * from postroad.claim(%s, %s, %s, %s, %s, %s, %s, %s, %s);
+select * from postroad.claim(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s);
 
 -- name: read_state
 select * from postroad.read_state(%s, %s);
 
--- name: guard
-select 1 from postroad.guard(%s::text);
-
 -- name: settle
 select 1 from postroad.settle(
     %s::integer, %s::bigint, %s::text::bigint[], %s::text::bigint[], %s::text::bigint[], %s::text, %s::text,
-    %s::text, %s::text, %s::text, %s::boolean
+    %s::text, %s::text, %s::text
 );

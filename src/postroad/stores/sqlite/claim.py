@@ -8,7 +8,7 @@ import msgspec
 
 from postroad.core.delivery import Delivery
 from postroad.core.settlement import Tally
-from postroad.stores.protocol import LOOKAHEAD, MAX_CLAIM_BYTES, RATE_BURST
+from postroad.stores.protocol import LOOKAHEAD, RATE_BURST
 from postroad.stores.sql import Queries, json_text
 from postroad.stores.sqlite import enqueue
 
@@ -23,7 +23,9 @@ class Claim:
         self._now = now
         self._subscription = subscription
 
-    def take(self, worker: int, token: int, lanes: int, size: int) -> list[Delivery]:
+    def take(
+        self, worker: int, token: int, lanes: int, size: int, max_bytes: int, max_body: int
+    ) -> list[Delivery]:
         has_adopted_all = self._adopt()
         freed = self._read_notes() | self._promote()
         any_held, any_holding = self._db.execute(QUERIES.obstacles, [self._subscription]).fetchone()
@@ -44,7 +46,7 @@ class Claim:
         if wanted <= 0:
             return []
 
-        picked = self._pick(wanted, any_held or any_holding)
+        picked = self._pick(wanted, any_held or any_holding, max_bytes, max_body)
         claimed = self._run(picked, worker, token, lanes, size)
         if rate is not None and claimed:
             self._db.execute(QUERIES.spend_rate, [next_run_at + len(claimed) / rate, self._subscription])
@@ -92,7 +94,9 @@ class Claim:
         share = max(1, min(size, capacity // max(1, len(keys))))
         self._db.executemany(QUERIES.release, [(self._subscription, key, share) for (key,) in keys])
 
-    def _pick(self, wanted: int, any_obstacle: bool) -> list[tuple[int, str | None]]:
+    def _pick(
+        self, wanted: int, any_obstacle: bool, max_bytes: int, max_body: int
+    ) -> list[tuple[int, str | None]]:
         """The first messages whose keys are free. Those passed over on the way are held."""
         picked: list[tuple[int, str | None]] = []
         passed: list[int] = []
@@ -108,7 +112,7 @@ class Claim:
                 passed.append(message)
                 continue
             total += size
-            if picked and (suspicion or total > MAX_CLAIM_BYTES):
+            if size > max_body or (picked and (suspicion or total > max_bytes)):
                 break
             picked.append((message, key))
             if suspicion or len(picked) == wanted:

@@ -25,6 +25,8 @@ _BREATHER = 0.11
 
 _TIMES = struct.Struct("dd")  # when the gate was last left, and how long its busy run had then lasted
 
+_open_locks: set[int] = set()
+
 
 def lock_folder(address: Address) -> Path:
     folder = Path(f"{address.target}-locks")
@@ -33,7 +35,24 @@ def lock_folder(address: Address) -> Path:
 
 
 def open_lock(path: Path) -> int:
-    return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    _open_locks.add(file)
+    return file
+
+
+def close_lock(file: int) -> None:
+    _open_locks.discard(file)
+    os.close(file)
+
+
+def _disown_locks() -> None:
+    """A forked child shares its parent's locks, and would go on holding them if the parent were killed."""
+    with open(os.devnull, "rb") as nothing:
+        for file in _open_locks:
+            os.dup2(nothing.fileno(), file, inheritable=False)
+
+
+os.register_at_fork(after_in_child=_disown_locks)
 
 
 def try_lock(file: int) -> bool:
@@ -60,8 +79,8 @@ class WriteGate:
                 self._queue, self._gate = (
                     open_lock(lock_folder(self._address) / name) for name in ("queue", "gate")
                 )
-                self._files.callback(os.close, self._queue)
-                self._files.callback(os.close, self._gate)
+                self._files.callback(close_lock, self._queue)
+                self._files.callback(close_lock, self._gate)
                 self._pid = os.getpid()
 
     def __del__(self) -> None:

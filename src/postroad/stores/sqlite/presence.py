@@ -1,11 +1,10 @@
 """On SQLite a worker is alive while it holds a file lock. A heartbeat could not get past a long write."""
 
-import os
 from typing import TYPE_CHECKING
 
 from postroad.stores import workers
 from postroad.stores.protocol import Presence
-from postroad.stores.sqlite.gate import lock_folder, open_lock, try_lock
+from postroad.stores.sqlite.gate import close_lock, lock_folder, open_lock, try_lock
 
 if TYPE_CHECKING:
     from postroad.stores.sqlite.store import SqliteStore
@@ -35,11 +34,11 @@ class FileLocks(Presence):
         try:
             return not try_lock(file)
         finally:
-            os.close(file)
+            close_lock(file)
 
     def expel(self, worker: int, claim: int | None = None) -> None:
         # Its transaction ended with its process.
         if claim is None:
             (lock_folder(self._store.address) / str(worker)).unlink(missing_ok=True)
             if worker in self._held:
-                os.close(self._held.pop(worker))
+                close_lock(self._held.pop(worker))

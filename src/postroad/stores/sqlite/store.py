@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, asynccontextmanager, closing, contextmanager, suppress
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from threading import Event
@@ -13,34 +13,43 @@ from typing import Any, cast
 from postroad.core.address import Address
 from postroad.core.delivery import Delivery
 from postroad.core.errors import StoreError, StoreUnavailable
+from postroad.core.limits import MAX_BODY
+from postroad.core.options import Isolation
 from postroad.core.outgoing import Outgoing
 from postroad.core.settlement import Settlement
 from postroad.core.state import StateRow
 from postroad.drivers.dbapi import DbapiConnection
-from postroad.drivers.protocol import Connection, Rows
-from postroad.drivers.sqlite import BUSY_TIMEOUT, connect, is_busy, statements
-from postroad.stores.pool import Pool
-from postroad.stores.protocol import Accepted, Setup, Store
+from postroad.drivers.protocol import Connection, HandlerConnection, Rows
+from postroad.drivers.sqlite import BUSY_TIMEOUT, SqliteHandlerConnection, connect, is_busy, statements
+from postroad.stores.pool import Pool, Slots
+from postroad.stores.protocol import MAX_CLAIM_BYTES, Accepted, Setup, Store, Transaction
 from postroad.stores.sql import LIST_PARAMETER, Session, json_text, scripts
 from postroad.stores.sqlite import claim, settle
 from postroad.stores.sqlite.enqueue import enqueue
 from postroad.stores.sqlite.gate import WriteGate
 from postroad.stores.sqlite.presence import FileLocks
+from postroad.stores.sqlite.transaction import TAKE_WRITE_LOCK, SqliteTransaction
 
 MIGRATIONS = scripts(Path(__file__).parent / "migrations")
 
 _OLDEST_SQLITE = (3, 35)  # for RETURNING
-_TAKE_WRITE_LOCK = "update postroad_store set version = version where false"
 _QUICKEST_LOOK, _IDLE_LOOK = 0.015, 0.045  # seconds between a listener's looks at the data version
 
 
 class SqliteStore(Store):
+    has_one_writer = True
+    unpooled_connections = 2  # for a checkpoint, or to listen
+
     def __init__(self, address: Address) -> None:
         self.address = address
         self.presence = FileLocks(self)
         self.clock: Callable[[], float] = time.time
         self._gate = WriteGate(address)
         self._pool = Pool(lambda: connect(address, sqlite3.Connection), lambda db: not db.in_transaction)
+
+    @property
+    def slots(self) -> Slots:
+        return self._pool.slots
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -63,7 +72,7 @@ class SqliteStore(Store):
 
     @contextmanager
     def _transaction(self, durable: bool = True) -> Iterator[DbapiConnection]:
-        with self._connection() as db, self.turn_to_write():
+        with self._connection() as db, self._gate.turn():
             db.execute("pragma synchronous = full" if durable else "pragma synchronous = normal")
             db.execute("begin immediate")
             with db:
@@ -125,7 +134,7 @@ class SqliteStore(Store):
         with self._within(db):
             # A deferred transaction that reads first fails at its write, whatever the busy timeout.
             try:
-                db.execute(_TAKE_WRITE_LOCK)
+                db.execute(TAKE_WRITE_LOCK)
             except sqlite3.OperationalError as error:
                 if "no such table" not in str(error):
                     raise
@@ -214,11 +223,21 @@ class SqliteStore(Store):
             return [id for (id,) in db.execute(claim.QUERIES.with_work, asked)]
 
     def claim(
-        self, subscription: int, worker: int, token: int, lanes: int, size: int, looks_ahead: bool = True
+        self,
+        subscription: int,
+        worker: int,
+        token: int,
+        lanes: int,
+        size: int,
+        looks_ahead: bool = True,
+        max_bytes: int = MAX_CLAIM_BYTES,
+        max_body: int = MAX_BODY,
     ) -> list[Delivery]:
         # A claim outlives its process without a sync, and a power cut ends every worker anyway.
         with self._transaction(durable=False) as db:
-            return claim.Claim(db.raw, self.clock(), subscription).take(worker, token, lanes, size)
+            return claim.Claim(db.raw, self.clock(), subscription).take(
+                worker, token, lanes, size, max_bytes, max_body
+            )
 
     def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:
         rows: list[StateRow] = []
@@ -230,14 +249,12 @@ class SqliteStore(Store):
                     rows += db.execute(settle.QUERIES.read_part, [subscription, key, part])
         return rows
 
-    def turn_to_write(self) -> AbstractContextManager[object]:
-        return self._gate.turn()
-
-    async def guard(self, tx: Connection, worker: int, claim: int) -> None:
-        await tx.fetch(_TAKE_WRITE_LOCK)  # Django begins without it, and a later upgrade would fail at once
-
-    async def settle(self, tx: Connection, settlement: Settlement) -> None:
-        settle.settle(cast(DbapiConnection, tx), self.clock(), settlement)
+    def transaction(
+        self, db: HandlerConnection, worker: int, claim: int, isolation: Isolation | None
+    ) -> Transaction:
+        """With one writer at a time, every transaction is serializable."""
+        assert isinstance(db, SqliteHandlerConnection)
+        return SqliteTransaction(db, self._gate, self.clock)
 
     def commit(self, settlements: Sequence[Settlement]) -> None:
         with self._transaction() as db:

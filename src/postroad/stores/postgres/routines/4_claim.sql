@@ -162,7 +162,7 @@ $$;
 -- of a key's messages are in one batch.
 create or replace function postroad.claim(
     sub integer, claimant bigint, token bigint, lanes integer, size integer,
-    lease float8, lookahead integer, max_bytes integer, burst float8
+    lease float8, lookahead integer, max_bytes integer, max_body integer, burst float8
 ) returns table (
     "position" bigint, message bigint, claim bigint, key text, attempts integer, suspicion integer,
     crashes integer, interruptions integer, awaits text, waiting_since float8, wait_until float8,
@@ -242,7 +242,7 @@ begin
             continue;
         end if;
         bytes := bytes + head.size;
-        exit when taken > 0 and (head.is_suspect or bytes > max_bytes);
+        exit when head.size > max_body or taken > 0 and (head.is_suspect or bytes > max_bytes);
         taken := taken + 1;
         row_ids[taken] := head.row_id;
         keys[taken] := head.key;

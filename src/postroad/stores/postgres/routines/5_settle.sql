@@ -3,7 +3,7 @@ begin
     raise exception using errcode = 'PR002', message = 'a handler cannot commit `db`';
 end $$;
 
--- Starts a handler's transaction. A commit runs every holdable cursor, so until `settle` closes
+-- Starts a handler's transaction. A commit runs every holdable cursor, so until the worker closes
 -- this one, no driver can commit. The name lets a takeover find the transaction behind a pooler.
 create or replace function postroad.guard(name text) returns void language plpgsql as $$
 begin
@@ -52,7 +52,7 @@ end $$;
 -- It joins `delivery` to nothing, since a plan made for an empty queue would walk the whole backlog.
 create or replace function postroad.settle(
     sub integer, claimant bigint, finished bigint[], claims bigint[], kept bigint[], outcomes text,
-    effects text, keys text, handled_types text, tally text, guarded boolean
+    effects text, keys text, handled_types text, tally text
 ) returns void language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
 set jit = off set plan_cache_mode = force_generic_plan
@@ -62,10 +62,6 @@ declare
     by_message jsonb;
     settled integer;
 begin
-    if guarded then
-        execute 'close postroad_guard';
-    end if;
-
     with gone as (
         delete from postroad.delivery where message = any (finished) and -subscription = -sub and worker = claimant
         returning message, claim
@@ -126,4 +122,22 @@ begin
     end if;
 
     insert into postroad.note (subscription, keys, handled_types, tally) values (sub, keys, handled_types, tally);
+end $$;
+
+-- Ends a handler's transaction, after its settings have been reset: stores what it sent, and settles.
+create or replace function postroad.acknowledge(
+    name text, messages text, sub integer, claimant bigint, finished bigint[], claims bigint[], kept bigint[],
+    outcomes text, effects text, keys text, handled_types text, tally text
+) returns void language plpgsql as $$
+begin
+    if current_setting('transaction_read_only') = 'on' and current_setting('default_transaction_read_only') = 'off'
+        and not pg_is_in_recovery()
+    then
+        raise exception using errcode = 'PR003', message = 'the handler made its transaction read-only';
+    end if;
+    name := set_config('application_name', name, true);
+    if messages is not null then
+        messages := postroad.enqueue(messages);
+    end if;
+    perform postroad.settle(sub, claimant, finished, claims, kept, outcomes, effects, keys, handled_types, tally);
 end $$;

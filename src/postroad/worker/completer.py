@@ -1,31 +1,31 @@
-"""Commits the settlements of batches that have no transaction, as many at once as have piled up."""
+"""Commits the settlements that no handler's transaction carries, as many at once as have piled up."""
 
 import queue
 import time
 from collections.abc import Callable
 
-from postroad.core.errors import ClaimLost, StoreUnavailable
+from postroad.core.errors import ClaimLost, StoreUnavailable, describe
 from postroad.core.settlement import Settlement
-from postroad.engine import outcomes
-from postroad.engine.batch import Batch
-from postroad.engine.logs import log, report_settled, report_trouble
+from postroad.engine.logs import log, report_trouble
 from postroad.stores.protocol import Store
+from postroad.worker import failure_policy
+from postroad.worker.executor import Executor
 
-_Item = tuple[Batch, Settlement]
+_Item = tuple[Executor, Settlement]
 
 
 class Completer:
-    def __init__(self, store: Store, on_done: Callable[[Batch], None]) -> None:
+    def __init__(self, store: Store, on_done: Callable[[Executor], None]) -> None:
         self._store = store
         self._on_done = on_done
-        self._queue: queue.SimpleQueue[tuple[Batch, Settlement | None]] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[tuple[Executor, Settlement | None]] = queue.SimpleQueue()
 
-    def submit(self, batch: Batch, settlement: Settlement) -> None:
-        self._queue.put((batch, settlement))
+    def submit(self, executor: Executor, settlement: Settlement) -> None:
+        self._queue.put((executor, settlement))
 
-    def close(self, batch: Batch) -> None:
-        """Call `on_done` once all that the batch has submitted is settled."""
-        self._queue.put((batch, None))
+    def close(self, executor: Executor) -> None:
+        """Call `on_done` once all that the executor has submitted is settled."""
+        self._queue.put((executor, None))
 
     def serve(self) -> None:
         while True:
@@ -36,14 +36,14 @@ class Completer:
         items = [self._queue.get()]
         while not self._queue.empty():
             items.append(self._queue.get())
-        self._settle([(batch, settlement) for batch, settlement in items if settlement is not None])
-        for batch, settlement in items:
+        self._settle([(executor, settlement) for executor, settlement in items if settlement is not None])
+        for executor, settlement in items:
             if settlement is None:
-                self._on_done(batch)
+                self._on_done(executor)
 
     def _settle(self, items: list[_Item]) -> None:
-        # A spoiled batch's claims are strays once it is done, and go back in line.
-        items = [(batch, settlement) for batch, settlement in items if not batch.is_spoiled]
+        # A spoiled executor's messages are strays once it is done, and go back to the queue.
+        items = [(executor, settlement) for executor, settlement in items if not executor.is_spoiled]
         try:
             if items:
                 self._commit(items)
@@ -66,20 +66,27 @@ class Completer:
                     _excuse_failures(*item)
                 time.sleep(pause)
                 pause = min(pause * 2, 1.0)
-        for item in items:
-            report_settled(*item)
+        for executor, settlement in items:
+            executor.runtime.note_settled(executor.runner, executor.deliveries, settlement)
 
-    def _refused(self, batch: Batch, settlement: Settlement, error: Exception) -> None:
-        batch.is_spoiled = batch.is_stopping = True
+    def _refused(self, executor: Executor, settlement: Settlement, error: Exception) -> None:
+        executor.is_spoiled = executor.is_stopping = True
         if isinstance(error, ClaimLost):
             return
         settled = {*settlement.finished, *(outcome.message for outcome in settlement.outcomes)}
         try:
             self._commit(
-                [(batch, batch.without_culprit([d for d in batch.deliveries if d.message in settled], error))]
+                [
+                    (
+                        executor,
+                        executor.after_refusal(
+                            [d for d in executor.deliveries if d.message in settled], error
+                        ),
+                    )
+                ]
             )
         except Exception as again:
-            log.error("%s: cannot settle: %s", batch.flow.subscription.name, outcomes.describe(again))
+            log.error("%s: cannot settle: %s", executor.runner.subscription.name, describe(again))
 
 
 def _merged(settlements: list[Settlement]) -> list[Settlement]:
@@ -91,14 +98,14 @@ def _merged(settlements: list[Settlement]) -> list[Settlement]:
     return list(merged.values())
 
 
-def _excuse_failures(batch: Batch, settlement: Settlement) -> None:
+def _excuse_failures(executor: Executor, settlement: Settlement) -> None:
     """A handler that fails while the store is down has probably failed because of that."""
-    deliveries = {delivery.message: delivery for delivery in batch.deliveries}
+    deliveries = {delivery.message: delivery for delivery in executor.deliveries}
     for index, outcome in enumerate(settlement.outcomes):
         delivery = deliveries[outcome.message]
         # Only while it holds its key: otherwise later messages of the key may have run already.
         is_excusable = outcome.attempts > delivery.attempts and (outcome.holds or delivery.key is None)
-        if is_excusable and (excused := outcomes.interrupted(delivery)):
+        if is_excusable and (excused := failure_policy.interrupted(delivery)):
             settlement.outcomes[index] = excused
             settlement.outgoing = [sent for sent in settlement.outgoing if sent.cause != delivery.message]
             settlement.tally.failed -= 1

@@ -1,21 +1,20 @@
-"""Sizes batches by time, so that a fast handler shares commits and a slow one gets batches of one."""
+"""Sizes claims by time, so that a fast handler gets many messages at once and a slow one gets one."""
 
 import math
 import time
 
+from postroad.stores.protocol import MAX_BATCH
+
+# How long a batch should take. Longer ones save little more, and keep their keys from other workers.
 BATCH_SECONDS, _LONGEST_BATCH = 0.04, 0.25
-# A transaction on a server costs five more round trips, and its time is shared with those beside it.
-TRANSACTION_SECONDS = 0.12
-MAX_BATCH = 1000
-# Past 64 writing subtransactions, PostgreSQL slows down every other session.
-MAX_SAVEPOINTS = 60
+TRANSACTION_SECONDS = 0.12  # with `db` on a server, where its time is shared with those beside it
 
+_GROWTH = 3  # times, from one batch to the next, so that a slow handler is found out while they are small
 _CLAIMING_EACH = 0.0001  # seconds, generously; the rest of a claim's time is the same for any size
-_CALM_AFTER = 500  # messages without a failure
-_SINGLE_FILE_FOR = 600.0  # seconds; each deadlock between two batches stalls both for a second
+_AFTER_DEADLOCK = 600.0  # seconds; each deadlock between two shared transactions stalls both for a second
 
 
-class Pace:
+class BatchSizer:
     def __init__(
         self, takes_lists: bool = False, timeout: float | None = None, budget: float = BATCH_SECONDS
     ) -> None:
@@ -25,16 +24,12 @@ class Pace:
         self.budget = self._least_budget = budget
         self.size = 1
         self.seconds_each: float | None = None
-        self._wary_for = 0
-        self._single_file_until = 0.0
+        self._deadlocked_at = -math.inf
 
     @property
-    def fears_deadlock(self) -> bool:
-        return time.monotonic() < self._single_file_until
-
-    @property
-    def expects_failures(self) -> bool:
-        return self._wary_for > 0
+    def has_deadlocked(self) -> bool:
+        """Whether it is too soon after a deadlock to run shared transactions side by side."""
+        return time.monotonic() < self._deadlocked_at + _AFTER_DEADLOCK
 
     def observe(self, claimed: int, runs: int, seconds: float) -> None:
         if runs:
@@ -45,23 +40,21 @@ class Pace:
         # A call that is slow however short its list would otherwise get lists of one for ever.
         budget = max(self.budget, min(2.5 * self._shortest_call, self._longest_call))
         fitting = int(budget / max(self.seconds_each or 0, 1e-9))
-        self.size = max(1, min(max(self.size, claimed * 3), fitting, MAX_BATCH))
-        self._wary_for -= runs
+        self.size = max(1, min(max(self.size, claimed * _GROWTH), fitting, MAX_BATCH))
 
     def note_claim(self, claimed: int, seconds: float) -> None:
-        """A far or busy server makes every batch dear. Small ones would then only make it busier."""
+        """A far or busy server makes every claim slow. Small batches would then only make it busier."""
         worthwhile = min(max(self._least_budget, 10 * (seconds - claimed * _CLAIMING_EACH)), _LONGEST_BATCH)
         self.budget = 0.7 * self.budget + 0.3 * worthwhile
 
     def note_cut_short(self, claimed: int, runs: int) -> None:
-        """A pattern woke a parked message, so the rest of its key was claimed only to go back in line."""
+        """A pattern woke a parked message, so the rest of its key was claimed only to be given back."""
         if runs < claimed / 2:
             self.size = min(self.size, 2 * runs)
 
-    def note_failure(self) -> None:
-        self._wary_for = _CALM_AFTER
+    def note_deadlock(self) -> None:
+        self._deadlocked_at = time.monotonic()
 
     def start_over(self) -> None:
-        """After an error with no known culprit. Growing again from one finds it, as a bisection would."""
+        """After messages have failed together. While failures are frequent, small batches waste less."""
         self.size = 1
-        self._single_file_until = time.monotonic() + _SINGLE_FILE_FOR

@@ -3,10 +3,10 @@
 import time
 
 from postroad.core.messages import type_named
-from postroad.engine.flow import Flow
 from postroad.stores.backpressure import QUERIES, Destination, Gauge, Limit, read_limits
 from postroad.stores.protocol import Store
 from postroad.stores.sql import Session
+from postroad.worker.runner import SubscriptionRunner
 
 _LOOK_FOR_LIMITS = 1.0
 
@@ -21,26 +21,26 @@ class Throttle:
         self._feeds: set[tuple[int, int]] = set()
         self._next_look = 0.0
 
-    def allowance(self, flow: Flow) -> int | None:
-        """How many more messages the flow may claim now, or None for any number."""
+    def allowance(self, runner: SubscriptionRunner) -> int | None:
+        """How many more messages the runner may claim now, or None for any number."""
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + _LOOK_FOR_LIMITS
             with self._store.reading() as sql:
                 self._look(sql)
         if not self._limits:
-            flow.sent_to = None
+            runner.sent_to = None
             return None
-        self._record_feeds(flow)
-        if not self._fed_by(flow.id):
+        self._record_feeds(runner)
+        if not self._fed_by(runner.id):
             return None
         # Before the count, so that a batch that settles meanwhile is counted twice and not missed.
-        in_hand = sum(len(batch.deliveries) for batch in list(flow.batches))
+        in_hand = sum(len(each.deliveries) for each in list(runner.executors))
         with self._store.reading() as sql:
             self._look(sql)
             rooms = [
                 self._gauge.room(sql, limit) - in_hand
-                for limit in self._fed_by(flow.id)
-                if not self._waits_for(sql, limit, flow.id, set())
+                for limit in self._fed_by(runner.id)
+                if not self._waits_for(sql, limit, runner.id, set())
             ]
         return max(0, min(rooms)) if rooms else None
 
@@ -49,14 +49,14 @@ class Throttle:
         if self._limits:
             self._feeds = {(sender, recipient) for sender, recipient in sql(QUERIES.feeds)}
 
-    def _record_feeds(self, flow: Flow) -> None:
-        sent_to, flow.sent_to = flow.sent_to, set()
-        destinations = _declared_destinations(flow) + list(sent_to or ())
+    def _record_feeds(self, runner: SubscriptionRunner) -> None:
+        sent_to, runner.sent_to = runner.sent_to, set()
+        destinations = _declared_destinations(runner) + list(sent_to or ())
         for id, limit in self._limits.items():
-            if id != flow.id and (flow.id, id) not in self._feeds and limit.takes(destinations):
+            if id != runner.id and (runner.id, id) not in self._feeds and limit.takes(destinations):
                 with self._store.writing() as sql:
-                    sql(QUERIES.add_feed, sender=flow.id, recipient=id)
-                self._feeds.add((flow.id, id))
+                    sql(QUERIES.add_feed, sender=runner.id, recipient=id)
+                self._feeds.add((runner.id, id))
 
     def _fed_by(self, sender: int) -> list[Limit]:
         return [limit for id, limit in self._limits.items() if (sender, id) in self._feeds]
@@ -72,6 +72,6 @@ class Throttle:
         )
 
 
-def _declared_destinations(flow: Flow) -> list[Destination]:
-    channels = flow.subscription.emits()
+def _declared_destinations(runner: SubscriptionRunner) -> list[Destination]:
+    channels = runner.subscription.emits()
     return [(name, declared.kind if (declared := type_named(name)) else "command") for name in channels]

@@ -1,12 +1,15 @@
 """Ends an exchange of messages that would otherwise go on for ever, and shows its loop."""
 
 from contextlib import suppress
+from functools import partial
 
 from postroad.core.errors import StoreError
 from postroad.core.signals import Reject
-from postroad.core.turn import Turn
+from postroad.core.unit_of_work import UnitOfWork
 from postroad.stores.protocol import Store
 from postroad.stores.sql import Queries
+from postroad.worker.middleware.protocol import Middleware, Step
+from postroad.worker.runtime import Runtime
 
 QUERIES = Queries(__file__)
 
@@ -17,26 +20,40 @@ class TooManyHops(Reject):
     """The error recorded for a handler that would have carried a chain past `max_hops`."""
 
 
-def goes_too_far(turn: Turn, max_hops: int) -> bool:
+class HopLimit(Middleware):
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._max_hops = runtime.app.max_hops
+
+    def around_step(self, step: Step) -> Step:
+        return partial(self._run, step)
+
+    async def _run(self, step: Step, work: UnitOfWork) -> None:
+        await step(work)
+        if work.outgoing and _goes_too_far(work, self._max_hops):
+            raise await self._runtime.blocking(_too_many_hops, self._runtime.store, work, self._max_hops)
+
+
+def _goes_too_far(work: UnitOfWork, max_hops: int) -> bool:
     """Only the handler that prolongs the chain is stopped. One that just listens to it is not."""
-    if turn.members:
+    if work.members:
         # What a batch sends has no single cause. The shortest chain counts, or fresh messages that
         # share a batch with old ones would inherit their length.
-        hops = min(delivery.hops for delivery in turn.deliveries) + 1
-        for outgoing in turn.outgoing:
+        hops = min(delivery.hops for delivery in work.deliveries) + 1
+        for outgoing in work.outgoing:
             if outgoing.cause is None and not outgoing.delay:
                 outgoing.hops = hops
-    elif turn.delivery.hops < max_hops:
+    elif work.delivery.hops < max_hops:
         return False
-    return any(outgoing.hops > max_hops for outgoing in turn.outgoing)
+    return any(outgoing.hops > max_hops for outgoing in work.outgoing)
 
 
-def too_many_hops(store: Store, turn: Turn, max_hops: int) -> TooManyHops:
-    sent = max(turn.outgoing, key=lambda outgoing: outgoing.hops)
-    last = f"{turn.scope.subscription.name} -> {sent.channel}"
+def _too_many_hops(store: Store, work: UnitOfWork, max_hops: int) -> TooManyHops:
+    sent = max(work.outgoing, key=lambda outgoing: outgoing.hops)
+    last = f"{work.scope.subscription.name} -> {sent.channel}"
     trail = [last]
     with suppress(StoreError), store.reading() as sql:
-        seq = turn.delivery.message
+        seq = work.delivery.message
         while len(trail) < _LONGEST_TRAIL and (rows := sql(QUERIES.cause, seq=seq)):
             [(channel, sender, seq)] = rows
             trail.append(f"{sender} -> {channel}" if sender else channel)

@@ -1,21 +1,23 @@
-"""The policy: what becomes of a message that did not succeed."""
+"""The failure policy: what becomes of a message that did not succeed."""
 
 import random
 from collections.abc import Sequence
 
 from postroad.core.delivery import UNSORTED, Delivery, Outcome, Reason, State
+from postroad.core.errors import describe
 from postroad.core.limits import storable
 from postroad.core.options import Options
 from postroad.core.sensitive import for_record
-from postroad.core.signals import Reject, RetryAfter
+from postroad.core.signals import Reject, RetryAfter, describe_awaited
 from postroad.core.versions import NewerVersion
-from postroad.engine.tracebacks import traceback_of
+from postroad.worker.tracebacks import traceback_of
 
 MAX_CRASHES = 3
 ALONE_FROM = 2  # a message that was in this many crashes runs with nothing beside it
 # A handler that is always interrupted, say by ending its own connection, is the cause of that.
 MAX_INTERRUPTIONS = 20
 
+_SHORTEST_SNOOZE = 0.01  # seconds; with none, a message that always snoozes would keep a core busy
 _HOLD_NOTHING = ("expired", "conflict", "late")
 _DEPLOY_RECHECK, _LONGEST_DEPLOY = 5.0, 900.0
 _FIRST_RECHECK, _SLOWEST_RECHECK, _OVERDUE_RECHECK = 15.0, 600.0, 2.0
@@ -49,14 +51,20 @@ def _carry_over(delivery: Delivery, outcome: Outcome) -> Outcome:
 
 
 def released(delivery: Delivery) -> Outcome:
-    """Back in line as if it had never been claimed."""
+    """Back in the queue as if it had never been claimed."""
     return _carry_over(delivery, _outcome(delivery, "ready"))
 
 
-def suspected(delivery: Delivery) -> Outcome:
-    """Back in line, to be claimed by itself."""
+def isolated(delivery: Delivery) -> Outcome:
+    """Back in the queue, to be claimed by itself, so that no other message can waste its next run."""
     outcome = released(delivery)
-    outcome.suspicion += 1
+    outcome.suspicion = max(1, outcome.suspicion)
+    return outcome
+
+
+def snoozed(delivery: Delivery, delay: float) -> Outcome:
+    outcome = _carry_over(delivery, _later(delivery, "retrying", max(delay, _SHORTEST_SNOOZE)))
+    outcome.suspicion = outcome.interruptions = 0
     return outcome
 
 
@@ -90,19 +98,21 @@ def failed(
     options: Options,
     error: BaseException,
     is_final: bool = False,
-    recalled: Sequence[Delivery] = (),
+    earlier_messages: Sequence[Delivery] = (),
 ) -> Outcome:
     attempts = delivery.attempts + 1
     if is_final or isinstance(error, Reject) or attempts >= options.retry.attempts:
         is_invalid = isinstance(error, Reject) and error.invalid
         outcome = dead(delivery, options, "invalid" if is_invalid else "failed", "")
     else:
-        asked = error.delay if isinstance(error, RetryAfter) else 0.0
-        outcome = _later(delivery, "retrying", max(asked, options.retry.pause_after(attempts)))
+        backoff = options.retry.pause_after(attempts)
+        outcome = _later(
+            delivery, "retrying", error.pause(backoff) if isinstance(error, RetryAfter) else backoff
+        )
     outcome.attempts = attempts
-    outcome.error = storable(for_record(describe(error), delivery, *recalled))
+    outcome.error = storable(for_record(describe(error), delivery, *earlier_messages))
     if error.__traceback__:
-        outcome.traceback = storable(for_record(traceback_of(error), delivery, *recalled))
+        outcome.traceback = storable(for_record(traceback_of(error), delivery, *earlier_messages))
     return outcome
 
 
@@ -163,15 +173,3 @@ def beside_code(delivery: Delivery, options: Options, error: str) -> Outcome:
         return dead(delivery, options, "invalid", error)
     why = error if delivery.waiting_since is None else None
     return set_aside(delivery, f"#code:a deploy that takes {delivery.channel}", since, _DEPLOY_RECHECK, why)
-
-
-def describe_awaited(awaits: str) -> str:
-    return awaits.partition(":")[2] if awaits.startswith("#") else awaits
-
-
-def describe(error: BaseException) -> str:
-    try:
-        text = str(error)
-    except BaseException:
-        text = "<its text cannot be shown>"
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__

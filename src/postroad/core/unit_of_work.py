@@ -1,16 +1,20 @@
 """One run of a subscription's step, and all that it asks to have committed."""
 
+import contextvars
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass
 from types import AsyncGeneratorType, CoroutineType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from postroad.core.address import Address
 from postroad.core.context import Context
 from postroad.core.delivery import Delivery, Reason
+from postroad.core.envelope import Headers
 from postroad.core.errors import InvalidMessage, PostroadError
 from postroad.core.functions import Function
+from postroad.core.headers import SendHooks, add_default_headers, propagated_headers
+from postroad.core.messages import MessageType
+from postroad.core.namesakes import check_sent
 from postroad.core.outgoing import REPLY_TO, Outgoing, SendOptions, prepare
 from postroad.core.replies import TOKEN, Done, addressed
 from postroad.core.settlement import StateWrite
@@ -18,22 +22,40 @@ from postroad.core.signals import Reject, awaited_name
 from postroad.core.state import BatchState
 from postroad.core.subscription import Subscription
 
-current_turn: ContextVar["Turn | None"] = ContextVar("postroad_turn", default=None)
+Result = TypeVar("Result")
+
+current_work: contextvars.ContextVar["UnitOfWork | None"] = contextvars.ContextVar(
+    "postroad_work", default=None
+)
+
+
+class Scheduler(Protocol):
+    """Puts each of a run's functions where it belongs: async ones on the event loop, and no others."""
+
+    is_async: bool  # whether the run itself is a task on the event loop
+
+    def call_sync(self, function: Callable[[], Result]) -> Awaitable[Result]: ...
+
+    def call_async(self, awaitable: Awaitable[Result]) -> Awaitable[Result]: ...
 
 
 @dataclass(slots=True)
 class Scope:
-    """What the turns of one batch share."""
+    """What the runs of one claim share."""
 
     bus: str
     store: Address
     retention: float
     subscription: Subscription
     subscription_id: int
-    provided: Mapping[Any, object]  # resources and `db`, by type
+    first_name: tuple[str, str]  # its bus and name before any renaming
+    taken_types: Mapping[str, MessageType]  # by name, all that the bus has handlers for
+    propagate: tuple[str, ...]
+    send_hooks: SendHooks | None
+    now: Callable[[], float]  # the store's time
+    provided: dict[Any, object]  # resources and `db`, by type
     state: BatchState
-    # Runs an async function's work on the event loop, within the handler's timeout.
-    on_loop: Callable[[Awaitable[Any]], Awaitable[Any]]
+    scheduler: Scheduler
     db: object = None
 
 
@@ -42,32 +64,26 @@ class Parked(NamedTuple):
     timeout: float | None
 
 
-class Buried(NamedTuple):
+class DeadLetter(NamedTuple):
     reason: Reason
     error: str
 
 
-class Turn:
-    """Nothing that a step does through its turn takes effect if the step raises."""
+class UnitOfWork:
+    """Nothing that a step does through this takes effect if the step raises."""
 
-    __slots__ = (
-        "__weakref__",
-        "answered",
-        "cancelled",
-        "deliveries",
-        "delivery",
-        "fate",
-        "marked",
-        "members",
-        "message",
-        "open",
-        "outgoing",
-        "recalled",
-        "result",
-        "scope",
-        "wakes",
-        "writes",
-    )
+    # Most runs set none of these. As defaults of the class they cost a run nothing.
+    writes: tuple[StateWrite, ...] = ()
+    wakes: tuple[str, ...] = ()
+    cancelled: tuple[str, ...] = ()
+    fate: Parked | DeadLetter | None = None
+    marked: tuple[list[Outgoing], ...] = ()  # each send with `tx=db`, which a savepoint may undo
+    result: Outgoing | None = None  # the first document that was returned, or else the first message
+    answered: tuple[int, ...] = ()
+    earlier_messages: Sequence[Delivery] = ()  # those that the function gets too, and an error may quote
+    hooks_context: contextvars.Context | None = None  # as the handler left it, before middleware undid any
+    is_forked = False  # this is the copy in a child process
+    is_in_hooks = False  # it has committed, and its after-commit hooks are running
 
     def __init__(
         self, scope: Scope, delivery: Delivery, message: Any, members: dict[int, Delivery] | None = None
@@ -75,20 +91,14 @@ class Turn:
         self.scope = scope
         self.delivery = delivery
         self.message = message
-        self.members = members  # for a batch handler, whose `message` is a list: deliveries by `id()`
+        self.members = members  # for a list handler, whose `message` is a list: deliveries by `id()`
         self.deliveries: Sequence[Delivery] = list(members.values()) if members else (delivery,)
         self.outgoing: list[Outgoing] = []
-        self.writes: tuple[StateWrite, ...] = ()
-        self.wakes: tuple[str, ...] = ()
-        self.cancelled: tuple[str, ...] = ()
-        self.fate: Parked | Buried | None = None
         self.open = True
-        self.marked: tuple[list[Outgoing], ...] = ()  # each send with `tx=db`, which a savepoint may undo
-        self.result: Outgoing | None = None  # the first document that was returned, or else the first message
-        self.answered: tuple[int, ...] = ()
-        self.recalled: Sequence[
-            Delivery
-        ] = ()  # earlier messages that the function gets, and an error may quote
+        # The executor forms a list only of messages that agree on these.
+        self.propagated: Headers | None = (
+            propagated_headers(delivery, scope.propagate) if scope.propagate else None
+        )
 
     async def run(self, function: Function, *leading: Any, given: Mapping[str, object] | None = None) -> None:
         """Call a user's function, and send what it returns or yields."""
@@ -105,30 +115,47 @@ class Turn:
 
         What it yields goes to `each` at once, in order with its own sends, or else comes back as a list.
         """
-        arguments: dict[str, object] = dict(given) if given else {}
-        for name, wanted in function.injected.items():
-            if wanted is Context:
-                arguments[name] = Context(self, None if self.members else self.delivery)
-            elif wanted in self.scope.provided:
-                arguments[name] = self.scope.provided[wanted]
-        result = function.call(*leading, **arguments)
+        scheduler = self.scope.scheduler
+        arguments = self.arguments(function, None if self.members else self.delivery)
+        if given:
+            arguments = {**given, **arguments}
+        if scheduler.is_async and not function.is_async:
+            result = await scheduler.call_sync(lambda: _gathered(function.call(*leading, **arguments), each))
+        else:
+            result = function.call(*leading, **arguments)
         if result is None:
             return None
         if type(result) is AsyncGeneratorType:
-            return await self.scope.on_loop(_gathered_async(result, each))
+            return await scheduler.call_async(_gathered_async(result, each))
         if function.is_async or type(result) is CoroutineType:
-            result = await self.scope.on_loop(result)
-        return _gathered(result, each) if hasattr(result, "__next__") else result
+            result = await scheduler.call_async(result)
+        return _gathered(result, each)
+
+    def arguments(self, function: Function, delivery: Delivery | None) -> dict[str, object]:
+        """The parameters that are filled by type. `delivery` is what its `Context` is about."""
+        arguments: dict[str, object] = {}
+        for name, wanted in function.injected.items():
+            if wanted is Context:
+                arguments[name] = Context(self, delivery)
+            elif wanted in self.scope.provided:
+                arguments[name] = self.scope.provided[wanted]
+        return arguments
 
     def send(self, message: object, options: SendOptions, cause: Delivery | None = None) -> Outgoing:
-        return self.add(
-            prepare(message, self.scope.bus, options, cause or (None if self.members else self.delivery))
-        )
+        scope = self.scope
+        outgoing = prepare(message, scope.bus, options, cause or (None if self.members else self.delivery))
+        if taken := scope.taken_types.get(outgoing.type):
+            check_sent(scope.bus, taken, message)
+        return self.add(outgoing)
 
     def add(self, outgoing: Outgoing) -> Outgoing:
         if not self.open:
             raise PostroadError("this handler has ended, so nothing can join its commit: use bus.send")
         outgoing.sender = self.scope.subscription_id
+        if self.propagated:
+            add_default_headers(outgoing, self.propagated)
+        if self.scope.send_hooks:
+            self.scope.send_hooks.add_defaults(outgoing)
         self.outgoing.append(outgoing)
         return outgoing
 
@@ -176,19 +203,19 @@ class Turn:
         assert self.delivery.key
         return self.delivery.key
 
-    async def recall(self, part: str) -> bytes | None:
-        """One part of the key's state, as it was before this turn."""
+    async def get_state(self, part: str) -> bytes | None:
+        """One part of the key's state, as it was before this run."""
         return await self.scope.state.get(self.key, part)
 
-    async def recall_all(self) -> dict[str, bytes]:
+    async def get_all_state(self) -> dict[str, bytes]:
         return await self.scope.state.all(self.key)
 
-    def remember(
+    def set_state(
         self, part: str, value: bytes | None, *, label: str | None = None, keep: float | None = None
     ) -> None:
         self.writes += (StateWrite(self.key, part, value, label, keep),)
 
-    def forget_all(self) -> None:
+    def clear_state(self) -> None:
         self.writes += (StateWrite(self.key, None, None),)
 
     def cancel(self, message_id: str) -> None:
@@ -207,9 +234,9 @@ class Turn:
         # No message type has a `#` in its name, and `awaits` must have no space.
         return awaited_name(f"#{self.scope.subscription_id}:{awaits}", self.key)
 
-    def bury(self, reason: Reason, error: str) -> None:
-        """Make the message a dead letter that holds no key, and keep the turn's other effects."""
-        self.fate = Buried(reason, error)
+    def dead_letter(self, reason: Reason, error: str) -> None:
+        """Make the message a dead letter that holds no key, and keep the run's other effects."""
+        self.fate = DeadLetter(reason, error)
 
 
 def as_messages(result: Any) -> list[Any]:
@@ -218,6 +245,8 @@ def as_messages(result: Any) -> list[Any]:
 
 
 def _gathered(result: Any, each: Callable[[Any], None] | None) -> Any:
+    if not hasattr(result, "__next__"):
+        return result
     yielded: list[Any] = []
     for message in result:
         (each or yielded.append)(message)

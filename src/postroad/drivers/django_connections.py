@@ -1,0 +1,163 @@
+"""Django's connections between runs.
+
+Django keeps a connection for each thread, and a worker has many threads. So on PostgreSQL the default
+connection is supplied for one run at a time, much as Django's own `pool` option does, and is then reset.
+"""
+
+import select
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache, partial, wraps
+from typing import Any, TypeAlias
+
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.utils import load_backend
+
+from postroad.drivers.postgres import RESET, UNLOCK, literal
+
+# Given Django's connection, its parameters and a way to connect, it returns the driver's connection.
+Supplier: TypeAlias = Callable[[Any, dict[str, Any], Callable[[], Any]], Any]
+
+supplier: ContextVar[Supplier | None] = ContextVar("postroad_django_supplier", default=None)
+
+
+def intercept_connections() -> None:
+    """Have the default connection ask `supplier`. Only one to PostgreSQL does."""
+    _intercept(connections.settings[DEFAULT_DB_ALIAS]["ENGINE"])
+
+
+@cache
+def _intercept(engine: str) -> None:
+    cls = load_backend(engine).DatabaseWrapper
+    if cls.vendor != "postgresql":
+        return
+    connect = cls.get_new_connection
+
+    @wraps(connect)
+    def get_new_connection(db: Any, parameters: dict[str, Any]) -> Any:
+        supply = supplier.get()
+        if supply is None or db is not connections[DEFAULT_DB_ALIAS]:
+            return connect(db, parameters)
+        return supply(db, parameters, partial(connect, db, parameters))
+
+    cls.get_new_connection = get_new_connection
+
+
+@contextmanager
+def supplying(supply: Supplier) -> Iterator[None]:
+    intercept_connections()
+    token = supplier.set(supply)
+    try:
+        yield
+    finally:
+        supplier.reset(token)
+
+
+class KeptConnection:
+    """A connection to PostgreSQL that serves one thread's Django after another's."""
+
+    def __init__(self) -> None:
+        self.resetting_since: float | None = None
+        self._db: Any = None
+        self._raw: Any = None
+        self._parameters: dict[str, Any] = {}
+        self._isolation_level: object = None
+
+    def supply(self, db: Any, parameters: dict[str, Any], connect: Callable[[], Any]) -> Any:
+        self._db = db
+        if self._raw is not None and parameters == self._parameters and _is_alive(self._raw):
+            db.isolation_level = self._isolation_level  # which Django sets as it connects
+        else:
+            if not _has_pool(db):
+                self.close()
+            self._raw = connect()
+            self._parameters = {} if _has_pool(db) else parameters
+            self._isolation_level = db.isolation_level
+        return self._raw
+
+    def role(self) -> str:
+        """The one that Django works in, as SQL."""
+        role = self._db.settings_dict["OPTIONS"].get("assume_role")
+        return literal(role) if role else "default"
+
+    def session_defaults(self) -> str:
+        """What Django sets as it connects."""
+        zone = self._db.timezone_name
+        return f"set time zone {literal(zone) if zone else 'default'}; set role to {self.role()}"
+
+    def take_back(self) -> None:
+        """Take the connection from Django, on the thread that used it, and reset its session."""
+        db, raw = self._db, self._raw
+        if db is None:
+            return
+        is_reset = db.connection is raw and not db.in_atomic_block and self._reset()
+        self._db = None
+        if is_reset and not _has_pool(db):
+            db.connection = None
+            return
+        if not is_reset and db.connection is raw:
+            self.close()  # or Django's pool would hand it on as it is
+        self._raw = None
+        discard(db)
+
+    def _reset(self) -> bool:
+        self.resetting_since = time.monotonic()
+        try:
+            if self._raw.info.transaction_status or not self._raw.autocommit:
+                return False
+            statements = [RESET, UNLOCK]
+            if getattr(self._raw, "prepare_threshold", None) is None:  # the driver has none of its own
+                statements.append("deallocate all")
+            if _has_pool(self._db):  # which sets a connection up only once
+                statements.append(self.session_defaults())
+            with self._raw.cursor() as cursor:
+                cursor.execute("; ".join(statements))
+        except Exception:
+            return False
+        finally:
+            self.resetting_since = None
+        return True
+
+    def close(self) -> None:
+        raw, self._raw = self._raw, None
+        if raw is not None:
+            with suppress(Exception):
+                raw.close()
+
+
+def _has_pool(db: Any) -> bool:
+    return bool(db.settings_dict["OPTIONS"].get("pool"))
+
+
+def _is_alive(raw: Any) -> bool:
+    """An idle connection has something to read only if the server has ended it."""
+    if raw.closed:
+        return False
+    poll = select.poll()
+    poll.register(raw.fileno(), select.POLLIN)
+    return not poll.poll(0)
+
+
+def discard(db: Any) -> None:
+    """Close a connection of this thread, even one that a handler has left inside `atomic()`."""
+    was_in_atomic = db.in_atomic_block
+    with suppress(Exception):
+        db.close()
+    if was_in_atomic:
+        del connections[db.alias]  # closed there, it would refuse every later query
+
+
+def in_transactions() -> list[Any]:
+    return [db for db in connections.all(initialized_only=True) if db.in_atomic_block]
+
+
+def close_old_connections(spared: Collection[Any] | None = None) -> None:
+    """What Django does before and after a request. Unset, `spared` are those that are in `atomic()`."""
+    for db in connections.all(initialized_only=True):
+        if not db.in_atomic_block:
+            with suppress(Exception):
+                db.close_if_unusable_or_obsolete()
+        elif spared is not None and db not in spared:
+            discard(db)

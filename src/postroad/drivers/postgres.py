@@ -1,0 +1,70 @@
+"""Transaction control on PostgreSQL, alike for every driver.
+
+One message to the server acknowledges, commits, resets the session and begins the next transaction.
+That saves round trips. It also works behind PgBouncer, which may hand the session to someone else as
+soon as it has answered a message that leaves no transaction open.
+"""
+
+import re
+from collections.abc import Sequence
+
+from postroad.drivers.protocol import HandlerConnection
+
+# What DISCARD ALL does, except that plans and the driver's prepared statements stay. A rollback would
+# undo these, so they go inside the transaction that commits.
+RESET = (
+    "close all; set session authorization default; reset role; reset all; unlisten *; discard temp; "
+    "discard sequences"
+)
+# A session-level advisory lock must last until the commit, and outlives a rollback.
+UNLOCK = "select pg_advisory_unlock_all()"
+
+_PREPARE = re.compile(r"(?:^|;)\s*prepare\s", re.IGNORECASE | re.MULTILINE)
+
+
+def prepares(sql: str) -> bool:
+    """Whether a text makes a named statement, which would outlast its transaction."""
+    return _PREPARE.search(sql) is not None
+
+
+def literal(text: str) -> str:
+    """Text as an SQL constant, which means the same under any `standard_conforming_strings`."""
+    escaped = text.replace("\\", "\\\\").replace("'", "''")
+    return f"E'{escaped}'"
+
+
+class PostgresHandlerConnection(HandlerConnection):
+    """The store gives the SQL that guards a transaction against a commit, lifts that, and settles."""
+
+    can_chain = True  # whether a commit can also begin the next transaction
+    is_pooled = False  # behind PgBouncer or its like
+
+    async def execute(self, script: str) -> None:
+        """Send statements without parameters, in one message."""
+        raise NotImplementedError
+
+    async def begin(self, guard: str) -> None:
+        await self.execute(guard)  # a DB-API driver begins with the first statement
+
+    async def commit(self, unguard: str, settle: Sequence[str], guard: str | None) -> None:
+        """With a `guard`, the next transaction begins. Each of `settle` goes in a message of its own."""
+        # Deferred constraints and triggers come first, while the handler's role and settings hold.
+        scripts = [f"set constraints all immediate; {unguard}; {self._reset()}; {settle[0]}", *settle[1:]]
+        scripts[-1] = f"{scripts[-1]}; {self._ending(guard)}"
+        for script in scripts:
+            await self.execute(script)
+
+    def _reset(self) -> str:
+        if not self.is_pooled:
+            return RESET
+        # The session is the pooler's, so it has other defaults, and closing our connection does not end it.
+        return f"{RESET}; set client_encoding = 'utf8'{self._deallocate()}"
+
+    def _ending(self, guard: str | None) -> str:
+        return f"commit; begin; {guard}; {UNLOCK}" if guard else f"commit; {UNLOCK}"
+
+    def _deallocate(self) -> str:
+        return "; deallocate all" if self.is_dirty else ""
+
+    async def rollback(self) -> None:
+        await self.execute(f"rollback; discard sequences; {UNLOCK}{self._deallocate()}")

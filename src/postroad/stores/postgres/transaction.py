@@ -1,0 +1,112 @@
+"""Handlers' transactions on PostgreSQL, and the statements that settle."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from postroad.core.errors import ClaimLost
+from postroad.core.options import Isolation
+from postroad.core.settlement import Settlement
+from postroad.drivers.postgres import PostgresHandlerConnection, literal
+from postroad.drivers.protocol import CommitRefused, sqlstate
+from postroad.stores.chunks import chunked
+from postroad.stores.postgres.database import CLAIM_LOST, Database
+from postroad.stores.protocol import Transaction
+from postroad.stores.sql import json_text
+
+_UNGUARD = "close postroad_guard"
+_REFUSALS = {
+    "34000": "ended its transaction",  # the guard's cursor has gone
+    "25P02": "went on after a database error",
+    "PR003": "made its transaction read-only outside a savepoint",
+}
+
+
+class PostgresTransaction(Transaction):
+    def __init__(
+        self, db: PostgresHandlerConnection, database: Database, name: str, isolation: Isolation | None
+    ) -> None:
+        self._db = db
+        self._database = database
+        self._name = name
+        self._guard = f"select postroad.guard({literal(name)})"
+        if isolation:
+            self._guard = f"set transaction isolation level {isolation}; {self._guard}"
+
+    async def begin_run(self) -> None:
+        if not self.is_open:
+            self.is_open = True
+            await self._db.begin(self._guard)
+
+    async def commit(self, settlement: Settlement, begins_next: bool) -> None:
+        chains = begins_next and self._db.can_chain and not self._db.is_dirty
+        try:
+            await self._db.commit(_UNGUARD, self._settling(settlement), self._guard if chains else None)
+        except Exception as error:
+            if sqlstate(error) == CLAIM_LOST:
+                raise ClaimLost from None
+            if deed := _REFUSALS.get(sqlstate(error) or ""):
+                raise CommitRefused(deed) from None
+            raise
+        self.is_open = chains
+
+    def _settling(self, settlement: Settlement) -> list[str]:
+        """A statement with parameters would need a message, and a round trip, of its own."""
+        chunks = [literal(messages_text(chunk)) for chunk in chunked(settlement.outgoing)]
+        arguments = [literal(self._name), chunks.pop() if chunks else "null"]
+        arguments += [
+            "null" if each is None else literal(each) if isinstance(each, str) else str(each)
+            for each in settle_arguments(settlement)
+        ]
+        return [
+            *(f"select postroad.enqueue({chunk})" for chunk in chunks),
+            f"select postroad.acknowledge({', '.join(arguments)})",
+        ]
+
+    async def rollback(self) -> None:
+        self.is_open = False
+        await self._db.rollback()
+
+    async def discard(self, blocking: Callable[..., Awaitable[Any]]) -> None:
+        self.is_open = False
+        await self._db.close()
+        await blocking(self.abort)  # the server may not notice, and would keep the handler's row locks
+
+    def abort(self) -> None:
+        self._database.terminate(self._name)
+
+
+def messages_text(messages: Sequence[object]) -> str:
+    """As `postroad.enqueue` takes them."""
+    return json_text(messages[0] if len(messages) == 1 else messages)
+
+
+def settle_arguments(settlement: Settlement) -> list[str | int | None]:
+    """Those of `postroad.settle`."""
+    effects = None
+    if settlement.writes or settlement.wakes or settlement.cancelled:
+        cleared, writes = settlement.net_writes()
+        effects = json_text(
+            {
+                "cleared": cleared,
+                "writes": writes,
+                "wakes": settlement.wakes,
+                "cancelled": settlement.cancelled,
+            }
+        )
+    return [
+        settlement.subscription,
+        settlement.worker,
+        array_text(settlement.finished),
+        array_text(settlement.finished_claims),
+        array_text([outcome.message for outcome in settlement.outcomes]),
+        json_text({outcome.message: outcome for outcome in settlement.outcomes}),
+        effects,
+        json_text(settlement.keys),
+        json_text(settlement.handled_types) if settlement.handled_types else None,
+        json_text(settlement.tally),
+    ]
+
+
+def array_text(numbers: Sequence[int]) -> str:
+    """An array as text, which is far quicker to make than through a driver's adapters."""
+    return f"{{{json_text(numbers)[1:-1]}}}"

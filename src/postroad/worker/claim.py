@@ -1,0 +1,210 @@
+"""The messages of one claim, from pending to settled."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from postroad.core.delivery import Delivery, Outcome
+from postroad.core.errors import InvalidMessage
+from postroad.core.headers import add_default_headers, propagated_headers
+from postroad.core.settlement import Settlement
+from postroad.core.unit_of_work import DeadLetter, UnitOfWork
+from postroad.engine.application import Application
+from postroad.worker import failure_policy
+from postroad.worker.runner import SubscriptionRunner
+
+
+class _Result(NamedTuple):
+    """What became of a message that left no writes, so it stands whether or not a transaction commits."""
+
+    delivery: Delivery
+    outcome: Outcome | None  # None if it was filtered out
+    has_run: bool
+
+
+class Claim:
+    """Its executor and the watchdog both use it, from their own threads."""
+
+    def __init__(
+        self,
+        app: Application,
+        runner: SubscriptionRunner,
+        worker: int,
+        deliveries: Sequence[Delivery],
+        submit: Callable[[Settlement], None],
+    ) -> None:
+        self.deliveries = deliveries
+        self.current: list[Delivery] = []  # being decoded, or running
+        self.uncommitted: list[Delivery] = []  # they have succeeded, and await the next commit
+        self.wasted: set[int] = set()  # messages that have had their one extra run, and now run alone
+        self.has_woken = False
+        self._bus, self._propagate = app.name, app.propagate
+        self._subscription = runner.subscription
+        self._ids = runner.id, worker
+        self._submit = submit
+        self._lock = threading.RLock()
+        self._pending = deque(deliveries)
+        self._successes = Settlement(*self._ids)
+        self._results: list[_Result] = []
+        self._committing: list[_Result] = []
+        self._stopped: set[str | None] = set()  # keys that may go no further in this claim
+
+    def peek(self) -> Delivery | None:
+        try:
+            return self._pending[0]
+        except IndexError:
+            return None
+
+    def take(self) -> Delivery | None:
+        """The next message. None if there is none, or if its key is stopped, so that it is released."""
+        with self._lock:
+            if not self._pending:
+                return None
+            delivery = self._pending.popleft()
+            if self._stopped and self.is_stopped(delivery.key):
+                self.release(delivery)
+                return None
+            self.current.append(delivery)
+            return delivery
+
+    def is_stopped(self, key: str | None) -> bool:
+        return key is not None and key in self._stopped
+
+    def put_back(self, deliveries: Sequence[Delivery]) -> None:
+        """Make taken messages the next ones again."""
+        with self._lock:
+            self._pending.extendleft(reversed(deliveries))
+            self._forget(deliveries)
+
+    def _forget(self, deliveries: Sequence[Delivery]) -> None:
+        gone = {each.message for each in deliveries}
+        self.current = [each for each in self.current if each.message not in gone]
+
+    def succeed(self, work: UnitOfWork, is_last_look: bool, seconds: float) -> None:
+        with self._lock:
+            settlement = self._successes
+            self.uncommitted += work.deliveries
+            self.current = []
+            settlement.outgoing += work.outgoing
+            settlement.tally.seconds += seconds
+            if work.writes or work.wakes or work.cancelled:
+                self._apply_state(work)
+            if work.fate is None:
+                for delivery in work.deliveries:
+                    settlement.finish(delivery)
+                    settlement.keys.add(delivery.message_key)
+                    settlement.handled_types.add(delivery.type)
+                settlement.tally.handled += len(work.deliveries)
+                return
+            delivery, options = work.delivery, self._subscription.options
+            if isinstance(work.fate, DeadLetter):
+                outcome = failure_policy.dead(delivery, options, *work.fate, holds=False)
+            else:
+                outcome = failure_policy.waiting(delivery, options, *work.fate, is_last_look, True)
+            self._add(settlement, _Result(delivery, outcome, has_run=True))
+
+    def _apply_state(self, work: UnitOfWork) -> None:
+        work.scope.state.apply(work.writes)
+        self._successes.writes += work.writes
+        self._successes.cancelled += work.cancelled
+        self._successes.wakes += work.wakes
+        if work.wakes:
+            self._stopped.add(work.key)
+            self.has_woken = True
+
+    def pass_on(self, delivery: Delivery) -> None:
+        """Record a message that a broker has taken. It ends no `Wait`, as nothing here has handled it."""
+        self._successes.finish(delivery)
+        self._successes.tally.handled += 1
+
+    def wake(self, awaits: str) -> None:
+        if awaits not in self._successes.wakes:
+            self._successes.wakes.append(awaits)
+
+    def record(self, delivery: Delivery, outcome: Outcome | None, has_run: bool = False) -> None:
+        """Record a message that did not succeed. With no outcome it was filtered out."""
+        with self._lock:
+            self._results.append(_Result(delivery, outcome, has_run))
+            if self.current and self.current[-1] is delivery:
+                self.current.pop()
+            if outcome and (outcome.holds or outcome.state == "ready"):
+                self._stopped.add(
+                    outcome.key
+                )  # if it was sorted, the new key, which nothing later may overtake
+
+    def release(self, delivery: Delivery) -> None:
+        is_wasted = delivery.message in self.wasted
+        self.record(delivery, (failure_policy.isolated if is_wasted else failure_policy.released)(delivery))
+
+    def release_pending(self) -> None:
+        with self._lock:
+            while self._pending:
+                self.release(self._pending.popleft())
+
+    def _add(self, settlement: Settlement, result: _Result) -> None:
+        delivery, outcome, has_run = result
+        settlement.tally.unspent += not has_run
+        if outcome is None:
+            settlement.finish(delivery)
+            settlement.tally.filtered += 1
+            return
+        settlement.keep(delivery, outcome)
+        if outcome.state == "dead":
+            for notice in self._subscription.death_notices(self._bus, delivery, outcome):
+                notice.sender = settlement.subscription
+                with suppress(
+                    InvalidMessage
+                ):  # headers at their limit must not keep a dead letter from settling
+                    add_default_headers(notice, propagated_headers(delivery, self._propagate))
+                settlement.outgoing.append(notice)
+
+    def begin_commit(self) -> Settlement:
+        """All that is to be settled now. `end_commit` or `roll_back` must follow."""
+        with self._lock:
+            settlement, self._successes = self._successes, Settlement(*self._ids)
+            self._committing, self._results = self._results, []
+            for result in self._committing:
+                self._add(settlement, result)
+            return settlement
+
+    def end_commit(self) -> None:
+        self.uncommitted, self._committing = [], []
+
+    def roll_back(self) -> list[Delivery]:
+        """Forget the successes since the last commit, and return their messages."""
+        with self._lock:
+            lost, self.uncommitted = self.uncommitted, []
+            self._successes = Settlement(*self._ids)
+            self._results, self._committing = self._committing + self._results, []
+            keys = {each.key for each in lost}
+            for index, (delivery, outcome, has_run) in enumerate(self._results):
+                # It came after a lost message of its key, which must not end up waiting behind it.
+                if outcome and outcome.holds and delivery.key in keys:
+                    self._results[index] = _Result(delivery, failure_policy.isolated(delivery), has_run)
+            return lost
+
+    def submit_all(self) -> None:
+        """Hand everything to the completer. No success may be waiting for a transaction."""
+        with self._lock:
+            settlement = self.begin_commit()
+            self.end_commit()
+            if settlement:
+                self._submit(settlement)
+
+    def close(self) -> None:
+        self._submit = lambda _: None
+
+    def submit_other_keys(self) -> None:
+        """Hand over the results for all keys but those of the open transaction, whose order it keeps."""
+        with self._lock:
+            busy = {each.key for each in (*self.uncommitted, *self.current)} - {None}
+            settlement, results, self._results = Settlement(*self._ids), self._results, []
+            for result in results:
+                if result.delivery.key in busy and not (result.outcome and result.outcome.state == "ready"):
+                    self._results.append(result)
+                else:
+                    self._add(settlement, result)
+            if settlement:
+                self._submit(settlement)

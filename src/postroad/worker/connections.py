@@ -1,0 +1,117 @@
+"""The handlers' connections, which share one limit with the store's own."""
+
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from postroad.core.coroutines import run_now
+from postroad.core.errors import DeclarationError
+from postroad.drivers import catalogue
+from postroad.drivers.protocol import Lender
+from postroad.stores.pool import PoolExhausted
+from postroad.stores.protocol import Store
+from postroad.worker.event_loop import EventLoop
+
+MAX_CONNECTIONS = 16
+
+_FOR_THE_STORE = 2  # never given to handlers: one claims while one settles
+_SPARE = 2  # left for subscriptions that have none yet, so that busy ones cannot starve them
+
+
+class _Idle(NamedTuple):
+    lender: Lender
+    close: Callable[[], None]
+
+
+def check_limit(store: Store, max_connections: int | None) -> None:
+    least = store.unpooled_connections + _FOR_THE_STORE + 1
+    if max_connections is not None and max_connections < least:
+        raise DeclarationError(
+            f"--max-connections is {max_connections}, and a worker needs {least - 1} to claim, settle and "
+            f"listen, and one for its handlers: give {least} or more"
+        )
+
+
+class Connections:
+    """They are of a kind for each class that handlers take as `db`."""
+
+    def __init__(
+        self,
+        store: Store,
+        loop: EventLoop,
+        blocking: Callable[..., Coroutine[Any, Any, Any]],
+        max_connections: int | None,
+    ) -> None:
+        check_limit(store, max_connections)
+        self._store = store
+        self._slots = store.slots
+        self._loop = loop
+        self._blocking = blocking
+        self._max_connections = max_connections
+
+    def resize(self, concurrencies: Iterable[int]) -> None:
+        """Make room for the largest declared concurrency, unless the limit was given."""
+        own = self._store.unpooled_connections + _FOR_THE_STORE
+        limit = self._max_connections or max(
+            [MAX_CONNECTIONS, *(own + each + _SPARE for each in concurrencies)]
+        )
+        self._slots.set_limits(limit - self._store.unpooled_connections, limit - own)
+
+    def room(self, in_use: int, has_any: bool) -> int:
+        """How many more a subscription may take, while handlers have `in_use` in all."""
+        limit = self._slots.handler_limit
+        free = limit - in_use
+        unreserved = free - min(_SPARE, limit // 4)
+        return unreserved if has_any else min(free, max(1, unreserved))
+
+    async def take(self, db_class: type, may_exceed: bool = False) -> Lender:
+        """Waits for as long as all are in use."""
+        take = partial(self._slots.take, _kind(db_class), True, may_exceed=may_exceed)
+        try:
+            idle: _Idle | None = take(timeout=0)
+        except PoolExhausted:
+            idle = await self._blocking(take)
+        if idle is not None:
+            return idle.lender
+        driver = catalogue.driver_for(db_class)
+        try:
+            opening = driver.open(self._store.address, db_class)
+            if driver.is_async and not self._loop.is_current:
+                return self._loop.wait(opening)
+            return await opening
+        except BaseException:
+            self.forget(db_class)
+            raise
+
+    def put(self, db_class: type, lender: Lender, is_reusable: bool) -> None:
+        idle = _Idle(lender, partial(self._close, db_class, lender))
+        if not is_reusable:
+            idle.close()
+        self._slots.put(_kind(db_class), True, idle if is_reusable else None)
+
+    def forget(self, db_class: type) -> None:
+        """Free the slot of a connection that will never come back."""
+        self._slots.put(_kind(db_class), True, None)
+
+    def _close(self, db_class: type, lender: Lender) -> None:
+        async def close() -> None:
+            with suppress(Exception):
+                await lender.close()
+
+        if catalogue.driver_for(db_class).is_async:
+            self._loop.start([close()])
+        else:
+            run_now(close())
+
+    def close_idle(self, db_class: type) -> None:
+        self._slots.close_idle(kind=_kind(db_class))
+
+    def close(self) -> None:
+        self._slots.close_idle()
+        self._slots.set_limits(None)
+
+
+def _kind(db_class: type) -> object:
+    driver = catalogue.driver_for(db_class)
+    return driver if driver is catalogue.DJANGO else db_class

@@ -1,0 +1,239 @@
+"""Claims work for each subscription that has room for it, and starts the executors."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import cast
+
+from postroad.core.coroutines import run_now
+from postroad.core.delivery import Delivery
+from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable
+from postroad.core.limits import MAX_BODY
+from postroad.engine.logs import log, report_trouble
+from postroad.engine.pipe import MAX_BYTES
+from postroad.engine.relay import Relay
+from postroad.stores.protocol import MAX_CLAIM_BYTES
+from postroad.stores.workers import concurrency_overrides, release_strays
+from postroad.worker.completer import Completer
+from postroad.worker.executor import Executor
+from postroad.worker.failure_policy import ALONE_FROM, MAX_CRASHES
+from postroad.worker.relay_executor import RelayExecutor
+from postroad.worker.runner import Room, SubscriptionRunner
+from postroad.worker.runtime import Runtime
+from postroad.worker.throttle import Throttle
+
+# Polling is what makes it right; hints only make it quick. It slows down as the bus stays idle.
+_QUICKEST_POLL, _BLOCKED_POLL, _IDLE_POLL = 0.002, 0.02, 0.15
+_TROUBLE_PAUSE = 0.25
+_STRAY_CHECK = 5.0
+_OVERRIDE_CHECK = 1.0
+# At the limit on bytes, a subscription with nothing in hand may still claim this much. So a slow handler
+# of large messages does not stop the handlers of small ones.
+_SMALL_CLAIM = 64 * 1024
+
+
+class Dispatcher:
+    def __init__(
+        self, runtime: Runtime, on_start: Callable[[SubscriptionRunner], None], max_bytes: int = MAX_BYTES
+    ) -> None:
+        self._runtime = runtime
+        self._store = runtime.store
+        self._on_start = on_start
+        self.completer = Completer(runtime.store, self._done)
+        self._max_bytes = max_bytes
+        self._runners = {runner.id: runner for runner in runtime.runners}
+        self._throttle = Throttle(runtime.store)
+        self._likely: set[int] = set()  # subscriptions that are worth a claim without asking first
+        self._short_of_bytes: set[int] = set()  # those that get their turn when an executor ends
+        self._last_to_claim: list[int] = []
+        self._next_token = 1
+        self._next_stray_check = 0.0
+        self._next_override_check = 0.0
+        self._wake = threading.Event()
+        self._is_stopping = False
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def take_hint(self) -> None:
+        """A hint names no subscription. The last one that had work is the best guess, and is guessed once."""
+        guess, self._last_to_claim = self._last_to_claim, []
+        self._likely.update(guess)
+        self.wake()
+
+    def executors(self) -> list[Executor]:
+        running = [
+            each for runner in self._runtime.runners if runner.executors for each in list(runner.executors)
+        ]
+        return cast(list[Executor], running)
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        for executor in self.executors():
+            executor.is_stopping = True
+        self.wake()
+
+    def serve(self) -> None:
+        pause = _QUICKEST_POLL
+        while not self._is_stopping:
+            self._wake.clear()
+            try:
+                has_claimed, is_blocked = self._dispatch()
+            except StoreError as error:
+                report_trouble(error)
+                self._next_stray_check = 0.0
+                time.sleep(_TROUBLE_PAUSE)
+                continue
+            if self._wake.wait(_QUICKEST_POLL if has_claimed else pause) or has_claimed:
+                pause = _QUICKEST_POLL
+            else:
+                pause = min(pause * 1.5, _BLOCKED_POLL if is_blocked else _IDLE_POLL)
+        self._await(
+            lambda: all(executor.is_abandoned for executor in self.executors()), even_if_stopping=True
+        )
+        self._hand_on()
+
+    def _dispatch(self) -> tuple[bool, bool]:
+        """Returns whether it claimed anything, and whether there was work, claimed or not."""
+        if time.monotonic() >= self._next_stray_check:
+            self._next_stray_check = time.monotonic() + _STRAY_CHECK
+            release_strays(
+                self._store, self._runtime.worker, {executor.token for executor in self.executors()}
+            )
+            self._runtime.wake_newer_versions()
+        if self._runtime.has_sent.is_set():
+            self._runtime.has_sent.clear()
+            self._store.hint()
+        now = time.monotonic()
+        busy = {id for id, runner in self._runners.items() if runner.executors or runner.resting_until > now}
+        if busy:
+            self._follow_overrides()
+        hungry = self._runners.keys() - {id for id in busy if self._runners[id].room().lanes <= 0}
+        likely = hungry & self._likely.copy()
+        has_claimed = self._claim_for(likely)
+        with_work = self._store.with_work(list(hungry - likely)) if hungry - likely else []
+        return self._claim_for(with_work) or has_claimed, bool(with_work)
+
+    def _claim_for(self, subscriptions: Iterable[int]) -> bool:
+        has_claimed = False
+        # Connections and bytes go first to whoever has the least, and then to whoever has waited longest.
+        runners = [self._runners[id] for id in subscriptions]
+        for runner in sorted(runners, key=lambda each: (len(each.executors), each.last_claim)):
+            if not self._is_stopping:
+                self._likely.discard(runner.id)
+                has_claimed |= self._claim(runner)
+        return has_claimed
+
+    def _follow_overrides(self) -> None:
+        """A claim keeps to a lower concurrency by itself, but a higher one needs more lanes here."""
+        if time.monotonic() >= self._next_override_check:
+            self._next_override_check = time.monotonic() + _OVERRIDE_CHECK
+            overrides = concurrency_overrides(self._store)
+            for runner in self._runners.values():
+                runner.concurrency = overrides.get(runner.id, runner.subscription.options.concurrency)
+            self._runtime.resize_pool()
+
+    def _room(self, runner: SubscriptionRunner, running: list[Executor], free_bytes: int) -> Room:
+        """Its own room, within the limits that all subscriptions share."""
+        lanes, size, beside = runner.room()
+        if free_bytes <= 0 and runner.executors:
+            lanes = 0
+        if runner.driver:
+            in_use = sum(each.runner.driver is not None for each in running)
+            lanes = min(lanes, self._runtime.connections.room(in_use, has_any=bool(runner.executors)))
+        return Room(lanes, size, beside)
+
+    def _claim(self, runner: SubscriptionRunner) -> bool:
+        running = self.executors()
+        free_bytes = self._max_bytes - sum(each.size for each in running)
+        lanes, size, beside = self._room(runner, running, free_bytes)
+        del running  # a finished executor's bodies must not stay in memory while the next ones are read
+        if lanes <= 0:
+            self._likely.add(runner.id)  # so that it has its turn as soon as there is room
+            return False
+        if (allowed := self._throttle.allowance(runner)) is not None:
+            lanes = min(lanes, allowed)  # with none, the claim still acts on the last commits
+            size = max(1, min(size, allowed // max(1, lanes)))
+        token, self._next_token = self._next_token, self._next_token + lanes
+        began = time.monotonic()
+        max_bytes = min(max(free_bytes, _SMALL_CLAIM), MAX_CLAIM_BYTES)
+        max_body = MAX_BODY if free_bytes > 0 else _SMALL_CLAIM
+        deliveries = self._store.claim(
+            runner.id, self._runtime.worker, token, lanes, size, beside is None, max_bytes, max_body
+        )
+        if not deliveries:
+            if free_bytes <= 0:
+                self._short_of_bytes.add(runner.id)
+            if beside:
+                beside.has_all_keys = True
+            return False
+        self._last_to_claim, runner.last_claim = [runner.id], token
+        if len(deliveries) >= lanes * size:
+            self.wake()  # there may be more; otherwise a look now would only hold up the handler's start
+        if not self._store.has_one_writer:  # where the time is mostly a wait for others' transactions
+            runner.sizer.note_claim(len(deliveries), time.monotonic() - began)
+        if deliveries[0].suspicion >= ALONE_FROM and deliveries[0].crashes < MAX_CRASHES:
+            self._await(lambda: not self.executors())
+            self._start(runner, [deliveries])
+            self._await(lambda: not self.executors())
+        else:
+            by_claim: dict[int, list[Delivery]] = {}
+            for delivery in deliveries:
+                by_claim.setdefault(delivery.claim, []).append(delivery)
+            self._start(runner, list(by_claim.values()))
+        return True
+
+    def _await(self, condition: Callable[[], bool], even_if_stopping: bool = False) -> None:
+        while not condition() and (even_if_stopping or not self._is_stopping):
+            self._wake.wait(_IDLE_POLL)
+            self._wake.clear()
+
+    def _start(self, runner: SubscriptionRunner, claims: list[list[Delivery]]) -> None:
+        if self._is_stopping:
+            return
+        self._on_start(runner)
+        kind = RelayExecutor if type(runner.subscription) is Relay else Executor
+        executors = [kind(self._runtime, runner, deliveries, self.completer.submit) for deliveries in claims]
+        runner.executors.update(executors)
+        if runner.executes_on_loop:
+            self._runtime.loop.start([self._run(executor) for executor in executors])
+        else:
+            for executor in executors:
+                self._runtime.threads.start(partial(run_now, self._run(executor)))
+
+    async def _run(self, executor: Executor) -> None:
+        try:
+            await executor.run()
+        except BaseException as error:
+            executor.is_spoiled |= not isinstance(error, StoreUnavailable)
+            if isinstance(error, StoreError):
+                report_trouble(error)
+                executor.runner.rest(_TROUBLE_PAUSE)
+            elif not isinstance(error, ClaimLost):
+                log.exception(
+                    "%s: a batch failed, and goes back to the queue", executor.runner.subscription.name
+                )
+                executor.runner.rest(_STRAY_CHECK)
+        finally:
+            self.completer.close(executor)
+
+    def _done(self, executor: Executor) -> None:
+        if executor.is_abandoned:
+            return  # its claim must stand for as long as its handler may be running
+        executor.runner.executors.discard(executor)
+        executor.dispose()
+        self._likely.add(executor.runner.id)
+        while self._short_of_bytes:
+            self._likely.add(self._short_of_bytes.pop())
+        if executor.is_spoiled:
+            self._next_stray_check = 0.0
+        self.wake()
+
+    def _hand_on(self) -> None:
+        """Act on the last commits, as other services may be waiting for what they handled."""
+        try:
+            for subscription in list(self._likely):
+                self._store.claim(subscription, self._runtime.worker, 0, 0, 1)
+        except StoreError as error:
+            report_trouble(error)

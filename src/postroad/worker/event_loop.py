@@ -1,0 +1,112 @@
+"""The worker's one event loop. On its own thread, a handler that blocks it cannot stop the worker."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import Context
+from functools import cached_property
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+Result = TypeVar("Result")
+
+# For `asyncio.to_thread`. With the default of a few, some hung calls would stall every other handler's.
+_DEFAULT_EXECUTOR_THREADS = 256
+_CLOSING_TIMEOUT = 5.0
+
+
+class EventLoop:
+    def __init__(self) -> None:
+        self._starting = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._roots: WeakKeyDictionary[asyncio.Task[Any], asyncio.Task[Any]] = WeakKeyDictionary()
+        self._has_answered = True
+        self._last_seen: asyncio.Task[Any] | None = None
+        self._is_closing = False
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        import uvloop  # it halves the cost of a round trip to the database
+
+        loop = uvloop.new_event_loop()
+        loop.set_task_factory(self._create_task)
+        loop.set_default_executor(ThreadPoolExecutor(_DEFAULT_EXECUTOR_THREADS, "asyncio"))
+        self._thread = threading.Thread(target=self._serve, args=[loop], name="postroad-loop", daemon=True)
+        self._thread.start()
+        return loop
+
+    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        while not self._is_closing:
+            with suppress(SystemExit, KeyboardInterrupt):  # raised by a task that a handler started
+                loop.run_forever()
+        loop.close()
+
+    def _create_task(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        """Remember which run a task belongs to, in case it blocks the loop."""
+        task: asyncio.Task[Any] = asyncio.Task(coroutine, loop=loop, **options)
+        if parent := asyncio.current_task(loop):
+            self._roots[task] = self._roots.get(parent, parent)
+        return task
+
+    @property
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def call_soon(self, function: Callable[[], object]) -> None:
+        """From any thread."""
+        with self._starting:
+            self._loop.call_soon_threadsafe(function, context=Context())
+
+    def start(self, coroutines: list[Coroutine[Any, Any, None]]) -> None:
+        def create_tasks() -> None:
+            for coroutine in coroutines:
+                task = asyncio.Task(coroutine)
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+
+        self.call_soon(create_tasks)
+
+    def wait(self, awaitable: Awaitable[Result]) -> Result:
+        """Block this thread until the loop has run something."""
+
+        async def caught() -> tuple[Any, BaseException | None]:
+            try:
+                return await awaitable, None
+            except BaseException as error:
+                return None, error
+
+        with self._starting:
+            future = asyncio.run_coroutine_threadsafe(caught(), self._loop)
+        result: Result
+        result, error = future.result()
+        if error is not None:
+            raise error
+        return result
+
+    def blocking_task(self) -> asyncio.Task[Any] | None:
+        """Called at intervals. The task that has held the loop for the last two, or the one that began it."""
+        if self._has_answered:
+            self._has_answered, self._last_seen = False, None
+            self.call_soon(lambda: setattr(self, "_has_answered", True))
+            return None
+        earlier, task = self._last_seen, asyncio.current_task(self._loop)
+        self._last_seen = task
+        return self._roots.get(task, task) if task and task is earlier else None
+
+    def close(self) -> None:
+        """Lets what was started end first, such as the closing of connections."""
+
+        async def finish() -> None:
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=_CLOSING_TIMEOUT)
+
+        def stop() -> None:
+            self._is_closing = True
+            self._loop.stop()
+
+        if self._thread:
+            self.wait(finish())
+            self.call_soon(stop)

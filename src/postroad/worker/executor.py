@@ -1,0 +1,394 @@
+"""Runs the messages of one claim, one after another, each as if it were alone.
+
+A failure counts against a message only if it is known to be its own. When a list or a shared
+transaction fails, each of its messages therefore runs once more, by itself.
+"""
+
+import asyncio
+import inspect
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+from postroad.core.delivery import Delivery, Outcome
+from postroad.core.errors import ClaimLost, StoreUnavailable
+from postroad.core.settlement import Settlement
+from postroad.core.signals import HandlerTimeout, Snooze, Wait
+from postroad.core.state import BatchState, StateRow
+from postroad.core.unit_of_work import Scope, UnitOfWork, current_work
+from postroad.core.versions import NewerVersion
+from postroad.engine.logs import log
+from postroad.stores.backlog import has_earlier_work
+from postroad.worker import failure_policy, grouping
+from postroad.worker.claim import Claim
+from postroad.worker.invoker import Invoker
+from postroad.worker.middleware.pipeline import pipeline
+from postroad.worker.runner import SubscriptionRunner
+from postroad.worker.runtime import Runtime
+from postroad.worker.screening import FILTERED, screen
+from postroad.worker.threads import PinnedThread
+from postroad.worker.transactions import DbTransactions, TransactionStrategy
+
+Submit = Callable[["Executor", Settlement], None]
+
+_OVERRUN = 5  # times the sizer's budget; past this the rest go back to the queue, for other executors
+
+
+class StateUnreadable(StoreUnavailable):
+    """It surfaces in the middle of a step, and is no fault of the message."""
+
+
+class Executor:
+    """What is not settled in a handler's own transaction goes to `submit`.
+
+    Unless it `commits`, everything goes there, and the handlers' writes are rolled back.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        runner: SubscriptionRunner,
+        deliveries: list[Delivery],
+        submit: Submit,
+        commits: bool = True,
+    ) -> None:
+        self.runtime = runtime
+        self.runner = runner
+        self.deliveries = deliveries
+        self.token = deliveries[0].claim
+        self.claimed_at = time.monotonic()
+        self.size = sum(len(delivery.body or b"") for delivery in deliveries)
+        self.errors: dict[int, BaseException] = {}  # what the handler raised, by message
+        self.has_all_keys = False  # a claim beside it found nothing free
+        self.is_stopping = False  # start no more messages
+        self.is_abandoned = False  # its handler would not stop, and it may settle nothing more
+        self.is_spoiled = False  # one of its settlements was refused, so later ones would be out of order
+        self.busy_since: float | None = None  # when the current run, commit or hook began
+        self.invoker: Invoker | None = None
+        self.task: asyncio.Task[Any] | None = None  # if it runs on the event loop
+        self._submit = submit
+        self._options = runner.subscription.options
+        self._is_cancelled = False
+        self._last_looks: set[int] = set()
+        self._last_work: UnitOfWork | None = None
+        self._last_context = Context()
+        self._last_run_seconds = 0.0
+        self._runs, self._seconds = 0, 0.0
+        ordered = grouping.by_headers(deliveries, runner.grouped_by) if runner.grouped_by else deliveries
+        self.claim = self._new_claim(ordered, self._submit_unless_abandoned)
+        self.transactions: TransactionStrategy = (
+            DbTransactions(runtime, runner, self.claim, self.token, commits)
+            if runner.driver
+            else TransactionStrategy(runner, self.claim)
+        )
+
+    def _new_claim(self, deliveries: Sequence[Delivery], submit: Callable[[Settlement], None]) -> Claim:
+        return Claim(self.runtime.app, self.runner, self.runtime.worker, deliveries, submit)
+
+    def _submit_unless_abandoned(self, settlement: Settlement) -> None:
+        if not self.is_abandoned:
+            self._submit(self, settlement)
+
+    async def run(self) -> None:
+        """Raises `StoreUnavailable` after giving its messages back, and `ClaimLost` without."""
+        invoker = self._set_up()
+        try:
+            await self._prepare()
+            await self._run_all(invoker)
+        except StoreUnavailable:
+            await self._give_back()
+            self._finish()
+            raise
+        else:
+            self._finish()
+        finally:
+            self.busy_since = None
+            invoker.close()
+            if not self.is_abandoned:
+                await self.transactions.close()
+
+    def _set_up(self) -> Invoker:
+        runtime, runner, app = self.runtime, self.runner, self.runtime.app
+        self.task = asyncio.current_task() if runner.executes_on_loop else None
+        thread = PinnedThread(runtime.threads if runner.executes_on_loop else None)
+        invoker = self.invoker = Invoker(runtime.loop, thread, runner.is_async, self._options.timeout)
+        self._scope = Scope(
+            bus=app.name,
+            store=app.store.address,
+            retention=app.retention,
+            subscription=runner.subscription,
+            subscription_id=runner.id,
+            first_name=runner.first_name,
+            taken_types=app.taken_types,
+            propagate=app.propagate,
+            send_hooks=app.send_hooks,
+            now=partial(runtime.store_time, self.deliveries[0].claimed_at, self.claimed_at),
+            provided=runtime.resources | dict.fromkeys(runner.dependencies.db_annotations),
+            state=BatchState(partial(_read_state, runtime, runner.id)),
+            scheduler=invoker,
+        )
+        self._screen, self._step = pipeline(
+            runtime, runner, invoker, self.transactions, partial(screen, runner.subscription, self.errors)
+        )
+        return invoker
+
+    async def _prepare(self) -> None:
+        subscription, app = self.runner.subscription, self.runtime.app
+        verdicts: dict[tuple[str, float], bool] = {}
+        for each in self.deliveries:
+            # Check for unfinished earlier messages before the handler runs. If we checked afterwards, a
+            # dependency that commits in between would be missed, and the wait would expire.
+            if each.awaits and each.wait_until is not None and each.wait_until <= each.claimed_at:
+                wait = (each.awaits, each.wait_until)
+                if wait not in verdicts:
+                    verdicts[wait] = await self.runtime.blocking(has_earlier_work, app.store, app.name, *wait)
+                if not verdicts[wait]:
+                    self._last_looks.add(each.message)
+        if subscription.keeps_state:
+            await self._scope.state.load(
+                (each.key, part)
+                for each in self.deliveries
+                if each.key
+                for part in subscription.state_parts(each)
+            )
+
+    async def _run_all(self, invoker: Invoker) -> None:
+        claim, transactions = self.claim, self.transactions
+        next_work = self._next_list if self.runner.subscription.inputs.is_batch else self._next_message
+        while not self.is_abandoned:
+            upcoming = None if self.is_stopping else claim.peek()
+            if upcoming is None:
+                claim.release_pending()
+            if claim.uncommitted and not (upcoming and transactions.has_room_for(upcoming)):
+                await self._commit(invoker, begins_next=upcoming is not None)
+            elif upcoming is None:
+                return
+            else:
+                # Decoding and `where=` are the application's code too, so the timeout covers them.
+                self.busy_since = began = time.monotonic()
+                invoker.deadline = began + invoker.timeout
+                work = next_work()
+                self.busy_since, invoker.deadline = None, math.inf
+                if work is not None and not self.is_abandoned:
+                    await self._run(invoker, work)
+
+    def _next_message(self) -> UnitOfWork | None:
+        if (delivery := self.claim.take()) is None:
+            return None
+        verdict = self._screen(delivery)
+        if verdict is FILTERED or type(verdict) is Outcome:
+            self.claim.record(delivery, verdict if type(verdict) is Outcome else None)
+            return None
+        return UnitOfWork(self._scope, delivery, verdict)
+
+    def _next_list(self) -> UnitOfWork | None:
+        claim, limit = self.claim, self._options.batch or math.inf
+        members: dict[int, Delivery] = {}
+        messages: list[Any] = []
+        while len(messages) < limit and (upcoming := claim.peek()):
+            if messages and not grouping.may_share(
+                claim.current[0], upcoming, self.runner.grouped_by, claim.wasted
+            ):
+                break
+            if (delivery := claim.take()) is None:
+                continue
+            verdict = self._screen(delivery)
+            if verdict is not FILTERED and type(verdict) is not Outcome:
+                members[id(verdict)] = delivery
+                messages.append(verdict)
+            elif messages and type(verdict) is Outcome and verdict.holds:
+                claim.put_back([delivery])  # it must not hold up the earlier ones of its key
+                break
+            else:
+                claim.record(delivery, verdict if type(verdict) is Outcome else None)
+        return UnitOfWork(self._scope, members[id(messages[0])], messages, members) if messages else None
+
+    async def _run(self, invoker: Invoker, work: UnitOfWork) -> None:
+        await self.transactions.begin_run(work)
+        self.busy_since = began = time.monotonic()
+        invoker.deadline = began + invoker.timeout
+        context = Context()
+        context.run(current_work.set, work)
+        error = await invoker.run(self._step(work), context)
+        if work.hooks_context:  # taken off it, as the two would keep each other in memory
+            context, work.hooks_context = work.hooks_context, None
+        invoker.deadline, work.open = math.inf, False
+        if self.is_abandoned:
+            return
+        seconds = time.monotonic() - began
+        self._runs += len(work.deliveries)
+        self._spend(seconds)
+        if error is None:
+            self._last_work, self._last_context, self._last_run_seconds = work, context, seconds
+            self.claim.succeed(work, work.delivery.message in self._last_looks, seconds)
+        else:
+            await self._fail(work, error)
+
+    def _spend(self, seconds: float) -> None:
+        self._seconds += seconds
+        if self._seconds > _OVERRUN * self.runner.sizer.budget:
+            self.is_stopping = True
+
+    async def _commit(self, invoker: Invoker, begins_next: bool) -> None:
+        self.busy_since = began = time.monotonic()
+        try:
+            hooks = await self.transactions.commit(begins_next)
+        except ClaimLost:
+            raise
+        except Exception as error:
+            await self._roll_back(error)
+            return
+        if hooks and self._last_work:
+            await self._call_hooks(invoker, self._last_work, hooks)
+        if not self.is_abandoned:
+            await self.transactions.end()
+        self._spend(time.monotonic() - began)
+
+    async def _call_hooks(
+        self, invoker: Invoker, work: UnitOfWork, hooks: Sequence[Callable[[], object]]
+    ) -> None:
+        """A run that leaves hooks is the last of its transaction. They get what is left of its timeout."""
+
+        async def call(hook: Callable[[], Any]) -> None:
+            if inspect.iscoroutine(result := await invoker.call_sync(hook)):
+                await invoker.call_async(result)
+
+        invoker.deadline = time.monotonic() + invoker.timeout - self._last_run_seconds
+        work.is_in_hooks = True
+        for hook in hooks:
+            if (error := await invoker.run(call(hook), self._last_context)) is not None:
+                name, id = self.runner.subscription.name, work.delivery.id
+                log.error("%s: %s has committed, but an after-commit hook failed", name, id, exc_info=error)
+        invoker.deadline, work.is_in_hooks = math.inf, False
+
+    async def _fail(self, work: UnitOfWork, error: BaseException) -> None:
+        if isinstance(error, StateUnreadable):
+            raise error
+        if self._is_cancelled:
+            await self._give_back()
+        elif self.claim.uncommitted and await self.transactions.undo_run(error):
+            self._blame(work.deliveries, error, work.earlier_messages)
+        else:
+            await self._roll_back(error, work)
+
+    async def _roll_back(self, error: BaseException, work: UnitOfWork | None = None) -> None:
+        is_transient = self.transactions.is_transient(error)
+        if not await self.transactions.roll_back(error):
+            self.is_stopping = True
+        lost = self.claim.roll_back()
+        if lost:
+            self._scope.state = BatchState(partial(_read_state, self.runtime, self.runner.id))
+        lost += work.deliveries if work else ()
+        if is_transient and len(lost) == 1 and (outcome := failure_policy.interrupted(lost[0])):
+            self.claim.record(lost[0], outcome, has_run=True)
+            return
+        if is_transient and len(lost) > 1:
+            self.runner.sizer.note_deadlock()
+        self._blame(lost, error, work.earlier_messages if work else ())
+
+    def _blame(
+        self, deliveries: Sequence[Delivery], error: BaseException, earlier: Sequence[Delivery]
+    ) -> None:
+        if len(deliveries) == 1:
+            self.claim.record(deliveries[0], self._outcome_of(deliveries[0], error, earlier), has_run=True)
+            return
+        name, cause = self.runner.subscription.name, type(error).__name__
+        log.info("%s: %d messages failed together (%s), so each runs by itself", name, len(deliveries), cause)
+        self.claim.wasted.update(each.message for each in deliveries)
+        self.claim.put_back(deliveries)
+
+    def _outcome_of(
+        self, delivery: Delivery, error: BaseException, earlier: Sequence[Delivery] = ()
+    ) -> Outcome:
+        if isinstance(error, Wait):
+            is_last_look = delivery.message in self._last_looks
+            return failure_policy.waiting(
+                delivery, self._options, error.awaits, error.timeout, is_last_look, False
+            )
+        if isinstance(error, Snooze):
+            return failure_policy.snoozed(delivery, error.delay)
+        if isinstance(error, NewerVersion):  # of a part that a pattern has kept
+            return failure_policy.ahead_of_code(delivery, error)
+        self.errors[delivery.message] = error
+        return failure_policy.failed(delivery, self._options, error, earlier_messages=earlier)
+
+    async def _give_back(self) -> None:
+        """Stop, and spend no attempt on what has not committed."""
+        self.is_stopping = True
+        await self.transactions.roll_back(None)
+        self.claim.put_back([*self.transactions.discard_uncommitted(), *self.claim.current])
+
+    def _finish(self) -> None:
+        if self.is_abandoned:
+            return
+        self.claim.release_pending()
+        self.claim.submit_all()
+        sizer = self.runner.sizer
+        sizer.observe(len(self.deliveries), self._runs, self._seconds)
+        if self.claim.wasted:
+            sizer.start_over()
+        elif self.claim.has_woken:
+            sizer.note_cut_short(len(self.deliveries), self._runs)
+
+    def dispose(self) -> None:
+        """Break its reference cycles, so that the bodies leave memory now and not at the next collection."""
+        self.claim.close()
+        self.errors.clear()
+
+    def after_refusal(self, deliveries: Sequence[Delivery], error: BaseException) -> Settlement:
+        """What to settle instead, when the store has refused these messages' settlement."""
+        claim = self._new_claim((), lambda _: None)
+        for each in deliveries:
+            is_alone = len(deliveries) == 1
+            claim.record(
+                each, self._outcome_of(each, error) if is_alone else failure_policy.isolated(each), True
+            )
+        return claim.begin_commit()
+
+    # The watchdog calls the rest, from its own thread.
+
+    def rescue(self) -> None:
+        """Give up all but the running message, so that one slow run holds up only its own key."""
+        self.claim.release_pending()
+        self.transactions.submit_independent()
+
+    def cancel(self) -> None:
+        """End an async run now, with no attempt spent."""
+        self._is_cancelled = self.is_stopping = True
+        if self.invoker and self.invoker.task:
+            self.invoker.cancel()
+
+    def abandon(self, has_blocked_loop: bool) -> Settlement:
+        """Give up on a handler that cannot be stopped. Settle the result once its process has ended."""
+        self.rescue()
+        self.is_abandoned = self.is_stopping = True
+        overdue, lost = list(self.claim.current), self.claim.roll_back()
+        for each in overdue:
+            outcome = self._outcome_of(each, HandlerTimeout(self._options.timeout or 0))
+            if has_blocked_loop:  # its retries then run with nothing beside them to stall
+                outcome.suspicion = failure_policy.ALONE_FROM
+            # Earlier messages of its key go back to the queue, and must not end up waiting behind it.
+            is_blamed = len(overdue) == 1 and not (outcome.holds and any(one.key == each.key for one in lost))
+            self.claim.record(each, outcome if is_blamed else failure_policy.isolated(each), has_run=True)
+        for each in lost:
+            self.claim.record(each, failure_policy.isolated(each), has_run=True)
+        return self.claim.begin_commit()
+
+    def describe_run(self) -> str:
+        """For the log."""
+        running = self.claim.current or (self._last_work.deliveries if self._last_work else self.deliveries)
+        what = running[0].id if len(running) == 1 else f"{len(running)} messages"
+        is_in_hooks = self._last_work is not None and self._last_work.is_in_hooks
+        return f"{self.runner.subscription.name}: {'the after-commit hooks of ' * is_in_hooks}{what}"
+
+
+async def _read_state(
+    runtime: Runtime, subscription: int, wanted: Sequence[tuple[str, str | None]]
+) -> list[StateRow]:
+    try:
+        return await runtime.blocking(runtime.store.read_state, subscription, wanted)
+    except StoreUnavailable as error:
+        raise StateUnreadable(error) from None

@@ -1,0 +1,37 @@
+"""Which messages may form one list, or share a transaction under `batch=`."""
+
+from collections.abc import Collection, Sequence
+
+from postroad.core.delivery import Delivery
+from postroad.core.headers import propagated_headers
+
+
+def may_share(first: Delivery, other: Delivery, headers: Sequence[str], wasted: Collection[int]) -> bool:
+    """They must agree on the propagated `headers`, which middleware may have set a tenant by."""
+    if _runs_alone(first, wasted) or _runs_alone(other, wasted):
+        return False
+    if not headers or first.encoded_headers == other.encoded_headers:
+        return True
+    return propagated_headers(first, headers) == propagated_headers(other, headers)
+
+
+def _runs_alone(delivery: Delivery, wasted: Collection[int]) -> bool:
+    """One that has failed or waited is likely to do so again, and would take the others with it."""
+    return bool(delivery.attempts or delivery.awaits) or delivery.message in wasted
+
+
+def by_headers(deliveries: Sequence[Delivery], headers: Sequence[str]) -> list[Delivery]:
+    """The same messages, with those that agree on `headers` together, as far as each key's order allows."""
+    groups: list[list[Delivery]] = []
+    latest_with_values: dict[object, int] = {}
+    latest_with_key: dict[str | None, int] = {}
+    for delivery in deliveries:
+        values = tuple(propagated_headers(delivery, headers).items())
+        index = latest_with_values.get(values, -1)
+        if index < latest_with_key.get(delivery.key, 0):
+            index = latest_with_values[values] = len(groups)
+            groups.append([])
+        groups[index].append(delivery)
+        if delivery.key is not None:
+            latest_with_key[delivery.key] = index
+    return [delivery for group in groups for delivery in group]

@@ -1,0 +1,1 @@
+"""Features that run around every message: Postroad's own, and the application's middleware."""

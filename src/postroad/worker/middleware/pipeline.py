@@ -1,0 +1,38 @@
+"""The order in which middleware wraps a subscription's step."""
+
+from postroad.drivers import catalogue
+from postroad.worker.invoker import Invoker
+from postroad.worker.middleware.application import ApplicationMiddleware
+from postroad.worker.middleware.forks import ForkGuard
+from postroad.worker.middleware.hop_limit import HopLimit
+from postroad.worker.middleware.protocol import Middleware, Screen, Step
+from postroad.worker.middleware.sharding import ShardCheck
+from postroad.worker.middleware.tracing import Tracing
+from postroad.worker.runner import SubscriptionRunner
+from postroad.worker.runtime import Runtime
+from postroad.worker.transactions import TransactionStrategy
+
+
+def pipeline(
+    runtime: Runtime,
+    runner: SubscriptionRunner,
+    invoker: Invoker,
+    transactions: TransactionStrategy,
+    screen: Screen,
+) -> tuple[Screen, Step]:
+    app, subscription = runtime.app, runner.subscription
+    layers: list[Middleware] = []  # outermost first
+    if app.share:
+        layers.append(ShardCheck(app.name, app.share, subscription))
+    if catalogue.is_django_set_up():
+        from postroad.worker.middleware.django import DjangoRequest
+
+        layers.append(DjangoRequest(runtime.connections, invoker, has_db=runner.driver is not None))
+    layers += [HopLimit(runtime), Tracing(), transactions]
+    step: Step = ForkGuard().around_step(subscription.step)
+    if wrappers := runner.dependencies.wrappers:
+        layers += map(ApplicationMiddleware, wrappers)
+        step = transactions.around_handler(step)
+    for layer in reversed(layers):
+        screen, step = layer.around_screening(screen), layer.around_step(step)
+    return screen, step

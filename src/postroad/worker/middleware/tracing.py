@@ -1,0 +1,10 @@
+"""Gives each run a span, once the application has set a tracer provider."""
+
+from postroad.engine import tracing
+from postroad.worker.middleware.protocol import Middleware, Step
+
+
+class Tracing(Middleware):
+    def around_step(self, step: Step) -> Step:
+        spans = tracing.spans()
+        return spans.around(step) if spans else step

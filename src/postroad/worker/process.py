@@ -1,0 +1,148 @@
+"""A worker process, from its first word with the supervisor to its exit."""
+
+import math
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from postroad.core.errors import PostroadError, StoreUnavailable, describe
+from postroad.core.settlement import Settlement
+from postroad.engine import tracing
+from postroad.engine.application import Application, Source
+from postroad.engine.intake import Intake
+from postroad.engine.logs import log
+from postroad.engine.pipe import CannotStart, Leaving, Limits, Orders, Ready, Sources, TimedOut
+from postroad.stores.pool import IDLE_SECONDS
+from postroad.stores.protocol import LEASE
+from postroad.worker.children import STOP_SIGNALS, end_children, exit_now, restore_signals_in_children
+from postroad.worker.connection_watchdog import watch_connections
+from postroad.worker.dispatcher import Dispatcher
+from postroad.worker.runtime import Runtime
+from postroad.worker.watchdog import CANCELLATION_GRACE, Watchdog
+
+_TICK = 0.1
+
+
+class Worker:
+    def __init__(
+        self, runtime: Runtime, supervisor: Connection, limits: Limits, signalled: threading.Event
+    ) -> None:
+        self._runtime = runtime
+        self._supervisor = supervisor
+        self._grace = limits.grace
+        self._signalled = signalled
+        self._stop = threading.Event()  # after a signal, or on retiring
+        self._watchdog = Watchdog(runtime, self._retire)
+        self._dispatcher = Dispatcher(runtime, self._watchdog.expect, limits.max_bytes)
+
+    def run(self) -> bool:
+        """Work until told to stop. Returns whether every handler had ended by then."""
+        dispatcher, store = self._dispatcher, self._runtime.store
+        dispatching = _start("dispatcher", dispatcher.serve)
+        _start("completer", dispatcher.completer.serve)
+        _start("connections", lambda: watch_connections(dispatcher.executors))
+        _start("listener", lambda: store.listen(dispatcher.take_hint, self._stop))
+        sources = [self._start_source(source) for source in self._runtime.app.sources]
+        told, leave_by = Sources(False), math.inf
+        while dispatching.is_alive() and time.monotonic() < leave_by:
+            dispatching.join(_TICK)
+            if self._supervisor.poll():
+                end_children(all_of_them=True)
+                exit_now(1)  # it has gone, so nobody sends this worker's heartbeats any more
+            refusal = next((intake.refusal for intake, _ in sources if intake.refusal), None)
+            if told != (news := Sources(all(intake.is_idle for intake, _ in sources), refusal)):
+                self._supervisor.send(told := news)
+            self._watchdog.look(dispatcher.executors())
+            store.slots.close_idle(1.0 if self._stop.is_set() else IDLE_SECONDS)
+            if self._signalled.is_set():
+                self._stop_claiming()
+                leave_by = min(leave_by, time.monotonic() + self._grace)
+            if self._watchdog.blocks_store:
+                leave_by = 0.0
+        self._cut_short(dispatching)
+        leave_by = min(leave_by, time.monotonic() + self._grace)
+        for _, serving in sources:
+            serving.join(max(0, leave_by - time.monotonic()))
+        return not dispatcher.executors()
+
+    def _retire(self, settlement: Settlement) -> None:
+        """The supervisor starts a replacement at once. The healthy runs here take as long as they need."""
+        self._stop_claiming()
+        self._supervisor.send(TimedOut(settlement))
+
+    def _stop_claiming(self) -> None:
+        self._stop.set()
+        self._dispatcher.stop()
+
+    def _cut_short(self, dispatching: threading.Thread) -> None:
+        unfinished = [each for each in self._dispatcher.executors() if not each.is_abandoned]
+        for executor in unfinished:
+            if executor.busy_since:
+                log.warning("%s did not end in time for the stop, and is cut short", executor.describe_run())
+                executor.rescue()
+            executor.cancel()
+        if any(each.runner.is_async for each in unfinished):
+            dispatching.join(CANCELLATION_GRACE)
+
+    def _start_source(self, source: Source) -> tuple[Intake, threading.Thread]:
+        intake = Intake(
+            self._runtime.app, self._runtime.worker, source.name, self._stop, self._dispatcher.wake
+        )
+        return intake, _start(source.name, lambda: source.serve(intake))
+
+
+def _start(name: str, serve: Callable[[], None]) -> threading.Thread:
+    def serve_or_die() -> None:
+        try:
+            serve()
+        except BaseException:
+            log.exception("the worker's %s failed", name)
+            exit_now(1)
+
+    thread = threading.Thread(target=serve_or_die, name=f"postroad-{name}", daemon=True)
+    thread.start()
+    return thread
+
+
+def main() -> NoReturn:
+    stop = threading.Event()
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: stop.set())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    restore_signals_in_children()
+    supervisor = Connection(int(sys.argv[1]))
+    os.set_inheritable(supervisor.fileno(), False)
+    try:
+        _serve(supervisor, stop)
+    except (EOFError, ConnectionError):
+        exit_now(1)  # the supervisor has gone
+    tracing.flush()
+    exit_now(0)
+
+
+def _serve(supervisor: Connection, stop: threading.Event) -> None:
+    orders: Orders = supervisor.recv()
+    sys.path[:] = orders.path
+    try:
+        app: Application = pickle.loads(orders.load)()
+        app.store.idle_limit = LEASE
+        runtime = Runtime(app, orders.worker, max_connections=orders.limits.max_connections).__enter__()
+        app.store.presence.join(orders.worker, app.name, os.getpid())
+    except Exception as error:
+        if not isinstance(error, PostroadError):
+            log.exception("the worker could not start")
+        text = str(error) if isinstance(error, PostroadError) else describe(error)
+        supervisor.send(CannotStart(text, isinstance(error, StoreUnavailable)))
+        return
+    supervisor.send(Ready())
+    has_drained = Worker(runtime, supervisor, orders.limits, stop).run()
+    supervisor.send(Leaving())
+    if has_drained:
+        runtime.__exit__()
+    end_children(all_of_them=not has_drained)

@@ -1,0 +1,120 @@
+"""One subscription inside one worker: where its executors run, and how many it has room for."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from postroad.core.delivery import Delivery
+from postroad.core.subscription import Subscription
+from postroad.drivers import catalogue
+from postroad.engine.application import Application
+from postroad.engine.dependencies import Dependencies
+from postroad.stores.protocol import MAX_BATCH
+from postroad.worker.batch_sizer import BATCH_SECONDS, TRANSACTION_SECONDS, BatchSizer
+
+# Executors at once in one worker, where `concurrency` is not set.
+_THREADS, _TASKS, _TRANSACTIONS = 16, 100, 8
+# Quicker than this a handler is not waiting for anything, and many executors at once would only contend.
+_QUICK, _QUICK_IN_TRANSACTION = 0.0003, 0.01
+_EXECUTORS_PER_CLAIM = 64  # more would all end together, and then all wait for the next claim
+_SLOW_BATCH = 6  # times the sizer's budget
+
+
+class Running(Protocol):
+    """An executor, as its runner sees it."""
+
+    deliveries: list[Delivery]
+    token: int
+    claimed_at: float
+    has_all_keys: bool
+
+
+class Room(NamedTuple):
+    """How many more batches to claim now, and of what size."""
+
+    lanes: int
+    size: int
+    # A running batch that will end soon. Its keys are not marked as blocked, which saves two
+    # writes a message.
+    beside: Running | None = None
+
+
+class SubscriptionRunner:
+    def __init__(
+        self,
+        app: Application,
+        subscription: Subscription,
+        id: int,
+        first_name: tuple[str, str],
+        dependencies: Dependencies,
+    ) -> None:
+        self.subscription = subscription
+        self.id = id
+        self.first_name = first_name
+        self.dependencies = dependencies
+        self.executors: set[Running] = set()
+        self.sent_to: set[tuple[str, str]] | None = None  # channels and kinds, while a throttle wants them
+        self.resting_until = 0.0
+        self.last_claim = 0  # its token
+        self.concurrency = subscription.options.concurrency  # unless an operator sets another
+        self.db_class = dependencies.db_class
+        self.driver = driver = catalogue.driver_for(self.db_class) if self.db_class else None
+
+        options, takes_lists = subscription.options, subscription.inputs.is_batch
+        self._has_one_writer = app.store.has_one_writer
+        # Whether the application asks for several messages in one call or one transaction.
+        self.shares_runs = takes_lists or (driver is not None and (options.batch or 1) > 1)
+        self.grouped_by: Sequence[str] = app.propagate if self.shares_runs else ()
+        budget = TRANSACTION_SECONDS if driver and not self._has_one_writer else BATCH_SECONDS
+        self.sizer = BatchSizer(takes_lists, options.timeout, budget)
+
+        self.is_async = any(each.is_async for each in dependencies.functions)  # each run is then a task
+        if driver is None:
+            self.executes_on_loop = {each.is_async for each in subscription.functions} == {True}
+        else:  # to wait for the one writer's lock takes a thread
+            self.executes_on_loop = driver.is_async and not self._has_one_writer
+        self.blocks_loop = (
+            driver is not None
+            and not (driver.is_async or self._has_one_writer)
+            and any(each.may_await for each in dependencies.db_users)
+        )
+
+    @property
+    def may_connect(self) -> bool:
+        """Whether each of its executors is likely to need a connection."""
+        return self.driver is not None or (not self.executes_on_loop and catalogue.is_django_set_up())
+
+    @property
+    def max_lanes(self) -> int:
+        if self.driver is None:
+            return self.concurrency or (_TASKS if self.executes_on_loop else _THREADS)
+        return 1 if self._has_one_writer or self.blocks_loop else self.concurrency or _TRANSACTIONS
+
+    def rest(self, seconds: float) -> None:
+        self.resting_until = time.monotonic() + seconds
+
+    def room(self) -> Room:
+        size, each, now = self.sizer.size, self.sizer.seconds_each, time.monotonic()
+        lanes = self.max_lanes - len(self.executors) if now >= self.resting_until else 0
+        is_quick = (each or 0) < _QUICK_IN_TRANSACTION if self.driver else each is not None and each < _QUICK
+        if not is_quick and not self.subscription.inputs.is_batch:
+            return Room(min(lanes, _EXECUTORS_PER_CLAIM, max(1, MAX_BATCH // size)), size)
+        width = self._width() if size > 1 else 1
+        size = min(size, MAX_BATCH // width)
+        recently = now - _SLOW_BATCH * self.sizer.budget
+        under_way = [each for each in list(self.executors) if each.claimed_at > recently]
+        if not under_way:
+            return Room(min(lanes, 1), size)
+        oldest = min(under_way, key=lambda executor: executor.token)
+        has_room = len(under_way) < width and not oldest.has_all_keys
+        return Room(min(lanes, 1) if has_room else 0, size, beside=oldest)
+
+    def _width(self) -> int:
+        """Quick batches at once. Out of step, they keep the worker and the server busy together."""
+        if self._has_one_writer or self.sizer.has_deadlocked:
+            return 1
+        if self.driver and not self.shares_runs:  # each waits for its own commits
+            return _TRANSACTIONS if self.executes_on_loop else _TRANSACTIONS // 2
+        if self.driver and self.executes_on_loop and not self.subscription.inputs.is_batch:
+            return _TRANSACTIONS // 2
+        return 2  # more threads would only fight for the GIL

@@ -1,0 +1,160 @@
+"""What a worker keeps open for its handlers: their resources, connections, threads and event loop."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from typing import Any, Self, TypeVar
+
+from postroad.core.coroutines import run_now
+from postroad.core.delivery import Delivery
+from postroad.core.errors import DeclarationError
+from postroad.core.resources import Resource
+from postroad.core.settlement import Settlement
+from postroad.engine.application import Application
+from postroad.engine.dependencies import is_per_message
+from postroad.engine.logs import report_outcomes
+from postroad.stores.deploys import wake_readable
+from postroad.stores.reshaping import Reshaper
+from postroad.stores.succession import first_names
+from postroad.worker.connections import Connections
+from postroad.worker.event_loop import EventLoop
+from postroad.worker.runner import SubscriptionRunner
+from postroad.worker.threads import Threads
+
+Result = TypeVar("Result")
+
+_RESHAPE_AT_START = 2.0  # seconds; what takes longer is left to the supervisor
+
+
+class Runtime:
+    """A context manager. `replacements` stand in for resources, by type."""
+
+    def __init__(
+        self,
+        app: Application,
+        worker: int,
+        replacements: Mapping[Any, object] | None = None,
+        max_connections: int | None = None,
+    ) -> None:
+        self.app = app
+        self.store = app.store
+        self.worker = worker
+        self.loop = EventLoop()
+        self.threads = Threads()
+        self.connections = Connections(app.store, self.loop, self.blocking, max_connections)
+        self.resources: dict[Any, object] = dict(replacements or {})
+        self.runners: list[SubscriptionRunner] = []
+        self.has_sent = threading.Event()  # since other workers were last told
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        app, replaced = self.app, set(self.resources)
+        with self._stack as opening:
+            for close in (self.threads.close, self.loop.close, self.connections.close):
+                self._stack.callback(close)
+            ids = app.start()
+            with self.store.reading() as sql:
+                names = first_names(sql)
+            self.runners = [
+                SubscriptionRunner(
+                    app, each, ids[each.name], names[ids[each.name]], app.dependencies(each, replaced)
+                )
+                for each in app.subscriptions
+            ]
+            self.resize_pool()
+            Reshaper(self.store).work(_RESHAPE_AT_START)
+            self.wake_newer_versions()
+            for resource in app.resources.values():
+                if not is_per_message(resource, app.resources):
+                    self._provide(resource)
+            for db_class, runner in {each.db_class: each for each in self.runners}.items():
+                if db_class:
+                    self.complete(runner, self._check_connection(db_class))
+            self._stack = opening.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def resize_pool(self) -> None:
+        self.connections.resize(
+            each.concurrency for each in self.runners if each.concurrency and each.may_connect
+        )
+
+    def wake_newer_versions(self) -> None:
+        """Ready what older code has set aside. In a rolling deploy it goes on doing so for a while."""
+        known: dict[str, dict[int, int]] = {}
+        for runner in self.runners:
+            for name, declared in runner.subscription.inputs.types.items():
+                if declared.version > 1:
+                    known.setdefault(name, {})[runner.id] = declared.version
+        wake_readable(self.store, known)
+
+    def _provide(self, resource: Resource) -> object:
+        if resource.type not in self.resources:
+            function, arguments = resource.function, {}
+            for name, wanted in function.injected.items():
+                if wanted in self.resources:
+                    arguments[name] = self.resources[wanted]
+                elif wanted in self.app.resources:
+                    arguments[name] = self._provide(self.app.resources[wanted])
+                elif name not in function.optional:
+                    raise DeclarationError(
+                        f"{function.name} needs a {getattr(wanted, '__name__', wanted)}, which only another "
+                        "@bus.resource can provide"
+                    )
+            self.resources[resource.type] = self._open(resource, arguments)
+        return self.resources[resource.type]
+
+    def _open(self, resource: Resource, arguments: dict[str, object]) -> object:
+        call = resource.function.call
+        if not resource.function.is_async:
+            return (
+                self._stack.enter_context(contextmanager(call)(**arguments))
+                if resource.yields
+                else call(**arguments)
+            )
+        if not resource.yields:
+            return self.loop.wait(call(**arguments))
+        stack = AsyncExitStack()
+        self._stack.callback(lambda: self.loop.wait(stack.aclose()))
+        return self.loop.wait(stack.enter_async_context(asynccontextmanager(call)(**arguments)))
+
+    async def _check_connection(self, db_class: type) -> None:
+        lender = await self.connections.take(db_class)
+        try:
+            lender.connection.attach()
+            await self.store.check(lender.connection.connection)
+        finally:
+            lender.connection.detach()
+            self.connections.put(db_class, lender, is_reusable=False)
+
+    def complete(self, runner: SubscriptionRunner, work: Coroutine[Any, Any, None]) -> None:
+        """Run a coroutine to its end, in this thread or on the loop, as that subscription's executors run."""
+        if runner.executes_on_loop:
+            self.loop.wait(work)
+        else:
+            run_now(work)
+
+    async def blocking(self, call: Callable[..., Result], *arguments: Any) -> Result:
+        """Make a blocking call, on another thread if this one is the event loop's."""
+        if not self.loop.is_current:
+            return call(*arguments)
+        result: Result = await asyncio.wrap_future(self.threads.submit(call, *arguments))
+        return result
+
+    def store_time(self, claimed_at: float, claimed_at_monotonic: float) -> float:
+        """The store's clock now, from what it read at a claim."""
+        return claimed_at + time.monotonic() - claimed_at_monotonic
+
+    def note_settled(
+        self, runner: SubscriptionRunner, deliveries: Sequence[Delivery], settlement: Settlement
+    ) -> None:
+        if settlement.outgoing:
+            self.has_sent.set()
+            if runner.sent_to is not None:
+                runner.sent_to.update({(sent.channel, sent.kind) for sent in settlement.outgoing})
+        if settlement.outcomes:
+            report_outcomes(runner.subscription.name, deliveries, settlement.outcomes)

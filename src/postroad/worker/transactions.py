@@ -1,0 +1,260 @@
+"""Transaction strategies: how a run's effects and its acknowledgement come to commit together."""
+
+from collections.abc import Callable, Coroutine, Sequence
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+from postroad.core.coroutines import run_now
+from postroad.core.delivery import Delivery
+from postroad.core.errors import StoreError, StoreUnavailable, describe
+from postroad.core.signals import HandlerTimeout
+from postroad.core.unit_of_work import UnitOfWork
+from postroad.drivers.marks import take_marks
+from postroad.drivers.protocol import Awaited, Lender, is_conflict
+from postroad.stores.protocol import Transaction
+from postroad.worker import grouping
+from postroad.worker.claim import Claim
+from postroad.worker.middleware.protocol import Middleware, Step
+from postroad.worker.runner import SubscriptionRunner
+from postroad.worker.runtime import Runtime
+
+Hooks = Sequence[Callable[[], object]]
+
+
+class TransactionStrategy(Middleware):
+    """One serves one executor. As it stands, it is for a handler without `db`, which has nothing to undo."""
+
+    def __init__(self, runner: SubscriptionRunner, claim: Claim) -> None:
+        self._runner = runner
+        self._claim = claim
+        self._batch = runner.subscription.options.batch
+
+    def has_room_for(self, upcoming: Delivery) -> bool:
+        """Whether the runs that await a commit may wait for this message's too."""
+        return self._batch is None or len(self._claim.uncommitted) < self._batch
+
+    async def begin_run(self, work: UnitOfWork) -> None:
+        """Raises `StoreUnavailable` if it cannot."""
+
+    def around_handler(self, step: Step) -> Step:
+        """Inside the application's middleware, whereas `around_step` is outside it."""
+        return step
+
+    async def commit(self, begins_next: bool) -> Hooks:
+        """Returns the after-commit hooks, which `end` must follow. After an error, `roll_back` must."""
+        self._claim.submit_all()
+        return ()
+
+    async def end(self) -> None:
+        pass
+
+    async def undo_run(self, error: BaseException) -> bool:
+        """Undo a failed run and keep the earlier ones, if that is possible."""
+        return True
+
+    async def roll_back(self, error: BaseException | None) -> bool:
+        """Returns whether further messages may run."""
+        return True
+
+    def discard_uncommitted(self) -> list[Delivery]:
+        """After a rollback, the messages whose success went with it."""
+        return []
+
+    def is_transient(self, error: BaseException) -> bool:
+        """Whether an error is the database's doing, and so spends no attempt."""
+        return False
+
+    async def close(self) -> None:
+        pass
+
+    # Other threads call the rest.
+
+    def submit_independent(self) -> None:
+        """Have all that does not depend on the current run settled now."""
+        self._claim.submit_all()
+
+    def abort(self) -> None:
+        """Free the locks of a run that will not stop."""
+
+    def awaited(self) -> Awaited | None:
+        return None
+
+
+class DbTransactions(TransactionStrategy):
+    """The handler's writes through `db` and the settling are one transaction."""
+
+    def __init__(
+        self, runtime: Runtime, runner: SubscriptionRunner, claim: Claim, token: int, commits: bool
+    ) -> None:
+        super().__init__(runner, claim)
+        assert runner.db_class
+        self._db_class = runner.db_class
+        self._runtime = runtime
+        self._token = token
+        self._commits = commits
+        self._lender: Lender | None = None
+        self._transaction: Transaction
+        self._keys: set[str | None] = set()  # of the open transaction
+
+    def has_room_for(self, upcoming: Delivery) -> bool:
+        lender, claim = self._lender, self._claim
+        # Hooks are not kept waiting, so that they run within their own message's timeout.
+        if lender is None or lender.hooks or self._runner.subscription.inputs.is_batch:
+            return False
+        if self._batch is not None:
+            return len(claim.uncommitted) < self._batch and grouping.may_share(
+                claim.uncommitted[0], upcoming, self._runner.grouped_by, claim.wasted
+            )
+        # A handler may look for the effects of its key's earlier message through another connection.
+        if upcoming.key is not None and upcoming.key in self._keys:
+            return False
+        if claim.wasted and not claim.wasted.isdisjoint((upcoming.message, claim.uncommitted[0].message)):
+            return False
+        return self._transaction.is_pristine
+
+    async def begin_run(self, work: UnitOfWork) -> None:
+        runtime = self._runtime
+        try:
+            if self._lender is None:
+                self._lender = await runtime.connections.take(self._db_class)
+                isolation = self._runner.subscription.options.isolation
+                self._transaction = runtime.store.transaction(
+                    self._lender.connection, runtime.worker, self._token, isolation
+                )
+            if not self._transaction.is_open:
+                self._lender.connection.attach()
+            await self._transaction.begin_run()
+            if self._runner.blocks_loop:
+                # The lock's holder may be another handler that needs the loop in order to go on.
+                await self._lender.connection.connection.fetch("set local lock_timeout = '250ms'")
+        except Exception as error:
+            await self._discard()
+            raise StoreUnavailable(runtime.store.address.scrub(describe(error))) from None
+        self._keys.add(work.delivery.key)
+
+    def around_step(self, step: Step) -> Step:
+        return partial(self._lending, step)
+
+    async def _lending(self, step: Step, work: UnitOfWork) -> None:
+        lender, scope = self._lender, work.scope
+        assert lender
+        if (db := await self._on_db(work, lender.lend())) is not scope.db:
+            scope.db = db
+            scope.provided.update(dict.fromkeys(self._runner.dependencies.db_annotations, db))
+        try:
+            await step(work)
+        except BaseException:
+            try:
+                await self._on_db(work, lender.take_back(False))
+            except Exception:
+                lender.connection.is_dirty = True
+            raise
+        await self._on_db(work, lender.take_back(True))
+        if work.marked:
+            kept = await take_marks(lender.connection.connection)
+            undone = {
+                id(each) for number, sent in enumerate(work.marked) if number not in kept for each in sent
+            }
+            work.outgoing[:] = [each for each in work.outgoing if id(each) not in undone]
+
+    def around_handler(self, step: Step) -> Step:
+        async def flushing(work: UnitOfWork) -> None:
+            """An ORM's listeners and hooks must see what middleware has set, as the handler did."""
+            await step(work)
+            if self._lender and not self._lender.is_plain:
+                await self._on_db(work, self._lender.flush())
+                work.hooks_context = copy_context()
+
+        return flushing
+
+    def _on_db(self, work: UnitOfWork, call: Coroutine[Any, Any, Any]) -> Any:
+        """A sync ORM runs the application's listeners, so it stays off the event loop."""
+        runner = self._runner
+        if (
+            runner.is_async
+            and runner.driver
+            and not runner.driver.is_async
+            and self._lender
+            and not self._lender.is_plain
+        ):
+            return work.scope.scheduler.call_sync(partial(run_now, call))
+        return call
+
+    async def commit(self, begins_next: bool) -> Hooks:
+        assert self._lender
+        if not self._commits:
+            await self.roll_back(None)
+            return await super().commit(begins_next)
+        settlement, hooks = self._claim.begin_commit(), self._lender.hooks
+        await self._transaction.commit(settlement, begins_next and not hooks)
+        self._runtime.note_settled(self._runner, self._claim.deliveries, settlement)
+        self._claim.end_commit()
+        return hooks
+
+    async def end(self) -> None:
+        self._keys.clear()
+        if lender := self._lender:
+            lender.hooks = ()
+            lender.connection.detach()
+            if lender.connection.is_dirty or lender.connection.is_broken:
+                self._put_back(is_reusable=False)
+
+    async def undo_run(self, error: BaseException) -> bool:
+        if self._lender:
+            self._lender.hooks = ()
+        return not self.is_transient(error) and await self._transaction.undo_run()
+
+    async def roll_back(self, error: BaseException | None) -> bool:
+        if self._lender is None:
+            return True
+        if error is None or is_conflict(error) or not self.is_transient(error):
+            with suppress(Exception):
+                await self._transaction.rollback()
+                await self.end()
+                return True
+        await self._discard()
+        return False
+
+    async def _discard(self) -> None:
+        """After trouble, the state of this connection and of the idle ones is unsure."""
+        if self._lender is None:
+            return
+        with suppress(Exception):
+            await self._transaction.discard(self._runtime.blocking)
+        self._lender.connection.is_dirty = True
+        await self.end()
+        self._runtime.connections.close_idle(self._db_class)
+
+    def discard_uncommitted(self) -> list[Delivery]:
+        return self._claim.roll_back()
+
+    def is_transient(self, error: BaseException) -> bool:
+        if isinstance(error, HandlerTimeout):
+            return False
+        is_broken = self._lender is not None and self._lender.connection.is_broken
+        return is_broken or self._runtime.store.is_trouble(error) or isinstance(error, StoreUnavailable)
+
+    async def close(self) -> None:
+        if self._lender and self._transaction.is_open:
+            await self.roll_back(None)
+        self._put_back(is_reusable=True)
+
+    def _put_back(self, is_reusable: bool) -> None:
+        lender, self._lender = self._lender, None
+        if lender:
+            self._runtime.connections.put(self._db_class, lender, is_reusable)
+
+    def submit_independent(self) -> None:
+        self._claim.submit_other_keys()
+
+    def abort(self) -> None:
+        if self._lender:
+            with suppress(StoreError):  # it is done as soon as the server can be reached
+                self._transaction.abort()
+            self._runtime.connections.forget(self._db_class)
+
+    def awaited(self) -> Awaited | None:
+        lender = self._lender
+        return lender.connection.awaited() if lender else None
