@@ -110,7 +110,7 @@ def test_a_transaction_whose_line_was_lost_keeps_no_locks(rig, proxy):
 
 def test_an_expulsion_that_cannot_reach_the_server_is_made_up_for(rig, proxy, postgres_url):
     with closing(psycopg.connect(postgres_url)) as left_open:
-        left_open.execute("select postroad.guard('postroad 7 1')")
+        left_open.execute("set local application_name = 'postroad 7 1'")
         proxy.cut(new=True)
         with pytest.raises(StoreUnavailable):
             rig.store.presence.expel(7, 1)

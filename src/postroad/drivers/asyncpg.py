@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import Context
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
@@ -45,17 +46,37 @@ adapt = AsyncpgConnection
 
 
 class _ImpatientConnection(AsyncpgConnection):
+    """Drops a connection that has gone silent, as any later statement on it would hang too."""
+
+    _asked_at: float | None = None
+    _timer: asyncio.TimerHandle | None = None  # one serves many statements, as one for each is slow
+    _has_given_up = False
+
     async def fetch(self, sql: str, parameters: Sequence[object] = ()) -> Rows:
         return await self.answered(super().fetch(sql, parameters))
 
     async def answered(self, request: Awaitable[Result]) -> Result:
-        """Drops a connection that has gone silent, as any later statement on it would hang too."""
+        self._asked_at = time.monotonic()
+        if self._timer is None:
+            self._check()
         try:
-            async with asyncio.timeout(PATIENCE):
-                return await request
-        except TimeoutError:
+            return await request
+        except BaseException:
+            if self._has_given_up:
+                raise ConnectionError(f"the server gave no answer in {PATIENCE:g} s") from None
+            raise
+        finally:
+            self._asked_at = None
+
+    def _check(self) -> None:
+        self._timer = None
+        if self._asked_at is None:
+            return
+        if (left := self._asked_at + PATIENCE - time.monotonic()) > 0:
+            self._timer = asyncio.get_running_loop().call_later(left, self._check, context=Context())
+        else:
+            self._has_given_up = True
             self.raw.terminate()
-            raise ConnectionError(f"the server gave no answer in {PATIENCE:g} s") from None
 
 
 class _TimedProtocol:
@@ -134,7 +155,7 @@ class AsyncpgHandlerConnection(PostgresHandlerConnection):
         self._ends = raw._transport.get_extra_info("socket").fileno(), raw.get_server_pid()
 
     async def execute(self, script: str) -> None:
-        await self.connection.fetch(script)
+        await self.connection.answered(asyncpg.Connection.execute(self._raw, script))
 
     async def begin(self, guard: str) -> None:
         await self.execute(f"begin; {guard}")

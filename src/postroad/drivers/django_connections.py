@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.utils import load_backend
 
-from postroad.drivers.postgres import RESET, UNLOCK, literal
+from postroad.drivers.postgres import RESET, literal
 
 # Given Django's connection, its parameters and a way to connect, it returns the driver's connection.
 Supplier: TypeAlias = Callable[[Any, dict[str, Any], Callable[[], Any]], Any]
@@ -107,7 +107,7 @@ class KeptConnection:
         try:
             if self._raw.info.transaction_status or not self._raw.autocommit:
                 return False
-            statements = [RESET, UNLOCK]
+            statements = [RESET, "select pg_advisory_unlock_all()"]  # this database may not be the store
             if getattr(self._raw, "prepare_threshold", None) is None:  # the driver has none of its own
                 statements.append("deallocate all")
             if _has_pool(self._db):  # which sets a connection up only once

@@ -17,7 +17,7 @@ RESET = (
     "discard sequences"
 )
 # A session-level advisory lock must last until the commit, and outlives a rollback.
-UNLOCK = "select pg_advisory_unlock_all()"
+UNLOCK = "call postroad.release_session_locks()"
 
 _PREPARE = re.compile(r"(?:^|;)\s*prepare\s", re.IGNORECASE | re.MULTILINE)
 

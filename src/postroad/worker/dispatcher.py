@@ -25,6 +25,7 @@ from postroad.worker.throttle import Throttle
 
 # Polling is what makes it right; hints only make it quick. It slows down as the bus stays idle.
 _QUICKEST_POLL, _BLOCKED_POLL, _IDLE_POLL = 0.002, 0.02, 0.15
+_BUSY_HINT = 0.05  # between the hints of a busy worker, which would otherwise send one for every commit
 _TROUBLE_PAUSE = 0.25
 _STRAY_CHECK = 5.0
 _OVERRIDE_CHECK = 1.0
@@ -48,6 +49,7 @@ class Dispatcher:
         self._short_of_bytes: set[int] = set()  # those that get their turn when an executor ends
         self._last_to_claim: list[int] = []
         self._next_token = 1
+        self._next_hint = 0.0
         self._next_stray_check = 0.0
         self._next_override_check = 0.0
         self._wake = threading.Event()
@@ -102,11 +104,11 @@ class Dispatcher:
                 self._store, self._runtime.worker, {executor.token for executor in self.executors()}
             )
             self._runtime.wake_newer_versions()
-        if self._runtime.has_sent.is_set():
-            self._runtime.has_sent.clear()
-            self._store.hint()
         now = time.monotonic()
         busy = {id for id, runner in self._runners.items() if runner.executors or runner.resting_until > now}
+        if self._runtime.has_sent and (not busy or now >= self._next_hint):
+            self._runtime.has_sent, self._next_hint = False, now + _BUSY_HINT
+            self._store.hint()
         if busy:
             self._follow_overrides()
         hungry = self._runners.keys() - {id for id in busy if self._runners[id].room().lanes <= 0}

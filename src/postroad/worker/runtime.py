@@ -1,7 +1,6 @@
 """What a worker keeps open for its handlers: their resources, connections, threads and event loop."""
 
 import asyncio
-import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
@@ -46,7 +45,7 @@ class Runtime:
         self.connections = Connections(app.store, self.loop, self.blocking, max_connections)
         self.resources: dict[Any, object] = dict(replacements or {})
         self.runners: list[SubscriptionRunner] = []
-        self.has_sent = threading.Event()  # since other workers were last told
+        self.has_sent = False  # since other workers were last told
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -153,7 +152,7 @@ class Runtime:
         self, runner: SubscriptionRunner, deliveries: Sequence[Delivery], settlement: Settlement
     ) -> None:
         if settlement.outgoing:
-            self.has_sent.set()
+            self.has_sent = True
             if runner.sent_to is not None:
                 runner.sent_to.update({(sent.channel, sent.kind) for sent in settlement.outgoing})
         if settlement.outcomes:

@@ -13,12 +13,13 @@ from postroad.stores.postgres.database import CLAIM_LOST, Database
 from postroad.stores.protocol import Transaction
 from postroad.stores.sql import json_text
 
+_GUARD = "declare postroad_guard cursor with hold for select postroad.refuse_commit()"
 _UNGUARD = "close postroad_guard"
 _REFUSALS = {
     "34000": "ended its transaction",  # the guard's cursor has gone
     "25P02": "went on after a database error",
-    "PR003": "made its transaction read-only outside a savepoint",
 }
+_READ_ONLY = "25006"
 
 
 class PostgresTransaction(Transaction):
@@ -28,7 +29,9 @@ class PostgresTransaction(Transaction):
         self._db = db
         self._database = database
         self._name = name
-        self._guard = f"select postroad.guard({literal(name)})"
+        # The name lets a takeover find the transaction, even behind a pooler.
+        self._naming = f"set local application_name = {literal(name)}"
+        self._guard = f"{self._naming}; {_GUARD}"
         if isolation:
             self._guard = f"set transaction isolation level {isolation}; {self._guard}"
 
@@ -46,21 +49,38 @@ class PostgresTransaction(Transaction):
                 raise ClaimLost from None
             if deed := _REFUSALS.get(sqlstate(error) or ""):
                 raise CommitRefused(deed) from None
+            if sqlstate(error) == _READ_ONLY and await self._is_writable():
+                raise CommitRefused("made its transaction read-only outside a savepoint") from None
             raise
         self.is_open = chains
 
     def _settling(self, settlement: Settlement) -> list[str]:
         """A statement with parameters would need a message, and a round trip, of its own."""
-        chunks = [literal(messages_text(chunk)) for chunk in chunked(settlement.outgoing)]
-        arguments = [literal(self._name), chunks.pop() if chunks else "null"]
-        arguments += [
-            "null" if each is None else literal(each) if isinstance(each, str) else str(each)
-            for each in settle_arguments(settlement)
-        ]
+        has_more = settlement.outcomes or settlement.writes or settlement.wakes or settlement.cancelled
+        if len(settlement.finished) == 1 and len(settlement.outgoing) < 2 and not has_more:
+            sent = json_text(settlement.outgoing[0]) if settlement.outgoing else None
+            ids = (
+                settlement.subscription,
+                settlement.worker,
+                *settlement.finished,
+                *settlement.finished_claims,
+            )
+            return [f"call postroad.acknowledge({_constants(*ids, *_note(settlement), sent)})"]
+        *earlier, last = [
+            f"select postroad.enqueue({literal(messages_text(chunk))})"
+            for chunk in chunked(settlement.outgoing)
+        ] or [""]
+        # The reset has taken its name, which it needs if the worker stops between two of these.
         return [
-            *(f"select postroad.enqueue({chunk})" for chunk in chunks),
-            f"select postroad.acknowledge({', '.join(arguments)})",
+            *(f"{self._naming}; {each}" for each in earlier),
+            f"{last}; select postroad.settle({_constants(*settle_arguments(settlement))})",
         ]
+
+    async def _is_writable(self) -> bool:
+        """Whether the server takes writes, as a standby does not."""
+        await self.rollback()
+        found = await self._db.connection.fetch("select current_setting(%s::text)", ["transaction_read_only"])
+        return bool(found[0][0] == "off")
 
     async def rollback(self) -> None:
         self.is_open = False
@@ -101,10 +121,19 @@ def settle_arguments(settlement: Settlement) -> list[str | int | None]:
         array_text([outcome.message for outcome in settlement.outcomes]),
         json_text({outcome.message: outcome for outcome in settlement.outcomes}),
         effects,
-        json_text(settlement.keys),
-        json_text(settlement.handled_types) if settlement.handled_types else None,
-        json_text(settlement.tally),
+        *_note(settlement),
     ]
+
+
+def _note(settlement: Settlement) -> tuple[str, str | None, str]:
+    handled_types = json_text(settlement.handled_types) if settlement.handled_types else None
+    return json_text(settlement.keys), handled_types, json_text(settlement.tally)
+
+
+def _constants(*values: str | int | None) -> str:
+    return ", ".join(
+        [literal(each) if type(each) is str else "null" if each is None else str(each) for each in values]
+    )
 
 
 def array_text(numbers: Sequence[int]) -> str:

@@ -57,8 +57,6 @@ declare
     notes postroad.note[];
     note postroad.note;
     keys text[] := '{}';
-    noted text[];
-    anyone_waits boolean;
 begin
     with taken as (delete from postroad.note n where n.subscription = sub returning n)
     select array_agg(n) into notes from taken;
@@ -66,14 +64,16 @@ begin
         return keys;
     end if;
 
-    anyone_waits := exists (select from postroad.delivery where awaits is not null);
-    foreach note in array notes loop
-        noted := array(select json_array_elements_text(note.keys::json));
-        keys := keys || noted;
-        if anyone_waits and note.handled_types is not null then
-            perform postroad.wake(sub, array(select json_array_elements_text(note.handled_types::json)), noted);
-        end if;
-    end loop;
+    keys := array(select json_array_elements_text(n.keys::json) from unnest(notes) n);
+    if exists (select from postroad.delivery where awaits is not null) then
+        foreach note in array notes loop
+            continue when note.handled_types is null;
+            perform postroad.wake(
+                sub, array(select json_array_elements_text(note.handled_types::json)),
+                array(select json_array_elements_text(note.keys::json))
+            );
+        end loop;
+    end if;
 
     with total as (
         select sum(t.handled) as handled, sum(t.filtered) as filtered, sum(t.failed) as failed,

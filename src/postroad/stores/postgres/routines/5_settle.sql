@@ -1,14 +1,15 @@
+-- A handler's transaction holds a cursor over this, as a commit runs every holdable cursor to its end.
+-- So until the worker closes that, no driver can commit.
 create or replace function postroad.refuse_commit() returns void language plpgsql as $$
 begin
     raise exception using errcode = 'PR002', message = 'a handler cannot commit `db`';
 end $$;
 
--- Starts a handler's transaction. A commit runs every holdable cursor, so until the worker closes
--- this one, no driver can commit. The name lets a takeover find the transaction behind a pooler.
-create or replace function postroad.guard(name text) returns void language plpgsql as $$
+-- A call costs the server half as much as a select, and this one is made after every message.
+create or replace procedure postroad.release_session_locks() language plpgsql as $$
+declare
+    nothing text := pg_advisory_unlock_all();
 begin
-    perform set_config('application_name', name, true);
-    execute 'declare postroad_guard cursor with hold for select postroad.refuse_commit()';
 end $$;
 
 create or replace function postroad.write_state(sub integer, moment float8, cleared json, writes json)
@@ -124,20 +125,22 @@ begin
     insert into postroad.note (subscription, keys, handled_types, tally) values (sub, keys, handled_types, tally);
 end $$;
 
--- Ends a handler's transaction, after its settings have been reset: stores what it sent, and settles.
-create or replace function postroad.acknowledge(
-    name text, messages text, sub integer, claimant bigint, finished bigint[], claims bigint[], kept bigint[],
-    outcomes text, effects text, keys text, handled_types text, tally text
-) returns void language plpgsql as $$
+-- What `enqueue` and `settle` do for the usual transaction: one message finished, and at most one sent.
+-- PostgreSQL sets each expression up anew in every transaction, so the general way costs twice as much.
+create or replace procedure postroad.acknowledge(
+    sub integer, claimant bigint, finished bigint, token bigint, keys text, handled_types text, tally text,
+    sent text
+) language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
+as $$
 begin
-    if current_setting('transaction_read_only') = 'on' and current_setting('default_transaction_read_only') = 'off'
-        and not pg_is_in_recovery()
-    then
-        raise exception using errcode = 'PR003', message = 'the handler made its transaction read-only';
+    if sent is not null then
+        sent := postroad.accept(json_populate_record(null::postroad.outgoing, sent::json), postroad.now());
     end if;
-    name := set_config('application_name', name, true);
-    if messages is not null then
-        messages := postroad.enqueue(messages);
+    delete from postroad.delivery
+    where message = finished and -subscription = -sub and worker = claimant and claim is not distinct from token;
+    if not found then
+        raise exception using errcode = 'PR001', message = 'the claim was taken over';
     end if;
-    perform postroad.settle(sub, claimant, finished, claims, kept, outcomes, effects, keys, handled_types, tally);
+    insert into postroad.note (subscription, keys, handled_types, tally) values (sub, keys, handled_types, tally);
 end $$;
