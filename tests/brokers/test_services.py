@@ -266,3 +266,23 @@ def test_one_service_uses_both_brokers_and_an_outage_of_one_spares_the_other(
     kafka.proxy.restore()
     auditor.await_effects(20)
     assert auditor.by_key() == numbered(20, 4)
+
+
+PROPAGATING = """
+    bus.propagate = ("tenant", "X-Region", "tier")
+
+    @bus.middleware
+    def note_headers(ctx: Context, db: Db):
+        record(db, "headers", [ctx.headers.get(name) for name in (*bus.propagate, "private")])
+        yield
+"""
+
+
+def test_propagated_headers_cross_the_broker_and_come_back(broker, new_site):
+    bank = new_site("bank", broker.url).write(PAYMENTS, BANK, PROPAGATING).start().connected()
+    shop = new_site("shop", broker.url).write(PAYMENTS, SHOP, PROPAGATING).start().connected()
+    headers = {"tenant": "ünï", "X-Region": "eu", "tier": 2, "private": True}
+    shop.bus.send(shop.app.Pay("p", "a", 1), headers=headers)
+    shop.await_effects(2)
+    assert bank.by_key()["headers"] == ["['ünï', 'eu', 2, True]"]
+    assert shop.by_key()["headers"] == ["['ünï', 'eu', 2, None]"]

@@ -6,10 +6,10 @@ from django.conf import settings
 from tests.support.database import is_sqlite
 
 
-def set_up(url, **other_urls):
+def set_up(url, options=None, **other_urls):
     """Configure Django, which a process can do only once, with databases at these URLs."""
     urls = {"default": url, **other_urls}
-    settings.configure(DATABASES={alias: _database(each) for alias, each in urls.items()})
+    settings.configure(DATABASES={alias: _database(each) | (options or {}) for alias, each in urls.items()})
     django.setup()
 
 

@@ -64,6 +64,14 @@ class CommitRefused(PostroadError):
         )
 
 
+class IsolationRefused(PostroadError):
+    def __init__(self) -> None:
+        super().__init__(
+            "`db` is already in its transaction, so the handler cannot change the isolation level: declare "
+            'it, as in @bus.handler(isolation="serializable")'
+        )
+
+
 def refuse_escape(sql: str) -> None:
     """Refuse text that would roll back and go on. PostgreSQL would commit the rest, unguarded."""
     lowered = sql.lower()
@@ -168,6 +176,10 @@ def sqlstate(error: BaseException | None) -> str | None:
 def is_conflict(error: BaseException) -> bool:
     """Whether PostgreSQL gave way to another transaction, which leaves the connection sound."""
     return sqlstate(error) in ("40001", "40P01", "55P03")
+
+
+def is_too_late_for_isolation(error: BaseException) -> bool:
+    return sqlstate(error) == "25001" and "ISOLATION LEVEL" in str(error)
 
 
 def stay_open() -> None:

@@ -10,9 +10,9 @@ from sqlalchemy import StaticPool, create_engine
 from sqlalchemy.orm import Session, scoped_session
 
 from postroad.core.address import Address
-from postroad.core.errors import DeclarationError, StoreError
+from postroad.core.errors import StoreError
 from postroad.drivers import catalogue
-from postroad.drivers.protocol import Connection, Lender, stay_open
+from postroad.drivers.protocol import Connection, IsolationRefused, Lender, stay_open
 
 _POOL: dict[str, Any] = {"poolclass": StaticPool, "pool_reset_on_return": None}
 
@@ -62,10 +62,7 @@ class AlchemyLender(Lender):
         def set_isolation_level(dbapi: Any, level: str) -> None:
             # SQLAlchemy also calls this as a connection goes back to its pool.
             if self._lent is not None and level != dialect.get_isolation_level(dbapi):
-                raise DeclarationError(
-                    f"`db` is already in its transaction, so it cannot change to {level}: declare the "
-                    'level on the handler, as in @bus.handler(isolation="serializable")'
-                )
+                raise IsolationRefused
 
         dialect.set_isolation_level = set_isolation_level
 

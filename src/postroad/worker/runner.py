@@ -17,6 +17,7 @@ _THREADS, _TASKS, _TRANSACTIONS = 16, 100, 8
 # Quicker than this a handler is not waiting for anything, and many executors at once would only contend.
 _QUICK, _QUICK_IN_TRANSACTION = 0.0003, 0.01
 _EXECUTORS_PER_CLAIM = 64  # more would all end together, and then all wait for the next claim
+_SLOW_FIRST_RUN = 0.25  # seconds, with time to connect
 _SLOW_BATCH = 6  # times the sizer's budget
 
 
@@ -96,6 +97,9 @@ class SubscriptionRunner:
     def room(self) -> Room:
         size, each, now = self.sizer.size, self.sizer.seconds_each, time.monotonic()
         lanes = self.max_lanes - len(self.executors) if now >= self.resting_until else 0
+        if each is None and self.executors:  # the first run has not ended, and has taken at least this long
+            each = now - min((one.claimed_at for one in list(self.executors)), default=now)
+            each = each if each > _SLOW_FIRST_RUN else None
         is_quick = (each or 0) < _QUICK_IN_TRANSACTION if self.driver else each is not None and each < _QUICK
         if not is_quick and not self.subscription.inputs.is_batch:
             return Room(min(lanes, _EXECUTORS_PER_CLAIM, max(1, MAX_BATCH // size)), size)

@@ -1,6 +1,7 @@
 """What a worker keeps open for its handlers: their resources, connections, threads and event loop."""
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
@@ -46,6 +47,9 @@ class Runtime:
         self.resources: dict[Any, object] = dict(replacements or {})
         self.runners: list[SubscriptionRunner] = []
         self.has_sent = False  # since other workers were last told
+        # Where the store has one writer, an async run holds this until its hooks have ended. A hook that
+        # waits on the event loop for the write lock would otherwise deadlock with the next async run.
+        self.async_writer = threading.Lock()
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:

@@ -1,7 +1,7 @@
 """Transaction strategies: how a run's effects and its acknowledgement come to commit together."""
 
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -12,7 +12,13 @@ from postroad.core.errors import StoreError, StoreUnavailable, describe
 from postroad.core.signals import HandlerTimeout
 from postroad.core.unit_of_work import UnitOfWork
 from postroad.drivers.marks import take_marks
-from postroad.drivers.protocol import Awaited, Lender, is_conflict
+from postroad.drivers.protocol import (
+    Awaited,
+    IsolationRefused,
+    Lender,
+    is_conflict,
+    is_too_late_for_isolation,
+)
 from postroad.stores.protocol import Transaction
 from postroad.worker import grouping
 from postroad.worker.claim import Claim
@@ -97,6 +103,7 @@ class DbTransactions(TransactionStrategy):
         self._lender: Lender | None = None
         self._transaction: Transaction
         self._keys: set[str | None] = set()  # of the open transaction
+        self._until_end = ExitStack()
 
     def has_room_for(self, upcoming: Delivery) -> bool:
         lender, claim = self._lender, self._claim
@@ -124,6 +131,8 @@ class DbTransactions(TransactionStrategy):
                     self._lender.connection, runtime.worker, self._token, isolation
                 )
             if not self._transaction.is_open:
+                if runtime.store.has_one_writer and self._runner.is_async:
+                    self._until_end.enter_context(runtime.async_writer)
                 self._lender.connection.attach()
             await self._transaction.begin_run()
             if self._runner.blocks_loop:
@@ -145,11 +154,13 @@ class DbTransactions(TransactionStrategy):
             scope.provided.update(dict.fromkeys(self._runner.dependencies.db_annotations, db))
         try:
             await step(work)
-        except BaseException:
+        except BaseException as error:
             try:
                 await self._on_db(work, lender.take_back(False))
             except Exception:
                 lender.connection.is_dirty = True
+            if is_too_late_for_isolation(error):
+                raise IsolationRefused from error
             raise
         await self._on_db(work, lender.take_back(True))
         if work.marked:
@@ -195,6 +206,7 @@ class DbTransactions(TransactionStrategy):
 
     async def end(self) -> None:
         self._keys.clear()
+        self._until_end.close()
         if lender := self._lender:
             lender.hooks = ()
             lender.connection.detach()
@@ -239,6 +251,7 @@ class DbTransactions(TransactionStrategy):
     async def close(self) -> None:
         if self._lender and self._transaction.is_open:
             await self.roll_back(None)
+        self._until_end.close()
         self._put_back(is_reusable=True)
 
     def _put_back(self, is_reusable: bool) -> None:
@@ -253,6 +266,7 @@ class DbTransactions(TransactionStrategy):
         if self._lender:
             with suppress(StoreError):  # it is done as soon as the server can be reached
                 self._transaction.abort()
+            self._until_end.close()
             self._runtime.connections.forget(self._db_class)
 
     def awaited(self) -> Awaited | None:

@@ -1,0 +1,86 @@
+"""Handlers that run past their timeout or the grace, beside healthy ones."""
+
+import asyncio
+import os
+import time
+from contextvars import Context
+from pathlib import Path
+
+from postroad import Bus, Retry
+from tests.isolation.apps.common import ONCE, Job, block_until, note
+from tests.support.database import connection_type, execute
+
+bus = Bus("app")
+Db = connection_type(os.environ["POSTROAD_STORE"])
+AT_ONCE = Retry(attempts=2, delay=0)
+
+
+async def until(name):
+    while not Path(name).exists():
+        await asyncio.sleep(0.01)
+
+
+@bus.handler(on="stuck", timeout=0.5, retry=AT_ONCE)
+def stuck(job: Job) -> None:
+    block_until("never")
+
+
+@bus.handler(on="stuck_with_db", timeout=0.5, retry=AT_ONCE)
+def stuck_with_db(job: Job, db: Db) -> None:
+    execute(db, "update account set cents = cents + 100")
+    block_until("thaw")
+    try:
+        execute(db, "update account set cents = cents + 100")
+        db.commit()
+    finally:
+        note("thawed")
+
+
+@bus.handler(on="healthy", retry=ONCE)
+def healthy(job: Job) -> None:
+    note("starts", "healthy")
+    block_until("go")
+
+
+@bus.handler(on="healthy_async", retry=ONCE)
+async def healthy_async(job: Job) -> None:
+    note("starts", "healthy_async")
+    await until("go")
+
+
+@bus.handler(on="quick", retry=ONCE)
+def quick(job: Job, db: Db) -> None:
+    execute(db, "update account set cents = cents + 1")
+
+
+@bus.handler(on="blocks_loop", timeout=30, retry=ONCE)
+async def blocks_loop(job: Job) -> None:
+    async def inner():
+        time.sleep(4)  # the fault itself
+
+    await asyncio.gather(inner())
+    Path("go").touch()
+
+
+@bus.handler(on="blocks_loop_for_good", timeout=0.5, retry=ONCE)
+async def blocks_loop_for_good(job: Job) -> None:
+    block_until("never")
+
+
+@bus.handler(on="short_timeout", timeout=2.5, retry=ONCE)
+async def short_timeout(job: Job) -> None:
+    note("starts", "short_timeout")
+    if len(Path("starts.txt").read_text().split()) == 1:
+        # In a context of its own, so that it leaves now and not with this handler's commit.
+        Context().run(bus.send, Job(0), to=job.quirk)
+    await until("go")
+
+
+@bus.handler(on="unwinds", retry=ONCE)
+async def unwinds(job: Job) -> None:
+    note("starts", "unwinds")
+    try:
+        await until("never")
+    finally:
+        await asyncio.sleep(0)
+        note("unwound")

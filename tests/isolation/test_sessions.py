@@ -1,0 +1,81 @@
+"""Nothing that one run leaves on its connection or in its context reaches another."""
+
+from collections import Counter
+
+from tests.isolation.apps.common import Job
+from tests.isolation.places import ALCHEMY, SEEN, places
+from tests.support.database import is_sqlite
+from tests.support.records import failures, unfinished
+
+COUNT = 60
+ON_POSTGRES = """
+    create schema tenant;
+    create table orders (number integer);
+    create table tenant.orders (number integer);
+    do $$ begin create role powerless; exception when duplicate_object or unique_violation then null; end $$;
+    create table audited (number integer);
+    create function audit() returns trigger language plpgsql as $$ begin
+        insert into seen values ('deferred_trigger', new.number, current_setting('app.tenant'));
+        return null;
+    end $$;
+    create constraint trigger audit after insert on audited deferrable initially deferred
+    for each row execute function audit();
+"""
+
+
+def prepare(site, driver):
+    """Send to every handler, and return the one value that each run must find."""
+    site.query(SEEN)
+    site.query("create table translated (number integer)")
+    expected = {"context": "nobody", "temporary": "1"}
+    others = ["translate"] * (driver in ALCHEMY)
+    if is_sqlite(site.url):
+        expected["pragma"] = "1"
+    else:
+        site.query(ON_POSTGRES)
+        expected |= {"role": "postgres", "leftovers": "0"}
+        expected |= {"level": "serializable", "default_level": "read committed"}
+        others += ["search_path", "deferred_trigger", "clock"]
+    if "psycopg" in driver or driver == "asyncpg":
+        expected["decoding"] = "str" if driver == "asyncpg" else "dict"
+    for channel in [*expected, *others]:
+        site.send(channel, [Job(number, quirk="" if number % 2 else "yes") for number in range(COUNT)])
+    site.send("earlier", [Job(number, "one key") for number in range(COUNT)])
+    return expected
+
+
+def check(site, driver, expected):
+    def seen(what):
+        return [
+            value for (value,) in site.query("select value from seen where what = ? order by number", what)
+        ]
+
+    def numbers(table):
+        return [number for (number,) in site.query(f"select number from {table} order by 1")]
+
+    assert (failures(site), unfinished(site)) == ([], [])
+    assert {what: Counter(seen(what)) for what in expected} == {
+        what: {value: COUNT} for what, value in expected.items()
+    }
+    assert seen("earlier") == list(map(str, range(COUNT)))
+    assert numbers("translated") == list(range(1, COUNT, 2)) * (driver in ALCHEMY)
+    if not is_sqlite(site.url):
+        assert (numbers("tenant.orders"), numbers("orders")) == ([*range(0, COUNT, 2)], [*range(1, COUNT, 2)])
+        assert seen("deferred_trigger") == list(map(str, range(COUNT)))
+        assert len(set(seen("clock"))) == COUNT
+        held = "select 1 from pg_locks l join pg_database d on d.oid = l.database where locktype = 'advisory'"
+        assert site.query(f"{held} and datname = current_database()") == []
+
+
+@places()
+def test_each_run_in_a_worker_starts_clean(site, driver):
+    expected = prepare(site, driver)
+    site.drain("sessions", driver=driver)
+    check(site, driver, expected)
+
+
+@places(["sqlite", "postgres"], ["sqlite3", "asyncpg", "session", "django"])
+def test_the_harness_agrees(site, driver):
+    expected = prepare(site, driver)
+    site.drain_in_harness("sessions", driver)
+    check(site, driver, expected)
