@@ -92,7 +92,7 @@ def test_handlers_and_requests_that_lock_in_one_order_never_deadlock(site, drive
     assert site.query("select deadlocks from pg_stat_database where datname = current_database()") == [(0,)]
 
 
-@pytest.mark.parametrize("stuck", ["stuck", "stuck_with_db"])
+@pytest.mark.parametrize("stuck", ["stuck", "stuck_with_db", "stuck_in_a_cursor", "stuck_in_a_query"])
 def test_a_sync_handler_past_its_timeout_retires_its_worker_and_the_healthy_runs_finish(site, stuck):
     site.query("create table account as select 0 as cents")
     for channel in ("healthy", "healthy_async"):
@@ -118,8 +118,9 @@ def test_a_sync_handler_past_its_timeout_retires_its_worker_and_the_healthy_runs
 
 
 @pytest.mark.parametrize("any_store_url", ["postgres"], indirect=True)
-def test_the_time_for_which_another_handler_blocks_the_loop_counts_towards_no_timeout(site):
-    site.send("short_timeout", [Job(1, quirk="blocks_loop")])
+@pytest.mark.parametrize("blocker", ["blocks_loop", "blocks_often"])
+def test_the_time_for_which_another_handler_blocks_the_loop_counts_towards_no_timeout(site, blocker):
+    site.send("short_timeout", [Job(1, quirk=blocker)])
     site.drain("timeouts")
     assert (failures(site), site.notes("starts")) == ([], ["short_timeout"])
 
@@ -132,6 +133,45 @@ def test_a_handler_that_blocks_the_loop_for_good_is_the_only_one_to_fail(site):
     site.touch("go")
     eventually(lambda: [each.subscription for each in unfinished(site)] == ["blocks_loop_for_good"])
     assert len(failures(site)) == 1
+
+
+@pytest.mark.parametrize("any_store_url", ["postgres"], indirect=True)
+def test_a_task_that_blocks_the_loop_after_its_run_costs_the_worker_and_no_attempt(site):
+    site.send("short_timeout", [Job(1, quirk="leaves_a_blocker")])
+    site.start("timeouts")
+    eventually(lambda: len(site.notes("starts")) == 2)
+    site.touch("go")
+    eventually(lambda: not unfinished(site))
+    assert failures(site) == []
+
+
+@pytest.mark.parametrize("any_store_url", ["postgres"], indirect=True)
+def test_the_retry_of_one_that_blocked_the_loop_waits_for_async_runs_and_holds_up_no_others(site):
+    site.query("create table account as select 0 as cents")
+    site.send("healthy_async", [Job(1)])
+    site.start("timeouts")
+    eventually(lambda: site.notes("starts"))
+    site.send("blocks_loop_twice", [Job(1)])
+    running = "select count(*) from postroad.delivery where state = 'running'"
+    eventually(lambda: len(site.notes("starts")) == 2 and failures(site) and site.query(running) == [(2,)])
+
+    site.send("quick", [Job(1)])
+    eventually(lambda: site.query("select cents from account") == [(1,)])
+    assert len(site.notes("blocks")) == 1
+
+    site.touch("go")
+    eventually(lambda: dead_letters(site))
+    assert (len(site.notes("starts")), len(site.notes("blocks"))) == (2, 2)
+
+
+@places(drivers=["sqlite3", "psycopg", "async-psycopg", "asyncpg", "session", "async-session"])
+def test_a_task_that_outlives_a_failed_run_writes_nothing(site, driver):
+    site.query(PARENT)
+    site.query(CHILD)
+    site.send("leaves_a_task", map(Job, range(5)))
+    site.drain("failures", driver=driver)
+    assert site.query("select number from child order by 1") == [(number,) for number in range(5)]
+    assert (len(site.notes("tasks")), unfinished(site)) == (10, [])
 
 
 def test_an_async_handler_is_cancelled_and_named_when_the_grace_ends(site):

@@ -3,6 +3,7 @@
 import contextvars
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -116,11 +117,13 @@ class UnitOfWork:
         What it yields goes to `each` at once, in order with its own sends, or else comes back as a list.
         """
         scheduler = self.scope.scheduler
-        arguments = self.arguments(function, None if self.members else self.delivery)
+        arguments = (
+            self.arguments(function, None if self.members else self.delivery) if function.injected else {}
+        )
         if given:
             arguments = {**given, **arguments}
         if scheduler.is_async and not function.is_async:
-            result = await scheduler.call_sync(lambda: _gathered(function.call(*leading, **arguments), each))
+            result = await scheduler.call_sync(partial(_call_and_gather, function, leading, arguments, each))
         else:
             result = function.call(*leading, **arguments)
         if result is None:
@@ -242,6 +245,15 @@ class UnitOfWork:
 def as_messages(result: Any) -> list[Any]:
     several = result if isinstance(result, (list, tuple)) else [result]
     return [message for message in several if message is not None]
+
+
+def _call_and_gather(
+    function: Function,
+    leading: Sequence[Any],
+    arguments: Mapping[str, object],
+    each: Callable[[Any], None] | None,
+) -> Any:
+    return _gathered(function.call(*leading, **arguments), each)
 
 
 def _gathered(result: Any, each: Callable[[Any], None] | None) -> Any:

@@ -20,6 +20,7 @@ from postroad.drivers.protocol import (
     marks_dirty,
     numbered,
     refuse_escape,
+    refuse_stray,
 )
 
 Result = TypeVar("Result")
@@ -93,6 +94,7 @@ class _TimedProtocol:
 
     def _timed(self, request: Callable[..., Awaitable[Result]]) -> Callable[..., Awaitable[Result]]:
         async def timed(*arguments: Any, **named: Any) -> Result:
+            refuse_stray()
             # With an iterator for `executemany`, it may be the server that waits.
             self.since = None if hasattr(named.get("args"), "__next__") else time.monotonic()
             try:
@@ -140,6 +142,7 @@ class GuardedConnection(asyncpg.Connection):
     def _check_open(self) -> None:
         # asyncpg calls this before every statement. Outside a transaction, one would commit by itself.
         super()._check_open()  # type: ignore[misc]
+        refuse_stray()
         if self.is_lent and not self.is_in_transaction():
             raise CommitRefused
 

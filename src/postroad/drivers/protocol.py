@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from postroad.core.address import Dialect
 from postroad.core.errors import PostroadError
+from postroad.core.unit_of_work import current_work
 
 Rows: TypeAlias = Sequence[Any]
 Class = TypeVar("Class", bound=type)
@@ -69,6 +70,14 @@ class IsolationRefused(PostroadError):
         super().__init__(
             "`db` is already in its transaction, so the handler cannot change the isolation level: declare "
             'it, as in @bus.handler(isolation="serializable")'
+        )
+
+
+def refuse_stray() -> None:
+    """Refuse a statement from a task that has outlived its run, as it would commit apart from its message."""
+    if (work := current_work.get()) and not work.open:
+        raise PostroadError(
+            "this handler has ended, so its `db` is closed: await its tasks before it returns"
         )
 
 

@@ -23,6 +23,7 @@ from postroad.drivers.protocol import (
     Rows,
     marks_dirty,
     refuse_escape,
+    refuse_stray,
 )
 
 _DEFAULTS = {
@@ -166,6 +167,10 @@ class _Lendable(_Impatient):
     is_dirty = False
     rolled_back = False
     _lent_adapters: AdaptersMap | None = None
+
+    def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        refuse_stray()
+        return super()._watched(steps)
 
     @property
     def adapters(self) -> AdaptersMap:

@@ -13,6 +13,7 @@ from postroad.drivers.protocol import CommitRefused, HandlerConnection, Lender, 
 BUSY_TIMEOUT = 10.0
 WAL_LIMIT = 4_000_000  # bytes: a little short of where an application's connections would checkpoint
 
+_INTERRUPT_AFTER = 0.5  # seconds
 _CREATES = {
     getattr(sqlite3, f"SQLITE_CREATE_{what}")
     for what in ("TABLE", "TEMP_TABLE", "TEMP_TRIGGER", "TEMP_VIEW", "TRIGGER", "VIEW", "VTABLE")
@@ -160,8 +161,14 @@ class SqliteHandlerConnection(HandlerConnection):
     def abort(self) -> None:
         """Roll back from another thread, under a handler that will not stop, and refuse all it does next."""
         self._authorizer.only_thread = threading.get_ident()
-        self._raw.interrupt()
-        self._raw.execute("pragma query_only = on")  # cached statements never reach the authorizer
+        # A running statement keeps ours waiting, and must be interrupted. But with a cursor that is merely
+        # open, an interrupt would stay in force and fail ours too.
+        interrupting = threading.Timer(_INTERRUPT_AFTER, self._raw.interrupt)
+        interrupting.start()
+        try:
+            self._raw.execute("pragma query_only = on")  # cached statements never reach the authorizer
+        finally:
+            interrupting.cancel()
         if self._raw.in_transaction:
             self._control("rollback")
 

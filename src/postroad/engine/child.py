@@ -24,6 +24,7 @@ class Child:
         self.refusal: str | None = None
         self.cannot_start: CannotStart | None = None
         self.timeouts: list[Settlement] = []
+        self.is_retiring = False
         self.frozen_since: float | None = None
         self.exit_code: int | None = None
         self.pipe, theirs = Pipe()
@@ -64,7 +65,9 @@ class Child:
         elif isinstance(word, CannotStart):
             self.cannot_start = word
         elif isinstance(word, TimedOut):
-            self.timeouts.append(word.settlement)
+            self.is_retiring = True
+            if word.settlement:  # there is none if it was an after-commit hook that overran
+                self.timeouts.append(word.settlement)
 
     def send_signal(self, number: int) -> None:
         if self.exit_code is None:

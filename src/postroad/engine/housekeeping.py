@@ -4,9 +4,8 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 
-from postroad.core.errors import ClaimLost, StoreError
+from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable, describe
 from postroad.engine.alerts import announce_dead_letters
 from postroad.engine.application import Application
 from postroad.engine.child import Child
@@ -92,9 +91,12 @@ class Housekeeping:
             child = self._departed[0]
             self._store.presence.expel(child.id)
             while child.timeouts:
-                with suppress(ClaimLost):
-                    if child.timeouts[0]:  # it is empty if an after-commit hook overran
-                        self._store.commit(child.timeouts[:1])
+                try:
+                    self._store.commit(child.timeouts[:1])
+                except StoreUnavailable:
+                    raise
+                except (ClaimLost, StoreError) as error:  # the takeover releases its messages all the same
+                    log.warning("a timeout could not be recorded: %s", describe(error))
                 del child.timeouts[0]
             take_over(self._store, child.id, child.crash)
             self._departed.popleft()

@@ -40,7 +40,7 @@ class TimedOut(NamedTuple):
     This is to be settled once it has gone.
     """
 
-    settlement: Settlement
+    settlement: Settlement | None
 
 
 class Sources(NamedTuple):

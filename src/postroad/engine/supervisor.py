@@ -83,7 +83,7 @@ class Supervisor:
                     log.warning("%s", undeclared_warning(each.bus, each.name))
 
     def _is_idle(self, ids: list[int]) -> bool:
-        ready = [child for child in self.children if child.is_ready and not child.timeouts]
+        ready = [child for child in self.children if child.is_ready and not child.is_retiring]
         if refusal := next((child.refusal for child in ready if child.refusal), None):
             raise PostroadError(refusal)
         if not ready or not all(child.sources_are_idle for child in ready):
@@ -94,7 +94,7 @@ class Supervisor:
             return False
 
     def _replenish(self) -> None:
-        missing = self._workers - sum(not child.timeouts for child in self.children)
+        missing = self._workers - sum(not child.is_retiring for child in self.children)
         if missing > 0 and time.monotonic() >= self._next_start:
             self.children += [Child(self._load, self._limits) for _ in range(missing)]
 

@@ -61,11 +61,11 @@ class SteppedWorker:
         try:
             runtime.complete(runner, executor.run())
         except ClaimLost:
-            executor.is_spoiled = True
+            executor.is_refused = True
         finally:
             completer.close(executor)
             completer.flush()
-        if executor.is_spoiled and commits:
+        if executor.is_refused and commits:
             release_strays(runtime.store, self._id, set(range(self._next_token)) - {executor.token})
         return executor
 

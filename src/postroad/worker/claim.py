@@ -2,12 +2,12 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from postroad.core.delivery import Delivery, Outcome
-from postroad.core.errors import InvalidMessage
+from postroad.core.errors import ClaimLost, InvalidMessage
 from postroad.core.headers import add_default_headers, propagated_headers
 from postroad.core.settlement import Settlement
 from postroad.core.unit_of_work import DeadLetter, UnitOfWork
@@ -38,8 +38,9 @@ class Claim:
         self.deliveries = deliveries
         self.current: list[Delivery] = []  # being decoded, or running
         self.uncommitted: list[Delivery] = []  # they have succeeded, and await the next commit
-        self.wasted: set[int] = set()  # messages that have had their one extra run, and now run alone
+        self.reruns: set[int] = set()  # messages that have had their one extra run, and now run alone
         self.has_woken = False
+        self._is_abandoned = False
         self._bus, self._propagate = app.name, app.propagate
         self._subscription = runner.subscription
         self._ids = runner.id, worker
@@ -116,12 +117,14 @@ class Claim:
 
     def pass_on(self, delivery: Delivery) -> None:
         """Record a message that a broker has taken. It ends no `Wait`, as nothing here has handled it."""
-        self._successes.finish(delivery)
-        self._successes.tally.handled += 1
+        with self._lock:
+            self._successes.finish(delivery)
+            self._successes.tally.handled += 1
 
     def wake(self, awaits: str) -> None:
-        if awaits not in self._successes.wakes:
-            self._successes.wakes.append(awaits)
+        with self._lock:
+            if awaits not in self._successes.wakes:
+                self._successes.wakes.append(awaits)
 
     def record(self, delivery: Delivery, outcome: Outcome | None, has_run: bool = False) -> None:
         """Record a message that did not succeed. With no outcome it was filtered out."""
@@ -135,8 +138,8 @@ class Claim:
                 )  # if it was sorted, the new key, which nothing later may overtake
 
     def release(self, delivery: Delivery) -> None:
-        is_wasted = delivery.message in self.wasted
-        self.record(delivery, (failure_policy.isolated if is_wasted else failure_policy.released)(delivery))
+        is_rerun = delivery.message in self.reruns
+        self.record(delivery, (failure_policy.isolated if is_rerun else failure_policy.released)(delivery))
 
     def release_pending(self) -> None:
         with self._lock:
@@ -163,6 +166,8 @@ class Claim:
     def begin_commit(self) -> Settlement:
         """All that is to be settled now. `end_commit` or `roll_back` must follow."""
         with self._lock:
+            if self._is_abandoned:  # its successes are gone, and their writes must not commit without them
+                raise ClaimLost
             settlement, self._successes = self._successes, Settlement(*self._ids)
             self._committing, self._results = self._results, []
             for result in self._committing:
@@ -184,6 +189,29 @@ class Claim:
                 if outcome and outcome.holds and delivery.key in keys:
                     self._results[index] = _Result(delivery, failure_policy.isolated(delivery), has_run)
             return lost
+
+    def abandon(self, timed_out: Callable[[Delivery], Outcome]) -> Settlement:
+        """What to settle for the running message and its transaction. Nothing can commit after this."""
+        with self._lock:
+            overdue, lost = list(self.current), self.roll_back()
+            for each in overdue:
+                outcome = timed_out(each)
+                # Earlier messages of its key go back to the queue, and must not end up waiting behind it.
+                would_block = outcome.holds and any(one.key == each.key for one in lost)
+                is_blamed = len(overdue) == 1 and not would_block
+                self.record(each, outcome if is_blamed else failure_policy.isolated(each), has_run=True)
+            for each in lost:
+                self.record(each, failure_policy.isolated(each), has_run=True)
+            settlement = self.begin_commit()
+            self._is_abandoned = True
+            return settlement
+
+    def settlement_of(self, outcomes: Iterable[tuple[Delivery, Outcome]]) -> Settlement:
+        """One that stands apart from what has been recorded."""
+        settlement = Settlement(*self._ids)
+        for delivery, outcome in outcomes:
+            self._add(settlement, _Result(delivery, outcome, has_run=True))
+        return settlement
 
     def submit_all(self) -> None:
         """Hand everything to the completer. No success may be waiting for a transaction."""

@@ -42,8 +42,8 @@ class Completer:
                 self._on_done(executor)
 
     def _settle(self, items: list[_Item]) -> None:
-        # A spoiled executor's messages are strays once it is done, and go back to the queue.
-        items = [(executor, settlement) for executor, settlement in items if not executor.is_spoiled]
+        # A refused executor's messages are strays once it is done, and go back to the queue.
+        items = [(executor, settlement) for executor, settlement in items if not executor.is_refused]
         try:
             if items:
                 self._commit(items)
@@ -70,7 +70,7 @@ class Completer:
             executor.runtime.note_settled(executor.runner, executor.deliveries, settlement)
 
     def _refused(self, executor: Executor, settlement: Settlement, error: Exception) -> None:
-        executor.is_spoiled = executor.is_stopping = True
+        executor.is_refused = executor.is_stopping = True
         if isinstance(error, ClaimLost):
             return
         settled = {*settlement.finished, *(outcome.message for outcome in settlement.outcomes)}

@@ -17,7 +17,7 @@ from postroad.stores.protocol import MAX_CLAIM_BYTES
 from postroad.stores.workers import concurrency_overrides, release_strays
 from postroad.worker.completer import Completer
 from postroad.worker.executor import Executor
-from postroad.worker.failure_policy import ALONE_FROM, MAX_CRASHES
+from postroad.worker.quarantine import Quarantine
 from postroad.worker.relay_executor import RelayExecutor
 from postroad.worker.runner import Room, SubscriptionRunner
 from postroad.worker.runtime import Runtime
@@ -45,6 +45,7 @@ class Dispatcher:
         self._max_bytes = max_bytes
         self._runners = {runner.id: runner for runner in runtime.runners}
         self._throttle = Throttle(runtime.store)
+        self._quarantine = Quarantine()
         self._likely: set[int] = set()  # subscriptions that are worth a claim without asking first
         self._short_of_bytes: set[int] = set()  # those that get their turn when an executor ends
         self._last_to_claim: list[int] = []
@@ -91,19 +92,20 @@ class Dispatcher:
                 pause = _QUICKEST_POLL
             else:
                 pause = min(pause * 1.5, _BLOCKED_POLL if is_blocked else _IDLE_POLL)
-        self._await(
-            lambda: all(executor.is_abandoned for executor in self.executors()), even_if_stopping=True
-        )
-        self._hand_on()
+        while not all(executor.is_abandoned for executor in self.executors()):
+            self._wake.wait(_IDLE_POLL)
+            self._wake.clear()
+        self._act_on_last_commits()
 
     def _dispatch(self) -> tuple[bool, bool]:
         """Returns whether it claimed anything, and whether there was work, claimed or not."""
         if time.monotonic() >= self._next_stray_check:
             self._next_stray_check = time.monotonic() + _STRAY_CHECK
-            release_strays(
-                self._store, self._runtime.worker, {executor.token for executor in self.executors()}
-            )
+            in_hand = {executor.token for executor in self.executors()} | self._quarantine.tokens()
+            release_strays(self._store, self._runtime.worker, in_hand)
             self._runtime.wake_newer_versions()
+        if suspect := self._quarantine.next_to_start(self._runtime.runners):
+            self._start(suspect[0], [[suspect[1]]])
         now = time.monotonic()
         busy = {id for id, runner in self._runners.items() if runner.executors or runner.resting_until > now}
         if self._runtime.has_sent and (not busy or now >= self._next_hint):
@@ -111,10 +113,10 @@ class Dispatcher:
             self._store.hint()
         if busy:
             self._follow_overrides()
-        hungry = self._runners.keys() - {id for id in busy if self._runners[id].room().lanes <= 0}
-        likely = hungry & self._likely.copy()
+        with_room = self._runners.keys() - {id for id in busy if self._runners[id].room().lanes <= 0}
+        likely = with_room & self._likely.copy()
         has_claimed = self._claim_for(likely)
-        with_work = self._store.with_work(list(hungry - likely)) if hungry - likely else []
+        with_work = self._store.with_work(list(with_room - likely)) if with_room - likely else []
         return self._claim_for(with_work) or has_claimed, bool(with_work)
 
     def _claim_for(self, subscriptions: Iterable[int]) -> bool:
@@ -139,7 +141,7 @@ class Dispatcher:
     def _room(self, runner: SubscriptionRunner, running: list[Executor], free_bytes: int) -> Room:
         """Its own room, within the limits that all subscriptions share."""
         lanes, size, beside = runner.room()
-        if free_bytes <= 0 and runner.executors:
+        if (free_bytes <= 0 and runner.executors) or self._quarantine.excludes(runner):
             lanes = 0
         if runner.driver:
             in_use = sum(each.runner.driver is not None for each in running)
@@ -175,21 +177,12 @@ class Dispatcher:
             self.wake()  # there may be more; otherwise a look now would only hold up the handler's start
         if not self._store.has_one_writer:  # where the time is mostly a wait for others' transactions
             runner.sizer.note_claim(len(deliveries), time.monotonic() - began)
-        if deliveries[0].suspicion >= ALONE_FROM and deliveries[0].crashes < MAX_CRASHES:
-            self._await(lambda: not self.executors())
-            self._start(runner, [deliveries])
-            self._await(lambda: not self.executors())
-        else:
+        if not self._quarantine.admit(runner, deliveries[0]):
             by_claim: dict[int, list[Delivery]] = {}
             for delivery in deliveries:
                 by_claim.setdefault(delivery.claim, []).append(delivery)
             self._start(runner, list(by_claim.values()))
         return True
-
-    def _await(self, condition: Callable[[], bool], even_if_stopping: bool = False) -> None:
-        while not condition() and (even_if_stopping or not self._is_stopping):
-            self._wake.wait(_IDLE_POLL)
-            self._wake.clear()
 
     def _start(self, runner: SubscriptionRunner, claims: list[list[Delivery]]) -> None:
         if self._is_stopping:
@@ -208,7 +201,7 @@ class Dispatcher:
         try:
             await executor.run()
         except BaseException as error:
-            executor.is_spoiled |= not isinstance(error, StoreUnavailable)
+            executor.is_refused |= not isinstance(error, StoreUnavailable)
             if isinstance(error, StoreError):
                 report_trouble(error)
                 executor.runner.rest(_TROUBLE_PAUSE)
@@ -228,12 +221,12 @@ class Dispatcher:
         self._likely.add(executor.runner.id)
         while self._short_of_bytes:
             self._likely.add(self._short_of_bytes.pop())
-        if executor.is_spoiled:
+        if executor.is_refused:
             self._next_stray_check = 0.0
         self.wake()
 
-    def _hand_on(self) -> None:
-        """Act on the last commits, as other services may be waiting for what they handled."""
+    def _act_on_last_commits(self) -> None:
+        """Other services may be waiting for what they handled."""
         try:
             for subscription in list(self._likely):
                 self._store.claim(subscription, self._runtime.worker, 0, 0, 1)

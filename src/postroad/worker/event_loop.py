@@ -24,7 +24,6 @@ class EventLoop:
         self._tasks: set[asyncio.Task[None]] = set()
         self._roots: WeakKeyDictionary[asyncio.Task[Any], asyncio.Task[Any]] = WeakKeyDictionary()
         self._has_answered = True
-        self._last_seen: asyncio.Task[Any] | None = None
         self._is_closing = False
 
     @cached_property
@@ -86,15 +85,25 @@ class EventLoop:
             raise error
         return result
 
-    def blocking_task(self) -> asyncio.Task[Any] | None:
-        """Called at intervals. The task that has held the loop for the last two, or the one that began it."""
-        if self._has_answered:
-            self._has_answered, self._last_seen = False, None
-            self.call_soon(lambda: setattr(self, "_has_answered", True))
-            return None
-        earlier, task = self._last_seen, asyncio.current_task(self._loop)
-        self._last_seen = task
-        return self._roots.get(task, task) if task and task is earlier else None
+    def has_stray_tasks(self) -> bool:
+        """Whether the calling task has started any, itself or through others, that are still running."""
+        if not self.is_current:
+            return False
+        caller = asyncio.current_task()
+        return any(root is caller and not task.done() for task, root in list(self._roots.items()))
+
+    def is_stalled(self) -> bool:
+        """Whether the loop has failed to turn since the last call."""
+        if not self._has_answered:
+            return True
+        self._has_answered = False
+        self.call_soon(lambda: setattr(self, "_has_answered", True))
+        return False
+
+    def running_task(self) -> asyncio.Task[Any] | None:
+        """The task that has the loop now, or the one that started it. Asked from another thread."""
+        task = asyncio.current_task(self._loop)
+        return self._roots.get(task, task) if task else None
 
     def close(self) -> None:
         """Lets what was started end first, such as the closing of connections."""

@@ -30,10 +30,11 @@ from postroad.worker.runner import SubscriptionRunner
 from postroad.worker.runtime import Runtime
 from postroad.worker.screening import FILTERED, screen
 from postroad.worker.threads import PinnedThread
-from postroad.worker.transactions import DbTransactions, TransactionStrategy
+from postroad.worker.transactions import DbTransactions, NoTransactions, TransactionStrategy
 
 Submit = Callable[["Executor", Settlement], None]
 
+_LEAST_FOR_HOOKS = 1.0  # seconds, or a run that ends just in time would lose its hooks
 _OVERRUN = 5  # times the sizer's budget; past this the rest go back to the queue, for other executors
 
 
@@ -65,28 +66,25 @@ class Executor:
         self.has_all_keys = False  # a claim beside it found nothing free
         self.is_stopping = False  # start no more messages
         self.is_abandoned = False  # its handler would not stop, and it may settle nothing more
-        self.is_spoiled = False  # one of its settlements was refused, so later ones would be out of order
+        self.is_refused = False  # one of its settlements was refused, so later ones would be out of order
         self.busy_since: float | None = None  # when the current run, commit or hook began
         self.invoker: Invoker | None = None
-        self.task: asyncio.Task[Any] | None = None  # if it runs on the event loop
+        self._task: asyncio.Task[Any] | None = None  # if it runs on the event loop
         self._submit = submit
         self._options = runner.subscription.options
         self._is_cancelled = False
-        self._last_looks: set[int] = set()
+        self._last_looks: set[int] = set()  # waits that are over, unless this run succeeds
         self._last_work: UnitOfWork | None = None
         self._last_context = Context()
-        self._last_run_seconds = 0.0
+        self._last_seconds_left = 0.0
         self._runs, self._seconds = 0, 0.0
         ordered = grouping.by_headers(deliveries, runner.grouped_by) if runner.grouped_by else deliveries
-        self.claim = self._new_claim(ordered, self._submit_unless_abandoned)
+        self.claim = Claim(runtime.app, runner, runtime.worker, ordered, self._submit_unless_abandoned)
         self.transactions: TransactionStrategy = (
             DbTransactions(runtime, runner, self.claim, self.token, commits)
             if runner.driver
-            else TransactionStrategy(runner, self.claim)
+            else NoTransactions(runner, self.claim)
         )
-
-    def _new_claim(self, deliveries: Sequence[Delivery], submit: Callable[[Settlement], None]) -> Claim:
-        return Claim(self.runtime.app, self.runner, self.runtime.worker, deliveries, submit)
 
     def _submit_unless_abandoned(self, settlement: Settlement) -> None:
         if not self.is_abandoned:
@@ -112,7 +110,7 @@ class Executor:
 
     def _set_up(self) -> Invoker:
         runtime, runner, app = self.runtime, self.runner, self.runtime.app
-        self.task = asyncio.current_task() if runner.executes_on_loop else None
+        self._task = asyncio.current_task() if runner.executes_on_loop else None
         thread = PinnedThread(runtime.threads if runner.executes_on_loop else None)
         invoker = self.invoker = Invoker(runtime.loop, thread, runner.is_async, self._options.timeout)
         self._scope = Scope(
@@ -169,7 +167,7 @@ class Executor:
             else:
                 # Decoding and `where=` are the application's code too, so the timeout covers them.
                 self.busy_since = began = time.monotonic()
-                invoker.deadline = began + invoker.timeout
+                invoker.start_timeout(began, invoker.timeout)
                 work = next_work()
                 self.busy_since, invoker.deadline = None, math.inf
                 if work is not None and not self.is_abandoned:
@@ -190,7 +188,7 @@ class Executor:
         messages: list[Any] = []
         while len(messages) < limit and (upcoming := claim.peek()):
             if messages and not grouping.may_share(
-                claim.current[0], upcoming, self.runner.grouped_by, claim.wasted
+                claim.current[0], upcoming, self.runner.grouped_by, claim.reruns
             ):
                 break
             if (delivery := claim.take()) is None:
@@ -209,20 +207,21 @@ class Executor:
     async def _run(self, invoker: Invoker, work: UnitOfWork) -> None:
         await self.transactions.begin_run(work)
         self.busy_since = began = time.monotonic()
-        invoker.deadline = began + invoker.timeout
+        invoker.start_timeout(began, invoker.timeout)
         context = Context()
         context.run(current_work.set, work)
         error = await invoker.run(self._step(work), context)
         if work.hooks_context:  # taken off it, as the two would keep each other in memory
             context, work.hooks_context = work.hooks_context, None
+        seconds = time.monotonic() - began
+        seconds_left = invoker.timeout + invoker.excused_seconds - seconds
         invoker.deadline, work.open = math.inf, False
         if self.is_abandoned:
             return
-        seconds = time.monotonic() - began
         self._runs += len(work.deliveries)
         self._spend(seconds)
         if error is None:
-            self._last_work, self._last_context, self._last_run_seconds = work, context, seconds
+            self._last_work, self._last_context, self._last_seconds_left = work, context, seconds_left
             self.claim.succeed(work, work.delivery.message in self._last_looks, seconds)
         else:
             await self._fail(work, error)
@@ -256,7 +255,7 @@ class Executor:
             if inspect.iscoroutine(result := await invoker.call_sync(hook)):
                 await invoker.call_async(result)
 
-        invoker.deadline = time.monotonic() + invoker.timeout - self._last_run_seconds
+        invoker.start_timeout(time.monotonic(), max(self._last_seconds_left, _LEAST_FOR_HOOKS))
         work.is_in_hooks = True
         for hook in hooks:
             if (error := await invoker.run(call(hook), self._last_context)) is not None:
@@ -297,7 +296,7 @@ class Executor:
             return
         name, cause = self.runner.subscription.name, type(error).__name__
         log.info("%s: %d messages failed together (%s), so each runs by itself", name, len(deliveries), cause)
-        self.claim.wasted.update(each.message for each in deliveries)
+        self.claim.reruns.update(each.message for each in deliveries)
         self.claim.put_back(deliveries)
 
     def _outcome_of(
@@ -319,7 +318,8 @@ class Executor:
         """Stop, and spend no attempt on what has not committed."""
         self.is_stopping = True
         await self.transactions.roll_back(None)
-        self.claim.put_back([*self.transactions.discard_uncommitted(), *self.claim.current])
+        lost = self.claim.roll_back() if self.runner.driver else []
+        self.claim.put_back([*lost, *self.claim.current])
 
     def _finish(self) -> None:
         if self.is_abandoned:
@@ -328,7 +328,7 @@ class Executor:
         self.claim.submit_all()
         sizer = self.runner.sizer
         sizer.observe(len(self.deliveries), self._runs, self._seconds)
-        if self.claim.wasted:
+        if self.claim.reruns:
             sizer.start_over()
         elif self.claim.has_woken:
             sizer.note_cut_short(len(self.deliveries), self._runs)
@@ -340,13 +340,9 @@ class Executor:
 
     def after_refusal(self, deliveries: Sequence[Delivery], error: BaseException) -> Settlement:
         """What to settle instead, when the store has refused these messages' settlement."""
-        claim = self._new_claim((), lambda _: None)
-        for each in deliveries:
-            is_alone = len(deliveries) == 1
-            claim.record(
-                each, self._outcome_of(each, error) if is_alone else failure_policy.isolated(each), True
-            )
-        return claim.begin_commit()
+        if len(deliveries) == 1:
+            return self.claim.settlement_of([(deliveries[0], self._outcome_of(deliveries[0], error))])
+        return self.claim.settlement_of([(each, failure_policy.isolated(each)) for each in deliveries])
 
     # The watchdog calls the rest, from its own thread.
 
@@ -363,19 +359,25 @@ class Executor:
 
     def abandon(self, has_blocked_loop: bool) -> Settlement:
         """Give up on a handler that cannot be stopped. Settle the result once its process has ended."""
+
+        def timed_out(delivery: Delivery) -> Outcome:
+            outcome = self._outcome_of(delivery, HandlerTimeout(self._options.timeout or 0))
+            if has_blocked_loop:  # its retries then run with no other async handler beside them
+                outcome.suspicion = failure_policy.ALONE_FROM
+            return outcome
+
         self.rescue()
         self.is_abandoned = self.is_stopping = True
-        overdue, lost = list(self.claim.current), self.claim.roll_back()
-        for each in overdue:
-            outcome = self._outcome_of(each, HandlerTimeout(self._options.timeout or 0))
-            if has_blocked_loop:  # its retries then run with nothing beside them to stall
-                outcome.suspicion = failure_policy.ALONE_FROM
-            # Earlier messages of its key go back to the queue, and must not end up waiting behind it.
-            is_blamed = len(overdue) == 1 and not (outcome.holds and any(one.key == each.key for one in lost))
-            self.claim.record(each, outcome if is_blamed else failure_policy.isolated(each), has_run=True)
-        for each in lost:
-            self.claim.record(each, failure_policy.isolated(each), has_run=True)
-        return self.claim.begin_commit()
+        return self.claim.abandon(timed_out)
+
+    def abandon_without_blame(self) -> None:
+        """For one that is stuck behind another's run. Its messages go back to the queue at the exit."""
+        self.rescue()
+        self.is_abandoned = self.is_stopping = True
+        self.claim.abandon(failure_policy.released)
+
+    def owns(self, task: asyncio.Task[Any]) -> bool:
+        return task is self._task or (self.invoker is not None and task is self.invoker.task)
 
     def describe_run(self) -> str:
         """For the log."""

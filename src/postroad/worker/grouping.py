@@ -6,18 +6,18 @@ from postroad.core.delivery import Delivery
 from postroad.core.headers import propagated_headers
 
 
-def may_share(first: Delivery, other: Delivery, headers: Sequence[str], wasted: Collection[int]) -> bool:
+def may_share(first: Delivery, other: Delivery, headers: Sequence[str], reruns: Collection[int]) -> bool:
     """They must agree on the propagated `headers`, which middleware may have set a tenant by."""
-    if _runs_alone(first, wasted) or _runs_alone(other, wasted):
+    if _runs_alone(first, reruns) or _runs_alone(other, reruns):
         return False
     if not headers or first.encoded_headers == other.encoded_headers:
         return True
     return propagated_headers(first, headers) == propagated_headers(other, headers)
 
 
-def _runs_alone(delivery: Delivery, wasted: Collection[int]) -> bool:
+def _runs_alone(delivery: Delivery, reruns: Collection[int]) -> bool:
     """One that has failed or waited is likely to do so again, and would take the others with it."""
-    return bool(delivery.attempts or delivery.awaits) or delivery.message in wasted
+    return bool(delivery.attempts or delivery.awaits) or delivery.message in reruns
 
 
 def by_headers(deliveries: Sequence[Delivery], headers: Sequence[str]) -> list[Delivery]:

@@ -55,7 +55,7 @@ class Invoker:
         return self._wait_for_task(coroutine, context)
 
     async def _as_task(self, coroutine: Coroutine[Any, Any, None], context: Context) -> BaseException | None:
-        self._context, self._has_timed_out, self.excused_seconds = context, False, 0.0
+        self._context, self._has_timed_out = context, False
         self.task = asyncio.Task(_caught(coroutine), context=context)
         if self._timer is None and self.timeout < math.inf:
             self._check_deadline()
@@ -81,6 +81,9 @@ class Invoker:
         self._loop.start([supervise()])
         self.thread.serve()
         return errors[0]
+
+    def start_timeout(self, now: float, seconds: float) -> None:
+        self.deadline, self.excused_seconds = now + seconds, 0.0
 
     def seconds_left(self) -> float:
         return self.deadline + self.excused_seconds - time.monotonic()

@@ -71,7 +71,7 @@ class Worker:
             serving.join(max(0, leave_by - time.monotonic()))
         return not dispatcher.executors()
 
-    def _retire(self, settlement: Settlement) -> None:
+    def _retire(self, settlement: Settlement | None) -> None:
         """The supervisor starts a replacement at once. The healthy runs here take as long as they need."""
         self._stop_claiming()
         self._supervisor.send(TimedOut(settlement))

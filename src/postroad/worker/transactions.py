@@ -1,5 +1,7 @@
 """Transaction strategies: how a run's effects and its acknowledgement come to commit together."""
 
+import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
@@ -8,9 +10,10 @@ from typing import Any
 
 from postroad.core.coroutines import run_now
 from postroad.core.delivery import Delivery
-from postroad.core.errors import StoreError, StoreUnavailable, describe
+from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable, describe
 from postroad.core.signals import HandlerTimeout
 from postroad.core.unit_of_work import UnitOfWork
+from postroad.drivers import catalogue
 from postroad.drivers.marks import take_marks
 from postroad.drivers.protocol import (
     Awaited,
@@ -29,17 +32,17 @@ from postroad.worker.runtime import Runtime
 Hooks = Sequence[Callable[[], object]]
 
 
-class TransactionStrategy(Middleware):
-    """One serves one executor. As it stands, it is for a handler without `db`, which has nothing to undo."""
+class TransactionStrategy(Middleware, ABC):
+    """One serves one executor. The defaults are for a handler that has nothing to undo."""
 
     def __init__(self, runner: SubscriptionRunner, claim: Claim) -> None:
         self._runner = runner
         self._claim = claim
         self._batch = runner.subscription.options.batch
 
+    @abstractmethod
     def has_room_for(self, upcoming: Delivery) -> bool:
         """Whether the runs that await a commit may wait for this message's too."""
-        return self._batch is None or len(self._claim.uncommitted) < self._batch
 
     async def begin_run(self, work: UnitOfWork) -> None:
         """Raises `StoreUnavailable` if it cannot."""
@@ -48,13 +51,12 @@ class TransactionStrategy(Middleware):
         """Inside the application's middleware, whereas `around_step` is outside it."""
         return step
 
+    @abstractmethod
     async def commit(self, begins_next: bool) -> Hooks:
-        """Returns the after-commit hooks, which `end` must follow. After an error, `roll_back` must."""
-        self._claim.submit_all()
-        return ()
+        """Returns the after-commit hooks. After an error, `roll_back` must follow."""
 
     async def end(self) -> None:
-        pass
+        """Called after a commit and its hooks."""
 
     async def undo_run(self, error: BaseException) -> bool:
         """Undo a failed run and keep the earlier ones, if that is possible."""
@@ -64,28 +66,38 @@ class TransactionStrategy(Middleware):
         """Returns whether further messages may run."""
         return True
 
-    def discard_uncommitted(self) -> list[Delivery]:
-        """After a rollback, the messages whose success went with it."""
-        return []
-
     def is_transient(self, error: BaseException) -> bool:
         """Whether an error is the database's doing, and so spends no attempt."""
         return False
 
     async def close(self) -> None:
-        pass
+        """Called when the executor ends."""
 
     # Other threads call the rest.
 
+    @abstractmethod
     def submit_independent(self) -> None:
         """Have all that does not depend on the current run settled now."""
-        self._claim.submit_all()
 
     def abort(self) -> None:
         """Free the locks of a run that will not stop."""
 
     def awaited(self) -> Awaited | None:
         return None
+
+
+class NoTransactions(TransactionStrategy):
+    """For a handler without `db`. The completer commits its sends and acknowledgements, many at once."""
+
+    def has_room_for(self, upcoming: Delivery) -> bool:
+        return self._batch is None or len(self._claim.uncommitted) < self._batch
+
+    async def commit(self, begins_next: bool) -> Hooks:
+        self._claim.submit_all()
+        return ()
+
+    def submit_independent(self) -> None:
+        self._claim.submit_all()
 
 
 class DbTransactions(TransactionStrategy):
@@ -104,6 +116,9 @@ class DbTransactions(TransactionStrategy):
         self._transaction: Transaction
         self._keys: set[str | None] = set()  # of the open transaction
         self._until_end = ExitStack()
+        self._letting_go = threading.Lock()
+        self._has_sync_orm_in_task = False
+        self._has_stray_tasks = False
 
     def has_room_for(self, upcoming: Delivery) -> bool:
         lender, claim = self._lender, self._claim
@@ -112,12 +127,12 @@ class DbTransactions(TransactionStrategy):
             return False
         if self._batch is not None:
             return len(claim.uncommitted) < self._batch and grouping.may_share(
-                claim.uncommitted[0], upcoming, self._runner.grouped_by, claim.wasted
+                claim.uncommitted[0], upcoming, self._runner.grouped_by, claim.reruns
             )
         # A handler may look for the effects of its key's earlier message through another connection.
         if upcoming.key is not None and upcoming.key in self._keys:
             return False
-        if claim.wasted and not claim.wasted.isdisjoint((upcoming.message, claim.uncommitted[0].message)):
+        if claim.reruns and not claim.reruns.isdisjoint((upcoming.message, claim.uncommitted[0].message)):
             return False
         return self._transaction.is_pristine
 
@@ -126,6 +141,8 @@ class DbTransactions(TransactionStrategy):
         try:
             if self._lender is None:
                 self._lender = await runtime.connections.take(self._db_class)
+                is_sync_orm = not (self._lender.is_plain or catalogue.driver_for(self._db_class).is_async)
+                self._has_sync_orm_in_task = is_sync_orm and self._runner.is_async
                 isolation = self._runner.subscription.options.isolation
                 self._transaction = runtime.store.transaction(
                     self._lender.connection, runtime.worker, self._token, isolation
@@ -155,6 +172,10 @@ class DbTransactions(TransactionStrategy):
         try:
             await step(work)
         except BaseException as error:
+            # A task that outlives a failed run, as after `gather`, may still write. On a server, the drivers
+            # refuse that. sqlite3 cannot, so its connection is closed before anything could commit.
+            if self._runtime.store.has_one_writer and self._runtime.loop.has_stray_tasks():
+                self._has_stray_tasks = lender.connection.is_dirty = True
             try:
                 await self._on_db(work, lender.take_back(False))
             except Exception:
@@ -182,22 +203,15 @@ class DbTransactions(TransactionStrategy):
 
     def _on_db(self, work: UnitOfWork, call: Coroutine[Any, Any, Any]) -> Any:
         """A sync ORM runs the application's listeners, so it stays off the event loop."""
-        runner = self._runner
-        if (
-            runner.is_async
-            and runner.driver
-            and not runner.driver.is_async
-            and self._lender
-            and not self._lender.is_plain
-        ):
-            return work.scope.scheduler.call_sync(partial(run_now, call))
-        return call
+        return work.scope.scheduler.call_sync(partial(run_now, call)) if self._has_sync_orm_in_task else call
 
     async def commit(self, begins_next: bool) -> Hooks:
-        assert self._lender
+        if self._lender is None:  # the watchdog has ended the transaction
+            raise ClaimLost
         if not self._commits:
             await self.roll_back(None)
-            return await super().commit(begins_next)
+            self._claim.submit_all()
+            return ()
         settlement, hooks = self._claim.begin_commit(), self._lender.hooks
         await self._transaction.commit(settlement, begins_next and not hooks)
         self._runtime.note_settled(self._runner, self._claim.deliveries, settlement)
@@ -206,6 +220,7 @@ class DbTransactions(TransactionStrategy):
 
     async def end(self) -> None:
         self._keys.clear()
+        self._has_stray_tasks = False
         self._until_end.close()
         if lender := self._lender:
             lender.hooks = ()
@@ -216,6 +231,8 @@ class DbTransactions(TransactionStrategy):
     async def undo_run(self, error: BaseException) -> bool:
         if self._lender:
             self._lender.hooks = ()
+        if self._has_stray_tasks:
+            return False
         return not self.is_transient(error) and await self._transaction.undo_run()
 
     async def roll_back(self, error: BaseException | None) -> bool:
@@ -239,9 +256,6 @@ class DbTransactions(TransactionStrategy):
         await self.end()
         self._runtime.connections.close_idle(self._db_class)
 
-    def discard_uncommitted(self) -> list[Delivery]:
-        return self._claim.roll_back()
-
     def is_transient(self, error: BaseException) -> bool:
         if isinstance(error, HandlerTimeout):
             return False
@@ -255,19 +269,24 @@ class DbTransactions(TransactionStrategy):
         self._put_back(is_reusable=True)
 
     def _put_back(self, is_reusable: bool) -> None:
-        lender, self._lender = self._lender, None
-        if lender:
+        if lender := self._let_go():
             self._runtime.connections.put(self._db_class, lender, is_reusable)
+
+    def _let_go(self) -> Lender | None:
+        """Only one caller gets it, even if the executor and the watchdog both try."""
+        with self._letting_go:
+            lender, self._lender = self._lender, None
+        return lender
 
     def submit_independent(self) -> None:
         self._claim.submit_other_keys()
 
     def abort(self) -> None:
-        if self._lender:
+        if self._let_go():
+            self._runtime.connections.forget(self._db_class)
             with suppress(StoreError):  # it is done as soon as the server can be reached
                 self._transaction.abort()
             self._until_end.close()
-            self._runtime.connections.forget(self._db_class)
 
     def awaited(self) -> Awaited | None:
         lender = self._lender

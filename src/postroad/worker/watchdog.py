@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from postroad.core.errors import describe
 from postroad.core.settlement import Settlement
 from postroad.engine.logs import log
 from postroad.worker.executor import Executor
@@ -23,13 +24,14 @@ _ABORT_TIMEOUT = 2.0
 class Watchdog:
     """`retire` is given what to settle for an abandoned run, once this process has ended."""
 
-    def __init__(self, runtime: Runtime, retire: Callable[[Settlement], None]) -> None:
+    def __init__(self, runtime: Runtime, retire: Callable[[Settlement | None], None]) -> None:
         self._runtime = runtime
         self._retire = retire
         self._lock = threading.Lock()
         self._recent: set[SubscriptionRunner] = set()
         self._next_arming = 0.0
         self._last_look = time.monotonic()
+        self._stalled_by_nobody = 0.0  # seconds
         self._aborting: dict[Executor, float] = {}  # since when
 
     def expect(self, runner: SubscriptionRunner) -> None:
@@ -48,13 +50,11 @@ class Watchdog:
                 self._next_arming = now + 1
                 self._recent = {runner for runner in self._recent if runner.executors}
                 self._arm()
-        blocker = self._loop_blocker(executors)
+        blocker = self._watch_loop([each for each in executors if each.runner.is_async], elapsed)
         for executor in executors:
             invoker = executor.invoker
             if executor.is_abandoned:
                 continue
-            if blocker and executor is not blocker and executor.runner.is_async:
-                self._excuse(executor, blocker, elapsed)
             if now - (executor.busy_since or math.inf) > _RESCUE_AFTER:
                 executor.rescue()
             if invoker and invoker.seconds_left() < (-CANCELLATION_GRACE if invoker.task else 0):
@@ -62,30 +62,45 @@ class Watchdog:
                 self._retire(executor.abandon(has_blocked_loop=executor is blocker))
                 self._abort(executor)
 
-    def _loop_blocker(self, executors: list[Executor]) -> Executor | None:
-        on_loop = [each for each in executors if each.runner.is_async and each.invoker]
-        if on_loop and (task := self._runtime.loop.blocking_task()):
-            return next(
-                (each for each in on_loop if task in (each.task, each.invoker and each.invoker.task)), None
+    def _watch_loop(self, executors: list[Executor], elapsed: float) -> Executor | None:
+        """Returns the one of these async executors that is blocking the event loop, if any is."""
+        loop = self._runtime.loop
+        if not executors or not loop.is_stalled():
+            self._stalled_by_nobody = 0.0
+            return None
+        task = loop.running_task()
+        blocker = next((each for each in executors if task and each.owns(task)), None)
+        stalled = [each for each in executors if each is not blocker and not each.is_abandoned]
+        # As by a task that has outlived its run, which has no timeout of its own.
+        self._stalled_by_nobody = 0.0 if blocker else self._stalled_by_nobody + elapsed
+        timeout = min(
+            (each.runner.subscription.options.timeout or math.inf for each in stalled), default=math.inf
+        )
+        if self._stalled_by_nobody > timeout + CANCELLATION_GRACE:
+            log.warning(
+                "code that belongs to no running handler blocks the event loop, so the worker is replaced"
             )
-        return None
-
-    def _excuse(self, executor: Executor, blocker: Executor, seconds: float) -> None:
-        """The time for which another handler blocks the event loop does not count towards a timeout."""
-        if blocker.is_abandoned:  # the loop may never turn again, so this goes back to the queue at the exit
-            executor.rescue()
-            executor.is_abandoned = True
-            self._abort(executor)
-        elif executor.invoker:
-            executor.invoker.excused_seconds += seconds
+            self._retire(None)
+        elif not (blocker and blocker.is_abandoned):
+            for each in stalled:
+                if each.invoker:
+                    each.invoker.excused_seconds += elapsed
+            return blocker
+        for each in stalled:  # the loop may never turn again
+            each.abandon_without_blame()
+            self._abort(each)
+        return blocker
 
     def _abort(self, executor: Executor) -> None:
         def abort() -> None:
-            executor.transactions.abort()
-            del self._aborting[executor]
+            try:
+                executor.transactions.abort()
+                del self._aborting[executor]
+            except Exception as error:
+                log.warning("%s: cannot end its transaction: %s", executor.describe_run(), describe(error))
 
         self._aborting[executor] = time.monotonic()
-        self._runtime.threads.submit(abort)
+        self._runtime.threads.start(abort)
 
     @property
     def blocks_store(self) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from postroad import Bus
+from postroad import Bus, Context, Retry
 from tests.isolation.apps import driver
 from tests.isolation.apps.common import Job, block_until, note
 from tests.isolation.apps.driver import handler, sql
@@ -57,3 +57,24 @@ async def transfers(job, db):
 @handler(bus, batch=int(os.environ.get("BATCH", 7)))
 async def batched(job, db):
     await sql(db, f"insert into child values (txid_current(), {job.number}, null)")
+
+
+async def leaves_a_task(job: Job, ctx: Context, db: driver.Db) -> None:
+    """`gather` passes one task's error on at once, and lets the other go on."""
+
+    async def write():
+        try:
+            await asyncio.sleep(0.05)
+            await sql(db, f"insert into child values ('', {job.number}, null)")
+        finally:
+            note("tasks")
+
+    async def check():
+        if ctx.attempt == 1:
+            raise ValueError("no")
+
+    await asyncio.gather(write(), check())
+
+
+if driver.NAME != "django":
+    bus.handler(leaves_a_task, on="leaves_a_task", retry=Retry(attempts=2, delay=0.2))

@@ -84,3 +84,46 @@ async def unwinds(job: Job) -> None:
     finally:
         await asyncio.sleep(0)
         note("unwound")
+
+
+@bus.handler(on="stuck_in_a_cursor", timeout=0.5, retry=AT_ONCE)
+def stuck_in_a_cursor(job: Job, db: Db) -> None:
+    execute(db, "update account set cents = cents + 100")
+    for _ in db.execute("select 1 union all select 2 union all select 3"):
+        block_until("never")
+
+
+@bus.handler(on="stuck_in_a_query", timeout=0.5, retry=AT_ONCE)
+def stuck_in_a_query(job: Job, db: Db) -> None:
+    execute(db, "update account set cents = cents + 100")
+    execute(
+        db,
+        "with recursive endless (n) as (select 1 union all select n from endless) select max(n) from endless",
+    )
+
+
+@bus.handler(on="blocks_often", retry=ONCE)
+async def blocks_often(job: Job) -> None:
+    async def block():
+        time.sleep(0.05)  # the fault itself
+
+    await asyncio.gather(*(block() for _ in range(80)))
+    Path("go").touch()
+
+
+_tasks = set()
+
+
+@bus.handler(on="leaves_a_blocker", retry=ONCE)
+async def leaves_a_blocker(job: Job) -> None:
+    async def later():
+        await asyncio.sleep(0.2)
+        block_until("never")
+
+    _tasks.add(asyncio.create_task(later()))
+
+
+@bus.handler(on="blocks_loop_twice", timeout=0.5, retry=Retry(attempts=2, delay=1))
+async def blocks_loop_twice(job: Job) -> None:
+    note("blocks")
+    block_until("never")

@@ -66,15 +66,13 @@ class PostgresTransaction(Transaction):
                 *settlement.finished_claims,
             )
             return [f"call postroad.acknowledge({_constants(*ids, *_note(settlement), sent)})"]
-        *earlier, last = [
-            f"select postroad.enqueue({literal(messages_text(chunk))})"
-            for chunk in chunked(settlement.outgoing)
-        ] or [""]
         # The reset has taken its name, which it needs if the worker stops between two of these.
-        return [
-            *(f"{self._naming}; {each}" for each in earlier),
-            f"{last}; select postroad.settle({_constants(*settle_arguments(settlement))})",
+        scripts = [
+            f"{self._naming}; select postroad.enqueue({literal(messages_text(chunk))})"
+            for chunk in chunked(settlement.outgoing)
         ]
+        settle = f"select postroad.settle({_constants(*settle_arguments(settlement))})"
+        return [*scripts[:-1], "; ".join([*scripts[-1:], settle])]
 
     async def _is_writable(self) -> bool:
         """Whether the server takes writes, as a standby does not."""

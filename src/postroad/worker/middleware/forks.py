@@ -3,7 +3,6 @@
 import os
 import sys
 import traceback
-from functools import partial
 from typing import NoReturn
 
 from postroad.core.unit_of_work import UnitOfWork, current_work
@@ -23,18 +22,17 @@ os.register_at_fork(after_in_child=_leave_run)
 
 class ForkGuard(Middleware):
     def around_step(self, step: Step) -> Step:
-        return partial(_run, step)
+        async def guarded(work: UnitOfWork) -> None:
+            try:
+                await step(work)
+            except BaseException as error:
+                if work.is_forked:
+                    _exit_like_a_script(error)
+                raise
+            if work.is_forked:
+                exit_now(0)
 
-
-async def _run(step: Step, work: UnitOfWork) -> None:
-    try:
-        await step(work)
-    except BaseException as error:
-        if work.is_forked:
-            _exit_like_a_script(error)
-        raise
-    if work.is_forked:
-        exit_now(0)
+        return guarded
 
 
 def _exit_like_a_script(error: BaseException) -> NoReturn:

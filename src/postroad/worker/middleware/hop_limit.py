@@ -1,7 +1,6 @@
 """Ends an exchange of messages that would otherwise go on for ever, and shows its loop."""
 
 from contextlib import suppress
-from functools import partial
 
 from postroad.core.errors import StoreError
 from postroad.core.signals import Reject
@@ -23,15 +22,16 @@ class TooManyHops(Reject):
 class HopLimit(Middleware):
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._max_hops = runtime.app.max_hops
 
     def around_step(self, step: Step) -> Step:
-        return partial(self._run, step)
+        runtime, max_hops = self._runtime, self._runtime.app.max_hops
 
-    async def _run(self, step: Step, work: UnitOfWork) -> None:
-        await step(work)
-        if work.outgoing and _goes_too_far(work, self._max_hops):
-            raise await self._runtime.blocking(_too_many_hops, self._runtime.store, work, self._max_hops)
+        async def limited(work: UnitOfWork) -> None:
+            await step(work)
+            if work.outgoing and _goes_too_far(work, max_hops):
+                raise await runtime.blocking(_too_many_hops, runtime.store, work, max_hops)
+
+        return limited
 
 
 def _goes_too_far(work: UnitOfWork, max_hops: int) -> bool:
