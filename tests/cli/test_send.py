@@ -34,8 +34,8 @@ def raw(envelope: Envelope) -> None:
 
 
 @pytest.fixture
-def app(project):
-    app = project.write(APP)
+def app(project, request):
+    app = project.write(getattr(request, "param", APP))
     with Harness(app.bus, store=project.url) as harness:
         app.drain = harness.drain
         yield app
@@ -150,3 +150,71 @@ def test_public_cloudevents_reach_an_envelope_handler_unchanged(project, cli, sh
     assert sum(map(len, arrived.values())) == 19
     for channel, events in expected.items():
         assert [meaning(json.loads(each)) for each in arrived.get(channel, [])] == list(map(meaning, events))
+
+
+HOOKS = """
+refused = set()
+headers = []
+
+@bus.on_send
+def stamp(envelope):
+    if envelope.key in refused:
+        raise LookupError(f"no tenant\\nfor {envelope.data}")
+    return {"tenant": envelope.key, "region": "hook"}
+
+@bus.middleware
+def note_headers(ctx: Context):
+    headers.append(dict(ctx.headers))
+    yield
+"""
+with_hooks = pytest.mark.parametrize("app", [APP + HOOKS], ids=["hooks"], indirect=True)
+
+
+@with_hooks
+def test_the_header_option_wins_over_hooks_and_hooks_win_over_the_file(send, app):
+    event = {"specversion": "1.0", "id": "1", "source": "partner", "type": "restock", "tenant": "theirs"}
+    content = json.dumps(event | {"note": "kept", "data": {"item": "nut", "quantity": 1}})
+    done = send("restock", "r.json", content, "--header", "region=eu", "--header", "query=a=b")
+
+    assert done.counts == [1, 0, 0, 0]
+    assert app.headers == [{"tenant": "nut", "region": "eu", "query": "a=b", "note": "kept"}]
+
+
+def test_the_header_option_needs_no_hook(send, app):
+    send("raw.rows", "r.csv", "a,b\n1,2\n3,4\n", "--header", "tenant=north")
+
+    assert [each.headers for each in app.seen] == [{"tenant": "north"}] * 2
+
+
+def test_a_bad_header_is_one_line_and_nothing_is_sent(send, app):
+    for pairs in (["a"], ["=1"], ["a =1"], ["a=1", "a=2"], ["postroadhops=1"], ["a=" + "x" * 70_000]):
+        done = send("restock", "r.csv", "item,quantity\nnut,1\n", *(f"--header={pair}" for pair in pairs))
+        [line] = done.err.splitlines()
+        assert done.code == 1 and line.startswith("postroad: --header")
+    assert app.seen == []
+
+
+@with_hooks
+@pytest.mark.parametrize("name", ["r.csv", "-"])
+def test_a_hook_that_raises_after_a_commits_worth_withholds_records_without_ids(send, app, name):
+    app.refused.add("unknown")
+    rows = "item,quantity\n" + "".join(f"item{number},1\n" for number in range(2001))
+    done = send("restock", name, rows + "unknown,1\n", "--format", "csv")
+
+    [line] = done.err.splitlines()
+    assert "2003" in line.replace(",", "") and "an on_send hook raised LookupError: no tenant for" in line
+    assert (done.code, done.counts, app.seen) == (1, [0, 0, 0, 0], [])
+    assert send("restock", name, rows + "known,1\n", "--format", "csv").counts == [2002, 0, 0, 0]
+
+
+@with_hooks
+def test_records_with_ids_resume_in_order_after_a_hook_raised(send, app):
+    app.refused.add("b")
+    content = "payment,account,cents,pin\np1,a,1,7\np2,b,2,918273\np3,a,3,7\n"
+    done = send("pay", "p.csv", content)
+    assert (done.code, done.counts) == (1, [1, 0, 0, 0])
+    assert "LookupError" in done.err and "918273" not in done.out + done.err
+
+    app.refused.clear()
+    assert send("pay", "p.csv", content).counts == [2, 1, 0, 0]
+    assert [each.payment for each in app.seen] == ["p1", "p2", "p3"]

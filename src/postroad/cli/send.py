@@ -1,5 +1,6 @@
 """`postroad send`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -24,6 +25,9 @@ def send(
     column: Annotated[list[str] | None, setting("FIELD=HEADING, or FIELD=an XML path. Repeatable.")] = None,
     element: Annotated[str | None, setting("Which XML element is a record.")] = None,
     type: Annotated[str | None, setting("The records' type, if the channel carries several.")] = None,
+    header: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A header for every record. Repeatable.")
+    ] = None,
     as_json: AsJson = False,
     store: StoreUrl = None,
     broker: BrokerUrl = None,
@@ -31,9 +35,11 @@ def send(
     """Send the records of a JSON, JSON Lines, CloudEvents, CSV, Excel, XML or EDIFACT file."""
     # Here, so that the other commands start without the file readers.
     from postroad.cli.channels import channel_types
+    from postroad.cli.headers import apply_headers, parsed_headers
     from postroad.cli.sending import Sending
     from postroad.engine.records import FileMessages
 
+    headers = parsed_headers(header)
     bus = load_bus(target, store, broker)
     with opened(file) as stream:
         messages = FileMessages(
@@ -43,6 +49,7 @@ def send(
             bus.name,
             name="" if file == "-" else file,
             fresh_ids=file == "-",
+            add_headers=partial(apply_headers, bus.sender.hooks, headers),
             format=format and format.lower(),
             encoding=encoding,
             separator=separator,

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from postroad.core.envelope import JSON
-from postroad.core.errors import InvalidMessage
+from postroad.core.errors import InvalidMessage, PostroadError, describe
 from postroad.core.ids import new_id
 from postroad.core.messages import MessageType, type_named
 from postroad.core.outgoing import ANY_SOURCE, Outgoing, prepare
-from postroad.core.sensitive import without_quoted
+from postroad.core.sensitive import scrubbed, without_quoted
 from postroad.core.subscription import Subscription
 from postroad.core.topics import check_channel
 from postroad.formats import Record, UnreadableFile, read_records
@@ -36,6 +36,7 @@ class FileMessages:
 
     `types` are those that the channel carries. With `fresh_ids`, as for standard input, or if the
     stream cannot be read twice, a record with no identity is a new message at every reading.
+    `add_headers` is called with each message while the file is checked. If it raises, reading stops.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class FileMessages:
         *,
         name: str = "",
         fresh_ids: bool = False,
+        add_headers: Callable[[Outgoing], None] | None = None,
         **settings: Any,
     ) -> None:
         self._stream = stream
@@ -55,6 +57,7 @@ class FileMessages:
         self._declared = types[0] if len(types) == 1 else None
         self._source = source
         self._name = name
+        self._add_headers = add_headers
         self._settings = settings
         self._has_digest = not fresh_ids and stream.seekable()
         self._has_anonymous = False
@@ -114,6 +117,7 @@ class FileMessages:
                 except InvalidMessage as error:
                     record = Record(record.number, record.unit, problem=str(error), raw=record.body)
                 else:
+                    self._give_headers(outgoing, record)
                     self.good += 1
                     yield outgoing
                     continue
@@ -122,6 +126,25 @@ class FileMessages:
             self.bad += 1
             yield record
         self.is_read = True
+
+    def _give_headers(self, outgoing: Outgoing, record: Record) -> None:
+        if self._add_headers is None:
+            return
+        try:
+            self._add_headers(outgoing)
+        except Exception as error:
+            reason = (
+                str(error)
+                if isinstance(error, PostroadError)
+                else f"an on_send hook raised {describe(error)}"
+            )
+            if self._declared:
+                reason = scrubbed(reason, self._declared.sensitive, outgoing.body)
+            # The fault is probably in the code, and so would be repeated for every later record.
+            raise UnreadableFile(
+                f"{record.place} cannot get its headers: {' '.join(reason.split())}. "
+                "Fix that and send it again: nothing will be doubled"
+            ) from None
 
     def _outgoing(self, record: Record, prefix: str, number: int) -> Outgoing:
         declared, channel, source = self._declared, self._channel, self._source
