@@ -164,6 +164,47 @@ def test_a_content_filter_keeps_only_the_named_fields_at_any_depth(bus, start):
     assert seen == [({"name": "Ann", "address": {"town": "Ely"}}, {}), ({"name": "Ann"}, {})]
 
 
+class Shelf(pydantic.BaseModel):
+    row: int = pydantic.Field(0, validation_alias=pydantic.AliasPath("place", "row"))
+
+
+@event("shaping.counted")
+class Counted(pydantic.BaseModel):
+    quantity: int = pydantic.Field(1, validation_alias="Qty")
+    unit: str = pydantic.Field("piece", alias="Unit")
+    shelves: list[Shelf]
+    clerk: str
+
+
+class PublicShelf(pydantic.BaseModel):
+    row: int = pydantic.Field(0, validation_alias="Row")
+
+
+@event("shaping.count")
+class Count(pydantic.BaseModel):
+    quantity: int = pydantic.Field(1, validation_alias="Qty")
+    unit: str = pydantic.Field("piece", alias="Unit")
+    shelves: list[PublicShelf]
+    counted_by: str = pydantic.Field("", validation_alias="clerk")
+
+
+@event("shaping.shelves")
+@dataclass
+class Shelves:
+    shelves: list[PublicShelf]
+
+
+def test_a_content_filter_copies_fields_that_have_aliases(bus, start):
+    bus.content_filter(Counted, keep=Count)
+    bus.content_filter(Counted, keep=Shelves)
+    test = start()
+    bus.send(Counted(Qty=50, Unit="box", shelves=[{"place": {"row": 7}}], clerk="c1"))
+    test.drain()
+
+    assert test.sent(Count) == [Count(Qty=50, Unit="box", shelves=[PublicShelf(Row=7)], clerk="c1")]
+    assert test.sent(Shelves) == [Shelves([PublicShelf(Row=7)])]
+
+
 @command("shaping.web-line")
 @dataclass
 class WebLine:

@@ -46,6 +46,11 @@ def named_fields(schema: CoreSchema) -> list[tuple[str, CoreSchema]]:
     return list(fields.items()) if isinstance(fields, dict) else [(each["name"], each) for each in fields]
 
 
+def has_validation_alias(schema: CoreSchema) -> bool:
+    """At any depth."""
+    return any("validation_alias" in node for node, _ in _nodes(schema, {}))
+
+
 class Renamer:
     def __init__(self, schema: CoreSchema) -> None:
         nodes = list(_nodes(schema, {}))

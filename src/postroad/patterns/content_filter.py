@@ -1,11 +1,15 @@
 """Content filter: a translator that lets only the fields of a smaller type through."""
 
+from functools import lru_cache
+from inspect import signature
 from typing import Any
 
 import msgspec
 
+from postroad.core.aliases import has_validation_alias
 from postroad.core.errors import DeclarationError
 from postroad.core.functions import Function
+from postroad.core.members import is_pydantic
 from postroad.core.messages import is_message
 from postroad.core.options import HandlerOptions
 from postroad.core.replies import return_address
@@ -24,9 +28,7 @@ class ContentFilter(Pattern):
 
         def narrow(message: Any) -> Any:
             try:
-                if hasattr(keep, "model_validate"):
-                    return keep.model_validate(message, from_attributes=True)
-                return msgspec.convert(message, keep, from_attributes=True)
+                return msgspec.convert(message, keep, from_attributes=True, dec_hook=_as_model)
             except ValueError as error:
                 raise Reject(f"it does not hold a {keep.__name__}: {error}") from None
 
@@ -40,3 +42,20 @@ class ContentFilter(Pattern):
     async def step(self, work: UnitOfWork) -> None:
         # Headers may hold just what was to be left out.
         replace(work, await work.call(self.function, work.message), return_address(work.delivery))
+
+
+def _as_model(cls: Any, value: object) -> object:
+    """Called for each class that msgspec does not know, be it `keep` itself or the type of a field."""
+    if not is_pydantic(cls):
+        return value  # msgspec refuses it, unless it is an instance of the class
+    return cls.model_validate(value, from_attributes=True, **_name_options(cls))
+
+
+@lru_cache(maxsize=1024)
+def _name_options(model: Any) -> dict[str, bool]:
+    """The source's attributes have the fields' names, and Pydantic would look only for their aliases."""
+    if "by_name" in signature(model.model_validate).parameters:
+        return {"by_name": True}
+    if has_validation_alias(model.__pydantic_core_schema__):
+        raise Reject(f"{model.__name__} has aliases, so a content filter needs Pydantic 2.11 or newer")
+    return {}
