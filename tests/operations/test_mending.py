@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroad import DeclarationError, Envelope, command
+from postroad.core.messages import message_type
 from postroad.core.sensitive import MASK, masked_json, restored_json, scrubbed
 from postroad.operations import NO_HANDLER, NotFound, Operations, Refused, Selection
 from postroad.stores import reshaping
@@ -163,6 +164,44 @@ def test_an_edit_spells_a_key_and_an_id_as_the_code_would(project, ops):
 
         assert ops.dead.show(edited.ref).key == "2030-01-01T10:00:00Z"
         assert app.bus.send(booking) == edited.id
+
+
+@pytest.fixture
+def aliased(project):
+    """An application with one dead letter, whose key and id fields have one-way aliases."""
+    app = project.write("""
+        from pydantic import AliasPath, BaseModel, Field
+
+        @command("charge", key=("account", "branch"), id="number")
+        class Charge(BaseModel):
+            number: str = Field(serialization_alias="No")
+            account: str = Field(validation_alias="Acct")
+            branch: int = Field(1, validation_alias=AliasPath("bank", "branch"))
+
+        bus = Bus("b")
+
+        @bus.handler
+        def charge(message: Charge) -> None:
+            raise Reject("closed")
+    """)
+    with Harness(app.bus, store=project.url, raise_errors=False) as harness:
+        app.bus.send(app.Charge(number="1", Acct="a"))
+        harness.drain()
+        yield app
+
+
+def test_an_edit_under_an_alias_changes_the_key_and_the_id(aliased, ops):
+    edited = ops.mending.edit("1", b'{"number": "2", "Acct": "b", "branch": 1}')
+
+    expected = message_type(aliased.Charge).key_of(aliased.Charge(number="2", Acct="b"))
+    assert (edited.id, ops.dead.show(edited.ref).key) == ("2", expected)
+
+
+def test_an_edit_whose_key_the_schema_cannot_tell_is_refused(aliased, ops):
+    with pytest.raises(Refused, match="`account` and `Acct` are one field of the key"):
+        ops.mending.edit("1", b'{"No": "1", "account": "a", "Acct": "b", "branch": 1}')
+    with pytest.raises(Refused, match="the key needs `branch`"):
+        ops.mending.edit("1", b'{"No": "1", "account": "a", "bank": {"branch": 2}}')
 
 
 def test_discarding_a_groups_dead_timeout_closes_the_group(project, ops):

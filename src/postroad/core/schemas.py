@@ -31,8 +31,7 @@ def json_schema(cls: Any) -> Schema | None:
 
 def field_traits(whole: Schema | None, name: str) -> list[str]:
     """What it takes to spell a field as a key without the code: its types and formats, and any "default"."""
-    whole = whole or {}
-    schema = whole["$defs"][whole["$ref"].rpartition("/")[2]] if "$ref" in whole else whole
+    schema = _root(whole)
     if (field := schema.get("properties", {}).get(name)) is None:
         return ["unknown"]
     branches = field.get("anyOf", [field])
@@ -40,6 +39,18 @@ def field_traits(whole: Schema | None, name: str) -> list[str]:
     has_default = name not in schema.get("required", ()) and field.get("default", ...) is not None
     # Under an alias, as with a default, the field can have a value although the body lacks this name.
     return sorted(traits | {"default"} if has_default or ALIASES in field else traits)
+
+
+def field_aliases(whole: Schema | None, name: str) -> list[str] | None:
+    """A field's other names, or None if it is read under this one alone. Nested paths are not listed."""
+    aliases: list[str] | None = _root(whole).get("properties", {}).get(name, {}).get(ALIASES)
+    return aliases
+
+
+def _root(whole: Schema | None) -> Schema:
+    whole = whole or {}
+    root: Schema = whole["$defs"][whole["$ref"].rpartition("/")[2]] if "$ref" in whole else whole
+    return root
 
 
 def _of_fields(cls: Any) -> Schema:

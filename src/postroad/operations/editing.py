@@ -20,7 +20,7 @@ from postroad.core.errors import InvalidMessage
 from postroad.core.keys import key_text
 from postroad.core.messages import type_named
 from postroad.core.outgoing import ANY_SOURCE
-from postroad.core.schemas import Schema, field_traits
+from postroad.core.schemas import Schema, field_aliases, field_traits
 from postroad.core.sensitive import MASK, restored_json, scrubbed
 from postroad.operations.access import Access, NotFound, Refused
 from postroad.operations.actions import Recording
@@ -172,14 +172,21 @@ def _changed(
     what: str, value: Any, stored: Stored, before: str | None, fields: list[str], schema: Schema | None
 ) -> str | None:
     """A key or id after an edit. Unless its fields have changed, it stays as the code spelled it."""
-    now = _values(value, fields)
     try:
-        was = _values(msgspec.json.decode(stored.body or b""), fields)
+        original = msgspec.json.decode(stored.body or b"")
     except (ValueError, RecursionError):
-        was = None
-    if now is None or (now == was and before is not None):
+        original = None
+    now, was = _found(value, fields, schema), _found(original, fields, schema)
+    if not fields or (now == was and (before is not None or not all(now))):
         return before
-    text = key_text(tuple(map(_decoded, now, (field_traits(schema, field) for field in fields))))
+    for field, found in zip(fields, now, strict=True):
+        _check_readable(what, field, found, schema)
+    if not all(now):
+        return before
+    values = [next(iter(found.values())) for found in now]
+    if before is not None and [[each] for each in values] == [list(found.values()) for found in was]:
+        return before  # the same values under other names
+    text = key_text(tuple(map(_decoded, values, (field_traits(schema, field) for field in fields))))
     return text and limits.check_text(what, text)
 
 
@@ -192,6 +199,18 @@ def _decoded(value: Any, traits: list[str]) -> Any:
     return value
 
 
-def _values(value: Any, fields: list[str]) -> tuple[Any, ...] | None:
-    has_all = fields and isinstance(value, dict) and all(field in value for field in fields)
-    return tuple(value[field] for field in fields) if has_all else None
+def _found(body: Any, fields: list[str], schema: Schema | None) -> list[dict[str, Any]]:
+    """For each field, what the body has under its name and under its aliases."""
+    members = body if isinstance(body, dict) else {}
+    names = ([field, *(field_aliases(schema, field) or ())] for field in fields)
+    return [{name: members[name] for name in each if name in members} for each in names]
+
+
+def _check_readable(what: str, field: str, found: dict[str, Any], schema: Schema | None) -> None:
+    """A schema says neither which of a field's names wins, nor where a nested alias looks."""
+    values = list(found.values())
+    if any(each != values[0] for each in values):
+        names = " and ".join(f"`{name}`" for name in found)
+        raise InvalidMessage(f"{names} are one field of the {what}, and they differ: keep one of them")
+    if not found and field_aliases(schema, field) is not None:
+        raise InvalidMessage(f"the {what} needs `{field}`: give it under that name")
