@@ -1,18 +1,36 @@
 """`ctx.idempotency_key`, `ctx.now`, and the signals that choose when a message runs again."""
 
+import asyncio
+import queue
+import threading
+import time
 import uuid
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from datetime import time as clock_time
+from zoneinfo import ZoneInfo
 
 import psycopg
 import pytest
 import sqlalchemy.orm
 
-from postroad import Bus, Context, DeclarationError, Envelope, Retry, RetryAfter, Snooze, command, event
+from postroad import (
+    Bus,
+    Context,
+    DeclarationError,
+    Envelope,
+    InvalidMessage,
+    Retry,
+    RetryAfter,
+    Snooze,
+    command,
+    event,
+)
 from postroad.testing import Harness
 from tests.engine.inline import drain
 from tests.support.database import connection_type, execute
+from tests.support.records import bodies
 
 
 @command("context.charge", id="invoice", key="key")
@@ -186,3 +204,82 @@ def test_serializable_handlers_that_conflict_spend_no_attempt(postgres_url):
         drain(bus)
         with db:
             assert execute(db, "select number from seat order by 1") == [(each,) for each in range(300)]
+
+
+def test_a_signal_counts_from_inside_a_task_group_and_a_time_that_has_passed_is_now():
+    bus, attempts = Bus("shop"), []
+
+    async def snooze():
+        raise Snooze(timedelta(seconds=-1))
+
+    @bus.handler
+    async def take(charge: Charge, ctx: Context) -> None:
+        attempts.append(ctx.attempt)
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(3 - len(attempts)):
+                tasks.create_task(snooze())
+
+    with Harness(bus) as test:
+        bus.send(Charge(1))
+        test.advance(1)
+        assert (attempts, test.waiting) == ([1, 1, 1], [])
+
+
+def test_a_thread_of_a_run_that_has_timed_out_ends_before_the_retry_and_sends_nothing(sqlite_url):
+    story, is_cancelled = [], threading.Event()
+    with closing(Bus("shop", sqlite_url)) as bus:
+
+        def call_out():
+            story.append("start")
+            is_cancelled.wait(30)
+            is_cancelled.clear()
+            time.sleep(0.2)  # it is slower than the retry's pause
+            bus.send(Paid(1))
+            story.append("end")
+
+        @bus.handler(timeout=0.05, retry=Retry(attempts=2, delay=0))
+        async def take(charge: Charge) -> None:
+            try:
+                await asyncio.to_thread(call_out)
+            finally:
+                is_cancelled.set()
+
+        bus.send(Charge(1))
+        drain(bus)
+    assert (story, bodies(sqlite_url, "context.paid")) == (["start", "end"] * 2, [])
+
+
+def test_a_task_that_outlives_its_run_sends_only_if_that_succeeded_and_keeps_the_tenant():
+    bus, go, ended, seen = Bus("shop", propagate=["tenant"]), threading.Event(), queue.SimpleQueue(), []
+
+    async def later(invoice):
+        await asyncio.to_thread(go.wait, 30)
+        await bus.asend(Paid(invoice))
+
+    @bus.handler(retry=Retry(attempts=1), on_dead="skip")
+    async def take(charge: Charge) -> None:
+        asyncio.create_task(later(charge.invoice)).add_done_callback(lambda task: ended.put(task.exception()))
+        assert charge.invoice == 1
+
+    @bus.handler
+    def hear(paid: Paid, ctx: Context) -> None:
+        seen.append((paid.invoice, ctx.headers))
+
+    with Harness(bus, raise_errors=False) as test:
+        bus.send_many([Charge(1), Charge(2)], headers={"tenant": "a"})
+        test.drain()
+        go.set()
+        [refusal] = filter(None, [ended.get(timeout=30) for _ in range(2)])
+        test.drain()
+    assert "has failed" in str(refusal)
+    assert seen == [(1, {"tenant": "a"})]
+
+
+def test_a_time_of_day_is_refused_if_it_would_lose_its_zone():
+    @event("context.opens")
+    @dataclass
+    class Opens:
+        at: clock_time
+
+    with Harness(bus := Bus("shop")), pytest.raises(InvalidMessage, match=r"\$\.at"):
+        bus.send(Opens(clock_time(9, tzinfo=ZoneInfo("Europe/Berlin"))))

@@ -131,6 +131,33 @@ def test_the_orm_keeps_to_the_workers_limit_on_connections(site, driver):
     assert failures(site) == []
 
 
+@places(["postgres"], ["django"])
+def test_runs_that_keep_their_orm_connections_starve_no_other_subscription(site, driver):
+    site.send("agent", map(Job, range(50)))
+    site.start("orm", driver=driver)
+    eventually(lambda: len(site.notes("agents")) >= 10)
+    site.send("finds_a_session", [Job(1)])
+    eventually(lambda: site.notes("found"))
+    site.touch("go")
+    eventually(lambda: not unfinished(site))
+
+
+@places(drivers=["django"])
+def test_a_hook_of_a_handlers_own_commit_sends_even_if_the_handler_then_fails(site, driver):
+    site.send("commits_itself", [Job(1)])
+    site.drain("orm", driver=driver)
+    assert ([each["number"] for each in bodies(site, "isolation.news")], unfinished(site)) == ([1], [])
+
+
+@places(["pgbouncer"], ["django"])
+def test_a_transaction_behind_a_pooler_starts_clean_whatever_others_have_left(site, driver):
+    site.start("orm", driver=driver)
+    for channel in ("sets_a_session", "finds_a_session"):
+        site.send(channel, map(Job, range(30)))
+        eventually(lambda: not unfinished(site))
+    assert site.notes("found") == [""] * 30
+
+
 def test_a_handlers_child_processes_behave_as_in_a_plain_script(site):
     names = ["leaves_a_pool", "starts_processes", "uses_an_executor", "forks", "sends_from_a_child"]
     service = site.start("children")

@@ -152,6 +152,7 @@ def test_it_sees_a_timeout_as_an_exception(bus):
     seen = []
 
     @bus.middleware
+    @contextmanager
     def watch():
         try:
             yield
@@ -198,8 +199,6 @@ def test_one_that_does_not_yield_once_fails_the_run_with_the_remedy(bus, middlew
 def test_what_cannot_work_is_refused_before_anything_runs(bus):
     with pytest.raises(DeclarationError, match="has no `yield`"):
         bus.middleware(lambda: None)
-    with pytest.raises(DeclarationError, match="needs no @contextmanager"):
-        bus.middleware(contextmanager(never))
     with pytest.raises(DeclarationError, match=r"propagate=\['tenant'\]"):
         Bus("shop", propagate="tenant")
 
@@ -258,6 +257,7 @@ def test_a_resource_that_takes_the_context_or_db_is_opened_for_each_message_that
         return ctx.headers["tenant"]
 
     @bus.resource
+    @contextmanager
     def repository(tenant: Tenant, db: sqlite3.Connection) -> Iterator[Repository]:
         story.append(f"open {tenant}")
         try:

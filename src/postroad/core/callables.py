@@ -1,6 +1,7 @@
 """Looks through decorators, partials and callable objects to the function that does the work."""
 
 import ast
+import contextlib
 import inspect
 import sys
 import textwrap
@@ -81,3 +82,8 @@ def _only_passes_on(wrapper: Any, wrapped: Any) -> bool:
         isinstance(each, ast.Call) and isinstance(each.func, ast.Name) and each.func.id in names
         for each in returned
     )
+
+
+def without_contextmanager(call: Any) -> Any:
+    """The generator function under `@contextmanager` or `@asynccontextmanager`, or else the same callable."""
+    return call.__wrapped__ if getattr(call, "__globals__", None) is vars(contextlib) else call

@@ -42,7 +42,9 @@ def difference(sent: Any, arrived: Any, place: Place = None) -> Difference | Non
         is_same = str(sent) == str(arrived)
     elif isinstance(sent, datetime | time):
         # The zone's name is lost, and `==` denies that two zones agree during a change of the clocks.
-        is_same = sent.utcoffset() == arrived.utcoffset()
+        is_same = sent.utcoffset() == arrived.utcoffset() and (sent.tzinfo is None) == (
+            arrived.tzinfo is None
+        )
         is_same = is_same and sent.replace(tzinfo=None) == arrived.replace(tzinfo=None)
     elif isinstance(sent, SETS) or isinstance(arrived, SETS):
         return _in_set(sent, arrived, place)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from inspect import iscoroutinefunction
+from types import MappingProxyType
 from typing import TypeAlias
 
 import msgspec
@@ -92,7 +93,7 @@ def _envelope_of(outgoing: Outgoing) -> Envelope:
         version=outgoing.version,
         correlation_id=outgoing.correlation_id,
         causation_id=outgoing.causation_id,
-        headers=_headers_of(outgoing),
+        headers=MappingProxyType(_headers_of(outgoing)),  # a change to it would have no effect
     )
 
 

@@ -1,10 +1,10 @@
 """The application's middleware, as it is declared."""
 
-import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
 
+from postroad.core.callables import without_contextmanager
 from postroad.core.errors import DeclarationError
 from postroad.core.functions import Function
 
@@ -15,11 +15,8 @@ class UserMiddleware:
     """A generator function, sync or async, that runs around a handler."""
 
     def __init__(self, call: Callable[..., Any]) -> None:
+        call = without_contextmanager(call)
         self.function = Function(call, leading=0)
-        if getattr(call, "__globals__", None) is vars(contextlib):
-            raise DeclarationError(
-                f"{self.function.name} needs no @contextmanager to be middleware: remove that"
-            )
         layers = (call, inspect.unwrap(call), type(call).__call__)
         if not any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in layers):
             raise DeclarationError(f"{self.function.name} has no `yield`, and {YIELD_ONCE}")

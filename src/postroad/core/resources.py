@@ -5,6 +5,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
+from postroad.core.callables import without_contextmanager
 from postroad.core.errors import DeclarationError
 from postroad.core.functions import Function
 
@@ -16,6 +17,7 @@ class Resource:
     """
 
     def __init__(self, call: Callable[..., Any]) -> None:
+        call = without_contextmanager(call)
         self.function = Function(call, leading=0)
         self.yields = inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call)
         returns = self.function.returns

@@ -38,7 +38,13 @@ class Snooze(Exception):
     """Roll back, and run the message again `delay` from now. It keeps its place and spends no attempt."""
 
     def __init__(self, delay: Duration) -> None:
-        self.delay = seconds("Snooze's delay", delay, DeclarationError)
+        # `deadline - ctx.now` may have just become negative.
+        is_past = (
+            delay < timedelta(0)
+            if isinstance(delay, timedelta)
+            else type(delay) in (int, float) and delay < 0
+        )
+        self.delay = 0.0 if is_past else seconds("Snooze's delay", delay, DeclarationError)
         super().__init__(f"snoozed for {self.delay:g} s")
 
 

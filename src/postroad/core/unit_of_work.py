@@ -29,6 +29,8 @@ current_work: contextvars.ContextVar["UnitOfWork | None"] = contextvars.ContextV
     "postroad_work", default=None
 )
 
+sends_at_once = contextvars.ContextVar("postroad_sends_at_once", default=False)  # and not with that work
+
 
 class Scheduler(Protocol):
     """Puts each of a run's functions where it belongs: async ones on the event loop, and no others."""
@@ -83,6 +85,7 @@ class UnitOfWork:
     answered: tuple[int, ...] = ()
     earlier_messages: Sequence[Delivery] = ()  # those that the function gets too, and an error may quote
     hooks_context: contextvars.Context | None = None  # as the handler left it, before middleware undid any
+    has_failed = False
     is_forked = False  # this is the copy in a child process
     is_in_hooks = False  # it has committed, and its after-commit hooks are running
 

@@ -149,6 +149,7 @@ class GuardedConnection(asyncpg.Connection):
 
 class AsyncpgHandlerConnection(PostgresHandlerConnection):
     connection: _ImpatientConnection
+    _begin = "begin; "
 
     def __init__(self, raw: Any, is_pooled: bool) -> None:
         self._raw = raw
@@ -159,9 +160,6 @@ class AsyncpgHandlerConnection(PostgresHandlerConnection):
 
     async def execute(self, script: str) -> None:
         await self.connection.answered(asyncpg.Connection.execute(self._raw, script))
-
-    async def begin(self, guard: str) -> None:
-        await self.execute(f"begin; {guard}")
 
     async def close(self) -> None:
         self._raw.terminate()

@@ -11,7 +11,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from postroad.core.address import Address
 from postroad.core.errors import DeclarationError, StoreError
 from postroad.drivers import catalogue
-from postroad.drivers.django_connections import KeptConnection, close_old_connections, discard, supplying
+from postroad.drivers.django_connections import FreshConnections, KeptConnection, supplying
 from postroad.drivers.postgres import UNLOCK, PostgresHandlerConnection, prepares
 from postroad.drivers.protocol import Awaited, CommitRefused, Connection, Lender, refuse_escape, stay_open
 from postroad.drivers.sqlite import SqliteHandlerConnection
@@ -52,23 +52,30 @@ class _Atomic:
         self.db: Any = None
         self._stack = ExitStack()
         self._is_entered = False
+        self._fresh = FreshConnections()
 
-    def disconnected(self) -> Any:
-        """The thread's connection, closed, so that nothing that it did earlier reaches the handler."""
-        self.db, db = None, connections[DEFAULT_DB_ALIAS]
-        if db.in_atomic_block:
+    def begin(self) -> Any:
+        """Returns a new default connection, so that nothing of an earlier run reaches the handler."""
+        self._fresh.begin()
+        self.db = connections[DEFAULT_DB_ALIAS]
+        if self.db.in_atomic_block:
             raise DeclarationError(
                 "Django is already inside atomic(), where a handler could not commit: in a test, use "
                 "TransactionTestCase"
             )
-        db.close()
-        self.db = db
-        return db
+        return self.db
+
+    def end(self) -> None:
+        if self.db is not None:
+            self.db = None
+            self._fresh.end()
 
     def enter(self, check: Callable[..., Any]) -> None:
         self._stack.enter_context(transaction.atomic())
         self._is_entered = True
-        self._stack.enter_context(self.db.execute_wrapper(check))
+        # Not `execute_wrapper()`, which would remove the last in the list, and that may be the handler's.
+        self.db.execute_wrappers.append(check)
+        self._stack.callback(self.db.execute_wrappers.remove, check)
 
     def exit(self, is_committed: bool) -> None:
         """The transaction has ended already, so nothing that fails here can change how it went."""
@@ -92,12 +99,10 @@ class DjangoOnSqlite(SqliteHandlerConnection):
         self._atomic = _Atomic()
 
     def attach(self) -> None:
-        self._adopt(adapt(self._atomic.disconnected()).raw)
+        self._adopt(adapt(self._atomic.begin()).raw)
 
     def detach(self) -> None:
-        if self._atomic.db:
-            discard(self._atomic.db)
-        close_old_connections()
+        self._atomic.end()
 
     async def begin(self) -> None:
         self._atomic.enter(self._only_in_transaction)
@@ -133,14 +138,14 @@ class DjangoOnPostgres(PostgresHandlerConnection):
     can_chain = False
 
     def __init__(self) -> None:
-        self.kept = KeptConnection()
+        self._kept = KeptConnection()
         self._atomic = _Atomic()
         self._raw: Any = None
         self._since: float | None = None  # None while a handler runs, outside its statements
 
     def attach(self) -> None:
-        with supplying(self.kept.supply):
-            self.connection = adapt(self._atomic.disconnected())
+        with supplying(self._kept.supply):
+            self.connection = adapt(self._atomic.begin())
         self._since = time.monotonic()
         if self.connection.raw is not self._raw:
             self._raw = self.connection.raw
@@ -149,8 +154,8 @@ class DjangoOnPostgres(PostgresHandlerConnection):
                 self.is_pooled = cursor.fetchone()[0] != self._raw.info.backend_pid
 
     def detach(self) -> None:
-        self.kept.take_back()
-        close_old_connections()
+        self._kept.take_back()
+        self._atomic.end()
 
     async def execute(self, script: str) -> None:
         self._since = time.monotonic()
@@ -159,7 +164,7 @@ class DjangoOnPostgres(PostgresHandlerConnection):
 
     async def begin(self, guard: str) -> None:
         self._atomic.enter(self._only_in_transaction)
-        await self.execute(guard)
+        await super().begin(guard)
 
     def _only_in_transaction(
         self, execute: Callable[..., Any], sql: str, values: Any, many: bool, context: Any
@@ -179,8 +184,11 @@ class DjangoOnPostgres(PostgresHandlerConnection):
     def _reset(self) -> str:
         """`on_commit` hooks still see the run's session settings, unless a pooler would pass them on."""
         if self.is_pooled:
-            return f"{super()._reset()}; {self.kept.session_defaults()}"
-        return f"set local session authorization default; set local role to {self.kept.role()}"
+            return super()._reset()
+        return f"set local session authorization default; set local role to {self._kept.role()}"
+
+    def _session_defaults(self) -> str:
+        return f"{super()._session_defaults()}; {self._kept.session_defaults(is_local=True)}"
 
     def _ending(self, guard: str | None) -> str:
         # The empty transaction that follows is the one that `atomic()` then commits.
@@ -198,7 +206,7 @@ class DjangoOnPostgres(PostgresHandlerConnection):
             self._atomic.exit(is_committed=False)
 
     async def close(self) -> None:
-        self.kept.close()
+        self._kept.close()
         self._atomic.exit(is_committed=False)
 
     @property
@@ -206,7 +214,7 @@ class DjangoOnPostgres(PostgresHandlerConnection):
         return self._raw is not None and bool(self._raw.closed)
 
     def awaited(self) -> Awaited | None:
-        raw, since = self._raw, self.kept.resetting_since or self._since
+        raw, since = self._raw, self._kept.resetting_since or self._since
         with suppress(Exception):  # it has just been closed
             if since is not None and raw.info.transaction_status == _ACTIVE:
                 return Awaited(since, raw.fileno(), raw.info.backend_pid)

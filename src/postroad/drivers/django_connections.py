@@ -1,18 +1,19 @@
 """Django's connections between runs.
 
-Django keeps a connection for each thread, and a worker has many threads. So on PostgreSQL the default
-connection is supplied for one run at a time, much as Django's own `pool` option does, and is then reset.
+Django keeps a connection for each thread, and a worker has many threads. So each run gets connection
+objects of its own. On PostgreSQL the driver's connection underneath is supplied for one run at a time,
+much as Django's own `pool` option does, and is then reset.
 """
 
 import select
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial, wraps
 from typing import Any, TypeAlias
 
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import connections
 from django.db.utils import load_backend
 
 from postroad.drivers.postgres import RESET, literal
@@ -24,8 +25,9 @@ supplier: ContextVar[Supplier | None] = ContextVar("postroad_django_supplier", d
 
 
 def intercept_connections() -> None:
-    """Have the default connection ask `supplier`. Only one to PostgreSQL does."""
-    _intercept(connections.settings[DEFAULT_DB_ALIAS]["ENGINE"])
+    """Have Django ask `supplier` for its connections to PostgreSQL."""
+    for settings in connections.settings.values():
+        _intercept(settings["ENGINE"])
 
 
 @cache
@@ -38,7 +40,7 @@ def _intercept(engine: str) -> None:
     @wraps(connect)
     def get_new_connection(db: Any, parameters: dict[str, Any]) -> Any:
         supply = supplier.get()
-        if supply is None or db is not connections[DEFAULT_DB_ALIAS]:
+        if supply is None or db not in connections.all(initialized_only=True):
             return connect(db, parameters)
         return supply(db, parameters, partial(connect, db, parameters))
 
@@ -82,10 +84,11 @@ class KeptConnection:
         role = self._db.settings_dict["OPTIONS"].get("assume_role")
         return literal(role) if role else "default"
 
-    def session_defaults(self) -> str:
-        """What Django sets as it connects."""
+    def session_defaults(self, is_local: bool = False) -> str:
+        """What Django sets as it connects. A pooler would pass on a role that is not local."""
         zone = self._db.timezone_name
-        return f"set time zone {literal(zone) if zone else 'default'}; set role to {self.role()}"
+        role = f"set {'local' if is_local else 'session'} role to {self.role()}"
+        return f"set time zone {literal(zone) if zone else 'default'}; {role}"
 
     def take_back(self) -> None:
         """Take the connection from Django, on the thread that used it, and reset its session."""
@@ -100,7 +103,8 @@ class KeptConnection:
         if not is_reset and db.connection is raw:
             self.close()  # or Django's pool would hand it on as it is
         self._raw = None
-        discard(db)
+        with suppress(Exception):
+            db.close()
 
     def _reset(self) -> bool:
         self.resetting_since = time.monotonic()
@@ -140,24 +144,30 @@ def _is_alive(raw: Any) -> bool:
     return not poll.poll(0)
 
 
-def discard(db: Any) -> None:
-    """Close a connection of this thread, even one that a handler has left inside `atomic()`."""
-    was_in_atomic = db.in_atomic_block
-    with suppress(Exception):
-        db.close()
-    if was_in_atomic:
-        del connections[db.alias]  # closed there, it would refuse every later query
+class FreshConnections:
+    """Sets a thread's connections aside for a run, so that Django makes new ones.
 
+    Those inside `atomic()` stay. They are the handler's own `db`, or those of a test.
+    """
 
-def in_transactions() -> list[Any]:
-    return [db for db in connections.all(initialized_only=True) if db.in_atomic_block]
+    def __init__(self) -> None:
+        self._kept: list[Any] = []
+        self._set_aside: list[Any] = []
 
+    def begin(self) -> None:
+        for db in connections.all(initialized_only=True):
+            if db.in_atomic_block:
+                self._kept.append(db)
+            else:
+                self._set_aside.append(db)
+                del connections[db.alias]
 
-def close_old_connections(spared: Collection[Any] | None = None) -> None:
-    """What Django does before and after a request. Unset, `spared` are those that are in `atomic()`."""
-    for db in connections.all(initialized_only=True):
-        if not db.in_atomic_block:
-            with suppress(Exception):
-                db.close_if_unusable_or_obsolete()
-        elif spared is not None and db not in spared:
-            discard(db)
+    def end(self) -> None:
+        for db in connections.all(initialized_only=True):
+            if db not in self._kept:
+                with suppress(Exception):
+                    db.close()
+                del connections[db.alias]
+        for db in self._set_aside:
+            connections[db.alias] = db
+        self._kept, self._set_aside = [], []

@@ -1,26 +1,32 @@
-"""Numbers left in a transaction, which go if the savepoint around them is rolled back."""
+"""Numbers left in a transaction, which go if the savepoint around them is rolled back.
+
+On PostgreSQL each is an open cursor. That needs no rights, and unlike a setting it outlasts `RESET ALL`.
+"""
 
 from postroad.drivers.protocol import Connection
 
 MARKS_TABLE = "postroad_marks"
 
 _TABLE = f"create temporary table if not exists {MARKS_TABLE} (number integer)"
-_SETTING = "current_setting('postroad.marks', true)"
+_CURSOR = "postroad_mark_"
 
 
 async def leave_mark(tx: Connection, number: int) -> None:
     if tx.dialect == "sqlite":
         await tx.fetch(_TABLE)
-        await tx.fetch("insert into postroad_marks values (?)", [number])
+        await tx.fetch(f"insert into {MARKS_TABLE} values (?)", [number])
     else:
-        await tx.fetch(
-            f"select set_config('postroad.marks', concat({_SETTING}, %s::text), true)", [f" {number}"]
-        )
+        await tx.fetch(f"declare {_CURSOR}{number} cursor for select")
 
 
 async def take_marks(tx: Connection) -> set[int]:
     if tx.dialect == "sqlite":
         await tx.fetch(_TABLE)
-        return {number for (number,) in await tx.fetch("delete from postroad_marks returning number")}
-    [(numbers, _)] = await tx.fetch(f"select {_SETTING}, set_config('postroad.marks', %s::text, true)", [""])
-    return set(map(int, (numbers or "").split()))
+        return {number for (number,) in await tx.fetch(f"delete from {MARKS_TABLE} returning number")}
+    cursors = await tx.fetch(
+        "select name from pg_catalog.pg_cursors where starts_with(name, %s::text)", [_CURSOR]
+    )
+    numbers = {int(row[0].removeprefix(_CURSOR)) for row in cursors}
+    if numbers:  # the transaction's next run counts from 0 again
+        await tx.fetch("; ".join(f"close {_CURSOR}{number}" for number in numbers))
+    return numbers

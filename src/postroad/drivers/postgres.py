@@ -12,10 +12,8 @@ from postroad.drivers.protocol import HandlerConnection
 
 # What DISCARD ALL does, except that plans and the driver's prepared statements stay. A rollback would
 # undo these, so they go inside the transaction that commits.
-RESET = (
-    "close all; set session authorization default; reset role; reset all; unlisten *; discard temp; "
-    "discard sequences"
-)
+_RESET_SETTINGS = "set session authorization default; reset role; reset all"
+RESET = f"close all; {_RESET_SETTINGS}; unlisten *; discard temp; discard sequences"
 # A session-level advisory lock must last until the commit, and outlives a rollback.
 UNLOCK = "call postroad.release_session_locks()"
 
@@ -38,13 +36,16 @@ class PostgresHandlerConnection(HandlerConnection):
 
     can_chain = True  # whether a commit can also begin the next transaction
     is_pooled = False  # behind PgBouncer or its like
+    _begin = ""  # a DB-API driver begins by itself, with the first statement
 
     async def execute(self, script: str) -> None:
         """Send statements without parameters, in one message."""
         raise NotImplementedError
 
     async def begin(self, guard: str) -> None:
-        await self.execute(guard)  # a DB-API driver begins with the first statement
+        # A pooler's session may come with whatever its last client has set.
+        reset = f"{_RESET_SETTINGS}; {self._session_defaults()}; " if self.is_pooled else ""
+        await self.execute(f"{self._begin}{reset}{guard}")
 
     async def commit(self, unguard: str, settle: Sequence[str], guard: str | None) -> None:
         """With a `guard`, the next transaction begins. Each of `settle` goes in a message of its own."""
@@ -58,7 +59,10 @@ class PostgresHandlerConnection(HandlerConnection):
         if not self.is_pooled:
             return RESET
         # The session is the pooler's, so it has other defaults, and closing our connection does not end it.
-        return f"{RESET}; set client_encoding = 'utf8'{self._deallocate()}"
+        return f"{RESET}; {self._session_defaults()}{self._deallocate()}"
+
+    def _session_defaults(self) -> str:
+        return "set client_encoding = 'utf8'"
 
     def _ending(self, guard: str | None) -> str:
         return f"commit; begin; {guard}; {UNLOCK}" if guard else f"commit; {UNLOCK}"

@@ -5,6 +5,7 @@ from typing import Any
 
 from postroad.core.address import Address
 from postroad.core.context import Context
+from postroad.core.envelope import Envelope
 from postroad.core.errors import DeclarationError
 from postroad.core.functions import Function, union_members
 from postroad.core.middleware import UserMiddleware
@@ -128,6 +129,10 @@ class Dependencies:
                 f"{asked}, but the store is {self._store}: take a {_FITTING[dialect]} or a "
                 f"SQLAlchemy Session, or set POSTROAD_STORE to a {driver.dialect}:// URL"
             )
+        if cls.__name__.endswith("scoped_session"):
+            raise DeclarationError(
+                f"{asked}, but each run has a session of its own: take a Session or AsyncSession"
+            )
         if driver.is_async and not function.is_async:
             raise DeclarationError(f"{asked}, which must be awaited: declare it with `async def`")
         if driver is catalogue.DJANGO and function.is_async:
@@ -141,6 +146,10 @@ class Dependencies:
     def _check_parameters(self, function: Function) -> None:
         for name, wanted in function.injected.items():
             is_filled = wanted is Context or wanted in self._resources or wanted in self.db_annotations
+            if not is_filled and wanted is Envelope and name not in function.optional:
+                raise DeclarationError(
+                    f"{function.name}: for `{name}`, take a Context and read its `envelope`"
+                )
             if not is_filled and name not in function.optional:
                 raise DeclarationError(
                     f"{function.name}: nothing provides `{name}`, a {getattr(wanted, '__name__', wanted)}. "

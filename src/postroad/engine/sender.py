@@ -8,11 +8,11 @@ from typing import Any
 from postroad.core.coroutines import AWAITING, BLOCKING, Manner, run_now
 from postroad.core.delivery import Delivery
 from postroad.core.envelope import Headers
-from postroad.core.errors import StoreError
+from postroad.core.errors import PostroadError, StoreError
 from postroad.core.headers import add_default_headers
 from postroad.core.namesakes import check_sent
 from postroad.core.outgoing import Outgoing, SendOptions, prepare
-from postroad.core.unit_of_work import UnitOfWork, current_work
+from postroad.core.unit_of_work import UnitOfWork, current_work, sends_at_once
 from postroad.drivers import catalogue
 from postroad.drivers.marks import leave_mark
 from postroad.drivers.protocol import Connection
@@ -67,13 +67,17 @@ class Sender:
         is_usable = tx is not None and (manner is AWAITING or not catalogue.driver_for(type(tx)).is_async)
         cause, propagated = None, None
         work = current_work.get()  # a task that a handler started inherits it, and may outlive it
-        if work and (work.open or work.is_in_hooks):
+        if work:
+            if work.has_failed:
+                raise PostroadError(
+                    "the handler that started this task or thread has failed, so it may send nothing"
+                )
             propagated = work.propagated
             if work.scope.store == self._store.address:
-                if work.open and (tx is None or _is_same(tx, work.scope.db)):
+                if work.open and not sends_at_once.get() and (tx is None or _is_same(tx, work.scope.db)):
                     # An async connection cannot be marked by `send`, so no savepoint of it can undo that.
                     return await _join(work, messages, options, tx if is_usable else None)
-                cause = None if work.members else work.delivery
+                cause = work.delivery if (work.open or work.is_in_hooks) and not work.members else None
         if tx is not None and not is_usable:
             raise StoreError(f"a {type(tx).__name__} must be awaited: use `await bus.asend(...)`")
         ids: list[str] = []

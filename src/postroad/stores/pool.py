@@ -3,18 +3,21 @@
 import os
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from postroad.core.errors import StoreUnavailable
 
 IDLE_SECONDS = 10.0  # after which `close_idle` closes a connection
+SPARE = 2  # slots that are left for subscriptions with none, so that busy ones cannot starve them
 
 _MAX_IDLE = 8  # where there is no limit, as in a web process
 _WAIT_TIMEOUT = 15.0
 _OWN = "own"
+
+Owner: TypeAlias = int | None
 
 
 class Closable(Protocol):
@@ -26,79 +29,95 @@ Pooled = TypeVar("Pooled", bound=Closable)
 
 class PoolExhausted(StoreUnavailable):
     def __init__(self) -> None:
-        super().__init__("all of this process's connections to the store are in use")
+        super().__init__("all of the worker's connections are in use: if that lasts, raise --max-connections")
 
 
 class Slots:
     """Counts connections of every kind against one limit, and keeps the idle ones for reuse.
 
-    Handlers get fewer than all, so that claiming and settling always go on. Waiters are served in
-    order, the store's own first.
+    A slot's owner is a subscription, or None for the store itself. Subscriptions get fewer than all, so
+    that claiming and settling always go on. A free slot goes to the store first, and then to the waiting
+    subscription that has the fewest.
     """
 
     def __init__(self) -> None:
         self.limit: int | None = None
-        self.handler_limit = 0
+        self._handler_limit = 0
         self._lock = threading.Lock()
-        self._changed = threading.Condition(self._lock)
         self._idle: dict[Hashable, list[tuple[float, Any]]] = {}  # the most recently used last
         self._in_use = 0
-        self._with_handlers = 0
-        self._waiters: dict[bool, deque[object]] = {False: deque(), True: deque()}  # by `for_handler`
+        self._held: defaultdict[Owner, int] = defaultdict(int)
+        self._waiters: dict[Owner, deque[threading.Event]] = {}
 
     def set_limits(self, limit: int | None, handler_limit: int = 0) -> None:
         with self._lock:
-            self.limit, self.handler_limit = limit, handler_limit
-            self._changed.notify_all()
+            self.limit, self._handler_limit = limit, handler_limit
+            self._serve_waiters()
+
+    def handler_room(self, in_use: int, has_any: bool) -> int:
+        """How many more a subscription may take, while all of them have `in_use`."""
+        free = self._handler_limit - in_use
+        unreserved = free - min(SPARE, self._handler_limit // 4)
+        return unreserved if has_any else min(free, max(1, unreserved))
 
     def take(
-        self, kind: Hashable, for_handler: bool, timeout: float | None = None, may_exceed: bool = False
+        self, kind: Hashable, owner: Owner, timeout: float | None = None, may_exceed: bool = False
     ) -> Any:
         """Reserve a slot until `put`. Returns an idle connection, or None if the caller must open one."""
         with self._lock:
-            if (
-                self.limit
-                and not may_exceed
-                and (self._waiters[for_handler] or not self._has_room(for_handler))
-            ):
-                self._wait(for_handler, timeout)
-            self._in_use += 1
-            self._with_handlers += for_handler
+            if may_exceed or self._has_room(owner):
+                self._count(owner, 1)
+            else:
+                self._wait(owner, timeout)
             if idle := self._idle.get(kind):
                 return idle.pop()[1]
             surplus = self._surplus()
         _close_all(surplus)
         return None
 
-    def _has_room(self, for_handler: bool) -> bool:
+    def _count(self, owner: Owner, change: int) -> None:
+        self._in_use += change
+        self._held[owner] += change
+
+    def _has_room(self, owner: Owner) -> bool:
         if self.limit is None:
             return True
-        if for_handler and (self._waiters[False] or self._with_handlers >= self.handler_limit):
-            return False
-        return self._in_use < self.limit
+        with_handlers = self._in_use - self._held[None]
+        may_have_more = owner is None or self.handler_room(with_handlers, self._held[owner] > 0) > 0
+        return may_have_more and self._in_use < self.limit
 
-    def _wait(self, for_handler: bool, timeout: float | None) -> None:
-        waiters, ticket = self._waiters[for_handler], object()
-        waiters.append(ticket)
+    def _wait(self, owner: Owner, timeout: float | None) -> None:
+        """Called with the lock, which it lets go of meanwhile."""
+        granted = threading.Event()
+        self._waiters.setdefault(owner, deque()).append(granted)
+        self._lock.release()
         try:
-            if not self._changed.wait_for(
-                lambda: waiters[0] is ticket and self._has_room(for_handler), timeout
-            ):
-                raise PoolExhausted
+            granted.wait(timeout)
         finally:
-            waiters.remove(ticket)
-            self._changed.notify_all()
+            self._lock.acquire()
+            if not granted.is_set():
+                self._waiters[owner].remove(granted)
+        if not granted.is_set():
+            raise PoolExhausted
 
-    def put(self, kind: Hashable, for_handler: bool, connection: Closable | None) -> None:
+    def _serve_waiters(self) -> None:
+        while owners := [
+            owner for owner, waiters in self._waiters.items() if waiters and self._has_room(owner)
+        ]:
+            owner = min(owners, key=lambda each: (each is not None, self._held[each]))
+            waiters = self._waiters[owner] = self._waiters.pop(owner)  # now the last among its equals
+            self._count(owner, 1)
+            waiters.popleft().set()
+
+    def put(self, kind: Hashable, owner: Owner, connection: Closable | None) -> None:
         """Free a slot. Its connection is kept for reuse; None is for one that has been closed."""
         with self._lock:
-            self._in_use -= 1
-            self._with_handlers -= for_handler
+            self._count(owner, -1)
             if connection is not None:
                 self._idle.setdefault(kind, []).append((time.monotonic(), connection))
             surplus = self._surplus()
-            if self.limit:
-                self._changed.notify_all()
+            if self._waiters:
+                self._serve_waiters()
         _close_all(surplus)
 
     def _surplus(self) -> list[Closable]:
@@ -146,7 +165,7 @@ class Pool(Generic[Pooled]):
     def connection(self, is_urgent: bool = False) -> Iterator[Pooled]:
         """An urgent caller never waits. Nor does a thread that has one already, as it could deadlock."""
         slots, held = self.slots, self._held
-        connection = slots.take(_OWN, False, _WAIT_TIMEOUT, may_exceed=is_urgent or held.count > 0)
+        connection = slots.take(_OWN, None, _WAIT_TIMEOUT, may_exceed=is_urgent or held.count > 0)
         held.count += 1
         try:
             connection = connection or self._connect()
@@ -157,7 +176,7 @@ class Pool(Generic[Pooled]):
                 connection.close()
                 connection = None
                 slots.close_idle(kind=_OWN)  # whatever broke this one has likely broken the others
-            slots.put(_OWN, False, connection)
+            slots.put(_OWN, None, connection)
 
     def close(self) -> None:
         self.slots.close_idle(kind=_OWN)

@@ -1,6 +1,6 @@
 """The handlers' connections, which share one limit with the store's own."""
 
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Hashable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,14 +9,15 @@ from postroad.core.coroutines import run_now
 from postroad.core.errors import DeclarationError
 from postroad.drivers import catalogue
 from postroad.drivers.protocol import Lender
-from postroad.stores.pool import PoolExhausted
+from postroad.engine.logs import report_trouble
+from postroad.stores.pool import SPARE, PoolExhausted
 from postroad.stores.protocol import Store
 from postroad.worker.event_loop import EventLoop
 
 MAX_CONNECTIONS = 16
 
 _FOR_THE_STORE = 2  # never given to handlers: one claims while one settles
-_SPARE = 2  # left for subscriptions that have none yet, so that busy ones cannot starve them
+_LONG_WAIT = 30.0  # seconds
 
 
 class _Idle(NamedTuple):
@@ -54,24 +55,23 @@ class Connections:
         """Make room for the largest declared concurrency, unless the limit was given."""
         own = self._store.unpooled_connections + _FOR_THE_STORE
         limit = self._max_connections or max(
-            [MAX_CONNECTIONS, *(own + each + _SPARE for each in concurrencies)]
+            [MAX_CONNECTIONS, *(own + each + SPARE for each in concurrencies)]
         )
         self._slots.set_limits(limit - self._store.unpooled_connections, limit - own)
 
-    def room(self, in_use: int, has_any: bool) -> int:
-        """How many more a subscription may take, while handlers have `in_use` in all."""
-        limit = self._slots.handler_limit
-        free = limit - in_use
-        unreserved = free - min(_SPARE, limit // 4)
-        return unreserved if has_any else min(free, max(1, unreserved))
+    def reserve(self, kind: Hashable, owner: int, may_exceed: bool = False) -> Any:
+        """As `Slots.take`. It waits for as long as all are in use, and says so if that is long."""
+        while True:
+            try:
+                return self._slots.take(kind, owner, _LONG_WAIT, may_exceed)
+            except PoolExhausted as error:
+                report_trouble(error)
 
-    async def take(self, db_class: type, may_exceed: bool = False) -> Lender:
-        """Waits for as long as all are in use."""
-        take = partial(self._slots.take, _kind(db_class), True, may_exceed=may_exceed)
+    async def take(self, db_class: type, owner: int) -> Lender:
         try:
-            idle: _Idle | None = take(timeout=0)
+            idle: _Idle | None = self._slots.take(db_class, owner, timeout=0)
         except PoolExhausted:
-            idle = await self._blocking(take)
+            idle = await self._blocking(self.reserve, db_class, owner)
         if idle is not None:
             return idle.lender
         driver = catalogue.driver_for(db_class)
@@ -81,18 +81,18 @@ class Connections:
                 return self._loop.wait(opening)
             return await opening
         except BaseException:
-            self.forget(db_class)
+            self.forget(db_class, owner)
             raise
 
-    def put(self, db_class: type, lender: Lender, is_reusable: bool) -> None:
+    def put(self, db_class: type, owner: int, lender: Lender, is_reusable: bool) -> None:
         idle = _Idle(lender, partial(self._close, db_class, lender))
         if not is_reusable:
             idle.close()
-        self._slots.put(_kind(db_class), True, idle if is_reusable else None)
+        self._slots.put(db_class, owner, idle if is_reusable else None)
 
-    def forget(self, db_class: type) -> None:
+    def forget(self, db_class: type, owner: int) -> None:
         """Free the slot of a connection that will never come back."""
-        self._slots.put(_kind(db_class), True, None)
+        self._slots.put(db_class, owner, None)
 
     def _close(self, db_class: type, lender: Lender) -> None:
         async def close() -> None:
@@ -105,13 +105,8 @@ class Connections:
             run_now(close())
 
     def close_idle(self, db_class: type) -> None:
-        self._slots.close_idle(kind=_kind(db_class))
+        self._slots.close_idle(kind=db_class)
 
     def close(self) -> None:
         self._slots.close_idle()
         self._slots.set_limits(None)
-
-
-def _kind(db_class: type) -> object:
-    driver = catalogue.driver_for(db_class)
-    return driver if driver is catalogue.DJANGO else db_class

@@ -145,7 +145,7 @@ class Dispatcher:
             lanes = 0
         if runner.driver:
             in_use = sum(each.runner.driver is not None for each in running)
-            lanes = min(lanes, self._runtime.connections.room(in_use, has_any=bool(runner.executors)))
+            lanes = min(lanes, self._store.slots.handler_room(in_use, has_any=bool(runner.executors)))
         return Room(lanes, size, beside)
 
     def _claim(self, runner: SubscriptionRunner) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
 from functools import cached_property
@@ -17,12 +17,28 @@ _DEFAULT_EXECUTOR_THREADS = 256
 _CLOSING_TIMEOUT = 5.0
 
 
+class _DefaultExecutor(ThreadPoolExecutor):
+    """Knows the jobs that each run has under way."""
+
+    def __init__(self, running_task: Callable[[], asyncio.Task[Any] | None]) -> None:
+        super().__init__(_DEFAULT_EXECUTOR_THREADS, "asyncio")
+        self._running_task = running_task
+        self.jobs: dict[Future[Any], asyncio.Task[Any] | None] = {}
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
+        job = super().submit(function, *arguments, **named)
+        self.jobs[job] = self._running_task()
+        job.add_done_callback(self.jobs.pop)
+        return job
+
+
 class EventLoop:
     def __init__(self) -> None:
         self._starting = threading.Lock()
         self._thread: threading.Thread | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._roots: WeakKeyDictionary[asyncio.Task[Any], asyncio.Task[Any]] = WeakKeyDictionary()
+        self._default_executor = _DefaultExecutor(self.running_task)
         self._has_answered = True
         self._is_closing = False
 
@@ -32,7 +48,7 @@ class EventLoop:
 
         loop = uvloop.new_event_loop()
         loop.set_task_factory(self._create_task)
-        loop.set_default_executor(ThreadPoolExecutor(_DEFAULT_EXECUTOR_THREADS, "asyncio"))
+        loop.set_default_executor(self._default_executor)
         self._thread = threading.Thread(target=self._serve, args=[loop], name="postroad-loop", daemon=True)
         self._thread.start()
         return loop
@@ -92,6 +108,11 @@ class EventLoop:
         caller = asyncio.current_task()
         return any(root is caller and not task.done() for task, root in list(self._roots.items()))
 
+    async def join_threads(self, task: asyncio.Task[Any]) -> None:
+        """Wait for what a task has passed to `asyncio.to_thread`, which cancelling does not stop."""
+        jobs = [job for job, owner in self._default_executor.jobs.copy().items() if owner is task]
+        await asyncio.gather(*map(asyncio.wrap_future, jobs), return_exceptions=True)
+
     def is_stalled(self) -> bool:
         """Whether the loop has failed to turn since the last call."""
         if not self._has_answered:
@@ -101,7 +122,7 @@ class EventLoop:
         return False
 
     def running_task(self) -> asyncio.Task[Any] | None:
-        """The task that has the loop now, or the one that started it. Asked from another thread."""
+        """The task that has the loop now, or the one that started it."""
         task = asyncio.current_task(self._loop)
         return self._roots.get(task, task) if task else None
 

@@ -238,6 +238,8 @@ class Executor:
         except ClaimLost:
             raise
         except Exception as error:
+            if self._last_work:
+                self._last_work.has_failed = True
             await self._roll_back(error)
             return
         if hooks and self._last_work:
@@ -264,6 +266,7 @@ class Executor:
         invoker.deadline, work.is_in_hooks = math.inf, False
 
     async def _fail(self, work: UnitOfWork, error: BaseException) -> None:
+        work.has_failed, error = True, failure_policy.unwrapped(error)
         if isinstance(error, StateUnreadable):
             raise error
         if self._is_cancelled:

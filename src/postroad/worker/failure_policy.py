@@ -8,7 +8,7 @@ from postroad.core.errors import describe
 from postroad.core.limits import storable
 from postroad.core.options import Options
 from postroad.core.sensitive import for_record
-from postroad.core.signals import Reject, RetryAfter, describe_awaited
+from postroad.core.signals import Reject, RetryAfter, Snooze, Wait, describe_awaited
 from postroad.core.versions import NewerVersion
 from postroad.worker.tracebacks import traceback_of
 
@@ -91,6 +91,17 @@ def unfit(delivery: Delivery, options: Options) -> Outcome | None:
     if delivery.expires_at is not None and delivery.expires_at <= delivery.claimed_at:
         return dead(delivery, options, "expired", "it expired before it could be handled")
     return None
+
+
+def unwrapped(error: BaseException) -> BaseException:
+    """A `TaskGroup` wraps what its tasks raise. One error, or one kind of signal, stands for the group."""
+    while isinstance(error, BaseExceptionGroup):
+        first, *others = error.exceptions
+        is_signal = isinstance(first, Reject | RetryAfter | Snooze | Wait)
+        if others and not (is_signal and all(type(each) is type(first) for each in others)):
+            break
+        error = first
+    return error
 
 
 def failed(

@@ -64,6 +64,8 @@ class Invoker:
         except asyncio.CancelledError as cancelled:  # before its first step, or after its last
             coroutine.close()
             error = cancelled
+        if self._has_timed_out:  # so that no retry overlaps them; if they take long, the worker retires
+            await self._loop.join_threads(self.task)
         self.task = None
         is_timeout = self._has_timed_out and isinstance(error, asyncio.CancelledError)
         return HandlerTimeout(self.timeout) if is_timeout else error

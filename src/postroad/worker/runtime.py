@@ -74,7 +74,7 @@ class Runtime:
                     self._provide(resource)
             for db_class, runner in {each.db_class: each for each in self.runners}.items():
                 if db_class:
-                    self.complete(runner, self._check_connection(db_class))
+                    self.complete(runner, self._check_connection(db_class, runner.id))
             self._stack = opening.pop_all()
         return self
 
@@ -125,14 +125,14 @@ class Runtime:
         self._stack.callback(lambda: self.loop.wait(stack.aclose()))
         return self.loop.wait(stack.enter_async_context(asynccontextmanager(call)(**arguments)))
 
-    async def _check_connection(self, db_class: type) -> None:
-        lender = await self.connections.take(db_class)
+    async def _check_connection(self, db_class: type, owner: int) -> None:
+        lender = await self.connections.take(db_class, owner)
         try:
             lender.connection.attach()
             await self.store.check(lender.connection.connection)
         finally:
             lender.connection.detach()
-            self.connections.put(db_class, lender, is_reusable=False)
+            self.connections.put(db_class, owner, lender, is_reusable=False)
 
     def complete(self, runner: SubscriptionRunner, work: Coroutine[Any, Any, None]) -> None:
         """Run a coroutine to its end, in this thread or on the loop, as that subscription's executors run."""

@@ -140,7 +140,7 @@ class DbTransactions(TransactionStrategy):
         runtime = self._runtime
         try:
             if self._lender is None:
-                self._lender = await runtime.connections.take(self._db_class)
+                self._lender = await runtime.connections.take(self._db_class, self._runner.id)
                 is_sync_orm = not (self._lender.is_plain or catalogue.driver_for(self._db_class).is_async)
                 self._has_sync_orm_in_task = is_sync_orm and self._runner.is_async
                 isolation = self._runner.subscription.options.isolation
@@ -270,7 +270,7 @@ class DbTransactions(TransactionStrategy):
 
     def _put_back(self, is_reusable: bool) -> None:
         if lender := self._let_go():
-            self._runtime.connections.put(self._db_class, lender, is_reusable)
+            self._runtime.connections.put(self._db_class, self._runner.id, lender, is_reusable)
 
     def _let_go(self) -> Lender | None:
         """Only one caller gets it, even if the executor and the watchdog both try."""
@@ -283,7 +283,7 @@ class DbTransactions(TransactionStrategy):
 
     def abort(self) -> None:
         if self._let_go():
-            self._runtime.connections.forget(self._db_class)
+            self._runtime.connections.forget(self._db_class, self._runner.id)
             with suppress(StoreError):  # it is done as soon as the server can be reached
                 self._transaction.abort()
             self._until_end.close()

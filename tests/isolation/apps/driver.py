@@ -26,7 +26,8 @@ IS_ALCHEMY = _CLASSES[NAME].startswith("sqlalchemy")
 if NAME == "django":
     from tests.drivers.django_settings import set_up
 
-    set_up(os.environ["POSTROAD_STORE"], json.loads(os.environ.get("DJANGO_DATABASE", "{}")))
+    _url = os.environ["POSTROAD_STORE"]
+    set_up(_url, json.loads(os.environ.get("DJANGO_DATABASE", "{}")), other=_url)
 
 _module, _, _class = _CLASSES[NAME].rpartition(".")
 Db = getattr(importlib.import_module(_module), _class)

@@ -3,11 +3,11 @@
 import time
 
 from asgiref.sync import sync_to_async
-from django.db import connection, models
+from django.db import connections, models, transaction
 from django.db.backends.signals import connection_created
 
-from postroad import Bus
-from tests.isolation.apps.common import ONCE, Job, is_on_sqlite, note
+from postroad import Bus, Context, Retry
+from tests.isolation.apps.common import ONCE, Job, News, block_until, is_on_sqlite, note
 from tests.isolation.apps.driver import handler
 
 bus = Bus("app")
@@ -31,6 +31,16 @@ connection_created.connect(set_up_connection)
 
 
 def look_and_spoil():
+    """What earlier runs have left on each database's connection, if they all agree."""
+    [found] = set(map(look_at_and_spoil, connections.all()))
+    return found
+
+
+def look_at_and_spoil(connection):
+    assert not hasattr(connection, "tenant")
+    assert pass_on not in connection.execute_wrappers
+    connection.tenant = "somebody"
+    connection.execute_wrappers.append(pass_on)
     if is_on_sqlite():
         return ""
     with connection.cursor() as cursor:
@@ -41,6 +51,10 @@ def look_and_spoil():
         [found] = cursor.fetchone()
         cursor.execute("set app.spoilt = 'behind'; set timezone = 'Asia/Tokyo'")
     return found
+
+
+def pass_on(execute, *arguments):
+    return execute(*arguments)
 
 
 def write(what, job):
@@ -69,3 +83,32 @@ async def crowded(job: Job) -> None:
     await Seen.objects.acount()
     await sync_to_async(time.sleep)(0.1)  # holding its connection is the case itself
     note("crowded")
+
+
+@bus.handler(on="agent", retry=ONCE)
+async def agent(job: Job) -> None:
+    await Seen.objects.acount()
+    note("agents")
+    await sync_to_async(block_until)("go")
+
+
+@bus.handler(on="commits_itself", retry=Retry(attempts=2, delay=0))
+def commits_itself(job: Job, ctx: Context) -> None:
+    with transaction.atomic():
+        _, is_new = Seen.objects.get_or_create(number=job.number)
+        if is_new:
+            transaction.on_commit(lambda: bus.send(News(job.number)))
+    if ctx.attempt == 1:
+        raise ValueError("a later step")
+
+
+@bus.handler(on="sets_a_session", retry=ONCE)
+def sets_a_session(job: Job) -> None:
+    connections["default"].cursor().execute("set app.spoilt = 'behind'")
+
+
+@handler(bus)
+async def finds_a_session(job, db):
+    with db.cursor() as cursor:
+        cursor.execute("select coalesce(current_setting('app.spoilt', true), '')")
+        note("found", cursor.fetchone()[0])

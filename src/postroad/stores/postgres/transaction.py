@@ -16,7 +16,7 @@ from postroad.stores.sql import json_text
 _GUARD = "declare postroad_guard cursor with hold for select postroad.refuse_commit()"
 _UNGUARD = "close postroad_guard"
 _REFUSALS = {
-    "34000": "ended its transaction",  # the guard's cursor has gone
+    "34000": "ended its transaction or ran CLOSE ALL",  # the guard's cursor has gone
     "25P02": "went on after a database error",
 }
 _READ_ONLY = "25006"

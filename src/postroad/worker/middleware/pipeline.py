@@ -27,7 +27,7 @@ def pipeline(
     if catalogue.is_django_set_up():
         from postroad.worker.middleware.django import DjangoRequest
 
-        layers.append(DjangoRequest(runtime.connections, invoker, has_db=runner.driver is not None))
+        layers.append(DjangoRequest(runtime, runner, invoker))
     layers += [HopLimit(runtime), Tracing(), transactions]
     step: Step = ForkGuard().around_step(subscription.step)
     if wrappers := runner.dependencies.wrappers:
