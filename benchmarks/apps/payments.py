@@ -86,4 +86,4 @@ batched_psycopg.handler(apply_with_psycopg, name="apply", batch=1000)
 batched_asyncpg.handler(apply_with_asyncpg, name="apply", batch=1000)
 
 soaking = Bus("payments", retention=30)
-soaking.include(with_asyncpg)
+soaking.include(batched_asyncpg)

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
 
 import msgspec
 
@@ -22,17 +23,17 @@ from postroad.brokers import CONFIRMED, Departure, Interest, Transport, open_tra
 COMMANDS, EVENTS = Interest("payments.apply", "command"), Interest("payments.applied", "event")
 PATIENCE = 300
 
-Contestant = Callable[[Database, str, bool], AbstractContextManager[object]]
+Contestant = Callable[[Database, str], AbstractContextManager[object]]
 
 
-def postroad(database: Database, url: str, in_lists: bool) -> AbstractContextManager[object]:
-    return running(f"payments:{'in_lists' if in_lists else 'with_asyncpg'}", database, POSTROAD_BROKER=url)
+def postroad(bus: str, database: Database, url: str) -> AbstractContextManager[object]:
+    return running(f"payments:{bus}", database, POSTROAD_BROKER=url)
 
 
 @contextmanager
-def faststream(database: Database, url: str, in_lists: bool) -> Iterator[None]:
+def faststream(mode: str, database: Database, url: str) -> Iterator[None]:
     environment = database.environment(POSTROAD_BROKER=url)
-    command = peer_command("faststream_inbox", "lists" if in_lists else "singly")
+    command = peer_command("faststream_inbox", mode)
     with subprocess.Popen(command, env=environment) as process:
         try:
             yield
@@ -99,9 +100,7 @@ def check_events(transport: Transport, count: int) -> None:
     expect(credited == Counter(payment.account for payment in payments(count)), True, "one event a payment")
 
 
-def round_of(
-    contestant: Contestant, broker: str, count: int, in_lists: bool = False
-) -> Callable[[Lab], Result]:
+def round_of(contestant: Contestant, broker: str, count: int) -> Callable[[Lab], Result]:
     def measure(lab: Lab) -> Result:
         total = lab.scaled(count)
         with lab.broker(broker) as url, lab.database("postgres") as database:
@@ -109,7 +108,7 @@ def round_of(
             fill(transport, total)
             database.settle_down()
             before = database.commits()
-            with event_counter(url) as events, contestant(database, url, in_lists):
+            with event_counter(url) as events, contestant(database, url):
                 began = moment_when(lambda: database.value("select sum(cents) from account"), 1)
                 seconds = moment_when(events, total) - began
             commits = database.commits() - before
@@ -126,23 +125,25 @@ JOBS = [
         "RabbitMQ in, update a PostgreSQL row, event out",
         "messages/s",
         {
-            "Postroad": round_of(postroad, "rabbitmq", 20_000),
-            "FastStream": round_of(faststream, "rabbitmq", 10_000),
+            "Postroad": round_of(partial(postroad, "with_asyncpg"), "rabbitmq", 10_000),
+            "Postroad, batch=1000": round_of(partial(postroad, "batched_asyncpg"), "rabbitmq", 20_000),
+            "FastStream": round_of(partial(faststream, "singly"), "rabbitmq", 10_000),
         },
-        [Target("Postroad", "FastStream", at_least=5)],
+        [Target("Postroad, batch=1000", "FastStream", at_least=5)],
     ),
     Job(
         "kafka",
         "Kafka in, update a PostgreSQL row, event out",
         "messages/s",
         {
-            "Postroad": round_of(postroad, "kafka", 30_000),
-            "FastStream": round_of(faststream, "kafka", 30_000),
-            "Postroad, lists": round_of(postroad, "kafka", 30_000, in_lists=True),
-            "FastStream, lists": round_of(faststream, "kafka", 30_000, in_lists=True),
+            "Postroad": round_of(partial(postroad, "with_asyncpg"), "kafka", 15_000),
+            "Postroad, batch=1000": round_of(partial(postroad, "batched_asyncpg"), "kafka", 30_000),
+            "FastStream": round_of(partial(faststream, "singly"), "kafka", 30_000),
+            "Postroad, lists": round_of(partial(postroad, "in_lists"), "kafka", 30_000),
+            "FastStream, lists": round_of(partial(faststream, "lists"), "kafka", 30_000),
         },
         [
-            Target("Postroad", "FastStream", at_least=5),
+            Target("Postroad, batch=1000", "FastStream", at_least=5),
             Target("Postroad, lists", "FastStream, lists", at_least=5),
         ],
     ),

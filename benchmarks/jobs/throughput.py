@@ -80,11 +80,11 @@ JOBS = [
     ),
     Job(
         "workers",
-        "Update a row and emit an event, with more workers",
+        "Update a row and emit an event, with more workers (batch=1000 on PostgreSQL)",
         "messages/s",
         {
             f"{store}, {workers} worker(s)": partial(postroad, bus, store, 30_000, workers=workers)
-            for store, bus in (("postgres", "with_asyncpg"), ("sqlite", "with_sqlite"))
+            for store, bus in (("postgres", "batched_asyncpg"), ("sqlite", "with_sqlite"))
             for workers in (1, 2, 4)
         },
     ),
