@@ -1,5 +1,7 @@
 """All that one commit does for a subscription's claimed messages."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from postroad.core.delivery import Delivery, Outcome
@@ -47,6 +49,17 @@ class Settlement(msgspec.Struct):
         self.finished.append(delivery.message)
         self.finished_claims.append(delivery.claim)
         self.keys.add(delivery.key)
+
+    def finish_handled(self, deliveries: Sequence[Delivery]) -> None:
+        """Their keys and types also wake whatever waits for them."""
+        finished, claims, keys, types = self.finished, self.finished_claims, self.keys, self.handled_types
+        for delivery in deliveries:
+            finished.append(delivery.message)
+            claims.append(delivery.claim)
+            keys.add(delivery.key)
+            keys.add(delivery.message_key)
+            types.add(delivery.type)
+        self.tally.handled += len(deliveries)
 
     def keep(self, delivery: Delivery, outcome: Outcome) -> None:
         self.outcomes.append(outcome)

@@ -48,6 +48,7 @@ class Claim:
         self._lock = threading.RLock()
         self._pending = deque(deliveries)
         self._successes = Settlement(*self._ids)
+        self._handled: list[Delivery] = []  # those of the successes that are finished
         self._results: list[_Result] = []
         self._committing: list[_Result] = []
         self._stopped: set[str | None] = set()  # keys that may go no further in this claim
@@ -93,11 +94,7 @@ class Claim:
             if work.writes or work.wakes or work.cancelled:
                 self._apply_state(work)
             if work.fate is None:
-                for delivery in work.deliveries:
-                    settlement.finish(delivery)
-                    settlement.keys.add(delivery.message_key)
-                    settlement.handled_types.add(delivery.type)
-                settlement.tally.handled += len(work.deliveries)
+                self._handled += work.deliveries
                 return
             delivery, options = work.delivery, self._subscription.options
             if isinstance(work.fate, DeadLetter):
@@ -169,7 +166,8 @@ class Claim:
             if self._is_abandoned:  # its successes are gone, and their writes must not commit without them
                 raise ClaimLost
             settlement, self._successes = self._successes, Settlement(*self._ids)
-            self._committing, self._results = self._results, []
+            settlement.finish_handled(self._handled)
+            self._committing, self._results, self._handled = self._results, [], []
             for result in self._committing:
                 self._add(settlement, result)
             return settlement
@@ -181,7 +179,7 @@ class Claim:
         """Forget the successes since the last commit, and return their messages."""
         with self._lock:
             lost, self.uncommitted = self.uncommitted, []
-            self._successes = Settlement(*self._ids)
+            self._successes, self._handled = Settlement(*self._ids), []
             self._results, self._committing = self._committing + self._results, []
             keys = {each.key for each in lost}
             for index, (delivery, outcome, has_run) in enumerate(self._results):

@@ -166,12 +166,11 @@ class Executor:
                 return
             else:
                 # Decoding and `where=` are the application's code too, so the timeout covers them.
-                self.busy_since = began = time.monotonic()
-                invoker.start_timeout(began, invoker.timeout)
-                work = next_work()
-                self.busy_since, invoker.deadline = None, math.inf
-                if work is not None and not self.is_abandoned:
-                    await self._run(invoker, work)
+                self.busy_since = now = time.monotonic()
+                invoker.start_timeout(now, invoker.timeout)
+                if (work := next_work()) is not None and not self.is_abandoned:
+                    await self._run(invoker, work, now)
+                invoker.deadline = math.inf
 
     def _next_message(self) -> UnitOfWork | None:
         if (delivery := self.claim.take()) is None:
@@ -204,10 +203,12 @@ class Executor:
                 claim.record(delivery, verdict if type(verdict) is Outcome else None)
         return UnitOfWork(self._scope, members[id(messages[0])], messages, members) if messages else None
 
-    async def _run(self, invoker: Invoker, work: UnitOfWork) -> None:
-        await self.transactions.begin_run(work)
-        self.busy_since = began = time.monotonic()
-        invoker.start_timeout(began, invoker.timeout)
+    async def _run(self, invoker: Invoker, work: UnitOfWork, began: float) -> None:
+        if self.transactions.must_begin:  # waiting for a connection or a lock is not the handler's time
+            self.busy_since, invoker.deadline = None, math.inf
+            await self.transactions.begin_run(work)
+            self.busy_since = began = time.monotonic()
+            invoker.start_timeout(began, invoker.timeout)
         context = Context()
         context.run(current_work.set, work)
         error = await invoker.run(self._step(work), context)
@@ -233,6 +234,7 @@ class Executor:
 
     async def _commit(self, invoker: Invoker, begins_next: bool) -> None:
         self.busy_since = began = time.monotonic()
+        is_shared = len(self.claim.uncommitted) > 1
         try:
             hooks = await self.transactions.commit(begins_next)
         except ClaimLost:
@@ -246,7 +248,8 @@ class Executor:
             await self._call_hooks(invoker, self._last_work, hooks)
         if not self.is_abandoned:
             await self.transactions.end()
-        self._spend(time.monotonic() - began)
+        if hooks or not is_shared:  # counting a shared commit would shrink batches, and so add commits
+            self._spend(time.monotonic() - began)
 
     async def _call_hooks(
         self, invoker: Invoker, work: UnitOfWork, hooks: Sequence[Callable[[], object]]

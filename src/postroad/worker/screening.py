@@ -15,7 +15,9 @@ FILTERED: Final = object()
 def screen(subscription: Subscription, errors: dict[int, BaseException], delivery: Delivery) -> Any:
     """The decoded message if the step should run. Otherwise its `Outcome`, or FILTERED."""
     options = subscription.options
-    if unfit := failure_policy.unfit(delivery, options):
+    if (delivery.crashes or delivery.expires_at is not None) and (
+        unfit := failure_policy.unfit(delivery, options)
+    ):
         return unfit
     try:
         message = subscription.decode(delivery)

@@ -35,6 +35,8 @@ Hooks = Sequence[Callable[[], object]]
 class TransactionStrategy(Middleware, ABC):
     """One serves one executor. The defaults are for a handler that has nothing to undo."""
 
+    must_begin = False  # whether `begin_run` is to be called before each run
+
     def __init__(self, runner: SubscriptionRunner, claim: Claim) -> None:
         self._runner = runner
         self._claim = claim
@@ -102,6 +104,8 @@ class NoTransactions(TransactionStrategy):
 
 class DbTransactions(TransactionStrategy):
     """The handler's writes through `db` and the settling are one transaction."""
+
+    must_begin = True
 
     def __init__(
         self, runtime: Runtime, runner: SubscriptionRunner, claim: Claim, token: int, commits: bool
