@@ -2,9 +2,6 @@
 
 from postroad.brokers.protocol import Exchange, Queue, Topic
 from postroad.bus import Bus
-from postroad.core.alerts import DeadLettered
-from postroad.core.context import Context
-from postroad.core.envelope import Envelope, Tombstone
 from postroad.core.errors import (
     DeclarationError,
     InvalidMessage,
@@ -13,10 +10,13 @@ from postroad.core.errors import (
     StoreError,
     StoreUnavailable,
 )
-from postroad.core.messages import command, document, event
-from postroad.core.replies import Fault, RequestFailed, RequestTimeout
-from postroad.core.retry import Retry
-from postroad.core.signals import Reject, RetryAfter, Snooze, Wait
+from postroad.core.handlers.retry import Retry
+from postroad.core.messages.alerts import DeadLettered
+from postroad.core.messages.envelope import Envelope, Tombstone
+from postroad.core.messages.replies import Fault, RequestFailed, RequestTimeout
+from postroad.core.messages.types import command, document, event
+from postroad.core.runs.context import Context
+from postroad.core.runs.signals import Reject, RetryAfter, Snooze, Wait
 from postroad.handlers import Handlers
 from postroad.patterns.aggregator import Group
 from postroad.patterns.process_manager import Process, step

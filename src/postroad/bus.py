@@ -8,21 +8,23 @@ from typing import Any, TypeVar, Unpack, overload
 from postroad.brokers.protocol import Place
 from postroad.brokers.wiring import Binding, Wiring
 from postroad.core.address import Address
-from postroad.core.contract import Contract
 from postroad.core.coroutines import AWAITING, BLOCKING, run_now
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage
-from postroad.core.headers import SendHook, SendHooks, checked_propagate
-from postroad.core.messages import MessageType, message_type
-from postroad.core.outgoing import SendOptions
-from postroad.core.subscription import Subscription
-from postroad.core.topics import check_channel, check_topic, is_pattern
-from postroad.engine.application import MAX_HOPS, SEND_TIMEOUT, Application
-from postroad.engine.requester import Request
-from postroad.engine.sender import Sender
+from postroad.core.handlers.contract import Contract
+from postroad.core.handlers.subscription import Subscription
+from postroad.core.messages.headers import SendHook, SendHooks, checked_propagate
+from postroad.core.messages.outgoing import SendOptions
+from postroad.core.messages.topics import check_channel, check_topic, is_pattern
+from postroad.core.messages.types import MessageType, message_type
 from postroad.handlers import Handlers
+from postroad.sending.polling import Polling, poll_with_backoff
+from postroad.sending.requester import Request
+from postroad.sending.sender import Sender
 from postroad.stores.opening import open_store
 from postroad.stores.protocol import Store
+from postroad.worker.application import Application
+from postroad.worker.middleware.protocol import Extension
 
 Reply = TypeVar("Reply")
 Hook = TypeVar("Hook", bound=SendHook)
@@ -46,8 +48,8 @@ class Bus(Handlers):
         broker: str | None = None,
         *,
         retention: Duration = timedelta(days=7),
-        send_timeout: Duration = SEND_TIMEOUT,
-        max_hops: int = MAX_HOPS,
+        send_timeout: Duration = 30.0,
+        max_hops: int = 1000,
         propagate: Iterable[str] = (),
     ) -> None:
         super().__init__()
@@ -62,6 +64,7 @@ class Bus(Handlers):
         self.max_hops = max_hops
         self.propagate = checked_propagate(propagate)
         self._send_hooks: SendHooks | None = None
+        self._polling: Polling = poll_with_backoff
         self._store_url = store
         self._broker_url = broker
         self._bindings: dict[str, Binding] = {}
@@ -109,8 +112,7 @@ class Bus(Handlers):
 
         Raises `RequestFailed` if it becomes a dead letter, and `RequestTimeout` if nothing comes in time.
         """
-        request = Request(self.name, self.store, message, reply, timeout, options)
-        return run_now(request.run(self.sender, BLOCKING))
+        return run_now(Request(self.sender, message, reply, timeout, options).run(BLOCKING))
 
     @overload
     async def arequest(
@@ -130,9 +132,7 @@ class Bus(Handlers):
         timeout: Duration = 30,
         **options: Unpack[SendOptions],
     ) -> Any:
-        return await Request(self.name, self.store, message, reply, timeout, options).run(
-            self.sender, AWAITING
-        )
+        return await Request(self.sender, message, reply, timeout, options).run(AWAITING)
 
     def on_send(self, function: Hook) -> Hook:
         """Call a function with the envelope of every message that this bus sends, for headers to add.
@@ -191,6 +191,11 @@ class Bus(Handlers):
             self._bindings = {}
         self._changed()
 
+    def use_polling(self, polling: Polling) -> None:
+        """Change how callers wait for a reply or for room. The test harness runs the handlers meanwhile."""
+        self._polling = polling
+        self._changed()
+
     @cached_property
     def store(self) -> Store:
         return open_store(Address.of(self._store_url))
@@ -201,25 +206,28 @@ class Bus(Handlers):
 
     def application(self) -> Application:
         subscriptions, sources = self._linked(), self.sources
+        extensions: list[Extension] = []
         if (wiring := Wiring(self._broker_url, self._bindings)).urls:
-            from postroad.engine.brokerage import brokerage
+            from postroad.brokers.setup import broker_parts
 
-            relay, links = brokerage(self.name, wiring, subscriptions)
+            relay, links, extensions = broker_parts(self.name, wiring, subscriptions)
             subscriptions, sources = [*subscriptions, relay], [*sources, *links]
         return Application(
-            self.name,
-            self.store,
-            self.retention,
-            subscriptions,
-            self.resources,
-            sources,
+            name=self.name,
+            store=self.store,
+            retention=self.retention,
+            subscriptions=subscriptions,
             contract=self.contract,
-            max_hops=self.max_hops,
-            send_timeout=self.send_timeout,
-            share=wiring.share,
-            middleware=self._middleware_by_subscription(),
+            shard=str(wiring.share) if wiring.share else None,
             propagate=self.propagate,
             send_hooks=self._send_hooks,
+            send_timeout=self.send_timeout,
+            polling=self._polling,
+            resources=self.resources,
+            sources=sources,
+            max_hops=self.max_hops,
+            middleware=self._middleware_by_subscription(),
+            extensions=extensions,
         )
 
     def _linked(self) -> list[Subscription]:

@@ -5,14 +5,14 @@ from types import ModuleType
 from typing import Any, Unpack, overload
 
 from postroad.core.errors import DeclarationError
-from postroad.core.functions import Declared, Function
-from postroad.core.inputs import Inputs
-from postroad.core.middleware import UserMiddleware
-from postroad.core.options import HandlerOptions, Options
-from postroad.core.resources import Resource
-from postroad.core.subscription import Subscription
-from postroad.engine.application import Source
+from postroad.core.handlers.functions import Declared, Function
+from postroad.core.handlers.inputs import Inputs
+from postroad.core.handlers.middleware import UserMiddleware
+from postroad.core.handlers.options import HandlerOptions, Options
+from postroad.core.handlers.resources import Resource
+from postroad.core.handlers.subscription import Subscription
 from postroad.patterns.decorators import PatternDecorators
+from postroad.sending.intake import Source
 
 
 class Handlers(PatternDecorators):

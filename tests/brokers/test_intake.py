@@ -5,15 +5,20 @@ from threading import Event
 from types import SimpleNamespace
 
 from postroad import Bus, Envelope
+from postroad.brokers.intake import BrokerIntake
 from postroad.brokers.protocol import Received
-from postroad.engine.broker_intake import BrokerIntake
-from postroad.engine.intake import Intake
+from postroad.sending.intake import Intake
 from tests.support.database import query
 
 
 def test_a_services_own_command_that_comes_back_is_visible_and_its_own_event_is_a_repeat(store_url):
-    sent = [Envelope(id="1", channel=name, type=name, source="shop", body=b"{}") for name in ("pay", "paid")]
-    link = SimpleNamespace(address="a broker", interests=[("pay", "command"), ("paid", "event")])
+    sent = [
+        Envelope(id="1", channel=name, type=name, source="shop", body=b"{}")
+        for name in ("intake.pay", "intake.paid")
+    ]
+    link = SimpleNamespace(
+        address="a broker", interests=[("intake.pay", "command"), ("intake.paid", "event")]
+    )
     consumer = SimpleNamespace(
         receive=lambda *_: [Received(envelope, "carried") for envelope in sent], acknowledge=lambda: None
     )
@@ -24,5 +29,5 @@ def test_a_services_own_command_that_comes_back_is_visible_and_its_own_event_is_
             BrokerIntake(link)._take(intake, consumer)
 
     assert query(store_url, "select awaits, state, reason from postroad.delivery") == [
-        ("pay", "dead", "conflict")
+        ("intake.pay", "dead", "conflict")
     ]

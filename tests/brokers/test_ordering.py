@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from postroad.brokers import CONFIRMED, Departure, Outcome
 from postroad.brokers.ordering import Suspect, publish_in_key_order
 from postroad.brokers.protocol import BEHIND
-from postroad.core.envelope import Envelope
+from postroad.core.messages.envelope import Envelope
 
 REFUSED = Outcome("undeliverable", "bad")
 

@@ -88,7 +88,7 @@ def test_while_the_store_is_down_nothing_is_acknowledged(broker, new_site, postg
 
 
 DIES_BEFORE_ACKNOWLEDGING = """
-    from postroad.engine.intake import Intake
+    from postroad.sending.intake import Intake
 
     @command(NS + ".tip")
     @dataclass

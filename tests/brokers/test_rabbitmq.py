@@ -15,7 +15,7 @@ from servers import Proxy
 from postroad.brokers import BrokerUnavailable, Exchange, Interest, Queue
 from postroad.brokers.conformance import ids, take, until
 from postroad.brokers.rabbitmq.queues import name_for
-from postroad.core.topics import check_channel
+from postroad.core.messages.topics import check_channel
 from tests.brokers.foreign import get, new_queue
 from tests.support.waiting import eventually
 

@@ -9,7 +9,7 @@ from confluent_kafka.admin import AdminClient, NewPartitions
 from postroad import Bus, Envelope
 from postroad.brokers import BrokerError, Interest, open_transport
 from postroad.brokers.conformance import ids, take, until
-from postroad.brokers.share import Share
+from postroad.brokers.shard import Share
 from postroad.core.errors import DeclarationError
 from tests.brokers.foreign import produce
 from tests.brokers.services import BANK, PAYMENTS, QUESTIONS, numbered

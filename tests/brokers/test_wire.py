@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from postroad.brokers import Received, wire
 from postroad.core import limits
-from postroad.core.envelope import Envelope
-from postroad.core.outgoing import REPLY_TO
+from postroad.core.messages.envelope import Envelope
+from postroad.core.messages.outgoing import REPLY_TO
 
 names = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=20)
 loaded_names = st.sampled_from(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import pytest
 
 from postroad import Bus, DeclarationError, Exchange, Queue, Topic, command, event
+from postroad.brokers.link import BrokerLink
 from postroad.brokers.wiring import Binding, Wiring
-from postroad.engine.broker_link import BrokerLink
 from postroad.testing import Harness
 
 RABBITMQ, KAFKA = "amqp://rabbit.invalid", "kafka://kafka.invalid:9092"
@@ -29,7 +29,7 @@ def test_with_only_a_bound_broker_other_channels_stay_in_the_store(sqlite_url):
     bus = Bus("shop", sqlite_url, "")
     bus.bind("clicks", broker=KAFKA)
     bus.send(Pay(1)), bus.send(Pay(2), to="clicks")
-    with bus.store.reading() as sql:
+    with bus.store.database.reading() as sql:
         assert sql("select state from postroad.delivery order by message") == [("waiting",), ("ready",)]
     bus.close()
 

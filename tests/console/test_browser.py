@@ -13,7 +13,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from postroad.console.serving import address_of, on_thread
-from postroad.engine.listening import listen
+from postroad.supervisor.sockets import listen
 from tests.console.shop import SHOP, placed
 from tests.support.shop import CARD
 

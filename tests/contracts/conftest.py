@@ -4,7 +4,7 @@ import textwrap
 import pytest
 
 from postroad.cli.commands import main
-from postroad.core import messages
+from postroad.core.messages import types
 
 PRELUDE = "from dataclasses import dataclass\nfrom postroad import *\n"
 
@@ -16,13 +16,13 @@ def postroad(tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.delenv("POSTROAD_STORE", raising=False)
-    own = {name: each for name, each in messages._by_name.items() if name.startswith("postroad.")}
+    own = {name: each for name, each in types._by_name.items() if name.startswith("postroad.")}
 
     def run(command, source, *options):
         (tmp_path / "app.py").write_text(PRELUDE + textwrap.dedent(source))
         sys.modules.pop("app", None)
         sys.path_importer_cache.pop(str(tmp_path), None)
-        monkeypatch.setattr(messages, "_by_name", dict(own))
+        monkeypatch.setattr(types, "_by_name", dict(own))
         monkeypatch.setattr(sys, "argv", ["postroad", command, "app:bus", *options])
         with pytest.raises(SystemExit) as ended:
             main()

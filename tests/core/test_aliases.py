@@ -14,12 +14,12 @@ from pydantic.alias_generators import to_camel, to_pascal
 
 from postroad import Bus, InvalidMessage, command
 from postroad.contracts.compatibility import misfits
-from postroad.core.messages import message_type
-from postroad.core.outgoing import prepare
-from postroad.core.schemas import json_schema
-from postroad.core.sensitive import masked_json
+from postroad.core.messages.outgoing import prepare
+from postroad.core.messages.sensitive import masked_json
+from postroad.core.messages.types import message_type
+from postroad.core.serialization.schemas import json_schema
 from postroad.formats import read_messages, to_csv, to_xml
-from postroad.operations.validation import misfit
+from postroad.operations.dead.validation import misfit
 from postroad.testing import Harness
 from tests.support.database import query
 

@@ -12,7 +12,7 @@ import asyncpg
 import pytest
 
 from postroad import Bus, Context, DeclarationError, command, event
-from postroad.core.functions import Function
+from postroad.core.handlers.functions import Function
 from postroad.testing import Harness
 
 

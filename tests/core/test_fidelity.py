@@ -23,8 +23,8 @@ from asyncpg.pgproto.pgproto import UUID as RowUUID
 from pydantic import BaseModel, Field
 
 from postroad import Bus, InvalidMessage, PostroadError, command, event, step
-from postroad.core.messages import message_type
-from postroad.core.outgoing import prepare
+from postroad.core.messages.outgoing import prepare
+from postroad.core.messages.types import message_type
 from postroad.endpoints import ClaimCheck
 from postroad.testing import Harness
 

@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from postroad import InvalidMessage, command
-from postroad.core.messages import message_type
-from postroad.core.outgoing import prepare
+from postroad.core.messages.outgoing import prepare
+from postroad.core.messages.types import message_type
 
 
 class Colour(enum.Enum):

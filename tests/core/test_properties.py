@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroad import InvalidMessage, Retry
-from postroad.core import limits, topics
+from postroad.core import limits
 from postroad.core.address import Address
-from postroad.core.content import same_content
-from postroad.core.keys import key_text
-from postroad.core.settlement import Settlement, StateWrite
+from postroad.core.messages import topics
+from postroad.core.messages.keys import key_text
+from postroad.core.runs.settlement import Settlement, StateWrite
+from postroad.core.serialization.canonical import same_content
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers(-5, 5) | st.text('a[]{}"\\', max_size=4),

@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from postroad import Bus, Context, Group, Reject, command, event
-from postroad.endpoints import Blob, ClaimCheck, blob_references, blob_store, claim_check
-from postroad.stores.pruning import prune
+from postroad.endpoints import Blob, ClaimCheck
+from postroad.endpoints.blobs import claim_check, storage
+from postroad.stores.log import reading
 from postroad.testing import Harness
 from tests.support.waiting import eventually
 
@@ -64,16 +65,16 @@ def later(monkeypatch):
     """Moves the blobs' clock on by days, with two sweeps and a pruning of the stores after each move."""
     passed = [0]
     clock = SimpleNamespace(time=lambda: time.time() + passed[0], time_ns=lambda: int(clock.time() * 1e9))
-    monkeypatch.setattr(blob_store, "time", clock)
+    monkeypatch.setattr(storage, "time", clock)
     monkeypatch.setattr(claim_check, "time", clock)
-    monkeypatch.setattr(blob_references, "STEP", 2)
+    monkeypatch.setattr(reading, "STEP", 2)
 
     def move(test, *checks):
         test.advance(days=8)
         for _ in range(2):
             passed[0] += 2 * DAY
             for check in checks:
-                list(prune(check._bus.store))
+                list(check._bus.store.pruning.prune())
                 check.sweep()
 
     return move

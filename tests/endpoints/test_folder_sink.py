@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroad import Bus, Reject, document, event
-from postroad.endpoints import File, FolderSink, disk
-from postroad.endpoints.folder_sink import safe_name
+from postroad.endpoints import File, FolderSink
+from postroad.endpoints.folders import disk
+from postroad.endpoints.folders.sink import safe_name
 from postroad.testing import Harness
 
 
@@ -96,7 +97,9 @@ def test_a_receipt_lasts_while_its_message_could_run_again(sink, store_url, monk
 
 KILLED = """
 import signal
-from postroad.endpoints import File, FolderSink, disk
+from postroad.endpoints import File
+from postroad.endpoints import FolderSink
+from postroad.endpoints.folders import disk
 
 @document("out.file")
 @dataclass

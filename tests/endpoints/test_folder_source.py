@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import pytest
 
 from postroad import Bus, DeclarationError, Overloaded, StoreUnavailable, command, document
-from postroad.endpoints import File, FolderSource, arrivals
-from postroad.endpoints.folder_source import MAX_CRASHES
-from postroad.engine.intake import Intake
+from postroad.endpoints import File, FolderSource
+from postroad.endpoints.folders import arrivals
+from postroad.endpoints.folders.source import MAX_CRASHES
 from postroad.formats import EdifactMessage, Segment, to_edifact
+from postroad.sending.intake import Intake
 from postroad.testing import Harness
 from tests.support.waiting import eventually
 
@@ -358,9 +359,10 @@ def test_bad_options_are_refused(options):
 
 KILLED = """
 import signal
-from postroad.endpoints import FolderSource, disk
-from postroad.engine.intake import Intake
-from postroad.stores import chunks
+from postroad.endpoints import FolderSource
+from postroad.endpoints.folders import disk
+from postroad.sending.intake import Intake
+from postroad.core.messages import chunks
 
 @command("in.row", key="account")
 @dataclass

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from postroad import Bus, DeclarationError, Reject, Retry, event
 from postroad.endpoints import AsyncHttpClient, HttpClient, HttpFailed, HttpRefused
-from postroad.endpoints.http_client import retry_after
+from postroad.endpoints.http.client import retry_after
 from postroad.testing import Harness
 
 

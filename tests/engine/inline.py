@@ -4,9 +4,7 @@ import os
 import threading
 from contextlib import contextmanager
 
-from postroad.core.ids import new_worker_id
-from postroad.stores.backlog import is_busy
-from postroad.stores.workers import take_over
+from postroad.core.messages.ids import new_worker_id
 from postroad.worker.dispatcher import Dispatcher
 from postroad.worker.runtime import Runtime
 from tests.support.waiting import eventually
@@ -22,19 +20,21 @@ def working(bus):
 
         def vouch():
             while not stop.wait(1):
-                store.presence.vouch(bus.name, {worker: os.getpid()})
+                store.presence.heartbeat(bus.name, {worker: os.getpid()})
 
         threads = [threading.Thread(target=serve, daemon=True) for serve in (dispatcher.serve, vouch)]
         for thread in [*threads, threading.Thread(target=dispatcher.completer.serve, daemon=True)]:
             thread.start()
         try:
-            yield lambda: eventually(lambda: not is_busy(store, [runner.id for runner in runtime.runners]))
+            yield lambda: eventually(
+                lambda: not store.backlog.is_busy([runner.id for runner in runtime.runners])
+            )
         finally:
             dispatcher.stop()
             stop.set()
             for thread in threads:
                 thread.join(30)
-            take_over(store, worker, None)
+            store.workers.take_over(worker, None)
 
 
 def drain(bus):

@@ -100,11 +100,11 @@ def test_a_transaction_whose_line_was_lost_keeps_no_locks(rig, proxy):
     def lock(sql):
         return sql("select pg_try_advisory_xact_lock(1)")[0][0]
 
-    with pytest.raises(StoreUnavailable), rig.store.writing() as sql:
+    with pytest.raises(StoreUnavailable), rig.store.database.writing() as sql:
         assert lock(sql)
         proxy.silence()
         sql("select 1")
-    with rig.store.writing() as sql:
+    with rig.store.database.writing() as sql:
         eventually(lambda: lock(sql), timeout=20)
 
 
@@ -113,7 +113,7 @@ def test_an_expulsion_that_cannot_reach_the_server_is_made_up_for(rig, proxy, po
         left_open.execute("set local application_name = 'postroad 7 1'")
         proxy.cut(new=True)
         with pytest.raises(StoreUnavailable):
-            rig.store.presence.expel(7, 1)
+            rig.store.presence.terminate(7, 1)
         proxy.restore()
         rig.append(Job("a", 1))
         still_open = "select 1 from pg_stat_activity where application_name = 'postroad 7 1'"
@@ -121,7 +121,7 @@ def test_an_expulsion_that_cannot_reach_the_server_is_made_up_for(rig, proxy, po
 
 
 def test_a_frozen_chore_loses_its_locks(rig, postgres_url):
-    rig.store.idle_limit = 0.5
-    with pytest.raises(StoreUnavailable), rig.store.writing() as sql:
+    rig.store.limit_idle_transactions(0.5)
+    with pytest.raises(StoreUnavailable), rig.store.database.writing() as sql:
         sql("select pg_advisory_xact_lock(1)")
         eventually(lambda: query(postgres_url, "select pg_try_advisory_xact_lock(1)")[0][0], timeout=20)

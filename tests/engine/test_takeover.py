@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 import pytest
 from servers import Postgres, Proxy
 
-from postroad.stores.protocol import LEASE
+from postroad.stores.presence import LEASE
 from tests.engine.jobs import effects, notes, write_app
 from tests.support.database import query
 from tests.support.installed import installed

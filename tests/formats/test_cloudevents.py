@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from postroad.core.envelope import Envelope
 from postroad.core.errors import InvalidMessage
+from postroad.core.messages.envelope import Envelope
 from postroad.formats import read_records
 from postroad.formats.cloudevents import from_structured, to_structured
 

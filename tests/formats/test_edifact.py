@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from postroad.core.errors import InvalidMessage
-from postroad.core.messages import document, message_type
+from postroad.core.messages.types import document, message_type
 from postroad.formats import EdifactMessage, Segment, UnreadableFile, read_messages, read_records, to_edifact
 
 SAMPLE = (

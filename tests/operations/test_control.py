@@ -1,7 +1,7 @@
 import pytest
 
-from postroad.engine.alerts import announce_dead_letters
 from postroad.operations import NotFound, Operations, Refused
+from postroad.supervisor.alerts import announce_dead_letters
 from postroad.testing.worker import SteppedWorker
 from tests.support.waiting import eventually
 

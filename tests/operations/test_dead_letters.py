@@ -4,7 +4,8 @@ import msgspec
 import pytest
 
 from postroad import Envelope
-from postroad.operations import NO_HANDLER, NotFound, Operations, Refused, Selection, dead_letters
+from postroad.operations import NO_HANDLER, NotFound, Operations, Refused, Selection
+from postroad.operations.dead import letters
 
 
 def numbers(shop):
@@ -128,8 +129,8 @@ def test_pages_give_each_letter_once_and_a_flood_is_counted_as_at_least(project,
     assert len(refs) == 21
     assert refs == [letter.ref for letter in ops.dead.each()][::-1]
 
-    monkeypatch.setattr(dead_letters, "STUCK_LIMIT", 10)
-    monkeypatch.setattr("postroad.operations.counting._LEAST", 2)
+    monkeypatch.setattr(letters, "STUCK_LIMIT", 10)
+    monkeypatch.setattr("postroad.operations.reports.counting._LEAST", 2)
     assert [(each.count, "count" in each.at_least) for each in ops.dead.groups()] == [
         (7, False),
         (3, True),

@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroad import DeclarationError, Envelope, command
-from postroad.core.messages import message_type
-from postroad.core.sensitive import MASK, masked_json, restored_json, scrubbed
+from postroad.core.messages.sensitive import MASK, masked_json, restored_json, scrubbed
+from postroad.core.messages.types import message_type
 from postroad.operations import NO_HANDLER, NotFound, Operations, Refused, Selection
-from postroad.stores import reshaping
-from postroad.stores.pruning import prune
+from postroad.stores.queues import backlog_jobs
 from postroad.testing import Harness
 
 
@@ -47,9 +46,9 @@ def test_an_edit_keeps_the_place_the_secret_and_the_original(shop, ops):
     assert ("gold" in letter.original.text, len(letter.failures), letter.held) == (True, 1, 1)
     assert [action.verb for action in letter.actions] == ["edit", "edit"]
 
-    with ops.store.writing() as sql:
+    with ops.store.database.writing() as sql:
         sql("update postroad.message set accepted_at = 0")
-    list(prune(ops.store))
+    list(ops.store.pruning.prune())
     shop.bus.send(original)  # still a repeat, and no conflict
     ops.mending.retry(Selection())
     shop.drain()
@@ -82,10 +81,10 @@ def test_an_edit_that_changes_the_key_frees_the_former_one(shop, ops):
 def test_a_letter_is_not_edited_behind_a_hand_over(shop, ops):
     shop.bus.send(shop.Place("1", "a", "gold"))
     shop.drain()
-    with ops.store.writing() as sql:
+    with ops.store.database.writing() as sql:
         [(place,)] = sql("select id from postroad.subscription where name = 'place'")
-        reshaping.order(sql, "release", place, "orders.place")
-        sql(reshaping.QUERIES.begin, id=sql(reshaping.QUERIES.pending)[0][0])
+        backlog_jobs.order(sql, "release", place, "orders.place")
+        sql(backlog_jobs.QUERIES.begin, id=sql(backlog_jobs.QUERIES.pending)[0][0])
 
     with suppress(Refused):
         ops.mending.edit("1", body(item="silver"))
@@ -125,7 +124,7 @@ def test_a_replay_gives_a_subscription_its_own_edit_once(project, ops, is_handle
         if is_handled:
             ops.mending.retry(Selection())
         harness.drain()
-        with ops.store.writing() as sql:  # the harness has a clock of its own
+        with ops.store.database.writing() as sql:  # the harness has a clock of its own
             sql("update postroad.message set accepted_at = accepted_at - 3600")
         for name in ("bill", "audit"):
             ops.subscriptions.replay(name, datetime(2000, 1, 1, tzinfo=UTC))

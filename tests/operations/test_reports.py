@@ -1,7 +1,7 @@
 import pytest
 
-from postroad.operations import NoStore, NotFound, Operations, Selection, messages
-from postroad.stores.lag import sample_lag
+from postroad.operations import NoStore, NotFound, Operations, Selection
+from postroad.operations.reports import messages
 from postroad.testing import Harness
 
 
@@ -62,9 +62,9 @@ def test_the_overview_shows_the_flow_its_rates_and_its_lag(shop):
     assert [(each.bus, each.is_alive) for each in ops.overview.workers()] == [("shop", True)]
 
     shop.bus.send(shop.Place("4", "d"))
-    with ops.store.writing() as sql:
+    with ops.store.database.writing() as sql:
         sql("update postroad.message set accepted_at = accepted_at - 100 where id = '4'")
-    sample_lag(ops.store)
+    ops.store.lag.sample()
     shop.drain()
     series = ops.overview.series(5, "place")
     assert len(series) == 5

@@ -274,7 +274,7 @@ def test_a_part_that_came_in_time_is_not_late_for_being_edited_afterwards(bus, s
     test.advance(1000)
     with closing(Operations(test.url, "ada")) as ops:
         ops.mending.edit("second", b'{"order": "a", "number": 2}')
-        with ops.store.writing() as sql:  # an operator's connection is not on the harness's clock
+        with ops.store.database.writing() as sql:  # an operator's connection is not on the harness's clock
             sql(
                 "update postroad.message set accepted_at = :now where scope like ' edit%'",
                 now=test.now.timestamp(),

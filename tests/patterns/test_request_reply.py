@@ -20,8 +20,8 @@ from postroad import (
     document,
     event,
 )
-from postroad.core.outgoing import prepare
-from postroad.core.replies import outside_channel
+from postroad.core.messages.outgoing import prepare
+from postroad.core.messages.replies import outside_channel
 from postroad.testing import Harness
 from tests.support.database import query
 

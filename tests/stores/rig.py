@@ -5,10 +5,9 @@ import time
 from dataclasses import dataclass
 
 from postroad import Bus, Retry, command, event
-from postroad.core.outgoing import prepare
-from postroad.core.settlement import Settlement
-from postroad.core.signals import awaited_name
-from postroad.stores.workers import take_over
+from postroad.core.messages.outgoing import prepare
+from postroad.core.runs.settlement import Settlement
+from postroad.core.waits import MessageWait
 from postroad.worker import failure_policy
 from tests.support.database import is_sqlite, query
 
@@ -51,14 +50,14 @@ class Rig:
 
     def close(self):
         for worker in {worker for _, worker in self.claimants.values()}:
-            self.store.presence.expel(worker)
+            self.store.presence.terminate(worker)
         self.bus.close()
 
     def advance(self, seconds):
         self.now += seconds
         self._joined = set()
         if is_sqlite(self.url):
-            self.store.clock = lambda: self.now
+            self.store.database.clock = lambda: self.now
         else:
             clock = f"create or replace function postroad.now() returns float8 return {self.now}::float8"
             query(self.url, clock)
@@ -96,7 +95,7 @@ class Rig:
 
     def take_over(self, worker=1, crash=None):
         self._joined.discard(worker)
-        return take_over(self.store, worker, crash)
+        return self.store.workers.take_over(worker, crash)
 
     def failed(self, delivery):
         return failure_policy.failed(delivery, self.options, ValueError("no"))
@@ -105,9 +104,7 @@ class Rig:
         return failure_policy.dead(delivery, self.options, "failed", "no", holds)
 
     def waiting(self, delivery, key):
-        return failure_policy.waiting(
-            delivery, self.options, awaited_name("rig.part", key), 86400, False, False
-        )
+        return failure_policy.waiting(delivery, self.options, MessageWait("rig.part", key), 86400, False)
 
     def handle_part(self, key):
         """Commit a `Part`, and leave its note unread."""

@@ -6,10 +6,9 @@ import pytest
 
 from postroad import Bus, Envelope
 from postroad.core.errors import ClaimLost
-from postroad.core.outgoing import prepare
-from postroad.stores import pruning
+from postroad.core.messages.outgoing import prepare
+from postroad.stores.log import pruning
 from postroad.stores.protocol import MAX_CLAIM_BYTES
-from postroad.stores.workers import release_strays
 from tests.stores.rig import RETRY_PAUSE, Job, Part, numbers
 from tests.support.database import query
 from tests.support.records import bodies, dead_letters, failures, unfinished
@@ -125,17 +124,17 @@ def test_suspects_are_claimed_one_by_one_and_only_a_lone_one_is_blamed(rig):
     rig.append(Job("a", 1), Job("b", 2))
     rig.claim()
     assert rig.take_over(crash="killed") == 2
-    assert [(each.id, each.suspicion, each.crashes) for each in rig.claim()] == [("1", 1, 0)]
+    assert [(each.id, each.crash_count, each.sole_crash_count) for each in rig.claim()] == [("1", 1, 0)]
     rig.take_over(crash="killed")
-    assert [(each.id, each.suspicion, each.crashes) for each in rig.claim()] == [("1", 2, 1)]
+    assert [(each.id, each.crash_count, each.sole_crash_count) for each in rig.claim()] == [("1", 2, 1)]
     assert failures(rig) == ["killed"]
 
 
 def test_a_claim_that_its_worker_never_heard_of_is_released(rig):
     rig.append(Job("a", 1), Job("b", 2))
     [known], _ = rig.claim(size=1), rig.claim(size=1)
-    release_strays(rig.store, 1, {known.claim})
-    assert [(each.id, each.attempts, each.suspicion) for each in rig.claim()] == [("2", 0, 0)]
+    rig.store.workers.release_strays(1, {known.claim})
+    assert [(each.id, each.attempts, each.crash_count) for each in rig.claim()] == [("2", 0, 0)]
 
 
 @pytest.mark.parametrize("moment", range(4))
@@ -198,10 +197,10 @@ def test_pruning_takes_only_what_is_finished_and_old_in_small_steps(rig, monkeyp
     rig.advance(999)
     rig.finish(rig.claim(size=1))
     rig.append(Part("young"), to="rig.unheard")
-    assert list(pruning.prune(rig.store)) == []
+    assert list(rig.store.pruning.prune()) == []
 
     rig.advance(2)
-    assert len(list(pruning.prune(rig.store))) == 4
+    assert len(list(rig.store.pruning.prune())) == 4
 
     assert [body["number"] for body in bodies(rig, "rig.job")] == [0, 9]
     assert bodies(rig, "rig.unheard") == [{"key": "young"}]
@@ -216,9 +215,9 @@ def test_a_delayed_event_is_remembered_from_when_it_was_due(rig):
     rig.advance(5001)
     rig.finish(rig.claim(name="parts"))
 
-    list(pruning.prune(rig.store))
+    list(rig.store.pruning.prune())
     assert rig.append(Part("a"), id="x").repeats == [0]
 
     rig.advance(1000)
-    list(pruning.prune(rig.store))
+    list(rig.store.pruning.prune())
     assert rig.append(Part("a"), id="x").repeats == []

@@ -102,8 +102,8 @@ class History:
         if kind == "wait":
             entry.awaits = self.random.choice(PARTS)
             outcome = rig.waiting(delivery, entry.awaits)
-            entry.surely_due = rig.now + max(outcome.delay, outcome.second_look)
-            entry.second_look = rig.now + outcome.second_look
+            entry.surely_due = rig.now + max(outcome.delay, outcome.recheck_after)
+            entry.recheck_after = rig.now + outcome.recheck_after
             return outcome
         if kind == "release":
             return failure_policy.released(delivery)
@@ -119,7 +119,7 @@ class History:
         self.rig.read_parts_notes()
         for entry in self.line:
             if entry.awaits == part:
-                entry.surely_due = entry.second_look
+                entry.surely_due = entry.recheck_after
 
     def take_over(self):
         worker = self.random.choice(WORKERS)

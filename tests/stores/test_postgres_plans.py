@@ -5,9 +5,10 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from postroad.core.delivery import Delivery
-from postroad.core.settlement import StateWrite
-from postroad.stores.postgres.store import QUERIES
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.settlement import StateWrite
+from postroad.core.waits import PatternWait
+from postroad.stores.postgres.store import CLAIM, QUERIES
 from postroad.stores.postgres.transaction import settle_arguments
 from tests.stores.rig import Job
 from tests.support.database import connect
@@ -21,11 +22,11 @@ ROWS_READ = """
 def rows_read_for_a_batch(rig, session, token):
     """Claims, settles with every kind of effect, and commits."""
     [(before,)] = session.execute(ROWS_READ)
-    rows = session.execute(QUERIES.claim, [rig.ids["jobs"], 1, token, 1, 10, 7.0, 5000, 10**6, 10**6, 0.05])
+    rows = session.execute(CLAIM, [rig.ids["jobs"], 1, token, 1, 10, 7.0, 5000, 10**6, 10**6, 0.05])
     *finished, failed = sorted((Delivery(*row) for row in rows), key=lambda each: each.position)
     rig.claimants[token] = (rig.ids["jobs"], 1)
     settlement = rig.settlement(finished, [(failed, rig.failed(failed))])
-    settlement.wakes, settlement.cancelled = ["#1:nothing a"], ["no timer"]
+    settlement.wakes, settlement.cancelled = [PatternWait(1, "nothing", "a")], ["no timer"]
     settlement.writes = [StateWrite("a", "part", b"1")]
     session.execute(QUERIES.settle, settle_arguments(settlement))
     [(after,)] = session.execute(ROWS_READ)

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroad import Bus, command
-from postroad.core.outgoing import prepare
+from postroad.core.messages.outgoing import prepare
 from tests.stores.rig import Job, numbers
 from tests.subscriptions.messages import collect
 from tests.support.database import connect, query

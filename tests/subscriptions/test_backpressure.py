@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 from postroad import Overloaded, Reject
-from postroad.core.outgoing import prepare
-from postroad.engine.intake import Intake
+from postroad.core.messages.outgoing import prepare
+from postroad.sending.intake import Intake
 from tests.subscriptions.messages import Bill, Closed, Opened, collect, numbers
 from tests.support import database
 from tests.support.waiting import eventually
@@ -75,7 +75,7 @@ def test_without_a_limit_a_send_asks_nothing_more_and_still_learns_of_one(new_bu
     producer = new_bus("producer", send_timeout=0)
     producer.send(Opened("a"))
     with monkeypatch.context() as patch:
-        patch.setattr(producer.store, "reading", None)
+        patch.setattr(producer.store.database, "reading", None)
         producer.send(Opened("a"))
 
     collect(bus := new_bus(), "slow", Opened, max_pending=1)

@@ -5,7 +5,7 @@ import pytest
 
 from postroad import Bus, Context, DeclarationError, Envelope
 from postroad.brokers import wire
-from postroad.core.outgoing import prepare
+from postroad.core.messages.outgoing import prepare
 from postroad.operations import Selection
 from postroad.testing import Harness
 from tests.subscriptions.messages import Closed, Opened, collect, numbers

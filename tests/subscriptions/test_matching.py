@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroad import Bus, DeclarationError, Envelope
-from postroad.core import topics
+from postroad.core.messages import topics
 from tests.subscriptions.messages import Bill, Closed, Opened, StepDone, collect
 from tests.support import database
 

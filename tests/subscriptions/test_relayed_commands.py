@@ -1,6 +1,5 @@
 """Commands on their way between a handler and a relay. No worker starts, so no broker is reached."""
 
-from postroad.stores.reshaping import Reshaper
 from tests.subscriptions.messages import Bill, Opened, Refund, collect, numbers
 
 BROKER = "amqp://rabbit.invalid"
@@ -12,7 +11,7 @@ def claimed(bus, id):
     try:
         return [each.envelope().data["n"] for each in bus.store.claim(id, id, 1, 1, 100)]
     finally:
-        bus.store.presence.expel(id)
+        bus.store.presence.terminate(id)
 
 
 def test_a_deploy_that_swaps_a_handler_for_a_broker_sends_the_backlog_first(new_bus):
@@ -26,7 +25,7 @@ def test_a_deploy_that_swaps_a_handler_for_a_broker_sends_the_backlog_first(new_
     after.send(Bill("a", 2))
 
     assert claimed(after, relay) == []
-    assert Reshaper(after.store).work(60)
+    assert after.store.backlog_jobs.work(60)
     assert claimed(after, relay) == [1, 2]
 
 
@@ -38,7 +37,7 @@ def test_a_command_that_two_relays_have_comes_back_once(new_bus):
     collect(after, "bills", Bill)
     ids = after.application().register(in_charge=True)
 
-    assert Reshaper(after.store).work(60)
+    assert after.store.backlog_jobs.work(60)
     assert (claimed(after, ids["bills"]), claimed(after, ids[RELAY])) == ([1, 2], [])
 
 
@@ -49,7 +48,7 @@ def test_an_event_still_goes_out_when_its_channel_gets_a_handler(new_bus):
     collect(after, "bills", Bill)
     ids = after.application().register(in_charge=True)
 
-    assert Reshaper(after.store).work(60)
+    assert after.store.backlog_jobs.work(60)
     assert claimed(after, ids[RELAY]) == [1]
 
 

@@ -7,9 +7,8 @@ import pytest
 
 from postroad import Bus, DeclarationError, Envelope
 from postroad.operations import Refused
-from postroad.stores import reshaping
-from postroad.stores.pruning import prune
-from postroad.stores.reshaping import Reshaper
+from postroad.stores.queues import backlog_jobs
+from postroad.stores.queues.backlog_jobs import BacklogJobs
 from postroad.testing import Harness
 from tests.subscriptions.messages import Bill, Closed, Opened, collect, numbers
 from tests.support import database
@@ -46,7 +45,7 @@ def test_a_start_in_the_future_is_refused(new_bus):
 
 
 def test_a_replay_survives_interruptions_and_pruning(new_bus, monkeypatch):
-    monkeypatch.setattr(reshaping, "STEP", 7)
+    monkeypatch.setattr(backlog_jobs, "STEP", 7)
     early = new_bus("early", retention=0)
     early.send_many(Opened("a", n) for n in range(30))
     bus = new_bus(retention=0)
@@ -55,11 +54,11 @@ def test_a_replay_survives_interruptions_and_pruning(new_bus, monkeypatch):
     bus.store.presence.join(1, "shop", 1)
 
     sent = 30
-    while jobs := (fresh := Reshaper(bus.store))._pending():
+    while jobs := (fresh := BacklogJobs(bus.store.database, bus.store.hint))._pending():
         assert bus.store.claim(id, 1, 1, 1, 10) == []
         bus.send(Opened("a", sent))
         sent += 1
-        list(prune(bus.store))
+        list(bus.store.pruning.prune())
         fresh._step(jobs[0])
         fresh._step(jobs[0])  # as a second supervisor would
 
@@ -79,7 +78,7 @@ def test_a_replay_waits_for_transactions_that_cannot_see_the_subscription(postgr
                 tx.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
                 tx.execute("select 1")
             bus.register()
-            assert not Reshaper(bus.store).work(0.2)
+            assert not bus.store.backlog_jobs.work(0.2)
             if not has_sent:
                 early.send(Opened("a", 2), tx=tx)
         early.send(Opened("a", 3))

@@ -1,5 +1,4 @@
-from postroad.engine import rolling_deploy
-from postroad.stores.workers import take_over
+from postroad.supervisor import rolling_deploy
 from tests.subscriptions.messages import Closed, Opened, collect
 from tests.support.database import query
 
@@ -26,8 +25,8 @@ def test_old_code_that_restarts_leaves_new_routes_until_the_new_code_has_gone(
         deploy.follow({2})
     assert deliveries_after(Closed("a", 1)) == 1
 
-    take_over(new.store, 1, None)
+    new.store.workers.take_over(1, None)
     deploy.follow({2})
     assert deliveries_after(Closed("a", 2)) == 0
     assert deliveries_after(Opened("a", 3)) == 1
-    take_over(old.store, 2, None)
+    old.store.workers.take_over(2, None)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 
 from postroad import DeclarationError, Envelope, Group, InvalidMessage, event
-from postroad.core.messages import message_type
+from postroad.core.messages.types import message_type
 from tests.subscriptions.messages import Closed, Opened, collect
 from tests.support.waiting import eventually
 

@@ -243,7 +243,7 @@ def test_a_store_with_live_workers_is_refused(bus, store_url):
     served.store.presence.join(1, "served", os.getpid())
     with pytest.raises(StoreError, match="workers are running"), Harness(bus, store=store_url):
         pass
-    served.store.presence.expel(1)
+    served.store.presence.terminate(1)
     served.close()
 
 

@@ -19,8 +19,8 @@ from typing import Any
 import pytest
 
 from postroad.brokers.protocol import CONFIRMED, Consumer, Departure, Interest, Received, Transport
-from postroad.core.envelope import Envelope
-from postroad.core.messages import Kind
+from postroad.core.messages.envelope import Envelope
+from postroad.core.messages.types import Kind
 
 PATIENCE = 60  # seconds
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from postroad.brokers.protocol import BEHIND, CONFIRMED, Departure, Outcome
-from postroad.core.messages import Kind
+from postroad.core.messages.types import Kind
 
 
 class Suspect(NamedTuple):

@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
-from postroad.core.envelope import Envelope
 from postroad.core.errors import PostroadError
-from postroad.core.messages import Kind
+from postroad.core.messages.envelope import Envelope
+from postroad.core.messages.types import Kind
 
 QUEUE_CHANNEL = "amqp-queue"  # the first word of the channel that stands for a foreign client's reply_to
 

@@ -16,10 +16,10 @@ import msgspec
 
 from postroad.brokers.protocol import Received
 from postroad.core import limits
-from postroad.core.envelope import HOPS, JSON, Envelope, is_json
 from postroad.core.errors import InvalidMessage
-from postroad.core.messages import Kind
-from postroad.core.outgoing import REPLY_TO
+from postroad.core.messages.envelope import HOPS, JSON, Envelope, is_json
+from postroad.core.messages.outgoing import REPLY_TO
+from postroad.core.messages.types import Kind
 from postroad.formats.cloudevents import from_structured
 
 ORIGINAL = "original"  # the header with what came beside an unusable message's body

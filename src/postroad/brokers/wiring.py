@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from postroad.brokers.address import BrokerAddress
 from postroad.brokers.protocol import QUEUE_CHANNEL, Place, Routes, Topic
-from postroad.brokers.share import Share
-from postroad.core import topics
+from postroad.brokers.shard import Share
 from postroad.core.errors import DeclarationError
+from postroad.core.messages import topics
 
 # Postroad's own channels that other services send to. No pattern of a user's takes them.
 BETWEEN_SERVICES = (topics.OUTSIDE_REPLIES, topics.PRIVATE, topics.EMPTY_SPLITS)

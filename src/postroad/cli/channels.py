@@ -4,10 +4,10 @@ import difflib
 
 from postroad.bus import Bus
 from postroad.cli.operating import operations
-from postroad.core import topics
 from postroad.core.errors import DeclarationError
-from postroad.core.messages import MessageType, type_named
-from postroad.engine.records import types_on
+from postroad.core.messages import topics
+from postroad.core.messages.types import MessageType, type_named
+from postroad.sending.file_messages import types_on
 
 
 def channel_types(bus: Bus, channel: str, type_name: str | None) -> list[MessageType]:

@@ -9,7 +9,7 @@ from postroad.cli.loading import load_bus
 from postroad.cli.logs import LogFormat, configure_logging
 from postroad.cli.output import tell
 from postroad.cli.parameters import StoreUrl
-from postroad.engine.listening import listen
+from postroad.supervisor.sockets import listen
 
 
 def console(

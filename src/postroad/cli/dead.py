@@ -12,8 +12,8 @@ from postroad.cli.parameters import AsJson, Letter, StoreUrl, Subscription
 from postroad.cli.selecting import selecting
 from postroad.cli.terminal import harmless_json
 from postroad.operations import Selection
-from postroad.operations.dead_letters import DeadLetter, Detail
-from postroad.operations.masking import Body
+from postroad.operations.dead.letters import DeadLetter, Detail
+from postroad.operations.reports.masking import Body
 from postroad.operations.wording import counted
 
 if TYPE_CHECKING:

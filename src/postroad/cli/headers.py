@@ -1,10 +1,10 @@
 """The headers that `postroad send` gives a file's records."""
 
 from postroad.core import limits
-from postroad.core.envelope import Headers
 from postroad.core.errors import DeclarationError, InvalidMessage
-from postroad.core.headers import SendHooks
-from postroad.core.outgoing import Outgoing, add_headers
+from postroad.core.messages.envelope import Headers
+from postroad.core.messages.headers import SendHooks
+from postroad.core.messages.outgoing import Outgoing, add_headers
 
 
 def parsed_headers(pairs: list[str] | None) -> Headers:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from postroad.bus import Bus
 from postroad.cli.logs import LogFormat, configure_logging
 from postroad.core.errors import DeclarationError
-from postroad.engine.application import Application
+from postroad.worker.application import Application
 
 
 def load_bus(target: str, store: str | None, broker: str | None = None) -> Bus:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from enum import StrEnum
 
 from postroad.cli.terminal import harmless, harmless_json
-from postroad.core.sensitive import for_record
+from postroad.core.messages.sensitive import for_record
 
 
 class LogFormat(StrEnum):

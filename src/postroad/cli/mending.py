@@ -22,9 +22,9 @@ from postroad.cli.selecting import selecting
 from postroad.cli.terminal import harmless_json
 from postroad.core.limits import MAX_BODY
 from postroad.operations import Refused, Selection
-from postroad.operations.dry_run import WARNING, DryRun
-from postroad.operations.masking import Body
-from postroad.operations.mending import Progress
+from postroad.operations.dead.dry_run import WARNING, DryRun
+from postroad.operations.dead.fixing import Progress
+from postroad.operations.reports.masking import Body
 from postroad.operations.wording import counted, duration
 
 _WHY_LEFT_OUT = {

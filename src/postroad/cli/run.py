@@ -10,9 +10,9 @@ import typer
 from postroad.cli.loading import Loader
 from postroad.cli.logs import LogFormat
 from postroad.cli.parameters import BrokerUrl, JsonLogs, StoreUrl, Target
-from postroad.engine.pipe import GRACE, MAX_BYTES, Limits
-from postroad.engine.supervisor import Supervisor
+from postroad.supervisor.supervisor import Supervisor
 from postroad.worker.connections import MAX_CONNECTIONS, check_limit
+from postroad.worker.pipe import GRACE, MAX_BYTES, Limits
 
 
 class LogLevel(StrEnum):
@@ -57,7 +57,7 @@ def run(
         signal.signal(number, lambda *_: supervisor.stop())
     with ExitStack() as stack:
         if health_port is not None:
-            from postroad.engine.health import answering_probes
+            from postroad.supervisor.health import answering_probes
 
             stack.enter_context(answering_probes(supervisor, health_host, health_port))
         supervisor.run(until_idle)

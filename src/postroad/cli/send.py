@@ -37,7 +37,7 @@ def send(
     from postroad.cli.channels import channel_types
     from postroad.cli.headers import apply_headers, parsed_headers
     from postroad.cli.sending import Sending
-    from postroad.engine.records import FileMessages
+    from postroad.sending.file_messages import FileMessages
 
     headers = parsed_headers(header)
     bus = load_bus(target, store, broker)
@@ -49,7 +49,7 @@ def send(
             bus.name,
             name="" if file == "-" else file,
             fresh_ids=file == "-",
-            add_headers=partial(apply_headers, bus.sender.hooks, headers),
+            add_headers=partial(apply_headers, bus.sender.service.send_hooks, headers),
             format=format and format.lower(),
             encoding=encoding,
             separator=separator,

@@ -10,9 +10,9 @@ import msgspec
 from postroad.bus import Bus
 from postroad.cli.output import console, print_json, show, tell, text
 from postroad.core.errors import PostroadError
-from postroad.engine.records import FileMessages
 from postroad.formats import Record, UnreadableFile
 from postroad.operations.wording import counted
+from postroad.sending.file_messages import FileMessages
 
 _MAX_LISTED = 1000  # in the JSON report; standard error names them all
 

@@ -13,7 +13,7 @@ from postroad.operations.wording import counted, duration
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from postroad.operations.status import Status, SubscriptionStatus
+    from postroad.operations.reports.status import Status, SubscriptionStatus
 
 _STYLES = {
     "ready": "",

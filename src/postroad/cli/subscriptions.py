@@ -10,7 +10,7 @@ from postroad.cli.output import report
 from postroad.cli.parameters import AsJson, Name, StoreUrl, local_time
 
 if TYPE_CHECKING:
-    from postroad.operations.subscriptions import Subscriptions
+    from postroad.operations.controls.subscriptions import Subscriptions
 
 _PATIENCE = 10.0
 

@@ -7,8 +7,8 @@ import typer
 from postroad.cli.operating import DEPTH, operations
 from postroad.cli.output import clock, print_json, show, table, text
 from postroad.cli.parameters import AsJson, Limit, StoreUrl, Subscription
-from postroad.operations.history import Trace
-from postroad.operations.messages import Standing
+from postroad.operations.reports.history import Trace
+from postroad.operations.reports.messages import Standing
 from postroad.operations.wording import duration
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from postroad.console.rendering import figure
-from postroad.operations.overview import Point
+from postroad.operations.reports.overview import Point
 from postroad.operations.wording import duration
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 552, 10, 112  # within a drawing of 560 by 134

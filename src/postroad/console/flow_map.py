@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from postroad.console.layout import Edge, Layout, lay_out
-from postroad.operations.overview import Channel, FlowMap, Node
+from postroad.operations.reports.overview import Channel, FlowMap, Node
 
 _CARD, _PILL = 62, 26
 

@@ -7,7 +7,7 @@ from starlette.responses import Response, StreamingResponse
 from postroad.console.pages import letter_page
 from postroad.console.visit import Visit
 from postroad.operations import NotFound, Refused, Selection
-from postroad.operations.dead_letters import Detail
+from postroad.operations.dead.letters import Detail
 from postroad.operations.wording import counted
 
 

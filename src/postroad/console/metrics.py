@@ -9,8 +9,8 @@ from starlette.responses import Response
 
 from postroad.console.visit import Visit
 from postroad.operations import Operations
-from postroad.operations.overview import Total, Worker
-from postroad.operations.status import Status
+from postroad.operations.reports.overview import Total, Worker
+from postroad.operations.reports.status import Status
 
 _STATES = ("ready", "running", "scheduled", "waiting", "held", "dead")
 _OUTCOMES = ("handled", "filtered", "failed", "dead")

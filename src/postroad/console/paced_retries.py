@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from postroad.core.errors import PostroadError
 from postroad.operations import NotFound, Refused
-from postroad.operations.mending import Progress
+from postroad.operations.dead.fixing import Progress
 
 _MOST_AT_ONCE, _FINISHED_KEPT = 8, 3
 

@@ -8,12 +8,12 @@ from starlette.responses import Response
 from postroad.console import charts, flow_map
 from postroad.console.rendering import LONGEST_TEXT
 from postroad.console.visit import Visit
-from postroad.core.delivery import Reason
+from postroad.core.runs.delivery import Reason
 from postroad.operations import NotFound
-from postroad.operations.dead_letters import Detail
-from postroad.operations.dry_run import WARNING
-from postroad.operations.history import Trace
-from postroad.operations.messages import Message
+from postroad.operations.dead.dry_run import WARNING
+from postroad.operations.dead.letters import Detail
+from postroad.operations.reports.history import Trace
+from postroad.operations.reports.messages import Message
 
 _PAGE = 50
 _DEFAULT_MINUTES = 30

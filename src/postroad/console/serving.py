@@ -9,7 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from postroad.console.application import Console
-from postroad.engine.listening import listen
+from postroad.supervisor.sockets import listen
 
 
 def address_of(listener: socket.socket) -> str:

@@ -8,7 +8,7 @@ from starlette.responses import Response, StreamingResponse
 
 from postroad.console.rendering import TEMPLATES
 from postroad.console.visit import Visit
-from postroad.operations.tail import Seen
+from postroad.operations.reports.tail import Seen
 
 _MOST_A_SECOND = 50  # nobody reads more, and the stream ends up only further behind
 

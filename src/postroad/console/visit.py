@@ -15,7 +15,7 @@ from postroad.console.guard import Caller
 from postroad.console.paced_retries import PacedRetries
 from postroad.console.rendering import TEMPLATES
 from postroad.operations import Operations, Refused, Selection
-from postroad.operations.status import Status
+from postroad.operations.reports.status import Status
 
 _NOTICE = "postroad_notice"
 _LONGEST_NOTICE = 300  # even when quoted, it fits a cookie

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from postroad.core import topics
-from postroad.core.contract import Contract, MessageContract, SubscriptionContract
+from postroad.core.handlers.contract import Contract, MessageContract, SubscriptionContract
+from postroad.core.messages import topics
 
 Json = dict[str, Any]
 

@@ -6,9 +6,9 @@ from typing import Literal
 import msgspec
 
 from postroad.contracts.compatibility import Misfit, misfits
-from postroad.core import topics
-from postroad.core.contract import Contract, MessageContract, SubscriptionContract
-from postroad.core.messages import Kind
+from postroad.core.handlers.contract import Contract, MessageContract, SubscriptionContract
+from postroad.core.messages import topics
+from postroad.core.messages.types import Kind
 
 
 class Finding(msgspec.Struct, frozen=True):

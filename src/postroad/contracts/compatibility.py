@@ -23,7 +23,7 @@ from postroad.contracts.facts import (
     values_of,
 )
 from postroad.contracts.schema_tree import Node, Unjudgeable, same_value
-from postroad.core.schemas import under_aliases
+from postroad.core.serialization.schemas import under_aliases
 
 MAX_STEPS = 50_000
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from postroad.core import topics
-from postroad.core.contract import Contract, SubscriptionContract
-from postroad.core.messages import Kind
+from postroad.core.handlers.contract import Contract, SubscriptionContract
+from postroad.core.messages import topics
+from postroad.core.messages.types import Kind
 
 # Mermaid reads HTML, Markdown, icons and formulas in a label. Between letters, these marks are none of them.
 _MARKUP = re.compile(r"(?![^\W_]|(?<=[^\W_])[ ._/-](?=[^\W_])|(?<=[^\W_])\.(?=[*#])).", re.DOTALL)

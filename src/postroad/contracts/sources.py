@@ -8,11 +8,11 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from postroad.core.address import Address
-from postroad.core.contract import Contract
 from postroad.core.errors import PostroadError
+from postroad.core.handlers.contract import Contract
 from postroad.operations.access import Access
-from postroad.stores.contracts import recorded
 from postroad.stores.opening import open_store
+from postroad.stores.subscriptions.contracts import recorded
 
 MAX_FILE = 32 * 1024 * 1024
 

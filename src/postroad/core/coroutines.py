@@ -21,7 +21,7 @@ def run_now(coroutine: Coroutine[Any, Any, Result]) -> Result:
     raise RuntimeError("a coroutine suspended outside an event loop")
 
 
-class Manner(NamedTuple):
+class IOMode(NamedTuple):
     """How such a coroutine does what blocks."""
 
     call: Callable[..., Awaitable[Any]]
@@ -32,5 +32,5 @@ async def _call_now(function: Callable[..., Result], *arguments: Any) -> Result:
     return function(*arguments)
 
 
-BLOCKING = Manner(_call_now, lambda seconds: _call_now(time.sleep, seconds))
-AWAITING = Manner(asyncio.to_thread, asyncio.sleep)
+BLOCKING = IOMode(_call_now, lambda seconds: _call_now(time.sleep, seconds))
+AWAITING = IOMode(asyncio.to_thread, asyncio.sleep)

@@ -12,7 +12,7 @@ import asyncpg
 from postroad.core.address import Address, Dialect
 from postroad.drivers.postgres import PostgresHandlerConnection, prepares
 from postroad.drivers.protocol import (
-    PATIENCE,
+    STATEMENT_TIMEOUT,
     Awaited,
     CommitRefused,
     Lender,
@@ -64,7 +64,7 @@ class _ImpatientConnection(AsyncpgConnection):
             return await request
         except BaseException:
             if self._has_given_up:
-                raise ConnectionError(f"the server gave no answer in {PATIENCE:g} s") from None
+                raise ConnectionError(f"the server gave no answer in {STATEMENT_TIMEOUT:g} s") from None
             raise
         finally:
             self._asked_at = None
@@ -73,7 +73,7 @@ class _ImpatientConnection(AsyncpgConnection):
         self._timer = None
         if self._asked_at is None:
             return
-        if (left := self._asked_at + PATIENCE - time.monotonic()) > 0:
+        if (left := self._asked_at + STATEMENT_TIMEOUT - time.monotonic()) > 0:
             self._timer = asyncio.get_running_loop().call_later(left, self._check, context=Context())
         else:
             self._has_given_up = True
@@ -197,7 +197,9 @@ async def open_for_handlers(address: Address, wanted: type) -> Lender:
     url = f"{server}?{urlencode(understood)}"
     raw = await asyncpg.connect(url, timeout=10, connection_class=GuardedConnection, statement_cache_size=0)
     # A pooler makes up the process id that it announces, and keeps no prepared statements.
-    is_pooled = await raw.fetchval("select pg_backend_pid()", timeout=PATIENCE) != raw.get_server_pid()
+    is_pooled = (
+        await raw.fetchval("select pg_backend_pid()", timeout=STATEMENT_TIMEOUT) != raw.get_server_pid()
+    )
     if not is_pooled:
         await asyncpg.Connection.close(raw)
         raw = await asyncpg.connect(url, timeout=10, connection_class=GuardedConnection)

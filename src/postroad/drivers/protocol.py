@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from postroad.core.address import Dialect
 from postroad.core.errors import PostroadError
-from postroad.core.unit_of_work import current_work
+from postroad.core.runs.unit_of_work import current_work
 
 Rows: TypeAlias = Sequence[Any]
 Class = TypeVar("Class", bound=type)
 
-PATIENCE = 15.0  # for PostgreSQL's answer to one of Postroad's own statements
+STATEMENT_TIMEOUT = 15.0  # for PostgreSQL's answer to one of Postroad's own statements
 SUSPICIOUS_SILENCE = 3.0  # after which PostgreSQL is asked whether it is really at work on a statement
 
 _NOT_CODE = re.compile(

@@ -15,7 +15,7 @@ from psycopg.sql import Composable
 from postroad.core.address import Address, Dialect
 from postroad.drivers.postgres import PostgresHandlerConnection, prepares
 from postroad.drivers.protocol import (
-    PATIENCE,
+    STATEMENT_TIMEOUT,
     SUSPICIOUS_SILENCE,
     Awaited,
     CommitRefused,
@@ -43,7 +43,7 @@ def settings(address: Address) -> dict[str, Any]:
 class _Impatient:
     """Gives up on a server that has gone silent, which TCP does not notice behind a proxy."""
 
-    patience: float | None = PATIENCE
+    statement_timeout: float | None = STATEMENT_TIMEOUT
     is_pooled = False  # behind PgBouncer or its like, where a session keeps nothing
     is_lent = False  # to a handler, whose statements answer to its own timeout
     owes_no_answer: Callable[[Awaited], bool] | None = None  # asks the server, and blocks meanwhile
@@ -60,7 +60,7 @@ class _Impatient:
     def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         if self.is_lent and self.pgconn.transaction_status == TransactionStatus.IDLE:
             raise CommitRefused  # what it wrote from here on could commit without the acknowledgement
-        patience = math.inf if self.is_lent or self.patience is None else self.patience
+        timeout = math.inf if self.is_lent or self.statement_timeout is None else self.statement_timeout
         began = time.monotonic()
         try:
             wanted = next(steps)
@@ -71,7 +71,7 @@ class _Impatient:
                     wanted = steps.send(ready)
                     self._awaiting_since = time.monotonic()
                     continue
-                if (waited := time.monotonic() - began) >= patience:
+                if (waited := time.monotonic() - began) >= timeout:
                     break
                 if waited >= next_look:
                     next_look = 2 * waited
@@ -102,9 +102,9 @@ class OwnConnection(_Impatient, psycopg.Connection[Any]):
 Opened = TypeVar("Opened", bound=OwnConnection)
 
 
-def connect(address: Address, factory: type[Opened], patience: float = PATIENCE) -> Opened:
+def connect(address: Address, factory: type[Opened], timeout: float = STATEMENT_TIMEOUT) -> Opened:
     connection = factory.connect(**settings(address), autocommit=True)
-    connection.patience = patience
+    connection.statement_timeout = timeout
     _note_pooler(connection, connection.execute("select pg_backend_pid()").fetchall())
     return connection
 

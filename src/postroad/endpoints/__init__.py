@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from postroad.endpoints.claim_check import Blob, ClaimCheck
-from postroad.endpoints.files import File
-from postroad.endpoints.folder_sink import FolderSink
-from postroad.endpoints.folder_source import FolderSource
+from postroad.endpoints.blobs.claim_check import Blob, ClaimCheck
+from postroad.endpoints.folders.files import File
+from postroad.endpoints.folders.sink import FolderSink
+from postroad.endpoints.folders.source import FolderSource
 
 if TYPE_CHECKING:
-    from postroad.endpoints.http_client import AsyncHttpClient, HttpClient, HttpFailed, HttpRefused
-    from postroad.endpoints.http_source import HttpSource
+    from postroad.endpoints.http.client import AsyncHttpClient, HttpClient, HttpFailed, HttpRefused
+    from postroad.endpoints.http.source import HttpSource
 
 __all__ = [
     "AsyncHttpClient",
@@ -30,4 +30,4 @@ def __getattr__(name: str) -> Any:
     """Starlette and httpx are slow to import, so they wait until they are asked for."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(".http_source" if name == "HttpSource" else ".http_client", __name__), name)
+    return getattr(import_module(".http.source" if name == "HttpSource" else ".http.client", __name__), name)

@@ -10,8 +10,8 @@ from urllib.parse import quote
 import msgspec
 
 from postroad.core import limits
-from postroad.core.envelope import JSON, Envelope, is_json
 from postroad.core.errors import InvalidMessage
+from postroad.core.messages.envelope import JSON, Envelope, is_json
 
 CONTENT_TYPE = "application/cloudevents+json"
 MAX_EVENT = limits.MAX_BODY * 4 // 3 + 2 * limits.MAX_HEADERS  # a largest body, in base64

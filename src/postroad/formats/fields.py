@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from postroad.core.aliases import accepted_paths
 from postroad.core.errors import DeclarationError
-from postroad.core.messages import MessageType, is_message, message_type
+from postroad.core.messages.types import MessageType, is_message, message_type
+from postroad.core.serialization.aliases import accepted_paths
 
 
 class Field(NamedTuple):

@@ -9,8 +9,8 @@ from typing import IO, Any, TextIO
 
 import msgspec
 
-from postroad.core.envelope import Envelope
 from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.messages.envelope import Envelope
 from postroad.formats.edifact import EdifactMessage
 
 

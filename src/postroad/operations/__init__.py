@@ -2,6 +2,6 @@
 
 from postroad.operations.access import NO_HANDLER, NoStore, NotFound, Refused
 from postroad.operations.api import Operations
-from postroad.operations.selection import Selection
+from postroad.operations.dead.selection import Selection
 
 __all__ = ["NO_HANDLER", "NoStore", "NotFound", "Operations", "Refused", "Selection"]

@@ -8,8 +8,8 @@ import msgspec
 
 from postroad.core.errors import PostroadError, StoreError
 from postroad.stores.protocol import Store
-from postroad.stores.registry import Declaration
-from postroad.stores.sql import Queries, Session
+from postroad.stores.sql import Database, Queries, Session
+from postroad.stores.subscriptions.registration import Declaration
 
 QUERIES = Queries(__file__)
 
@@ -31,6 +31,7 @@ class Refused(PostroadError):
 class Access:
     def __init__(self, store: Store, operator: str) -> None:
         self.store = store
+        self._database: Database = vars(store)["database"]
         self.operator = operator
         self._is_there = False
 
@@ -46,24 +47,26 @@ class Access:
     def reading(self) -> Iterator[Session]:
         self._require_store()
         if self.store.address.dialect == "sqlite":
-            with self.store.reading() as sql:
+            with self._database.reading() as sql:
                 yield sql
         else:
-            with self.store.writing() as sql:  # a transaction, to keep the settings from a pooler's others
+            with (
+                self._database.writing() as sql
+            ):  # a transaction, to keep the settings from a pooler's others
                 sql(QUERIES.follow_indexes)
                 yield sql
 
     @contextmanager
     def writing(self) -> Iterator[Session]:
         self._require_store()
-        with self.store.writing() as sql:
+        with self._database.writing() as sql:
             yield sql
         self.store.hint()
 
     def absent_workers(self) -> list[int]:
         """Those that are on record and not alive, as when their supervisor went with them."""
         self._require_store()
-        return self.store.presence.absent()
+        return self.store.presence.stalled_workers()
 
 
 class Registered(msgspec.Struct):

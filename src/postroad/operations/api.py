@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 
 from postroad.core.address import Address
-from postroad.operations import actions
 from postroad.operations.access import Access
-from postroad.operations.actions import Action
-from postroad.operations.control import Control
-from postroad.operations.dead_letters import DeadLetters
-from postroad.operations.history import Trace, read_trace
-from postroad.operations.mending import Mending
-from postroad.operations.messages import Content, Found, Log, Message
-from postroad.operations.overview import Overview
-from postroad.operations.status import Status, read_status
-from postroad.operations.subscriptions import Subscriptions
-from postroad.operations.tail import Seen, tail
-from postroad.operations.transfer import Transfer
-from postroad.operations.waiting import Waiting
+from postroad.operations.controls import actions
+from postroad.operations.controls.actions import Action
+from postroad.operations.controls.control import Control
+from postroad.operations.controls.subscriptions import Subscriptions
+from postroad.operations.dead.fixing import Mending
+from postroad.operations.dead.letters import DeadLetters
+from postroad.operations.dead.transfer import Transfer
+from postroad.operations.reports.history import Trace, read_trace
+from postroad.operations.reports.messages import Content, Found, Log, Message
+from postroad.operations.reports.overview import Overview
+from postroad.operations.reports.status import Status, read_status
+from postroad.operations.reports.tail import Seen, tail
+from postroad.operations.reports.waiting import Waiting
 from postroad.stores.opening import open_store
 from postroad.stores.protocol import Store
 

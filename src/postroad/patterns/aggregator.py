@@ -8,15 +8,15 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from postroad.core.content import same_content
-from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration
 from postroad.core.errors import DeclarationError, InvalidMessage
-from postroad.core.functions import Function
-from postroad.core.keys import key_text
-from postroad.core.options import HandlerOptions
-from postroad.core.outgoing import SPLIT
-from postroad.core.unit_of_work import UnitOfWork
+from postroad.core.handlers.functions import Function
+from postroad.core.handlers.options import HandlerOptions
+from postroad.core.messages.keys import key_text
+from postroad.core.messages.outgoing import SPLIT
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.core.serialization.canonical import same_content
 from postroad.patterns.kept import Kept
 from postroad.patterns.openings import OpenGroup
 from postroad.patterns.pattern import Pattern

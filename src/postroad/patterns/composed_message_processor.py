@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from postroad.core import topics
-from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration
-from postroad.core.envelope import Headers
 from postroad.core.errors import InvalidMessage
-from postroad.core.functions import Function
-from postroad.core.inputs import Route
-from postroad.core.options import HandlerOptions
-from postroad.core.subscription import Subscription
+from postroad.core.handlers.functions import Function
+from postroad.core.handlers.inputs import Route
+from postroad.core.handlers.options import HandlerOptions
+from postroad.core.handlers.subscription import Subscription
+from postroad.core.messages import topics
+from postroad.core.messages.envelope import Headers
+from postroad.core.runs.delivery import Delivery
 from postroad.patterns.aggregator import Aggregator, Part
 from postroad.patterns.openings import OpenGroup
 from postroad.patterns.splitter import EmptySplit, Splitter, Stamp, empty_splits, stamps_of, stamps_text

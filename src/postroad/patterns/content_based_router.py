@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from postroad.core.functions import Function
-from postroad.core.options import HandlerOptions
-from postroad.core.signals import Reject
-from postroad.core.unit_of_work import UnitOfWork
+from postroad.core.handlers.functions import Function
+from postroad.core.handlers.options import HandlerOptions
+from postroad.core.runs.signals import Reject
+from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.pattern import Pattern, forward, named_channels
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
-from postroad.core.functions import Function
-from postroad.core.options import HandlerOptions
-from postroad.core.outgoing import add_headers
-from postroad.core.signals import Reject, Wait
-from postroad.core.unit_of_work import UnitOfWork
+from postroad.core.handlers.functions import Function
+from postroad.core.handlers.options import HandlerOptions
+from postroad.core.messages.outgoing import add_headers
+from postroad.core.runs.signals import Reject, Wait
+from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.message_translator import replace
 from postroad.patterns.pattern import Pattern, forward
 

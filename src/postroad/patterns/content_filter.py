@@ -6,15 +6,15 @@ from typing import Any
 
 import msgspec
 
-from postroad.core.aliases import has_validation_alias
 from postroad.core.errors import DeclarationError
-from postroad.core.functions import Function
-from postroad.core.members import is_pydantic
-from postroad.core.messages import is_message
-from postroad.core.options import HandlerOptions
-from postroad.core.replies import return_address
-from postroad.core.signals import Reject
-from postroad.core.unit_of_work import UnitOfWork
+from postroad.core.handlers.functions import Function
+from postroad.core.handlers.options import HandlerOptions
+from postroad.core.messages.replies import return_address
+from postroad.core.messages.types import is_message
+from postroad.core.runs.signals import Reject
+from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.core.serialization.aliases import has_validation_alias
+from postroad.core.serialization.members import is_pydantic
 from postroad.patterns.message_translator import replace
 from postroad.patterns.pattern import Pattern
 

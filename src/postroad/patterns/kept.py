@@ -2,7 +2,7 @@
 
 import msgspec
 
-from postroad.core.delivery import Delivery
+from postroad.core.runs.delivery import Delivery
 
 
 class Kept(msgspec.Struct, array_like=True, gc=False):

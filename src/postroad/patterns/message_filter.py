@@ -1,9 +1,9 @@
 """Message filter: only what a function approves goes on."""
 
-from postroad.core.functions import Function
-from postroad.core.options import HandlerOptions
-from postroad.core.signals import Reject
-from postroad.core.unit_of_work import UnitOfWork
+from postroad.core.handlers.functions import Function
+from postroad.core.handlers.options import HandlerOptions
+from postroad.core.runs.signals import Reject
+from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.pattern import Pattern, forward
 
 

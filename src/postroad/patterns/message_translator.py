@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from postroad.core.envelope import Headers
-from postroad.core.messages import type_named
-from postroad.core.outgoing import REPLIER, SendOptions
-from postroad.core.replies import ANSWERS
-from postroad.core.signals import Reject
-from postroad.core.unit_of_work import UnitOfWork
+from postroad.core.messages.envelope import Headers
+from postroad.core.messages.outgoing import REPLIER, SendOptions
+from postroad.core.messages.replies import ANSWERS
+from postroad.core.messages.types import type_named
+from postroad.core.runs.signals import Reject
+from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.pattern import Pattern
 
 # These describe the old body, or the old message's part in a conversation.
@@ -24,7 +24,7 @@ class MessageTranslator(Pattern):
 
 def replace(work: UnitOfWork, message: Any, headers: Headers | None = None) -> None:
     """Send a message with the expiry and headers of the one in hand, and its key if the new type has none."""
-    name, to, old = work.scope.subscription.name, work.scope.subscription.options.to, work.delivery
+    name, to, old = work.scope.options.name, work.scope.options.to, work.delivery
     if message is None or isinstance(message, list | tuple | Mapping):
         raise Reject(f"{name} must return one message, not {type(message).__name__}")
     if headers is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from postroad.core.outgoing import Outgoing
+from postroad.core.messages.outgoing import Outgoing
 
 MAX_SHOWN = 100  # missing numbers that a description lists
 
@@ -70,7 +70,7 @@ class OpenGap(msgspec.Struct):
         return list(islice((number for hole in holes for number in hole), MAX_SHOWN))
 
 
-class Alarm(msgspec.Struct):
+class PendingTimer(msgspec.Struct):
     id: str
     due: float
 
@@ -92,7 +92,7 @@ class Compensation(msgspec.Struct):
 class OpenInstance(msgspec.Struct):
     state: msgspec.Raw
     step: str  # the last that ran
-    timers: dict[str, Alarm] = {}
+    timers: dict[str, PendingTimer] = {}
     compensations: list[Compensation] = []
 
 

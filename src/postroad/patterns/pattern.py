@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import Any, Literal
 
-from postroad.core.delivery import Delivery
 from postroad.core.errors import DeclarationError, InvalidMessage
-from postroad.core.functions import Function
-from postroad.core.inputs import Inputs
-from postroad.core.options import HandlerOptions, Options
-from postroad.core.outgoing import ANY_SOURCE, Outgoing, prepare
-from postroad.core.signals import Reject
-from postroad.core.subscription import Subscription
-from postroad.core.topics import check_channel
-from postroad.core.unit_of_work import UnitOfWork
+from postroad.core.handlers.functions import Function
+from postroad.core.handlers.inputs import Inputs
+from postroad.core.handlers.options import HandlerOptions, Options
+from postroad.core.handlers.subscription import Subscription
+from postroad.core.messages.outgoing import ANY_SOURCE, Outgoing, prepare
+from postroad.core.messages.topics import check_channel
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.signals import Reject
+from postroad.core.runs.unit_of_work import UnitOfWork
 
 
 class Pattern(Subscription):

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple, TypeVar, Unpack, overload
 import msgspec
 
 from postroad.core import limits
-from postroad.core.codecs import json_codec, json_names
-from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage, PostroadError
-from postroad.core.fidelity import RoundTrip
-from postroad.core.functions import Function, union_members
-from postroad.core.inputs import Inputs, NotForUs
-from postroad.core.messages import message_type
-from postroad.core.options import HandlerOptions, Options
-from postroad.core.outgoing import REPLY_TO, SendOptions, add_headers, follow, prepare
-from postroad.core.replies import ANSWERS, TOKEN, Done, Fault
-from postroad.core.signals import Reject
-from postroad.core.unit_of_work import UnitOfWork
-from postroad.patterns.openings import Alarm, Compensation, OpenInstance
+from postroad.core.handlers.functions import Function, union_members
+from postroad.core.handlers.inputs import Inputs, NotForUs
+from postroad.core.handlers.options import HandlerOptions, Options
+from postroad.core.messages.outgoing import REPLY_TO, SendOptions, add_headers, follow, prepare
+from postroad.core.messages.replies import ANSWERS, TOKEN, Done, Fault
+from postroad.core.messages.types import message_type
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.signals import Reject
+from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.core.serialization.codecs import json_codec, json_names
+from postroad.core.serialization.fidelity import RoundTrip
+from postroad.patterns.openings import Compensation, OpenInstance, PendingTimer
 from postroad.patterns.stateful import Getter, Selector, Stateful, Timer, correlation_key, is_own_channel
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -105,7 +105,7 @@ class Process:
         self.cancel_timer(step)
         due = self._work.delivery.claimed_at + seconds("after=", after, DeclarationError)
         name = self._manager.timer_name(step)
-        self._instance.timers[name] = Alarm(self._manager.start_timer(self._work, due, name).id, due)
+        self._instance.timers[name] = PendingTimer(self._manager.start_timer(self._work, due, name).id, due)
 
     def cancel_timer(self, step: Callable[..., Any]) -> None:
         if alarm := self._instance.timers.pop(self._manager.timer_name(step), None):

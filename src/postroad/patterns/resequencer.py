@@ -11,12 +11,12 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
-from postroad.core.content import canonical_bytes
-from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration
-from postroad.core.functions import Function
-from postroad.core.options import HandlerOptions
-from postroad.core.unit_of_work import UnitOfWork
+from postroad.core.handlers.functions import Function
+from postroad.core.handlers.options import HandlerOptions
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.core.serialization.canonical import canonical_bytes
 from postroad.patterns.openings import OpenGap, Run
 from postroad.patterns.pattern import Pattern
 from postroad.patterns.stateful import Selector, Stateful, Timer, arrival, correlation_key, whole_number

@@ -8,16 +8,16 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from postroad.core.delivery import Delivery
 from postroad.core.durations import Duration
-from postroad.core.envelope import Headers
 from postroad.core.errors import DeclarationError
-from postroad.core.functions import Function, union_members
-from postroad.core.options import HandlerOptions
-from postroad.core.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers
-from postroad.core.replies import ANSWERS, TOKEN, Done, Fault, return_address
-from postroad.core.signals import Reject
-from postroad.core.unit_of_work import UnitOfWork
+from postroad.core.handlers.functions import Function, union_members
+from postroad.core.handlers.options import HandlerOptions
+from postroad.core.messages.envelope import Headers
+from postroad.core.messages.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers
+from postroad.core.messages.replies import ANSWERS, TOKEN, Done, Fault, return_address
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.signals import Reject
+from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.aggregator import CLOSED, OPEN, read_group, row_of
 from postroad.patterns.kept import Kept
 from postroad.patterns.openings import OpenGroup

@@ -9,18 +9,18 @@ from typing import Any, TypeAlias
 import msgspec
 
 from postroad.core import limits
-from postroad.core.delivery import Delivery, Outcome
 from postroad.core.durations import Duration, seconds
-from postroad.core.envelope import JSON, Headers
 from postroad.core.errors import DeclarationError, InvalidMessage
-from postroad.core.ids import new_id
-from postroad.core.inputs import Route
-from postroad.core.keys import key_text
-from postroad.core.messages import MessageType
-from postroad.core.outgoing import Outgoing, follow
-from postroad.core.subscription import Subscription
-from postroad.core.topics import PRIVATE
-from postroad.core.unit_of_work import UnitOfWork
+from postroad.core.handlers.inputs import Route
+from postroad.core.handlers.subscription import Subscription
+from postroad.core.messages.envelope import JSON, Headers
+from postroad.core.messages.ids import new_id
+from postroad.core.messages.keys import key_text
+from postroad.core.messages.outgoing import Outgoing, follow
+from postroad.core.messages.topics import PRIVATE
+from postroad.core.messages.types import MessageType
+from postroad.core.runs.delivery import Delivery, Transition
+from postroad.core.runs.unit_of_work import UnitOfWork
 
 # A field's name, several, or a function of the message.
 Selector: TypeAlias = str | tuple[str, ...] | Callable[[Any], Any]
@@ -83,11 +83,11 @@ class Stateful(Subscription):
         """The return address of an earlier request that this message's run would have answered."""
         return {}
 
-    def death_notices(self, bus: str, delivery: Delivery, outcome: Outcome) -> list[Outgoing]:
-        if outcome.reason in ("failed", "crashed"):
+    def death_notices(self, bus: str, delivery: Delivery, transition: Transition) -> list[Outgoing]:
+        if transition.reason in ("failed", "crashed"):
             with suppress(InvalidMessage, msgspec.DecodeError):
                 delivery = with_headers(delivery, {**delivery.headers, **self.asker(delivery)})
-        return super().death_notices(bus, delivery, outcome)
+        return super().death_notices(bus, delivery, transition)
 
     def duration(self, option: str, given: Duration) -> float:
         value = seconds(f"{self.name}: {option}=", given, DeclarationError)
@@ -116,7 +116,7 @@ class Stateful(Subscription):
 
     def peek(self, delivery: Delivery, getter: Getter) -> Any:
         """A value of the message for `state_parts`, or None. Its own run will deal with any fault."""
-        if not delivery.suspicion and delivery.type != TIMER:
+        if not delivery.crash_count and delivery.type != TIMER:
             with suppress(Exception):
                 return getter(self.decode(delivery))
         return None

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from postroad.core.delivery import Delivery, Outcome
-from postroad.core.functions import Function
-from postroad.core.inputs import Inputs, NotForUs, Route
-from postroad.core.options import HandlerOptions, Options
-from postroad.core.outgoing import Outgoing
-from postroad.core.subscription import Subscription
-from postroad.core.unit_of_work import UnitOfWork
+from postroad.core.handlers.functions import Function
+from postroad.core.handlers.inputs import Inputs, NotForUs, Route
+from postroad.core.handlers.options import HandlerOptions, Options
+from postroad.core.handlers.subscription import Subscription
+from postroad.core.messages.outgoing import Outgoing
+from postroad.core.runs.delivery import Delivery, Transition
+from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.stateful import TIMER
 
 
@@ -28,7 +28,7 @@ class WireTap(Subscription):
             raise NotForUs
         return super().decode(delivery)
 
-    def death_notices(self, bus: str, delivery: Delivery, outcome: Outcome) -> list[Outgoing]:
+    def death_notices(self, bus: str, delivery: Delivery, transition: Transition) -> list[Outgoing]:
         return []
 
     async def step(self, work: UnitOfWork) -> None:

@@ -2,31 +2,39 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from contextlib import AbstractAsyncContextManager
 from threading import Event
 from typing import Any
 
 import msgspec
 
 from postroad.core.address import Address
-from postroad.core.delivery import Delivery
 from postroad.core.errors import StoreError
+from postroad.core.handlers.options import Isolation
 from postroad.core.limits import MAX_BODY
-from postroad.core.options import Isolation
-from postroad.core.outgoing import Outgoing
-from postroad.core.settlement import Settlement
-from postroad.core.state import StateRow
+from postroad.core.messages.outgoing import Outgoing
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.settlement import Settlement
+from postroad.core.runs.state import StateRow
 from postroad.drivers.protocol import Awaited, Connection, HandlerConnection
+from postroad.stores.log.pruning import Pruning
+from postroad.stores.log.reading import Log
 from postroad.stores.pool import Slots
-from postroad.stores.sql import Session
+from postroad.stores.presence import Presence
+from postroad.stores.queues.alerts import Alerts
+from postroad.stores.queues.backlog import Backlog
+from postroad.stores.queues.backlog_jobs import BacklogJobs
+from postroad.stores.queues.backpressure import Backpressure
+from postroad.stores.queues.lag import Lag
+from postroad.stores.queues.workers import Workers
+from postroad.stores.sql import Database, Setup
+from postroad.stores.subscriptions.registry import Registry
+from postroad.stores.subscriptions.relays import Relays
 
-LEASE = 7.0  # seconds of silence after which a worker's claims are taken over
 LOOKAHEAD = 5000  # blocked messages that one claim may pass over
 MAX_BATCH = 1000  # messages in one claim, or one batch from a broker
 MAX_CLAIM_BYTES = 8 * 1024 * 1024  # unless one body alone is larger
 RATE_BURST = 0.05  # seconds of unused rate that may be caught up on
-
-Setup = Callable[[Session, Callable[[], None]], None]
 
 
 class Accepted(msgspec.Struct):
@@ -40,26 +48,6 @@ class Accepted(msgspec.Struct):
         self.repeats += [offset + index for index in later.repeats]
         self.conflicts += [offset + index for index in later.conflicts]
         self.any_limit = later.any_limit
-
-
-class Presence(ABC):
-    """Knows which workers are alive."""
-
-    @abstractmethod
-    def join(self, worker: int, bus: str, pid: int) -> None:
-        """Called in the worker's own process, before its first claim."""
-
-    @abstractmethod
-    def vouch(self, bus: str, pids: dict[int, int]) -> None:
-        """Called every second by a supervisor, with the process id of each live worker."""
-
-    @abstractmethod
-    def absent(self) -> list[int]:
-        """Workers that are registered or hold claims, and are not alive."""
-
-    @abstractmethod
-    def expel(self, worker: int, claim: int | None = None) -> None:
-        """End whatever transaction the worker has open, or only that of one of its claims."""
 
 
 class Transaction(ABC):
@@ -100,18 +88,29 @@ class Transaction(ABC):
 
 
 class Store(ABC):
-    """A method raises `StoreUnavailable` for trouble that may pass. All are safe across threads."""
+    """The port through which everything else reaches the database.
 
-    address: Address
-    presence: Presence
+    Sending, claiming and settling are its own methods, which each database implements in its own way.
+    The other operations are grouped by concern in its attributes, and their SQL serves both databases.
+    All are safe across threads, and raise `StoreUnavailable` for a transient error.
+    """
+
     has_one_writer: bool  # whether an open transaction keeps all others from writing
     unpooled_connections: int  # how many a worker may open beside those in `slots`
-    # Set in supervisors and workers. A server ends their own transactions after so many idle seconds,
-    # so that one which is frozen or cut off cannot keep rows locked.
-    idle_limit: float | None = None
-    # Set by a test harness, which has no workers running. While a caller waits for so many seconds, it
-    # does their part, and yields whenever something may have changed.
-    stand_in: Callable[[float], Iterable[None]] | None = None
+
+    def __init__(self, address: Address, database: Database, presence: Presence) -> None:
+        self.address = address
+        self.presence = presence
+        self.registry = Registry(database, self._prepare)
+        self.relays = Relays(database)
+        self.log = Log(database)
+        self.pruning = Pruning(database)
+        self.backlog = Backlog(database)
+        self.backlog_jobs = BacklogJobs(database, self.hint)
+        self.backpressure = Backpressure(database)
+        self.lag = Lag(database)
+        self.alerts = Alerts(database)
+        self.workers = Workers(database, presence)
 
     @property
     @abstractmethod
@@ -119,22 +118,20 @@ class Store(ABC):
         """This process's connections to the store."""
 
     @abstractmethod
-    def prepare(self, setup: Setup, tx: Connection | None = None) -> bool:
-        """Migrate, then run `setup`, which calls its second argument before it writes.
+    def limit_idle_transactions(self, seconds: float) -> None:
+        """Have a server end this process's own idle transactions, so that it cannot freeze with locks."""
 
-        Returns False if this had to be done inside `tx`, and so may yet be rolled back.
-        """
+    @abstractmethod
+    def _prepare(self, setup: Setup, tx: Connection | None) -> bool:
+        """Migrate, then run `setup`. Returns False if that had to be done in `tx`, and may be rolled back."""
+
+    def migrate(self) -> None:
+        """Create the store, or bring it to this version's format."""
+        self._prepare(lambda sql, lock: None, None)
 
     @abstractmethod
     def exists(self) -> bool:
         """Whether the store is there, in this version's format. Asking creates and changes nothing."""
-
-    @abstractmethod
-    def reading(self) -> AbstractContextManager[Session]: ...
-
-    @abstractmethod
-    def writing(self) -> AbstractContextManager[Session]:
-        """A durable transaction."""
 
     @abstractmethod
     def append(self, chunks: Iterable[Sequence[Outgoing]]) -> Accepted:
@@ -195,7 +192,7 @@ class Store(ABC):
         return False
 
     @abstractmethod
-    def is_trouble(self, error: BaseException) -> bool:
+    def is_transient(self, error: BaseException) -> bool:
         """Whether an error in a handler's transaction is the database's doing, such as a deadlock."""
 
     @abstractmethod

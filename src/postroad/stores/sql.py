@@ -5,11 +5,15 @@ In that dialect a table is `postroad.name`, the store's clock is `postroad.now()
 """
 
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
 
+from postroad.core.address import Dialect
+from postroad.core.runs.delivery import Delivery, Transition
 from postroad.drivers.protocol import Rows
 
 PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
@@ -20,6 +24,30 @@ class Session(Protocol):
     """Runs a query in the shared dialect."""
 
     def __call__(self, sql: str, /, **parameters: Any) -> Rows: ...
+
+
+class Database(Protocol):
+    """A store's own connections. Only code under `stores/` gets to see one."""
+
+    dialect: Dialect
+
+    def reading(self) -> AbstractContextManager[Session]:
+        """A connection in autocommit."""
+
+    def writing(self) -> AbstractContextManager[Session]:
+        """A durable transaction."""
+
+
+# Runs after the migrations. It calls its second argument, which takes a lock, before it writes.
+Setup = Callable[[Session, Callable[[], None]], None]
+
+# Claim queries select these by name, so that their columns cannot drift from the fields.
+DELIVERY_COLUMNS = ", ".join(f'claimed."{name}"' for name in Delivery.__struct_fields__)
+
+
+def transition_parameters(transition: Transition) -> dict[str, Any]:
+    """Its fields as the statements that settle take them."""
+    return msgspec.structs.asdict(transition) | {"wait": transition.wait and transition.wait.encode()}
 
 
 class Queries:

@@ -11,16 +11,16 @@ from typing import Any, Self, TypeVar
 from postroad.bus import Bus
 from postroad.core import durations
 from postroad.core.address import Address
-from postroad.core.delivery import Delivery
 from postroad.core.errors import DeclarationError, PostroadError, StoreError
-from postroad.core.retry import jitter
-from postroad.core.signals import Reject
+from postroad.core.handlers.retry import jitter
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.signals import Reject
 from postroad.drivers.sqlite import statements
-from postroad.engine.alerts import announce_dead_letters
-from postroad.stores import workers
+from postroad.sending.polling import poll_with_backoff
+from postroad.stores.manual_clock import ManualClock
 from postroad.stores.protocol import MAX_BATCH, Store
+from postroad.supervisor.alerts import announce_dead_letters
 from postroad.testing import contents, isolation
-from postroad.testing.clock import Clock
 from postroad.testing.contents import Unfinished
 from postroad.testing.worker import SteppedWorker
 from postroad.worker.executor import Executor
@@ -67,13 +67,14 @@ class Harness:
             for bus in buses:
                 stack.enter_context(isolation.redirected(bus, self.url))
             _refuse_if_served(buses[0].store)
-            self._clock = Clock([bus.store for bus in buses])
-            stack.enter_context(self._clock.stopped())
+            self._clock = ManualClock([bus.store for bus in buses])
+            stack.enter_context(self._clock.installed())
             if self._empties:
-                contents.erase(buses[0].store)
+                buses[0].store.pruning.erase_all()
             for worker in self._workers:
                 worker.bus.application().start()
-                worker.bus.store.stand_in = self._passing
+                worker.bus.use_polling(lambda timeout: (0.0 for _ in self._passing(timeout)))
+                stack.callback(worker.bus.use_polling, poll_with_backoff)
                 stack.callback(worker.stop)
             stack.callback(jitter.setstate, jitter.getstate())
             jitter.seed(0)
@@ -104,7 +105,7 @@ class Harness:
             while lanes := self._lanes_with_work():
                 if self._take_turns(lanes):
                     census = None
-                elif census == (census := contents.census(store)):
+                elif census == (census := store.backlog.counts_by_state()):
                     return
 
     def advance(
@@ -123,7 +124,7 @@ class Harness:
         yield
         while self._clock.now < end:
             with self._driving:
-                moment = contents.next_moment(self._store, [runner.id for _, runner in self._lanes()])
+                moment = self._store.backlog.next_due_time([runner.id for _, runner in self._lanes()])
                 self._clock.move_to(max(self._clock.now, end if moment is None else min(moment, end)))
                 for worker in self._workers:
                     worker.show_life()
@@ -209,8 +210,6 @@ def _url_of(store: Any) -> str | None:
 
 
 def _refuse_if_served(store: Store) -> None:
-    store.prepare(lambda sql, lock: None)
-    with store.reading() as sql:
-        known = {worker for (worker,) in sql(workers.QUERIES.known)}
-    if known - set(store.presence.absent()):
+    store.migrate()
+    if store.workers.any_alive():
         raise StoreError(f"workers are running on {store.address}: give the test a database of its own")

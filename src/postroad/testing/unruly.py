@@ -6,9 +6,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from postroad.bus import Bus
-from postroad.core.delivery import UNSORTED, Delivery
-from postroad.core.messages import type_named
-from postroad.testing import contents
+from postroad.core.messages.types import type_named
+from postroad.core.runs.delivery import UNSORTED, Delivery
 from postroad.testing.faults import Faults, Place
 from postroad.testing.harness import Harness, Lane, describe
 from postroad.testing.worker import SteppedWorker
@@ -123,4 +122,4 @@ class UnrulyHarness(Harness):
             }
         else:
             self.steps.append(Step(f"{describe(delivery)} arrives again, with the same id", True))
-            self._store.append([[contents.as_sent(self._store, delivery.message)]])
+            self._store.append([[self._store.log.as_sent(delivery.message)]])

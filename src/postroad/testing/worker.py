@@ -7,10 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from postroad.bus import Bus
-from postroad.core.delivery import Delivery
 from postroad.core.errors import ClaimLost
-from postroad.core.ids import new_worker_id
-from postroad.stores.workers import release_strays, take_over
+from postroad.core.messages.ids import new_worker_id
+from postroad.core.runs.delivery import Delivery
 from postroad.worker.completer import Completer
 from postroad.worker.executor import Executor
 from postroad.worker.runner import SubscriptionRunner
@@ -36,7 +35,7 @@ class SteppedWorker:
         runtime = self._stack.enter_context(
             _StoppedRuntime(self.bus.application(), self._id, self._replacements)
         )
-        self._stack.callback(take_over, runtime.store, self._id, None)
+        self._stack.callback(runtime.store.workers.take_over, self._id, None)
         runtime.store.presence.join(self._id, self.bus.name, os.getpid())
         return runtime
 
@@ -66,7 +65,7 @@ class SteppedWorker:
             completer.close(executor)
             completer.flush()
         if executor.is_refused and commits:
-            release_strays(runtime.store, self._id, set(range(self._next_token)) - {executor.token})
+            runtime.store.workers.release_strays(self._id, set(range(self._next_token)) - {executor.token})
         return executor
 
     def stop(self) -> None:

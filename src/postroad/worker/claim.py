@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from postroad.core.delivery import Delivery, Outcome
 from postroad.core.errors import ClaimLost, InvalidMessage
-from postroad.core.headers import add_default_headers, propagated_headers
-from postroad.core.settlement import Settlement
-from postroad.core.unit_of_work import DeadLetter, UnitOfWork
-from postroad.engine.application import Application
+from postroad.core.messages.headers import add_default_headers, propagated_headers
+from postroad.core.runs.delivery import Delivery, Transition
+from postroad.core.runs.settlement import Settlement
+from postroad.core.runs.unit_of_work import DeadLetter, UnitOfWork
+from postroad.core.waits import AnyWait
+from postroad.sending.service import Service
 from postroad.worker import failure_policy
 from postroad.worker.runner import SubscriptionRunner
 
@@ -20,7 +21,7 @@ class _Result(NamedTuple):
     """What became of a message that left no writes, so it stands whether or not a transaction commits."""
 
     delivery: Delivery
-    outcome: Outcome | None  # None if it was filtered out
+    transition: Transition | None  # None if it was filtered out
     has_run: bool
 
 
@@ -29,7 +30,7 @@ class Claim:
 
     def __init__(
         self,
-        app: Application,
+        app: Service,
         runner: SubscriptionRunner,
         worker: int,
         deliveries: Sequence[Delivery],
@@ -71,6 +72,13 @@ class Claim:
             self.current.append(delivery)
             return delivery
 
+    def take_all(self) -> list[Delivery]:
+        """For middleware that deals with them together, and records each one itself."""
+        with self._lock:
+            taken = list(self._pending)
+            self._pending.clear()
+            return taken
+
     def is_stopped(self, key: str | None) -> bool:
         return key is not None and key in self._stopped
 
@@ -90,7 +98,7 @@ class Claim:
             self.uncommitted += work.deliveries
             self.current = []
             settlement.outgoing += work.outgoing
-            settlement.tally.seconds += seconds
+            settlement.statistics.seconds += seconds
             if work.writes or work.wakes or work.cancelled:
                 self._apply_state(work)
             if work.fate is None:
@@ -98,10 +106,10 @@ class Claim:
                 return
             delivery, options = work.delivery, self._subscription.options
             if isinstance(work.fate, DeadLetter):
-                outcome = failure_policy.dead(delivery, options, *work.fate, holds=False)
+                transition = failure_policy.dead(delivery, options, *work.fate, holds=False)
             else:
-                outcome = failure_policy.waiting(delivery, options, *work.fate, is_last_look, True)
-            self._add(settlement, _Result(delivery, outcome, has_run=True))
+                transition = failure_policy.waiting(delivery, options, *work.fate, is_last_look)
+            self._add(settlement, _Result(delivery, transition, has_run=True))
 
     def _apply_state(self, work: UnitOfWork) -> None:
         work.scope.state.apply(work.writes)
@@ -116,22 +124,22 @@ class Claim:
         """Record a message that a broker has taken. It ends no `Wait`, as nothing here has handled it."""
         with self._lock:
             self._successes.finish(delivery)
-            self._successes.tally.handled += 1
+            self._successes.statistics.handled += 1
 
-    def wake(self, awaits: str) -> None:
+    def wake(self, wait: AnyWait) -> None:
         with self._lock:
-            if awaits not in self._successes.wakes:
-                self._successes.wakes.append(awaits)
+            if wait not in self._successes.wakes:
+                self._successes.wakes.append(wait)
 
-    def record(self, delivery: Delivery, outcome: Outcome | None, has_run: bool = False) -> None:
-        """Record a message that did not succeed. With no outcome it was filtered out."""
+    def record(self, delivery: Delivery, transition: Transition | None, has_run: bool = False) -> None:
+        """Record a message that did not succeed. With no transition it was filtered out."""
         with self._lock:
-            self._results.append(_Result(delivery, outcome, has_run))
+            self._results.append(_Result(delivery, transition, has_run))
             if self.current and self.current[-1] is delivery:
                 self.current.pop()
-            if outcome and (outcome.holds or outcome.state == "ready"):
+            if transition and (transition.holds or transition.state == "ready"):
                 self._stopped.add(
-                    outcome.key
+                    transition.key
                 )  # if it was sorted, the new key, which nothing later may overtake
 
     def release(self, delivery: Delivery) -> None:
@@ -144,15 +152,15 @@ class Claim:
                 self.release(self._pending.popleft())
 
     def _add(self, settlement: Settlement, result: _Result) -> None:
-        delivery, outcome, has_run = result
-        settlement.tally.unspent += not has_run
-        if outcome is None:
+        delivery, transition, has_run = result
+        settlement.statistics.unspent += not has_run
+        if transition is None:
             settlement.finish(delivery)
-            settlement.tally.filtered += 1
+            settlement.statistics.filtered += 1
             return
-        settlement.keep(delivery, outcome)
-        if outcome.state == "dead":
-            for notice in self._subscription.death_notices(self._bus, delivery, outcome):
+        settlement.keep(delivery, transition)
+        if transition.state == "dead":
+            for notice in self._subscription.death_notices(self._bus, delivery, transition):
                 notice.sender = settlement.subscription
                 with suppress(
                     InvalidMessage
@@ -182,33 +190,33 @@ class Claim:
             self._successes, self._handled = Settlement(*self._ids), []
             self._results, self._committing = self._committing + self._results, []
             keys = {each.key for each in lost}
-            for index, (delivery, outcome, has_run) in enumerate(self._results):
+            for index, (delivery, transition, has_run) in enumerate(self._results):
                 # It came after a lost message of its key, which must not end up waiting behind it.
-                if outcome and outcome.holds and delivery.key in keys:
+                if transition and transition.holds and delivery.key in keys:
                     self._results[index] = _Result(delivery, failure_policy.isolated(delivery), has_run)
             return lost
 
-    def abandon(self, timed_out: Callable[[Delivery], Outcome]) -> Settlement:
+    def abandon(self, timed_out: Callable[[Delivery], Transition]) -> Settlement:
         """What to settle for the running message and its transaction. Nothing can commit after this."""
         with self._lock:
             overdue, lost = list(self.current), self.roll_back()
             for each in overdue:
-                outcome = timed_out(each)
+                transition = timed_out(each)
                 # Earlier messages of its key go back to the queue, and must not end up waiting behind it.
-                would_block = outcome.holds and any(one.key == each.key for one in lost)
+                would_block = transition.holds and any(one.key == each.key for one in lost)
                 is_blamed = len(overdue) == 1 and not would_block
-                self.record(each, outcome if is_blamed else failure_policy.isolated(each), has_run=True)
+                self.record(each, transition if is_blamed else failure_policy.isolated(each), has_run=True)
             for each in lost:
                 self.record(each, failure_policy.isolated(each), has_run=True)
             settlement = self.begin_commit()
             self._is_abandoned = True
             return settlement
 
-    def settlement_of(self, outcomes: Iterable[tuple[Delivery, Outcome]]) -> Settlement:
+    def settlement_of(self, transitions: Iterable[tuple[Delivery, Transition]]) -> Settlement:
         """One that stands apart from what has been recorded."""
         settlement = Settlement(*self._ids)
-        for delivery, outcome in outcomes:
-            self._add(settlement, _Result(delivery, outcome, has_run=True))
+        for delivery, transition in transitions:
+            self._add(settlement, _Result(delivery, transition, has_run=True))
         return settlement
 
     def submit_all(self) -> None:
@@ -228,7 +236,9 @@ class Claim:
             busy = {each.key for each in (*self.uncommitted, *self.current)} - {None}
             settlement, results, self._results = Settlement(*self._ids), self._results, []
             for result in results:
-                if result.delivery.key in busy and not (result.outcome and result.outcome.state == "ready"):
+                if result.delivery.key in busy and not (
+                    result.transition and result.transition.state == "ready"
+                ):
                     self._results.append(result)
                 else:
                     self._add(settlement, result)

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 
 from postroad.core.errors import ClaimLost, StoreUnavailable, describe
-from postroad.core.settlement import Settlement
-from postroad.engine.logs import log, report_trouble
+from postroad.core.runs.settlement import Settlement
 from postroad.stores.protocol import Store
+from postroad.telemetry.logs import log, report_transient_error
 from postroad.worker import failure_policy
 from postroad.worker.executor import Executor
 
@@ -61,7 +61,7 @@ class Completer:
                 self._store.commit(_merged([settlement for _, settlement in items]))
                 break
             except StoreUnavailable as error:
-                report_trouble(error)
+                report_transient_error(error)
                 for item in items:
                     _excuse_failures(*item)
                 time.sleep(pause)
@@ -73,7 +73,7 @@ class Completer:
         executor.is_refused = executor.is_stopping = True
         if isinstance(error, ClaimLost):
             return
-        settled = {*settlement.finished, *(outcome.message for outcome in settlement.outcomes)}
+        settled = {*settlement.finished, *(transition.message for transition in settlement.transitions)}
         try:
             self._commit(
                 [
@@ -101,12 +101,12 @@ def _merged(settlements: list[Settlement]) -> list[Settlement]:
 def _excuse_failures(executor: Executor, settlement: Settlement) -> None:
     """A handler that fails while the store is down has probably failed because of that."""
     deliveries = {delivery.message: delivery for delivery in executor.deliveries}
-    for index, outcome in enumerate(settlement.outcomes):
-        delivery = deliveries[outcome.message]
+    for index, transition in enumerate(settlement.transitions):
+        delivery = deliveries[transition.message]
         # Only while it holds its key: otherwise later messages of the key may have run already.
-        is_excusable = outcome.attempts > delivery.attempts and (outcome.holds or delivery.key is None)
+        is_excusable = transition.attempts > delivery.attempts and (transition.holds or delivery.key is None)
         if is_excusable and (excused := failure_policy.interrupted(delivery)):
-            settlement.outcomes[index] = excused
+            settlement.transitions[index] = excused
             settlement.outgoing = [sent for sent in settlement.outgoing if sent.cause != delivery.message]
-            settlement.tally.failed -= 1
-            settlement.tally.dead -= outcome.state == "dead"
+            settlement.statistics.failed -= 1
+            settlement.statistics.dead -= transition.state == "dead"

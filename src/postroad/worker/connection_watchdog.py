@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from postroad.drivers.protocol import SUSPICIOUS_SILENCE, Awaited
-from postroad.engine.logs import log
+from postroad.telemetry.logs import log
 from postroad.worker.executor import Executor
 
 _TICK = 0.5

@@ -9,9 +9,9 @@ from postroad.core.coroutines import run_now
 from postroad.core.errors import DeclarationError
 from postroad.drivers import catalogue
 from postroad.drivers.protocol import Lender
-from postroad.engine.logs import report_trouble
 from postroad.stores.pool import SPARE, PoolExhausted
 from postroad.stores.protocol import Store
+from postroad.telemetry.logs import report_transient_error
 from postroad.worker.event_loop import EventLoop
 
 MAX_CONNECTIONS = 16
@@ -65,7 +65,7 @@ class Connections:
             try:
                 return self._slots.take(kind, owner, _LONG_WAIT, may_exceed)
             except PoolExhausted as error:
-                report_trouble(error)
+                report_transient_error(error)
 
     async def take(self, db_class: type, owner: int) -> Lender:
         try:

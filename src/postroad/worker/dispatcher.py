@@ -7,21 +7,17 @@ from functools import partial
 from typing import cast
 
 from postroad.core.coroutines import run_now
-from postroad.core.delivery import Delivery
 from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable
 from postroad.core.limits import MAX_BODY
-from postroad.engine.logs import log, report_trouble
-from postroad.engine.pipe import MAX_BYTES
-from postroad.engine.relay import Relay
+from postroad.core.runs.delivery import Delivery
 from postroad.stores.protocol import MAX_CLAIM_BYTES
-from postroad.stores.workers import concurrency_overrides, release_strays
+from postroad.telemetry.logs import log, report_transient_error
 from postroad.worker.completer import Completer
 from postroad.worker.executor import Executor
+from postroad.worker.pipe import MAX_BYTES
 from postroad.worker.quarantine import Quarantine
-from postroad.worker.relay_executor import RelayExecutor
 from postroad.worker.runner import Room, SubscriptionRunner
 from postroad.worker.runtime import Runtime
-from postroad.worker.throttle import Throttle
 
 # Polling is what makes it right; hints only make it quick. It slows down as the bus stays idle.
 _QUICKEST_POLL, _BLOCKED_POLL, _IDLE_POLL = 0.002, 0.02, 0.15
@@ -44,7 +40,6 @@ class Dispatcher:
         self.completer = Completer(runtime.store, self._done)
         self._max_bytes = max_bytes
         self._runners = {runner.id: runner for runner in runtime.runners}
-        self._throttle = Throttle(runtime.store)
         self._quarantine = Quarantine()
         self._likely: set[int] = set()  # subscriptions that are worth a claim without asking first
         self._short_of_bytes: set[int] = set()  # those that get their turn when an executor ends
@@ -84,7 +79,7 @@ class Dispatcher:
             try:
                 has_claimed, is_blocked = self._dispatch()
             except StoreError as error:
-                report_trouble(error)
+                report_transient_error(error)
                 self._next_stray_check = 0.0
                 time.sleep(_TROUBLE_PAUSE)
                 continue
@@ -102,7 +97,7 @@ class Dispatcher:
         if time.monotonic() >= self._next_stray_check:
             self._next_stray_check = time.monotonic() + _STRAY_CHECK
             in_hand = {executor.token for executor in self.executors()} | self._quarantine.tokens()
-            release_strays(self._store, self._runtime.worker, in_hand)
+            self._store.workers.release_strays(self._runtime.worker, in_hand)
             self._runtime.wake_newer_versions()
         if suspect := self._quarantine.next_to_start(self._runtime.runners):
             self._start(suspect[0], [[suspect[1]]])
@@ -133,7 +128,7 @@ class Dispatcher:
         """A claim keeps to a lower concurrency by itself, but a higher one needs more lanes here."""
         if time.monotonic() >= self._next_override_check:
             self._next_override_check = time.monotonic() + _OVERRIDE_CHECK
-            overrides = concurrency_overrides(self._store)
+            overrides = self._store.workers.concurrency_overrides()
             for runner in self._runners.values():
                 runner.concurrency = overrides.get(runner.id, runner.subscription.options.concurrency)
             self._runtime.resize_pool()
@@ -156,7 +151,9 @@ class Dispatcher:
         if lanes <= 0:
             self._likely.add(runner.id)  # so that it has its turn as soon as there is room
             return False
-        if (allowed := self._throttle.allowance(runner)) is not None:
+        if (
+            allowed := self._runtime.throttle.allowance(runner.id, runner.subscription, runner.count_claimed)
+        ) is not None:
             lanes = min(lanes, allowed)  # with none, the claim still acts on the last commits
             size = max(1, min(size, allowed // max(1, lanes)))
         token, self._next_token = self._next_token, self._next_token + lanes
@@ -188,8 +185,9 @@ class Dispatcher:
         if self._is_stopping:
             return
         self._on_start(runner)
-        kind = RelayExecutor if type(runner.subscription) is Relay else Executor
-        executors = [kind(self._runtime, runner, deliveries, self.completer.submit) for deliveries in claims]
+        executors = [
+            Executor(self._runtime, runner, deliveries, self.completer.submit) for deliveries in claims
+        ]
         runner.executors.update(executors)
         if runner.executes_on_loop:
             self._runtime.loop.start([self._run(executor) for executor in executors])
@@ -203,7 +201,7 @@ class Dispatcher:
         except BaseException as error:
             executor.is_refused |= not isinstance(error, StoreUnavailable)
             if isinstance(error, StoreError):
-                report_trouble(error)
+                report_transient_error(error)
                 executor.runner.rest(_TROUBLE_PAUSE)
             elif not isinstance(error, ClaimLost):
                 log.exception(
@@ -231,4 +229,4 @@ class Dispatcher:
             for subscription in list(self._likely):
                 self._store.claim(subscription, self._runtime.worker, 0, 0, 1)
         except StoreError as error:
-            report_trouble(error)
+            report_transient_error(error)

@@ -13,15 +13,16 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from postroad.core.delivery import Delivery, Outcome
 from postroad.core.errors import ClaimLost, StoreUnavailable
-from postroad.core.settlement import Settlement
-from postroad.core.signals import HandlerTimeout, Snooze, Wait
-from postroad.core.state import BatchState, StateRow
-from postroad.core.unit_of_work import Scope, UnitOfWork, current_work
-from postroad.core.versions import NewerVersion
-from postroad.engine.logs import log
-from postroad.stores.backlog import has_earlier_work
+from postroad.core.messages.versions import NewerVersion
+from postroad.core.runs.delivery import Delivery, Transition
+from postroad.core.runs.scope import Scope
+from postroad.core.runs.settlement import Settlement
+from postroad.core.runs.signals import HandlerTimeout, Snooze, Wait
+from postroad.core.runs.state import BatchState, StateRow
+from postroad.core.runs.unit_of_work import UnitOfWork, current_work
+from postroad.core.waits import AnyWait
+from postroad.telemetry.logs import log
 from postroad.worker import failure_policy, grouping
 from postroad.worker.claim import Claim
 from postroad.worker.invoker import Invoker
@@ -94,8 +95,7 @@ class Executor:
         """Raises `StoreUnavailable` after giving its messages back, and `ClaimLost` without."""
         invoker = self._set_up()
         try:
-            await self._prepare()
-            await self._run_all(invoker)
+            await self._process(self.claim)
         except StoreUnavailable:
             await self._give_back()
             self._finish()
@@ -117,7 +117,7 @@ class Executor:
             bus=app.name,
             store=app.store.address,
             retention=app.retention,
-            subscription=runner.subscription,
+            options=runner.subscription.options,
             subscription_id=runner.id,
             first_name=runner.first_name,
             taken_types=app.taken_types,
@@ -128,21 +128,39 @@ class Executor:
             state=BatchState(partial(_read_state, runtime, runner.id)),
             scheduler=invoker,
         )
-        self._screen, self._step = pipeline(
-            runtime, runner, invoker, self.transactions, partial(screen, runner.subscription, self.errors)
+        self._process, self._screen, self._step = pipeline(
+            runtime,
+            runner,
+            invoker,
+            self.transactions,
+            partial(self._process_claim, invoker),
+            partial(screen, runner.subscription, self.errors),
         )
         return invoker
 
+    async def _process_claim(self, invoker: Invoker, claim: Claim) -> None:
+        await self._prepare()
+        await self._run_all(invoker)
+        if not self.is_abandoned:
+            sizer = self.runner.sizer
+            sizer.observe(len(self.deliveries), self._runs, self._seconds)
+            if claim.reruns:
+                sizer.start_over()
+            elif claim.has_woken:
+                sizer.note_cut_short(len(self.deliveries), self._runs)
+
     async def _prepare(self) -> None:
         subscription, app = self.runner.subscription, self.runtime.app
-        verdicts: dict[tuple[str, float], bool] = {}
+        verdicts: dict[tuple[AnyWait, float], bool] = {}
         for each in self.deliveries:
             # Check for unfinished earlier messages before the handler runs. If we checked afterwards, a
             # dependency that commits in between would be missed, and the wait would expire.
-            if each.awaits and each.wait_until is not None and each.wait_until <= each.claimed_at:
-                wait = (each.awaits, each.wait_until)
+            if each.wait_until is not None and each.wait_until <= each.claimed_at and each.wait:
+                wait = (each.wait, each.wait_until)
                 if wait not in verdicts:
-                    verdicts[wait] = await self.runtime.blocking(has_earlier_work, app.store, app.name, *wait)
+                    verdicts[wait] = await self.runtime.blocking(
+                        app.store.backlog.has_earlier_work, app.name, *wait
+                    )
                 if not verdicts[wait]:
                     self._last_looks.add(each.message)
         if subscription.keeps_state:
@@ -176,8 +194,8 @@ class Executor:
         if (delivery := self.claim.take()) is None:
             return None
         verdict = self._screen(delivery)
-        if verdict is FILTERED or type(verdict) is Outcome:
-            self.claim.record(delivery, verdict if type(verdict) is Outcome else None)
+        if verdict is FILTERED or type(verdict) is Transition:
+            self.claim.record(delivery, verdict if type(verdict) is Transition else None)
             return None
         return UnitOfWork(self._scope, delivery, verdict)
 
@@ -193,14 +211,14 @@ class Executor:
             if (delivery := claim.take()) is None:
                 continue
             verdict = self._screen(delivery)
-            if verdict is not FILTERED and type(verdict) is not Outcome:
+            if verdict is not FILTERED and type(verdict) is not Transition:
                 members[id(verdict)] = delivery
                 messages.append(verdict)
-            elif messages and type(verdict) is Outcome and verdict.holds:
+            elif messages and type(verdict) is Transition and verdict.holds:
                 claim.put_back([delivery])  # it must not hold up the earlier ones of its key
                 break
             else:
-                claim.record(delivery, verdict if type(verdict) is Outcome else None)
+                claim.record(delivery, verdict if type(verdict) is Transition else None)
         return UnitOfWork(self._scope, members[id(messages[0])], messages, members) if messages else None
 
     async def _run(self, invoker: Invoker, work: UnitOfWork, began: float) -> None:
@@ -287,8 +305,8 @@ class Executor:
         if lost:
             self._scope.state = BatchState(partial(_read_state, self.runtime, self.runner.id))
         lost += work.deliveries if work else ()
-        if is_transient and len(lost) == 1 and (outcome := failure_policy.interrupted(lost[0])):
-            self.claim.record(lost[0], outcome, has_run=True)
+        if is_transient and len(lost) == 1 and (transition := failure_policy.interrupted(lost[0])):
+            self.claim.record(lost[0], transition, has_run=True)
             return
         if is_transient and len(lost) > 1:
             self.runner.sizer.note_deadlock()
@@ -298,21 +316,19 @@ class Executor:
         self, deliveries: Sequence[Delivery], error: BaseException, earlier: Sequence[Delivery]
     ) -> None:
         if len(deliveries) == 1:
-            self.claim.record(deliveries[0], self._outcome_of(deliveries[0], error, earlier), has_run=True)
+            self.claim.record(deliveries[0], self._transition_of(deliveries[0], error, earlier), has_run=True)
             return
         name, cause = self.runner.subscription.name, type(error).__name__
         log.info("%s: %d messages failed together (%s), so each runs by itself", name, len(deliveries), cause)
         self.claim.reruns.update(each.message for each in deliveries)
         self.claim.put_back(deliveries)
 
-    def _outcome_of(
+    def _transition_of(
         self, delivery: Delivery, error: BaseException, earlier: Sequence[Delivery] = ()
-    ) -> Outcome:
+    ) -> Transition:
         if isinstance(error, Wait):
             is_last_look = delivery.message in self._last_looks
-            return failure_policy.waiting(
-                delivery, self._options, error.awaits, error.timeout, is_last_look, False
-            )
+            return failure_policy.waiting(delivery, self._options, error.wait, error.timeout, is_last_look)
         if isinstance(error, Snooze):
             return failure_policy.snoozed(delivery, error.delay)
         if isinstance(error, NewerVersion):  # of a part that a pattern has kept
@@ -328,26 +344,20 @@ class Executor:
         self.claim.put_back([*lost, *self.claim.current])
 
     def _finish(self) -> None:
-        if self.is_abandoned:
-            return
-        self.claim.release_pending()
-        self.claim.submit_all()
-        sizer = self.runner.sizer
-        sizer.observe(len(self.deliveries), self._runs, self._seconds)
-        if self.claim.reruns:
-            sizer.start_over()
-        elif self.claim.has_woken:
-            sizer.note_cut_short(len(self.deliveries), self._runs)
+        if not self.is_abandoned:
+            self.claim.release_pending()
+            self.claim.submit_all()
 
     def dispose(self) -> None:
         """Break its reference cycles, so that the bodies leave memory now and not at the next collection."""
         self.claim.close()
         self.errors.clear()
+        vars(self).pop("_process", None)
 
     def after_refusal(self, deliveries: Sequence[Delivery], error: BaseException) -> Settlement:
         """What to settle instead, when the store has refused these messages' settlement."""
         if len(deliveries) == 1:
-            return self.claim.settlement_of([(deliveries[0], self._outcome_of(deliveries[0], error))])
+            return self.claim.settlement_of([(deliveries[0], self._transition_of(deliveries[0], error))])
         return self.claim.settlement_of([(each, failure_policy.isolated(each)) for each in deliveries])
 
     # The watchdog calls the rest, from its own thread.
@@ -366,11 +376,11 @@ class Executor:
     def abandon(self, has_blocked_loop: bool) -> Settlement:
         """Give up on a handler that cannot be stopped. Settle the result once its process has ended."""
 
-        def timed_out(delivery: Delivery) -> Outcome:
-            outcome = self._outcome_of(delivery, HandlerTimeout(self._options.timeout or 0))
+        def timed_out(delivery: Delivery) -> Transition:
+            transition = self._transition_of(delivery, HandlerTimeout(self._options.timeout or 0))
             if has_blocked_loop:  # its retries then run with no other async handler beside them
-                outcome.suspicion = failure_policy.ALONE_FROM
-            return outcome
+                transition.crash_count = failure_policy.ALONE_FROM
+            return transition
 
         self.rescue()
         self.is_abandoned = self.is_stopping = True

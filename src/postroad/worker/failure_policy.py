@@ -3,13 +3,14 @@
 import random
 from collections.abc import Sequence
 
-from postroad.core.delivery import UNSORTED, Delivery, Outcome, Reason, State
 from postroad.core.errors import describe
+from postroad.core.handlers.options import Options
 from postroad.core.limits import storable
-from postroad.core.options import Options
-from postroad.core.sensitive import for_record
-from postroad.core.signals import Reject, RetryAfter, Snooze, Wait, describe_awaited
-from postroad.core.versions import NewerVersion
+from postroad.core.messages.sensitive import for_record
+from postroad.core.messages.versions import NewerVersion
+from postroad.core.runs.delivery import UNSORTED, Delivery, Reason, State, Transition
+from postroad.core.runs.signals import Reject, RetryAfter, Snooze, Wait
+from postroad.core.waits import AnyWait, DeployWait, PatternWait
 from postroad.worker.tracebacks import traceback_of
 
 MAX_CRASHES = 3
@@ -23,8 +24,8 @@ _DEPLOY_RECHECK, _LONGEST_DEPLOY = 5.0, 900.0
 _FIRST_RECHECK, _SLOWEST_RECHECK, _OVERDUE_RECHECK = 15.0, 600.0, 2.0
 
 
-def _outcome(delivery: Delivery, state: State) -> Outcome:
-    return Outcome(
+def _transition(delivery: Delivery, state: State) -> Transition:
+    return Transition(
         message=delivery.message,
         claim=delivery.claim,
         state=state,
@@ -33,60 +34,63 @@ def _outcome(delivery: Delivery, state: State) -> Outcome:
     )
 
 
-def _later(delivery: Delivery, state: State, delay: float | None, holds: bool = True) -> Outcome:
-    outcome = _outcome(delivery, state)
-    outcome.holds = holds and delivery.key is not None
+def _later(delivery: Delivery, state: State, delay: float | None, holds: bool = True) -> Transition:
+    transition = _transition(delivery, state)
+    transition.holds = holds and delivery.key is not None
     if delivery.expires_at is not None:
         lifetime = max(0.0, delivery.expires_at - delivery.claimed_at)
         delay = lifetime if delay is None else min(delay, lifetime)
-    outcome.delay = delay
-    return outcome
+    transition.delay = delay
+    return transition
 
 
-def _carry_over(delivery: Delivery, outcome: Outcome) -> Outcome:
-    outcome.suspicion, outcome.interruptions = delivery.suspicion, delivery.interruptions
-    outcome.awaits = delivery.awaits
-    outcome.waiting_since, outcome.wait_until = delivery.waiting_since, delivery.wait_until
-    return outcome
+def _carry_over(delivery: Delivery, transition: Transition) -> Transition:
+    transition.crash_count, transition.interruptions = delivery.crash_count, delivery.interruptions
+    transition.wait = delivery.wait
+    transition.waiting_since, transition.wait_until = delivery.waiting_since, delivery.wait_until
+    return transition
 
 
-def released(delivery: Delivery) -> Outcome:
+def released(delivery: Delivery) -> Transition:
     """Back in the queue as if it had never been claimed."""
-    return _carry_over(delivery, _outcome(delivery, "ready"))
+    return _carry_over(delivery, _transition(delivery, "ready"))
 
 
-def isolated(delivery: Delivery) -> Outcome:
+def isolated(delivery: Delivery) -> Transition:
     """Back in the queue, to be claimed by itself, so that no other message can waste its next run."""
-    outcome = released(delivery)
-    outcome.suspicion = max(1, outcome.suspicion)
-    return outcome
+    transition = released(delivery)
+    transition.crash_count = max(1, transition.crash_count)
+    return transition
 
 
-def snoozed(delivery: Delivery, delay: float) -> Outcome:
-    outcome = _carry_over(delivery, _later(delivery, "retrying", max(delay, _SHORTEST_SNOOZE)))
-    outcome.suspicion = outcome.interruptions = 0
-    return outcome
+def snoozed(delivery: Delivery, delay: float) -> Transition:
+    transition = _carry_over(delivery, _later(delivery, "retrying", max(delay, _SHORTEST_SNOOZE)))
+    transition.crash_count = transition.interruptions = 0
+    return transition
 
 
-def sorted_under(delivery: Delivery, key: str | None) -> Outcome:
-    outcome = _outcome(delivery, "ready")
-    outcome.key = key
-    return outcome
+def sorted_under(delivery: Delivery, key: str | None) -> Transition:
+    transition = _transition(delivery, "ready")
+    transition.key = key
+    return transition
 
 
-def dead(delivery: Delivery, options: Options, reason: Reason, error: str, holds: bool = True) -> Outcome:
-    outcome = _outcome(delivery, "dead")
-    outcome.reason, outcome.error = reason, storable(for_record(error, delivery))
+def dead(delivery: Delivery, options: Options, reason: Reason, error: str, holds: bool = True) -> Transition:
+    transition = _transition(delivery, "dead")
+    transition.reason, transition.error = reason, storable(for_record(error, delivery))
     has_own_key = delivery.key not in (None, UNSORTED)
-    outcome.holds = holds and has_own_key and options.on_dead == "hold" and reason not in _HOLD_NOTHING
-    return outcome
+    transition.holds = holds and has_own_key and options.on_dead == "hold" and reason not in _HOLD_NOTHING
+    return transition
 
 
-def unfit(delivery: Delivery, options: Options) -> Outcome | None:
+def unfit(delivery: Delivery, options: Options) -> Transition | None:
     """A dead letter, if the message must not reach the handler."""
-    if delivery.crashes >= MAX_CRASHES:
+    if delivery.sole_crash_count >= MAX_CRASHES:
         return dead(
-            delivery, options, "crashed", f"a worker died {delivery.crashes} times while running only this"
+            delivery,
+            options,
+            "crashed",
+            f"a worker died {delivery.sole_crash_count} times while running only this",
         )
     if delivery.expires_at is not None and delivery.expires_at <= delivery.claimed_at:
         return dead(delivery, options, "expired", "it expired before it could be handled")
@@ -110,77 +114,78 @@ def failed(
     error: BaseException,
     is_final: bool = False,
     earlier_messages: Sequence[Delivery] = (),
-) -> Outcome:
+) -> Transition:
     attempts = delivery.attempts + 1
     if is_final or isinstance(error, Reject) or attempts >= options.retry.attempts:
         is_invalid = isinstance(error, Reject) and error.invalid
-        outcome = dead(delivery, options, "invalid" if is_invalid else "failed", "")
+        transition = dead(delivery, options, "invalid" if is_invalid else "failed", "")
     else:
         backoff = options.retry.pause_after(attempts)
-        outcome = _later(
+        transition = _later(
             delivery, "retrying", error.pause(backoff) if isinstance(error, RetryAfter) else backoff
         )
-    outcome.attempts = attempts
-    outcome.error = storable(for_record(describe(error), delivery, *earlier_messages))
+    transition.attempts = attempts
+    transition.error = storable(for_record(describe(error), delivery, *earlier_messages))
     if error.__traceback__:
-        outcome.traceback = storable(for_record(traceback_of(error), delivery, *earlier_messages))
-    return outcome
+        transition.traceback = storable(for_record(traceback_of(error), delivery, *earlier_messages))
+    return transition
 
 
-def interrupted(delivery: Delivery) -> Outcome | None:
+def interrupted(delivery: Delivery) -> Transition | None:
     """Another run soon, with no attempt spent, unless that has happened too often."""
     if delivery.interruptions >= MAX_INTERRUPTIONS:
         return None
     pause = random.uniform(0, min(5.0, 0.02 * 1.5**delivery.interruptions))
-    outcome = _carry_over(delivery, _later(delivery, "retrying", pause))
-    outcome.interruptions += 1
-    return outcome
+    transition = _carry_over(delivery, _later(delivery, "retrying", pause))
+    transition.interruptions += 1
+    return transition
 
 
 def waiting(
     delivery: Delivery,
     options: Options,
-    awaits: str,
+    wait: AnyWait,
     timeout: float | None,
     is_last_look: bool,
-    is_parked: bool,
-) -> Outcome:
+) -> Transition:
     """A parked message is woken only by its own pattern, so it holds no key and needs no second look."""
-    now = delivery.claimed_at
+    now, is_parked = delivery.claimed_at, isinstance(wait, PatternWait)
     since = now if delivery.waiting_since is None else delivery.waiting_since
     until = None if timeout is None else since + timeout
     delay = None if until is None else until - now
     if delay is not None and delay <= 0:
-        if is_last_look and awaits == delivery.awaits:
-            error = f"waited {timeout:g} s for {describe_awaited(awaits)}"
+        if is_last_look and wait == delivery.wait:
+            error = f"waited {timeout:g} s for {wait}"
             return dead(delivery, options, "unmet", error, holds=not is_parked)
         delay = _OVERDUE_RECHECK
     if delay is not None and not is_parked:
         delay = min(delay, max(_FIRST_RECHECK, now - since), _SLOWEST_RECHECK)
-    outcome = _later(delivery, "waiting", delay, holds=not is_parked)
-    outcome.awaits, outcome.waiting_since, outcome.wait_until = awaits, since, until
+    transition = _later(delivery, "waiting", delay, holds=not is_parked)
+    transition.wait, transition.waiting_since, transition.wait_until = wait, since, until
     if not is_parked:
         # At once, unless the handler has long been naming something new at every look.
-        outcome.second_look = 0.0 if delivery.awaits is None else min(1.0, (now - since) / 10)
-    return outcome
+        transition.recheck_after = 0.0 if delivery.wait is None else min(1.0, (now - since) / 10)
+    return transition
 
 
-def ahead_of_code(delivery: Delivery, newer: NewerVersion) -> Outcome:
+def ahead_of_code(delivery: Delivery, newer: NewerVersion) -> Transition:
     """It keeps its place in its key, for a worker that knows its version."""
-    return set_aside(delivery, newer.awaits, delivery.claimed_at, None, str(newer))
+    return set_aside(delivery, newer.wait, delivery.claimed_at, None, str(newer))
 
 
-def set_aside(delivery: Delivery, awaits: str, since: float, pause: float | None, why: str | None) -> Outcome:
+def set_aside(
+    delivery: Delivery, wait: AnyWait, since: float, pause: float | None, why: str | None
+) -> Transition:
     """It keeps its place in its key, and is tried again after `pause` or when it is woken."""
-    outcome = _later(delivery, "waiting", pause)
-    outcome.awaits, outcome.waiting_since, outcome.error = awaits, since, why and storable(why)
-    return outcome
+    transition = _later(delivery, "waiting", pause)
+    transition.wait, transition.waiting_since, transition.error = wait, since, why and storable(why)
+    return transition
 
 
-def beside_code(delivery: Delivery, options: Options, error: str) -> Outcome:
+def beside_code(delivery: Delivery, options: Options, error: str) -> Transition:
     """In a rolling deploy, a newer worker takes a channel that this one does not. Otherwise nobody will."""
     since = delivery.claimed_at if delivery.waiting_since is None else delivery.waiting_since
     if delivery.claimed_at - since >= _LONGEST_DEPLOY:
         return dead(delivery, options, "invalid", error)
     why = error if delivery.waiting_since is None else None
-    return set_aside(delivery, f"#code:a deploy that takes {delivery.channel}", since, _DEPLOY_RECHECK, why)
+    return set_aside(delivery, DeployWait(delivery.channel), since, _DEPLOY_RECHECK, why)

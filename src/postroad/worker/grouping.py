@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from postroad.core.delivery import Delivery
-from postroad.core.headers import propagated_headers
+from postroad.core.messages.headers import propagated_headers
+from postroad.core.runs.delivery import Delivery
 
 
 def may_share(first: Delivery, other: Delivery, headers: Sequence[str], reruns: Collection[int]) -> bool:
@@ -17,7 +17,7 @@ def may_share(first: Delivery, other: Delivery, headers: Sequence[str], reruns: 
 
 def _runs_alone(delivery: Delivery, reruns: Collection[int]) -> bool:
     """One that has failed or waited is likely to do so again, and would take the others with it."""
-    return bool(delivery.attempts or delivery.awaits) or delivery.message in reruns
+    return bool(delivery.attempts or delivery.encoded_wait) or delivery.message in reruns
 
 
 def by_headers(deliveries: Sequence[Delivery], headers: Sequence[str]) -> list[Delivery]:

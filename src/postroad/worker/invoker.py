@@ -9,7 +9,7 @@ from contextvars import Context, copy_context
 from typing import Any, TypeVar
 
 from postroad.core.coroutines import run_now
-from postroad.core.signals import HandlerTimeout
+from postroad.core.runs.signals import HandlerTimeout
 from postroad.worker.event_loop import EventLoop
 from postroad.worker.threads import PinnedThread
 

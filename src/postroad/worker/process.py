@@ -12,17 +12,17 @@ from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from postroad.core.errors import PostroadError, StoreUnavailable, describe
-from postroad.core.settlement import Settlement
-from postroad.engine import tracing
-from postroad.engine.application import Application, Source
-from postroad.engine.intake import Intake
-from postroad.engine.logs import log
-from postroad.engine.pipe import CannotStart, Leaving, Limits, Orders, Ready, Sources, TimedOut
+from postroad.core.runs.settlement import Settlement
+from postroad.sending.intake import Intake, Source
 from postroad.stores.pool import IDLE_SECONDS
-from postroad.stores.protocol import LEASE
+from postroad.stores.presence import LEASE
+from postroad.telemetry import tracing
+from postroad.telemetry.logs import log
+from postroad.worker.application import Application
 from postroad.worker.children import STOP_SIGNALS, end_children, exit_now, restore_signals_in_children
 from postroad.worker.connection_watchdog import watch_connections
 from postroad.worker.dispatcher import Dispatcher
+from postroad.worker.pipe import CannotStart, Leaving, Limits, Orders, Ready, Sources, TimedOut
 from postroad.worker.runtime import Runtime
 from postroad.worker.watchdog import CANCELLATION_GRACE, Watchdog
 
@@ -131,7 +131,7 @@ def _serve(supervisor: Connection, stop: threading.Event) -> None:
     sys.path[:] = orders.path
     try:
         app: Application = pickle.loads(orders.load)()
-        app.store.idle_limit = LEASE
+        app.store.limit_idle_transactions(LEASE)
         runtime = Runtime(app, orders.worker, max_connections=orders.limits.max_connections).__enter__()
         app.store.presence.join(orders.worker, app.name, os.getpid())
     except Exception as error:

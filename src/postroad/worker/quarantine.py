@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from postroad.core.delivery import Delivery
+from postroad.core.runs.delivery import Delivery
 from postroad.worker.failure_policy import ALONE_FROM, MAX_CRASHES
 from postroad.worker.runner import SubscriptionRunner
 
@@ -17,7 +17,7 @@ class _Suspect:
     def excludes(self, runner: SubscriptionRunner) -> bool:
         # Should it crash the worker instead, its suspicion rises, and it then excludes everything.
         has_blocked_loop = (
-            self.runner.is_async and self.delivery.attempts and self.delivery.suspicion == ALONE_FROM
+            self.runner.is_async and self.delivery.attempts and self.delivery.crash_count == ALONE_FROM
         )
         return runner.is_async or not has_blocked_loop
 
@@ -30,7 +30,7 @@ class Quarantine:
 
     def admit(self, runner: SubscriptionRunner, delivery: Delivery) -> bool:
         """Take a claimed message, if it is a suspect."""
-        is_suspect = delivery.suspicion >= ALONE_FROM and delivery.crashes < MAX_CRASHES
+        is_suspect = delivery.crash_count >= ALONE_FROM and delivery.sole_crash_count < MAX_CRASHES
         if is_suspect:
             self._suspects.append(_Suspect(runner, delivery))
         return is_suspect

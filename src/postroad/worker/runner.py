@@ -4,13 +4,13 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from postroad.core.delivery import Delivery
-from postroad.core.subscription import Subscription
+from postroad.core.handlers.subscription import Subscription
+from postroad.core.runs.delivery import Delivery
 from postroad.drivers import catalogue
-from postroad.engine.application import Application
-from postroad.engine.dependencies import Dependencies
+from postroad.sending.service import Service
 from postroad.stores.protocol import MAX_BATCH
 from postroad.worker.batch_sizer import BATCH_SECONDS, TRANSACTION_SECONDS, BatchSizer
+from postroad.worker.dependencies import Dependencies
 
 # Executors at once in one worker, where `concurrency` is not set.
 _THREADS, _TASKS, _TRANSACTIONS = 16, 100, 8
@@ -43,7 +43,7 @@ class Room(NamedTuple):
 class SubscriptionRunner:
     def __init__(
         self,
-        app: Application,
+        app: Service,
         subscription: Subscription,
         id: int,
         first_name: tuple[str, str],
@@ -54,7 +54,6 @@ class SubscriptionRunner:
         self.first_name = first_name
         self.dependencies = dependencies
         self.executors: set[Running] = set()
-        self.sent_to: set[tuple[str, str]] | None = None  # channels and kinds, while a throttle wants them
         self.resting_until = 0.0
         self.last_claim = 0  # its token
         self.concurrency = subscription.options.concurrency  # unless an operator sets another
@@ -90,6 +89,9 @@ class SubscriptionRunner:
         if self.driver is None:
             return self.concurrency or (_TASKS if self.executes_on_loop else _THREADS)
         return 1 if self._has_one_writer or self.blocks_loop else self.concurrency or _TRANSACTIONS
+
+    def count_claimed(self) -> int:
+        return sum(len(each.deliveries) for each in list(self.executors))
 
     def rest(self, seconds: float) -> None:
         self.resting_until = time.monotonic() + seconds

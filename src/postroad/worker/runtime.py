@@ -8,17 +8,15 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextma
 from typing import Any, Self, TypeVar
 
 from postroad.core.coroutines import run_now
-from postroad.core.delivery import Delivery
 from postroad.core.errors import DeclarationError
-from postroad.core.resources import Resource
-from postroad.core.settlement import Settlement
-from postroad.engine.application import Application
-from postroad.engine.dependencies import is_per_message
-from postroad.engine.logs import report_outcomes
-from postroad.stores.deploys import wake_readable
-from postroad.stores.reshaping import Reshaper
-from postroad.stores.succession import first_names
+from postroad.core.handlers.resources import Resource
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.settlement import Settlement
+from postroad.sending.backpressure import Throttle
+from postroad.telemetry.logs import report_transitions
+from postroad.worker.application import Application
 from postroad.worker.connections import Connections
+from postroad.worker.dependencies import is_per_message
 from postroad.worker.event_loop import EventLoop
 from postroad.worker.runner import SubscriptionRunner
 from postroad.worker.threads import Threads
@@ -46,6 +44,7 @@ class Runtime:
         self.connections = Connections(app.store, self.loop, self.blocking, max_connections)
         self.resources: dict[Any, object] = dict(replacements or {})
         self.runners: list[SubscriptionRunner] = []
+        self.throttle = Throttle(app.store)
         self.has_sent = False  # since other workers were last told
         # Where the store has one writer, an async run holds this until its hooks have ended. A hook that
         # waits on the event loop for the write lock would otherwise deadlock with the next async run.
@@ -58,8 +57,7 @@ class Runtime:
             for close in (self.threads.close, self.loop.close, self.connections.close):
                 self._stack.callback(close)
             ids = app.start()
-            with self.store.reading() as sql:
-                names = first_names(sql)
+            names = self.store.registry.first_names()
             self.runners = [
                 SubscriptionRunner(
                     app, each, ids[each.name], names[ids[each.name]], app.dependencies(each, replaced)
@@ -67,7 +65,7 @@ class Runtime:
                 for each in app.subscriptions
             ]
             self.resize_pool()
-            Reshaper(self.store).work(_RESHAPE_AT_START)
+            self.store.backlog_jobs.work(_RESHAPE_AT_START)
             self.wake_newer_versions()
             for resource in app.resources.values():
                 if not is_per_message(resource, app.resources):
@@ -93,7 +91,8 @@ class Runtime:
             for name, declared in runner.subscription.inputs.types.items():
                 if declared.version > 1:
                     known.setdefault(name, {})[runner.id] = declared.version
-        wake_readable(self.store, known)
+        if known:
+            self.store.backlog.wake_known_versions(known)
 
     def _provide(self, resource: Resource) -> object:
         if resource.type not in self.resources:
@@ -157,7 +156,6 @@ class Runtime:
     ) -> None:
         if settlement.outgoing:
             self.has_sent = True
-            if runner.sent_to is not None:
-                runner.sent_to.update({(sent.channel, sent.kind) for sent in settlement.outgoing})
-        if settlement.outcomes:
-            report_outcomes(runner.subscription.name, deliveries, settlement.outcomes)
+            self.throttle.note_sent(runner.id, settlement.outgoing)
+        if settlement.transitions:
+            report_transitions(runner.subscription.name, deliveries, settlement.transitions)

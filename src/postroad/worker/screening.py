@@ -2,20 +2,20 @@
 
 from typing import Any, Final
 
-from postroad.core.delivery import Delivery
 from postroad.core.errors import InvalidMessage, describe
-from postroad.core.inputs import NotForUs, UnknownChannel
-from postroad.core.subscription import Subscription
-from postroad.core.versions import NewerVersion
+from postroad.core.handlers.inputs import NotForUs, UnknownChannel
+from postroad.core.handlers.subscription import Subscription
+from postroad.core.messages.versions import NewerVersion
+from postroad.core.runs.delivery import Delivery
 from postroad.worker import failure_policy
 
 FILTERED: Final = object()
 
 
 def screen(subscription: Subscription, errors: dict[int, BaseException], delivery: Delivery) -> Any:
-    """The decoded message if the step should run. Otherwise its `Outcome`, or FILTERED."""
+    """The decoded message if the step should run. Otherwise its `Transition`, or FILTERED."""
     options = subscription.options
-    if (delivery.crashes or delivery.expires_at is not None) and (
+    if (delivery.sole_crash_count or delivery.expires_at is not None) and (
         unfit := failure_policy.unfit(delivery, options)
     ):
         return unfit

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 from postroad.core.coroutines import run_now
-from postroad.core.delivery import Delivery
 from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable, describe
-from postroad.core.signals import HandlerTimeout
-from postroad.core.unit_of_work import UnitOfWork
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.signals import HandlerTimeout
+from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.drivers import catalogue
 from postroad.drivers.marks import take_marks
 from postroad.drivers.protocol import (
@@ -264,7 +264,7 @@ class DbTransactions(TransactionStrategy):
         if isinstance(error, HandlerTimeout):
             return False
         is_broken = self._lender is not None and self._lender.connection.is_broken
-        return is_broken or self._runtime.store.is_trouble(error) or isinstance(error, StoreUnavailable)
+        return is_broken or self._runtime.store.is_transient(error) or isinstance(error, StoreUnavailable)
 
     async def close(self) -> None:
         if self._lender and self._transaction.is_open:

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 
 from postroad.core.errors import describe
-from postroad.core.settlement import Settlement
-from postroad.engine.logs import log
+from postroad.core.runs.settlement import Settlement
+from postroad.telemetry.logs import log
 from postroad.worker.executor import Executor
 from postroad.worker.runner import SubscriptionRunner
 from postroad.worker.runtime import Runtime

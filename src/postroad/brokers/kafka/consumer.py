@@ -16,8 +16,8 @@ from postroad.brokers.kafka.health import Health
 from postroad.brokers.kafka.settings import Settings
 from postroad.brokers.kafka.topics import Topics
 from postroad.brokers.protocol import BrokerError, Interest, Received
-from postroad.brokers.share import RETURN_CHANNELS
-from postroad.core.topics import is_pattern
+from postroad.brokers.shard import RETURN_CHANNELS
+from postroad.core.messages.topics import is_pattern
 
 SURVEY_SECONDS = 3  # between looks for new topics, lost topics and a lost cluster
 IDLE_SECONDS = 1  # without a call, before the keeper steps in

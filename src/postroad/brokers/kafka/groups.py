@@ -6,7 +6,7 @@ from confluent_kafka.admin import AdminClient
 from postroad.brokers.kafka.health import Health
 from postroad.brokers.kafka.settings import Settings
 from postroad.brokers.protocol import BrokerError
-from postroad.brokers.share import are_rivals
+from postroad.brokers.shard import are_rivals
 
 
 def group_of(service: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from confluent_kafka import KafkaException
 
 from postroad.brokers.address import BrokerAddress
-from postroad.brokers.share import Share
+from postroad.brokers.shard import Share
 from postroad.core.errors import DeclarationError
 from postroad.core.limits import MAX_BODY
 

@@ -15,9 +15,9 @@ from confluent_kafka.cimpl import NewTopic
 from postroad.brokers.kafka.health import Health
 from postroad.brokers.kafka.settings import Settings
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Interest, Routes, Topic
-from postroad.brokers.share import RETURN_CHANNELS
+from postroad.brokers.shard import RETURN_CHANNELS
 from postroad.core.errors import DeclarationError
-from postroad.core.topics import is_pattern, matches
+from postroad.core.messages.topics import is_pattern, matches
 
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 

@@ -17,7 +17,7 @@ from postroad.brokers.rabbitmq.link import Link, Refused
 from postroad.brokers.rabbitmq.settings import Settings
 from postroad.brokers.rabbitmq.standby import Standby
 from postroad.brokers.rabbitmq.topology import Topology, channel_to, queue_of
-from postroad.core.outgoing import REPLY_TO
+from postroad.core.messages.outgoing import REPLY_TO
 
 BOOKKEEPING = ("x-delivery-count", "x-acquired-count")  # headers that differ at each delivery
 STANDBY_SECONDS = 0.25

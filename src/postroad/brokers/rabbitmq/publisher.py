@@ -24,7 +24,7 @@ from postroad.brokers.rabbitmq.topology import (
     declare_exchange,
 )
 from postroad.core.limits import MAX_NAME
-from postroad.core.outgoing import REPLY_TO
+from postroad.core.messages.outgoing import REPLY_TO
 
 DIRECT_REPLY = "amq.rabbitmq.reply-to."
 HEADER_FRAME_OVERHEAD = 20

@@ -21,7 +21,7 @@ from postroad.brokers.rabbitmq import queues
 from postroad.brokers.rabbitmq.link import NOT_FOUND, Link, Refused
 from postroad.core.errors import DeclarationError
 from postroad.core.limits import MAX_NAME
-from postroad.core.topics import is_pattern, matches
+from postroad.core.messages.topics import is_pattern, matches
 
 EXCHANGE = "postroad"
 SIEVE, EVENTS, NOWHERE = "postroad:sieve", "postroad:events", "postroad:nowhere"

@@ -16,7 +16,7 @@ from postroad.demo.simulation.books import Books
 from postroad.demo.simulation.suppliers import Received
 from postroad.demo.simulation.traffic import Traffic
 from postroad.formats import read_messages
-from postroad.operations.dead_letters import DeadLetter
+from postroad.operations.dead.letters import DeadLetter
 
 _DESERVED = {
     ("compare_prices", "expired"): "past the cut-off",

@@ -9,8 +9,8 @@ from contextlib import ExitStack, closing
 
 from postroad.console.serving import address_of
 from postroad.core.address import Address
-from postroad.engine.listening import listen
 from postroad.operations import Operations
+from postroad.supervisor.sockets import listen
 
 
 def launch(store: str | None, broker: str | None, seconds: float | None, kills: int | None) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from postroad import PostroadError
 from postroad.operations import NoStore, Operations
-from postroad.operations.overview import Worker
+from postroad.operations.reports.overview import Worker
 
 # Its standard input closes when the demo ends, however that happens, and it then takes its workers along.
 _LEASHED = """

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from postroad.demo.simulation import script
 from postroad.demo.simulation.books import Books
 from postroad.demo.simulation.traffic import Traffic
-from postroad.operations.dead_letters import DeadLetter
-from postroad.operations.overview import Worker
+from postroad.operations.dead.letters import DeadLetter
+from postroad.operations.reports.overview import Worker
 
 _WAYS = {"edifact": "EDIFACT", "ubl": "UBL", "portal": "HTTP"}
 _ORDERS = """

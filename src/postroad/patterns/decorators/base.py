@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from postroad.core.functions import Declared, Function
-from postroad.core.subscription import Subscription
+from postroad.core.handlers.functions import Declared, Function
+from postroad.core.handlers.subscription import Subscription
 
 
 class Decorators:

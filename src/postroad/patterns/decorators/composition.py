@@ -6,8 +6,8 @@ from typing import Any, TypeVar, Unpack, cast, overload
 
 from postroad.core.durations import Duration
 from postroad.core.errors import DeclarationError
-from postroad.core.functions import Declared, Function
-from postroad.core.options import CommonOptions, HandlerOptions
+from postroad.core.handlers.functions import Declared, Function
+from postroad.core.handlers.options import CommonOptions, HandlerOptions
 from postroad.patterns.aggregator import Aggregator, Group, KeyedAggregator, Rules
 from postroad.patterns.composed_message_processor import SplitAggregator
 from postroad.patterns.decorators.base import Decorators

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Unpack, overload
 
-from postroad.core.functions import Declared
-from postroad.core.options import HandlerOptions
+from postroad.core.handlers.functions import Declared
+from postroad.core.handlers.options import HandlerOptions
 from postroad.patterns.content_based_router import ContentBasedRouter
 from postroad.patterns.decorators.base import Decorators
 from postroad.patterns.message_filter import MessageFilter

@@ -8,9 +8,9 @@ from typing import Any
 
 import psycopg
 
-from postroad.core.address import Address
+from postroad.core.address import Address, Dialect
 from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable
-from postroad.drivers.protocol import PATIENCE, Rows
+from postroad.drivers.protocol import STATEMENT_TIMEOUT, Rows
 from postroad.drivers.psycopg import OwnConnection, connect
 from postroad.stores.pool import Pool
 from postroad.stores.postgres.silence import owes_no_answer
@@ -31,9 +31,12 @@ def transaction_name(worker: int, claim: int | str | None) -> str:
 
 
 class Database:
+    dialect: Dialect = "postgresql"
+
     def __init__(self, address: Address) -> None:
         self.address = address
         self.pool = Pool(self.connect, _is_idle)
+        self.idle_limit: float | None = None  # seconds, for the transactions of `writing`
         self._given_up: set[str] = set()  # names of transactions that the server may still hold open
 
     def connect(self) -> OwnConnection:
@@ -53,10 +56,10 @@ class Database:
 
     @contextmanager
     def connection(
-        self, patience: float | None = PATIENCE, is_urgent: bool = False
+        self, timeout: float | None = STATEMENT_TIMEOUT, is_urgent: bool = False
     ) -> Iterator[OwnConnection]:
         with self.translated(), self.pool.connection(is_urgent) as connection:
-            connection.patience = patience
+            connection.statement_timeout = timeout
             for name in self._given_up.copy():
                 # Another role's transaction is out of reach. It still cannot settle, and so cannot commit.
                 with suppress(psycopg.errors.InsufficientPrivilege):
@@ -72,11 +75,11 @@ class Database:
 
     @contextmanager
     def transaction(
-        self, patience: float | None = PATIENCE, worker: int = 0, idle_limit: float | None = None
+        self, timeout: float | None = STATEMENT_TIMEOUT, worker: int = 0, idle_limit: float | None = None
     ) -> Iterator[OwnConnection]:
         """It has a name, by which a takeover of its `worker` can end it, and we too if the line is lost."""
         name = transaction_name(worker, f"own {secrets.token_hex(8)}")
-        with self.connection(patience) as connection:
+        with self.connection(timeout) as connection:
             try:
                 with connection.transaction():
                     if idle_limit is None:
@@ -87,6 +90,16 @@ class Database:
             finally:
                 if connection.closed:
                     self._given_up.add(name)
+
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        with self.connection() as connection:
+            yield session(connection)
+
+    @contextmanager
+    def writing(self) -> Iterator[Session]:
+        with self.transaction(idle_limit=self.idle_limit) as connection:
+            yield session(connection)
 
     @contextmanager
     def translated(self) -> Iterator[None]:

@@ -25,7 +25,7 @@ class Hints:
     def send(self) -> None:
         if time.monotonic() >= self._next_hint:
             self._next_hint = time.monotonic() + _INTERVAL
-            with suppress(StoreError), self._database.connection(patience=1) as connection:
+            with suppress(StoreError), self._database.connection(timeout=1) as connection:
                 connection.execute("notify postroad")
 
     def send_soon(self) -> None:
@@ -45,9 +45,9 @@ class Hints:
                     return  # a pooler would hand the notifications to strangers
                 connection.owes_no_answer = None  # here silence is usual
                 while not stop.is_set():
-                    connection.patience = 3
+                    connection.statement_timeout = 3
                     connection.execute("listen postroad")  # again and again, to notice a silent line
-                    connection.patience = None
+                    connection.statement_timeout = None
                     wake()
                     for _ in connection.notifies(timeout=3):
                         wake()

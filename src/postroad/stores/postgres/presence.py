@@ -4,11 +4,11 @@ import math
 import time
 
 from postroad.core.errors import StoreUnavailable
-from postroad.stores import workers
 from postroad.stores.postgres.database import Database, session, transaction_name
-from postroad.stores.protocol import LEASE, Presence
+from postroad.stores.presence import LEASE, Presence
+from postroad.stores.queues import workers
 
-_HEARTBEAT_PATIENCE = 2.5  # leaves time for another try on a new connection within the lease
+_HEARTBEAT_TIMEOUT = 2.5  # leaves time for another try on a new connection within the lease
 
 _ABSENT = f"""
     select id from ({workers.QUERIES.known}) as known
@@ -23,23 +23,23 @@ class Heartbeats(Presence):
         self._last_outage = -math.inf
 
     def join(self, worker: int, bus: str, pid: int) -> None:
-        self.vouch(bus, {worker: pid})
+        self.heartbeat(bus, {worker: pid})
 
-    def vouch(self, bus: str, pids: dict[int, int]) -> None:
+    def heartbeat(self, bus: str, pids: dict[int, int]) -> None:
         try:
-            with self._database.connection(_HEARTBEAT_PATIENCE, is_urgent=True) as connection:
+            with self._database.connection(_HEARTBEAT_TIMEOUT, is_urgent=True) as connection:
                 for worker, pid in pids.items():
                     workers.register(session(connection), worker, bus, pid)
         except StoreUnavailable:
             self._last_outage = time.monotonic()
             raise
 
-    def absent(self) -> list[int]:
+    def stalled_workers(self) -> list[int]:
         # After an outage everyone's heartbeat is old, so the others get a lease to come back in.
         if time.monotonic() < self._last_outage + LEASE:
             return []
         with self._database.connection() as connection:
             return [worker for (worker,) in session(connection)(_ABSENT, lease=LEASE)]
 
-    def expel(self, worker: int, claim: int | None = None) -> None:
+    def terminate(self, worker: int, claim: int | None = None) -> None:
         self._database.terminate(transaction_name(worker, claim))

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import psycopg
 
 from postroad.core.address import Address
-from postroad.drivers.protocol import PATIENCE, SUSPICIOUS_SILENCE, Awaited
+from postroad.drivers.protocol import STATEMENT_TIMEOUT, SUSPICIOUS_SILENCE, Awaited
 from postroad.drivers.psycopg import OwnConnection, connect
 
 # Null if there is no such session. Another role's shows no state, and so counts as running.
@@ -42,6 +42,6 @@ def _ask(address: Address, awaited: Awaited, transaction: str | None) -> bool:
         asked = [SUSPICIOUS_SILENCE - 1, awaited.backend, transaction]
         [(is_idle,)] = connection.execute(_HAS_LONG_BEEN_IDLE, asked)
         if is_idle is None:  # it has ended, or is still in a pooler's queue
-            return transaction is not None and time.monotonic() > awaited.since + PATIENCE
+            return transaction is not None and time.monotonic() > awaited.since + STATEMENT_TIMEOUT
         return bool(is_idle)
     return False

@@ -2,8 +2,9 @@
 
 import itertools
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
+from operator import attrgetter
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -12,17 +13,17 @@ import msgspec
 
 from postroad.core.address import Address
 from postroad.core.coroutines import run_now
-from postroad.core.delivery import Delivery
 from postroad.core.errors import StoreUnavailable, describe
+from postroad.core.handlers.options import Isolation
 from postroad.core.limits import MAX_BODY
-from postroad.core.options import Isolation
-from postroad.core.outgoing import Outgoing
-from postroad.core.settlement import Settlement
-from postroad.core.state import StateRow
+from postroad.core.messages.chunks import chunked
+from postroad.core.messages.outgoing import Outgoing
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.settlement import Settlement
+from postroad.core.runs.state import StateRow
 from postroad.drivers.postgres import PostgresHandlerConnection
 from postroad.drivers.protocol import Awaited, Connection, HandlerConnection, sqlstate
 from postroad.drivers.psycopg import OwnConnection, PsycopgConnection
-from postroad.stores.chunks import chunked
 from postroad.stores.pool import Slots
 from postroad.stores.postgres.database import Database, session, transaction_name
 from postroad.stores.postgres.hints import Hints
@@ -34,26 +35,26 @@ from postroad.stores.postgres.transaction import (
     messages_text,
     settle_arguments,
 )
+from postroad.stores.presence import LEASE
 from postroad.stores.protocol import (
-    LEASE,
     LOOKAHEAD,
     MAX_CLAIM_BYTES,
     RATE_BURST,
     Accepted,
-    Setup,
     Store,
     Transaction,
 )
-from postroad.stores.sql import Queries, Session, json_text, scripts
+from postroad.stores.sql import DELIVERY_COLUMNS, Queries, Setup, json_text, scripts
 
 QUERIES = Queries(__file__)
+CLAIM = f"select {DELIVERY_COLUMNS} from ({QUERIES.claim}) as claimed".encode()
 MIGRATIONS = scripts(Path(__file__).parent / "migrations")
 
 _NOT_SUPPORTED = "0A000"
 _NO_TRANSACTION = "25P01"
 # Lost connections, deadlocks, a full disk, a server that is shutting down or has become a standby.
 _TROUBLE = ("08", "25006", "40001", "40P01", "53", "55P03", "57P", "58")
-_SEND_PATIENCE = 60.0  # a send waits for any open transaction that has sent the same id
+_SEND_TIMEOUT = 60.0  # a send waits for any open transaction that has sent the same id
 
 _decode_answer = msgspec.json.Decoder(tuple[dict[int, str], bool]).decode
 
@@ -63,21 +64,23 @@ class PostgresStore(Store):
     unpooled_connections = 2  # one listens for hints, and one asks about a connection that is silent
 
     def __init__(self, address: Address) -> None:
-        self.address = address
-        self._database = Database(address)
-        self.presence = Heartbeats(self._database)
+        self.database = Database(address)
+        super().__init__(address, self.database, Heartbeats(self.database))
         self._id = ""
         self._checked: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._hints = Hints(self._database)
+        self._hints = Hints(self.database)
 
     @property
     def slots(self) -> Slots:
-        return self._database.pool.slots
+        return self.database.pool.slots
 
-    def prepare(self, setup: Setup, tx: Connection | None = None) -> bool:
-        with self._database.connection() as connection:
+    def limit_idle_transactions(self, seconds: float) -> None:
+        self.database.idle_limit = seconds
+
+    def _prepare(self, setup: Setup, tx: Connection | None) -> bool:
+        with self.database.connection() as connection:
             is_behind = bool(self._pending(connection))
-        with self._database.transaction(patience=None) as connection:
+        with self.database.transaction(timeout=None) as connection:
             sql = session(connection)
 
             def lock() -> None:
@@ -95,7 +98,7 @@ class PostgresStore(Store):
         return self.pending_migrations(sql(QUERIES.version)[0][0] if sql(QUERIES.exists) else 0, MIGRATIONS)
 
     def exists(self) -> bool:
-        with self._database.connection() as connection:
+        with self.database.connection() as connection:
             return not self._pending(connection)
 
     def _migrate(self, connection: OwnConnection) -> None:
@@ -104,16 +107,6 @@ class PostgresStore(Store):
                 connection.execute(script.encode())
             session(connection)(QUERIES.set_version, version=len(MIGRATIONS))
 
-    @contextmanager
-    def reading(self) -> Iterator[Session]:
-        with self._database.connection() as connection:
-            yield session(connection)
-
-    @contextmanager
-    def writing(self) -> Iterator[Session]:
-        with self._database.transaction(idle_limit=self.idle_limit) as connection:
-            yield session(connection)
-
     def append(self, chunks: Iterable[Sequence[Outgoing]]) -> Accepted:
         remaining = iter(chunks)
         first = list(itertools.islice(remaining, 2))
@@ -121,7 +114,7 @@ class PostgresStore(Store):
             accepted = self._append_one(first[0])
         else:
             accepted, offset = Accepted(), 0
-            with self._database.transaction(_SEND_PATIENCE) as connection:
+            with self.database.transaction(_SEND_TIMEOUT) as connection:
                 for chunk in itertools.chain(first, remaining):
                     accepted.extend(run_now(self.enqueue(PsycopgConnection(connection), chunk)), offset)
                     offset += len(chunk)
@@ -132,13 +125,13 @@ class PostgresStore(Store):
         # An idle connection may have died long ago. The ids are fixed, so a second try doubles nothing.
         connected = False
         try:
-            with self._database.connection(_SEND_PATIENCE) as connection:
+            with self.database.connection(_SEND_TIMEOUT) as connection:
                 connected = True
                 return run_now(self.enqueue(PsycopgConnection(connection), chunk))
         except StoreUnavailable:
             if not connected:
                 raise
-        with self._database.connection(_SEND_PATIENCE) as connection:
+        with self.database.connection(_SEND_TIMEOUT) as connection:
             return run_now(self.enqueue(PsycopgConnection(connection), chunk))
 
     async def check(self, tx: Connection) -> None:
@@ -185,7 +178,7 @@ class PostgresStore(Store):
         await tx.fetch(keep)
 
     def with_work(self, subscriptions: Sequence[int]) -> list[int]:
-        with self._database.connection() as connection:
+        with self.database.connection() as connection:
             return [
                 id for (id,) in connection.execute(QUERIES.with_work.encode(), [array_text(subscriptions)])
             ]
@@ -214,12 +207,12 @@ class PostgresStore(Store):
             max_body,
             RATE_BURST,
         ]
-        with self._database.connection() as connection:
-            rows = connection.execute(QUERIES.claim.encode(), arguments, binary=True).fetchall()
-        return list(itertools.starmap(Delivery, sorted(rows)))
+        with self.database.connection() as connection:
+            rows = connection.execute(CLAIM, arguments, binary=True).fetchall()
+        return sorted(itertools.starmap(Delivery, rows), key=attrgetter("position", "message"))
 
     def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:
-        with self._database.connection() as connection:
+        with self.database.connection() as connection:
             arguments = [subscription, json_text(wanted)]
             return connection.execute(QUERIES.read_state.encode(), arguments, binary=True).fetchall()
 
@@ -227,11 +220,11 @@ class PostgresStore(Store):
         self, db: HandlerConnection, worker: int, claim: int, isolation: Isolation | None
     ) -> Transaction:
         assert isinstance(db, PostgresHandlerConnection)
-        return PostgresTransaction(db, self._database, transaction_name(worker, claim), isolation)
+        return PostgresTransaction(db, self.database, transaction_name(worker, claim), isolation)
 
     def commit(self, settlements: Sequence[Settlement]) -> None:
         is_one_statement = len(settlements) == 1 and not settlements[0].outgoing
-        database, worker = self._database, settlements[0].worker
+        database, worker = self.database, settlements[0].worker
         with database.connection() if is_one_statement else database.transaction(worker=worker) as connection:
             for settlement in settlements:
                 for chunk in chunked(settlement.outgoing):
@@ -241,7 +234,7 @@ class PostgresStore(Store):
     def owes_no_answer(self, awaited: Awaited, worker: int, claim: int) -> bool:
         return owes_no_answer(self.address, awaited, transaction_name(worker, claim))
 
-    def is_trouble(self, error: BaseException) -> bool:
+    def is_transient(self, error: BaseException) -> bool:
         code = sqlstate(error) or ""
         # A statement that was prepared in an earlier run, for a table of the same name in another schema.
         has_stale_plan = code == _NOT_SUPPORTED and "cached" in describe(error)
@@ -258,10 +251,10 @@ class PostgresStore(Store):
 
     def tidy(self) -> None:
         # Autovacuum comes once a minute, and by then dead rows have clogged the head of the line.
-        with self._database.connection(patience=600) as connection:
+        with self.database.connection(timeout=600) as connection:
             for (table,) in session(connection)(QUERIES.clogged):
                 connection.execute(f"vacuum (skip_locked) postroad.{table}".encode())
 
     def close(self) -> None:
         self._hints.finish()
-        self._database.close()
+        self.database.close()

@@ -4,14 +4,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from postroad.core.errors import ClaimLost
-from postroad.core.options import Isolation
-from postroad.core.settlement import Settlement
+from postroad.core.handlers.options import Isolation
+from postroad.core.messages.chunks import chunked
+from postroad.core.runs.settlement import Settlement
 from postroad.drivers.postgres import PostgresHandlerConnection, literal
 from postroad.drivers.protocol import CommitRefused, sqlstate
-from postroad.stores.chunks import chunked
 from postroad.stores.postgres.database import CLAIM_LOST, Database
 from postroad.stores.protocol import Transaction
-from postroad.stores.sql import json_text
+from postroad.stores.sql import json_text, transition_parameters
 
 _GUARD = "declare postroad_guard cursor with hold for select postroad.refuse_commit()"
 _UNGUARD = "close postroad_guard"
@@ -56,7 +56,7 @@ class PostgresTransaction(Transaction):
 
     def _settling(self, settlement: Settlement) -> list[str]:
         """A statement with parameters would need a message, and a round trip, of its own."""
-        has_more = settlement.outcomes or settlement.writes or settlement.wakes or settlement.cancelled
+        has_more = settlement.transitions or settlement.writes or settlement.wakes or settlement.cancelled
         if len(settlement.finished) == 1 and len(settlement.outgoing) < 2 and not has_more:
             sent = json_text(settlement.outgoing[0]) if settlement.outgoing else None
             ids = (
@@ -107,7 +107,7 @@ def settle_arguments(settlement: Settlement) -> list[str | int | None]:
             {
                 "cleared": cleared,
                 "writes": writes,
-                "wakes": settlement.wakes,
+                "wakes": [wait.encode() for wait in settlement.wakes],
                 "cancelled": settlement.cancelled,
             }
         )
@@ -116,16 +116,25 @@ def settle_arguments(settlement: Settlement) -> list[str | int | None]:
         settlement.worker,
         array_text(settlement.finished),
         array_text(settlement.finished_claims),
-        array_text([outcome.message for outcome in settlement.outcomes]),
-        json_text({outcome.message: outcome for outcome in settlement.outcomes}),
+        array_text([transition.message for transition in settlement.transitions]),
+        json_text(
+            {
+                transition.message: _present(transition_parameters(transition))
+                for transition in settlement.transitions
+            }
+        ),
         effects,
         *_note(settlement),
     ]
 
 
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def _note(settlement: Settlement) -> tuple[str, str | None, str]:
     handled_types = json_text(settlement.handled_types) if settlement.handled_types else None
-    return json_text(settlement.keys), handled_types, json_text(settlement.tally)
+    return json_text(settlement.keys), handled_types, json_text(settlement.statistics)
 
 
 def _constants(*values: str | int | None) -> str:

@@ -6,13 +6,14 @@ from itertools import starmap
 
 import msgspec
 
-from postroad.core.delivery import Delivery
-from postroad.core.settlement import Tally
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.settlement import Statistics
 from postroad.stores.protocol import LOOKAHEAD, RATE_BURST
-from postroad.stores.sql import Queries, json_text
+from postroad.stores.sql import DELIVERY_COLUMNS, Queries, json_text
 from postroad.stores.sqlite import enqueue
 
 QUERIES = Queries(__file__)
+_DELIVERIES = f"select {DELIVERY_COLUMNS} from ({QUERIES.deliveries}) as claimed"
 
 _ADOPTION_STEP = 10_000
 
@@ -50,7 +51,7 @@ class Claim:
         claimed = self._run(picked, worker, token, lanes, size)
         if rate is not None and claimed:
             self._db.execute(QUERIES.spend_rate, [next_run_at + len(claimed) / rate, self._subscription])
-        rows = self._db.execute(QUERIES.deliveries, [self._subscription, json_text(claimed), self._now])
+        rows = self._db.execute(_DELIVERIES, [self._subscription, json_text(claimed), self._now])
         return list(starmap(Delivery, rows))
 
     def _adopt(self) -> bool:
@@ -60,7 +61,7 @@ class Claim:
 
     def _read_notes(self) -> set[str | None]:
         freed: set[str | None] = set()
-        for keys, handled_types, tally in self._db.execute(
+        for keys, handled_types, statistics in self._db.execute(
             QUERIES.take_notes, [self._subscription]
         ).fetchall():
             freed.update(msgspec.json.decode(keys))
@@ -68,15 +69,15 @@ class Claim:
                 self._db.executemany(
                     QUERIES.note, self._db.execute(QUERIES.wake, [handled_types, keys]).fetchall()
                 )
-            if tally:
-                self._count(msgspec.json.decode(tally, type=Tally))
+            if statistics:
+                self._count(msgspec.json.decode(statistics, type=Statistics))
         return freed
 
-    def _count(self, tally: Tally) -> None:
+    def _count(self, statistics: Statistics) -> None:
         place = {"subscription": self._subscription, "minute": self._now // 60}
-        self._db.execute(QUERIES.add_tally, place | msgspec.structs.asdict(tally))
-        if tally.unspent:
-            self._db.execute(QUERIES.refund, [tally.unspent, self._subscription])
+        self._db.execute(QUERIES.add_tally, place | msgspec.structs.asdict(statistics))
+        if statistics.unspent:
+            self._db.execute(QUERIES.refund, [statistics.unspent, self._subscription])
 
     def _promote(self) -> set[str | None]:
         due = self._db.execute(QUERIES.due, [self._subscription, self._now]).fetchall()

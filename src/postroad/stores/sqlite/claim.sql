@@ -123,10 +123,11 @@ where subscription = ? and message in (select value from json_each(?));
 update postroad_subscription set next_run_at = ? where id = ?;
 
 -- name: deliveries
-select d.position, d.message, d.claim, d.key, d.attempts, d.suspicion, d.crashes, d.interruptions, d.awaits,
-    d.waiting_since, d.wait_until, ?3, m.id, m.channel, m.type, m.source, m.key, m.version, m.body, m.content_type,
-    m.headers, m.correlation_id, m.causation_id, case when d.revived then 0 else m.hops end, m.accepted_at,
-    case when not d.revived then m.expires_at end, m.kind
+select d.position, d.message, d.claim, d.key, d.attempts, d.suspicion as crash_count, d.crashes as sole_crash_count,
+    d.interruptions, d.awaits as encoded_wait, d.waiting_since, d.wait_until, ?3 as claimed_at,
+    m.id, m.channel, m.type, m.source, m.key as message_key, m.version, m.body, m.content_type,
+    m.headers as encoded_headers, m.correlation_id, m.causation_id, case when d.revived then 0 else m.hops end as hops,
+    m.accepted_at, case when not d.revived then m.expires_at end as expires_at, m.kind
 from json_each(?2) as listed
 cross join postroad_delivery d on d.message = listed.value and d.subscription = ?1
 cross join postroad_message m on m.seq = d.message;

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from postroad.core import topics
-from postroad.core.content import same_content
-from postroad.core.outgoing import Outgoing
+from postroad.core.messages import topics
+from postroad.core.messages.outgoing import Outgoing
+from postroad.core.serialization.canonical import same_content
 from postroad.drivers.dbapi import DbapiConnection
 from postroad.stores.protocol import Accepted
 from postroad.stores.sql import Queries, json_text

@@ -3,13 +3,11 @@
 from itertools import groupby
 from operator import itemgetter
 
-import msgspec
-
 from postroad.core.errors import ClaimLost
-from postroad.core.settlement import Settlement
+from postroad.core.messages.chunks import chunked
+from postroad.core.runs.settlement import Settlement
 from postroad.drivers.dbapi import DbapiConnection
-from postroad.stores.chunks import chunked
-from postroad.stores.sql import Queries, json_text
+from postroad.stores.sql import Queries, json_text, transition_parameters
 from postroad.stores.sqlite.enqueue import enqueue
 
 QUERIES = Queries(__file__)
@@ -28,22 +26,23 @@ def settle(db: DbapiConnection, now: float, settlement: Settlement) -> None:
         if db.execute(QUERIES.changes)[0][0] < len(messages):
             raise ClaimLost
 
-    for outcome in settlement.outcomes:
-        values = msgspec.structs.asdict(outcome) | {
+    for transition in settlement.transitions:
+        values = transition_parameters(transition) | {
             "subscription": subscription,
             "worker": worker,
             "now": now,
         }
         if not db.execute(QUERIES.keep, values):
             raise ClaimLost
-        if outcome.error is not None:
+        if transition.error is not None:
             db.execute(QUERIES.record_failure, values)
 
     if settlement.writes or settlement.wakes or settlement.cancelled:
         _apply_effects(db, now, settlement)
     handled_types = json_text(settlement.handled_types) if settlement.handled_types else None
     db.execute(
-        QUERIES.note, [subscription, json_text(settlement.keys), handled_types, json_text(settlement.tally)]
+        QUERIES.note,
+        [subscription, json_text(settlement.keys), handled_types, json_text(settlement.statistics)],
     )
 
 
@@ -56,5 +55,5 @@ def _apply_effects(db: DbapiConnection, now: float, settlement: Settlement) -> N
         QUERIES.write_state,
         ((subscription, w.key, w.part, w.value, w.label, now, w.keep) for w in writes if w.value is not None),
     )
-    db.execute_many(QUERIES.wake, ((subscription, awaits) for awaits in settlement.wakes))
+    db.execute_many(QUERIES.wake, ((subscription, wait.encode()) for wait in settlement.wakes))
     db.execute_many(QUERIES.cancel, ((subscription, timer) for timer in settlement.cancelled))

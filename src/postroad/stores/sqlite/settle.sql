@@ -7,12 +7,12 @@ select changes();
 
 -- name: keep
 update postroad_delivery set
-    state = case when :second_look is null or awaits = :awaits then :state else 'retrying' end,
-    due_at = :now + case when :second_look is null or awaits = :awaits then :delay else :second_look end,
+    state = case when :recheck_after is null or awaits = :wait then :state else 'retrying' end,
+    due_at = :now + case when :recheck_after is null or awaits = :wait then :delay else :recheck_after end,
     key = :key, holds = :holds, worker = null, claim = null, attempts = :attempts,
-    crashes = case when :suspicion > 0 then crashes else 0 end,
-    suspicion = :suspicion, interruptions = :interruptions,
-    awaits = :awaits, waiting_since = :waiting_since, wait_until = :wait_until,
+    crashes = case when :crash_count > 0 then crashes else 0 end,
+    suspicion = :crash_count, interruptions = :interruptions,
+    awaits = :wait, waiting_since = :waiting_since, wait_until = :wait_until,
     reason = :reason, error = coalesce(:error, error),
     died_at = case when :state = 'dead' then :now end
 where message = :message and subscription = :subscription and worker = :worker and +claim = :claim

@@ -3,30 +3,29 @@
 import os
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, closing, contextmanager, suppress
-from functools import cache
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
 from threading import Event
-from typing import Any, cast
+from typing import cast
 
 from postroad.core.address import Address
-from postroad.core.delivery import Delivery
-from postroad.core.errors import StoreError, StoreUnavailable
+from postroad.core.errors import StoreError
+from postroad.core.handlers.options import Isolation
 from postroad.core.limits import MAX_BODY
-from postroad.core.options import Isolation
-from postroad.core.outgoing import Outgoing
-from postroad.core.settlement import Settlement
-from postroad.core.state import StateRow
+from postroad.core.messages.outgoing import Outgoing
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.settlement import Settlement
+from postroad.core.runs.state import StateRow
 from postroad.drivers.dbapi import DbapiConnection
-from postroad.drivers.protocol import Connection, HandlerConnection, Rows
+from postroad.drivers.protocol import Connection, HandlerConnection
 from postroad.drivers.sqlite import BUSY_TIMEOUT, SqliteHandlerConnection, connect, is_busy, statements
-from postroad.stores.pool import Pool, Slots
-from postroad.stores.protocol import MAX_CLAIM_BYTES, Accepted, Setup, Store, Transaction
-from postroad.stores.sql import LIST_PARAMETER, Session, json_text, scripts
+from postroad.stores.pool import Slots
+from postroad.stores.protocol import MAX_CLAIM_BYTES, Accepted, Store, Transaction
+from postroad.stores.sql import Setup, json_text, scripts
 from postroad.stores.sqlite import claim, settle
+from postroad.stores.sqlite.database import Database
 from postroad.stores.sqlite.enqueue import enqueue
-from postroad.stores.sqlite.gate import WriteGate
 from postroad.stores.sqlite.presence import FileLocks
 from postroad.stores.sqlite.transaction import TAKE_WRITE_LOCK, SqliteTransaction
 
@@ -41,73 +40,17 @@ class SqliteStore(Store):
     unpooled_connections = 2  # for a checkpoint, or to listen
 
     def __init__(self, address: Address) -> None:
-        self.address = address
-        self.presence = FileLocks(self)
-        self.clock: Callable[[], float] = time.time
-        self._gate = WriteGate(address)
-        self._pool = Pool(lambda: connect(address, sqlite3.Connection), lambda db: not db.in_transaction)
+        self.database = Database(address)
+        super().__init__(address, self.database, FileLocks(self.database))
+
+    def limit_idle_transactions(self, seconds: float) -> None:
+        pass  # a supervisor kills its frozen worker, which ends the transaction
 
     @property
     def slots(self) -> Slots:
-        return self._pool.slots
+        return self.database.pool.slots
 
-    @contextmanager
-    def _translated(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            if not is_busy(error):
-                raise StoreError(f"cannot use the store at {self.address}: {error}") from None
-            advice = (
-                ". If this program holds a transaction on it, pass that as tx="
-                if "locked" in str(error)
-                else ""
-            )
-            raise StoreUnavailable(f"cannot write to the store at {self.address}: {error}{advice}") from None
-
-    @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        with self._translated(), self._pool.connection() as db:
-            yield db
-
-    @contextmanager
-    def _transaction(self, durable: bool = True) -> Iterator[DbapiConnection]:
-        with self._connection() as db, self._gate.turn():
-            db.execute("pragma synchronous = full" if durable else "pragma synchronous = normal")
-            db.execute("begin immediate")
-            with db:
-                yield DbapiConnection("sqlite", db)
-
-    @contextmanager
-    def _within(self, db: DbapiConnection) -> Iterator[None]:
-        """All or nothing inside a caller's transaction, which begins as it would at their own write."""
-        commits_itself = db.raw.isolation_level is None or getattr(db.raw, "autocommit", None) is True
-        begins = not db.raw.in_transaction
-        db.execute("begin immediate" if begins else "savepoint postroad_send")
-        try:
-            yield
-        except BaseException:
-            if db.raw.in_transaction:
-                for undo in (
-                    ["rollback"] if begins else ["rollback to postroad_send", "release postroad_send"]
-                ):
-                    db.execute(undo)
-            raise
-        if not begins:
-            db.execute("release postroad_send")
-        elif commits_itself:
-            db.execute("commit")
-
-    def _session(self, db: DbapiConnection) -> Session:
-        def run(sql: str, /, **parameters: Any) -> Rows:
-            values = {
-                name: json_text(each) if isinstance(each, list) else each for name, each in parameters.items()
-            }
-            return db.execute(_native(sql), values | {"store_clock": self.clock()})
-
-        return run
-
-    def prepare(self, setup: Setup, tx: Connection | None = None) -> bool:
+    def _prepare(self, setup: Setup, tx: Connection | None) -> bool:
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
             raise StoreError(
                 f"this Python has SQLite {sqlite3.sqlite_version}, and Postroad needs 3.35 or later"
@@ -117,13 +60,13 @@ class SqliteStore(Store):
             return self._prepare_within(cast(DbapiConnection, tx), setup)
         self._switch_to_wal()
         if not self._is_prepared(setup):
-            with self._transaction() as own:
-                self._prepare(own, setup)
+            with self.database.transaction() as own:
+                self._migrate_and_set_up(own, setup)
         return True
 
     def _is_prepared(self, setup: Setup) -> bool:
-        with suppress(_MustWrite), self._connection() as db:
-            self._prepare(DbapiConnection("sqlite", db), setup, may_write=False)
+        with suppress(_MustWrite), self.database.connection() as db:
+            self._migrate_and_set_up(DbapiConnection("sqlite", db), setup, may_write=False)
             return True
         return False
 
@@ -131,17 +74,17 @@ class SqliteStore(Store):
         """The caller may hold the only write lock, so another connection would wait for it for ever."""
         if db.execute("pragma journal_mode")[0][0] == "wal" and self._is_prepared(setup):
             return True
-        with self._within(db):
+        with self.database.within(db):
             # A deferred transaction that reads first fails at its write, whatever the busy timeout.
             try:
                 db.execute(TAKE_WRITE_LOCK)
             except sqlite3.OperationalError as error:
                 if "no such table" not in str(error):
                     raise
-            self._prepare(db, setup)
+            self._migrate_and_set_up(db, setup)
         return False
 
-    def _prepare(self, db: DbapiConnection, setup: Setup, may_write: bool = True) -> None:
+    def _migrate_and_set_up(self, db: DbapiConnection, setup: Setup, may_write: bool = True) -> None:
         def lock() -> None:
             if not may_write:
                 raise _MustWrite
@@ -151,7 +94,7 @@ class SqliteStore(Store):
             for statement in statements("\n".join(pending)):
                 db.execute(statement)
             db.execute("update postroad_store set version = ?", [len(MIGRATIONS)])
-        setup(self._session(db), lock)
+        setup(self.database.session(db), lock)
 
     def _pending(self, db: DbapiConnection) -> list[str]:
         exists = db.execute("select 1 from sqlite_master where name = 'postroad_store'")
@@ -161,13 +104,13 @@ class SqliteStore(Store):
     def exists(self) -> bool:
         if not os.path.exists(self.address.target):
             return False
-        with self._connection() as db:
+        with self.database.connection() as db:
             return not self._pending(DbapiConnection("sqlite", db))
 
     def _switch_to_wal(self) -> None:
         # The switch fails at once when the file is in use, whatever the busy timeout.
         deadline = time.monotonic() + BUSY_TIMEOUT
-        with self._connection() as db:
+        with self.database.connection() as db:
             while True:
                 try:
                     db.execute("pragma journal_mode = wal").fetchall()
@@ -177,21 +120,11 @@ class SqliteStore(Store):
                         raise
                     time.sleep(0.01)
 
-    @contextmanager
-    def reading(self) -> Iterator[Session]:
-        with self._connection() as db:
-            yield self._session(DbapiConnection("sqlite", db))
-
-    @contextmanager
-    def writing(self) -> Iterator[Session]:
-        with self._transaction() as db:
-            yield self._session(db)
-
     def append(self, chunks: Iterable[Sequence[Outgoing]]) -> Accepted:
         accepted, offset = Accepted(), 0
-        with self._transaction() as db:
+        with self.database.transaction() as db:
             for chunk in chunks:
-                accepted.extend(enqueue(db, self.clock(), chunk), offset)
+                accepted.extend(enqueue(db, self.database.clock(), chunk), offset)
                 offset += len(chunk)
         return accepted
 
@@ -209,17 +142,17 @@ class SqliteStore(Store):
         self, tx: Connection, messages: Sequence[Outgoing], newest_subscription: int = 0
     ) -> Accepted:
         db = cast(DbapiConnection, tx)
-        with self._within(db):
-            return enqueue(db, self.clock(), messages)
+        with self.database.within(db):
+            return enqueue(db, self.database.clock(), messages)
 
     @asynccontextmanager
     async def as_one(self, tx: Connection) -> AsyncIterator[None]:
-        with self._within(cast(DbapiConnection, tx)):
+        with self.database.within(cast(DbapiConnection, tx)):
             yield
 
     def with_work(self, subscriptions: Sequence[int]) -> list[int]:
-        with self._connection() as db:
-            asked = {"ids": json_text(subscriptions), "now": self.clock()}
+        with self.database.connection() as db:
+            asked = {"ids": json_text(subscriptions), "now": self.database.clock()}
             return [id for (id,) in db.execute(claim.QUERIES.with_work, asked)]
 
     def claim(
@@ -234,14 +167,14 @@ class SqliteStore(Store):
         max_body: int = MAX_BODY,
     ) -> list[Delivery]:
         # A claim outlives its process without a sync, and a power cut ends every worker anyway.
-        with self._transaction(durable=False) as db:
-            return claim.Claim(db.raw, self.clock(), subscription).take(
+        with self.database.transaction(durable=False) as db:
+            return claim.Claim(db.raw, self.database.clock(), subscription).take(
                 worker, token, lanes, size, max_bytes, max_body
             )
 
     def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:
         rows: list[StateRow] = []
-        with self._connection() as db:
+        with self.database.connection() as db:
             for key, part in wanted:
                 if part is None:
                     rows += db.execute(settle.QUERIES.read_parts, [subscription, key])
@@ -254,14 +187,14 @@ class SqliteStore(Store):
     ) -> Transaction:
         """With one writer at a time, every transaction is serializable."""
         assert isinstance(db, SqliteHandlerConnection)
-        return SqliteTransaction(db, self._gate, self.clock)
+        return SqliteTransaction(db, self.database.gate, self.database.clock)
 
     def commit(self, settlements: Sequence[Settlement]) -> None:
-        with self._transaction() as db:
+        with self.database.transaction() as db:
             for settlement in settlements:
-                settle.settle(db, self.clock(), settlement)
+                settle.settle(db, self.database.clock(), settlement)
 
-    def is_trouble(self, error: BaseException) -> bool:
+    def is_transient(self, error: BaseException) -> bool:
         return is_busy(error) or (error.__cause__ is not None and is_busy(error.__cause__))
 
     def hint(self, is_committed: bool = True) -> None:
@@ -283,14 +216,8 @@ class SqliteStore(Store):
         pass  # a deleted row is gone at once
 
     def close(self) -> None:
-        self._pool.close()
+        self.database.pool.close()
 
 
 class _MustWrite(Exception):
     """Ends a first look at the store, which is made without the write lock."""
-
-
-@cache
-def _native(sql: str) -> str:
-    listed = LIST_PARAMETER.sub(r"in (select value from json_each(:\1))", sql)
-    return listed.replace("postroad.now()", ":store_clock").replace("postroad.", "postroad_")

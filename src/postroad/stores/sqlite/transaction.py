@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from typing import Any, cast
 
-from postroad.core.settlement import Settlement
+from postroad.core.runs.settlement import Settlement
 from postroad.drivers.dbapi import DbapiConnection
 from postroad.drivers.sqlite import SqliteHandlerConnection
 from postroad.stores.protocol import Transaction

@@ -6,9 +6,10 @@ from types import AsyncGeneratorType
 from typing import Any, Final
 
 from postroad.core.errors import DeclarationError
-from postroad.core.middleware import YIELD_ONCE, UserMiddleware
-from postroad.core.resources import Resource
-from postroad.core.unit_of_work import Scheduler, UnitOfWork
+from postroad.core.handlers.middleware import YIELD_ONCE, UserMiddleware
+from postroad.core.handlers.resources import Resource
+from postroad.core.runs.scope import Scheduler
+from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.worker.middleware.protocol import Middleware, Step
 
 _RETURNED: Final = object()

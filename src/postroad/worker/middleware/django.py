@@ -9,7 +9,7 @@ from asgiref.sync import ThreadSensitiveContext
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from postroad.core.errors import MissingExtra
-from postroad.core.unit_of_work import UnitOfWork, current_work, sends_at_once
+from postroad.core.runs.unit_of_work import UnitOfWork, current_work, sends_at_once
 from postroad.drivers.django_connections import (
     FreshConnections,
     KeptConnection,

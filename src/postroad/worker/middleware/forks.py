@@ -5,7 +5,7 @@ import sys
 import traceback
 from typing import NoReturn
 
-from postroad.core.unit_of_work import UnitOfWork, current_work
+from postroad.core.runs.unit_of_work import UnitOfWork, current_work
 from postroad.worker.children import exit_now
 from postroad.worker.middleware.protocol import Middleware, Step
 

@@ -3,14 +3,11 @@
 from contextlib import suppress
 
 from postroad.core.errors import StoreError
-from postroad.core.signals import Reject
-from postroad.core.unit_of_work import UnitOfWork
+from postroad.core.runs.signals import Reject
+from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.stores.protocol import Store
-from postroad.stores.sql import Queries
 from postroad.worker.middleware.protocol import Middleware, Step
 from postroad.worker.runtime import Runtime
-
-QUERIES = Queries(__file__)
 
 _LONGEST_TRAIL = 20
 
@@ -50,12 +47,12 @@ def _goes_too_far(work: UnitOfWork, max_hops: int) -> bool:
 
 def _too_many_hops(store: Store, work: UnitOfWork, max_hops: int) -> TooManyHops:
     sent = max(work.outgoing, key=lambda outgoing: outgoing.hops)
-    last = f"{work.scope.subscription.name} -> {sent.channel}"
+    last = f"{work.scope.options.name} -> {sent.channel}"
     trail = [last]
-    with suppress(StoreError), store.reading() as sql:
-        seq = work.delivery.message
-        while len(trail) < _LONGEST_TRAIL and (rows := sql(QUERIES.cause, seq=seq)):
-            [(channel, sender, seq)] = rows
+    number: int | None = work.delivery.message
+    with suppress(StoreError):
+        while len(trail) < _LONGEST_TRAIL and number and (origin := store.log.origin(number)):
+            channel, sender, number = origin
             trail.append(f"{sender} -> {channel}" if sender else channel)
             if trail[-1] == last:
                 break

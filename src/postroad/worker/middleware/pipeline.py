@@ -5,8 +5,7 @@ from postroad.worker.invoker import Invoker
 from postroad.worker.middleware.application import ApplicationMiddleware
 from postroad.worker.middleware.forks import ForkGuard
 from postroad.worker.middleware.hop_limit import HopLimit
-from postroad.worker.middleware.protocol import Middleware, Screen, Step
-from postroad.worker.middleware.sharding import ShardCheck
+from postroad.worker.middleware.protocol import Middleware, ProcessClaim, Screen, Step
 from postroad.worker.middleware.tracing import Tracing
 from postroad.worker.runner import SubscriptionRunner
 from postroad.worker.runtime import Runtime
@@ -18,12 +17,12 @@ def pipeline(
     runner: SubscriptionRunner,
     invoker: Invoker,
     transactions: TransactionStrategy,
+    process: ProcessClaim,
     screen: Screen,
-) -> tuple[Screen, Step]:
+) -> tuple[ProcessClaim, Screen, Step]:
     app, subscription = runtime.app, runner.subscription
-    layers: list[Middleware] = []  # outermost first
-    if app.share:
-        layers.append(ShardCheck(app.name, app.share, subscription))
+    extended = (extension(app, runner, runtime.runners) for extension in app.extensions)
+    layers: list[Middleware] = [layer for layer in extended if layer]  # outermost first
     if catalogue.is_django_set_up():
         from postroad.worker.middleware.django import DjangoRequest
 
@@ -34,5 +33,6 @@ def pipeline(
         layers += map(ApplicationMiddleware, wrappers)
         step = transactions.around_handler(step)
     for layer in reversed(layers):
+        process = layer.around_claim(process)
         screen, step = layer.around_screening(screen), layer.around_step(step)
-    return screen, step
+    return process, screen, step

@@ -1,6 +1,6 @@
 """Gives each run a span, once the application has set a tracer provider."""
 
-from postroad.engine import tracing
+from postroad.telemetry import tracing
 from postroad.worker.middleware.protocol import Middleware, Step
 
 

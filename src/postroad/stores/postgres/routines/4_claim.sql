@@ -164,10 +164,10 @@ create or replace function postroad.claim(
     sub integer, claimant bigint, token bigint, lanes integer, size integer,
     lease float8, lookahead integer, max_bytes integer, max_body integer, burst float8
 ) returns table (
-    "position" bigint, message bigint, claim bigint, key text, attempts integer, suspicion integer,
-    crashes integer, interruptions integer, awaits text, waiting_since float8, wait_until float8,
+    "position" bigint, message bigint, claim bigint, key text, attempts integer, crash_count integer,
+    sole_crash_count integer, interruptions integer, encoded_wait text, waiting_since float8, wait_until float8,
     claimed_at float8, id text, channel text, type text, source text, message_key text, version integer,
-    body bytea, content_type text, headers text, correlation_id text, causation_id text, hops integer,
+    body bytea, content_type text, encoded_headers text, correlation_id text, causation_id text, hops integer,
     accepted_at float8, expires_at float8, kind text
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off

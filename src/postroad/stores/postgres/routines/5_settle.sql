@@ -76,17 +76,17 @@ begin
                 state, due_at, key, holds, worker, claim, attempts, crashes, suspicion, interruptions,
                 awaits, waiting_since, wait_until, reason, error, died_at
             ) = (
-                select case when o.second_look is null or d.awaits = o.awaits then o.state else 'retrying' end,
-                    moment + case when o.second_look is null or d.awaits = o.awaits then o.delay else o.second_look end,
+                select case when o.recheck_after is null or d.awaits = o.wait then o.state else 'retrying' end,
+                    moment + case when o.recheck_after is null or d.awaits = o.wait then o.delay else o.recheck_after end,
                     o.key, o.holds is true, null::bigint, null::bigint, o.attempts,
-                    case when o.suspicion > 0 then d.crashes else 0 end,
-                    coalesce(o.suspicion, 0), coalesce(o.interruptions, 0),
-                    o.awaits, o.waiting_since, o.wait_until, o.reason, coalesce(o.error, d.error),
+                    case when o.crash_count > 0 then d.crashes else 0 end,
+                    coalesce(o.crash_count, 0), coalesce(o.interruptions, 0),
+                    o.wait, o.waiting_since, o.wait_until, o.reason, coalesce(o.error, d.error),
                     case when o.state = 'dead' then moment end
                 from jsonb_to_record(by_message->d.message::text) as o (
-                    state text, key text, holds boolean, delay float8, attempts integer, suspicion integer,
-                    interruptions integer, awaits text, waiting_since float8, wait_until float8,
-                    second_look float8, reason text, error text
+                    state text, key text, holds boolean, delay float8, attempts integer, crash_count integer,
+                    interruptions integer, wait text, waiting_since float8, wait_until float8,
+                    recheck_after float8, reason text, error text
                 )
             )
             where d.message = any (kept) and -d.subscription = -sub and d.worker = claimant

@@ -1,0 +1,1 @@
+"""What an application declares: subscriptions, their options, resources and middleware."""

@@ -1,0 +1,112 @@
+"""The options that handlers and patterns share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from datetime import datetime
+from inspect import iscoroutinefunction
+from typing import Any, Literal, TypeAlias, TypedDict, get_args
+
+from postroad.core.durations import Duration, seconds
+from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.handlers.retry import Retry
+from postroad.core.limits import check_text
+from postroad.core.messages.topics import check_channel, check_topic
+
+Isolation: TypeAlias = Literal["read committed", "repeatable read", "serializable"]
+
+
+class CommonOptions(TypedDict, total=False):
+    """All but `timeout`, which some patterns use for their own wait."""
+
+    name: str  # the subscription's durable name; by default, the function's
+    was: str  # its former name, as "name" or "bus/name": the backlog comes along
+    on: str | Sequence[str]  # channels or patterns, instead of the type's own channel
+    to: str  # the channel for what it returns
+    where: Callable[[Any], bool]
+    start: Literal["now", "earliest"] | datetime
+    retry: Retry
+    concurrency: int  # runs at once, across all workers
+    rate: float  # runs a second, across all workers
+    max_pending: int
+    on_dead: Literal["hold", "skip"]  # whether a dead letter holds its key
+    batch: int  # the most messages that may share a transaction, or form one list
+    isolation: Isolation  # of the transaction that `db` is in
+
+
+class HandlerOptions(CommonOptions, total=False):
+    timeout: Duration | None  # for one run
+
+
+@dataclass(frozen=True)
+class Options:
+    """`HandlerOptions`, checked and with their defaults."""
+
+    name: str
+    was: str | None = None
+    on: tuple[str, ...] = ()
+    to: str | None = None
+    where: Callable[[Any], bool] | None = None
+    start: Literal["now", "earliest"] | datetime = "now"
+    retry: Retry = Retry()  # noqa: RUF009 (it is frozen)
+    timeout: float | None = 900.0
+    concurrency: int | None = None
+    rate: float | None = None
+    max_pending: int | None = None
+    on_dead: Literal["hold", "skip"] = "hold"
+    batch: int | None = None
+    isolation: Isolation | None = None
+
+    @classmethod
+    def of(cls, default_name: str, given: HandlerOptions) -> "Options":
+        values: dict[str, Any] = {"name": default_name, **given}
+        try:
+            known = [field.name for field in fields(cls)]
+            if unknown := values.keys() - known:
+                raise DeclarationError(f"there is no option {min(unknown)!r}: choose from {', '.join(known)}")
+            on = values.get("on") or ()
+            values["on"] = tuple(map(check_topic, on if isinstance(on, list | tuple) else [on]))
+            if values.get("timeout") is not None:
+                values["timeout"] = seconds("timeout=", values["timeout"], DeclarationError)
+            if isinstance(values.get("isolation"), str):  # SQL and SQLAlchemy spell it in capitals
+                values["isolation"] = values["isolation"].lower().replace("_", " ")
+            options = cls(**values)
+            options._check()
+        except (DeclarationError, InvalidMessage) as error:
+            raise DeclarationError(f"{values['name']}: {error}") from None
+        return options
+
+    def _check(self) -> None:
+        check_text("name", self.name, 128)
+        if self.to is not None:
+            check_channel(self.to)
+        start_is_time = isinstance(self.start, datetime) and self.start.tzinfo is not None
+        expectations = {
+            "name": ("/" not in self.name, "a name without a slash"),
+            "was": (self.was is None or isinstance(self.was, str), "a former name, as 'name' or 'bus/name'"),
+            "where": (
+                self.where is None or (callable(self.where) and not iscoroutinefunction(self.where)),
+                "a plain function of the message",
+            ),
+            "start": (
+                start_is_time or self.start in ("now", "earliest"),
+                "'now', 'earliest' or a time with a zone",
+            ),
+            "retry": (isinstance(self.retry, Retry), "a Retry, such as Retry(attempts=3)"),
+            "timeout": (self.timeout != 0, "more than zero, or None for no limit"),
+            "concurrency": (_is_positive(self.concurrency, int), "a whole number from 1"),
+            "rate": (_is_positive(self.rate, float), "a number of messages a second, above zero"),
+            "max_pending": (_is_positive(self.max_pending, int), "a whole number from 1"),
+            "on_dead": (self.on_dead in ("hold", "skip"), "'hold' or 'skip'"),
+            "batch": (_is_positive(self.batch, int), "a whole number from 1"),
+            "isolation": (
+                self.isolation in (None, *get_args(Isolation)),
+                "'read committed', 'repeatable read' or 'serializable'",
+            ),
+        }
+        for option, (met, expected) in expectations.items():
+            if not met:
+                raise DeclarationError(f"{option}= takes {expected}, not {getattr(self, option)!r}")
+
+
+def _is_positive(value: float | None, kind: type) -> bool:
+    return value is None or (type(value) in (int, kind) and 0 < value < 2**31)

@@ -1,0 +1,1 @@
+"""What a message is: its type, envelope, id, key, headers and channel."""

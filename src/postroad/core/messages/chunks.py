@@ -1,0 +1,21 @@
+"""Bounds how much of a stream of messages is in memory, and in one statement."""
+
+from collections.abc import Iterable, Iterator
+
+from postroad.core.messages.outgoing import Outgoing
+
+_MAX_MESSAGES = 2000
+_MAX_BYTES = 8 * 1024 * 1024
+
+
+def chunked(messages: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
+    chunk: list[Outgoing] = []
+    size = 0
+    for message in messages:
+        chunk.append(message)
+        size += len(message.body or b"") + len(message.headers or "")
+        if len(chunk) == _MAX_MESSAGES or size >= _MAX_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk

@@ -1,0 +1,118 @@
+"""Headers that a message gets without its sender naming them: from its cause, and from `on_send` hooks."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from inspect import iscoroutinefunction
+from types import MappingProxyType
+from typing import TypeAlias
+
+import msgspec
+
+from postroad.core import limits
+from postroad.core.errors import DeclarationError, InvalidMessage, PostroadError
+from postroad.core.messages.envelope import Envelope, Headers
+from postroad.core.messages.outgoing import REPLY_TO, Outgoing, add_headers
+from postroad.core.runs.delivery import Delivery
+
+SendHook: TypeAlias = Callable[[Envelope], Mapping[str, str | int | bool | None] | None]
+
+# A hook that reads a body knows nothing of these, which Postroad makes for itself.
+_INTERNAL_TYPES = ("postroad.timer", "postroad.done", "postroad.empty-split")
+
+
+def checked_propagate(names: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(names, str):
+        raise DeclarationError(f"propagate= takes a list of header names, as in propagate=[{names!r}]")
+    try:
+        checked = tuple(limits.check_text("header name", name) for name in names)
+    except (InvalidMessage, TypeError) as error:
+        raise DeclarationError(f"propagate= takes a list of header names: {error}") from None
+    for name in checked:
+        if name == REPLY_TO or name.startswith("postroad"):
+            raise DeclarationError(f"Postroad itself decides where the header {name!r} goes: leave it out")
+    return checked
+
+
+def propagated_headers(cause: Delivery, names: Iterable[str]) -> Headers:
+    headers = cause.headers
+    return {name: headers[name] for name in names if name in headers}
+
+
+def add_default_headers(outgoing: Outgoing, defaults: Headers) -> None:
+    """Those that the message has already stay as they are."""
+    if defaults:
+        outgoing.headers = limits.encode_headers({**defaults, **_headers_of(outgoing)})
+
+
+def _headers_of(outgoing: Outgoing) -> Headers:
+    return msgspec.json.decode(outgoing.headers) if outgoing.headers else {}
+
+
+class SendHooks:
+    """A bus's `on_send` functions. Of two that give the same header, the later one wins."""
+
+    def __init__(self, hooks: Sequence[SendHook]) -> None:
+        for hook in hooks:
+            if not callable(hook) or iscoroutinefunction(hook):
+                name = getattr(hook, "__name__", hook)
+                raise DeclarationError(f"on_send takes a plain function, and {name} is none: use `def`")
+        self.hooks = hooks
+
+    def add_defaults(self, outgoing: Outgoing) -> None:
+        """For the application's own sends, whose given and propagated headers come first."""
+        add_default_headers(outgoing, self._headers_for(outgoing))
+
+    def override(self, outgoing: Outgoing) -> None:
+        """For a partner's file or request, which must not be able to choose these headers."""
+        add_headers(outgoing, self._headers_for(outgoing))
+
+    def _headers_for(self, outgoing: Outgoing) -> Headers:
+        headers: dict[str, str | int | bool] = {}
+        if outgoing.type in _INTERNAL_TYPES or outgoing.invalid:
+            return headers
+        envelope = _envelope_of(outgoing)
+        for hook in self.hooks:
+            given = hook(envelope)
+            if not isinstance(given, Mapping | None):
+                raise DeclarationError(
+                    f"{getattr(hook, '__name__', 'an on_send hook')} returned a {type(given).__name__}: "
+                    "return a dict of headers, or None"
+                )
+            headers |= {name: value for name, value in (given or {}).items() if value is not None}
+        return headers
+
+
+def _envelope_of(outgoing: Outgoing) -> Envelope:
+    return Envelope(
+        id=outgoing.id,
+        channel=outgoing.channel,
+        type=outgoing.type,
+        source=outgoing.source,
+        body=outgoing.body,
+        content_type=outgoing.content_type,
+        key=outgoing.key,
+        version=outgoing.version,
+        correlation_id=outgoing.correlation_id,
+        causation_id=outgoing.causation_id,
+        headers=MappingProxyType(_headers_of(outgoing)),  # a change to it would have no effect
+    )
+
+
+class CommonHeaders(Mapping[str, str | int | bool]):
+    """The headers of a list's messages. Reading one on which they differ fails, even through `get`."""
+
+    def __init__(self, deliveries: Sequence[Delivery]) -> None:
+        self._all = [each.headers for each in {one.encoded_headers: one for one in deliveries}.values()]
+
+    def __getitem__(self, name: str) -> str | int | bool:
+        if len({headers.get(name) for headers in self._all}) > 1:
+            raise PostroadError(
+                f"the messages of this list differ in the header {name!r}: read it from ctx.of(message), "
+                "or add it to the bus's propagate=, so that each list has one value"
+            )
+        return self._all[0][name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys(name for headers in self._all for name in headers))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

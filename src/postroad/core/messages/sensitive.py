@@ -1,0 +1,111 @@
+"""Masks the fields that a message type declares `sensitive=`, in bodies and in the text of errors.
+
+A name is matched at any depth and in any letter case, since an invalid body may have it anywhere.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from postroad.core.messages.types import sensitive_fields, type_named
+from postroad.core.runs.delivery import Delivery
+
+MASK = "********"
+
+_MAX_SECRETS = 1000
+_QUOTED = r"""(?<!\w)(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")"""
+_VALUE = rf"b?(?:{_QUOTED})|\[[^\]\n]*\]|\{{[^}}\n]*\}}|[\w.]+\([^)\n]*\)|[^\s,)\]}}]+"
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+_NOT_JSON = (ValueError, ArithmeticError, RecursionError)
+
+
+def masked_json(json: bytes, names: Collection[str]) -> bytes | None:
+    """None if it is not JSON, so that nobody can tell which part to mask."""
+    try:
+        return _encode(masked(_decode(json), names))
+    except _NOT_JSON:
+        return None
+
+
+def masked(value: Any, names: Collection[str]) -> Any:
+    return _masked(value, _folded(names))
+
+
+def _folded(names: Collection[str]) -> set[str]:
+    return {name.lower() for name in names}
+
+
+def _masked(value: Any, names: set[str]) -> Any:
+    if isinstance(value, dict):
+        return {name: MASK if name.lower() in names else _masked(each, names) for name, each in value.items()}
+    return [_masked(each, names) for each in value] if isinstance(value, list) else value
+
+
+def restored_json(edited: bytes, original: bytes | None) -> bytes | None:
+    """An edit of a masked body, with the original's values for the masks. None if it lacks one."""
+    try:
+        return _encode(_restored(_decode(edited), _decode(original or b"")))
+    except (LookupError, *_NOT_JSON):
+        return None
+
+
+def _restored(edited: Any, original: Any) -> Any:
+    if edited == MASK:
+        if original is msgspec.UNSET:
+            raise LookupError
+        return original
+    if isinstance(edited, dict):
+        known = original if isinstance(original, dict) else {}
+        return {name: _restored(each, known.get(name, msgspec.UNSET)) for name, each in edited.items()}
+    if isinstance(edited, list):
+        # Once items come or go, nothing says whose value a mask stood for.
+        is_aligned = isinstance(original, list) and len(original) == len(edited)
+        return [
+            _restored(each, original[at] if is_aligned else msgspec.UNSET) for at, each in enumerate(edited)
+        ]
+    return edited
+
+
+def scrubbed(text: str, names: Collection[str], body: bytes | None = None) -> str:
+    """The text without the body's sensitive values, and without any that follows a field's name."""
+    if not names:
+        return text
+    try:
+        secrets = set(islice(_secrets(_decode(body), _folded(names)), _MAX_SECRETS)) if body else set()
+    except _NOT_JSON:
+        return without_quoted(text)
+    spellings = {each for secret in secrets for each in (secret, repr(secret)[1:-1]) if each and each in text}
+    for secret in sorted(spellings, key=len, reverse=True):
+        is_short = len(secret) < 4  # and so likely to be part of some other word
+        text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)" if is_short else re.escape(secret), MASK, text)
+    fields = "|".join(map(re.escape, names))
+    return re.sub(rf"""(\b(?:{fields})(?:=|['"]: ?))(?:{_VALUE})""", rf"\1{MASK}", text, flags=re.IGNORECASE)
+
+
+def for_record(text: str, *deliveries: Delivery | None) -> str:
+    """An error or a log line, scrubbed by the types that this process declares."""
+    for delivery in deliveries:
+        if delivery and (declared := type_named(delivery.type) or type_named(delivery.channel)):
+            text = scrubbed(text, declared.sensitive, delivery.body)
+    return scrubbed(text, {field for _, field in sensitive_fields()})
+
+
+def _secrets(value: Any, names: set[str], is_within: bool = False) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, each in value.items():
+            yield from _secrets(each, names, is_within or name.lower() in names)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _secrets(each, names, is_within)
+    elif is_within and value is not None and not isinstance(value, bool):
+        yield str(value)
+
+
+def without_quoted(text: str) -> str:
+    """For text that may quote a sensitive value, where the value is not known."""
+    return re.sub(_QUOTED, MASK, text)

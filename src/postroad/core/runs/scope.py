@@ -1,0 +1,41 @@
+"""What the runs of one claim have in common."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from postroad.core.address import Address
+from postroad.core.handlers.options import Options
+from postroad.core.messages.headers import SendHooks
+from postroad.core.messages.types import MessageType
+from postroad.core.runs.state import BatchState
+
+Result = TypeVar("Result")
+
+
+class Scheduler(Protocol):
+    """Puts each of a run's functions where it belongs: async ones on the event loop, and no others."""
+
+    is_async: bool  # whether the run itself is a task on the event loop
+
+    def call_sync(self, function: Callable[[], Result]) -> Awaitable[Result]: ...
+
+    def call_async(self, awaitable: Awaitable[Result]) -> Awaitable[Result]: ...
+
+
+@dataclass(slots=True)
+class Scope:
+    bus: str
+    store: Address
+    retention: float
+    options: Options  # the subscription's
+    subscription_id: int
+    first_name: tuple[str, str]  # its bus and name before any renaming
+    taken_types: Mapping[str, MessageType]  # by name, all that the bus has handlers for
+    propagate: tuple[str, ...]
+    send_hooks: SendHooks | None
+    now: Callable[[], float]  # the store's time
+    provided: dict[Any, object]  # resources and `db`, by type
+    state: BatchState
+    scheduler: Scheduler
+    db: object = None

@@ -1,0 +1,100 @@
+"""All that one commit does for a subscription's claimed messages."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from postroad.core.messages.outgoing import Outgoing
+from postroad.core.runs.delivery import Delivery, Transition
+from postroad.core.waits import AnyWait
+
+
+class StateWrite(msgspec.Struct, gc=False):
+    """Sets one part of what a pattern remembers about a key. A value of None deletes it."""
+
+    key: str
+    part: str | None  # None, with no value, deletes every part
+    value: bytes | None
+    label: str | None = None  # shown to operators while it is open, such as "group" or "instance"
+    keep: float | None = None  # seconds until it is pruned; None keeps it
+
+
+class Statistics(msgspec.Struct, gc=False):
+    handled: int = 0
+    filtered: int = 0
+    failed: int = 0
+    dead: int = 0
+    seconds: float = 0.0
+    unspent: int = 0  # claimed without reaching the handler, so their share of the rate goes back
+
+
+class Settlement(msgspec.Struct):
+    subscription: int
+    worker: int
+    finished: list[int] = []  # messages, whose deliveries are deleted
+    finished_claims: list[int] = []
+    transitions: list[Transition] = []
+    outgoing: list[Outgoing] = []
+    # The next claim reads these two, to let held messages go and to wake those that wait.
+    keys: set[str | None] = set()
+    handled_types: set[str] = set()
+    writes: list[StateWrite] = []
+    wakes: list[AnyWait] = []  # waits of this subscription's messages that this commit ends
+    cancelled: list[str] = []  # ids of this subscription's timers
+    statistics: Statistics = msgspec.field(default_factory=Statistics)
+
+    def __len__(self) -> int:
+        return len(self.finished) + len(self.transitions)
+
+    def finish(self, delivery: Delivery) -> None:
+        self.finished.append(delivery.message)
+        self.finished_claims.append(delivery.claim)
+        self.keys.add(delivery.key)
+
+    def finish_handled(self, deliveries: Sequence[Delivery]) -> None:
+        """Their keys and types also wake whatever waits for them."""
+        finished, claims, keys, types = self.finished, self.finished_claims, self.keys, self.handled_types
+        for delivery in deliveries:
+            finished.append(delivery.message)
+            claims.append(delivery.claim)
+            keys.add(delivery.key)
+            keys.add(delivery.message_key)
+            types.add(delivery.type)
+        self.statistics.handled += len(deliveries)
+
+    def keep(self, delivery: Delivery, transition: Transition) -> None:
+        self.transitions.append(transition)
+        self.keys.add(delivery.key)
+        self.keys.add(transition.key)
+        if transition.state == "dead":
+            self.statistics.dead += 1
+        if transition.attempts > delivery.attempts:
+            self.statistics.failed += 1
+
+    def absorb(self, other: "Settlement") -> None:
+        """Take on a later settlement of the same subscription, to share one commit."""
+        self.finished += other.finished
+        self.finished_claims += other.finished_claims
+        self.transitions += other.transitions
+        self.outgoing += other.outgoing
+        self.keys |= other.keys
+        self.handled_types |= other.handled_types
+        self.writes += other.writes
+        self.wakes += other.wakes
+        self.cancelled += other.cancelled
+        counts = zip(
+            msgspec.structs.astuple(self.statistics), msgspec.structs.astuple(other.statistics), strict=True
+        )
+        self.statistics = Statistics(*(mine + theirs for mine, theirs in counts))
+
+    def net_writes(self) -> tuple[list[str], list[StateWrite]]:
+        """The keys to clear, and then the last write to each part."""
+        cleared: set[str] = set()
+        latest: dict[str, dict[str, StateWrite]] = {}
+        for write in self.writes:
+            if write.part is None:
+                cleared.add(write.key)
+                latest.pop(write.key, None)
+            else:
+                latest.setdefault(write.key, {})[write.part] = write
+        return list(cleared), [write for parts in latest.values() for write in parts.values()]

@@ -1,0 +1,1 @@
+"""How a message class becomes JSON and comes back equal."""

@@ -1,0 +1,185 @@
+"""How each kind of message class becomes JSON and comes back."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Any, Protocol
+
+import msgspec
+
+from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.serialization.aliases import Renamer, read_paths
+from postroad.core.serialization.comparison import difference
+from postroad.core.serialization.members import SETS, declared_fields, is_pydantic, members
+from postroad.core.serialization.refusals import for_difference
+
+
+class Codec(Protocol):
+    """Turns messages of one class into bytes and back. Either way it may raise on a misfit."""
+
+    content_type: str
+
+    def encode(self, message: Any, /) -> bytes: ...
+
+    def decode(self, body: bytes, /) -> Any: ...
+
+
+class MsgspecCodec:
+    """For dataclasses and Structs. It is built on first use, when forward references resolve."""
+
+    content_type = "application/json"
+
+    def __init__(self, cls: Any) -> None:
+        self._cls = cls
+
+    @cached_property
+    def _decoder(self) -> msgspec.json.Decoder[Any]:
+        try:
+            return msgspec.json.Decoder(self._cls, dec_hook=_decode_model)
+        except (TypeError, NameError) as error:
+            raise DeclarationError(
+                f"{self._cls.__name__} has a field that JSON cannot carry: {error}"
+            ) from None
+
+    @cached_property
+    def encode(self) -> Callable[[Any], bytes]:
+        # A set's order differs between processes, which would make a repeat look like a conflict.
+        has_sets = "SetType" in repr(msgspec.inspect.type_info(self._decoder.type))
+        return _encode_in_order if has_sets else _encode
+
+    @cached_property
+    def decode(self) -> Callable[[bytes], Any]:
+        return self._decoder.decode
+
+
+class PydanticCodec:
+    content_type = "application/json"
+
+    def __init__(self, cls: Any) -> None:
+        self._cls = cls
+
+    @cached_property
+    def _renamer(self) -> Renamer:
+        if self._cls.model_rebuild(raise_errors=False) is False:
+            raise DeclarationError(
+                f"{self._cls.__name__} names a class that is not defined: "
+                "import or define it at the top level of the module"
+            )
+        return Renamer(self._cls.__pydantic_core_schema__)
+
+    def encode(self, message: Any) -> bytes:
+        body: bytes = message.model_dump_json(by_alias=True, round_trip=True, warnings=False).encode()
+        if b'"**********"' in body and (found := difference(message, self.decode(body))):
+            raise InvalidMessage(for_difference(found, is_built_in=True))
+        return body
+
+    def decode(self, body: bytes) -> Any:
+        from pydantic import ValidationError
+
+        try:
+            return self._cls.model_validate_json(
+                self._renamer.apply(body) if self._renamer.is_needed else body
+            )
+        except ValidationError as error:
+            first = error.errors()[0]
+            path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])
+            raise InvalidMessage(f"{first['msg']} - at `${path}`") from None
+
+
+_model_codec = lru_cache(maxsize=1024)(PydanticCodec)
+
+
+def _encode_model(value: object) -> msgspec.Raw:
+    """Called for what msgspec cannot encode, so that a dataclass or Struct may hold a Pydantic model."""
+    cls: type = type(value)
+    if not is_pydantic(cls):
+        raise TypeError(f"Encoding objects of type {cls.__name__} is unsupported")
+    return msgspec.Raw(_model_codec(cls).encode(value))
+
+
+def _decode_model(cls: type, value: object) -> object:
+    if not is_pydantic(cls):
+        return value  # msgspec refuses it, unless it is an instance of the class
+    try:
+        return _model_codec(cls).decode(msgspec.json.encode(value))
+    except InvalidMessage as error:
+        # To a ValueError, msgspec adds the path of the model.
+        raise ValueError(str(error).replace(" - at `$", f" in `{cls.__name__}")) from None
+
+
+_encode = msgspec.json.Encoder(enc_hook=_encode_model).encode
+_encode_sorted = msgspec.json.Encoder(enc_hook=_encode_model, order="deterministic").encode
+
+
+def _encode_in_order(message: object) -> bytes:
+    try:
+        return _encode_sorted(message)
+    except TypeError:  # msgspec sorts only text keys, and only items that have `<`
+        return _encode(_with_sets_sorted(message))
+
+
+def _with_sets_sorted(value: Any) -> Any:
+    """A copy in which each set is a list, in the order of its items' JSON."""
+    cls: type = type(value)
+    if isinstance(value, SETS):
+        return sorted(map(_with_sets_sorted, value), key=_encode)
+    if isinstance(value, list | tuple):
+        return [_with_sets_sorted(each) for each in value]
+    if isinstance(value, dict):
+        return {key: _with_sets_sorted(each) for key, each in value.items()}
+    if declared_fields(cls) is None or is_pydantic(cls):
+        return value
+    copied = copy.copy(value)
+    assign = msgspec.structs.force_setattr if isinstance(value, msgspec.Struct) else object.__setattr__
+    for name, each in members(value):
+        assign(copied, str(name), _with_sets_sorted(each))
+    return copied
+
+
+def json_codec(cls: type) -> Codec:
+    return _model_codec(cls) if is_pydantic(cls) else MsgspecCodec(cls)
+
+
+def validation_aliases(cls: Any, name: str) -> list[str]:
+    """The names under which other systems' JSON may hold a field, at any depth."""
+    paths = read_paths(cls.model_fields[name].validation_alias) if is_pydantic(cls) else []
+    return [[step for step in path if isinstance(step, str)][-1] for path in paths]
+
+
+def json_names(cls: Any) -> dict[str, str]:
+    """The class's fields, each with the name it has in JSON."""
+    if isinstance(cls, type) and issubclass(cls, msgspec.Struct):
+        return dict(zip(cls.__struct_fields__, cls.__struct_encode_fields__, strict=True))
+    if is_pydantic(cls):
+        return {name: field.serialization_alias or name for name, field in cls.model_fields.items()}
+    if "__dataclass_fields__" in getattr(cls, "__dict__", ()):
+        return {field.name: field.name for field in dataclasses.fields(cls)}
+    raise DeclarationError(
+        f"{getattr(cls, '__name__', cls)} is no dataclass, msgspec.Struct or Pydantic model: "
+        "put @dataclass directly above the class, below Postroad's decorator"
+    )
+
+
+def field_names(cls: Any) -> dict[str, str]:
+    """As `json_names`, for a class of any kind that has a codec of its own."""
+    try:
+        return json_names(cls)
+    except DeclarationError:
+        protobuf = getattr(getattr(cls, "DESCRIPTOR", None), "fields_by_name", None)
+        declared = [name for base in cls.__mro__ for name in getattr(base, "__annotations__", ())]
+        return {name: name for name in protobuf or [*declared, *dir(cls)] if not name.startswith("_")}
+
+
+def checked_codec(cls: type, codec: Any) -> Codec:
+    has_methods = all(callable(getattr(codec, name, None)) for name in ("encode", "decode"))
+    if (
+        isinstance(codec, type)
+        or not has_methods
+        or not isinstance(getattr(codec, "content_type", None), str)
+    ):
+        raise DeclarationError(
+            f"{cls.__name__}: codec= takes an object with encode(message), decode(body) and a content_type"
+        )
+    checked: Codec = codec
+    return checked

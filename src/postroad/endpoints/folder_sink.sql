@@ -1,2 +1,0 @@
--- name: is_unfinished
-select 1 from postroad.delivery where message = :message limit 1;

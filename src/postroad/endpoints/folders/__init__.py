@@ -1,0 +1,1 @@
+"""Folders as a source and as a sink."""

@@ -1,0 +1,51 @@
+"""The `Idempotency-Key` of a request that a handler makes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import httpx
+
+from postroad.core.runs.context import idempotency_key
+from postroad.core.runs.signals import Reject
+from postroad.core.runs.unit_of_work import UnitOfWork, current_work
+
+KEY_HEADER = "idempotency-key"
+
+
+@dataclass
+class _Calls:
+    counts: Counter[str] = field(default_factory=Counter)
+    failed: dict[object, str] = field(default_factory=dict)  # a handler's own second try keeps the key
+
+
+_calls: WeakKeyDictionary[UnitOfWork, _Calls] = WeakKeyDictionary()
+
+
+@contextmanager
+def keyed(request: httpx.Request) -> Iterator[None]:
+    """Give a request a key that is the same on every run of the message, whatever its body says.
+
+    The message's id alone would make a second call, or another subscription's, look like a repeat.
+    """
+    work = current_work.get()
+    if work is None or request.method in ("GET", "HEAD", "OPTIONS") or KEY_HEADER in request.headers:
+        yield
+        return
+    if work.members:
+        raise Reject("a batch changes from run to run, so give its request an Idempotency-Key header")
+    calls = _calls.setdefault(work, _Calls())
+    target = f"{request.method} {request.url.netloc.decode()}{request.url.path}"
+    body = request.content if isinstance(request.stream, httpx.ByteStream) else None
+    whole = target, request.url.query, body
+    if (key := calls.failed.pop(whole, None)) is None:
+        calls.counts[target] += 1
+        key = idempotency_key(work.scope.first_name, work.delivery, target, str(calls.counts[target]))
+    request.headers[KEY_HEADER] = key
+    try:
+        yield
+    except BaseException:
+        calls.failed[whole] = key
+        raise

@@ -1,0 +1,139 @@
+"""An HTTP request's headers and body as a message: plain JSON, or a CloudEvent in either mode."""
+
+import codecs
+import re
+from collections.abc import Mapping
+from urllib.parse import unquote_to_bytes
+
+import msgspec
+
+from postroad.brokers import wire
+from postroad.core.errors import InvalidMessage
+from postroad.core.messages.envelope import JSON, Envelope, is_json
+from postroad.core.messages.outgoing import REPLY_TO, Outgoing, prepare
+from postroad.core.messages.types import MessageType, type_named
+from postroad.endpoints.http.callers import ANYONE
+from postroad.formats import cloudevents
+
+CALLER = "postroadcaller"  # the header that says whose token or secret a message came with
+
+_TRACING = ("traceparent", "tracestate")
+
+
+class Refusal(Exception):
+    """An answer other than 202."""
+
+    def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.headers = headers
+
+
+def mode_of(headers: Mapping[str, str]) -> str:
+    """`structured`, `binary` or `plain`. It needs no body, so an unreadable one is never received."""
+    media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
+    if headers.get("content-encoding", "identity").lower() != "identity":
+        raise Refusal(415, "a compressed body is not read: send it as it is")
+    if media_type == cloudevents.CONTENT_TYPE:
+        return "structured"
+    if media_type.startswith("application/cloudevents"):
+        raise Refusal(415, f"send one event a request, as {cloudevents.CONTENT_TYPE}")
+    if any(name.startswith("ce-") for name in headers):
+        return "binary"
+    if not is_json(media_type):
+        raise Refusal(415, f"send JSON with `Content-Type: {JSON}`, or a CloudEvent")
+    return "plain"
+
+
+def message_of(
+    channel: str,
+    declared: MessageType | None,
+    headers: Mapping[str, str],
+    body: bytes,
+    caller: str,
+    signed_id: str | None,
+) -> Outgoing:
+    mode = mode_of(headers)
+    try:
+        if mode == "structured":
+            envelope = cloudevents.from_structured(body, channel)
+        elif mode == "binary":
+            envelope = _binary(channel, headers, body)
+        else:
+            envelope = _plain(channel, declared, body, caller, signed_id or _key(headers))
+        if signed_id and mode == "binary" and envelope.id != signed_id:
+            raise InvalidMessage("ce-id differs from webhook-id: the signature must cover the event's id")
+        tracing = {name: headers[name] for name in _TRACING if name in headers}
+        kept = {
+            name: each for name, each in {**tracing, **envelope.headers}.items() if not _is_internal(name)
+        }
+        if caller != ANYONE:
+            kept[CALLER] = caller.removeprefix(f"{ANYONE}:")
+        if envelope.source != caller and re.match(f"{ANYONE}($|:(?!//))", envelope.source):
+            raise InvalidMessage("this source stands for another caller: use one of your own")
+        outgoing = prepare(msgspec.structs.replace(envelope, headers=kept), caller, {})
+    except InvalidMessage as error:
+        raise Refusal(400, str(error)) from None
+    if declared:
+        _check_type(declared, outgoing)
+    if signed_id and mode == "binary" and outgoing.scope:
+        outgoing.scope = caller  # ce-source is not signed, so a replay could change it
+    return outgoing
+
+
+def _is_internal(name: str) -> bool:
+    """These steer messages to other channels, or stand for state that only Postroad may set."""
+    return name.startswith("postroad") or name == REPLY_TO
+
+
+def _key(headers: Mapping[str, str]) -> str:
+    key = headers.get("idempotency-key", "")
+    return key[1:-1] if len(key) > 1 and key[0] == key[-1] == '"' else key
+
+
+def _plain(channel: str, declared: MessageType | None, body: bytes, caller: str, id: str) -> Envelope:
+    if not id and not (declared and declared.id_fields):
+        raise InvalidMessage("send an Idempotency-Key header, so that a repeat of this request is recognised")
+    body = body.removeprefix(codecs.BOM_UTF8)
+    try:
+        msgspec.json.decode(body.decode(), type=msgspec.Raw)
+    except (ValueError, RecursionError) as error:
+        raise InvalidMessage(f"the body is not JSON in UTF-8: {error}") from None
+    return Envelope(
+        id=id or "its own",
+        channel=channel,
+        type=declared.name if declared else channel,
+        source=caller,
+        body=body,
+        version=declared.version if declared else 1,
+    )
+
+
+def _binary(channel: str, headers: Mapping[str, str], body: bytes) -> Envelope:
+    for name in ("ce-specversion", "ce-id", "ce-source", "ce-type"):
+        if not headers.get(name):
+            raise InvalidMessage(f"a CloudEvent in binary mode needs the header {name}: add it")
+    attributes = {
+        name: unquote_to_bytes(value.encode("latin-1"))
+        for name, value in headers.items()
+        if name.startswith("ce-") and not _is_internal(name[3:])
+    }
+    native = {"datacontenttype": headers.get("content-type")}
+    received = wire.read(wire.Arrival(channel, body or None, attributes, native, source=""))
+    if received.problem:
+        raise InvalidMessage(received.problem)
+    return received.envelope
+
+
+def _check_type(declared: MessageType, outgoing: Outgoing) -> None:
+    """The caller is still there to be told, which beats a dead letter."""
+    if outgoing.type != declared.name and type_named(outgoing.type):
+        raise Refusal(422, f"this channel takes the type {declared.name}, not {outgoing.type}")
+    if outgoing.version > declared.version:
+        return  # it waits for the code that can read it
+    try:
+        message = declared.decode(outgoing.body, outgoing.version)
+        declared.key_of(message)
+        declared.id_of(message)
+    except InvalidMessage as error:
+        raise Refusal(422, str(error)) from None

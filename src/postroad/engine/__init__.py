@@ -1,1 +1,0 @@
-"""Runs a bus: the supervisor, its workers, and what they do with each claim."""

@@ -1,0 +1,1 @@
+"""What an operator can change about a subscription, and the record of it."""

@@ -1,0 +1,1 @@
+"""Dead letters: finding, retrying, editing and moving them."""

@@ -1,0 +1,65 @@
+"""Holds a body against the JSON Schema that its handler's bus has recorded."""
+
+import uuid
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from postroad.core.serialization.schemas import Schema, under_aliases
+
+_FORMATS = {
+    "date": date,
+    "date-time": datetime,
+    "time": time,
+    "duration": timedelta,
+    "uuid": uuid.UUID,
+    "decimal": Decimal,
+}
+
+
+def misfit(value: Any, schema: Schema) -> str | None:
+    """What is wrong and where, without quoting any value."""
+    import jsonschema
+    import referencing
+
+    formats = jsonschema.FormatChecker(())
+    for name, cls in _FORMATS.items():
+        formats.checks(name, msgspec.ValidationError)(partial(_converts, cls))
+    # An empty registry, so that no reference is ever fetched.
+    validator = jsonschema.Draft202012Validator(
+        _as_decoded(schema, set(_names_in(value))), format_checker=formats, registry=referencing.Registry()
+    )
+    error = jsonschema.exceptions.best_match(validator.iter_errors(value))
+    if error is None:
+        return None
+    if error.validator in ("required", "additionalProperties"):
+        return f"{error.message} - at `{error.json_path}`"
+    rule = f"{error.validator} {msgspec.json.encode(error.validator_value).decode()[:200]}"
+    return f"expected {rule} - at `{error.json_path}`"
+
+
+def _converts(cls: type, value: object) -> bool:
+    if isinstance(value, str):
+        msgspec.convert(value, cls)
+    return True
+
+
+def _names_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _names_in(each)
+
+
+def _as_decoded(schema: Any, names: set[str]) -> Any:
+    """A decimal is written as a string, and read from a number too. A field is read from an alias too."""
+    if isinstance(schema, dict):
+        widened = {"type": ["string", "number"]} if schema.get("format") == "decimal" else {}
+        schema = under_aliases(schema, names) if schema.get("type") == "object" else schema
+        return {name: _as_decoded(each, names) for name, each in schema.items()} | widened
+    return [_as_decoded(each, names) for each in schema] if isinstance(schema, list) else schema

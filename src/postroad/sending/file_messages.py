@@ -1,0 +1,177 @@
+"""Turns a file's records into outgoing messages, so that sending it again repeats nothing.
+
+A record has an identity of its own if its type declares `id=` or it is a CloudEvent. Any other gets
+one from the whole file's digest and its number. Mending such a file changes all its ids, so none of
+it may go in while a record is bad.
+"""
+
+import hashlib
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any
+
+from postroad.core.errors import InvalidMessage, PostroadError, describe
+from postroad.core.handlers.subscription import Subscription
+from postroad.core.messages.chunks import chunked
+from postroad.core.messages.envelope import JSON
+from postroad.core.messages.ids import new_id
+from postroad.core.messages.outgoing import ANY_SOURCE, Outgoing, prepare
+from postroad.core.messages.sensitive import scrubbed, without_quoted
+from postroad.core.messages.topics import check_channel
+from postroad.core.messages.types import MessageType, type_named
+from postroad.formats import Record, UnreadableFile, read_records
+from postroad.sending import spool
+
+
+def types_on(channel: str, subscriptions: Iterable[Subscription]) -> list[MessageType]:
+    """The types that a channel carries: its namesake, or else those that its handlers take."""
+    if namesake := type_named(channel):
+        return [namesake]
+    typed = (each.inputs for each in subscriptions if not each.inputs.takes_envelopes)
+    return list(dict.fromkeys(declared for inputs in typed for declared in inputs.channels.get(channel, ())))
+
+
+class FileMessages:
+    """One reading of one file. `settings` are those of `read_records`.
+
+    `types` are those that the channel carries. With `fresh_ids`, as for standard input, or if the
+    stream cannot be read twice, a record with no identity is a new message at every reading.
+    `add_headers` is called with each message while the file is checked. If it raises, reading stops.
+    """
+
+    def __init__(
+        self,
+        stream: IO[bytes],
+        channel: str,
+        types: list[MessageType],
+        source: str,
+        *,
+        name: str = "",
+        fresh_ids: bool = False,
+        add_headers: Callable[[Outgoing], None] | None = None,
+        **settings: Any,
+    ) -> None:
+        self._stream = stream
+        self._channel = check_channel(channel)
+        self._types = types
+        self._declared = types[0] if len(types) == 1 else None
+        self._source = source
+        self._name = name
+        self._add_headers = add_headers
+        self._settings = settings
+        self._has_digest = not fresh_ids and stream.seekable()
+        self._has_anonymous = False
+        self.good = 0  # records read so far
+        self.bad = 0
+        self.is_read = False
+        self.is_withheld = False  # a record is bad and the others have no identity, so nothing is given
+
+    def chunks(self, on_bad: Callable[[Record], None]) -> Iterator[list[Outgoing]]:
+        """The messages in order, each list small enough for one commit. Raises `UnreadableFile`."""
+        errors: list[UnreadableFile] = []
+        if self._declared and self._declared.id_fields:
+            yield from chunked(_up_to_error(self._messages("", on_bad), errors))
+        else:
+            prefix = self.digest()
+            # On disk, so that the file is decoded once and memory stays bounded.
+            with tempfile.TemporaryFile() as checked:
+                spool.fill(checked, _up_to_error(self._messages(prefix, on_bad), errors))
+                self.is_withheld = self._has_anonymous and bool(self.bad or errors)
+                if not self.is_withheld:
+                    if self._has_anonymous and self._has_digest and self.digest() != prefix:
+                        raise UnreadableFile(
+                            "the file changed while it was read: send it once it is complete"
+                        )
+                    yield from spool.chunks(checked)
+        if errors:
+            raise errors[0]
+
+    def digest(self) -> str:
+        """What the ids of its records start with, if they have none of their own."""
+        if not self._has_digest:
+            return new_id()
+        # Another sheet or element of the same file has other records under the same numbers.
+        digest = hashlib.sha256(repr([self._settings.get(name) for name in ("sheet", "element")]).encode())
+        self._stream.seek(0)
+        while block := self._stream.read(1 << 20):
+            digest.update(block)
+        self._stream.seek(0)
+        return digest.hexdigest()[:32]
+
+    def _messages(self, prefix: str, on_bad: Callable[[Record], None]) -> Iterator[Outgoing]:
+        for each in self.each(prefix):
+            if isinstance(each, Record):
+                on_bad(each)
+            else:
+                yield each
+
+    def each(self, prefix: str) -> Iterator[Outgoing | Record]:
+        """Every record in order, with nothing withheld: its message, or itself if it is bad."""
+        declared = self._declared
+        cls = declared.cls if declared else None
+        records = read_records(self._stream, cls, name=self._name, channel=self._channel, **self._settings)
+        for number, record in enumerate(records, 1):
+            if record.problem is None:
+                try:
+                    outgoing = self._outgoing(record, prefix, number)
+                except InvalidMessage as error:
+                    record = Record(record.number, record.unit, problem=str(error), raw=record.body)
+                else:
+                    self._give_headers(outgoing, record)
+                    self.good += 1
+                    yield outgoing
+                    continue
+            if declared and declared.sensitive:
+                record.problem = without_quoted(record.problem or "")
+            self.bad += 1
+            yield record
+        self.is_read = True
+
+    def _give_headers(self, outgoing: Outgoing, record: Record) -> None:
+        if self._add_headers is None:
+            return
+        try:
+            self._add_headers(outgoing)
+        except Exception as error:
+            reason = (
+                str(error)
+                if isinstance(error, PostroadError)
+                else f"an on_send hook raised {describe(error)}"
+            )
+            if self._declared:
+                reason = scrubbed(reason, self._declared.sensitive, outgoing.body)
+            # The fault is probably in the code, and so would be repeated for every later record.
+            raise UnreadableFile(
+                f"{record.place} cannot get its headers: {' '.join(reason.split())}. "
+                "Fix that and send it again: nothing will be doubled"
+            ) from None
+
+    def _outgoing(self, record: Record, prefix: str, number: int) -> Outgoing:
+        declared, channel, source = self._declared, self._channel, self._source
+        if record.envelope:
+            outgoing = prepare(record.envelope, source, {})
+        elif len(self._types) > 1:
+            names = " and ".join(each.name for each in self._types)
+            raise UnreadableFile(
+                f"{channel} carries {names}, and the records do not say which: name the type"
+            )
+        else:
+            name, version = (declared.name, declared.version) if declared else (channel, 1)
+            outgoing = Outgoing("", channel, name, "event", source, source, None, version, record.body, JSON)
+        if declared:
+            outgoing.kind = declared.kind
+            outgoing.key = declared.key_of(record.message) or outgoing.key
+            if business_id := declared.id_of(record.message):
+                outgoing.id, outgoing.scope = business_id, ANY_SOURCE
+        if not outgoing.id:
+            outgoing.id = f"{prefix}-{number:07}"
+            self._has_anonymous = True
+        return outgoing
+
+
+def _up_to_error(messages: Iterator[Outgoing], errors: list[UnreadableFile]) -> Iterator[Outgoing]:
+    """The sound records before the place where reading failed."""
+    try:
+        yield from messages
+    except UnreadableFile as error:
+        errors.append(error)

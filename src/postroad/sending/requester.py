@@ -1,0 +1,82 @@
+"""A request from outside any handler. The caller reads its reply from the log, and so registers nothing."""
+
+import hashlib
+from contextlib import suppress
+from typing import Any
+
+from postroad.core.coroutines import IOMode
+from postroad.core.durations import Duration, seconds
+from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable
+from postroad.core.messages.envelope import Envelope
+from postroad.core.messages.outgoing import REPLY_TO, SendOptions, add_headers, prepare
+from postroad.core.messages.replies import TOKEN, Done, Fault, RequestFailed, RequestTimeout, outside_channel
+from postroad.core.messages.types import message_type, type_named
+from postroad.core.runs.unit_of_work import current_work
+from postroad.core.serialization.canonical import canonical_bytes
+from postroad.sending.sender import Sender
+
+
+class Request:
+    def __init__(
+        self, sender: Sender, message: object, reply: type | None, timeout: Duration, options: SendOptions
+    ) -> None:
+        if (work := current_work.get()) and work.open:
+            raise PostroadError(
+                "a handler's messages leave when it commits, so it cannot wait for a reply: "
+                "use ctx.send(message, reply_to=...), and take the reply in another handler"
+            )
+        self._sender, self._service = sender, sender.service
+        self._channel = outside_channel(sender.service.name)
+        self._expected = reply and message_type(reply)
+        self._timeout = seconds("timeout=", timeout, InvalidMessage)
+        self._request = request = prepare(message, sender.service.name, options, unknown="command")
+        if request.kind == "event":
+            raise InvalidMessage(
+                f"{request.type} is an event, with any number of repliers: use scatter_gather"
+            )
+        if options.get("reply_to") is not None:
+            raise InvalidMessage("request waits for the reply itself: leave reply_to= out, or use send")
+        # A repeat is not handled again, and has the first one's token, so it gets the first one's reply.
+        identity = "\0".join([request.channel, request.scope, request.id, ""]).encode()
+        self._token = hashlib.sha256(identity + canonical_bytes(request.body or b"")).hexdigest()[:32]
+        add_headers(request, {REPLY_TO: self._channel, TOKEN: self._token})
+
+    async def run(self, io_mode: IOMode) -> Any:
+        pauses = self._service.polling(self._timeout)
+        await io_mode.call(self._send)
+        for pause in pauses:
+            await io_mode.sleep(pause)
+            if reply := await io_mode.call(self._look):
+                return self._read(reply)
+        raise self._timed_out()
+
+    def _send(self) -> None:
+        request = self._request
+        if hooks := self._service.send_hooks:
+            hooks.add_defaults(request)
+        if self._sender.append([request], wait=self._timeout).conflicts:
+            error = "this id was already accepted with another body"
+            raise RequestFailed(Fault(request.id, request.type, self._service.name, "conflict", error))
+
+    def _look(self) -> Envelope | None:
+        with suppress(StoreUnavailable):
+            return self._service.store.log.latest_reply(self._channel, self._token)
+        return None
+
+    def _read(self, reply: Envelope) -> Any:
+        if reply.type == message_type(Fault).name:
+            raise RequestFailed(message_type(Fault).decode(reply.body))
+        if self._expected and reply.type != self._expected.name:
+            raise InvalidMessage(
+                f"the reply is a {reply.type!r}, and the caller expects {self._expected.name!r}"
+            )
+        declared = self._expected or type_named(reply.type)
+        if declared is None:
+            return reply
+        return None if declared.cls is Done else declared.decode(reply.body, reply.version)
+
+    def _timed_out(self) -> RequestTimeout:
+        return RequestTimeout(
+            f"no reply to {self._request.type} {self._request.id} within {self._timeout:g} s. "
+            "It is kept and may still be handled: ask again with the same id to get its reply"
+        )

@@ -1,0 +1,185 @@
+"""Gets messages into the store: by themselves, in a caller's transaction, or with a handler's commit."""
+
+import itertools
+from collections.abc import Coroutine, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from postroad.core.coroutines import AWAITING, BLOCKING, IOMode, run_now
+from postroad.core.errors import PostroadError, StoreError
+from postroad.core.messages.chunks import chunked
+from postroad.core.messages.envelope import Headers
+from postroad.core.messages.headers import add_default_headers
+from postroad.core.messages.name_conflicts import check_sent
+from postroad.core.messages.outgoing import Outgoing, SendOptions, prepare
+from postroad.core.runs.delivery import Delivery
+from postroad.core.runs.unit_of_work import UnitOfWork, current_work, sends_at_once
+from postroad.drivers import catalogue
+from postroad.drivers.marks import leave_mark
+from postroad.drivers.protocol import Connection
+from postroad.sending.backpressure import Admission
+from postroad.sending.service import Service
+from postroad.stores.protocol import Accepted
+from postroad.telemetry import tracing
+
+Chunks = Iterator[list[Outgoing]]
+
+
+class Sender:
+    def __init__(self, service: Service) -> None:
+        self.service = service
+        self._store = service.store
+        self._admission = Admission(service.store, service.polling)
+        self._newest_subscription: int | None = None
+
+    def register(self, tx: Connection | None = None) -> None:
+        """What first use does. It is safe for several threads to do it at once."""
+        if (
+            self._newest_subscription is None
+            and (ids := self.service.register(in_charge=False, tx=tx)) is not None
+        ):
+            self._newest_subscription = max(ids.values(), default=0)
+
+    def send(self, messages: Iterable[object], tx: Any, options: SendOptions) -> list[str]:
+        return run_now(self._send(messages, tx, options, BLOCKING))
+
+    def asend(
+        self, messages: Iterable[object], tx: Any, options: SendOptions
+    ) -> Coroutine[Any, Any, list[str]]:
+        return self._send(messages, tx, options, AWAITING)
+
+    def append(self, outgoing: Iterable[Outgoing], *, wait: float | None = None) -> Accepted:
+        """Store prepared messages in one transaction of the store's own.
+
+        While a recipient is at its `max_pending`, this waits for `wait` seconds (unset, as long as the
+        bus says), and then raises `Overloaded` with nothing stored.
+        """
+        outgoing = iter(outgoing)
+        if self._admission.any_limit:
+            outgoing = run_now(self._admitted(outgoing, None, BLOCKING, wait))
+        return self._commit(outgoing)
+
+    async def _send(
+        self, messages: Iterable[object], tx: Any, options: SendOptions, io_mode: IOMode
+    ) -> list[str]:
+        is_usable = tx is not None and (io_mode is AWAITING or not catalogue.driver_for(type(tx)).is_async)
+        cause, propagated = None, None
+        work = current_work.get()  # a task that a handler started inherits it, and may outlive it
+        if work:
+            if work.has_failed:
+                raise PostroadError(
+                    "the handler that started this task or thread has failed, so it may send nothing"
+                )
+            propagated = work.propagated
+            if work.scope.store == self._store.address:
+                if work.open and not sends_at_once.get() and (tx is None or _is_same(tx, work.scope.db)):
+                    # An async connection cannot be marked by `send`, so no savepoint of it can undo that.
+                    return await _join(work, messages, options, tx if is_usable else None)
+                cause = work.delivery if (work.open or work.is_in_hooks) and not work.members else None
+        if tx is not None and not is_usable:
+            raise StoreError(f"a {type(tx).__name__} must be awaited: use `await bus.asend(...)`")
+        ids: list[str] = []
+        outgoing = self._prepared(messages, options, cause, propagated, ids)
+        if self._admission.any_limit:
+            outgoing = await self._admitted(outgoing, tx, io_mode)
+        if tx is not None:  # not on a thread, as a sync connection may belong to this one
+            await catalogue.on_connection(tx, self._enqueue, *_peeked(outgoing))
+        elif io_mode is BLOCKING:  # spares the commonest send a coroutine
+            self._commit(outgoing)
+        else:
+            await io_mode.call(self._commit, outgoing)
+        return ids
+
+    def _prepared(
+        self,
+        messages: Iterable[object],
+        options: SendOptions,
+        cause: Delivery | None,
+        propagated: Headers | None,
+        ids: list[str],
+    ) -> Iterator[Outgoing]:
+        spans, hooks = tracing.spans(), self.service.send_hooks
+        for message in messages:
+            outgoing = prepare(message, self.service.name, options, cause)
+            if taken := self.service.taken_types.get(outgoing.type):
+                check_sent(self.service.name, taken, message)
+            if propagated:
+                add_default_headers(outgoing, propagated)
+            if hooks:
+                hooks.add_defaults(outgoing)
+            if spans:
+                spans.create(outgoing)
+            ids.append(outgoing.id)
+            yield outgoing
+
+    async def _admitted(
+        self, outgoing: Iterator[Outgoing], tx: Any, io_mode: IOMode, wait: float | None = None
+    ) -> Iterator[Outgoing]:
+        """The same messages, once the first chunk's recipients have room. Every first use comes this way."""
+        first = await (io_mode if tx is None else BLOCKING).call(next, chunked(outgoing), [])
+        if first and tx is not None and self._store.has_one_writer:
+            # The caller may hold the only write lock, without which no worker can make room. Its
+            # transaction may also be the one that creates the store, which nobody else can see yet.
+            with suppress(StoreError):
+                await self._admission.admit(first, 0, io_mode)
+        elif first:
+            if self._newest_subscription is None:
+                await io_mode.call(self.register)
+            await self._admission.admit(first, self.service.send_timeout if wait is None else wait, io_mode)
+        return itertools.chain(first, outgoing)
+
+    def _commit(self, outgoing: Iterator[Outgoing]) -> Accepted:
+        first, rest = _peeked(outgoing)
+        if not first:
+            return Accepted()
+        self.register()
+        accepted = self._store.append([first] if rest is None else itertools.chain([first], rest))
+        self._admission.note(accepted)
+        return accepted
+
+    async def _enqueue(self, tx: Connection, first: list[Outgoing], rest: Chunks | None) -> None:
+        if not first:
+            return
+        self.register(tx)
+        await self._store.check(tx)
+        newest = self._newest_subscription or 0
+        if rest is None:
+            self._admission.note(await self._store.enqueue(tx, first, newest))
+        else:
+            async with self._store.as_one(tx):
+                for chunk in itertools.chain([first], rest):
+                    self._admission.note(await self._store.enqueue(tx, chunk, newest))
+        self._store.hint(is_committed=False)
+
+
+def _is_same(tx: Any, db: object) -> bool:
+    """Django's `connection` is a proxy, which equals what it stands for."""
+    return tx is db or (db is not None and catalogue.driver_for(type(tx)) is catalogue.DJANGO and tx == db)
+
+
+async def _join(work: UnitOfWork, messages: Iterable[object], options: SendOptions, db: Any) -> list[str]:
+    """All or none, even if the handler catches the error.
+
+    Those sent through `db` wait for the commit like the rest, to keep their order among them. They leave
+    a mark in it, which a savepoint may undo.
+    """
+    earlier = len(work.outgoing)
+    try:
+        ids = [work.send(message, options).id for message in messages]
+    except BaseException:
+        del work.outgoing[earlier:]
+        raise
+    if db is not None:
+        work.marked += (work.outgoing[earlier:],)
+        await catalogue.on_connection(db, leave_mark, len(work.marked) - 1)
+    return ids
+
+
+def _peeked(outgoing: Iterator[Outgoing]) -> tuple[list[Outgoing], Chunks | None]:
+    """The first chunk, in which a bad message is thus refused before the store is touched, and any others."""
+    few = list(itertools.islice(outgoing, 2))
+    if len(few) < 2:
+        return few, None
+    chunks = chunked(itertools.chain(few, outgoing))
+    first, second = next(chunks), next(chunks, None)
+    return first, itertools.chain([second], chunks) if second else None

@@ -1,0 +1,27 @@
+"""Holds a file's messages on disk until all of it is known to be readable."""
+
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import msgspec
+
+from postroad.core.messages.chunks import chunked
+from postroad.core.messages.outgoing import Outgoing
+
+_decode = msgspec.msgpack.Decoder(list[Outgoing]).decode
+
+
+def fill(spool: IO[bytes], messages: Iterable[Outgoing]) -> None:
+    """Replace what it held."""
+    spool.seek(0)
+    spool.truncate()
+    for chunk in chunked(messages):
+        packed = msgspec.msgpack.encode(chunk)
+        spool.write(len(packed).to_bytes(8))
+        spool.write(packed)
+
+
+def chunks(spool: IO[bytes]) -> Iterator[list[Outgoing]]:
+    spool.seek(0)
+    while size := spool.read(8):
+        yield _decode(spool.read(int.from_bytes(size)))

@@ -1,0 +1,1 @@
+"""The log, which holds every accepted message until its retention ends."""

@@ -1,0 +1,54 @@
+"""Deletes what is finished and past its retention, in steps too small to hold anyone up."""
+
+from collections.abc import Iterator
+
+from postroad.stores.sql import Database, Queries
+
+QUERIES = Queries(__file__)
+
+STEP = 1000
+
+
+class Pruning:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def prune(self, after: int = 0) -> Iterator[int]:
+        """Prune the log from `after` on. Each step is a transaction, and yields how far the log is done."""
+        with self._database.reading() as sql:
+            cutoff = sql(QUERIES.cutoff)[0][0]
+        if cutoff is None:
+            return
+        while last := self._last_old_message(after, cutoff):
+            with self._database.writing() as sql:
+                deleted = sql(QUERIES.delete_finished, after=after, last=last, cutoff=cutoff)
+                for query in QUERIES.delete_failures, QUERIES.delete_actions:
+                    sql(query, messages=[seq for (seq,) in deleted])
+            after = last
+            yield after
+        while self._has_expired_state():
+            with self._database.writing() as sql:
+                sql(QUERIES.delete_state, step=STEP)
+            yield after
+        self._fold_tallies(cutoff)
+
+    def erase_all(self) -> None:
+        """Leave the store as it was when it was new. The application's own tables are not touched."""
+        with self._database.writing() as sql:
+            for (table,) in sql(getattr(QUERIES, f"tables_{self._database.dialect}")):
+                sql(f"delete from postroad.{table}")
+
+    def _last_old_message(self, after: int, cutoff: float) -> int | None:
+        with self._database.reading() as sql:
+            rows = sql(QUERIES.next_messages, after=after, step=STEP)
+        return max((seq for seq, accepted_at in rows if accepted_at < cutoff), default=None)
+
+    def _has_expired_state(self) -> bool:
+        with self._database.reading() as sql:
+            return bool(sql(QUERIES.expired_state))
+
+    def _fold_tallies(self, cutoff: float) -> None:
+        names = ("subscription", "handled", "filtered", "failed", "dead", "seconds")
+        with self._database.writing() as sql:
+            for row in sql(QUERIES.take_old_tallies, cutoff=cutoff):
+                sql(QUERIES.add_to_total, **dict(zip(names, row, strict=True)))

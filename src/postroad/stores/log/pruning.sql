@@ -1,0 +1,45 @@
+-- name: cutoff
+-- Buses that share a store get the longest retention that any of them asks for.
+select postroad.now() - max(retention) from postroad.bus;
+
+-- name: next_messages
+select seq, accepted_at from postroad.message where seq > :after order by seq limit :step;
+
+-- name: delete_finished
+delete from postroad.message as m
+where seq > :after and seq <= :last and accepted_at < :cutoff
+    and (kind <> 'event' or coalesce(due_at, 0) < :cutoff)  -- a delayed one may yet come back from a broker
+    and not exists (select 1 from postroad.delivery d where d.message = m.seq)
+    and not exists (select 1 from postroad.reshaping j where j.verb = 'replay' and j.reached < m.seq)
+    and not exists (select 1 from postroad.action a where a.original = m.seq)  -- until its edit goes
+returning seq;
+
+-- name: delete_failures
+delete from postroad.failure where message in :messages;
+
+-- name: delete_actions
+delete from postroad.action where message in :messages;
+
+-- name: expired_state
+select 1 from postroad.state where expires_at < postroad.now() limit 1;
+
+-- name: delete_state
+delete from postroad.state where expires_at < postroad.now() and (subscription, key, part) in (
+    select subscription, key, part from postroad.state where expires_at < postroad.now() limit :step
+);
+
+-- name: take_old_tallies
+delete from postroad.tally where minute > 0 and minute < :cutoff / 60
+returning subscription, handled, filtered, failed, dead, seconds;
+
+-- name: add_to_total
+insert into postroad.tally as t values (:subscription, 0, :handled, :filtered, :failed, :dead, :seconds)
+on conflict (subscription, minute) do update set
+    handled = t.handled + excluded.handled, filtered = t.filtered + excluded.filtered,
+    failed = t.failed + excluded.failed, dead = t.dead + excluded.dead, seconds = t.seconds + excluded.seconds;
+
+-- name: tables_sqlite
+select substr(name, 10) from sqlite_master where type = 'table' and name glob 'postroad_*' and name <> 'postroad_store';
+
+-- name: tables_postgresql
+select tablename from pg_tables where schemaname = 'postroad' and tablename <> 'store';

@@ -1,0 +1,1 @@
+"""Unfinished messages, and the workers that hold them."""

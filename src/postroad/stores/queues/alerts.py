@@ -1,0 +1,54 @@
+"""The dead letters that have not been announced as `DeadLettered` yet."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from postroad.core.messages.alerts import DEAD_CHANNEL, DeadLettered, letter_ref
+from postroad.core.messages.envelope import Headers
+from postroad.stores.sql import Database, Queries
+from postroad.stores.subscriptions.registration import Declaration
+
+QUERIES = Queries(__file__)
+
+
+class UnannouncedLetter(NamedTuple):
+    message: int
+    subscription: int
+    died_at: float
+    sender: int | None  # the subscription that sent the message
+    headers: Headers
+    event: DeadLettered
+
+
+class Alerts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def listeners(self) -> dict[int, Declaration]:
+        """The subscriptions that take `DeadLettered`."""
+        with self._database.reading() as sql:
+            rows = sql(QUERIES.listeners, channel=DEAD_CHANNEL)
+        return {id: msgspec.json.decode(text, type=Declaration) for id, text in rows}
+
+    def unannounced(self, limit: int) -> list[UnannouncedLetter]:
+        with self._database.reading() as sql:
+            rows = sql(QUERIES.unannounced, step=limit)
+        return [
+            UnannouncedLetter(
+                message,
+                subscription,
+                died_at,
+                sender,
+                msgspec.json.decode(headers or "{}"),
+                DeadLettered(id, letter_ref(message, subscription), *details),
+            )
+            for message, subscription, died_at, sender, headers, id, *details in rows
+        ]
+
+    def mark_announced(self, letters: Iterable[UnannouncedLetter]) -> None:
+        # Always in one order, so that two supervisors cannot deadlock.
+        with self._database.writing() as sql:
+            for each in sorted(letters, key=lambda letter: (letter.message, letter.subscription)):
+                sql(QUERIES.mark, message=each.message, subscription=each.subscription, died_at=each.died_at)

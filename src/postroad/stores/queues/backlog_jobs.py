@@ -1,0 +1,160 @@
+"""Changes to a whole backlog, made in small steps that survive a crash.
+
+A job *replays* events from the log, *releases* commands to their channel's next handler, or *removes*
+what an ended subscription left. While it lasts, the subscriptions it touches claim nothing. So a live
+message is still in line when a replay reaches it, and is neither doubled nor handled early.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import Literal, NamedTuple, TypeAlias
+
+from postroad.core.messages import topics
+from postroad.stores.queues.workers import request_unblock
+from postroad.stores.sql import Database, Queries, Session
+
+QUERIES = Queries(__file__)
+
+STEP = 2000
+_COMPLAIN_EVERY = 10.0
+
+Verb: TypeAlias = Literal["replay", "release", "remove"]
+
+
+class _Job(NamedTuple):
+    id: int
+    subscription: int
+    verb: Verb
+    channel: str | None
+    since: float
+    until: float
+    reached: int
+    last: int | None  # None until every message that the job must see is there
+
+
+def order(
+    sql: Session,
+    verb: Verb,
+    subscription: int,
+    channel: str | None = None,
+    since: float = 0.0,
+    until: float = math.inf,
+) -> None:
+    sql(QUERIES.order, subscription=subscription, verb=verb, channel=channel, since=since, until=until)
+
+
+class BacklogJobs:
+    """Needs no application code, and any number may work on one store at once."""
+
+    def __init__(self, database: Database, on_finish: Callable[[], None]) -> None:
+        self._database = database
+        self._on_finish = on_finish
+        self._awaited: dict[int, list[str]] = {}  # open transactions, by job
+        self._next_complaint = time.monotonic() + _COMPLAIN_EVERY
+
+    def work(self, seconds: float) -> bool:
+        """Work for up to about this long. Returns whether nothing is left."""
+        deadline = time.monotonic() + seconds
+        while jobs := self._pending():
+            if time.monotonic() > deadline:
+                return False
+            has_moved = [self._step(job) for job in jobs]
+            time.sleep(0.001 if any(has_moved) else 0.05)
+        return True
+
+    def _pending(self) -> list[_Job]:
+        with self._database.reading() as sql:
+            return [_Job(*row) for row in sql(QUERIES.pending)]
+
+    def _step(self, job: _Job) -> bool:
+        if job.last is None and not self._may_begin(job):
+            return False
+        with self._database.writing() as sql:
+            if job.last is None:
+                sql(QUERIES.begin, id=job.id)
+                return True
+            walk = QUERIES.next_in_log if job.verb == "replay" else QUERIES.next_in_backlog
+            [(upto,)] = sql(walk, reached=job.reached, last=job.last, step=STEP)
+            if upto is None:
+                _finish(sql, job)
+            elif sql(QUERIES.advance, id=job.id, reached=job.reached, upto=upto):  # else another took it
+                _STEPS[job.verb](sql, job, upto)
+        if upto is None:
+            self._on_finish()
+        return True
+
+    def _may_begin(self, job: _Job) -> bool:
+        with self._database.reading() as sql:
+            if self._database.dialect == "postgresql" and self._has_older_transactions(sql, job):
+                return False
+            return job.verb != "release" or not sql(QUERIES.is_running, subscription=job.subscription)
+
+    def _has_older_transactions(self, sql: Session, job: _Job) -> bool:
+        """Those that began before the job may have sent, or may yet send, by the routes of before."""
+        if job.id not in self._awaited:
+            # In this order, since a send gives up its snapshot and keeps its lock.
+            found = [*sql(QUERIES.with_snapshots), *sql(QUERIES.with_messages)]
+            self._awaited[job.id] = [transaction for transaction, *_ in found]
+        pids = [pid for _, pid in sql(QUERIES.still_open, transactions=self._awaited[job.id])]
+        # PREPARE TRANSACTION gives a transaction another name, and takes its process away.
+        pids += ["prepared" for _, pid in sql(QUERIES.with_messages) if pid is None]
+        if not pids:
+            del self._awaited[job.id]
+        elif time.monotonic() >= self._next_complaint:
+            self._next_complaint = time.monotonic() + _COMPLAIN_EVERY
+            logging.getLogger("postroad").warning(
+                "a %s waits for older transactions to end, as they may hold messages (PostgreSQL process %s)",
+                job.verb,
+                ", ".join(map(str, pids)),
+            )
+        return bool(pids)
+
+
+def _replay(sql: Session, job: _Job, upto: int) -> None:
+    routes = sql(QUERIES.routes, subscription=job.subscription)
+    channels = [
+        channel
+        for (channel,) in sql(QUERIES.channels, reached=job.reached, upto=upto)
+        if any(topics.matches(topic, channel) for topic, _ in routes)
+    ]
+    if channels:
+        sorts = routes[0][1]
+        replayed = sql(QUERIES.replay, **job._asdict(), upto=upto, channels=channels, sorts=sorts)
+        for original, edit in _latest_edits(sql, job.subscription, [seq for (seq,) in replayed]).items():
+            # The edit takes the original's place, unless it is unfinished and so has a place already.
+            for query in (QUERIES.replay_edit, QUERIES.drop_original):
+                sql(query, subscription=job.subscription, original=original, edit=edit, sorts=sorts)
+
+
+def _latest_edits(sql: Session, subscription: int, messages: list[int]) -> dict[int, int]:
+    """For each of these that an operator has edited, the last of its edits of edits."""
+    if not messages:
+        return {}
+    edits: dict[int, int] = dict(map(tuple, sql(QUERIES.edits, subscription=subscription, messages=messages)))
+    later = _latest_edits(sql, subscription, list(edits.values()))
+    return {original: later.get(edit, edit) for original, edit in edits.items()}
+
+
+def _release(sql: Session, job: _Job, upto: int) -> None:
+    if commands := sql(QUERIES.commands, **job._asdict(), upto=upto):
+        for query in (QUERIES.drop_copies, QUERIES.release):
+            sql(query, **job._asdict(), messages=[message for message, _ in commands])
+        request_unblock(sql, ((job.subscription, key) for _, key in commands))
+
+
+def _remove(sql: Session, job: _Job, upto: int) -> None:
+    sql(QUERIES.remove, **job._asdict(), upto=upto)
+
+
+def _finish(sql: Session, job: _Job) -> None:
+    if job.verb == "remove":
+        if sql(QUERIES.remove_state, subscription=job.subscription, step=STEP):
+            return
+        sql(QUERIES.remove_notes, subscription=job.subscription)
+        sql(QUERIES.remove_tallies, subscription=job.subscription)
+    sql(QUERIES.finish, id=job.id)
+
+
+_STEPS = {"replay": _replay, "release": _release, "remove": _remove}

@@ -1,0 +1,82 @@
+"""Registers services with the store, and reads back what is registered."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from postroad.core.handlers.contract import Contract
+from postroad.core.handlers.subscription import Subscription
+from postroad.drivers.protocol import Connection
+from postroad.stores.sql import Database, Queries, Session, Setup
+from postroad.stores.subscriptions import contracts, renaming, shards
+from postroad.stores.subscriptions.deployment import Deployment
+from postroad.stores.subscriptions.detours import keeping_detours
+from postroad.stores.subscriptions.registration import Registration
+from postroad.stores.subscriptions.sensitive_fields import register_sensitive_fields
+
+QUERIES = Queries(__file__)
+
+
+class DeclaredService(NamedTuple):
+    """What a bus's code declares."""
+
+    name: str
+    retention: float
+    subscriptions: Sequence[Subscription]
+    propagate: Sequence[str]
+    shard: str | None  # as in `1/4`
+    contract: Callable[[], Contract] | None
+
+    def registration(self, in_charge: bool) -> Registration:
+        return Registration(self.name, self.retention, self.subscriptions, in_charge, self.propagate)
+
+
+class Registry:
+    def __init__(self, database: Database, prepare: Callable[[Setup, Connection | None], bool]) -> None:
+        self._database = database
+        self._prepare = prepare
+
+    def register(
+        self, service: DeclaredService, *, in_charge: bool, tx: Connection | None = None
+    ) -> dict[str, int] | None:
+        """Migrate the store and register a service. A process that runs its handlers is `in_charge`.
+
+        Returns the subscriptions' ids by name, or None if this was done in `tx` and may be rolled back.
+        """
+        registration = service.registration(in_charge)
+
+        def set_up(sql: Session, lock: Callable[[], None]) -> None:
+            if service.shard or in_charge:  # a process that only sends need not know the broker's URL
+                shards.record(sql, lock, service.name, service.shard)
+            keeping_detours(registration)(sql, lock)
+            register_sensitive_fields(sql, lock)
+            if service.contract:
+                contracts.record(sql, lock, service.name, service.contract, in_charge)
+
+        return registration.ids if self._prepare(set_up, tx) else None
+
+    def deployment(self, service: DeclaredService) -> Deployment:
+        """This version of a service's code, among others that may be running."""
+        return Deployment(self._database, service.registration(in_charge=True))
+
+    def buses(self) -> list[str]:
+        with self._database.reading() as sql:
+            return [name for (name,) in sql(QUERIES.buses)]
+
+    def subscriptions(self, bus: str) -> list[renaming.Stored]:
+        with self._database.reading() as sql:
+            return [each for each in renaming.read_stored(sql) if each.bus == bus]
+
+    def first_names(self) -> dict[int, tuple[str, str]]:
+        """The bus and name that each subscription had before any renaming, by its id."""
+        with self._database.reading() as sql:
+            return {id: (bus, name) for id, bus, name in sql(renaming.QUERIES.first_names)}
+
+    def contracts(self) -> dict[str, Contract]:
+        """By bus."""
+        with self._database.reading() as sql:
+            return contracts.recorded(sql)
+
+    def shard_token(self, bus: str) -> str:
+        """What tells this store from another that takes itself for the same shard."""
+        with self._database.reading() as sql:
+            return str(sql(shards.QUERIES.recorded, bus=bus)[0][1])

@@ -1,0 +1,2 @@
+-- name: buses
+select name from postroad.bus;

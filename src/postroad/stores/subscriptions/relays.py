@@ -1,0 +1,80 @@
+"""Moves commands between a relay and a store's own handlers, as those come and go.
+
+A relay's route for an exact channel makes it adopt that channel's waiting commands, in order, for
+as long as no handler takes them.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from postroad.core.messages import topics
+from postroad.core.waits import HandlerWait, decode_wait, end_of_group
+from postroad.stores.queues import backlog_jobs
+from postroad.stores.sql import Database, Queries, Session
+
+QUERIES = Queries(__file__)
+
+
+class Relays:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def offer_stragglers(self) -> None:
+        """Commands from a transaction that was open when the broker was set, or from a stale binding."""
+        with self._database.reading() as sql:
+            channels = [channel for channel in _waiting_channels(sql) if _lacking(sql, channel)]
+        for channel in channels:
+            with self._database.writing() as sql:
+                offer(sql, channel)
+
+    def is_recalling(self) -> bool:
+        with self._database.reading() as sql:
+            return bool(sql(QUERIES.is_recalling))
+
+    def abandoned(self, channels: Sequence[str]) -> list[str]:
+        """Those of the channels that once had a handler in this store, and have none now."""
+        with self._database.reading() as sql:
+            return [name for (name,) in sql(QUERIES.abandoned, channels=list(channels))]
+
+
+def offer(sql: Session, channel: str) -> None:
+    """Let the relays have the commands that wait for a handler on this channel."""
+    for relay in _lacking(sql, channel):
+        sql(QUERIES.add_route, relay=relay, channel=channel)
+
+
+def offer_waiting(sql: Session) -> None:
+    """Also those that a handler is still giving up, which later commands would overtake in the relay."""
+    for channel in [*_waiting_channels(sql), *(name for (name,) in sql(QUERIES.being_released))]:
+        offer(sql, channel)
+
+
+def recall(sql: Session, channel: str) -> None:
+    """Give a new handler the commands that have not left yet. Sent out, they would come back as repeats."""
+    if not channel.startswith(topics.PRIVATE):
+        for relay in {relay for relay, topic in sql(QUERIES.routes) if topics.matches(topic, channel)}:
+            backlog_jobs.order(sql, "release", relay, channel)
+
+
+def give_up(sql: Session, subscription: int) -> None:
+    """If it is a relay, its commands go back to waiting for a handler."""
+    if any(relay == subscription for relay, _ in sql(QUERIES.routes)):
+        for (channel,) in sql(QUERIES.command_channels, relay=subscription):
+            backlog_jobs.order(sql, "release", subscription, channel)
+            offer(sql, channel)
+
+
+def _lacking(sql: Session, channel: str) -> set[int]:
+    if channel.startswith(topics.PRIVATE):
+        return set()
+    routes = [(relay, topic) for relay, topic in sql(QUERIES.routes) if topics.matches(topic, channel)]
+    return {relay for relay, _ in routes if (relay, channel) not in routes}
+
+
+def _waiting_channels(sql: Session) -> Iterator[str]:
+    """The channels of commands that wait for a handler, found by skipping through the index of waits."""
+    after = ""
+    while rows := sql(QUERIES.next_awaited, after=after):
+        wait = decode_wait(rows[0][0])
+        after = end_of_group(wait)
+        if isinstance(wait, HandlerWait):
+            yield wait.channel

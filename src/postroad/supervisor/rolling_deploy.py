@@ -1,0 +1,49 @@
+"""Finishes a rolling deploy: drops the event routes that only other code takes, once it has gone."""
+
+import time
+from functools import cached_property
+
+from postroad.core.handlers.subscription import Subscription
+from postroad.core.messages import topics
+from postroad.sending.service import Service
+from postroad.stores.subscriptions.deployment import Deployment
+
+_GONE_AFTER = 10.0  # seconds; longer than a worker takes to be restarted
+
+
+class RollingDeploy:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._others_seen_at = time.monotonic()
+        self._is_finished = False
+
+    @cached_property
+    def _deployment(self) -> Deployment:
+        return self._service.store.registry.deployment(self._service.declared)
+
+    def follow(self, own_workers: set[int]) -> None:
+        """Called every second."""
+        deployment = self._deployment
+        others = deployment.other_workers()
+        if others & own_workers:
+            deployment.add_workers(others & own_workers)
+        if others:
+            self._others_seen_at = time.monotonic()
+        have_gone = time.monotonic() > self._others_seen_at + _GONE_AFTER
+        if not others and have_gone and deployment.spared_topics and not self._is_finished:
+            ids = self._service.register(in_charge=True) or {}
+            for each in self._service.subscriptions:
+                self._withdraw(each, ids[each.name])
+            self._is_finished = True
+
+    def _withdraw(self, subscription: Subscription, id: int) -> None:
+        """Events that came by a spared route since this code started were only ever for the other code."""
+        if spared := self._deployment.spared_topics.get(subscription.name):
+            own = [topic for topic, _ in subscription.routes(self._service.name)]
+            self._deployment.withdraw_events(
+                id, lambda channel: _any_match(spared, channel) and not _any_match(own, channel)
+            )
+
+
+def _any_match(patterns: list[str], channel: str) -> bool:
+    return any(topics.matches(pattern, channel) for pattern in patterns)
