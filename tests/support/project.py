@@ -39,10 +39,22 @@ class Project:
         self._services = []
         self._buses = []
 
+    def load(self, module, name="app", **settings):
+        """Copy the module with this dotted name into the project as `name`.py, and return it imported.
+
+        Every call runs the module afresh, so each test has its own bus. `settings` become environment
+        variables, both for this import and for the commands that the project starts afterwards.
+        """
+        self.env |= {variable: str(value) for variable, value in settings.items()}
+        return self._import(Path(importlib.util.find_spec(module).origin).read_text(), name)
+
     def write(self, source, name="app"):
-        """Write a module after PRELUDE, and return it imported, so that a test can send with its bus."""
+        """As `load`, for a few lines of source that follow PRELUDE."""
+        return self._import(PRELUDE + textwrap.dedent(source), name)
+
+    def _import(self, source, name):
         path = self.folder / f"{name}.py"
-        path.write_text(PRELUDE + textwrap.dedent(source))
+        path.write_text(source)
         for variable, value in self.env.items():
             self._monkeypatch.setenv(variable, value)
         self._monkeypatch.setattr(sys, "dont_write_bytecode", True)
