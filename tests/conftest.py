@@ -24,7 +24,7 @@ settings.register_profile(
 )
 settings.load_profile("postroad")
 
-# Started first, so that none of them is left running by itself at the end.
+# The slowest groups start first, so that the run does not end with one process working alone.
 SLOWEST = ["kafka", "rabbitmq", "demo", "torture", "test_acceptance", "test_takeover", "test_failure_cases"]
 
 

@@ -1,5 +1,6 @@
-"""The application's side of a store's database, alike on SQLite and PostgreSQL."""
+"""Plain SQL against a store's database, written the same way for SQLite and PostgreSQL."""
 
+import os
 import sqlite3
 from contextlib import closing
 
@@ -10,9 +11,9 @@ def is_sqlite(url):
     return url.startswith("sqlite")
 
 
-def connection_type(url):
-    """What a handler annotates `db` with."""
-    return sqlite3.Connection if is_sqlite(url) else psycopg.Connection
+def connection_type(url=None):
+    """The type of a handler's `db` parameter on the store at `url`, which defaults to POSTROAD_STORE."""
+    return sqlite3.Connection if is_sqlite(url or os.environ["POSTROAD_STORE"]) else psycopg.Connection
 
 
 def connect(url):

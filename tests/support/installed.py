@@ -1,4 +1,4 @@
-"""Servers that a machine may lack."""
+"""Skips tests whose server is not installed."""
 
 import os
 
@@ -11,5 +11,5 @@ def installed(server_class, *args, **kwargs):
     try:
         return server_class(*args, **kwargs)
     except NotInstalled as missing:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up(str(missing))
+        end_test = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        end_test(str(missing))

@@ -63,7 +63,7 @@ class Project:
         self._monkeypatch.setitem(sys.modules, spec.name, module)
         spec.loader.exec_module(module)
         if hasattr(module, "bus"):
-            module.bus.store  # noqa: B018 (reads the environment while it is this project's)
+            module.bus.store  # noqa: B018 (opens the store while POSTROAD_STORE is this project's)
             self._buses.append(module.bus)
         return module
 
@@ -71,7 +71,7 @@ class Project:
         return database.query(self.url, sql, *parameters)
 
     def postroad(self, *arguments, input=None, check=True):
-        """Run a command to its end."""
+        """Run a command and wait for it to exit."""
         done = subprocess.run(
             [sys.executable, "-m", "postroad", *map(str, arguments)],
             cwd=self.folder,
@@ -127,7 +127,7 @@ class Service:
         return self._log.read_text(errors="replace")
 
     def workers(self):
-        """The process ids of the workers that are ready and still there."""
+        """The process ids of the workers that are ready and still running."""
         announced = map(int, re.findall(r"worker (\d+) is ready", self.log))
         return [pid for pid in announced if self._is_ours(pid)]
 

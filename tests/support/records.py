@@ -1,4 +1,4 @@
-"""What a store holds, read through plain SQL. `place` is a store's URL, or anything that has one as `url`."""
+"""Reads a store's tables with plain SQL. `store` is a URL, or any object with a `url` attribute."""
 
 import json
 from typing import Any, NamedTuple
@@ -16,8 +16,8 @@ class Unfinished(NamedTuple):
     body: Any
 
 
-def _query(place, sql, *parameters):
-    return query(getattr(place, "url", place), sql, *parameters)
+def _query(store, sql, *parameters):
+    return query(getattr(store, "url", store), sql, *parameters)
 
 
 def _parsed(body):
@@ -27,9 +27,9 @@ def _parsed(body):
         return body
 
 
-def unfinished(place):
+def unfinished(store):
     rows = _query(
-        place,
+        store,
         """select s.name, m.id, d.state, d.reason, d.error, d.attempts, m.body
         from postroad.delivery d join postroad.message m on m.seq = d.message
         left join postroad.subscription s on s.id = d.subscription order by d.message, s.name""",
@@ -37,15 +37,15 @@ def unfinished(place):
     return [Unfinished(*row, _parsed(body)) for *row, body in rows]
 
 
-def dead_letters(place):
-    return [each for each in unfinished(place) if each.state == "dead"]
+def dead_letters(store):
+    return [each for each in unfinished(store) if each.state == "dead"]
 
 
-def failures(place):
+def failures(store):
     """Every recorded error, oldest first."""
-    return [error for (error,) in _query(place, "select error from postroad.failure order by id")]
+    return [error for (error,) in _query(store, "select error from postroad.failure order by id")]
 
 
-def bodies(place, channel):
-    rows = _query(place, "select body from postroad.message where channel = ? order by seq", channel)
+def bodies(store, channel):
+    rows = _query(store, "select body from postroad.message where channel = ? order by seq", channel)
     return [_parsed(body) for (body,) in rows]

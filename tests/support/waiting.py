@@ -9,11 +9,11 @@ import pytest
 def eventually(condition, timeout=60):
     """Poll `condition` until it returns a true value, and return that.
 
-    A condition may also `assert`: its last failure then explains a timeout.
+    The condition may also use `assert`. After a timeout, its last failed assertion is reported.
     """
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
-    pause = 0.002
+    interval = 0.002
     while True:
         try:
             if value := condition():
@@ -23,8 +23,8 @@ def eventually(condition, timeout=60):
             last = str(failure)
         if time.monotonic() > deadline:
             pytest.fail(f"Not true after {timeout} s: {_describe(condition)}\nAt the last try, {last}")
-        time.sleep(pause)
-        pause = min(pause * 1.5, 0.1)
+        time.sleep(interval)
+        interval = min(interval * 1.5, 0.1)
 
 
 def _describe(condition):
