@@ -36,7 +36,7 @@ class Request:
             )
         if options.get("reply_to") is not None:
             raise InvalidMessage("request waits for the reply itself: leave reply_to= out, or use send")
-        # A repeat is not handled again, and has the first one's token, so it gets the first one's reply.
+        # A duplicate is not handled again. It has the same token, so it gets the original's reply.
         identity = "\0".join([request.channel, request.scope, request.id, ""]).encode()
         self._token = hashlib.sha256(identity + canonical_bytes(request.body or b"")).hexdigest()[:32]
         add_headers(request, {REPLY_TO: self._channel, TOKEN: self._token})
@@ -46,7 +46,7 @@ class Request:
         await io_mode.call(self._send)
         for pause in pauses:
             await io_mode.sleep(pause)
-            if reply := await io_mode.call(self._look):
+            if reply := await io_mode.call(self._find_reply):
                 return self._read(reply)
         raise self._timed_out()
 
@@ -58,7 +58,7 @@ class Request:
             error = "this id was already accepted with another body"
             raise RequestFailed(Fault(request.id, request.type, self._service.name, "conflict", error))
 
-    def _look(self) -> Envelope | None:
+    def _find_reply(self) -> Envelope | None:
         with suppress(StoreUnavailable):
             return self._service.store.log.latest_reply(self._channel, self._token)
         return None

@@ -33,7 +33,7 @@ class Sender:
         self._newest_subscription: int | None = None
 
     def register(self, tx: Connection | None = None) -> None:
-        """What first use does. It is safe for several threads to do it at once."""
+        """Migrate and register, unless that has been done. Several threads may call this at once."""
         if (
             self._newest_subscription is None
             and (ids := self.service.register(in_charge=False, tx=tx)) is not None
@@ -56,12 +56,13 @@ class Sender:
         """
         outgoing = iter(outgoing)
         if self._admission.any_limit:
-            outgoing = run_now(self._admitted(outgoing, None, BLOCKING, wait))
+            outgoing = run_now(self._wait_for_room(outgoing, None, BLOCKING, wait))
         return self._commit(outgoing)
 
     async def _send(
         self, messages: Iterable[object], tx: Any, options: SendOptions, io_mode: IOMode
     ) -> list[str]:
+        # Inside a handler, messages join its commit. Otherwise they go through `tx`, or commit now.
         is_usable = tx is not None and (io_mode is AWAITING or not catalogue.driver_for(type(tx)).is_async)
         cause, propagated = None, None
         work = current_work.get()  # a task that a handler started inherits it, and may outlive it
@@ -74,23 +75,23 @@ class Sender:
             if work.scope.store == self._store.address:
                 if work.open and not sends_at_once.get() and (tx is None or _is_same(tx, work.scope.db)):
                     # An async connection cannot be marked by `send`, so no savepoint of it can undo that.
-                    return await _join(work, messages, options, tx if is_usable else None)
+                    return await _add_to_run(work, messages, options, tx if is_usable else None)
                 cause = work.delivery if (work.open or work.is_in_hooks) and not work.members else None
         if tx is not None and not is_usable:
             raise StoreError(f"a {type(tx).__name__} must be awaited: use `await bus.asend(...)`")
         ids: list[str] = []
-        outgoing = self._prepared(messages, options, cause, propagated, ids)
+        outgoing = self._prepare_each(messages, options, cause, propagated, ids)
         if self._admission.any_limit:
-            outgoing = await self._admitted(outgoing, tx, io_mode)
+            outgoing = await self._wait_for_room(outgoing, tx, io_mode)
         if tx is not None:  # not on a thread, as a sync connection may belong to this one
-            await catalogue.on_connection(tx, self._enqueue, *_peeked(outgoing))
+            await catalogue.on_connection(tx, self._enqueue, *_split_first_chunk(outgoing))
         elif io_mode is BLOCKING:  # spares the commonest send a coroutine
             self._commit(outgoing)
         else:
             await io_mode.call(self._commit, outgoing)
         return ids
 
-    def _prepared(
+    def _prepare_each(
         self,
         messages: Iterable[object],
         options: SendOptions,
@@ -112,10 +113,10 @@ class Sender:
             ids.append(outgoing.id)
             yield outgoing
 
-    async def _admitted(
+    async def _wait_for_room(
         self, outgoing: Iterator[Outgoing], tx: Any, io_mode: IOMode, wait: float | None = None
     ) -> Iterator[Outgoing]:
-        """The same messages, once the first chunk's recipients have room. Every first use comes this way."""
+        """Return the same messages once the first chunk's recipients have room."""
         first = await (io_mode if tx is None else BLOCKING).call(next, chunked(outgoing), [])
         if first and tx is not None and self._store.has_one_writer:
             # The caller may hold the only write lock, without which no worker can make room. Its
@@ -129,7 +130,7 @@ class Sender:
         return itertools.chain(first, outgoing)
 
     def _commit(self, outgoing: Iterator[Outgoing]) -> Accepted:
-        first, rest = _peeked(outgoing)
+        first, rest = _split_first_chunk(outgoing)
         if not first:
             return Accepted()
         self.register()
@@ -157,11 +158,13 @@ def _is_same(tx: Any, db: object) -> bool:
     return tx is db or (db is not None and catalogue.driver_for(type(tx)) is catalogue.DJANGO and tx == db)
 
 
-async def _join(work: UnitOfWork, messages: Iterable[object], options: SendOptions, db: Any) -> list[str]:
-    """All or none, even if the handler catches the error.
+async def _add_to_run(
+    work: UnitOfWork, messages: Iterable[object], options: SendOptions, db: Any
+) -> list[str]:
+    """Add messages to a running handler's commit: all or none, even if the handler catches the error.
 
-    Those sent through `db` wait for the commit like the rest, to keep their order among them. They leave
-    a mark in it, which a savepoint may undo.
+    Those sent with `tx=db` also wait for the commit, to keep their order among the rest. They leave a marker
+    in the transaction, and are dropped if a rollback to a savepoint removes it.
     """
     earlier = len(work.outgoing)
     try:
@@ -175,8 +178,8 @@ async def _join(work: UnitOfWork, messages: Iterable[object], options: SendOptio
     return ids
 
 
-def _peeked(outgoing: Iterator[Outgoing]) -> tuple[list[Outgoing], Chunks | None]:
-    """The first chunk, in which a bad message is thus refused before the store is touched, and any others."""
+def _split_first_chunk(outgoing: Iterator[Outgoing]) -> tuple[list[Outgoing], Chunks | None]:
+    """The first chunk and any others. A bad message in the first is refused before the store is touched."""
     few = list(itertools.islice(outgoing, 2))
     if len(few) < 2:
         return few, None

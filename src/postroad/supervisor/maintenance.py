@@ -1,4 +1,4 @@
-"""The supervisor's chores. Each has a thread, so that one waiting for the store holds up no other."""
+"""The supervisor's maintenance tasks. Each has a thread, so that a slow one delays no other."""
 
 import threading
 import time
@@ -6,122 +6,115 @@ from collections import deque
 from collections.abc import Callable
 
 from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable, describe
+from postroad.sending.service import Service
 from postroad.stores.pool import IDLE_SECONDS
 from postroad.supervisor.alerts import announce_dead_letters
-from postroad.supervisor.child import Child
 from postroad.supervisor.rolling_deploy import RollingDeploy
+from postroad.supervisor.worker_process import WorkerProcess
 from postroad.telemetry.logs import log, report_transient_error
-from postroad.worker.application import Application
 
-_WHOLE_LOG_EVERY = 3600.0  # in between, pruning does not look again at old messages that were unfinished
+# Seconds between passes over the whole log. In between, pruning skips old messages that were unfinished.
+_FULL_PRUNE_INTERVAL = 3600.0
+_STEP_PAUSE = 0.005  # seconds between the steps of a long task, which lets other writers in
 
 
 class Maintenance:
-    def __init__(self, app: Application, children: list[Child]) -> None:
-        self._app = app
-        self._store = app.store
-        self._children = children
-        self._departed: deque[Child] = deque()
-        self._was_absent: set[int] = set()
-        self._deploy = RollingDeploy(app)
-        self.vouched_at = float("-inf")  # when the store last took a heartbeat
+    def __init__(self, service: Service, workers: list[WorkerProcess]) -> None:
+        self._bus = service.name
+        self._store = service.store
+        self._workers = workers
+        self._exited: deque[WorkerProcess] = deque()  # whose claims have not been released yet
+        self._was_stalled: set[int] = set()
+        self._deploy = RollingDeploy(service)
+        self.last_heartbeat = float("-inf")  # when the store last took one
         self._pruned_to = 0
-        self._next_whole_log = 0.0
+        self._next_full_prune = 0.0
         self._stop = threading.Event()
-        self._has_departure = threading.Event()
+        self._has_exit = threading.Event()
 
     def start(self) -> None:
-        self._every(1.0, self._vouch)
-        self._every(0.25, self._clear_up, self._has_departure)
-        self._every(0.5, self._take_over_absent)
-        self._every(0.25, self._reshape)
-        self._every(1.0, self._follow_deploy)
-        self._every(10.0, self._prune)
-        self._every(2.0, self._store.tidy)
-        self._every(10.0, self._store.lag.sample)
-        self._every(0.5, self._announce)
-        self._every(1.0, self._close_idle)
+        store = self._store
+        self._every(1.0, "heartbeat", self._heartbeat)
+        self._every(0.25, "exited-workers", self._release_exited, self._has_exit)
+        self._every(0.5, "stalled-workers", self._take_over_stalled)
+        self._every(0.25, "backlog-jobs", lambda: store.backlog_jobs.work(2.0))
+        self._every(1.0, "rolling-deploy", lambda: self._deploy.follow(self._own_ids()))
+        self._every(10.0, "pruning", self._prune)
+        self._every(2.0, "vacuum", store.tidy)
+        self._every(10.0, "lag", store.lag.sample)
+        self._every(0.5, "alerts", self._announce)
+        self._every(1.0, "idle-connections", lambda: store.slots.close_idle(IDLE_SECONDS))
 
     def stop(self) -> None:
         self._stop.set()
 
     def _every(
-        self, seconds: float, chore: Callable[[], None], prompt: threading.Event | None = None
+        self, seconds: float, name: str, task: Callable[[], object], trigger: threading.Event | None = None
     ) -> None:
         def serve() -> None:
             while not self._stop.is_set():
                 try:
-                    chore()
+                    task()
                 except StoreError as error:
                     report_transient_error(error)
                 except Exception:
-                    log.exception("housekeeping failed; trying again")
-                if (prompt or self._stop).wait(seconds) and prompt:
-                    prompt.clear()
+                    log.exception("the maintenance task %s failed; trying again", name)
+                if (trigger or self._stop).wait(seconds) and trigger:
+                    trigger.clear()
 
-        threading.Thread(target=serve, name=f"postroad{chore.__name__}", daemon=True).start()
+        threading.Thread(target=serve, name=f"postroad-{name}", daemon=True).start()
 
-    def bury(self, child: Child) -> None:
-        self._departed.append(child)
-        self._has_departure.set()
+    def release_claims_of(self, worker: WorkerProcess) -> None:
+        """For a worker that has exited. It is done in the background, as the store may be down."""
+        self._exited.append(worker)
+        self._has_exit.set()
 
     @property
-    def is_clear(self) -> bool:
-        return not self._departed
+    def has_released_all(self) -> bool:
+        return not self._exited
 
-    def _own(self) -> list[Child]:
-        return [*self._children, *self._departed]
+    def _own_ids(self) -> set[int]:
+        return {worker.id for worker in [*self._workers, *self._exited]}
 
-    def _vouch(self) -> None:
-        # Here and not in the worker, where a handler can keep the GIL for longer than the lease.
-        alive = {
-            child.id: child.pid for child in list(self._children) if child.is_ready and not child.frozen_since
-        }
-        self._store.presence.heartbeat(self._app.name, alive)
+    def _heartbeat(self) -> None:
+        # The supervisor sends these, because a handler can keep its worker's GIL for longer than the lease.
+        alive = {each.id: each.pid for each in list(self._workers) if each.is_ready and not each.frozen_since}
+        self._store.presence.heartbeat(self._bus, alive)
         if alive:
-            self.vouched_at = time.monotonic()
+            self.last_heartbeat = time.monotonic()
 
-    def _clear_up(self) -> None:
-        while self._departed:
-            child = self._departed[0]
-            self._store.presence.terminate(child.id)
-            while child.timeouts:
+    def _release_exited(self) -> None:
+        while self._exited:
+            worker = self._exited[0]
+            self._store.presence.terminate(worker.id)
+            while worker.timeouts:
                 try:
-                    self._store.commit(child.timeouts[:1])
+                    self._store.commit(worker.timeouts[:1])
                 except StoreUnavailable:
                     raise
                 except (ClaimLost, StoreError) as error:  # the takeover releases its messages all the same
                     log.warning("a timeout could not be recorded: %s", describe(error))
-                del child.timeouts[0]
-            self._store.workers.take_over(child.id, child.crash)
-            self._departed.popleft()
+                del worker.timeouts[0]
+            self._store.workers.take_over(worker.id, worker.crash)
+            self._exited.popleft()
             self._store.hint()
 
-    def _take_over_absent(self) -> None:
-        # Twice in a row, to let its own supervisor, which knows how it ended, come first.
-        absent = set(self._store.presence.stalled_workers()) - {child.id for child in self._own()}
-        for worker in absent & self._was_absent:
+    def _take_over_stalled(self) -> None:
+        # A worker must be stalled twice in a row, so that its own supervisor, which knows why, comes first.
+        stalled = set(self._store.presence.stalled_workers()) - self._own_ids()
+        for worker in stalled & self._was_stalled:
             if released := self._store.workers.take_over(worker, "the worker went silent"):
                 log.warning("took over %d messages from a worker that went silent", released)
-        self._was_absent = absent
+        self._was_stalled = stalled
 
     def _announce(self) -> None:
-        while announce_dead_letters(self._store) and not self._stop.wait(0.005):
+        while announce_dead_letters(self._store) and not self._stop.wait(_STEP_PAUSE):
             pass
 
-    def _close_idle(self) -> None:
-        self._store.slots.close_idle(IDLE_SECONDS)
-
-    def _follow_deploy(self) -> None:
-        self._deploy.follow({child.id for child in self._own()})
-
-    def _reshape(self) -> None:
-        self._store.backlog_jobs.work(2.0)
-
     def _prune(self) -> None:
-        if time.monotonic() >= self._next_whole_log:
-            self._pruned_to, self._next_whole_log = 0, time.monotonic() + _WHOLE_LOG_EVERY
+        if time.monotonic() >= self._next_full_prune:
+            self._pruned_to, self._next_full_prune = 0, time.monotonic() + _FULL_PRUNE_INTERVAL
         for reached in self._store.pruning.prune(self._pruned_to):
             self._pruned_to = reached
-            if self._stop.wait(0.005):
+            if self._stop.wait(_STEP_PAUSE):
                 return

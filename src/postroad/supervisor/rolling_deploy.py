@@ -30,18 +30,18 @@ class RollingDeploy:
         if others:
             self._others_seen_at = time.monotonic()
         have_gone = time.monotonic() > self._others_seen_at + _GONE_AFTER
-        if not others and have_gone and deployment.spared_topics and not self._is_finished:
+        if not others and have_gone and deployment.extra_topics and not self._is_finished:
             ids = self._service.register(in_charge=True) or {}
             for each in self._service.subscriptions:
                 self._withdraw(each, ids[each.name])
             self._is_finished = True
 
     def _withdraw(self, subscription: Subscription, id: int) -> None:
-        """Events that came by a spared route since this code started were only ever for the other code."""
-        if spared := self._deployment.spared_topics.get(subscription.name):
+        """Events that came by such a route since this code started were only ever for the other code."""
+        if extra := self._deployment.extra_topics.get(subscription.name):
             own = [topic for topic, _ in subscription.routes(self._service.name)]
             self._deployment.withdraw_events(
-                id, lambda channel: _any_match(spared, channel) and not _any_match(own, channel)
+                id, lambda channel: _any_match(extra, channel) and not _any_match(own, channel)
             )
 
 

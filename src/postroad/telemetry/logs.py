@@ -1,4 +1,4 @@
-"""What the engine logs. Bodies never are; a record's `fields` carry its details for JSON logs."""
+"""What workers and supervisors log. Bodies are never logged. A record's `fields` are for JSON logs."""
 
 import logging
 import time
@@ -8,19 +8,19 @@ from postroad.core.runs.delivery import Delivery, Transition
 
 log = logging.getLogger("postroad")
 
-_QUIET_FOR = 10.0
-_last_trouble: dict[str, float] = {}
+_QUIET_FOR = 10.0  # seconds between lines about one kind of error
+_last_reported: dict[str, float] = {}
 
 
 def report_transient_error(error: BaseException) -> None:
     """An outage fails every thread many times a second, and is worth one line now and then."""
     now = time.monotonic()
-    if now >= _last_trouble.get(type(error).__name__, now - _QUIET_FOR) + _QUIET_FOR:
-        _last_trouble[type(error).__name__] = now
+    if now >= _last_reported.get(type(error).__name__, now - _QUIET_FOR) + _QUIET_FOR:
+        _last_reported[type(error).__name__] = now
         log.warning("%s; trying again", error)
 
 
-def report_transitions(name: str, deliveries: Sequence[Delivery], transitions: Sequence[Transition]) -> None:
+def log_failures(name: str, deliveries: Sequence[Delivery], transitions: Sequence[Transition]) -> None:
     noteworthy = [transition for transition in transitions if transition.error is not None]
     ids = {delivery.message: delivery.id for delivery in deliveries} if noteworthy else {}
     for transition in noteworthy:

@@ -26,7 +26,7 @@ class _Result(NamedTuple):
 
 
 class Claim:
-    """Its executor and the watchdog both use it, from their own threads."""
+    """The executor and the watchdog both use it from their own threads, hence the lock."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class Claim:
         gone = {each.message for each in deliveries}
         self.current = [each for each in self.current if each.message not in gone]
 
-    def succeed(self, work: UnitOfWork, is_last_look: bool, seconds: float) -> None:
+    def succeed(self, work: UnitOfWork, has_wait_expired: bool, seconds: float) -> None:
         with self._lock:
             settlement = self._successes
             self.uncommitted += work.deliveries
@@ -108,7 +108,7 @@ class Claim:
             if isinstance(work.fate, DeadLetter):
                 transition = failure_policy.dead(delivery, options, *work.fate, holds=False)
             else:
-                transition = failure_policy.waiting(delivery, options, *work.fate, is_last_look)
+                transition = failure_policy.waiting(delivery, options, *work.fate, has_wait_expired)
             self._add(settlement, _Result(delivery, transition, has_run=True))
 
     def _apply_state(self, work: UnitOfWork) -> None:
@@ -138,9 +138,8 @@ class Claim:
             if self.current and self.current[-1] is delivery:
                 self.current.pop()
             if transition and (transition.holds or transition.state == "ready"):
-                self._stopped.add(
-                    transition.key
-                )  # if it was sorted, the new key, which nothing later may overtake
+                # If a pattern gave it another key, that is the key in which nothing may overtake it.
+                self._stopped.add(transition.key)
 
     def release(self, delivery: Delivery) -> None:
         is_rerun = delivery.message in self.reruns
@@ -162,9 +161,8 @@ class Claim:
         if transition.state == "dead":
             for notice in self._subscription.death_notices(self._bus, delivery, transition):
                 notice.sender = settlement.subscription
-                with suppress(
-                    InvalidMessage
-                ):  # headers at their limit must not keep a dead letter from settling
+                # Headers that are at their limit must not keep a dead letter from settling.
+                with suppress(InvalidMessage):
                     add_default_headers(notice, propagated_headers(delivery, self._propagate))
                 settlement.outgoing.append(notice)
 
@@ -213,7 +211,7 @@ class Claim:
             return settlement
 
     def settlement_of(self, transitions: Iterable[tuple[Delivery, Transition]]) -> Settlement:
-        """One that stands apart from what has been recorded."""
+        """A settlement of these transitions alone, apart from what has been recorded."""
         settlement = Settlement(*self._ids)
         for delivery, transition in transitions:
             self._add(settlement, _Result(delivery, transition, has_run=True))

@@ -42,7 +42,7 @@ class Completer:
                 self._on_done(executor)
 
     def _settle(self, items: list[_Item]) -> None:
-        # A refused executor's messages are strays once it is done, and go back to the queue.
+        # A refused executor's claim is an orphan once it is done, and the dispatcher then releases it.
         items = [(executor, settlement) for executor, settlement in items if not executor.is_refused]
         try:
             if items:
@@ -55,7 +55,7 @@ class Completer:
                 self._refused(*items[0], error)
 
     def _commit(self, items: list[_Item]) -> None:
-        pause = 0.02
+        backoff = 0.02
         while True:
             try:
                 self._store.commit(_merged([settlement for _, settlement in items]))
@@ -63,9 +63,9 @@ class Completer:
             except StoreUnavailable as error:
                 report_transient_error(error)
                 for item in items:
-                    _excuse_failures(*item)
-                time.sleep(pause)
-                pause = min(pause * 2, 1.0)
+                    _refund_attempts(*item)
+                time.sleep(backoff)
+                backoff = min(backoff * 2, 1.0)
         for executor, settlement in items:
             executor.runtime.note_settled(executor.runner, executor.deliveries, settlement)
 
@@ -74,17 +74,9 @@ class Completer:
         if isinstance(error, ClaimLost):
             return
         settled = {*settlement.finished, *(transition.message for transition in settlement.transitions)}
+        deliveries = [each for each in executor.deliveries if each.message in settled]
         try:
-            self._commit(
-                [
-                    (
-                        executor,
-                        executor.after_refusal(
-                            [d for d in executor.deliveries if d.message in settled], error
-                        ),
-                    )
-                ]
-            )
+            self._commit([(executor, executor.after_refusal(deliveries, error))])
         except Exception as again:
             log.error("%s: cannot settle: %s", executor.runner.subscription.name, describe(again))
 
@@ -98,15 +90,15 @@ def _merged(settlements: list[Settlement]) -> list[Settlement]:
     return list(merged.values())
 
 
-def _excuse_failures(executor: Executor, settlement: Settlement) -> None:
+def _refund_attempts(executor: Executor, settlement: Settlement) -> None:
     """A handler that fails while the store is down has probably failed because of that."""
     deliveries = {delivery.message: delivery for delivery in executor.deliveries}
     for index, transition in enumerate(settlement.transitions):
         delivery = deliveries[transition.message]
         # Only while it holds its key: otherwise later messages of the key may have run already.
-        is_excusable = transition.attempts > delivery.attempts and (transition.holds or delivery.key is None)
-        if is_excusable and (excused := failure_policy.interrupted(delivery)):
-            settlement.transitions[index] = excused
+        is_refundable = transition.attempts > delivery.attempts and (transition.holds or delivery.key is None)
+        if is_refundable and (interrupted := failure_policy.interrupted(delivery)):
+            settlement.transitions[index] = interrupted
             settlement.outgoing = [sent for sent in settlement.outgoing if sent.cause != delivery.message]
             settlement.statistics.failed -= 1
             settlement.statistics.dead -= transition.state == "dead"

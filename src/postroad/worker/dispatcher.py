@@ -19,13 +19,13 @@ from postroad.worker.quarantine import Quarantine
 from postroad.worker.runner import Room, SubscriptionRunner
 from postroad.worker.runtime import Runtime
 
-# Polling is what makes it right; hints only make it quick. It slows down as the bus stays idle.
+# Polling finds all work, and notifications only make that quicker. It backs off while the bus is idle.
 _QUICKEST_POLL, _BLOCKED_POLL, _IDLE_POLL = 0.002, 0.02, 0.15
-_BUSY_HINT = 0.05  # between the hints of a busy worker, which would otherwise send one for every commit
-_TROUBLE_PAUSE = 0.25
-_STRAY_CHECK = 5.0
-_OVERRIDE_CHECK = 1.0
-# At the limit on bytes, a subscription with nothing in hand may still claim this much. So a slow handler
+_NOTIFY_INTERVAL = 0.05  # seconds; a busy worker would otherwise notify the others after every commit
+_ERROR_BACKOFF = 0.25  # seconds after an error of the store
+_ORPHAN_CHECK = 5.0  # seconds between checks for claims that no executor has
+_OVERRIDE_CHECK = 1.0  # seconds between checks for a concurrency that an operator has set
+# At the limit on bytes, a subscription with nothing claimed may still claim this much. So a slow handler
 # of large messages does not stop the handlers of small ones.
 _SMALL_CLAIM = 64 * 1024
 
@@ -42,11 +42,11 @@ class Dispatcher:
         self._runners = {runner.id: runner for runner in runtime.runners}
         self._quarantine = Quarantine()
         self._likely: set[int] = set()  # subscriptions that are worth a claim without asking first
-        self._short_of_bytes: set[int] = set()  # those that get their turn when an executor ends
+        self._short_of_bytes: set[int] = set()  # subscriptions to try again when an executor ends
         self._last_to_claim: list[int] = []
         self._next_token = 1
-        self._next_hint = 0.0
-        self._next_stray_check = 0.0
+        self._next_notification = 0.0
+        self._next_orphan_check = 0.0
         self._next_override_check = 0.0
         self._wake = threading.Event()
         self._is_stopping = False
@@ -54,8 +54,8 @@ class Dispatcher:
     def wake(self) -> None:
         self._wake.set()
 
-    def take_hint(self) -> None:
-        """A hint names no subscription. The last one that had work is the best guess, and is guessed once."""
+    def on_notification(self) -> None:
+        """A notification names no subscription, so the one that last had work is tried first, once."""
         guess, self._last_to_claim = self._last_to_claim, []
         self._likely.update(guess)
         self.wake()
@@ -80,8 +80,8 @@ class Dispatcher:
                 has_claimed, is_blocked = self._dispatch()
             except StoreError as error:
                 report_transient_error(error)
-                self._next_stray_check = 0.0
-                time.sleep(_TROUBLE_PAUSE)
+                self._next_orphan_check = 0.0
+                time.sleep(_ERROR_BACKOFF)
                 continue
             if self._wake.wait(_QUICKEST_POLL if has_claimed else pause) or has_claimed:
                 pause = _QUICKEST_POLL
@@ -90,21 +90,21 @@ class Dispatcher:
         while not all(executor.is_abandoned for executor in self.executors()):
             self._wake.wait(_IDLE_POLL)
             self._wake.clear()
-        self._act_on_last_commits()
+        self._apply_pending_unblocks()
 
     def _dispatch(self) -> tuple[bool, bool]:
         """Returns whether it claimed anything, and whether there was work, claimed or not."""
-        if time.monotonic() >= self._next_stray_check:
-            self._next_stray_check = time.monotonic() + _STRAY_CHECK
-            in_hand = {executor.token for executor in self.executors()} | self._quarantine.tokens()
-            self._store.workers.release_strays(self._runtime.worker, in_hand)
+        if time.monotonic() >= self._next_orphan_check:
+            self._next_orphan_check = time.monotonic() + _ORPHAN_CHECK
+            tokens = {executor.token for executor in self.executors()} | self._quarantine.tokens()
+            self._store.workers.release_strays(self._runtime.worker, tokens)
             self._runtime.wake_newer_versions()
         if suspect := self._quarantine.next_to_start(self._runtime.runners):
             self._start(suspect[0], [[suspect[1]]])
         now = time.monotonic()
         busy = {id for id, runner in self._runners.items() if runner.executors or runner.resting_until > now}
-        if self._runtime.has_sent and (not busy or now >= self._next_hint):
-            self._runtime.has_sent, self._next_hint = False, now + _BUSY_HINT
+        if self._runtime.has_sent and (not busy or now >= self._next_notification):
+            self._runtime.has_sent, self._next_notification = False, now + _NOTIFY_INTERVAL
             self._store.hint()
         if busy:
             self._follow_overrides()
@@ -154,7 +154,7 @@ class Dispatcher:
         if (
             allowed := self._runtime.throttle.allowance(runner.id, runner.subscription, runner.count_claimed)
         ) is not None:
-            lanes = min(lanes, allowed)  # with none, the claim still acts on the last commits
+            lanes = min(lanes, allowed)  # even a claim of nothing applies the pending unblocks
             size = max(1, min(size, allowed // max(1, lanes)))
         token, self._next_token = self._next_token, self._next_token + lanes
         began = time.monotonic()
@@ -171,8 +171,8 @@ class Dispatcher:
             return False
         self._last_to_claim, runner.last_claim = [runner.id], token
         if len(deliveries) >= lanes * size:
-            self.wake()  # there may be more; otherwise a look now would only hold up the handler's start
-        if not self._store.has_one_writer:  # where the time is mostly a wait for others' transactions
+            self.wake()  # there may be more; otherwise a poll now would only hold up the handler's start
+        if not self._store.has_one_writer:  # with one writer, a claim's time is mostly the wait for the lock
             runner.sizer.note_claim(len(deliveries), time.monotonic() - began)
         if not self._quarantine.admit(runner, deliveries[0]):
             by_claim: dict[int, list[Delivery]] = {}
@@ -202,12 +202,12 @@ class Dispatcher:
             executor.is_refused |= not isinstance(error, StoreUnavailable)
             if isinstance(error, StoreError):
                 report_transient_error(error)
-                executor.runner.rest(_TROUBLE_PAUSE)
+                executor.runner.rest(_ERROR_BACKOFF)
             elif not isinstance(error, ClaimLost):
                 log.exception(
                     "%s: a batch failed, and goes back to the queue", executor.runner.subscription.name
                 )
-                executor.runner.rest(_STRAY_CHECK)
+                executor.runner.rest(_ORPHAN_CHECK)
         finally:
             self.completer.close(executor)
 
@@ -220,11 +220,11 @@ class Dispatcher:
         while self._short_of_bytes:
             self._likely.add(self._short_of_bytes.pop())
         if executor.is_refused:
-            self._next_stray_check = 0.0
+            self._next_orphan_check = 0.0
         self.wake()
 
-    def _act_on_last_commits(self) -> None:
-        """Other services may be waiting for what they handled."""
+    def _apply_pending_unblocks(self) -> None:
+        """Claim nothing once more, as other services may be waiting for what the last commits handled."""
         try:
             for subscription in list(self._likely):
                 self._store.claim(subscription, self._runtime.worker, 0, 0, 1)

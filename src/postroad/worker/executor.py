@@ -35,18 +35,18 @@ from postroad.worker.transactions import DbTransactions, NoTransactions, Transac
 
 Submit = Callable[["Executor", Settlement], None]
 
-_LEAST_FOR_HOOKS = 1.0  # seconds, or a run that ends just in time would lose its hooks
+_MIN_HOOK_SECONDS = 1.0  # or a run that ends just in time would lose its hooks
 _OVERRUN = 5  # times the sizer's budget; past this the rest go back to the queue, for other executors
 
 
 class StateUnreadable(StoreUnavailable):
-    """It surfaces in the middle of a step, and is no fault of the message."""
+    """Reading a pattern's state failed in the middle of a step, which is no fault of the message."""
 
 
 class Executor:
-    """What is not settled in a handler's own transaction goes to `submit`.
+    """Settlements that no handler's transaction carries go to `submit`, which is the completer's.
 
-    Unless it `commits`, everything goes there, and the handlers' writes are rolled back.
+    With `commits=False`, as in a dry run, all go there and the handlers' writes are rolled back.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class Executor:
         self.claimed_at = time.monotonic()
         self.size = sum(len(delivery.body or b"") for delivery in deliveries)
         self.errors: dict[int, BaseException] = {}  # what the handler raised, by message
-        self.has_all_keys = False  # a claim beside it found nothing free
+        self.has_all_keys = False  # another claim found no key that this one does not have
         self.is_stopping = False  # start no more messages
         self.is_abandoned = False  # its handler would not stop, and it may settle nothing more
         self.is_refused = False  # one of its settlements was refused, so later ones would be out of order
@@ -74,7 +74,7 @@ class Executor:
         self._submit = submit
         self._options = runner.subscription.options
         self._is_cancelled = False
-        self._last_looks: set[int] = set()  # waits that are over, unless this run succeeds
+        self._expired_waits: set[int] = set()  # messages that are dead as `unmet` if they wait again
         self._last_work: UnitOfWork | None = None
         self._last_context = Context()
         self._last_seconds_left = 0.0
@@ -139,7 +139,7 @@ class Executor:
         return invoker
 
     async def _process_claim(self, invoker: Invoker, claim: Claim) -> None:
-        await self._prepare()
+        await self._read_ahead()
         await self._run_all(invoker)
         if not self.is_abandoned:
             sizer = self.runner.sizer
@@ -149,20 +149,21 @@ class Executor:
             elif claim.has_woken:
                 sizer.note_cut_short(len(self.deliveries), self._runs)
 
-    async def _prepare(self) -> None:
-        subscription, app = self.runner.subscription, self.runtime.app
-        verdicts: dict[tuple[AnyWait, float], bool] = {}
+    async def _read_ahead(self) -> None:
+        """Read from the store, in bulk, what the runs will need."""
+        subscription, app, backlog = self.runner.subscription, self.runtime.app, self.runtime.store.backlog
+        has_earlier_work: dict[tuple[AnyWait, float], bool] = {}
         for each in self.deliveries:
             # Check for unfinished earlier messages before the handler runs. If we checked afterwards, a
             # dependency that commits in between would be missed, and the wait would expire.
             if each.wait_until is not None and each.wait_until <= each.claimed_at and each.wait:
                 wait = (each.wait, each.wait_until)
-                if wait not in verdicts:
-                    verdicts[wait] = await self.runtime.blocking(
-                        app.store.backlog.has_earlier_work, app.name, *wait
+                if wait not in has_earlier_work:
+                    has_earlier_work[wait] = await self.runtime.blocking(
+                        backlog.has_earlier_work, app.name, *wait
                     )
-                if not verdicts[wait]:
-                    self._last_looks.add(each.message)
+                if not has_earlier_work[wait]:
+                    self._expired_waits.add(each.message)
         if subscription.keeps_state:
             await self._scope.state.load(
                 (each.key, part)
@@ -172,6 +173,7 @@ class Executor:
             )
 
     async def _run_all(self, invoker: Invoker) -> None:
+        """Run each message, and commit whenever the transaction strategy has no room for the next."""
         claim, transactions = self.claim, self.transactions
         next_work = self._next_list if self.runner.subscription.inputs.is_batch else self._next_message
         while not self.is_abandoned:
@@ -193,11 +195,11 @@ class Executor:
     def _next_message(self) -> UnitOfWork | None:
         if (delivery := self.claim.take()) is None:
             return None
-        verdict = self._screen(delivery)
-        if verdict is FILTERED or type(verdict) is Transition:
-            self.claim.record(delivery, verdict if type(verdict) is Transition else None)
+        screened = self._screen(delivery)
+        if screened is FILTERED or type(screened) is Transition:
+            self.claim.record(delivery, screened if type(screened) is Transition else None)
             return None
-        return UnitOfWork(self._scope, delivery, verdict)
+        return UnitOfWork(self._scope, delivery, screened)
 
     def _next_list(self) -> UnitOfWork | None:
         claim, limit = self.claim, self._options.batch or math.inf
@@ -210,15 +212,15 @@ class Executor:
                 break
             if (delivery := claim.take()) is None:
                 continue
-            verdict = self._screen(delivery)
-            if verdict is not FILTERED and type(verdict) is not Transition:
-                members[id(verdict)] = delivery
-                messages.append(verdict)
-            elif messages and type(verdict) is Transition and verdict.holds:
+            screened = self._screen(delivery)
+            if screened is not FILTERED and type(screened) is not Transition:
+                members[id(screened)] = delivery
+                messages.append(screened)
+            elif messages and type(screened) is Transition and screened.holds:
                 claim.put_back([delivery])  # it must not hold up the earlier ones of its key
                 break
             else:
-                claim.record(delivery, verdict if type(verdict) is Transition else None)
+                claim.record(delivery, screened if type(screened) is Transition else None)
         return UnitOfWork(self._scope, members[id(messages[0])], messages, members) if messages else None
 
     async def _run(self, invoker: Invoker, work: UnitOfWork, began: float) -> None:
@@ -230,7 +232,7 @@ class Executor:
         context = Context()
         context.run(current_work.set, work)
         error = await invoker.run(self._step(work), context)
-        if work.hooks_context:  # taken off it, as the two would keep each other in memory
+        if work.hooks_context:  # cleared, since the two refer to each other
             context, work.hooks_context = work.hooks_context, None
         seconds = time.monotonic() - began
         seconds_left = invoker.timeout + invoker.excused_seconds - seconds
@@ -238,14 +240,14 @@ class Executor:
         if self.is_abandoned:
             return
         self._runs += len(work.deliveries)
-        self._spend(seconds)
+        self._count_time(seconds)
         if error is None:
             self._last_work, self._last_context, self._last_seconds_left = work, context, seconds_left
-            self.claim.succeed(work, work.delivery.message in self._last_looks, seconds)
+            self.claim.succeed(work, work.delivery.message in self._expired_waits, seconds)
         else:
             await self._fail(work, error)
 
-    def _spend(self, seconds: float) -> None:
+    def _count_time(self, seconds: float) -> None:
         self._seconds += seconds
         if self._seconds > _OVERRUN * self.runner.sizer.budget:
             self.is_stopping = True
@@ -267,7 +269,7 @@ class Executor:
         if not self.is_abandoned:
             await self.transactions.end()
         if hooks or not is_shared:  # counting a shared commit would shrink batches, and so add commits
-            self._spend(time.monotonic() - began)
+            self._count_time(time.monotonic() - began)
 
     async def _call_hooks(
         self, invoker: Invoker, work: UnitOfWork, hooks: Sequence[Callable[[], object]]
@@ -278,7 +280,7 @@ class Executor:
             if inspect.iscoroutine(result := await invoker.call_sync(hook)):
                 await invoker.call_async(result)
 
-        invoker.start_timeout(time.monotonic(), max(self._last_seconds_left, _LEAST_FOR_HOOKS))
+        invoker.start_timeout(time.monotonic(), max(self._last_seconds_left, _MIN_HOOK_SECONDS))
         work.is_in_hooks = True
         for hook in hooks:
             if (error := await invoker.run(call(hook), self._last_context)) is not None:
@@ -293,7 +295,7 @@ class Executor:
         if self._is_cancelled:
             await self._give_back()
         elif self.claim.uncommitted and await self.transactions.undo_run(error):
-            self._blame(work.deliveries, error, work.earlier_messages)
+            self._record_failure(work.deliveries, error, work.earlier_messages)
         else:
             await self._roll_back(error, work)
 
@@ -310,9 +312,9 @@ class Executor:
             return
         if is_transient and len(lost) > 1:
             self.runner.sizer.note_deadlock()
-        self._blame(lost, error, work.earlier_messages if work else ())
+        self._record_failure(lost, error, work.earlier_messages if work else ())
 
-    def _blame(
+    def _record_failure(
         self, deliveries: Sequence[Delivery], error: BaseException, earlier: Sequence[Delivery]
     ) -> None:
         if len(deliveries) == 1:
@@ -327,12 +329,14 @@ class Executor:
         self, delivery: Delivery, error: BaseException, earlier: Sequence[Delivery] = ()
     ) -> Transition:
         if isinstance(error, Wait):
-            is_last_look = delivery.message in self._last_looks
-            return failure_policy.waiting(delivery, self._options, error.wait, error.timeout, is_last_look)
+            has_wait_expired = delivery.message in self._expired_waits
+            return failure_policy.waiting(
+                delivery, self._options, error.wait, error.timeout, has_wait_expired
+            )
         if isinstance(error, Snooze):
             return failure_policy.snoozed(delivery, error.delay)
         if isinstance(error, NewerVersion):  # of a part that a pattern has kept
-            return failure_policy.ahead_of_code(delivery, error)
+            return failure_policy.awaiting_version(delivery, error)
         self.errors[delivery.message] = error
         return failure_policy.failed(delivery, self._options, error, earlier_messages=earlier)
 
@@ -362,7 +366,7 @@ class Executor:
 
     # The watchdog calls the rest, from its own thread.
 
-    def rescue(self) -> None:
+    def release_others(self) -> None:
         """Give up all but the running message, so that one slow run holds up only its own key."""
         self.claim.release_pending()
         self.transactions.submit_independent()
@@ -382,13 +386,13 @@ class Executor:
                 transition.crash_count = failure_policy.ALONE_FROM
             return transition
 
-        self.rescue()
+        self.release_others()
         self.is_abandoned = self.is_stopping = True
         return self.claim.abandon(timed_out)
 
     def abandon_without_blame(self) -> None:
-        """For one that is stuck behind another's run. Its messages go back to the queue at the exit."""
-        self.rescue()
+        """For an executor stuck behind another run. Its messages go back to the queue at the exit."""
+        self.release_others()
         self.is_abandoned = self.is_stopping = True
         self.claim.abandon(failure_policy.released)
 

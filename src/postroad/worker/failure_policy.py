@@ -19,9 +19,11 @@ ALONE_FROM = 2  # a message that was in this many crashes runs with nothing besi
 MAX_INTERRUPTIONS = 20
 
 _SHORTEST_SNOOZE = 0.01  # seconds; with none, a message that always snoozes would keep a core busy
-_HOLD_NOTHING = ("expired", "conflict", "late")
-_DEPLOY_RECHECK, _LONGEST_DEPLOY = 5.0, 900.0
-_FIRST_RECHECK, _SLOWEST_RECHECK, _OVERDUE_RECHECK = 15.0, 600.0, 2.0
+_HOLD_NOTHING = ("expired", "conflict", "late")  # later messages of the key cannot depend on these
+_DEPLOY_RECHECK, _LONGEST_DEPLOY = 5.0, 900.0  # seconds
+# A waiting handler also runs again now and then, in case what it needs came without a message.
+_FIRST_RECHECK, _SLOWEST_RECHECK = 15.0, 600.0
+_OVERDUE_RECHECK = 2.0  # seconds, while earlier messages may still end a wait that has timed out
 
 
 def _transition(delivery: Delivery, state: State) -> Transition:
@@ -45,6 +47,7 @@ def _later(delivery: Delivery, state: State, delay: float | None, holds: bool = 
 
 
 def _carry_over(delivery: Delivery, transition: Transition) -> Transition:
+    """Keep the counts and the wait, for a message whose handler did not run to an end."""
     transition.crash_count, transition.interruptions = delivery.crash_count, delivery.interruptions
     transition.wait = delivery.wait
     transition.waiting_since, transition.wait_until = delivery.waiting_since, delivery.wait_until
@@ -69,7 +72,8 @@ def snoozed(delivery: Delivery, delay: float) -> Transition:
     return transition
 
 
-def sorted_under(delivery: Delivery, key: str | None) -> Transition:
+def rekeyed(delivery: Delivery, key: str | None) -> Transition:
+    """Back in the queue, under the key by which its pattern correlates it."""
     transition = _transition(delivery, "ready")
     transition.key = key
     return transition
@@ -146,15 +150,15 @@ def waiting(
     options: Options,
     wait: AnyWait,
     timeout: float | None,
-    is_last_look: bool,
+    has_wait_expired: bool,
 ) -> Transition:
-    """A parked message is woken only by its own pattern, so it holds no key and needs no second look."""
+    """A parked message is woken only by its own pattern, so it holds no key and needs no recheck."""
     now, is_parked = delivery.claimed_at, isinstance(wait, PatternWait)
     since = now if delivery.waiting_since is None else delivery.waiting_since
     until = None if timeout is None else since + timeout
     delay = None if until is None else until - now
     if delay is not None and delay <= 0:
-        if is_last_look and wait == delivery.wait:
+        if has_wait_expired and wait == delivery.wait:
             error = f"waited {timeout:g} s for {wait}"
             return dead(delivery, options, "unmet", error, holds=not is_parked)
         delay = _OVERDUE_RECHECK
@@ -163,12 +167,12 @@ def waiting(
     transition = _later(delivery, "waiting", delay, holds=not is_parked)
     transition.wait, transition.waiting_since, transition.wait_until = wait, since, until
     if not is_parked:
-        # At once, unless the handler has long been naming something new at every look.
+        # At once, unless the handler has long been waiting for something new on every run.
         transition.recheck_after = 0.0 if delivery.wait is None else min(1.0, (now - since) / 10)
     return transition
 
 
-def ahead_of_code(delivery: Delivery, newer: NewerVersion) -> Transition:
+def awaiting_version(delivery: Delivery, newer: NewerVersion) -> Transition:
     """It keeps its place in its key, for a worker that knows its version."""
     return set_aside(delivery, newer.wait, delivery.claimed_at, None, str(newer))
 
@@ -182,8 +186,8 @@ def set_aside(
     return transition
 
 
-def beside_code(delivery: Delivery, options: Options, error: str) -> Transition:
-    """In a rolling deploy, a newer worker takes a channel that this one does not. Otherwise nobody will."""
+def awaiting_deploy(delivery: Delivery, options: Options, error: str) -> Transition:
+    """For a channel that this code does not take. A newer worker may, and if none comes it is dead."""
     since = delivery.claimed_at if delivery.waiting_since is None else delivery.waiting_since
     if delivery.claimed_at - since >= _LONGEST_DEPLOY:
         return dead(delivery, options, "invalid", error)

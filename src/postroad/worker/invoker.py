@@ -39,7 +39,7 @@ class Invoker:
         self.task: asyncio.Task[Any] | None = None
         self._loop = loop
         self._context = Context()
-        self._timer: asyncio.TimerHandle | None = None  # one serves many runs, as one for each is slow
+        self._timer: asyncio.TimerHandle | None = None  # reused across runs, as a timer for each is slow
         self._has_timed_out = False
 
     async def run(self, coroutine: Coroutine[Any, Any, None], context: Context) -> BaseException | None:

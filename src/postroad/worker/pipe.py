@@ -5,7 +5,7 @@ from typing import NamedTuple
 from postroad.core.runs.settlement import Settlement
 
 GRACE = 20.0  # seconds that running handlers get to finish after SIGTERM
-MAX_BYTES = 32 * 1024 * 1024  # of bodies in a worker's hand, past which it claims no large ones
+MAX_BYTES = 32 * 1024 * 1024  # of claimed bodies in a worker, past which it claims only small ones
 
 
 class Limits(NamedTuple):
@@ -16,8 +16,8 @@ class Limits(NamedTuple):
     max_bytes: int = MAX_BYTES
 
 
-class Orders(NamedTuple):
-    """From the supervisor."""
+class StartWorker(NamedTuple):
+    """The only message from the supervisor. All the others come from the worker."""
 
     worker: int
     path: list[str]
@@ -31,22 +31,22 @@ class Ready(NamedTuple):
 
 class CannotStart(NamedTuple):
     error: str
-    may_pass: bool
+    is_transient: bool
 
 
 class TimedOut(NamedTuple):
     """The worker retires: it claims no more, and exits once its other runs have ended.
 
-    This is to be settled once it has gone.
+    The supervisor commits the settlement after that, when the handler can no longer be running.
     """
 
     settlement: Settlement | None
 
 
-class Sources(NamedTuple):
+class SourceStatus(NamedTuple):
     are_idle: bool
     refusal: str | None = None  # why one of them never will be
 
 
-class Leaving(NamedTuple):
-    """The exit that follows is no message's fault."""
+class Exiting(NamedTuple):
+    """The exit that follows is on purpose, so it counts as no message's crash."""

@@ -1,4 +1,4 @@
-"""A worker process, from its first word with the supervisor to its exit."""
+"""A worker process, from the supervisor's start message to its exit."""
 
 import math
 import os
@@ -22,7 +22,7 @@ from postroad.worker.application import Application
 from postroad.worker.children import STOP_SIGNALS, end_children, exit_now, restore_signals_in_children
 from postroad.worker.connection_watchdog import watch_connections
 from postroad.worker.dispatcher import Dispatcher
-from postroad.worker.pipe import CannotStart, Leaving, Limits, Orders, Ready, Sources, TimedOut
+from postroad.worker.pipe import CannotStart, Exiting, Limits, Ready, SourceStatus, StartWorker, TimedOut
 from postroad.worker.runtime import Runtime
 from postroad.worker.watchdog import CANCELLATION_GRACE, Watchdog
 
@@ -42,33 +42,33 @@ class Worker:
         self._dispatcher = Dispatcher(runtime, self._watchdog.expect, limits.max_bytes)
 
     def run(self) -> bool:
-        """Work until told to stop. Returns whether every handler had ended by then."""
+        """Work until reported to stop. Returns whether every handler had ended by then."""
         dispatcher, store = self._dispatcher, self._runtime.store
         dispatching = _start("dispatcher", dispatcher.serve)
         _start("completer", dispatcher.completer.serve)
         _start("connections", lambda: watch_connections(dispatcher.executors))
-        _start("listener", lambda: store.listen(dispatcher.take_hint, self._stop))
+        _start("listener", lambda: store.listen(dispatcher.on_notification, self._stop))
         sources = [self._start_source(source) for source in self._runtime.app.sources]
-        told, leave_by = Sources(False), math.inf
-        while dispatching.is_alive() and time.monotonic() < leave_by:
+        reported, exit_by = SourceStatus(False), math.inf
+        while dispatching.is_alive() and time.monotonic() < exit_by:
             dispatching.join(_TICK)
             if self._supervisor.poll():
                 end_children(all_of_them=True)
-                exit_now(1)  # it has gone, so nobody sends this worker's heartbeats any more
+                exit_now(1)  # the supervisor has gone, so nobody sends this worker's heartbeats any more
             refusal = next((intake.refusal for intake, _ in sources if intake.refusal), None)
-            if told != (news := Sources(all(intake.is_idle for intake, _ in sources), refusal)):
-                self._supervisor.send(told := news)
-            self._watchdog.look(dispatcher.executors())
+            if reported != (status := SourceStatus(all(intake.is_idle for intake, _ in sources), refusal)):
+                self._supervisor.send(reported := status)
+            self._watchdog.check(dispatcher.executors())
             store.slots.close_idle(1.0 if self._stop.is_set() else IDLE_SECONDS)
             if self._signalled.is_set():
                 self._stop_claiming()
-                leave_by = min(leave_by, time.monotonic() + self._grace)
+                exit_by = min(exit_by, time.monotonic() + self._grace)
             if self._watchdog.blocks_store:
-                leave_by = 0.0
-        self._cut_short(dispatching)
-        leave_by = min(leave_by, time.monotonic() + self._grace)
+                exit_by = 0.0
+        self._cancel_unfinished(dispatching)
+        exit_by = min(exit_by, time.monotonic() + self._grace)
         for _, serving in sources:
-            serving.join(max(0, leave_by - time.monotonic()))
+            serving.join(max(0, exit_by - time.monotonic()))
         return not dispatcher.executors()
 
     def _retire(self, settlement: Settlement | None) -> None:
@@ -80,12 +80,12 @@ class Worker:
         self._stop.set()
         self._dispatcher.stop()
 
-    def _cut_short(self, dispatching: threading.Thread) -> None:
+    def _cancel_unfinished(self, dispatching: threading.Thread) -> None:
         unfinished = [each for each in self._dispatcher.executors() if not each.is_abandoned]
         for executor in unfinished:
             if executor.busy_since:
                 log.warning("%s did not end in time for the stop, and is cut short", executor.describe_run())
-                executor.rescue()
+                executor.release_others()
             executor.cancel()
         if any(each.runner.is_async for each in unfinished):
             dispatching.join(CANCELLATION_GRACE)
@@ -127,13 +127,13 @@ def main() -> NoReturn:
 
 
 def _serve(supervisor: Connection, stop: threading.Event) -> None:
-    orders: Orders = supervisor.recv()
-    sys.path[:] = orders.path
+    start: StartWorker = supervisor.recv()
+    sys.path[:] = start.path
     try:
-        app: Application = pickle.loads(orders.load)()
+        app: Application = pickle.loads(start.load)()
         app.store.limit_idle_transactions(LEASE)
-        runtime = Runtime(app, orders.worker, max_connections=orders.limits.max_connections).__enter__()
-        app.store.presence.join(orders.worker, app.name, os.getpid())
+        runtime = Runtime(app, start.worker, max_connections=start.limits.max_connections).__enter__()
+        app.store.presence.join(start.worker, app.name, os.getpid())
     except Exception as error:
         if not isinstance(error, PostroadError):
             log.exception("the worker could not start")
@@ -141,8 +141,8 @@ def _serve(supervisor: Connection, stop: threading.Event) -> None:
         supervisor.send(CannotStart(text, isinstance(error, StoreUnavailable)))
         return
     supervisor.send(Ready())
-    has_drained = Worker(runtime, supervisor, orders.limits, stop).run()
-    supervisor.send(Leaving())
+    has_drained = Worker(runtime, supervisor, start.limits, stop).run()
+    supervisor.send(Exiting())
     if has_drained:
         runtime.__exit__()
     end_children(all_of_them=not has_drained)

@@ -15,7 +15,7 @@ class _Suspect:
     has_started: bool = False
 
     def excludes(self, runner: SubscriptionRunner) -> bool:
-        # Should it crash the worker instead, its suspicion rises, and it then excludes everything.
+        # Should it crash the worker instead, its crash count rises, and it then excludes everything.
         has_blocked_loop = (
             self.runner.is_async and self.delivery.attempts and self.delivery.crash_count == ALONE_FROM
         )

@@ -13,12 +13,12 @@ from postroad.worker.batch_sizer import BATCH_SECONDS, TRANSACTION_SECONDS, Batc
 from postroad.worker.dependencies import Dependencies
 
 # Executors at once in one worker, where `concurrency` is not set.
-_THREADS, _TASKS, _TRANSACTIONS = 16, 100, 8
-# Quicker than this a handler is not waiting for anything, and many executors at once would only contend.
+_MAX_THREADS, _MAX_TASKS, _MAX_TRANSACTIONS = 16, 100, 8
+# A handler that takes fewer seconds than these waits for nothing, so many executors would only contend.
 _QUICK, _QUICK_IN_TRANSACTION = 0.0003, 0.01
 _EXECUTORS_PER_CLAIM = 64  # more would all end together, and then all wait for the next claim
-_SLOW_FIRST_RUN = 0.25  # seconds, with time to connect
-_SLOW_BATCH = 6  # times the sizer's budget
+_SLOW_FIRST_RUN = 0.25  # seconds; a shorter first run may only have been connecting
+_SLOW_BATCH = 6  # times the sizer's budget; a batch that is older no longer counts as ending soon
 
 
 class Running(Protocol):
@@ -55,7 +55,7 @@ class SubscriptionRunner:
         self.dependencies = dependencies
         self.executors: set[Running] = set()
         self.resting_until = 0.0
-        self.last_claim = 0  # its token
+        self.last_claim = 0  # the token of its latest claim
         self.concurrency = subscription.options.concurrency  # unless an operator sets another
         self.db_class = dependencies.db_class
         self.driver = driver = catalogue.driver_for(self.db_class) if self.db_class else None
@@ -71,7 +71,7 @@ class SubscriptionRunner:
         self.is_async = any(each.is_async for each in dependencies.functions)  # each run is then a task
         if driver is None:
             self.executes_on_loop = {each.is_async for each in subscription.functions} == {True}
-        else:  # to wait for the one writer's lock takes a thread
+        else:  # waiting for the single writer's lock blocks, so that needs a thread
             self.executes_on_loop = driver.is_async and not self._has_one_writer
         self.blocks_loop = (
             driver is not None
@@ -87,8 +87,8 @@ class SubscriptionRunner:
     @property
     def max_lanes(self) -> int:
         if self.driver is None:
-            return self.concurrency or (_TASKS if self.executes_on_loop else _THREADS)
-        return 1 if self._has_one_writer or self.blocks_loop else self.concurrency or _TRANSACTIONS
+            return self.concurrency or (_MAX_TASKS if self.executes_on_loop else _MAX_THREADS)
+        return 1 if self._has_one_writer or self.blocks_loop else self.concurrency or _MAX_TRANSACTIONS
 
     def count_claimed(self) -> int:
         return sum(len(each.deliveries) for each in list(self.executors))
@@ -105,7 +105,7 @@ class SubscriptionRunner:
         is_quick = (each or 0) < _QUICK_IN_TRANSACTION if self.driver else each is not None and each < _QUICK
         if not is_quick and not self.subscription.inputs.is_batch:
             return Room(min(lanes, _EXECUTORS_PER_CLAIM, max(1, MAX_BATCH // size)), size)
-        width = self._width() if size > 1 else 1
+        width = self._quick_batches_at_once() if size > 1 else 1
         size = min(size, MAX_BATCH // width)
         recently = now - _SLOW_BATCH * self.sizer.budget
         under_way = [each for each in list(self.executors) if each.claimed_at > recently]
@@ -115,12 +115,12 @@ class SubscriptionRunner:
         has_room = len(under_way) < width and not oldest.has_all_keys
         return Room(min(lanes, 1) if has_room else 0, size, beside=oldest)
 
-    def _width(self) -> int:
-        """Quick batches at once. Out of step, they keep the worker and the server busy together."""
+    def _quick_batches_at_once(self) -> int:
+        """With several, the worker runs one while the server works for another."""
         if self._has_one_writer or self.sizer.has_deadlocked:
             return 1
         if self.driver and not self.shares_runs:  # each waits for its own commits
-            return _TRANSACTIONS if self.executes_on_loop else _TRANSACTIONS // 2
+            return _MAX_TRANSACTIONS if self.executes_on_loop else _MAX_TRANSACTIONS // 2
         if self.driver and self.executes_on_loop and not self.subscription.inputs.is_batch:
-            return _TRANSACTIONS // 2
+            return _MAX_TRANSACTIONS // 2
         return 2  # more threads would only fight for the GIL

@@ -13,7 +13,7 @@ from postroad.core.handlers.resources import Resource
 from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.settlement import Settlement
 from postroad.sending.backpressure import Throttle
-from postroad.telemetry.logs import report_transitions
+from postroad.telemetry.logs import log_failures
 from postroad.worker.application import Application
 from postroad.worker.connections import Connections
 from postroad.worker.dependencies import is_per_message
@@ -23,11 +23,11 @@ from postroad.worker.threads import Threads
 
 Result = TypeVar("Result")
 
-_RESHAPE_AT_START = 2.0  # seconds; what takes longer is left to the supervisor
+_BACKLOG_JOBS_AT_START = 2.0  # seconds; what takes longer is left to the supervisor
 
 
 class Runtime:
-    """A context manager. `replacements` stand in for resources, by type."""
+    """A context manager. `replacements` are used instead of the application's resources, by type."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Runtime:
         self.resources: dict[Any, object] = dict(replacements or {})
         self.runners: list[SubscriptionRunner] = []
         self.throttle = Throttle(app.store)
-        self.has_sent = False  # since other workers were last told
+        self.has_sent = False  # since other workers were last notified
         # Where the store has one writer, an async run holds this until its hooks have ended. A hook that
         # waits on the event loop for the write lock would otherwise deadlock with the next async run.
         self.async_writer = threading.Lock()
@@ -65,7 +65,7 @@ class Runtime:
                 for each in app.subscriptions
             ]
             self.resize_pool()
-            self.store.backlog_jobs.work(_RESHAPE_AT_START)
+            self.store.backlog_jobs.work(_BACKLOG_JOBS_AT_START)
             self.wake_newer_versions()
             for resource in app.resources.values():
                 if not is_per_message(resource, app.resources):
@@ -85,7 +85,7 @@ class Runtime:
         )
 
     def wake_newer_versions(self) -> None:
-        """Ready what older code has set aside. In a rolling deploy it goes on doing so for a while."""
+        """Queue the messages that older code could not read. In a rolling deploy, more keep coming."""
         known: dict[str, dict[int, int]] = {}
         for runner in self.runners:
             for name, declared in runner.subscription.inputs.types.items():
@@ -158,4 +158,4 @@ class Runtime:
             self.has_sent = True
             self.throttle.note_sent(runner.id, settlement.outgoing)
         if settlement.transitions:
-            report_transitions(runner.subscription.name, deliveries, settlement.transitions)
+            log_failures(runner.subscription.name, deliveries, settlement.transitions)

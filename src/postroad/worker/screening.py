@@ -1,4 +1,4 @@
-"""What happens to a claimed message before any handler sees it."""
+"""Decodes and filters a claimed message, before any handler or transaction is involved."""
 
 from typing import Any, Final
 
@@ -24,9 +24,9 @@ def screen(subscription: Subscription, errors: dict[int, BaseException], deliver
     except NotForUs:
         return FILTERED
     except UnknownChannel as error:
-        return failure_policy.beside_code(delivery, options, str(error))
+        return failure_policy.awaiting_deploy(delivery, options, str(error))
     except NewerVersion as newer:
-        return failure_policy.ahead_of_code(delivery, newer)
+        return failure_policy.awaiting_version(delivery, newer)
     except BaseException as error:
         return _invalid(subscription, delivery, error)
     try:
@@ -39,7 +39,7 @@ def screen(subscription: Subscription, errors: dict[int, BaseException], deliver
         key = subscription.sort_key(delivery, message)
     except BaseException as error:
         return _invalid(subscription, delivery, error)
-    return message if key == delivery.key else failure_policy.sorted_under(delivery, key)
+    return message if key == delivery.key else failure_policy.rekeyed(delivery, key)
 
 
 def _invalid(subscription: Subscription, delivery: Delivery, error: BaseException) -> Any:

@@ -16,9 +16,9 @@ from postroad.worker.runtime import Runtime
 
 CANCELLATION_GRACE = 2.0  # an async handler is cancelled, and then needs a moment to unwind
 
-_RESCUE_AFTER = 0.25
-_FROZEN_GRACE = 5.0
-_ABORT_TIMEOUT = 2.0
+_SLOW_RUN = 0.25  # seconds, after which the messages behind a run go back to the queue
+_FROZEN_GRACE = 5.0  # seconds past every timeout, after which a process that has frozen is ended
+_ABORT_TIMEOUT = 2.0  # seconds for ending an abandoned run's transaction
 
 
 class Watchdog:
@@ -30,33 +30,33 @@ class Watchdog:
         self._lock = threading.Lock()
         self._recent: set[SubscriptionRunner] = set()
         self._next_arming = 0.0
-        self._last_look = time.monotonic()
-        self._stalled_by_nobody = 0.0  # seconds
+        self._last_check = time.monotonic()
+        self._stalled_outside_runs = 0.0  # seconds
         self._aborting: dict[Executor, float] = {}  # since when
 
     def expect(self, runner: SubscriptionRunner) -> None:
-        """Called before one of its executors starts."""
+        """Called before one of the runner's executors starts."""
         with self._lock:
             if runner not in self._recent:
                 self._recent.add(runner)
-                self._arm()
+                self._arm_faulthandler()
 
-    def look(self, executors: list[Executor]) -> None:
+    def check(self, executors: list[Executor]) -> None:
         """Called every tenth of a second."""
         now = time.monotonic()
-        elapsed, self._last_look = now - self._last_look, now
+        elapsed, self._last_check = now - self._last_check, now
         if now >= self._next_arming:
             with self._lock:
                 self._next_arming = now + 1
                 self._recent = {runner for runner in self._recent if runner.executors}
-                self._arm()
+                self._arm_faulthandler()
         blocker = self._watch_loop([each for each in executors if each.runner.is_async], elapsed)
         for executor in executors:
             invoker = executor.invoker
             if executor.is_abandoned:
                 continue
-            if now - (executor.busy_since or math.inf) > _RESCUE_AFTER:
-                executor.rescue()
+            if now - (executor.busy_since or math.inf) > _SLOW_RUN:
+                executor.release_others()
             if invoker and invoker.seconds_left() < (-CANCELLATION_GRACE if invoker.task else 0):
                 log.warning("%s ran past its timeout, so its worker is replaced", executor.describe_run())
                 self._retire(executor.abandon(has_blocked_loop=executor is blocker))
@@ -66,17 +66,17 @@ class Watchdog:
         """Returns the one of these async executors that is blocking the event loop, if any is."""
         loop = self._runtime.loop
         if not executors or not loop.is_stalled():
-            self._stalled_by_nobody = 0.0
+            self._stalled_outside_runs = 0.0
             return None
         task = loop.running_task()
         blocker = next((each for each in executors if task and each.owns(task)), None)
         stalled = [each for each in executors if each is not blocker and not each.is_abandoned]
-        # As by a task that has outlived its run, which has no timeout of its own.
-        self._stalled_by_nobody = 0.0 if blocker else self._stalled_by_nobody + elapsed
+        # The loop may be blocked by a task that has outlived its run, and so has no timeout.
+        self._stalled_outside_runs = 0.0 if blocker else self._stalled_outside_runs + elapsed
         timeout = min(
             (each.runner.subscription.options.timeout or math.inf for each in stalled), default=math.inf
         )
-        if self._stalled_by_nobody > timeout + CANCELLATION_GRACE:
+        if self._stalled_outside_runs > timeout + CANCELLATION_GRACE:
             log.warning(
                 "code that belongs to no running handler blocks the event loop, so the worker is replaced"
             )
@@ -108,9 +108,9 @@ class Watchdog:
         oldest = min(self._aborting.copy().values(), default=math.inf)
         return self._runtime.store.has_one_writer and time.monotonic() > oldest + _ABORT_TIMEOUT
 
-    def _arm(self) -> None:
+    def _arm_faulthandler(self) -> None:
         # A handler that never lets go of the GIL, as in a runaway regular expression, stops this
-        # thread too. faulthandler's needs no GIL: it shows where everyone is, and ends the process.
+        # thread too. faulthandler's thread needs no GIL: it prints all stacks, and ends the process.
         timeouts = [each.subscription.options.timeout for each in self._recent if each.subscription.functions]
         if timeouts and None not in timeouts and sys.__stderr__:
             limit = max(filter(None, timeouts)) + _FROZEN_GRACE

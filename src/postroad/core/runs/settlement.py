@@ -10,7 +10,7 @@ from postroad.core.waits import AnyWait
 
 
 class StateWrite(msgspec.Struct, gc=False):
-    """Sets one part of what a pattern remembers about a key. A value of None deletes it."""
+    """Sets one part of a pattern's state for a key. A value of None deletes it."""
 
     key: str
     part: str | None  # None, with no value, deletes every part
@@ -25,7 +25,7 @@ class Statistics(msgspec.Struct, gc=False):
     failed: int = 0
     dead: int = 0
     seconds: float = 0.0
-    unspent: int = 0  # claimed without reaching the handler, so their share of the rate goes back
+    unspent: int = 0  # claimed without reaching the handler, so they do not count against `rate`
 
 
 class Settlement(msgspec.Struct):
@@ -35,7 +35,7 @@ class Settlement(msgspec.Struct):
     finished_claims: list[int] = []
     transitions: list[Transition] = []
     outgoing: list[Outgoing] = []
-    # The next claim reads these two, to let held messages go and to wake those that wait.
+    # These two become a pending unblock: the next claim frees held messages and wakes waiting ones by them.
     keys: set[str | None] = set()
     handled_types: set[str] = set()
     writes: list[StateWrite] = []
@@ -72,7 +72,7 @@ class Settlement(msgspec.Struct):
             self.statistics.failed += 1
 
     def absorb(self, other: "Settlement") -> None:
-        """Take on a later settlement of the same subscription, to share one commit."""
+        """Merge in a later settlement of the same subscription, to share one commit."""
         self.finished += other.finished
         self.finished_claims += other.finished_claims
         self.transitions += other.transitions

@@ -1,4 +1,4 @@
-"""What a pattern remembers about a key: named parts, changed only by the handler's commit.
+"""A pattern's state for a key: named parts, changed only by the handler's commit.
 
 A key is claimed by one batch at a time, so its state needs no lock of its own.
 """

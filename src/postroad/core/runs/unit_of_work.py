@@ -24,7 +24,9 @@ current_work: contextvars.ContextVar["UnitOfWork | None"] = contextvars.ContextV
     "postroad_work", default=None
 )
 
-sends_at_once = contextvars.ContextVar("postroad_sends_at_once", default=False)  # and not with that work
+sends_at_once = contextvars.ContextVar(
+    "postroad_sends_at_once", default=False
+)  # and not with the run's commit
 
 
 class Parked(NamedTuple):
@@ -38,7 +40,7 @@ class DeadLetter(NamedTuple):
 
 
 class UnitOfWork:
-    """Nothing that a step does through this takes effect if the step raises."""
+    """Collects a run's outgoing messages and state changes. None takes effect if the step raises."""
 
     # Most runs set none of these. As defaults of the class they cost a run nothing.
     writes: tuple[StateWrite, ...] = ()
@@ -47,9 +49,9 @@ class UnitOfWork:
     fate: Parked | DeadLetter | None = None
     marked: tuple[list[Outgoing], ...] = ()  # each send with `tx=db`, which a savepoint may undo
     result: Outgoing | None = None  # the first document that was returned, or else the first message
-    answered: tuple[int, ...] = ()
-    earlier_messages: Sequence[Delivery] = ()  # those that the function gets too, and an error may quote
-    hooks_context: contextvars.Context | None = None  # as the handler left it, before middleware undid any
+    answered: tuple[int, ...] = ()  # requests that have their reply
+    earlier_messages: Sequence[Delivery] = ()  # also given to the function, so an error may quote them
+    hooks_context: contextvars.Context | None = None  # as the handler left it, before middleware reset it
     has_failed = False
     is_forked = False  # this is the copy in a child process
     is_in_hooks = False  # it has committed, and its after-commit hooks are running

@@ -30,7 +30,7 @@ class Pruning:
             with self._database.writing() as sql:
                 sql(QUERIES.delete_state, step=STEP)
             yield after
-        self._fold_tallies(cutoff)
+        self._fold_statistics(cutoff)
 
     def erase_all(self) -> None:
         """Leave the store as it was when it was new. The application's own tables are not touched."""
@@ -47,8 +47,8 @@ class Pruning:
         with self._database.reading() as sql:
             return bool(sql(QUERIES.expired_state))
 
-    def _fold_tallies(self, cutoff: float) -> None:
+    def _fold_statistics(self, cutoff: float) -> None:
         names = ("subscription", "handled", "filtered", "failed", "dead", "seconds")
         with self._database.writing() as sql:
-            for row in sql(QUERIES.take_old_tallies, cutoff=cutoff):
+            for row in sql(QUERIES.take_old_statistics, cutoff=cutoff):
                 sql(QUERIES.add_to_total, **dict(zip(names, row, strict=True)))

@@ -8,10 +8,10 @@ select seq, accepted_at from postroad.message where seq > :after order by seq li
 -- name: delete_finished
 delete from postroad.message as m
 where seq > :after and seq <= :last and accepted_at < :cutoff
-    and (kind <> 'event' or coalesce(due_at, 0) < :cutoff)  -- a delayed one may yet come back from a broker
+    and (kind <> 'event' or coalesce(due_at, 0) < :cutoff)  -- a delayed event may yet come back from a broker
     and not exists (select 1 from postroad.delivery d where d.message = m.seq)
     and not exists (select 1 from postroad.reshaping j where j.verb = 'replay' and j.reached < m.seq)
-    and not exists (select 1 from postroad.action a where a.original = m.seq)  -- until its edit goes
+    and not exists (select 1 from postroad.action a where a.original = m.seq)  -- an edited message stays as long as its edit
 returning seq;
 
 -- name: delete_failures
@@ -28,7 +28,7 @@ delete from postroad.state where expires_at < postroad.now() and (subscription, 
     select subscription, key, part from postroad.state where expires_at < postroad.now() limit :step
 );
 
--- name: take_old_tallies
+-- name: take_old_statistics
 delete from postroad.tally where minute > 0 and minute < :cutoff / 60
 returning subscription, handled, filtered, failed, dead, seconds;
 

@@ -19,7 +19,7 @@ select 1 where exists (select 1 from postroad.note where subscription in :ids)
     );
 
 -- name: earlier_work
--- Rows with `awaits` set are only looking again, and those behind them cannot run. Counting either
+-- Messages that are waiting themselves do not count, nor do those behind them. Counting either
 -- would let a wait last for ever.
 with watched as (
     select id from postroad.subscription where bus = :bus

@@ -2,7 +2,7 @@
 
 A job *replays* events from the log, *releases* commands to their channel's next handler, or *removes*
 what an ended subscription left. While it lasts, the subscriptions it touches claim nothing. So a live
-message is still in line when a replay reaches it, and is neither doubled nor handled early.
+message is still queued when a replay reaches it, and is neither doubled nor handled early.
 """
 
 import logging
@@ -18,7 +18,7 @@ from postroad.stores.sql import Database, Queries, Session
 QUERIES = Queries(__file__)
 
 STEP = 2000
-_COMPLAIN_EVERY = 10.0
+_WARNING_INTERVAL = 10.0  # seconds
 
 Verb: TypeAlias = Literal["replay", "release", "remove"]
 
@@ -52,7 +52,7 @@ class BacklogJobs:
         self._database = database
         self._on_finish = on_finish
         self._awaited: dict[int, list[str]] = {}  # open transactions, by job
-        self._next_complaint = time.monotonic() + _COMPLAIN_EVERY
+        self._next_warning = time.monotonic() + _WARNING_INTERVAL
 
     def work(self, seconds: float) -> bool:
         """Work for up to about this long. Returns whether nothing is left."""
@@ -79,7 +79,9 @@ class BacklogJobs:
             [(upto,)] = sql(walk, reached=job.reached, last=job.last, step=STEP)
             if upto is None:
                 _finish(sql, job)
-            elif sql(QUERIES.advance, id=job.id, reached=job.reached, upto=upto):  # else another took it
+            elif sql(
+                QUERIES.advance, id=job.id, reached=job.reached, upto=upto
+            ):  # or another process took this step
                 _STEPS[job.verb](sql, job, upto)
         if upto is None:
             self._on_finish()
@@ -92,7 +94,7 @@ class BacklogJobs:
             return job.verb != "release" or not sql(QUERIES.is_running, subscription=job.subscription)
 
     def _has_older_transactions(self, sql: Session, job: _Job) -> bool:
-        """Those that began before the job may have sent, or may yet send, by the routes of before."""
+        """Those that began before the job may have sent, or may yet send, by the old routes."""
         if job.id not in self._awaited:
             # In this order, since a send gives up its snapshot and keeps its lock.
             found = [*sql(QUERIES.with_snapshots), *sql(QUERIES.with_messages)]
@@ -102,8 +104,8 @@ class BacklogJobs:
         pids += ["prepared" for _, pid in sql(QUERIES.with_messages) if pid is None]
         if not pids:
             del self._awaited[job.id]
-        elif time.monotonic() >= self._next_complaint:
-            self._next_complaint = time.monotonic() + _COMPLAIN_EVERY
+        elif time.monotonic() >= self._next_warning:
+            self._next_warning = time.monotonic() + _WARNING_INTERVAL
             logging.getLogger("postroad").warning(
                 "a %s waits for older transactions to end, as they may hold messages (PostgreSQL process %s)",
                 job.verb,
@@ -152,8 +154,8 @@ def _finish(sql: Session, job: _Job) -> None:
     if job.verb == "remove":
         if sql(QUERIES.remove_state, subscription=job.subscription, step=STEP):
             return
-        sql(QUERIES.remove_notes, subscription=job.subscription)
-        sql(QUERIES.remove_tallies, subscription=job.subscription)
+        sql(QUERIES.remove_unblocks, subscription=job.subscription)
+        sql(QUERIES.remove_statistics, subscription=job.subscription)
     sql(QUERIES.finish, id=job.id)
 
 

@@ -1,5 +1,5 @@
 -- name: pending
--- One subscription's jobs run in the order they were ordered, and so do one channel's.
+-- One subscription's jobs run in the order they were created, and so do one channel's.
 select id, subscription, verb, channel, since, until, reached, last from postroad.reshaping j
 where not exists (
     select 1 from postroad.reshaping e where (e.subscription = j.subscription or e.channel = j.channel) and e.id < j.id
@@ -37,7 +37,7 @@ select topic, sorts from postroad.route where subscription = :subscription and r
 select distinct channel from postroad.message where seq > :reached and seq <= :upto and kind = 'event';
 
 -- name: replay
--- A scope that starts with a space is a conflict's, and subscription 0 has only events that are dead.
+-- Conflicts have a scope that starts with a space. An event in subscription 0 is a dead letter.
 insert into postroad.delivery (message, subscription, position, size, state, key, due_at)
 select seq, :subscription, seq, coalesce(length(body), 0),
     case when due_at > postroad.now() then 'scheduled' else 'ready' end,
@@ -53,7 +53,7 @@ where seq > :reached and seq <= :upto and kind = 'event' and channel in :channel
 on conflict do nothing returning message;
 
 -- name: edits
--- Of these messages, for one subscription or while they had none. The latest comes last.
+-- The edits of these messages, for one subscription or while they had none. The latest comes last.
 select original, message from postroad.action
 where original in :messages and subscription in (0, :subscription) order by message;
 
@@ -110,10 +110,10 @@ delete from postroad.state where subscription = :subscription and (key, part) in
     select key, part from postroad.state where subscription = :subscription limit :step
 ) returning 1;
 
--- name: remove_notes
+-- name: remove_unblocks
 delete from postroad.note where subscription = :subscription;
 
--- name: remove_tallies
+-- name: remove_statistics
 delete from postroad.tally where subscription = :subscription;
 
 -- The rest are for PostgreSQL alone.

@@ -48,8 +48,8 @@ class Backpressure:
     def flows(self) -> set[tuple[int, int]]:
         """Pairs of a subscription, and one with a limit that it sends to."""
         with self._database.reading() as sql:
-            return {(sender, recipient) for sender, recipient in sql(QUERIES.feeds)}
+            return {(sender, recipient) for sender, recipient in sql(QUERIES.flows)}
 
     def add_flow(self, sender: int, recipient: int) -> None:
         with self._database.writing() as sql:
-            sql(QUERIES.add_feed, sender=sender, recipient=recipient)
+            sql(QUERIES.add_flow, sender=sender, recipient=recipient)

@@ -35,8 +35,8 @@ select (
     ), '') not in ('dead', 'waiting')
 );
 
--- name: feeds
+-- name: flows
 select sender, recipient from postroad.feed;
 
--- name: add_feed
+-- name: add_flow
 insert into postroad.feed values (:sender, :recipient) on conflict do nothing;

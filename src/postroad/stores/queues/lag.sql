@@ -1,10 +1,10 @@
 -- name: lag
--- A delayed message counts from when it came due. What waits, is held or is dead is no lag.
+-- A delayed message counts from when it came due. What waits, is held or is dead does not count.
 select postroad.now() - min(coalesce(due_at, accepted_at)) from postroad.message where seq in (
     select message from (
         select message from postroad.delivery where subscription = :id and state = 'ready'
         order by position limit 1
-    ) as first_in_line
+    ) as first_queued
     union all
     select min(message) from (
         select message from postroad.delivery where subscription = :id and claim is not null limit 10000

@@ -32,34 +32,36 @@ class Workers:
     def take_over(self, worker: int, crash: str | None) -> int:
         """Release all that a worker had claimed, and return how many messages that was.
 
-        After a `crash` each is a suspect. It is to blame only if the worker had nothing else in hand.
+        A `crash` counts against each of them, but is known to be a message's fault only if it was alone.
         """
         self._presence.terminate(worker)
         with self._database.writing() as sql:
             sql(QUERIES.forget, worker=worker)
             sql(QUERIES.forget_health, worker=worker)
-            is_to_blame = crash is not None and sql(QUERIES.count_claimed, worker=worker)[0][0] == 1
+            was_alone = crash is not None and sql(QUERIES.count_claimed, worker=worker)[0][0] == 1
             claims = [claim for (claim,) in sql(QUERIES.claims, worker=worker)]
             released = sql(
                 QUERIES.release,
                 worker=worker,
                 claims=claims,
-                suspicion=int(bool(crash)),
-                crashes=int(is_to_blame),
+                crash_count=int(bool(crash)),
+                sole_crash_count=int(was_alone),
             )
-            if is_to_blame:
+            if was_alone:
                 for subscription, message, _ in released:
                     sql(QUERIES.record_failure, message=message, subscription=subscription, error=crash)
             request_unblock(sql, [(subscription, key) for subscription, _, key in released])
         return len(released)
 
-    def release_strays(self, worker: int, in_hand: Collection[int]) -> None:
-        """Release the claims that a live worker has lost sight of, as when the answer to one never came."""
+    def release_strays(self, worker: int, tokens: Collection[int]) -> None:
+        """Release a live worker's claims except `tokens`. It has others if a claim's answer was lost."""
         with self._database.reading() as sql:
-            strays = [claim for (claim,) in sql(QUERIES.claims, worker=worker) if claim not in in_hand]
-        if strays:
+            orphans = [claim for (claim,) in sql(QUERIES.claims, worker=worker) if claim not in tokens]
+        if orphans:
             with self._database.writing() as sql:
-                released = sql(QUERIES.release, worker=worker, claims=strays, suspicion=0, crashes=0)
+                released = sql(
+                    QUERIES.release, worker=worker, claims=orphans, crash_count=0, sole_crash_count=0
+                )
                 request_unblock(sql, [(subscription, key) for subscription, _, key in released])
 
 
@@ -68,10 +70,10 @@ def register(sql: Session, worker: int, bus: str, pid: int) -> None:
 
 
 def request_unblock(sql: Session, freed: Iterable[tuple[int, str | None]]) -> None:
-    """Have each subscription's next claim look at keys that may no longer be held."""
+    """Record a pending unblock, so that each subscription's next claim checks whether these keys are free."""
     keys: dict[int, set[str | None]] = {}
     for subscription, key in freed:
         keys.setdefault(subscription, set()).add(key)
-    for subscription, noted in keys.items():
+    for subscription, freed_keys in keys.items():
         if subscription:
-            sql(QUERIES.note, subscription=subscription, keys=json_text(noted))
+            sql(QUERIES.request_unblock, subscription=subscription, keys=json_text(freed_keys))

@@ -25,7 +25,7 @@ select distinct claim from postroad.delivery where claim is not null and worker 
 -- name: release
 update postroad.delivery
 set state = 'ready', holds = false, worker = null, claim = null,
-    suspicion = suspicion + :suspicion, crashes = crashes + :crashes
+    suspicion = suspicion + :crash_count, crashes = crashes + :sole_crash_count
 where claim is not null and worker = :worker and claim in :claims
 returning subscription, message, key;
 
@@ -33,7 +33,7 @@ returning subscription, message, key;
 insert into postroad.failure (message, subscription, at, error)
 values (:message, :subscription, postroad.now(), :error);
 
--- name: note
+-- name: request_unblock
 insert into postroad.note (subscription, keys) values (:subscription, :keys);
 
 -- name: concurrency_overrides

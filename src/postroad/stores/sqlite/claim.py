@@ -1,4 +1,4 @@
-"""One claim: bring the subscription's line up to date, then take from its head."""
+"""One claim: bring the subscription's queue up to date, then take from its head."""
 
 import math
 import sqlite3
@@ -28,7 +28,7 @@ class Claim:
         self, worker: int, token: int, lanes: int, size: int, max_bytes: int, max_body: int
     ) -> list[Delivery]:
         has_adopted_all = self._adopt()
-        freed = self._read_notes() | self._promote()
+        freed = self._apply_unblocks() | self._promote()
         any_held, any_holding = self._db.execute(QUERIES.obstacles, [self._subscription]).fetchone()
         if any_held:
             self._release(freed, lanes * size, size)
@@ -48,26 +48,28 @@ class Claim:
             return []
 
         picked = self._pick(wanted, any_held or any_holding, max_bytes, max_body)
-        claimed = self._run(picked, worker, token, lanes, size)
+        claimed = self._mark_running(picked, worker, token, lanes, size)
         if rate is not None and claimed:
             self._db.execute(QUERIES.spend_rate, [next_run_at + len(claimed) / rate, self._subscription])
         rows = self._db.execute(_DELIVERIES, [self._subscription, json_text(claimed), self._now])
         return list(starmap(Delivery, rows))
 
     def _adopt(self) -> bool:
+        """Take commands that were sent before this subscription existed. Returns whether none is left."""
         rows = self._db.execute(QUERIES.unadopted, [self._subscription, _ADOPTION_STEP]).fetchall()
         self._db.executemany(QUERIES.adopt, [(self._subscription, *row) for row in rows])
         return len(rows) < _ADOPTION_STEP
 
-    def _read_notes(self) -> set[str | None]:
+    def _apply_unblocks(self) -> set[str | None]:
+        """Act on what earlier commits have recorded, and return the keys that may have come free."""
         freed: set[str | None] = set()
         for keys, handled_types, statistics in self._db.execute(
-            QUERIES.take_notes, [self._subscription]
+            QUERIES.take_unblocks, [self._subscription]
         ).fetchall():
             freed.update(msgspec.json.decode(keys))
             if handled_types and self._db.execute(QUERIES.anyone_waits, [handled_types]).fetchall():
                 self._db.executemany(
-                    QUERIES.note, self._db.execute(QUERIES.wake, [handled_types, keys]).fetchall()
+                    QUERIES.request_unblock, self._db.execute(QUERIES.wake, [handled_types, keys]).fetchall()
                 )
             if statistics:
                 self._count(msgspec.json.decode(statistics, type=Statistics))
@@ -75,11 +77,12 @@ class Claim:
 
     def _count(self, statistics: Statistics) -> None:
         place = {"subscription": self._subscription, "minute": self._now // 60}
-        self._db.execute(QUERIES.add_tally, place | msgspec.structs.asdict(statistics))
+        self._db.execute(QUERIES.add_statistics, place | msgspec.structs.asdict(statistics))
         if statistics.unspent:
             self._db.execute(QUERIES.refund, [statistics.unspent, self._subscription])
 
     def _promote(self) -> set[str | None]:
+        """Make ready what has come due, and return its keys."""
         due = self._db.execute(QUERIES.due, [self._subscription, self._now]).fetchall()
         if due:
             [(last,)] = self._db.execute(enqueue.QUERIES.take_numbers, [len(due)])
@@ -92,8 +95,8 @@ class Claim:
 
     def _release(self, freed: set[str | None], capacity: int, size: int) -> None:
         keys = self._db.execute(QUERIES.releasable, [self._subscription, json_text(freed)]).fetchall()
-        share = max(1, min(size, capacity // max(1, len(keys))))
-        self._db.executemany(QUERIES.release, [(self._subscription, key, share) for (key,) in keys])
+        per_key = max(1, min(size, capacity // max(1, len(keys))))
+        self._db.executemany(QUERIES.release, [(self._subscription, key, per_key) for (key,) in keys])
 
     def _pick(
         self, wanted: int, any_obstacle: bool, max_bytes: int, max_body: int
@@ -107,26 +110,26 @@ class Claim:
             "any_obstacle": any_obstacle,
             "length": wanted + LOOKAHEAD,
         }
-        line = self._db.execute(QUERIES.line, asked)
-        for blocked, message, key, size, suspicion in line:
+        head = self._db.execute(QUERIES.head_of_queue, asked)
+        for blocked, message, key, size, has_crashed in head:
             if blocked:
                 passed.append(message)
                 continue
             total += size
-            if size > max_body or (picked and (suspicion or total > max_bytes)):
+            if size > max_body or (picked and (has_crashed or total > max_bytes)):
                 break
             picked.append((message, key))
-            if suspicion or len(picked) == wanted:
+            if has_crashed or len(picked) == wanted:
                 break
-        line.close()
+        head.close()
         if passed:
             self._db.execute(QUERIES.hold, [self._subscription, json_text(passed)])
         return picked
 
-    def _run(
+    def _mark_running(
         self, picked: list[tuple[int, str | None]], worker: int, token: int, lanes: int, size: int
     ) -> list[int]:
-        """Deal the keys out to the lanes, and return the messages claimed, in order."""
+        """Divide the keys among the batches, and return the messages claimed, in order."""
         batches = [[message for message, _ in picked]]
         if lanes > 1:
             by_key: dict[str | int, list[int]] = {}

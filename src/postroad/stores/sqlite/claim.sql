@@ -24,11 +24,11 @@ update postroad_delivery set
     state = case when state = 'dead' then state when due_at is null then 'ready' else 'scheduled' end
 where message = ?2 and subscription = 0;
 
--- name: take_notes
+-- name: take_unblocks
 delete from postroad_note where subscription = ? returning keys, handled_types, tally;
 
 -- name: anyone_waits
--- What is awaited is a type, a space and a key, and `!` is the character after the space.
+-- A `MessageWait` is stored as a type, a space and a key, and `!` is the character after the space.
 select 1 from json_each(?) as type cross join postroad_delivery indexed by postroad_delivery_awaiting
 on awaits >= type.value || ' ' and awaits < type.value || '!' limit 1;
 
@@ -41,10 +41,10 @@ update postroad_delivery indexed by postroad_delivery_awaiting set
 where awaits in (select type.value || ' ' || noted.value from json_each(?) as type, json_each(?) as noted)
 returning subscription, key;
 
--- name: note
+-- name: request_unblock
 insert into postroad_note (subscription, keys) values (?, json_array(?));
 
--- name: add_tally
+-- name: add_statistics
 insert into postroad_tally as t values (:subscription, :minute, :handled, :filtered, :failed, :dead, :seconds)
 on conflict (subscription, minute) do update set
     handled = t.handled + excluded.handled, filtered = t.filtered + excluded.filtered,
@@ -97,7 +97,7 @@ select count(*) from (
     where subscription = ? and claim is not null
 );
 
--- name: line
+-- name: head_of_queue
 select
     :any_obstacle and d.key is not null and (
         exists (

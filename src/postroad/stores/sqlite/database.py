@@ -14,7 +14,7 @@ from postroad.drivers.protocol import Rows
 from postroad.drivers.sqlite import connect, is_busy
 from postroad.stores.pool import Pool
 from postroad.stores.sql import LIST_PARAMETER, Session, json_text
-from postroad.stores.sqlite.gate import WriteGate
+from postroad.stores.sqlite.locks import WriteLock
 
 
 class Database:
@@ -23,7 +23,7 @@ class Database:
     def __init__(self, address: Address) -> None:
         self.address = address
         self.clock: Callable[[], float] = time.time  # SQLite has no server whose clock all could share
-        self.gate = WriteGate(address)
+        self.write_lock = WriteLock(address)
         self.pool = Pool(lambda: connect(address, sqlite3.Connection), lambda db: not db.in_transaction)
 
     @contextmanager
@@ -47,7 +47,7 @@ class Database:
 
     @contextmanager
     def transaction(self, durable: bool = True) -> Iterator[DbapiConnection]:
-        with self.connection() as db, self.gate.turn():
+        with self.connection() as db, self.write_lock.held():
             db.execute("pragma synchronous = full" if durable else "pragma synchronous = normal")
             db.execute("begin immediate")
             with db:

@@ -37,7 +37,7 @@ def enqueue(db: DbapiConnection, now: float, messages: Sequence[Outgoing]) -> Ac
         if seq in stored:
             way = (message.channel, message.kind, message.local, message.invalid, message.conflict)
             routed.setdefault(way, []).append(seq)
-        elif message.conflict or _is_repeat(db, message):
+        elif message.conflict or _is_duplicate(db, message):
             accepted.repeats.append(seq - first)
         else:
             accepted.conflicts.append(seq - first)
@@ -78,13 +78,13 @@ def _row(seq: int, now: float, message: Outgoing) -> tuple[object, ...]:
     )
 
 
-def _is_repeat(db: DbapiConnection, message: Outgoing) -> bool:
+def _is_duplicate(db: DbapiConnection, message: Outgoing) -> bool:
     [(original,)] = db.execute(QUERIES.original, [message.id, message.channel, message.scope])
     return same_content(original, message.body)
 
 
 def _as_conflict(message: Outgoing) -> Outgoing:
-    """Under a scope made of its body, a repeat of the conflict is recognised in its turn."""
+    """A conflict is stored under a scope made of its body, so that its own duplicates are recognised."""
     digest = hashlib.sha256(message.scope.encode() + (message.body or b"")).hexdigest()
     conflict = "this id was already accepted with another body"
     return msgspec.structs.replace(message, scope=f" {digest}", conflict=conflict, local=True)

@@ -3,7 +3,7 @@
 from postroad.stores.presence import Presence
 from postroad.stores.queues import workers
 from postroad.stores.sqlite.database import Database
-from postroad.stores.sqlite.gate import close_lock, lock_folder, open_lock, try_lock
+from postroad.stores.sqlite.locks import close_lock, lock_folder, open_lock, try_lock
 
 
 class FileLocks(Presence):

@@ -41,7 +41,7 @@ def settle(db: DbapiConnection, now: float, settlement: Settlement) -> None:
         _apply_effects(db, now, settlement)
     handled_types = json_text(settlement.handled_types) if settlement.handled_types else None
     db.execute(
-        QUERIES.note,
+        QUERIES.request_unblock,
         [subscription, json_text(settlement.keys), handled_types, json_text(settlement.statistics)],
     )
 

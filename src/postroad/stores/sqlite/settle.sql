@@ -47,5 +47,5 @@ where subscription = ? and awaits = ? and state = 'waiting';
 delete from postroad_delivery
 where subscription = ? and state = 'scheduled' and message in (select seq from postroad_message where id = ?);
 
--- name: note
+-- name: request_unblock
 insert into postroad_note (subscription, keys, handled_types, tally) values (?, ?, ?, ?);

@@ -32,7 +32,7 @@ from postroad.stores.sqlite.transaction import TAKE_WRITE_LOCK, SqliteTransactio
 MIGRATIONS = scripts(Path(__file__).parent / "migrations")
 
 _OLDEST_SQLITE = (3, 35)  # for RETURNING
-_QUICKEST_LOOK, _IDLE_LOOK = 0.015, 0.045  # seconds between a listener's looks at the data version
+_QUICKEST_POLL, _IDLE_POLL = 0.015, 0.045  # seconds between a listener's checks of the data version
 
 
 class SqliteStore(Store):
@@ -187,7 +187,7 @@ class SqliteStore(Store):
     ) -> Transaction:
         """With one writer at a time, every transaction is serializable."""
         assert isinstance(db, SqliteHandlerConnection)
-        return SqliteTransaction(db, self.database.gate, self.database.clock)
+        return SqliteTransaction(db, self.database.write_lock, self.database.clock)
 
     def commit(self, settlements: Sequence[Settlement]) -> None:
         with self.database.transaction() as db:
@@ -203,12 +203,12 @@ class SqliteStore(Store):
     def listen(self, wake: Callable[[], None], stop: Event) -> None:
         while not stop.is_set():
             with suppress(sqlite3.Error), closing(connect(self.address, sqlite3.Connection)) as db:
-                seen, pause = None, _QUICKEST_LOOK
+                seen, pause = None, _QUICKEST_POLL
                 while not stop.is_set():
                     time.sleep(pause)
-                    pause = min(pause * 1.05, _IDLE_LOOK)
+                    pause = min(pause * 1.05, _IDLE_POLL)
                     if (version := db.execute("pragma data_version").fetchall()) != seen:
-                        seen, pause = version, _QUICKEST_LOOK
+                        seen, pause = version, _QUICKEST_POLL
                         wake()
             stop.wait(1)
 
@@ -220,4 +220,4 @@ class SqliteStore(Store):
 
 
 class _MustWrite(Exception):
-    """Ends a first look at the store, which is made without the write lock."""
+    """Ends the first check of the store, which is made without the write lock."""

@@ -9,30 +9,31 @@ from postroad.core.runs.settlement import Settlement
 from postroad.drivers.dbapi import DbapiConnection
 from postroad.drivers.sqlite import SqliteHandlerConnection
 from postroad.stores.protocol import Transaction
-from postroad.stores.sqlite.gate import WriteGate
+from postroad.stores.sqlite.locks import WriteLock
 from postroad.stores.sqlite.settle import settle
 
 TAKE_WRITE_LOCK = "update postroad_store set version = version where false"
 
 
 class SqliteTransaction(Transaction):
-    def __init__(self, db: SqliteHandlerConnection, gate: WriteGate, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, db: SqliteHandlerConnection, write_lock: WriteLock, clock: Callable[[], float]
+    ) -> None:
         self._db = db
-        self._gate = gate
+        self._write_lock = write_lock
         self._clock = clock
-        self._holding_gate = ExitStack()
+        self._holding_lock = ExitStack()
 
     async def begin_run(self) -> None:
         if self.is_open:
             self._raw.execute("release postroad")
         else:
-            self._holding_gate.enter_context(self._gate.turn())
+            self._holding_lock.enter_context(self._write_lock.held())
             self.is_open = True
             self._raw: sqlite3.Connection = self._db.connection.raw
             await self._db.begin()
-            self._raw.execute(
-                TAKE_WRITE_LOCK
-            )  # Django begins without it, and a later upgrade would fail at once
+            # Django begins without SQLite's write lock, and taking it after a read would fail at once.
+            self._raw.execute(TAKE_WRITE_LOCK)
         self._raw.execute("savepoint postroad")
 
     @property
@@ -50,11 +51,11 @@ class SqliteTransaction(Transaction):
         settle(cast(DbapiConnection, self._db.connection), self._clock(), settlement)
         await self._db.commit()
         self.is_open = False
-        self._holding_gate.close()
+        self._holding_lock.close()
 
     async def rollback(self) -> None:
         self.is_open = False
-        with self._holding_gate:
+        with self._holding_lock:
             await self._db.rollback()
 
     async def discard(self, blocking: Callable[..., Awaitable[Any]]) -> None:
@@ -62,4 +63,4 @@ class SqliteTransaction(Transaction):
 
     def abort(self) -> None:
         self._db.abort()
-        self._holding_gate.close()
+        self._holding_lock.close()

@@ -13,7 +13,7 @@ QUERIES = Queries(__file__)
 def record(
     sql: Session, lock: Callable[[], None], bus: str, contract: Callable[[], Contract], in_charge: bool
 ) -> None:
-    """A mere sender may be a version behind, so it leaves what the bus's workers have recorded."""
+    """A process that only sends may be a version behind, so it keeps what workers have recorded."""
     text, is_from_workers = next(iter(sql(QUERIES.recorded, bus=bus)), (None, False))
     if (in_charge or not is_from_workers) and text != (current := json_text(contract())):
         lock()

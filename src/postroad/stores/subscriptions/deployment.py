@@ -14,8 +14,9 @@ class Deployment:
         self._database = database
         self._registration = registration
         with database.reading() as sql:
-            # Only those found at the start, since a route that appears later belongs to newer code.
-            self.spared_topics = registration.spared(sql)
+            # Topics that only other code takes. Only those found at the start count,
+            # since a route that appears later belongs to newer code.
+            self.extra_topics = registration.extra_topics(sql)
             self._began = sql(QUERIES.now)[0][0]
 
     def other_workers(self) -> set[int]:
@@ -26,7 +27,7 @@ class Deployment:
     def add_workers(self, workers: set[int]) -> None:
         """Record that these run this version."""
         with self._database.writing() as sql:
-            self._registration.sign(sql, workers)
+            self._registration.set_code(sql, workers)
 
     def withdraw_events(self, subscription: int, is_unwanted: Callable[[str], bool]) -> None:
         """Drop a subscription's untried events of some channels, if they came since this version began."""

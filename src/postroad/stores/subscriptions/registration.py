@@ -16,7 +16,7 @@ from postroad.core.serialization.schemas import field_traits, json_schema
 from postroad.stores.queues import backlog_jobs
 from postroad.stores.sql import Queries, Session, json_text
 from postroad.stores.subscriptions import relays
-from postroad.stores.subscriptions.renaming import Succession, read_stored
+from postroad.stores.subscriptions.renaming import NameMatcher, read_stored
 
 QUERIES = Queries(__file__)
 
@@ -76,9 +76,9 @@ class _Channel(NamedTuple):
 class Registration:
     """A `Setup` that registers a bus, and then has its subscriptions' `ids` by name.
 
-    Only a process that runs the handlers is `in_charge`. A mere sender may be a version behind, so
-    it adds only what the store never had, and takes nothing away. So may a worker, in a rolling deploy: while
-    workers with other code run, it spares their event routes.
+    Only a process that runs the handlers is `in_charge`. A process that only sends may be a version
+    behind, so it adds only what the store never had, and takes nothing away. In a rolling deploy a worker may
+    be behind too, so while workers with other code run, it keeps their event routes.
     """
 
     def __init__(
@@ -111,17 +111,17 @@ class Registration:
         """The bus's workers that are not known to declare the same routes."""
         return {worker for (worker,) in sql(QUERIES.other_code, bus=self._bus, code=self._code)}
 
-    def spared(self, sql: Session) -> dict[str, list[str]]:
+    def extra_topics(self, sql: Session) -> dict[str, list[str]]:
         """By subscription, the topics that the store has for it and this code does not."""
-        spared: dict[str, list[str]] = {}
+        extra: dict[str, list[str]] = {}
         for each in read_stored(sql):
             if each.bus == self._bus and each.name in self._routes and each.declaration:
                 for route in _decode(each.declaration).routes:
                     if route.role == "subscriber" and route not in self._routes[each.name]:
-                        spared.setdefault(each.name, []).append(route.topic)
-        return spared
+                        extra.setdefault(each.name, []).append(route.topic)
+        return extra
 
-    def sign(self, sql: Session, workers: set[int]) -> None:
+    def set_code(self, sql: Session, workers: set[int]) -> None:
         sql(QUERIES.set_code, workers=list(workers), code=self._code)
 
     def __call__(self, sql: Session, lock: Callable[[], None]) -> None:
@@ -131,7 +131,7 @@ class Registration:
         sql(QUERIES.set_retention, bus=self._bus, retention=self._retention, in_charge=self._in_charge)
         for channel in sorted(self._channels):
             sql(QUERIES.set_channel, **channel._asdict(), in_charge=self._in_charge)
-        self.ids = Succession(sql, self._bus, self._options, self._routes, self._in_charge).ids()
+        self.ids = NameMatcher(sql, self._bus, self._options, self._routes, self._in_charge).ids()
         # All give their routes up before any takes one, as a command may move between two of them.
         for name in self.ids:
             self._declare(sql, name)
@@ -179,9 +179,9 @@ class Registration:
             )
             sql(QUERIES.set_sorts, id=id, sorts=declared.sorts)
             if before != declared:
-                sql(QUERIES.forget_feeds, id=id)
+                sql(QUERIES.forget_flows, id=id)
         elif not self._in_charge:
-            declared = msgspec.structs.replace(declared, routes=[])  # it may not get them all
+            declared = msgspec.structs.replace(declared, routes=[])  # it may not get all of its routes
         sql(QUERIES.declare, id=id, declaration=json_text(declared))
         sql(
             QUERIES.set_limits,
@@ -196,18 +196,18 @@ class Registration:
         declared = _read_declaration(sql, id)
         assert declared
         if route.topic in declared.dropped:
-            return  # this is a mere sender, or `_declare` would have struck it off
-        for rival_id, bus, rival, role in sql(QUERIES.rivals, **route._asdict()):
-            if rival_id == id:
+            return  # this process only sends, or `_declare` would have taken the topic off that list
+        for other_id, bus, other, role in sql(QUERIES.other_handlers, **route._asdict()):
+            if other_id == id:
                 continue
-            if bus != self._bus and self._options[name].was != f"{bus}/{rival}":
+            if bus != self._bus and self._options[name].was != f"{bus}/{other}":
                 raise DeclarationError(
                     f"{name}: {route.topic!r} can have only one handler, and in this store that is "
-                    f"{bus}/{rival}. To take over from it, with its backlog, add was='{bus}/{rival}'"
+                    f"{bus}/{other}. To take over from it, with its backlog, add was='{bus}/{other}'"
                 )
             if not self._in_charge:
-                return  # the rival collects the messages until a worker takes them over
-            drop_route(sql, rival_id, Route(route.topic, role))
+                return  # the other handler collects the messages until a worker takes them over
+            drop_route(sql, other_id, Route(route.topic, role))
         is_pattern = topics.is_pattern(route.topic)
         is_new = sql(
             QUERIES.add_route,

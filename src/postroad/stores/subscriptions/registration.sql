@@ -16,7 +16,7 @@ on conflict (name) do update set type = excluded.type, kind = excluded.kind, ver
     key_fields = excluded.key_fields, id_fields = excluded.id_fields
 where :in_charge or excluded.version > c.version;
 
--- name: rivals
+-- name: other_handlers
 select s.id, s.bus, s.name, r.role from postroad.route r join postroad.subscription s on s.id = r.subscription
 where r.topic = :topic and (r.role = 'handler' and :role in ('handler', 'subscriber')
     or r.role = 'subscriber' and :role = 'handler');
@@ -49,9 +49,9 @@ where id = :id;
 -- name: set_sorts
 update postroad.route set sorts = :sorts where subscription = :id;
 
--- name: forget_feeds
+-- name: forget_flows
 delete from postroad.feed where sender = :id;
 
 -- name: mark_undeclared
--- Its limit goes, as no worker would ever make room again.
+-- An undeclared subscription loses its `max_pending`, as no worker would ever make room again.
 update postroad.subscription set undeclared = true, max_pending = null where bus = :bus and not (id in :declared);

@@ -19,7 +19,7 @@ class Relays:
         self._database = database
 
     def offer_stragglers(self) -> None:
-        """Commands from a transaction that was open when the broker was set, or from a stale binding."""
+        """Offer commands whose transaction was open when the broker was set, or whose binding is stale."""
         with self._database.reading() as sql:
             channels = [channel for channel in _waiting_channels(sql) if _lacking(sql, channel)]
         for channel in channels:
@@ -43,13 +43,13 @@ def offer(sql: Session, channel: str) -> None:
 
 
 def offer_waiting(sql: Session) -> None:
-    """Also those that a handler is still giving up, which later commands would overtake in the relay."""
+    """Offer waiting commands, also those that a handler is giving up, so that no later one overtakes."""
     for channel in [*_waiting_channels(sql), *(name for (name,) in sql(QUERIES.being_released))]:
         offer(sql, channel)
 
 
 def recall(sql: Session, channel: str) -> None:
-    """Give a new handler the commands that have not left yet. Sent out, they would come back as repeats."""
+    """Give a new handler the commands that are still here. Sent out, they would return as duplicates."""
     if not channel.startswith(topics.PRIVATE):
         for relay in {relay for relay, topic in sql(QUERIES.routes) if topics.matches(topic, channel)}:
             backlog_jobs.order(sql, "release", relay, channel)
@@ -64,6 +64,7 @@ def give_up(sql: Session, subscription: int) -> None:
 
 
 def _lacking(sql: Session, channel: str) -> set[int]:
+    """The relays that carry the channel by a pattern, and have no route for its exact name yet."""
     if channel.startswith(topics.PRIVATE):
         return set()
     routes = [(relay, topic) for relay, topic in sql(QUERIES.routes) if topics.matches(topic, channel)]

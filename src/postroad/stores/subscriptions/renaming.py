@@ -44,7 +44,7 @@ def rename(sql: Session, id: int, bus: str, name: str) -> None:
     sql(QUERIES.rename, id=id, bus=bus, name=name)
 
 
-class Succession:
+class NameMatcher:
     def __init__(
         self,
         sql: Session,
@@ -64,11 +64,11 @@ class Succession:
         self._former = {name: id for owner, name, id in sql(QUERIES.former_names) if owner == bus}
 
     def ids(self) -> dict[str, int]:
-        """By name. A mere sender leaves out those whose succession only a worker may settle."""
+        """By name. A process that only sends leaves out those that a worker must match first."""
         for name in self._missing():
             self._continue(name, self._named_by_was(name))
         for name in self._missing() if self._in_charge else ():
-            self._continue(name, self._once_named(name) or next(self._forerunners(name, "handler"), None))
+            self._continue(name, self._once_named(name) or next(self._predecessors(name, "handler"), None))
         for name in self._missing():
             if self._may_start_afresh(name):
                 self._subscribe(name)
@@ -100,23 +100,27 @@ class Succession:
         renamed = self._unclaimed.get(self._former.get(name, 0))
         return renamed if renamed and renamed.bus == self._bus else None
 
-    def _forerunners(self, name: str, role: str) -> Iterator[Stored]:
+    def _predecessors(self, name: str, role: str) -> Iterator[Stored]:
         """This bus's undeclared subscriptions that take some of the same messages, in that role."""
         own = [route.topic for route in self._routes[name] if route.role == role]
         for id, topic, theirs in sorted(self._sql(QUERIES.routes)):
             stored = self._unclaimed.get(id)
-            if stored and (stored.bus, theirs) == (self._bus, role) and any(_meet(topic, at) for at in own):
+            if (
+                stored
+                and (stored.bus, theirs) == (self._bus, role)
+                and any(_overlap(topic, at) for at in own)
+            ):
                 yield stored
 
     def _may_start_afresh(self, name: str) -> bool:
-        forerunner = next(self._forerunners(name, "subscriber"), None)
+        predecessor = next(self._predecessors(name, "subscriber"), None)
         if not self._in_charge:
-            return not (forerunner or name in self._former or any(self._forerunners(name, "handler")))
-        if forerunner:
+            return not (predecessor or name in self._former or any(self._predecessors(name, "handler")))
+        if predecessor:
             raise DeclarationError(
-                f"{name} is new, and takes the events of {forerunner.name}, which is no longer in the code. "
-                f"If it was renamed, add was={forerunner.name!r} to keep its backlog. If not, run "
-                f"`postroad unsubscribe {forerunner.full_name}` first"
+                f"{name} is new, and takes the events of {predecessor.name}, which is no longer in the code. "
+                f"If it was renamed, add was={predecessor.name!r} to keep its backlog. If not, run "
+                f"`postroad unsubscribe {predecessor.full_name}` first"
             )
         return True
 
@@ -130,5 +134,5 @@ class Succession:
             backlog_jobs.order(self._sql, "replay", self._ids[name], since=since)
 
 
-def _meet(first: str, second: str) -> bool:
+def _overlap(first: str, second: str) -> bool:
     return topics.matches(first, second) or topics.matches(second, first)

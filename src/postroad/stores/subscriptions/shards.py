@@ -1,4 +1,4 @@
-"""A store that is one share of a service stays that share for good."""
+"""A store that is one shard of a service stays that shard for good."""
 
 import secrets
 from collections.abc import Callable

@@ -50,9 +50,9 @@ class ApplicationMiddleware(Middleware):
             await (generator.aclose() if is_async else scheduler.call_sync(generator.close))
             raise self._misused("yielded twice", " To run a handler again, give it a retry=")
 
-    def _misused(self, deed: str, advice: str) -> DeclarationError:
+    def _misused(self, mistake: str, advice: str) -> DeclarationError:
         rule = "a resource must yield exactly once" if self._resource else f"{YIELD_ONCE}.{advice}"
-        return DeclarationError(f"{self._function.name} {deed}, and {rule}")
+        return DeclarationError(f"{self._function.name} {mistake}, and {rule}")
 
 
 async def _resume(scheduler: Scheduler, generator: Any, error: BaseException | None = None) -> object:

@@ -20,7 +20,7 @@ create type postroad.outgoing as (
     invalid text, conflict text
 );
 
--- Puts stored messages of one channel and kind in the line of each subscription that gets them.
+-- Puts stored messages of one channel and kind in the queue of each subscription that gets them.
 -- Subscription 0 keeps those that must wait for a handler.
 create or replace function postroad.deliver(
     channel text, kind text, local boolean, invalid text, conflict text, moment float8,
@@ -79,7 +79,7 @@ begin
     end loop;
 end $$;
 
--- Appends one message, and says whether it was 'new', a 'repeat' or a 'conflict'.
+-- Appends one message, and says whether it was 'new', a 'repeat' (a duplicate) or a 'conflict'.
 create or replace function postroad.accept(m postroad.outgoing, moment float8) returns text
 language plpgsql as $$
 declare
@@ -105,7 +105,7 @@ begin
         if m.conflict is not null or postroad.same_content(original, content) then
             return case when verdict = 'new' then 'repeat' else verdict end;
         end if;
-        -- Under a scope made of its body, a repeat of the conflict is recognised in its turn.
+        -- A conflict is stored under a scope made of its body, so that its own duplicates are recognised.
         m.scope := ' ' || encode(sha256(convert_to(m.scope, 'utf8') || coalesce(content, '')), 'hex');
         m.conflict := 'this id was already accepted with another body';
         m.local := true;

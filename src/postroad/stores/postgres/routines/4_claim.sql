@@ -22,8 +22,8 @@ begin
     where ctid = any (array(select row_id from postroad.unadopted(sub) limit 10000));
 end $$;
 
--- Readies the messages that wait for one of these types with one of these keys. One that is in line
--- will look anyway, and is left alone: moving its row would make its own claim miss it, and take the next.
+-- Readies the messages that wait for one of these types with one of these keys. A queued message
+-- will run anyway, and is left alone: moving its row would make its own claim miss it, and take the next.
 create or replace function postroad.wake(sub integer, types text[], keys text[]) returns void
 language plpgsql as $$
 declare
@@ -50,7 +50,7 @@ begin
     from postroad.delivery where awaits = any (names) and state not in ('ready', 'held') having count(*) > 0;
 end $$;
 
--- Acts on what commits have left, and returns the keys that may have come free.
+-- Applies the pending unblocks that commits have left in `note`, and returns the keys that may have come free.
 create or replace function postroad.read_notes(sub integer, moment float8) returns text[]
 language plpgsql as $$
 declare
@@ -95,7 +95,7 @@ begin
     return keys;
 end $$;
 
--- Readies what has come due, and returns its keys. A delayed message joins the end of the line, so
+-- Readies what has come due, and returns its keys. A delayed message joins the end of the queue, so
 -- a timeout cannot overtake what was accepted before it.
 create or replace function postroad.promote(sub integer, moment float8) returns text[]
 language plpgsql as $$
@@ -135,8 +135,8 @@ begin
     ));
 end $$;
 
--- The head of the line. A row is blocked if it lies behind its key's `barrier`. That is looked up only
--- where the key changes, as a look costs as much as the key has rows running.
+-- The head of the queue. A row is blocked if it lies behind its key's `barrier`. That is looked up only
+-- where the key changes, as each lookup reads all of the key's running rows.
 create or replace function postroad.line(sub integer, length integer)
 returns table (row_id tid, "position" bigint, key text, size integer, is_suspect boolean, barrier bigint)
 language sql stable as $$

@@ -1,6 +1,6 @@
-"""Postroad's writers take turns at one gate, across threads and processes.
+"""File locks, and a fair write lock that Postroad's writers share across threads and processes.
 
-SQLite's own lock has no queue, so a tight writer starves the rest. The gate also keeps checkpoints
+SQLite's own lock has no queue, so a busy writer starves the rest. This lock also keeps checkpoints
 apart from commits: most versions of SQLite can corrupt a database when the two overlap.
 """
 
@@ -18,12 +18,12 @@ from postroad.core.address import Address
 from postroad.core.errors import StoreUnavailable
 from postroad.drivers.sqlite import WAL_LIMIT, connect
 
-_PATIENCE = 30.0
-# The application's own writers wait in SQLite's busy handler, which looks only every 100 ms.
+_LOCK_TIMEOUT = 30.0
+# The application's own writers wait in SQLite's busy handler, which retries only every 100 ms.
 _LONGEST_RUN = 1.5  # seconds of writing, less twice the pauses in between
-_BREATHER = 0.11
+_YIELD_SECONDS = 0.11  # the pause after that, which is just long enough for them to get in
 
-_TIMES = struct.Struct("dd")  # when the gate was last left, and how long its busy run had then lasted
+_TIMES = struct.Struct("dd")  # when the lock was last released, and for how long it had then been busy
 
 _open_locks: set[int] = set()
 
@@ -63,7 +63,7 @@ def try_lock(file: int) -> bool:
     return True
 
 
-class WriteGate:
+class WriteLock:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._pid = 0
@@ -71,45 +71,45 @@ class WriteGate:
         self._files = ExitStack()
 
     def _open(self) -> None:
-        # Anew after a fork, or parent and child would hold the lock together.
+        # Opened again after a fork, or parent and child would hold the lock together.
         with self._opening:
             if self._pid != os.getpid():
                 self._files.close()
                 self._threads = threading.Lock()
-                self._queue, self._gate = (
+                self._queue, self._file = (
                     open_lock(lock_folder(self._address) / name) for name in ("queue", "gate")
                 )
                 self._files.callback(close_lock, self._queue)
-                self._files.callback(close_lock, self._gate)
+                self._files.callback(close_lock, self._file)
                 self._pid = os.getpid()
 
     def __del__(self) -> None:
         self._files.close()
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def held(self) -> Iterator[None]:
         if self._pid != os.getpid():
             self._open()
-        deadline = time.monotonic() + _PATIENCE
-        if not self._threads.acquire(timeout=_PATIENCE):
+        deadline = time.monotonic() + _LOCK_TIMEOUT
+        if not self._threads.acquire(timeout=_LOCK_TIMEOUT):
             raise self._busy()
         try:
-            # Whoever is next holds the queue, so the one who has just left cannot slip back in.
+            # The next writer holds the queue lock, so the one that has just finished cannot get in first.
             self._await(self._queue, deadline)
             try:
-                self._await(self._gate, deadline)
+                self._await(self._file, deadline)
             finally:
                 fcntl.flock(self._queue, fcntl.LOCK_UN)
-            busy_for = self._breathe()
+            busy_for = self._yield_to_application()
             run_began = time.time() - busy_for
             try:
                 yield
                 self._checkpoint()
             finally:
                 with suppress(OSError):  # a full disk must not hide how the transaction went
-                    os.pwrite(self._gate, _TIMES.pack(time.time(), time.time() - run_began), 0)
+                    os.pwrite(self._file, _TIMES.pack(time.time(), time.time() - run_began), 0)
         finally:
-            fcntl.flock(self._gate, fcntl.LOCK_UN)
+            fcntl.flock(self._file, fcntl.LOCK_UN)
             self._threads.release()
 
     def _await(self, file: int, deadline: float) -> None:
@@ -125,15 +125,15 @@ class WriteGate:
             f"the store at {self._address} is busy: a handler with `db` has held it for long"
         )
 
-    def _breathe(self) -> float:
-        """Stand back after a long run of writes, and return how long the current run has lasted."""
-        left_at, busy_for = _TIMES.unpack(os.pread(self._gate, _TIMES.size, 0).ljust(_TIMES.size, b"\0"))
+    def _yield_to_application(self) -> float:
+        """Pause after a long run of writes, and return how long the current run has lasted."""
+        left_at, busy_for = _TIMES.unpack(os.pread(self._file, _TIMES.size, 0).ljust(_TIMES.size, b"\0"))
         pause = time.time() - left_at
-        if not 0 <= pause < _BREATHER:
+        if not 0 <= pause < _YIELD_SECONDS:
             return 0.0
         if busy_for < _LONGEST_RUN:
             return max(0.0, float(busy_for) - 2 * pause)
-        time.sleep(_BREATHER - pause)
+        time.sleep(_YIELD_SECONDS - pause)
         return 0.0
 
     def _checkpoint(self) -> None:
