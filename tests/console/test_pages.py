@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroad.console import Console, serving
-from postroad.console.layout import lay_out
+from postroad.console.drawing.layout import lay_out
 from postroad.operations import Operations
 from tests.console.shop import TOKEN, Page, placed
 from tests.support.shop import CARD

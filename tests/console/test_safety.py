@@ -1,7 +1,7 @@
 import pytest
 
 from postroad import Envelope
-from postroad.console import Console, guard
+from postroad.console import Console, auth
 from postroad.core.errors import DeclarationError
 from postroad.operations import Operations
 from tests.console.shop import READ_ONLY, TOKEN, Page
@@ -52,10 +52,10 @@ def test_every_route_refuses_a_caller_without_the_token(console, client, untouch
 def test_the_read_only_token_sees_every_page_and_takes_no_action(console, client, untouched):
     browser = client(follow_redirects=True)
     assert Page(browser.get(console.sign_in_url("", read_only=True))).values("action", "/dead/") == []
-    [proof] = set(Page(browser.get("/dead/letter?ref=o-1")).values("value"))
+    [csrf_token] = set(Page(browser.get("/dead/letter?ref=o-1")).values("value"))
     for reader in client(READ_ONLY), browser:
         for method, path in routes(console):
-            data = {"proof": proof} if method == "POST" and reader is browser else None
+            data = {"csrf_token": csrf_token} if method == "POST" and reader is browser else None
             with reader.stream(method, path, params=EVERYTHING, data=data) as response:
                 assert response.status_code == (403 if method == "POST" else 200), (method, path)
 
@@ -63,7 +63,7 @@ def test_the_read_only_token_sees_every_page_and_takes_no_action(console, client
 def test_actions_from_other_sites_and_foreign_hosts_are_refused(console, client, untouched):
     browser = client(follow_redirects=True)
     browser.get(f"/?token={TOKEN}")
-    proof = Page(browser.get("/dead/letter?ref=o-1")).values("value")[0]
+    csrf_token = Page(browser.get("/dead/letter?ref=o-1")).values("value")[0]
     for path in actions(console):
         for headers in (
             {"sec-fetch-site": "cross-site"},
@@ -72,7 +72,7 @@ def test_actions_from_other_sites_and_foreign_hosts_are_refused(console, client,
             {"origin": "http://127.0.0.1:1"},
             {"origin": "null"},
         ):
-            response = browser.post(path, params=EVERYTHING, data={"proof": proof}, headers=headers)
+            response = browser.post(path, params=EVERYTHING, data={"csrf_token": csrf_token}, headers=headers)
             assert response.status_code == 403, (path, headers)
         assert browser.post(path, params=EVERYTHING).status_code == 403, path
         assert browser.get(path, params=EVERYTHING).status_code == 405, path
@@ -95,7 +95,7 @@ def test_signing_in_keeps_the_page_and_the_token_out_of_sight(client, monkeypatc
     assert elsewhere.headers["location"] == "/other.example/"
     browser.post("/?sign-out=1")
     assert browser.get("/").status_code == 401
-    monkeypatch.setattr(guard, "SESSION_SECONDS", -1)
+    monkeypatch.setattr(auth, "SESSION_SECONDS", -1)
     name, _, value = browser.get(f"/?token={TOKEN}").headers["set-cookie"].partition(";")[0].partition("=")
     assert client(cookies={name: value}).get("/").status_code == 401
 

@@ -1,7 +1,12 @@
-"""The `postroad` command."""
+"""The `postroad` command.
+
+`commands/` has a module for each command or group of commands. They share `arguments`, `loading`, `logs`
+and `output`.
+"""
 
 
 def main() -> None:
-    from postroad.cli.commands import main  # here, since workers import this package and need no Typer
+    # Imported here, because workers import this package too and do not need Typer.
+    from postroad.cli.commands import main
 
     main()

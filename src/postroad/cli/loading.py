@@ -1,23 +1,35 @@
-"""Finds the bus that `app:bus` names."""
+"""Loads what a command works on: the bus that `app:bus` names, or the operations API of a store."""
 
+import getpass
 import importlib
 import os
+import socket
 import sys
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from postroad.bus import Bus
 from postroad.cli.logs import LogFormat, configure_logging
 from postroad.core.errors import DeclarationError
+from postroad.stores.protocol import Store
 from postroad.worker.application import Application
+
+if TYPE_CHECKING:
+    from postroad.operations import Operations
+
+# Multiplies the limits at which counts stop. A command runs only once, so it can afford to count much
+# further than a console page, which keeps refreshing.
+COUNT_DEPTH = 30
 
 
 def load_bus(target: str, store: str | None, broker: str | None = None) -> Bus:
+    """Import the bus that `target` names. `store` and `broker` override the application's URLs."""
     module_name, _, attribute = target.partition(":")
     module_name = module_name.removesuffix(".py").replace("/", ".").lstrip(".")
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     if store:
-        os.environ["POSTROAD_STORE"] = store  # for the application's own code, and its other buses
+        os.environ["POSTROAD_STORE"] = store  # The application's own code and other buses read it too.
     if broker:
         os.environ["POSTROAD_BROKER"] = broker
     try:
@@ -54,3 +66,14 @@ class Loader:
         bus = load_bus(self.target, self.store, self.broker)
         configure_logging(self.log_format, self.log_level)
         return bus.application()
+
+
+def open_operations(store: Store | str | None) -> "Operations":
+    """Open the operations API. It records actions under the name `user@host`."""
+    from postroad.operations import Operations  # Workers import this module too, and do not need it.
+
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        user = str(os.getuid())
+    return Operations(store, f"{user}@{socket.gethostname()}")

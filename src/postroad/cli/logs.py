@@ -1,10 +1,10 @@
-"""Logs for people, or as JSON Lines."""
+"""Formats logs as text or as JSON Lines."""
 
 import logging
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from postroad.cli.terminal import harmless, harmless_json
+from postroad.cli.output import escape, escaped_json
 from postroad.core.messages.sensitive import for_record
 
 
@@ -13,15 +13,15 @@ class LogFormat(StrEnum):
     json = "json"
 
 
-class _Readable(logging.Formatter):
+class _TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
-        line = f"{time} {record.levelname:<7} {harmless(for_record(record.getMessage()))}"
+        line = f"{time} {record.levelname:<7} {escape(for_record(record.getMessage()))}"
         trace = for_record(self.formatException(record.exc_info)) if record.exc_info else ""
-        return "\n".join([line, *(f"    {harmless(part)}" for part in trace.splitlines())])
+        return "\n".join([line, *(f"    {escape(part)}" for part in trace.splitlines())])
 
 
-class _Json(logging.Formatter):
+class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC),
@@ -33,7 +33,7 @@ class _Json(logging.Formatter):
         }
         if record.exc_info:
             entry["traceback"] = _encodable(self.formatException(record.exc_info))
-        return harmless_json(entry)
+        return escaped_json(entry)
 
 
 def _encodable(text: str) -> str:
@@ -43,6 +43,6 @@ def _encodable(text: str) -> str:
 def configure_logging(log_format: LogFormat, level: str) -> None:
     """An application that has set up logging keeps its own handlers, unless JSON is asked for."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json() if log_format is LogFormat.json else _Readable())
+    handler.setFormatter(_JsonFormatter() if log_format is LogFormat.json else _TextFormatter())
     logging.basicConfig(handlers=[handler], level=level.upper(), force=log_format is LogFormat.json)
     logging.getLogger("postroad").setLevel(level.upper())

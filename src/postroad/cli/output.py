@@ -1,16 +1,34 @@
-"""Prints reports, for people or as JSON. Every text goes through `harmless` on its way."""
+"""Prints reports, as text or as JSON, with control characters escaped.
 
+Rich is imported on first use, because workers import this module for their logs.
+"""
+
+import re
 import sys
 from collections.abc import Collection
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from postroad.cli.terminal import harmless, harmless_json
+import msgspec
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from rich.table import Table
     from rich.text import Text
+
+# C0 and C1 control characters, line separators, bidirectional overrides and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def escape(text: str) -> str:
+    """Return one line with control characters as escapes, so that users' text cannot drive the terminal."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def escaped_json(value: object) -> str:
+    """Return one line of JSON, escaping even the control characters that JSON allows."""
+    json = msgspec.json.encode(value, enc_hook=str).decode()
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", json)
 
 
 def console(stderr: bool = False) -> "Console":
@@ -30,57 +48,58 @@ def show(*parts: "RenderableType") -> None:
 def text(value: object, style: str = "") -> "Text":
     from rich.text import Text
 
-    return Text(harmless(str(value)), style)
+    return Text(escape(str(value)), style)
 
 
 def lines(value: str, style: str = "") -> "Text":
+    """Like `text`, but keeps line breaks."""
     from rich.text import Text
 
-    return Text("\n".join(map(harmless, value.rstrip("\n").split("\n"))), style)
+    return Text("\n".join(map(escape, value.rstrip("\n").split("\n"))), style)
 
 
-def table(*headings: str, numbers: Collection[str] = (), whole: Collection[str] = ()) -> "Table":
+def table(*headings: str, numbers: Collection[str] = (), no_wrap: Collection[str] = ()) -> "Table":
+    """Make an empty table. The columns named in `numbers` are right-aligned."""
     from rich import box
     from rich.table import Table
 
-    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in headings:
         is_number = heading in numbers
-        made.add_column(
+        grid.add_column(
             heading,
             justify="right" if is_number else "left",
             overflow="fold",
-            no_wrap=is_number or heading in whole,
+            no_wrap=is_number or heading in no_wrap,
         )
-    return made
+    return grid
 
 
-def facts(**values: object) -> "Table":
+def key_values(**values: object) -> "Table":
     from rich.table import Table
 
-    made = Table.grid(padding=(0, 2))
-    made.add_column(style="dim")
-    made.add_column(overflow="fold")
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim")
+    grid.add_column(overflow="fold")
     for name, value in values.items():
         if value is not None:
-            made.add_row(name, text(value))
-    return made
+            grid.add_row(name, text(value))
+    return grid
 
 
-def tell(line: str) -> None:
-    """A remark beside the report, on standard error."""
-    print(harmless(line), file=sys.stderr)
+def print_stderr(line: str) -> None:
+    print(escape(line), file=sys.stderr)
 
 
 def print_json(value: object) -> None:
-    print(harmless_json(value), flush=True)
+    print(escaped_json(value), flush=True)
 
 
-def clock(time: datetime) -> str:
+def timestamp(time: datetime) -> str:
     return time.astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 
-def report(value: object, line: str, as_json: bool) -> None:
+def print_result(value: object, line: str, as_json: bool) -> None:
     if as_json:
         print_json(value)
     else:

@@ -1,4 +1,4 @@
-"""The ASGI application. Every request passes the guard here before it is routed."""
+"""The ASGI application. It authenticates every request before routing it to a view."""
 
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -13,17 +13,17 @@ from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
 from postroad.bus import Bus
-from postroad.console import mending, pages, steering, tap
-from postroad.console.guard import SESSION_SECONDS, Guard, is_cross_site, same
-from postroad.console.metrics import metrics
+from postroad.console.auth import SESSION_SECONDS, Authenticator, is_cross_site, is_same_secret
+from postroad.console.context import RequestContext, SharedState
 from postroad.console.paced_retries import PacedRetries
-from postroad.console.rendering import POLICY
-from postroad.console.visit import Site, Visit
+from postroad.console.rendering import CONTENT_SECURITY_POLICY
+from postroad.console.views import controls, dead_letters, pages, tap
+from postroad.console.views.metrics import metrics
 from postroad.core.errors import PostroadError, StoreError
 from postroad.operations import NoStore, NotFound, Operations
 from postroad.stores.protocol import Store
 
-View = Callable[[Visit], Response]
+View = Callable[[RequestContext], Response]
 
 MAX_FORM = 64 * 2**20
 _MAX_SIGN_IN = 4096
@@ -44,22 +44,22 @@ _PAGES: dict[str, View] = {
     "/metrics": metrics,
 }
 _ACTIONS: dict[str, View] = {
-    "/dead/retry": mending.retry,
-    "/dead/discard": mending.discard,
-    "/dead/edit": mending.edit,
-    "/dead/dry-run": mending.dry_run,
-    "/dead/paced": mending.start_paced,
-    "/dead/paced/stop": mending.stop_paced,
-    "/dead/export": mending.export,
-    "/dead/import": mending.import_letters,
-    "/subscription/pause": steering.pause,
-    "/subscription/resume": steering.resume,
-    "/subscription/limit": steering.limit,
-    "/subscription/detour": steering.add_detour,
-    "/subscription/detour/end": steering.end_detour,
+    "/dead/retry": dead_letters.retry,
+    "/dead/discard": dead_letters.discard,
+    "/dead/edit": dead_letters.edit,
+    "/dead/dry-run": dead_letters.dry_run,
+    "/dead/paced": dead_letters.start_paced,
+    "/dead/paced/stop": dead_letters.stop_paced,
+    "/dead/export": dead_letters.export,
+    "/dead/import": dead_letters.import_letters,
+    "/subscription/pause": controls.pause,
+    "/subscription/resume": controls.resume,
+    "/subscription/limit": controls.limit,
+    "/subscription/detour": controls.add_detour,
+    "/subscription/detour/end": controls.end_detour,
 }
 _HEADERS = {
-    "content-security-policy": POLICY,
+    "content-security-policy": CONTENT_SECURITY_POLICY,
     "x-content-type-options": "nosniff",
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
@@ -67,10 +67,23 @@ _HEADERS = {
 
 
 class Console:
-    """Takes a store, its URL or a bus; only with a bus can it make a dry run. Mount it under any prefix.
+    """The web console and `/metrics`, as an ASGI application that can be mounted under any prefix.
 
-    A token that is not given comes from `POSTROAD_CONSOLE_TOKEN` or `POSTROAD_CONSOLE_READ_ONLY_TOKEN`,
-    or else is generated. `hosts` are the names by which it may be reached, beside loopback's.
+    Args:
+        store: A bus, a store or a store's URL. The default is `POSTROAD_STORE`. Dry runs need a bus.
+        token: The token that allows viewing and actions. The default is `POSTROAD_CONSOLE_TOKEN`, or else
+            a random token.
+        read_only_token: The token that allows only viewing. The default is
+            `POSTROAD_CONSOLE_READ_ONLY_TOKEN`, or else a random token.
+        hosts: The host names to accept, in addition to `localhost`, `127.0.0.1` and `::1`.
+
+    Attributes:
+        token: The token in use for viewing and actions.
+        read_only_token: The token in use for viewing only.
+
+    Raises:
+        DeclarationError: The two tokens are equal, or one is shorter than 16 characters, or contains a
+            space or anything but printable ASCII.
     """
 
     def __init__(
@@ -81,24 +94,33 @@ class Console:
         read_only_token: str | None = None,
         hosts: Iterable[str] = (),
     ) -> None:
-        self._guard = Guard(token, read_only_token, hosts)
-        self.token, self.read_only_token = self._guard.token, self._guard.read_only_token
-        self._site = Site(store if isinstance(store, Bus) else Operations(store), PacedRetries())
+        self._auth = Authenticator(token, read_only_token, hosts)
+        self.token, self.read_only_token = self._auth.token, self._auth.read_only_token
+        self._shared = SharedState(store if isinstance(store, Bus) else Operations(store), PacedRetries())
         self._owns_store = not isinstance(store, Bus | Store)
         self.router = Router(
             [Route(path, self._endpoint(view), methods=["GET"]) for path, view in _PAGES.items()]
             + [Route(path, self._endpoint(view), methods=["POST"]) for path, view in _ACTIONS.items()],
-            default=self._unknown,
+            default=self._not_found,
         )
 
     def sign_in_url(self, address: str, read_only: bool = False) -> str:
-        """`address` is where the console is served, with any prefix."""
+        """Build a URL that signs a browser in.
+
+        Args:
+            address: The URL at which the console is served, including any prefix.
+            read_only: Whether to use the read-only token.
+
+        Returns:
+            The URL. It contains the token, so treat it as a secret.
+        """
         return f"{address.rstrip('/')}/?token={quote(self.read_only_token if read_only else self.token)}"
 
     def close(self) -> None:
-        self._site.paced_retries.stop_all()
+        """Stop any rate-limited retries, and close the store if the console opened it from a URL."""
+        self._shared.paced_retries.stop_all()
         if self._owns_store:
-            self._site.operations.close()
+            self._shared.operations.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -109,77 +131,75 @@ class Console:
             await send({"type": "websocket.close"})
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began = time.perf_counter()
+        started = time.perf_counter()
 
-        async def send_guarded(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                timing = {"server-timing": f"app;dur={1000 * (time.perf_counter() - began):.1f}"}
+                timing = {"server-timing": f"app;dur={1000 * (time.perf_counter() - started):.1f}"}
                 MutableHeaders(scope=message).update(_HEADERS | timing)
             await send(message)
 
-        answer = await self._intercept(Request(scope, receive))
-        await (answer or self.router)(scope, receive, send_guarded)
+        response = await self._intercept(Request(scope, receive))
+        await (response or self.router)(scope, receive, send_with_headers)
 
     async def _intercept(self, request: Request) -> Response | None:
-        """The answer to a request that is refused, or that signs in or out."""
-        if not self._guard.knows_host(request):
+        """Answer a request that is refused, or that signs in or out. Return None for any other request."""
+        if not self._auth.is_allowed_host(request):
             remedy = "add it with --allow-host, or with Console(hosts=[...])"
             return PlainTextResponse(f"The console does not answer to this host name: {remedy}", 421)
-        visit, is_action = self._visit(request), request.method not in ("GET", "HEAD")
+        ctx, is_action = self._context(request), request.method not in ("GET", "HEAD")
         if is_action and is_cross_site(request):
             return PlainTextResponse("The console takes no action that another site asks for.", 403)
         if not is_action and "token" in request.query_params:
-            return self._sign_in(visit, request.query_params["token"])
+            return self._sign_in(ctx, request.query_params["token"])
         if is_action and "sign-in" in request.query_params:
             try:
-                return self._sign_in(visit, str((await _form(request, _MAX_SIGN_IN)).get("token", "")))
+                return self._sign_in(ctx, str((await _read_form(request, _MAX_SIGN_IN)).get("token", "")))
             except HTTPException:
-                return self._sign_in(visit, "")
-        if visit.caller is None:
-            return visit.sign_in_page()
+                return self._sign_in(ctx, "")
+        if ctx.caller is None:
+            return ctx.sign_in_page()
         if is_action and "sign-out" in request.query_params:
-            response = RedirectResponse(visit.url("/"), 303)
-            response.delete_cookie(self._guard.cookie, visit.cookie_path)
+            response = RedirectResponse(ctx.url("/"), 303)
+            response.delete_cookie(self._auth.cookie, ctx.cookie_path)
             return response
-        if is_action and not visit.caller.may_act:
-            return visit.problem(
-                403, "Read-only", "This token may look, but not act. Sign in with the other."
-            )
+        if is_action and not ctx.caller.may_act:
+            return ctx.error_page(403, "Read-only", "This token is read-only. Sign in with the other one.")
         return None
 
-    def _sign_in(self, visit: Visit, offered: str) -> Response:
-        if not (token := self._guard.matching(offered.strip())):
-            return visit.sign_in_page("That is not this console's token.")
-        response = RedirectResponse(visit.here(token=None, **{"sign-in": None}), 303)
-        visit.set_cookie(response, self._guard.cookie, self._guard.session(token), SESSION_SECONDS)
+    def _sign_in(self, ctx: RequestContext, offered: str) -> Response:
+        if not (token := self._auth.matching_token(offered.strip())):
+            return ctx.sign_in_page("That is not this console's token.")
+        response = RedirectResponse(ctx.current_url(token=None, **{"sign-in": None}), 303)
+        ctx.set_cookie(response, self._auth.cookie, self._auth.new_session(token), SESSION_SECONDS)
         return response
 
-    def _visit(self, request: Request) -> Visit:
-        return Visit(self._site, request, self._guard.caller(request))
+    def _context(self, request: Request) -> RequestContext:
+        return RequestContext(self._shared, request, self._auth.caller(request))
 
     def _endpoint(self, view: View) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
-            visit = self._visit(request)
+            ctx = self._context(request)
             if request.method != "POST":
-                return await run_in_threadpool(_answer, view, visit)
+                return await run_in_threadpool(_run_view, view, ctx)
             try:
-                visit.form = await _form(request, MAX_FORM)
-                if not visit.caller or not same(visit.caller.proof, visit.field("proof")):
-                    return visit.problem(403, "Not done", "The form is from an earlier sign-in: reload it.")
-                return await run_in_threadpool(_answer, view, visit)
+                ctx.form = await _read_form(request, MAX_FORM)
+                if not ctx.caller or not is_same_secret(ctx.caller.csrf_token, ctx.form_field("csrf_token")):
+                    return ctx.error_page(403, "Not done", "The form is from an earlier sign-in: reload it.")
+                return await run_in_threadpool(_run_view, view, ctx)
             except HTTPException as error:
-                return visit.problem(error.status_code, "Not done", error.detail)
+                return ctx.error_page(error.status_code, "Not done", error.detail)
             finally:
                 await request.close()
 
         return endpoint
 
-    async def _unknown(self, scope: Scope, receive: Receive, send: Send) -> None:
-        page = self._visit(Request(scope)).problem(404, "Not found", "The console has no such page.")
+    async def _not_found(self, scope: Scope, receive: Receive, send: Send) -> None:
+        page = self._context(Request(scope)).error_page(404, "Not found", "The console has no such page.")
         await page(scope, receive, send)
 
 
-async def _form(request: Request, limit: int) -> FormData:
+async def _read_form(request: Request, limit: int) -> FormData:
     length = request.headers.get("content-length", "0")
     if "transfer-encoding" in request.headers or not length.isdecimal():
         raise HTTPException(411, "A form must state its length.")
@@ -188,14 +208,14 @@ async def _form(request: Request, limit: int) -> FormData:
     return await request.form(max_files=1, max_fields=20, max_part_size=limit)
 
 
-def _answer(view: View, visit: Visit) -> Response:
+def _run_view(view: View, ctx: RequestContext) -> Response:
     try:
-        return view(visit)
+        return view(ctx)
     except NoStore as error:
-        return visit.problem(503, "No store yet", str(error), is_live=True)
+        return ctx.error_page(503, "No store yet", str(error), is_live=True)
     except StoreError as error:
-        return visit.problem(503, "The store does not answer", str(error), is_live=True)
+        return ctx.error_page(503, "The store does not answer", str(error), is_live=True)
     except NotFound as error:
-        return visit.problem(404, "Not found", str(error))
+        return ctx.error_page(404, "Not found", str(error))
     except PostroadError as error:
-        return visit.problem(400, "Not done", str(error))
+        return ctx.error_page(400, "Not done", str(error))

@@ -1,4 +1,4 @@
-"""Paced retries, which go on in the console's process after the request that began them."""
+"""Rate-limited retries (`Operations.mending.paced`), which run on threads that outlive their requests."""
 
 import secrets
 import threading
@@ -9,7 +9,7 @@ from postroad.core.errors import PostroadError
 from postroad.operations import NotFound, Refused
 from postroad.operations.dead.fixing import Progress
 
-_MOST_AT_ONCE, _FINISHED_KEPT = 8, 3
+_MAX_RUNNING, _FINISHED_KEPT = 8, 3
 
 
 @dataclass
@@ -22,7 +22,7 @@ class PacedRetry:
     is_cancelled: bool = False
     error: str | None = None
 
-    def follow(self, steps: Iterator[Progress]) -> None:
+    def run(self, steps: Iterator[Progress]) -> None:
         try:
             for self.progress in steps:
                 if self.is_cancelled:
@@ -41,12 +41,12 @@ class PacedRetries:
     def start(self, title: str, rate: float, steps: Iterator[Progress]) -> None:
         with self._lock:
             running = [each for each in self.recent if each.is_running]
-            if len(running) >= _MOST_AT_ONCE:
-                raise Refused(f"{_MOST_AT_ONCE} paced retries are running: stop one, or let it finish")
-            retry = PacedRetry(title, rate, next(steps))  # a refusal comes with the first step
+            if len(running) >= _MAX_RUNNING:
+                raise Refused(f"{_MAX_RUNNING} rate-limited retries are running: stop one, or let it finish")
+            retry = PacedRetry(title, rate, next(steps))  # The first step raises if the retry is refused.
             finished = [each for each in self.recent if each not in running]
             self.recent = [retry, *running, *finished[:_FINISHED_KEPT]]
-        threading.Thread(target=retry.follow, args=(steps,), name="retry", daemon=True).start()
+        threading.Thread(target=retry.run, args=(steps,), name="retry", daemon=True).start()
 
     def stop(self, id: str) -> None:
         retry = next((each for each in self.recent if each.id == id), None)

@@ -1,4 +1,4 @@
-"""Templates, and the ways in which they write values. All that they print is escaped."""
+"""The Jinja environment and its filters. Templates escape everything that they print."""
 
 import base64
 import hashlib
@@ -12,19 +12,19 @@ from markupsafe import Markup
 
 from postroad.operations.wording import counted, duration
 
-LONGEST_TEXT = 200_000
+MAX_TEXT_LENGTH = 200_000
 
-# Control characters, and those that turn the direction of the text around them.
-_UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Control characters and bidirectional overrides.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
-def visible(text: object, longest: int = LONGEST_TEXT) -> str:
+def printable(text: object, max_length: int = MAX_TEXT_LENGTH) -> str:
     whole = str(text)
-    shown = _UNSEEN.sub(lambda found: f"\\u{ord(found[0]):04x}", whole[:longest])
-    return f"{shown}…" if len(whole) > longest else shown
+    shown = _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", whole[:max_length])
+    return f"{shown}…" if len(whole) > max_length else shown
 
 
-def moment(when: datetime | str) -> Markup:
+def relative_time(when: datetime | str) -> Markup:
     at = datetime.fromisoformat(when) if isinstance(when, str) else when
     seconds = round((datetime.now(UTC) - at).total_seconds())
     words = f"{duration(seconds)} ago" if seconds > 0 else f"in {duration(-seconds)}" if seconds else "now"
@@ -32,18 +32,18 @@ def moment(when: datetime | str) -> Markup:
     return Markup('<time datetime="{}" title="{}">{}</time>').format(at.isoformat(), exact, words)
 
 
-def figure(value: float) -> str:
+def format_number(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 or value == int(value) else f"{value:.{1 if value >= 0.1 else 2}f}"
 
 
-def public(channels: list[str]) -> list[str]:
-    """Without Postroad's own, on which patterns talk among themselves."""
+def user_channels(channels: list[str]) -> list[str]:
+    """Leave out the internal channels that patterns use, unless there are no others."""
     return [name for name in channels if not name.startswith("postroad.")] or channels
 
 
-def ending(text: str, longest: int) -> str:
-    """Channels differ most at their ends."""
-    return visible(text if len(text) <= longest else f"…{text[1 - longest :]}")
+def truncate_start(text: str, max_length: int) -> str:
+    """Shorten a channel name from the start, because names differ most at the end."""
+    return printable(text if len(text) <= max_length else f"…{text[1 - max_length :]}")
 
 
 def _json(value: object) -> str:
@@ -58,10 +58,10 @@ def _digest(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-# Both are part of each page, so that nothing at all is served without a token.
+# Styles and script are inlined in each page, so that no route has to be served without a token.
 _STYLE, _SCRIPT = _asset("console.css") + _asset("drawings.css"), _asset("console.js")
 
-POLICY = (
+CONTENT_SECURITY_POLICY = (
     f"default-src 'none'; style-src {_digest(_STYLE)}; script-src {_digest(_SCRIPT)}; img-src data:; "
     "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 )
@@ -76,5 +76,17 @@ TEMPLATES = Environment(
 )
 TEMPLATES.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT))
 TEMPLATES.filters.update(
-    {each.__name__: each for each in (visible, duration, moment, figure, counted, public, ending)}, json=_json
+    {
+        each.__name__: each
+        for each in (
+            printable,
+            duration,
+            relative_time,
+            format_number,
+            counted,
+            user_channels,
+            truncate_start,
+        )
+    },
+    json=_json,
 )

@@ -1,4 +1,4 @@
-"""Serves a console by itself."""
+"""Serves a console with Uvicorn."""
 
 import socket
 import threading
@@ -40,6 +40,17 @@ def on_thread(app: ASGIApp, listener: socket.socket) -> Iterator[None]:
 
 @contextmanager
 def serving(console: Console, port: int = 0) -> Iterator[str]:
-    """Serve from a thread, on loopback and by default a free port. Gives the sign-in URL."""
+    """Serve a console on `127.0.0.1` from a background thread, for the duration of a `with` block.
+
+    Args:
+        console: The console to serve.
+        port: The port to listen on. 0 picks a free port.
+
+    Yields:
+        The sign-in URL.
+
+    Raises:
+        PostroadError: The port cannot be opened.
+    """
     with listen("127.0.0.1", port) as listener, on_thread(console, listener):
         yield console.sign_in_url(address_of(listener))

@@ -1,10 +1,10 @@
-// Keeps the parts marked data-live fresh, and adds shortcuts. Pages and actions work without it.
+// Refreshes the elements marked data-live, and adds keyboard shortcuts. Pages and actions work without it.
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const root = document.documentElement;
-const pulse = document.getElementById("pulse");
+const liveToggle = document.getElementById("live");
 const stale = document.getElementById("stale");
 const FOCUSABLE = "a, button, summary, [tabindex]";
-const isLive = () => pulse.getAttribute("aria-pressed") === "true";
+const isLive = () => liveToggle.getAttribute("aria-pressed") === "true";
 
 if (localStorage.postroadTheme) root.dataset.theme = localStorage.postroadTheme;
 
@@ -19,6 +19,7 @@ function isInUse(part) {
   return isPressing || isSelected || part.querySelector(".menu[open]");
 }
 
+// Replaces an element, and keeps its focus, open details and scroll positions.
 function swap(part, fresh) {
   const nameOf = (element) => element.getAttribute("href") ?? element.textContent + element.closest("li")?.querySelector("a")?.href;
   const alike = (within, name) => all(FOCUSABLE, within).filter((each) => nameOf(each) === name);
@@ -53,13 +54,13 @@ async function refresh() {
   return Number(response.headers.get("server-timing")?.split("dur=")[1]) || 0;
 }
 
-async function keepFresh(pause) {
+async function poll(interval) {
   for (;;) {
-    await new Promise((done) => setTimeout(done, pause));
+    await new Promise((done) => setTimeout(done, interval));
     if (document.hidden || !isLive()) continue;
     const cost = await refresh().catch(() => warn("the console does not answer.") ?? 0);
-    // A page that is dear to make is asked for less often, so that watching does not slow the workers.
-    pause = Math.min(Math.max(2000, 50 * cost), 15000);
+    // A page that is expensive to render is polled less often, so that watching does not slow the workers.
+    interval = Math.min(Math.max(2000, 50 * cost), 15000);
   }
 }
 
@@ -74,18 +75,18 @@ function listen(list) {
   };
 }
 
-if (pulse) {
-  pulse.onclick = () => {
-    pulse.setAttribute("aria-pressed", !isLive());
-    pulse.textContent = isLive() ? "Live" : "Still";
+if (liveToggle) {
+  liveToggle.onclick = () => {
+    liveToggle.setAttribute("aria-pressed", !isLive());
+    liveToggle.textContent = isLive() ? "Live" : "Frozen";
   };
   document.getElementById("theme").onclick = () => {
     const isDark = getComputedStyle(root).colorScheme === "dark";
     localStorage.postroadTheme = root.dataset.theme = isDark ? "light" : "dark";
   };
   all("[data-stream]").forEach(listen);
-  pulse.hidden = !document.querySelector("main [data-live], [data-retry], [data-stream]");
-  if (document.querySelector("main [data-live], [data-retry]")) keepFresh(1000);
+  liveToggle.hidden = !document.querySelector("main [data-live], [data-retry], [data-stream]");
+  if (document.querySelector("main [data-live], [data-retry]")) poll(1000);
 }
 
 addEventListener("click", ({ target }) => {

@@ -1,0 +1,121 @@
+"""`postroad pause`, `resume`, `limit`, `detour`, `tail` and `actions`: the control bus."""
+
+from contextlib import suppress
+from itertools import islice
+from typing import Annotated
+
+import msgspec
+import typer
+
+from postroad.cli.arguments import AsJson, Limit, StoreUrl, SubscriptionName
+from postroad.cli.loading import open_operations
+from postroad.cli.output import print_json, print_stderr, show, table, text, timestamp
+from postroad.operations import Refused
+
+detour = typer.Typer(help="Put a filter before a running handler.", no_args_is_help=True)
+
+
+def pause(subscription: SubscriptionName, store: StoreUrl = None) -> None:
+    """Stop a subscription from taking messages. They are still accepted, and wait."""
+    open_operations(store).control.pause(subscription)
+    show(text(f"{subscription} is paused. What is running will finish."))
+
+
+def resume(subscription: SubscriptionName, store: StoreUrl = None) -> None:
+    """Resume a paused subscription."""
+    open_operations(store).control.resume(subscription)
+    show(text(f"{subscription} is resumed."))
+
+
+def limit(
+    subscription: SubscriptionName,
+    concurrency: Annotated[int | None, typer.Option(help="Messages at once, across all workers.")] = None,
+    rate: Annotated[float | None, typer.Option(help="Messages a second, across all workers.")] = None,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Restore the limits that the code declares.")
+    ] = False,
+    store: StoreUrl = None,
+) -> None:
+    """Override a subscription's concurrency or rate, until it is reset."""
+    if concurrency is None and rate is None and not reset:
+        raise Refused("give --concurrency, --rate or --reset")
+    control = open_operations(store).control
+    if concurrency is not None or reset:
+        control.set_concurrency(subscription, concurrency)
+        show(text(f"{subscription}: concurrency {concurrency or 'as declared'}"))
+    if rate is not None or reset:
+        control.set_rate(subscription, rate)
+        show(text(f"{subscription}: rate {f'{rate:g} a second' if rate else 'as declared'}"))
+
+
+@detour.command("add")
+def add_detour(
+    subscription: SubscriptionName,
+    via: Annotated[
+        str, typer.Option(metavar="FILTER", help="A subscription with an on= and a to= of its own.")
+    ],
+    store: StoreUrl = None,
+) -> None:
+    """Send a subscription's messages through a filter first."""
+    open_operations(store).control.add_detour(subscription, via)
+    show(text(f"New messages for {subscription} go through {via}."))
+
+
+@detour.command("remove")
+def remove_detour(subscription: SubscriptionName, store: StoreUrl = None) -> None:
+    """End a detour, once its filter has caught up."""
+    open_operations(store).control.remove_detour(subscription)
+    show(text(f"New messages go straight to {subscription}."))
+
+
+@detour.command("list")
+def list_detours(as_json: AsJson = False, store: StoreUrl = None) -> None:
+    """Show the active detours."""
+    detours = open_operations(store).control.detours()
+    if as_json:
+        return print_json(detours)
+    paths = [
+        " → ".join([", ".join(each.channels), each.via, each.exit, each.subscription]) for each in detours
+    ]
+    return show(*map(text, paths or ["No detours."]))
+
+
+def tail(
+    channel: Annotated[
+        str, typer.Argument(metavar="CHANNEL", help="A name, or a pattern such as 'orders.#'.")
+    ],
+    count: Annotated[int | None, typer.Option(min=1, help="Exit after this many.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON Lines.")] = False,
+    store: StoreUrl = None,
+) -> None:
+    """Print a channel's messages as they are accepted."""
+    stream = open_operations(store).tail(channel)
+    next(stream)  # The first step validates the channel and sets the starting position.
+    print_stderr(f"Watching {channel}. Ctrl-C stops.")
+    with suppress(KeyboardInterrupt):
+        for seen in islice(filter(None, stream), count):
+            message, body = seen.message, seen.content.body
+            if as_json:
+                print_json(seen)
+                continue
+            shown = msgspec.json.format(body.text, indent=0) if body.form == "json" else body.text
+            show(
+                text(f"{timestamp(message.accepted_at)}  ", "dim")
+                + text(f"{message.channel}  ", "cyan")
+                + text(f"{message.id}  ", "bold")
+                + text(shown or f"({body.form})")
+            )
+
+
+def actions(limit: Limit = 50, as_json: AsJson = False, store: StoreUrl = None) -> None:
+    """Show what operators have done, newest first."""
+    done = open_operations(store).actions(limit=limit)
+    if as_json:
+        return print_json(done)
+    grid = table("when", "operator", "action", "on", "letters", numbers=["letters"])
+    for each in done:
+        on = " ".join(filter(None, [each.subscription, each.detail]))
+        grid.add_row(
+            text(timestamp(each.at), "dim"), *map(text, (each.operator, each.verb, on, each.letters or ""))
+        )
+    return show(grid if done else text("No action is on record."))

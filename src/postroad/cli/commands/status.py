@@ -1,0 +1,93 @@
+"""`postroad status`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from postroad.cli.arguments import AsJson, StoreUrl
+from postroad.cli.loading import COUNT_DEPTH, open_operations
+from postroad.cli.output import print_json, show, table, text
+from postroad.operations.wording import counted, duration
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    from postroad.operations.reports.status import Status, SubscriptionStatus
+
+_STYLES = {
+    "ready": "",
+    "running": "green",
+    "scheduled": "cyan",
+    "waiting": "yellow",
+    "held": "yellow",
+    "dead": "bold red",
+}
+
+
+def status(
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 1 past a threshold, or if a source or broker is failing.")
+    ] = False,
+    max_lag: Annotated[float, typer.Option(min=0, help="For --check: seconds of lag allowed.")] = 300,
+    max_dead: Annotated[
+        int, typer.Option(min=0, help="For --check: dead letters allowed per subscription.")
+    ] = 0,
+    as_json: AsJson = False,
+    store: StoreUrl = None,
+) -> None:
+    """Show each subscription's backlog, lag and dead letters."""
+    report = open_operations(store).status(COUNT_DEPTH)
+    alarms = report.alarms(max_lag, max_dead) if check else []
+    if as_json:
+        print_json(msgspec.structs.asdict(report) | ({"alarms": alarms} if check else {}))
+    else:
+        _show(report)
+        show(*(text(line, "bold red") for line in (alarms if check else report.problems)))
+    if alarms:
+        raise typer.Exit(1)
+
+
+def _show(report: "Status") -> None:
+    if not report.subscriptions:
+        show(text("No subscription is registered, and no message waits."))
+        return
+    buses = list(dict.fromkeys(each.bus for each in report.subscriptions if each.bus))
+    grid = table("subscription", "channel", *_STYLES, "oldest", numbers=[*_STYLES, "oldest"])
+    notes: list[Text] = []
+    for each in report.subscriptions:
+        name = f"{each.bus}/{each.name}" if each.bus and len(buses) > 1 else each.name
+        grid.add_row(
+            text(name, "bold" if each.bus else "yellow"),
+            text(each.channel),
+            *(_count(each, state) for state in _STYLES),
+            text(duration(each.oldest_seconds)) if each.oldest_seconds else text("-", "dim"),
+        )
+        notes += (text(f"{name} {note}", "yellow") for note in _notes(each))
+    workers = (
+        text(
+            f"{bus}: {counted(report.workers.get(bus, 0), 'worker')}", "dim" if bus in report.workers else ""
+        )
+        for bus in buses
+    )
+    show(grid, "", *notes, *workers)
+    if any(each.dead for each in report.subscriptions):
+        show(text("For the causes of the dead letters: postroad dead groups", "dim"))
+
+
+def _count(each: "SubscriptionStatus", state: str) -> "Text":
+    number = getattr(each, state)
+    return text(f"{number:,}{'+' if state in each.at_least else ''}", _STYLES[state] if number else "dim")
+
+
+def _notes(each: "SubscriptionStatus") -> list[str]:
+    return [
+        *(["is paused"] if each.paused else []),
+        *(["waits for a replay or a hand-over to finish"] if each.catching_up else []),
+        *(f"has its {name} set to {getattr(each, name):g} by an operator" for name in each.overridden),
+        *(
+            f"has {counted(kind.count, f'open {kind.label}', 'open' in each.at_least)}, "
+            f"the oldest for {duration(kind.oldest_seconds)}"
+            for kind in each.open
+        ),
+    ]

@@ -1,0 +1,1 @@
+"""The views: each takes a `RequestContext` and returns a response. `application` maps paths to them."""
