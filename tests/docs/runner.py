@@ -1,13 +1,13 @@
 """Runs a page's examples in the current folder, in page order: `python runner.py PAGE`.
 
 Python blocks share one namespace, and a console block's `$ ` lines share one shell. A block whose
-first line is a comment naming a file is also written to that file. A comment on the line above a
-block changes that:
+first line is a comment naming a file is also written to that file. A marker on the line above a
+block changes how it is tested:
 
-    <!-- not run -->
-    <!-- exact -->            the console block prints just what it shows
-    <!-- fails -->            its last command exits with an error
-    <!-- fails, exact -->
+    <!-- not run -->          skip the block
+    <!-- exact -->            the console block must print exactly the output that it shows
+    <!-- fails -->            the console block's last command must exit with an error
+    <!-- fails, exact -->     both
 """
 
 import re

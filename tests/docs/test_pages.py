@@ -1,4 +1,4 @@
-"""Every example in the README and the docs runs. One page: `pytest tests/docs -k testing.md`."""
+"""Runs every example in the README and the docs. For one page: `pytest tests/docs -k testing.md`."""
 
 import os
 import signal
@@ -15,7 +15,8 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 PAGES = [
     page
     for page in [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
-    if any(block.language in ("python", "console") for block in runner.blocks(page))
+    if page.name != "api.md"  # its code blocks are signatures
+    and any(block.language in ("python", "console") for block in runner.blocks(page))
 ]
 
 
@@ -24,7 +25,8 @@ def run_page(page, tmp_path):
     folder.mkdir()
     env = {name: value for name, value in os.environ.items() if not name.startswith(("POSTROAD_", "PYTEST_"))}
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
-    env["PYTHONDONTWRITEBYTECODE"] = "1"  # a page may rewrite a file within one second
+    # A page may rewrite a module within one second, and Python would then import the stale bytecode.
+    env["PYTHONDONTWRITEBYTECODE"] = "1"
     with log.open("wb") as output:
         process = subprocess.Popen(
             [sys.executable, "-u", runner.__file__, str(page)],
@@ -40,7 +42,7 @@ def run_page(page, tmp_path):
             process.wait(150)
     finally:
         with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)  # and whatever the page left running
+            os.killpg(process.pid, signal.SIGKILL)  # also stops any process that the page left running
     return process.wait(), log.read_text(errors="replace")
 
 
