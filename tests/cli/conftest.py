@@ -11,7 +11,7 @@ from postroad.cli.commands import main
 
 @pytest.fixture
 def cli(project, monkeypatch, capsys):
-    """Runs a command in this process, with the project's last module as `app`."""
+    """Runs a command in this process, with the module given as `app` importable under that name."""
 
     def run(*arguments, app=None, input=b""):
         if app:

@@ -7,31 +7,14 @@ import pytest
 
 from postroad.testing import Harness
 
-APP = """
-@command("orders.place", key="customer", id="number", sensitive="card")
-@dataclass
-class Place:
-    number: str
-    customer: str
-    note: str
-    card: str = "4111-1111"
-
-bus = Bus("shop")
-
-@bus.handler(retry=Retry(attempts=2, delay=0.01))
-def place(order: Place) -> None:
-    import logging
-    logging.getLogger("shop").warning("placing %s", order)
-    if order.note:
-        raise ValueError(f"{order.note} on {order.card}")
-"""
+APP = "tests.cli.apps.orders"
 NASTY = "\x1b]0;title\x07\x9b2J\u202e[red]x[/] :smile:"
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]")
 
 
 @pytest.fixture
 def app(project):
-    app = project.write(APP)
+    app = project.load(APP)
     with Harness(app.bus, store=project.url, raise_errors=False) as harness:
         app.drain = lambda: harness.advance(1)
         yield app
@@ -68,7 +51,7 @@ def test_no_command_lets_a_control_character_or_a_secret_through(app, cli):
     ]  # fmt: skip
 
 
-def test_letters_are_mended_from_the_command_line(app, cli):
+def test_letters_are_fixed_from_the_command_line(app, cli):
     app.bus.send_many([app.Place("1", "a", "x"), app.Place("1", "a", "y"), app.Place("2", "b", "x")])
     app.drain()
     assert "--all" in cli("dead", "discard").err
@@ -80,12 +63,12 @@ def test_letters_are_mended_from_the_command_line(app, cli):
     app.drain()
     assert cli("dead", "discard", "--all", "--reason", "conflict", "--json").json() == {"discarded": 1}
 
-    mended = b'{"number": "1", "customer": "a", "note": "", "card": "********"}'
-    trial = cli("dead", "dry-run", "app:bus", "1", "--body", "-", app=app, input=mended)
-    assert "outside calls" in trial.err.splitlines()[0]
-    assert trial.out == "It would be handled, and send 0 messages.\n"
+    fixed = b'{"number": "1", "customer": "a", "note": "", "card": "********"}'
+    dry_run = cli("dead", "dry-run", "app:bus", "1", "--body", "-", app=app, input=fixed)
+    assert "outside calls" in dry_run.err.splitlines()[0]
+    assert dry_run.out == "It would be handled, and send 0 messages.\n"
     assert (
-        cli("dead", "edit", "1", "--body", "-", "--retry", input=mended).out == "Edited 1, and retried it.\n"
+        cli("dead", "edit", "1", "--body", "-", "--retry", input=fixed).out == "Edited 1, and retried it.\n"
     )
     lines = cli("dead", "export").out.replace('"note":"x"', '"note":""')
     assert cli("dead", "import", "-", "--json", input=lines.encode()).json()["edited"] == 1
@@ -111,8 +94,8 @@ def test_limits_and_pauses_show_in_status(app, cli):
     assert cli("detour", "list", "--json").json() == []
 
 
-def test_run_logs_failures_for_people_and_as_json(project):
-    app = project.write(APP)
+def test_run_logs_failures_as_text_and_as_json(project):
+    app = project.load(APP)
     app.bus.send(app.Place("1", "a", NASTY))
     readable = project.run_until_idle().log
     app.bus.send(app.Place("2", "b", NASTY))
@@ -131,7 +114,7 @@ def test_run_logs_failures_for_people_and_as_json(project):
     assert "4111" not in readable + as_json
 
 
-def test_tail_prints_new_messages_harmlessly(app, cli):
+def test_tail_prints_new_messages_with_controls_escaped(app, cli):
     has_ended = threading.Event()
 
     def keep_sending():

@@ -5,37 +5,10 @@ import pytest
 
 from postroad.testing import Harness
 
-APP = """
-@command("pay", key="account", id="payment", sensitive="pin")
-@dataclass
-class Pay:
-    payment: str
-    account: str
-    cents: int
-    pin: int = 0
-
-@command("restock", key="item")
-@dataclass
-class Restock:
-    item: str
-    quantity: int
-
-bus = Bus("shop")
-seen = []
-
-@bus.handler
-def take(message: Pay | Restock) -> None:
-    seen.append(message)
-
-@bus.handler(on="raw.#")
-def raw(envelope: Envelope) -> None:
-    seen.append(envelope)
-"""
-
 
 @pytest.fixture
 def app(project, request):
-    app = project.write(getattr(request, "param", APP))
+    app = project.load("tests.cli.apps.files", **getattr(request, "param", {}))
     with Harness(app.bus, store=project.url) as harness:
         app.drain = harness.drain
         yield app
@@ -84,12 +57,12 @@ def test_records_without_ids_go_in_whole_or_not_at_all(send, app):
     assert app.seen == [app.Restock("tea", 1)] * 7
 
 
-def test_sound_records_with_ids_go_in_before_the_place_where_a_file_is_cut_off(send):
+def test_valid_records_with_ids_go_in_before_the_place_where_a_file_is_cut_off(send):
     done = send("pay", "p.json", '[{"payment": "p1", "account": "a", "cents": 1},\n{"payment": "p2", ')
     assert (done.code, done.counts[0]) == (1, 1)
 
 
-def test_two_sheets_of_a_workbook_are_not_repeats_of_each_other(project, send, app):
+def test_two_sheets_of_a_workbook_are_not_duplicates_of_each_other(project, send, app):
     book = openpyxl.Workbook()
     for name in "north", "south":
         sheet = book.create_sheet(name)
@@ -126,15 +99,7 @@ def test_a_wrong_channel_file_or_setting_is_one_line(send):
 def test_public_cloudevents_reach_an_envelope_handler_unchanged(project, cli, shared_data):
     from tests.formats.test_cloudevents import INVALID, meaning
 
-    app = project.write("""
-        from postroad.formats.cloudevents import to_structured
-        bus = Bus("b")
-
-        @bus.handler(on="in.*")
-        def keep(envelope: Envelope) -> None:
-            with (HERE / envelope.channel).open("ab") as file:
-                file.write(to_structured(envelope) + b"\\0")
-    """)
+    app = project.load("tests.cli.apps.cloudevents")
     expected = {}
     # A channel for each file, since many of them share their source and id.
     for number, path in enumerate(sorted((shared_data / "cloudevents").glob("*/*.json"))):
@@ -152,22 +117,7 @@ def test_public_cloudevents_reach_an_envelope_handler_unchanged(project, cli, sh
         assert [meaning(json.loads(each)) for each in arrived.get(channel, [])] == list(map(meaning, events))
 
 
-HOOKS = """
-refused = set()
-headers = []
-
-@bus.on_send
-def stamp(envelope):
-    if envelope.key in refused:
-        raise LookupError(f"no tenant\\nfor {envelope.data}")
-    return {"tenant": envelope.key, "region": "hook"}
-
-@bus.middleware
-def note_headers(ctx: Context):
-    headers.append(dict(ctx.headers))
-    yield
-"""
-with_hooks = pytest.mark.parametrize("app", [APP + HOOKS], ids=["hooks"], indirect=True)
+with_hooks = pytest.mark.parametrize("app", [{"WITH_HOOKS": 1}], ids=["hooks"], indirect=True)
 
 
 @with_hooks

@@ -1,27 +1,6 @@
 import json
 from pathlib import Path
 
-APP = """
-@command("orders.place", key="customer")
-@dataclass
-class Place:
-    customer: str
-    fate: str
-
-@command("orders.cancel", key="order")
-@dataclass
-class Cancel:
-    order: int
-
-bus = Bus("shop")
-
-@bus.handler
-def place(order: Place) -> None:
-    if order.fate == "reject":
-        raise Reject("no \\x1b[2J such [bold]customer")
-    if order.fate == "wait":
-        raise Wait(Cancel, "7")
-"""
 STATES = ("ready", "running", "scheduled", "waiting", "held", "dead")
 
 
@@ -30,7 +9,7 @@ def counts(report):
 
 
 def test_status_counts_every_state_and_check_fails_on_a_dead_letter(project):
-    app = project.write(APP)
+    app = project.load("tests.cli.apps.states")
     app.bus.send_many([app.Place("a", "reject"), app.Place("a", "ok"), app.Place("b", "wait"), app.Cancel(1)])
     app.bus.send(app.Place("c", "ok"), delay=3600)
     before = project.json("status", "--check")

@@ -4,8 +4,8 @@ import httpx
 import pytest
 
 from postroad.console import Console, serving
-from tests.console.shop import READ_ONLY, SHOP, TOKEN
-from tests.support.shop import in_this_process
+from postroad.testing import Harness
+from tests.console.helpers import READ_ONLY, SHOP, TOKEN
 
 
 @pytest.fixture
@@ -21,7 +21,9 @@ def project(url, new_project):
 
 @pytest.fixture
 def shop(project):
-    with in_this_process(project, SHOP) as app:
+    app = project.load(SHOP)
+    with Harness(app.bus, store=project.url, raise_errors=False) as harness:
+        app.drain = harness.drain
         yield app
 
 

@@ -1,24 +1,7 @@
 from html.parser import HTMLParser
 
-from tests.support import shop
-
+SHOP = "tests.console.apps.shop"
 TOKEN, READ_ONLY = "a-token-that-may-act", "a-token-that-only-looks"
-
-SHOP = f"""{shop.SHOP}
-@event("parcels.packed", key="customer")
-@dataclass
-class Packed:
-    customer: str
-    number: int
-
-@bus.handler(on="orders.suspect", to="orders.vetted")
-def vet(order: Place) -> Place | None:
-    return None if order.item == "fake" else order
-
-@bus.aggregator(by="customer", size=3, unique="number", timeout=3600)
-def load(group: Group[Packed]) -> None:
-    pass
-"""
 
 
 class Page(HTMLParser):

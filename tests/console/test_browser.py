@@ -1,4 +1,4 @@
-"""A real browser, and for the story real processes."""
+"""The console in a real browser. The first test also runs real `postroad` processes."""
 
 import os
 import shutil
@@ -14,32 +14,32 @@ from starlette.routing import Mount
 
 from postroad.console.serving import address_of, on_thread
 from postroad.supervisor.sockets import listen
-from tests.console.shop import SHOP, placed
+from tests.console.helpers import SHOP, placed
 from tests.support.shop import CARD
 
-PATIENCE = 90_000
+TIMEOUT_MS = 90_000
 
 
 @pytest.fixture(scope="module")
 def browser():
     if not (chromium := shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
-    expect.set_options(timeout=PATIENCE)
+    expect.set_options(timeout=TIMEOUT_MS)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
         yield browser
 
 
 @contextmanager
-def opened(browser):
-    """A page that may log no error, such as a breach of its content security policy."""
-    complaints = []
+def new_page(browser):
+    """A page that fails the test if it logs an error, such as a content security policy violation."""
+    errors = []
     with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE)
+        context.set_default_timeout(TIMEOUT_MS)
         page = context.new_page()
-        page.on("pageerror", lambda error: complaints.append(error))
-        page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         yield page
-    assert complaints == []
+    assert errors == []
 
 
 @contextmanager
@@ -54,10 +54,10 @@ def postroad_console(project):
             assert "Traceback" not in process.communicate(timeout=60)[0]
 
 
-def test_an_operator_finds_a_failed_order_mends_it_and_sees_its_followers_drain(project, browser):
-    shop = project.write(SHOP)
+def test_an_operator_finds_a_failed_order_fixes_it_and_sees_its_followers_drain(project, browser):
+    shop = project.load(SHOP)
     shop.bus.send_many([shop.Place("o-1", "ada", "gold"), shop.Place("o-2", "ada"), shop.Place("o-3", "ada")])
-    with postroad_console(project) as url, opened(browser) as page:
+    with postroad_console(project) as url, new_page(browser) as page:
         assert url.startswith("http://127.0.0.1:")
         page.goto(url)
         assert "token" not in page.url
@@ -69,7 +69,7 @@ def test_an_operator_finds_a_failed_order_mends_it_and_sees_its_followers_drain(
         expect(page.locator("pre", has_text="Traceback")).to_contain_text("raise LookupError")
         assert CARD not in page.content()
 
-        assert service.stop() == 0  # so that the page is seen to change by itself
+        assert service.stop() == 0  # Later changes on the page must then come from its refresh.
         body = page.get_by_label("Body")
         body.fill(body.input_value().replace("gold", "brass"))
         page.get_by_role("button", name="Save and retry").click()
@@ -84,13 +84,13 @@ def test_an_operator_finds_a_failed_order_mends_it_and_sees_its_followers_drain(
 
 def test_it_works_by_keyboard_under_a_prefix(shop, console, browser):
     host = Starlette(routes=[Mount("/ops/bus", console)])
-    with listen("127.0.0.1", 0) as listener, on_thread(host, listener), opened(browser) as page:
+    with listen("127.0.0.1", 0) as listener, on_thread(host, listener), new_page(browser) as page:
         base = f"{address_of(listener)}/ops/bus"
         page.goto(console.sign_in_url(base))
-        places = page.locator("[href^='/'], form").evaluate_all(
+        links = page.locator("[href^='/'], form").evaluate_all(
             "all => all.map(each => each.getAttribute('href') ?? each.getAttribute('action'))"
         )
-        assert all(place.startswith("/ops/bus/") for place in places)
+        assert all(link.startswith("/ops/bus/") for link in links)
         page.get_by_role("button", name="light and dark").press("Enter")
         page.locator(".map a", has_text="orders.placed").press("Enter")
         page.get_by_role("button", name="Pause").press("Enter")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from postroad.console import Console, serving
 from postroad.console.drawing.layout import lay_out
 from postroad.operations import Operations
-from tests.console.shop import TOKEN, Page, placed
+from tests.console.helpers import TOKEN, Page, placed
 from tests.support.shop import CARD
 from tests.support.waiting import eventually
 

@@ -4,7 +4,7 @@ from postroad import Envelope
 from postroad.console import Console, auth
 from postroad.core.errors import DeclarationError
 from postroad.operations import Operations
-from tests.console.shop import READ_ONLY, TOKEN, Page
+from tests.console.helpers import READ_ONLY, TOKEN, Page
 from tests.support.shop import CARD
 
 HOSTILE = """<img src=x onerror=alert(1)>"'</textarea></title><script>alert(1)</script>{{7*7}}"""
@@ -33,15 +33,15 @@ def untouched(shop):
 
 def test_every_route_refuses_a_caller_without_the_token(console, client, untouched):
     cookie = next(iter(client().get(f"/?token={TOKEN}").cookies))
-    strangers = [
+    anonymous_clients = [
         client(),
         client(TOKEN[:-1]),
         client(cookies={cookie: TOKEN}),
         client(cookies={cookie: f"99999999999.{'0' * 64}"}),
     ]
     for method, path in [*routes(console), ("GET", "/no-such-page")]:
-        for stranger in strangers:
-            response = stranger.request(method, path, params=EVERYTHING)
+        for anonymous in anonymous_clients:
+            response = anonymous.request(method, path, params=EVERYTHING)
             assert response.status_code == 401, (method, path)
             assert "gold" not in response.text
             assert TOKEN not in response.text

@@ -5,27 +5,10 @@ from servers import Proxy
 
 from tests.support.waiting import eventually
 
-APP = """
-import time
-
-@command("jobs.run")
-@dataclass
-class Run:
-    pass
-
-bus = Bus("jobs")
-
-@bus.handler
-def run(job: Run) -> None:
-    (HERE / "began").touch()
-    while not (HERE / "end").exists():
-        time.sleep(0.01)
-"""
-
 
 def test_readiness_follows_the_store_and_a_stop_while_health_stays(postgres, postgres_url, new_project):
     project = new_project(postgres_url)
-    app = project.write(APP)
+    app = project.load("tests.telemetry.apps.blocking")
     with Proxy(postgres) as proxy, httpx.Client(trust_env=False, timeout=60) as client:
         proxied = proxy.url_for(postgres_url)
         service = project.start("--health-port", 0, "--grace", 100, env={"POSTROAD_STORE": proxied})

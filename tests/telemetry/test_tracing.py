@@ -10,15 +10,10 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from postroad.testing import Harness
-from tests.console.shop import SHOP
 from tests.support.shop import CARD
 from tests.support.waiting import eventually
 
-IN_BULK = """
-@bus.handler
-def count(events: list[Listed]) -> None:
-    pass
-"""
+SHOP = "tests.support.shop_app"
 
 
 @pytest.fixture
@@ -35,7 +30,7 @@ def tracing(monkeypatch):
 
 
 def test_spans_follow_a_message_and_its_effects(project, tracing):
-    shop, (tracer, finished) = project.write(SHOP), tracing
+    shop, (tracer, finished) = project.load(SHOP), tracing
     with Harness(shop.bus) as harness:
         with tracer.start_as_current_span("checkout"):
             shop.bus.send(shop.Place("o-1", "ada"))
@@ -58,8 +53,8 @@ def test_spans_follow_a_message_and_its_effects(project, tracing):
     }
 
 
-def test_a_failure_is_marked_without_its_text_and_a_wait_is_none(project, tracing):
-    shop, (_, finished) = project.write(SHOP), tracing
+def test_a_failure_is_marked_without_its_text_and_a_wait_is_no_error(project, tracing):
+    shop, (_, finished) = project.load(SHOP), tracing
     with Harness(shop.bus, raise_errors=False) as harness:
         shop.bus.send(shop.Place("o-1", "ada", "gold"), headers={"traceparent": 7})
         shop.bus.send(shop.Place("o-2", "bob", "new"))
@@ -71,7 +66,12 @@ def test_a_failure_is_marked_without_its_text_and_a_wait_is_none(project, tracin
 
 
 def test_a_batch_links_to_each_message(project, tracing):
-    shop, (_, finished) = project.write(SHOP + IN_BULK), tracing
+    shop, (_, finished) = project.load(SHOP), tracing
+
+    @shop.bus.handler
+    def count(events: list[shop.Listed]) -> None:
+        pass
+
     with Harness(shop.bus) as harness:
         shop.bus.send_many(shop.Listed(item) for item in "abc")
         harness.drain()
@@ -82,56 +82,22 @@ def test_a_batch_links_to_each_message(project, tracing):
 
 
 def test_without_a_tracer_nothing_is_imported_or_added(project):
-    shop = project.write(SHOP)
+    shop = project.load(SHOP)
     shop.bus.send(shop.Listed("the API is imported here, but has no provider"))
     script = "import app, sys; app.bus.send(app.Listed('tea')); assert 'opentelemetry' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], cwd=project.folder, check=True)
     assert project.query("select headers from postroad_message") == [(None,), (None,)]
 
 
-SERVICE = """
-from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
-
-if os.environ.get("TRACED"):
-    exporter = ConsoleSpanExporter(out=open(HERE / "spans", "a"), formatter=lambda s: s.to_json(None) + "\\n")
-    trace.set_tracer_provider(provider := TracerProvider())
-    provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=10**6))
-
-@command("NS.order")
-@dataclass
-class Order:
-    pass
-
-@command("NS.pay")
-@dataclass
-class Pay:
-    pass
-
-bus = Bus("NS-" + ROLE, broker=BROKER)
-
-if ROLE == "shop":
-    @bus.handler
-    def order(order: Order) -> Pay:
-        return Pay()
-else:
-    @bus.handler
-    async def pay(payment: Pay) -> None:
-        with trace.get_tracer("bank").start_as_current_span("charge"):
-            (HERE / "paid").touch()
-"""
-
-
 @pytest.mark.parametrize("system", ["rabbitmq", "kafka"])
 def test_one_trace_crosses_a_broker_and_workers_export_it_as_they_stop(
     request, system, tmp_path, new_project
 ):
-    broker, source = request.getfixturevalue(system), SERVICE.replace("NS", f"n{uuid.uuid4().hex[:8]}")
+    broker, namespace = request.getfixturevalue(system), f"n{uuid.uuid4().hex[:8]}"
     projects, services = [], []
     for role in "bank", "shop":
         projects.append(project := new_project(f"sqlite:///{tmp_path}/{role}.db"))
-        app = project.write(f"ROLE, BROKER = {role!r}, {broker.url!r}\n{source}")
+        app = project.load("tests.telemetry.apps.traced", NAMESPACE=namespace, ROLE=role, BROKER=broker.url)
         services.append(project.start(env={"TRACED": "1"}))
     trace_id = "ab" * 16
     app.bus.send(app.Order(), headers={"traceparent": f"00-{trace_id}-{'cd' * 8}-01"})
