@@ -1,7 +1,6 @@
 """The `postroad` command.
 
-`commands/` has a module for each command or group of commands. They share `arguments`, `loading`, `logs`
-and `output`.
+`commands/` has a module for each command or group of commands. The other modules are what they share.
 """
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from postroad.bus import Bus
-from postroad.cli.logs import LogFormat, configure_logging
+from postroad.cli.logs import configure_logging
 from postroad.core.errors import DeclarationError
 from postroad.stores.protocol import Store
 from postroad.worker.application import Application
@@ -58,13 +58,13 @@ class Loader:
 
     target: str
     store: str | None = None
-    log_format: LogFormat = LogFormat.text
+    json_logs: bool = False
     log_level: str = "info"
     broker: str | None = None
 
     def __call__(self) -> Application:
         bus = load_bus(self.target, self.store, self.broker)
-        configure_logging(self.log_format, self.log_level)
+        configure_logging(self.json_logs, self.log_level)
         return bus.application()
 
 

@@ -2,15 +2,9 @@
 
 import logging
 from datetime import UTC, datetime
-from enum import StrEnum
 
 from postroad.cli.output import escape, escaped_json
 from postroad.core.messages.sensitive import for_record
-
-
-class LogFormat(StrEnum):
-    text = "text"
-    json = "json"
 
 
 class _TextFormatter(logging.Formatter):
@@ -40,9 +34,9 @@ def _encodable(text: str) -> str:
     return for_record(text).encode(errors="backslashreplace").decode()
 
 
-def configure_logging(log_format: LogFormat, level: str) -> None:
+def configure_logging(as_json: bool, level: str) -> None:
     """An application that has set up logging keeps its own handlers, unless JSON is asked for."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_JsonFormatter() if log_format is LogFormat.json else _TextFormatter())
-    logging.basicConfig(handlers=[handler], level=level.upper(), force=log_format is LogFormat.json)
+    handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter())
+    logging.basicConfig(handlers=[handler], level=level.upper(), force=as_json)
     logging.getLogger("postroad").setLevel(level.upper())

@@ -75,18 +75,6 @@ TEMPLATES = Environment(
     auto_reload=False,
 )
 TEMPLATES.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT))
-TEMPLATES.filters.update(
-    {
-        each.__name__: each
-        for each in (
-            printable,
-            duration,
-            relative_time,
-            format_number,
-            counted,
-            user_channels,
-            truncate_start,
-        )
-    },
-    json=_json,
-)
+for function in printable, duration, relative_time, format_number, counted, user_channels, truncate_start:
+    TEMPLATES.filters[function.__name__] = function
+TEMPLATES.filters["json"] = _json

@@ -27,7 +27,6 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # Its tracebacks show local variables, which may hold passwords.
 )
-app.callback()(lambda: None)
 app.add_typer(demo.app, name="demo")
 app.command()(run.run)
 app.command()(contracts.check)

@@ -7,7 +7,7 @@ import typer
 
 from postroad.cli.arguments import StoreUrl
 from postroad.cli.loading import load_bus
-from postroad.cli.logs import LogFormat, configure_logging
+from postroad.cli.logs import configure_logging
 from postroad.cli.output import print_stderr
 from postroad.supervisor.sockets import listen
 
@@ -33,6 +33,6 @@ def console(
         address = address_of(listener)
         print(web.sign_in_url(address), flush=True)
         print_stderr(f"Read-only: {web.sign_in_url(address, read_only=True)}")
-        configure_logging(LogFormat.text, "warning")
+        configure_logging(as_json=False, level="warning")
         with suppress(KeyboardInterrupt):
             server_of(web).run([listener])

@@ -5,16 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from postroad.cli.arguments import (
-    DecimalMark,
-    Encoding,
-    FileName,
-    Separator,
-    Sheet,
-    format_option,
-    open_input,
-    parse_columns,
-)
+from postroad.cli import input_file
 from postroad.cli.output import print_json, print_stderr
 from postroad.core.errors import InvalidMessage
 
@@ -52,16 +43,16 @@ def demo(
 
 @app.command()
 def read(
-    file: FileName,
+    file: input_file.FileName,
     format: Annotated[
-        str | None, format_option("csv, excel, xml or edifact. Default: from the suffix.")
+        str | None, input_file.option("csv, excel, xml or edifact. Default: from the suffix.")
     ] = None,
-    encoding: Encoding = None,
-    separator: Separator = None,
-    decimal: DecimalMark = None,
-    sheet: Sheet = None,
+    encoding: input_file.Encoding = None,
+    separator: input_file.Separator = None,
+    decimal: input_file.DecimalMark = None,
+    sheet: input_file.Sheet = None,
     column: Annotated[
-        list[str] | None, format_option("FIELD=HEADING, such as quantity=Menge. Repeatable.")
+        list[str] | None, input_file.option("FIELD=HEADING, such as quantity=Menge. Repeatable.")
     ] = None,
 ) -> None:
     """Print, as JSON, what the demo makes of an order confirmation: ORDRSP, UBL, CSV or Excel."""
@@ -71,7 +62,7 @@ def read(
     from postroad.formats import format_of
 
     readers: dict[str, Any] = {"edifact": edifact, "xml": ubl, "csv": tables, "excel": tables}
-    with open_input(file) as stream:
+    with input_file.open_input(file) as stream:
         content = stream.read(_MAX_FILE + 1)
     if len(content) > _MAX_FILE:
         raise InvalidMessage(f"{file} is over the limit of 12 MB for a confirmation: split it")
@@ -85,7 +76,7 @@ def read(
         separator=separator,
         decimal=decimal,
         sheet=sheet,
-        columns=parse_columns(column),
+        columns=input_file.parse_columns(column),
     )
     answers = []
     for each in reading.confirmations:

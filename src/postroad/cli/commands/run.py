@@ -9,7 +9,6 @@ import typer
 
 from postroad.cli.arguments import BrokerUrl, JsonLogs, StoreUrl, Target
 from postroad.cli.loading import Loader
-from postroad.cli.logs import LogFormat
 from postroad.supervisor.supervisor import Supervisor
 from postroad.worker.connections import MAX_CONNECTIONS, check_limit
 from postroad.worker.pipe import GRACE, MAX_BYTES, Limits
@@ -50,7 +49,7 @@ def run(
     broker: BrokerUrl = None,
 ) -> None:
     """Run the bus's handlers, and restart any worker that dies."""
-    loader = Loader(target, store, LogFormat.json if as_json else LogFormat.text, log_level.value, broker)
+    loader = Loader(target, store, as_json, log_level.value, broker)
     supervisor = Supervisor(loader, workers, Limits(grace, max_connections, max_bytes))
     check_limit(supervisor.store, max_connections)
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -5,8 +5,7 @@ The file readers are imported inside the functions, so that the other commands s
 
 import difflib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import IO, TYPE_CHECKING, Annotated
 
@@ -14,20 +13,8 @@ import msgspec
 import typer
 
 from postroad.bus import Bus
-from postroad.cli.arguments import (
-    AsJson,
-    BrokerUrl,
-    DecimalMark,
-    Encoding,
-    FileName,
-    Separator,
-    Sheet,
-    StoreUrl,
-    Target,
-    format_option,
-    open_input,
-    parse_columns,
-)
+from postroad.cli import input_file
+from postroad.cli.arguments import AsJson, BrokerUrl, StoreUrl, Target
 from postroad.cli.loading import load_bus, open_operations
 from postroad.cli.output import console, print_json, print_stderr, show, text
 from postroad.core import limits
@@ -49,20 +36,22 @@ _MAX_LISTED = 1000  # bad records in the JSON report; standard error lists them 
 def send(
     target: Target,
     channel: Annotated[str, typer.Argument(metavar="CHANNEL", help="The channel to send the records to.")],
-    file: FileName,
+    file: input_file.FileName,
     format: Annotated[
-        str | None, format_option("json, csv, excel, xml or edifact. Default: from the suffix.")
+        str | None, input_file.option("json, csv, excel, xml or edifact. Default: from the suffix.")
     ] = None,
-    encoding: Encoding = None,
-    separator: Separator = None,
-    decimal: DecimalMark = None,
-    date_order: Annotated[str | None, format_option("dmy, mdy or ymd.")] = None,
-    sheet: Sheet = None,
+    encoding: input_file.Encoding = None,
+    separator: input_file.Separator = None,
+    decimal: input_file.DecimalMark = None,
+    date_order: Annotated[str | None, input_file.option("dmy, mdy or ymd.")] = None,
+    sheet: input_file.Sheet = None,
     column: Annotated[
-        list[str] | None, format_option("FIELD=HEADING, or FIELD=an XML path. Repeatable.")
+        list[str] | None, input_file.option("FIELD=HEADING, or FIELD=an XML path. Repeatable.")
     ] = None,
-    element: Annotated[str | None, format_option("Which XML element is a record.")] = None,
-    type: Annotated[str | None, format_option("The records' type, if the channel carries several.")] = None,
+    element: Annotated[str | None, input_file.option("Which XML element is a record.")] = None,
+    type: Annotated[
+        str | None, input_file.option("The records' type, if the channel carries several.")
+    ] = None,
     header: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="A header for every record. Repeatable.")
     ] = None,
@@ -75,7 +64,7 @@ def send(
 
     headers = _parse_headers(header)
     bus = load_bus(target, store, broker)
-    with open_input(file) as stream:
+    with input_file.open_input(file) as stream:
         messages = FileMessages(
             stream,
             channel,
@@ -90,7 +79,7 @@ def send(
             decimal=decimal,
             date_order=date_order and date_order.lower(),
             sheet=sheet,
-            columns=parse_columns(column),
+            columns=input_file.parse_columns(column),
             element=element,
         )
         is_clean = FileSender(bus, messages, stream, "standard input" if file == "-" else file).run(as_json)
@@ -209,8 +198,7 @@ class FileSender:
         if len(self._report.problems) < _MAX_LISTED:
             self._report.problems.append(BadRecord(record.number, record.place, record.problem or ""))
 
-    @contextmanager
-    def _progress_bar(self) -> Iterator[None]:
+    def _progress_bar(self) -> AbstractContextManager[object]:
         from rich.live import Live
         from rich.progress import Progress, TimeElapsedColumn
 
@@ -223,11 +211,9 @@ class FileSender:
             bar.update(task, description=description, completed=done, total=total)
             return bar
 
-        if terminal.is_terminal:
-            with Live(console=terminal, get_renderable=render, transient=True, refresh_per_second=5):
-                yield
-        else:
-            yield
+        if not terminal.is_terminal:
+            return nullcontext()
+        return Live(console=terminal, get_renderable=render, transient=True, refresh_per_second=5)
 
     def _progress(self) -> tuple[str, int, int | None]:
         report, messages = self._report, self._messages

@@ -6,7 +6,7 @@ import typer
 
 from postroad.cli.arguments import BrokerUrl, JsonLogs, StoreUrl, Target
 from postroad.cli.loading import load_bus
-from postroad.cli.logs import LogFormat, configure_logging
+from postroad.cli.logs import configure_logging
 from postroad.core.errors import DeclarationError
 
 
@@ -31,6 +31,6 @@ def serve(
             "HttpSource(bus, SomeMessage, token=...), or mount several in an ASGI application of your own"
         )
     bus.register()
-    configure_logging(LogFormat.json if as_json else LogFormat.text, "info")
+    configure_logging(as_json, "info")
     # No access log: a caller that puts its token in the URL by mistake would leave it there.
     uvicorn.run(apis[0], host=host, port=port, log_config=None, access_log=False, server_header=False)

@@ -8,12 +8,11 @@ import typer
 from postroad.cli.arguments import AsJson, StoreUrl
 from postroad.cli.loading import COUNT_DEPTH, open_operations
 from postroad.cli.output import print_json, show, table, text
+from postroad.operations.reports.status import Status, SubscriptionStatus
 from postroad.operations.wording import counted, duration
 
 if TYPE_CHECKING:
     from rich.text import Text
-
-    from postroad.operations.reports.status import Status, SubscriptionStatus
 
 _STYLES = {
     "ready": "",
@@ -48,7 +47,7 @@ def status(
         raise typer.Exit(1)
 
 
-def _show(report: "Status") -> None:
+def _show(report: Status) -> None:
     if not report.subscriptions:
         show(text("No subscription is registered, and no message waits."))
         return
@@ -75,12 +74,12 @@ def _show(report: "Status") -> None:
         show(text("For the causes of the dead letters: postroad dead groups", "dim"))
 
 
-def _count(each: "SubscriptionStatus", state: str) -> "Text":
+def _count(each: SubscriptionStatus, state: str) -> "Text":
     number = getattr(each, state)
     return text(f"{number:,}{'+' if state in each.at_least else ''}", _STYLES[state] if number else "dim")
 
 
-def _notes(each: "SubscriptionStatus") -> list[str]:
+def _notes(each: SubscriptionStatus) -> list[str]:
     return [
         *(["is paused"] if each.paused else []),
         *(["waits for a replay or a hand-over to finish"] if each.catching_up else []),

@@ -1,16 +1,14 @@
 """`postroad replay`, `rename` and `unsubscribe`."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from postroad.cli.arguments import AsJson, StoreUrl, SubscriptionName, parse_time
 from postroad.cli.loading import open_operations
 from postroad.cli.output import print_result
-
-if TYPE_CHECKING:
-    from postroad.operations.controls.subscriptions import Subscriptions
+from postroad.operations.controls.subscriptions import Subscriptions
 
 _FINISH_TIMEOUT = 10.0  # seconds, after which the command leaves the rest to a running bus
 
@@ -53,7 +51,7 @@ def unsubscribe(
     _finish(subscriptions, f"{name} is unsubscribed.", as_json)
 
 
-def _finish(subscriptions: "Subscriptions", success: str, as_json: bool) -> None:
+def _finish(subscriptions: Subscriptions, success: str, as_json: bool) -> None:
     is_done = subscriptions.finish(_FINISH_TIMEOUT)
     line = success if is_done else "It is in progress, and any running bus will finish it."
     print_result({"done": is_done}, line, as_json)

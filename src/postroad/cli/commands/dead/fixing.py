@@ -13,7 +13,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from postroad.cli.arguments import AsJson, LetterId, StoreUrl, SubscriptionFilter, Target, open_input
+from postroad.cli import input_file
+from postroad.cli.arguments import AsJson, LetterId, StoreUrl, SubscriptionFilter, Target
 from postroad.cli.commands.dead.selection import with_selection
 from postroad.cli.loading import load_bus, open_operations
 from postroad.cli.output import (
@@ -49,9 +50,7 @@ app = typer.Typer()
 @with_selection(requires_target=True)
 def retry(
     selection: Selection,
-    rate: Annotated[
-        float | None, typer.Option(help="Letters a second. Stops early if they fail again.")
-    ] = None,
+    rate: Annotated[float | None, typer.Option(help="Letters a second. Stops if they fail.")] = None,
     max_failures: Annotated[int, typer.Option(min=1, help="With --rate: stop after this many failures.")] = 3,
     as_json: AsJson = False,
     store: StoreUrl = None,
@@ -102,7 +101,7 @@ def discard(selection: Selection, as_json: AsJson = False, store: StoreUrl = Non
 def edit(
     id: LetterId,
     body: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The new body, or -. Default: open $EDITOR.")
+        str | None, typer.Option(metavar="FILE", help="The new body, or -. Default: $EDITOR.")
     ] = None,
     then_retry: Annotated[bool, typer.Option("--retry", help="Retry it afterwards.")] = False,
     subscription: SubscriptionFilter = None,
@@ -121,7 +120,7 @@ def edit(
 
 
 def _read(file: str) -> bytes:
-    with open_input(file) as stream:
+    with input_file.open_input(file) as stream:
         return stream.read(MAX_BODY + 1).removeprefix(codecs.BOM_UTF8)
 
 
@@ -204,7 +203,7 @@ def import_letters(
     store: StoreUrl = None,
 ) -> None:
     """Import exported letters as dead letters. A changed body counts as an edit."""
-    with open_input(file) as stream:
+    with input_file.open_input(file) as stream:
         imported = open_operations(store).transfer.import_lines(stream)
     for problem in imported.problems:
         print_stderr(f"{file}, {problem}")
