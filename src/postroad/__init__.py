@@ -10,21 +10,25 @@ from postroad.core.errors import (
     StoreError,
     StoreUnavailable,
 )
+from postroad.core.handlers.options import CommonOptions, HandlerOptions, WaitingOptions
 from postroad.core.handlers.retry import Retry
 from postroad.core.messages.alerts import DeadLettered
 from postroad.core.messages.envelope import Envelope, Tombstone
+from postroad.core.messages.outgoing import SendOptions
 from postroad.core.messages.replies import Fault, RequestFailed, RequestTimeout
-from postroad.core.messages.types import command, document, event
+from postroad.core.messages.types import MessageOptions, command, document, event
 from postroad.core.runs.context import Context
 from postroad.core.runs.signals import Reject, RetryAfter, Snooze, Wait
 from postroad.handlers import Handlers
 from postroad.patterns.aggregator import Group
+from postroad.patterns.normalizer import Normalizer
 from postroad.patterns.process_manager import Process, step
 from postroad.patterns.scatter_gather import Answers
 
 __all__ = [
     "Answers",
     "Bus",
+    "CommonOptions",
     "Context",
     "DeadLettered",
     "DeclarationError",
@@ -32,8 +36,11 @@ __all__ = [
     "Exchange",
     "Fault",
     "Group",
+    "HandlerOptions",
     "Handlers",
     "InvalidMessage",
+    "MessageOptions",
+    "Normalizer",
     "Overloaded",
     "PostroadError",
     "Process",
@@ -43,12 +50,14 @@ __all__ = [
     "RequestTimeout",
     "Retry",
     "RetryAfter",
+    "SendOptions",
     "Snooze",
     "StoreError",
     "StoreUnavailable",
     "Tombstone",
     "Topic",
     "Wait",
+    "WaitingOptions",
     "command",
     "document",
     "event",

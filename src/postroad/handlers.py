@@ -1,4 +1,4 @@
-"""A group of handlers, patterns, resources and middleware. A `Bus` is one, and can include others."""
+"""A group of handlers, patterns, resources and middleware. `Bus` is a subclass."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -16,7 +16,10 @@ from postroad.sending.intake import Source
 
 
 class Handlers(PatternDecorators):
-    """Lets a module declare handlers without importing the bus: see `Bus.include`."""
+    """A group of declarations, which lets a module declare handlers without importing the bus.
+
+    It has the same decorators as `Bus`. Add the group to a bus with `include`.
+    """
 
     def __init__(self) -> None:
         self.subscriptions: dict[str, Subscription] = {}
@@ -33,7 +36,24 @@ class Handlers(PatternDecorators):
     def handler(self, /, **options: Unpack[HandlerOptions]) -> Callable[[Declared], Declared]: ...
 
     def handler(self, function: Any = None, /, **options: Unpack[HandlerOptions]) -> Any:
-        """Subscribe a function to the channel of its first parameter's type. It stays a plain function."""
+        """Subscribe a function to messages. Use it as `@bus.handler` or `@bus.handler(...)`.
+
+        The annotation of the first parameter selects the messages: a message class, a union of them, a `list`
+        of those to get many at once, or `Envelope` for undecoded messages. Other parameters are injected by
+        type: `Context`, a database connection, or a resource. Messages that the function returns or yields
+        are sent in the commit that acknowledges the incoming one.
+
+        Args:
+            function: The handler, sync or async. Omit it when giving options.
+            **options: See `HandlerOptions`.
+
+        Returns:
+            The function unchanged, or a decorator if no function was given.
+
+        Raises:
+            DeclarationError: The signature or an option is invalid, the name is taken, or the command or
+                document already has a handler.
+        """
 
         def build(handler: Function) -> Subscription:
             checked = Options.of(handler.name, options)
@@ -42,9 +62,20 @@ class Handlers(PatternDecorators):
         return self._bare_or_called(function, build)
 
     def resource(self, function: Declared) -> Declared:
-        """Provide what a function returns or yields to every parameter of that type.
+        """Declare a resource: a value that is injected into every parameter annotated with its type.
 
-        It is opened once a worker, or for each message if it takes `Context` or `db`.
+        It is opened once per worker and shared by the worker's threads. If the function takes `Context` or a
+        database connection, it is opened once per message instead.
+
+        Args:
+            function: A sync or async function that returns the resource, or yields it and then closes it. Its
+                return annotation gives the type, and its parameters are injected too.
+
+        Returns:
+            The function unchanged.
+
+        Raises:
+            DeclarationError: The return annotation is missing, or another resource has the same type.
         """
         self._provide(Resource(function))
         return function
@@ -52,8 +83,17 @@ class Handlers(PatternDecorators):
     def middleware(self, function: Declared) -> Declared:
         """Run a generator function around every handler and pattern of this bus or group.
 
-        It yields once, where the handler is to run, and the handler's error is raised there. Its
-        parameters are filled by type. The first that is declared is the outermost.
+        The first middleware that is declared is the outermost.
+
+        Args:
+            function: A sync or async generator function that yields exactly once. The handler runs at the
+                `yield`, and its error is raised there. Parameters are injected by type.
+
+        Returns:
+            The function unchanged.
+
+        Raises:
+            DeclarationError: The function has no `yield`, or a parameter has no annotation.
         """
         self._middleware.append(UserMiddleware(function))
         return function
@@ -71,7 +111,14 @@ class Handlers(PatternDecorators):
         return found
 
     def include(self, *others: "Handlers | ModuleType") -> None:
-        """Take on the declarations of other groups, or of the groups that modules hold."""
+        """Add the declarations of other groups, including any that they gain later.
+
+        Args:
+            *others: `Handlers` objects, or modules that have one or more of them at the top level.
+
+        Raises:
+            DeclarationError: A module has no group, or a declaration conflicts with one in this group.
+        """
         for other in others:
             candidates = vars(other).values() if isinstance(other, ModuleType) else [other]
             groups = [each for each in candidates if isinstance(each, Handlers)]
@@ -92,6 +139,14 @@ class Handlers(PatternDecorators):
                         self.add_source(source)
 
     def subscribe(self, subscription: Subscription) -> None:
+        """Add a subscription object. The decorators and the sinks in `postroad.endpoints` call this.
+
+        Args:
+            subscription: The subscription. Adding the same object again does nothing.
+
+        Raises:
+            DeclarationError: Its name is taken, or its command or document already has a handler.
+        """
         if self.subscriptions.get(subscription.name) is subscription:
             return
         if subscription.name in self.subscriptions:
@@ -99,13 +154,18 @@ class Handlers(PatternDecorators):
                 f"two subscriptions are named {subscription.name!r}: give one its own name="
             )
         for other in self.subscriptions.values():
-            _refuse_rivals(other, subscription)
+            _check_single_handler(other, subscription)
         self.subscriptions[subscription.name] = subscription
         self._changed()
         for includer in self._includers:
             includer.subscribe(subscription)
 
     def add_source(self, source: Source) -> None:
+        """Add a source, which runs in a worker and brings in messages from outside.
+
+        Args:
+            source: The source. Adding it again does nothing.
+        """
         if source not in self.sources:
             self.sources.append(source)
             for includer in self._includers:
@@ -124,10 +184,10 @@ class Handlers(PatternDecorators):
             includer._provide(resource)
 
     def _changed(self) -> None:
-        pass
+        """Called when a subscription is added, so that a bus can register again."""
 
 
-def _refuse_rivals(first: Subscription, second: Subscription) -> None:
+def _check_single_handler(first: Subscription, second: Subscription) -> None:
     taken = {route.topic: route.role for route in first.inputs.routes}
     for topic, role in second.inputs.routes:
         if {taken.get(topic), role} in ({"handler"}, {"handler", "subscriber"}) and topic in taken:

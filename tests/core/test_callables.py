@@ -128,16 +128,7 @@ def test_a_decorator_that_returns_the_coroutine_may_take_an_async_db(postgres_ur
 
 
 def test_a_worker_gives_a_blocking_wrapper_a_thread(project):
-    app = project.write("""
-        from tests.core.test_callables import Ask, blocking
-
-        bus = Bus("callables")
-
-        @bus.handler(retry=Retry(attempts=1))
-        @blocking
-        async def keep(ask: Ask, db: Db):
-            execute(db, "insert into seen values (?)", ask.number)
-    """)
+    app = project.load("tests.core.apps.blocking_wrapper")
     project.query("create table seen (number integer)")
     app.bus.send(Ask(7))
     project.run_until_idle()
@@ -147,20 +138,7 @@ def test_a_worker_gives_a_blocking_wrapper_a_thread(project):
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated late from Python 3.14")
 @pytest.mark.parametrize("returns", ["Later", "Later | None", "list[Later]"])
 def test_a_return_type_may_be_declared_further_down(project, returns):
-    app = project.write(f"""
-        from tests.core.test_callables import Ask
-
-        bus = Bus("callables")
-
-        @bus.handler
-        def answer(ask: Ask) -> {returns}:
-            return Later(ask.number)
-
-        @event("callables.later")
-        @dataclass
-        class Later:
-            number: int
-    """)
+    app = project.load("tests.core.apps.forward_reference", RETURNS=returns)
     assert app.bus.subscriptions["answer"].emits() == ["callables.later"]
     with Harness(app.bus, store=project.url) as test:
         app.bus.send(Ask(7))

@@ -289,7 +289,7 @@ def test_a_property_that_changes_its_value_is_refused():
     assert "at `$.number`" in refusal(Described(1))
 
 
-def test_a_validator_s_own_words_lose_the_value():
+def test_a_validator_s_error_does_not_quote_the_value():
     @declared
     class Card(BaseModel):
         number: str

@@ -1,4 +1,4 @@
-"""The pure logic, held against simpler statements of it."""
+"""Property tests that compare the pure logic with simpler reference implementations."""
 
 import json
 import re
@@ -84,12 +84,12 @@ def test_any_error_text_becomes_storable(text, times):
 
 
 @given(st.floats(0, 1000), st.floats(0, 1000), st.integers(1, 10_000))
-def test_a_pause_stays_between_delay_and_max_delay(delay, max_delay, attempt):
+def test_the_backoff_stays_between_delay_and_max_delay(delay, max_delay, attempt):
     pause = Retry(delay=delay, max_delay=max_delay).pause_after(attempt)
     assert delay - 1e-9 <= pause <= max(delay, max_delay) + 1e-9
 
 
-def test_pauses_double_with_jitter():
+def test_the_backoff_doubles_with_jitter():
     pauses = {Retry().pause_after(4) for _ in range(20)}
     assert len(pauses) > 1 and all(6 <= pause <= 10 for pause in pauses)
 

@@ -39,16 +39,7 @@ def test_from_an_edifact_translator():
 
 
 def test_from_the_command_line(project):
-    project.write("""
-        from tests.core.test_validated_once import Price
-
-        bus = Bus("once")
-
-        @bus.handler
-        def keep(price: Price):
-            with (HERE / "seen").open("a") as seen:
-                print(price.cents, file=seen)
-    """)
+    project.load("tests.core.apps.prices")
     (project.folder / "prices.csv").write_text("Euros\n5\n")
     project.postroad("send", "app:bus", "once.price", "prices.csv")
     project.run_until_idle()

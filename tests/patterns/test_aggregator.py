@@ -121,7 +121,7 @@ def test_a_delayed_first_part_starts_the_timeout_when_it_arrives(bus, start):
     assert len(groups) == 1
 
 
-def test_bad_parts_are_visible_and_spare_the_group(bus, start):
+def test_bad_parts_are_visible_and_leave_the_group_open(bus, start):
     groups = gather(bus, size="of", number="number", on_dead="skip")
     test = start()
     bad = {
@@ -187,7 +187,7 @@ def test_a_failing_function_keeps_the_group_and_commits_once(bus, start, store_u
     assert test.execute("select lines from confirmed") == [(2,)]
 
 
-def test_stored_parts_are_decoded_by_the_code_of_the_day(bus, start):
+def test_stored_parts_are_decoded_by_the_current_code(bus, start):
     @event("gathering.crate", key="order")
     @dataclass
     class Old:
@@ -230,7 +230,7 @@ def arrivals(draw):
 @given(
     arrivals(), st.sampled_from([SIZED, {"number": "number", "last": lambda line: line.number == line.of}])
 )
-def test_any_arrival_order_with_repeats_gives_the_same_aggregate(case, rules):
+def test_any_arrival_order_with_duplicates_gives_the_same_aggregate(case, rules):
     lines, arrived = case
     bus = Bus("shop")
     groups = gather(bus, **rules)

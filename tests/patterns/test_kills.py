@@ -8,73 +8,6 @@ from contextlib import suppress
 from tests.support.openings import openings
 from tests.support.waiting import eventually
 
-FLOW = """
-import time
-
-@command("order", key="id")
-@dataclass
-class Order:
-    id: int
-    lines: int
-
-@document("line")
-@dataclass
-class Line:
-    cents: int
-
-@event("checked")
-@dataclass
-class Checked:
-    cents: int
-
-@event("visit")
-@dataclass
-class Visit:
-    site: int
-
-@event("change", key="order")
-@dataclass
-class Change:
-    order: int
-    version: int
-
-bus = Bus("shop")
-
-def record(db, what, key, value):
-    execute(db, "insert into result (what, key, value) values (?, ?, ?)", what, int(key), value)
-
-@bus.splitter
-def split(order: Order) -> list[Line]:
-    return [Line(cents) for cents in range(1, order.lines + 1)]
-
-@bus.handler
-def check(line: Line) -> Checked:
-    time.sleep(0.002)
-    return Checked(line.cents)
-
-@bus.aggregator(timeout=3600)
-def total(group: Group[Checked], db: Db) -> None:
-    record(db, "total", group.key, sum(at * line.cents for at, line in enumerate(group, 1)))
-
-@bus.resequencer(by="order", number="version", timeout=3600)
-def amend(change: Change, db: Db) -> None:
-    record(db, "change", change.order, change.version)
-
-@bus.process(by="site")
-@dataclass
-class Counting:
-    count: int = 0
-
-    @step(starts=True)
-    def visit(self, visit: Visit, process: Process, db: Db) -> None:
-        self.count += 1
-        record(db, "count", visit.site, self.count)
-        process.set_timer(self.quiet, after=3600)
-
-    @step(timer=True, finishes=True)
-    def quiet(self) -> None: ...
-"""
-
 ROUNDS, KEYS = 5, 8
 
 
@@ -86,7 +19,7 @@ def results(project, what):
 
 
 def test_flows_stay_exact_under_random_kills(project):
-    app, chance = project.write(FLOW), random.Random(1)
+    app, chance = project.load("tests.patterns.apps.flows"), random.Random(1)
     project.query("create table result (id integer primary key autoincrement, what text, key int, value int)")
     service = project.start("--workers", 3).ready(3)
     orders = [app.Order(id, chance.randrange(40) if id else 0) for id in range(ROUNDS * KEYS)]
@@ -128,37 +61,8 @@ def is_idle(project):
     return not project.query("select 1 from postroad.delivery where state <> 'scheduled' limit 1")
 
 
-TIMEOUTS = """
-@event("part", key="order")
-@dataclass
-class Part:
-    order: str
-    number: int
-
-bus = Bus("shop")
-
-@bus.aggregator(by="order", size=3, number="number", timeout=3)
-def gather(group: Group[Part], db: Db) -> None:
-    execute(db, "insert into fired values (?)", f"group lacks {group.missing}")
-
-@bus.resequencer(by="order", number="number", timeout=3)
-def in_order(part: Part) -> None: ...
-
-@bus.process(by="order")
-@dataclass
-class Watch:
-    @step(starts=True)
-    def part(self, part: Part, process: Process) -> None:
-        process.set_timer(self.overdue, after=3)
-
-    @step(timer=True, finishes=True)
-    def overdue(self, db: Db) -> None:
-        execute(db, "insert into fired values ('timer')")
-"""
-
-
 def test_timeouts_fire_once_after_a_kill(project):
-    app = project.write(TIMEOUTS)
+    app = project.load("tests.patterns.apps.timeouts")
     project.query("create table fired (what text)")
     service = project.start().ready()
     app.bus.send_many([app.Part("a", 1), app.Part("a", 3)])

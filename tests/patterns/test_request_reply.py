@@ -125,7 +125,7 @@ def test_a_batch_replies_to_each_message(bus, start):
     assert [(each.channel, each.message) for each in test.waiting] == [("a", Answer(1)), ("b", Answer(2))]
 
 
-def test_a_return_address_that_is_no_channel_is_one_dead_letter(bus, start):
+def test_a_return_address_that_is_not_a_channel_is_one_dead_letter(bus, start):
     @bus.handler
     def answer(ask: Ask) -> Answer:
         return Answer(1)
@@ -204,36 +204,8 @@ def test_a_reply_reaches_a_caller_with_a_store_of_its_own(store_url, tmp_path):
         assert [each.channel for each in test.waiting] == ["replying.ask"]
 
 
-ORACLE = """
-import asyncio
-
-@command("oracle.ask", id="number")
-@dataclass
-class Ask:
-    number: int
-    how: str = "double"
-
-@document("oracle.answer", id="number")
-@dataclass
-class Answer:
-    number: int
-
-bus = Bus("oracle")
-
-@bus.handler(retry=Retry(attempts=1), timeout=1)
-async def answer(ask: Ask) -> Answer | None:
-    if ask.how == "crash":
-        os._exit(1)
-    if ask.how == "hang":
-        await asyncio.sleep(60)
-    if ask.how == "fail":
-        raise ValueError("unlucky")
-    return {"double": Answer(2 * ask.number), "zero": Answer(0)}.get(ask.how)
-"""
-
-
 def test_outside_requests_get_their_own_replies_and_typed_faults(project):
-    app = project.write(ORACLE)
+    app = project.load("tests.patterns.apps.oracle")
     web = Bus("web", project.url)  # it has no handlers and no workers
     for number in range(100):
         with pytest.raises(RequestTimeout, match="may still be handled"):
@@ -241,7 +213,7 @@ def test_outside_requests_get_their_own_replies_and_typed_faults(project):
     project.start().ready()
 
     assert web.request(app.Ask(1000), app.Answer, timeout=60) == app.Answer(2000)
-    assert web.request(app.Ask(7), timeout=60) == app.Answer(14)  # a repeat gets the first one's reply
+    assert web.request(app.Ask(7), timeout=60) == app.Answer(14)  # A duplicate gets the same reply.
     assert web.request(app.Ask(1001, "nothing"), timeout=60) is None
 
     async def ask_all(*asks, **options):

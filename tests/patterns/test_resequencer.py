@@ -31,7 +31,7 @@ def send(bus, *versions):
     bus.send_many(Change("a", version) for version in versions)
 
 
-def test_messages_are_released_in_order_each_with_its_own_turn(bus, start):
+def test_messages_are_released_in_order_each_with_its_own_run(bus, start):
     seen = []
 
     @bus.resequencer(by="order", number="version", timeout=100, first=0, retry=Retry(delay=500))
@@ -102,7 +102,7 @@ def test_a_number_accepted_in_time_is_not_skipped_however_long_workers_were_down
     assert seen == ["a1", "a2", "a3"]
 
 
-def test_repeats_vanish_and_other_bodies_conflict(bus, start):
+def test_duplicates_are_ignored_and_other_bodies_conflict(bus, start):
     seen = resequence(bus)
     test = start()
     send(bus, 1, 3, 1, 3)
@@ -138,7 +138,7 @@ def test_a_buffered_message_that_expired_leaves_a_visible_gap(bus, start):
     assert openings(test.url)[0]["missing"] == [2]
 
 
-def test_a_number_sent_again_stands_in_for_a_buffered_one_that_expired(bus, start):
+def test_a_number_sent_again_replaces_a_buffered_one_that_expired(bus, start):
     seen = resequence(bus, on_gap="skip")
     test = start()
     bus.send(Change("a", 2), expires=10)
@@ -150,7 +150,7 @@ def test_a_number_sent_again_stands_in_for_a_buffered_one_that_expired(bus, star
     assert ([each.reason for each in test.dead], test.waiting) == (["expired"], [])
 
 
-def test_a_number_that_is_no_number_is_invalid(bus, start):
+def test_a_number_that_is_not_a_number_is_invalid(bus, start):
     @bus.resequencer(on="raw", by=lambda it: it.data["key"], number=lambda it: it.data["n"], timeout=9)
     def amend(envelope: Envelope) -> None: ...
 
@@ -171,7 +171,7 @@ CHANGES = [Change(order, version) for order in "ab" for version in range(1, 7)]
 @given(
     st.lists(st.sampled_from(CHANGES), max_size=6).flatmap(lambda repeats: st.permutations(CHANGES + repeats))
 )
-def test_any_arrival_order_with_repeats_gives_the_same_sequence(arrived):
+def test_any_arrival_order_with_duplicates_gives_the_same_sequence(arrived):
     bus = Bus("shop")
     seen = resequence(bus)
     with Harness(bus) as test:

@@ -80,7 +80,7 @@ def test_no_match_goes_to_the_default_and_an_unknown_type_waits_for_its_handler(
     assert [(each.channel, each.message) for each in test.waiting] == [("by.hand", b"\xff")]
 
 
-def test_copies_that_meet_again_are_no_repeats(bus, start):
+def test_copies_that_meet_again_are_not_duplicates(bus, start):
     @bus.recipient_list
     def fan_out(parcel: Parcel) -> list[str]:
         return ["north", "south", "north"]

@@ -1,4 +1,4 @@
-"""Where a store is, and how to name it without its password."""
+"""The store's URL: how it is parsed, and how it is shown without its password."""
 
 import os
 import re
@@ -23,7 +23,7 @@ class Address:
 
     @classmethod
     def of(cls, url: str | None) -> "Address":
-        """Parse a store's URL. Unset, it comes from `POSTROAD_STORE`."""
+        """Parse a store's URL, or `POSTROAD_STORE` if none is given."""
         found = _SCHEME.fullmatch(url or os.environ.get("POSTROAD_STORE") or DEFAULT_STORE)
         if found and found[1] != "sqlite":
             return cls("postgresql", f"postgresql://{found[2]}")
@@ -42,7 +42,7 @@ class Address:
         return _PASSWORDS.sub(_masked, self.url)
 
     def scrub(self, text: str) -> str:
-        """A driver's error as one line, without the password, which it may quote whole or in pieces."""
+        """Return a driver's error as one line with the password masked, even where it quotes only a part."""
         for found in _PASSWORDS.finditer(self.url):
             password = found[1] or found[2] or ""
             pieces = re.split(r"[@/:?#]", password)

@@ -1,6 +1,6 @@
-"""Logic that serves both sync and async drivers is written once, as coroutines.
+"""Lets logic for both sync and async drivers be written once, as coroutines.
 
-Over a sync driver such a coroutine never suspends, so it runs without an event loop.
+With a sync driver such a coroutine never suspends, so it can run without an event loop.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ Result = TypeVar("Result")
 
 
 def run_now(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    """Run a coroutine that never suspends, and return its result."""
     try:
         coroutine.send(None)
     except StopIteration as finished:
@@ -22,7 +23,7 @@ def run_now(coroutine: Coroutine[Any, Any, Result]) -> Result:
 
 
 class IOMode(NamedTuple):
-    """How such a coroutine does what blocks."""
+    """How a coroutine makes a blocking call or sleeps: directly, or through the event loop."""
 
     call: Callable[..., Awaitable[Any]]
     sleep: Callable[[float], Awaitable[None]]

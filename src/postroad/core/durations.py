@@ -10,6 +10,7 @@ _CENTURY = 100 * 365.25 * 86400
 
 
 def seconds(what: str, duration: Duration, error: type[Exception]) -> float:
+    """Validate a duration and convert it to seconds. A bad value raises `error`, which names `what`."""
     value = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
         raise error(f"{what} must be seconds or a timedelta, not {duration!r}")

@@ -2,31 +2,40 @@
 
 
 class PostroadError(Exception):
-    """The base of every error that Postroad raises."""
+    """The base class of Postroad's errors. The message names the cause and the remedy."""
 
 
 class DeclarationError(PostroadError):
-    """A message type, handler or setting is declared wrongly."""
+    """A message type, codec, handler, pattern or setting is declared incorrectly.
+
+    Most are raised by the declaration itself, and the rest when the bus is first used.
+    """
 
 
 class InvalidMessage(PostroadError):
-    """A message does not match its type, or is past a limit."""
+    """A message does not match its type, would not arrive unchanged, or exceeds a limit.
+
+    A send that raises this error has stored nothing.
+    """
 
 
 class StoreError(PostroadError):
-    """The store cannot be used as it is set up."""
+    """The store cannot be used as it is configured. The base class of `StoreUnavailable`."""
 
 
 class StoreUnavailable(StoreError):
-    """The store is unreachable or busy. The same call may succeed later."""
+    """The store is unreachable or busy. The error is transient, so the same call may succeed later."""
 
 
 class Overloaded(PostroadError):
-    """A subscription is at its `max_pending`, so nothing was sent. The same call may succeed later."""
+    """A subscription's backlog is at its `max_pending`, so nothing was sent.
+
+    This is backpressure: the same call may succeed once the backlog has shrunk.
+    """
 
 
 class ClaimLost(PostroadError):
-    """Another worker took the message over, so this one must commit nothing."""
+    """Another worker has taken over the message, so this worker must commit nothing."""
 
 
 class MissingExtra(PostroadError):
@@ -37,7 +46,7 @@ class MissingExtra(PostroadError):
 
 
 def describe(error: BaseException) -> str:
-    """Any error as one text, even one whose own `__str__` fails."""
+    """Format an error as `Type: text`, even if its `__str__` raises."""
     try:
         text = str(error)
     except BaseException:

@@ -1,4 +1,4 @@
-"""What a message may hold. Sizes are in UTF-8 bytes, as brokers and indexes count them."""
+"""Limits on a message. Sizes are in UTF-8 bytes, because that is what brokers and indexes count."""
 
 import re
 from collections.abc import Mapping
@@ -48,7 +48,7 @@ def check_size(body: bytes) -> None:
 
 
 def check_nesting(json: bytes) -> None:
-    """Refuse deep JSON before a recursive parser meets it."""
+    """Refuse deeply nested JSON before it reaches a recursive parser."""
     if len(json) <= MAX_NESTING or json.count(b"[") + json.count(b"{") <= MAX_NESTING:
         return
     brackets = _JSON_STRING.sub(b"", json).translate(None, _NOT_BRACKETS)
@@ -61,7 +61,7 @@ def too_deep() -> InvalidMessage:
 
 
 def encode_headers(headers: Mapping[str, object]) -> str:
-    """The JSON that a store keeps for `headers`."""
+    """Validate headers, and return the JSON that the store saves."""
     for name, value in headers.items():
         check_text("header name", name)
         if not isinstance(value, str | int):
@@ -78,7 +78,7 @@ def encode_headers(headers: Mapping[str, object]) -> str:
 
 
 def storable(text: str) -> str:
-    """Error text as any store takes it: valid Unicode, no NUL, and cut in the middle if long."""
+    """Make error text safe for any store: valid Unicode, no NUL, and truncated in the middle if long."""
     if len(text) > MAX_ERROR_TEXT:
         half = MAX_ERROR_TEXT // 2
         text = f"{text[:half]} [{len(text) - 2 * half:,} characters cut] {text[-half:]}"

@@ -1,7 +1,7 @@
-"""The six things that a waiting message can wait for, and how a store spells each.
+"""The six things that a waiting message can wait for, and how each is encoded in the store.
 
-A store keeps a wait as one indexed text, so that a commit finds the messages to wake by equality. The
-spellings cannot collide, because no channel or type name contains `#` or a space.
+A wait is stored as one indexed string, so that a commit finds the messages to wake by equality. The encodings
+cannot collide, because no channel or type name contains `#` or a space.
 """
 
 import re
@@ -14,7 +14,7 @@ _LAST_CHARACTER = "\U0010ffff"
 
 
 class MessageWait(msgspec.Struct, frozen=True):
-    """A handler raised `Wait`. It ends when a message of this type and key has been handled."""
+    """A handler raised `Wait`. The wait ends when a message of this type and key has been handled."""
 
     type: str
     key: str
@@ -27,7 +27,7 @@ class MessageWait(msgspec.Struct, frozen=True):
 
 
 class PatternWait(msgspec.Struct, frozen=True):
-    """A pattern parked the message under a name without spaces, and only that pattern wakes it."""
+    """A pattern parked the message, and only that pattern wakes it. `name` contains no spaces."""
 
     subscription: int
     name: str
@@ -41,7 +41,7 @@ class PatternWait(msgspec.Struct, frozen=True):
 
 
 class VersionWait(msgspec.Struct, frozen=True):
-    """The message is of a newer version than the code. It ends when a worker declares that version."""
+    """The message's version is newer than the code's. The wait ends when a worker declares that version."""
 
     type: str
     version: int
@@ -54,7 +54,7 @@ class VersionWait(msgspec.Struct, frozen=True):
 
 
 class DeployWait(msgspec.Struct, frozen=True):
-    """In a rolling deploy, the worker that claimed the message does not take its channel yet."""
+    """During a rolling deploy, the worker that claimed the message does not handle its channel yet."""
 
     channel: str
 
@@ -66,7 +66,7 @@ class DeployWait(msgspec.Struct, frozen=True):
 
 
 class BrokerWait(msgspec.Struct, frozen=True):
-    """The relay could not publish the message. It ends when the broker takes another on its channel."""
+    """The relay could not publish the message. The wait ends when a publish on its channel succeeds."""
 
     relay: int
     channel: str
@@ -79,7 +79,7 @@ class BrokerWait(msgspec.Struct, frozen=True):
 
 
 class HandlerWait(msgspec.Struct, frozen=True):
-    """A command whose channel has no handler. The store itself begins and ends this wait."""
+    """A command's channel has no handler. The store itself begins and ends this wait."""
 
     channel: str
 
@@ -108,7 +108,7 @@ def decode_wait(text: str) -> AnyWait:
 
 
 def end_of_group(wait: AnyWait) -> str:
-    """A text past all neighbouring waits that are no `HandlerWait`, so that a scan for those skips them."""
+    """Return the index position at which a scan for `HandlerWait`s resumes, skipping other kinds."""
     if isinstance(wait, HandlerWait):
         return wait.channel
     prefix = f"{wait.type} " if isinstance(wait, MessageWait) else "#"

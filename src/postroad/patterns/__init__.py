@@ -1,1 +1,1 @@
-"""The pattern catalogue. Each is a subscription whose step acts only through its turn."""
+"""The Enterprise Integration Patterns. Each is a subscription whose step acts through a `UnitOfWork`."""

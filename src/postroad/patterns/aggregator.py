@@ -17,17 +17,16 @@ from postroad.core.messages.outgoing import SPLIT
 from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.canonical import same_content
-from postroad.patterns.kept import Kept
-from postroad.patterns.openings import OpenGroup
+from postroad.patterns.openings import GroupState, StoredMessage
 from postroad.patterns.pattern import Pattern
 from postroad.patterns.splitter import MAX_PARTS, read_stamps, stamps_of, stamps_text
 from postroad.patterns.stateful import (
     Selector,
     Stateful,
     Timer,
-    arrival,
     correlation_key,
-    missed,
+    is_late,
+    queued_at,
     whole_number,
     with_headers,
 )
@@ -35,21 +34,30 @@ from postroad.patterns.stateful import (
 Message = TypeVar("Message", covariant=True)
 
 MAX_GROUP_BYTES = 256 * 1024 * 1024
-MAX_PARTS_UNTIL = 1000  # a predicate reads the whole group at every part
+MAX_PARTS_UNTIL = 1000  # lower, because `until=` reads the whole group each time a part arrives
 
-OPEN, CLOSED = "open", "closed"  # state parts, beside one for each message
-read_group = msgspec.json.Decoder(OpenGroup).decode
+OPEN, CLOSED = "open", "closed"  # names in a key's state, which also has an entry for each part
+read_group = msgspec.json.Decoder(GroupState).decode
 
 
 @dataclass(frozen=True)
 class Group(Generic[Message]):
-    """The parts that belong together, in the order of their numbers or `unique` values, if they have any."""
+    """The messages that an aggregator has collected. Iteration and `len` apply to `messages`.
+
+    Attributes:
+        key: The correlation key. For the parts of a split, it is the key, or else the id, of the message that
+            was split.
+        messages: The parts, sorted by position, `number` or `unique` value, or else in order of arrival.
+        complete: False if the timeout closed the group.
+        size: The expected number of parts, if it is known.
+        missing: The numbers of the parts that did not arrive, if parts are numbered from 1.
+    """
 
     key: str
     messages: Sequence[Message]
-    complete: bool = True  # False if the timeout closed it
-    size: int | None = None  # how many were expected, if that is known
-    missing: Sequence[int] = field(default_factory=list)  # where parts are numbered from 1
+    complete: bool = True
+    size: int | None = None
+    missing: Sequence[int] = field(default_factory=list)
 
     def __iter__(self) -> Iterator[Message]:
         return iter(self.messages)
@@ -59,16 +67,16 @@ class Group(Generic[Message]):
 
 
 class Part(NamedTuple):
-    """What a message says of its place in the group."""
+    """A message's group, and its position in that group."""
 
     key: str
-    identity: int | str | None  # equal for a repeat
+    identity: int | str | None  # its number or `unique` value, which duplicates share
     size: int | None
     is_last: bool = False
 
 
 class Aggregator(Stateful, Pattern):
-    """The mechanism. Its subclasses say which group a message belongs to, and where."""
+    """Stores parts and closes groups. Subclasses determine a message's group and position."""
 
     pattern = "aggregator"
     max_parts = MAX_PARTS
@@ -83,7 +91,8 @@ class Aggregator(Stateful, Pattern):
     def part_of(self, delivery: Delivery, message: Any) -> Part:
         raise NotImplementedError
 
-    def note_splits(self, group: OpenGroup, delivery: Delivery) -> None:
+    def track_splits(self, group: GroupState, delivery: Delivery) -> None:
+        """Update `group.outer`, the enclosing splits that the group's result will belong to."""
         raise NotImplementedError
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
@@ -97,21 +106,22 @@ class Aggregator(Stateful, Pattern):
                 await self._close(work, group, await self._group(work, group, complete=False))
             return
         part = self.part_of(work.delivery, work.message)
-        if missed(group.deadline, work.delivery) if group else await work.get_state(CLOSED):
+        if is_late(group.deadline, work.delivery) if group else await work.get_state(CLOSED):
             work.dead_letter("late", f"the group {part.key!r} had closed")
             return
-        group = group or OpenGroup(part.key, arrival(work.delivery) + self._timeout, "")
-        if await self._is_new(work, group, part) and self._fits(work, group, part):
+        group = group or GroupState(part.key, queued_at(work.delivery) + self._timeout, "")
+        if await self._is_new(work, group, part) and self._check_capacity(work, group, part):
             await self._add(work, group, part)
 
-    async def _is_new(self, work: UnitOfWork, group: OpenGroup, part: Part) -> bool:
+    async def _is_new(self, work: UnitOfWork, group: GroupState, part: Part) -> bool:
+        """Return False for a duplicate part, and dead-letter it if its body differs from the first."""
         if part.identity is None or not group.count:
             return True
         if group.numbers is not None and self.is_number(part.identity) and not group.has(int(part.identity)):
             return True
-        if (stored := await work.get_state(row_of(part.identity))) is None:
+        if (stored := await work.get_state(state_name(part.identity))) is None:
             return True
-        earlier = Kept.unpack(stored)
+        earlier = StoredMessage.unpack(stored)
         if earlier.type != work.delivery.type or not same_content(earlier.body, work.delivery.body):
             work.dead_letter(
                 "conflict", f"part {part.identity!r} of {part.key!r} came before, with another body"
@@ -121,13 +131,14 @@ class Aggregator(Stateful, Pattern):
     def is_number(self, identity: object) -> bool:
         return type(identity) is int and 1 <= identity <= self.max_parts
 
-    def _fits(self, work: UnitOfWork, group: OpenGroup, part: Part) -> bool:
+    def _check_capacity(self, work: UnitOfWork, group: GroupState, part: Part) -> bool:
+        """Dead-letter the part and return False if it contradicts the group's size or exceeds a limit."""
         size, name = part.size or group.size, f"the group {part.key!r}"
         if part.size is not None and group.size not in (None, part.size):
             work.dead_letter(
                 "conflict", f"it says that {name} has {part.size} parts, and others said {group.size}"
             )
-        elif size is not None and self.extent(group, part) > size:
+        elif size is not None and self.min_size(group, part) > size:
             work.dead_letter("conflict", f"with it, {name} would go past its size of {size}")
         elif group.count >= self.max_parts:
             work.dead_letter(
@@ -137,14 +148,14 @@ class Aggregator(Stateful, Pattern):
             work.dead_letter("invalid", f"{name} would go past the limit of 256 MiB: use smaller groups")
         return work.fate is None
 
-    def extent(self, group: OpenGroup, part: Part) -> int:
-        """The least size that the group can have with this part in it."""
+    def min_size(self, group: GroupState, part: Part) -> int:
+        """Return the smallest size that the group can have with this part in it."""
         return group.count + 1
 
-    async def _add(self, work: UnitOfWork, group: OpenGroup, part: Part) -> None:
-        self.note_splits(group, work.delivery)
+    async def _add(self, work: UnitOfWork, group: GroupState, part: Part) -> None:
+        self.track_splits(group, work.delivery)
         group.size = group.size if part.size is None else part.size
-        kept = None
+        packed = None
         if group.size != 0:
             group.count += 1
             group.bytes_held += len(work.delivery.body or b"")
@@ -152,29 +163,35 @@ class Aggregator(Stateful, Pattern):
                 group.mark(int(part.identity))
             else:
                 group.numbers = None
-            kept = Kept.pack(group.count if part.identity is None else part.identity, work.delivery)
+            packed = StoredMessage.pack(
+                group.count if part.identity is None else part.identity, work.delivery
+            )
         is_complete = part.is_last or group.count == group.size
         if is_complete or self.until:
-            whole = await self._group(work, group, complete=True, newest=kept)
+            whole = await self._group(work, group, complete=True, newest=packed)
             if is_complete or (self.until and self.until(whole)):
                 return await self._close(work, group, whole)
         group.timer = group.timer or self.start_timer(work, group.deadline).id
-        work.set_state(f"@{group.count}" if part.identity is None else row_of(part.identity), kept)
+        work.set_state(f"@{group.count}" if part.identity is None else state_name(part.identity), packed)
         return work.set_state(OPEN, msgspec.json.encode(group), label="group")
 
     async def _group(
-        self, work: UnitOfWork, group: OpenGroup, complete: bool, newest: bytes | None = None
+        self, work: UnitOfWork, group: GroupState, complete: bool, newest: bytes | None = None
     ) -> Group[Any]:
         rows = await work.get_all_state() if group.timer else {}
-        kept = [Kept.unpack(value) for name, value in [*rows.items(), ("", newest)] if value and name != OPEN]
-        kept.sort(key=lambda each: (type(each.rank) is str, each.rank))
-        work.earlier_messages = [each.as_delivery(work.delivery) for each in kept]
+        parts = [
+            StoredMessage.unpack(value)
+            for name, value in [*rows.items(), ("", newest)]
+            if value and name != OPEN
+        ]
+        parts.sort(key=lambda each: (type(each.rank) is str, each.rank))
+        work.earlier_messages = [each.as_delivery(work.delivery) for each in parts]
         messages = [self.decode(each) for each in work.earlier_messages]
         return Group(group.key, messages, complete, group.size, group.missing())
 
-    async def _close(self, work: UnitOfWork, group: OpenGroup, whole: Group[Any]) -> None:
+    async def _close(self, work: UnitOfWork, group: GroupState, whole: Group[Any]) -> None:
         splits = {SPLIT: group.outer} if group.outer else {}
-        headers = {**(work.propagated or {}), **splits, **self.asker(work.delivery)}
+        headers = {**(work.propagated or {}), **splits, **self.requester(work.delivery)}
         work.delivery = with_headers(work.delivery, headers)
         await work.run(self.function, whole)
         work.answer()
@@ -184,14 +201,14 @@ class Aggregator(Stateful, Pattern):
         work.set_state(CLOSED, b"1", keep=work.scope.retention)
 
 
-def row_of(identity: int | str) -> str:
+def state_name(identity: int | str) -> str:
     return (
         f"#{identity}" if type(identity) is int else hashlib.sha256(str(identity).encode()).hexdigest()[:32]
     )
 
 
-class Rules(NamedTuple):
-    """When a group is complete, and how its parts are told apart."""
+class GroupRules(NamedTuple):
+    """The options that say when a group is complete, and which parts are duplicates."""
 
     size: int | Selector | None = None
     last: Selector | None = None
@@ -201,10 +218,10 @@ class Rules(NamedTuple):
 
 
 class KeyedAggregator(Aggregator):
-    """Groups by a key in the messages themselves."""
+    """Groups messages by the correlation key that `by=` selects."""
 
     def __init__(
-        self, function: Function, options: HandlerOptions, timeout: Duration, by: Selector, rules: Rules
+        self, function: Function, options: HandlerOptions, timeout: Duration, by: Selector, rules: GroupRules
     ) -> None:
         super().__init__(function, options, timeout)
         size, last, self.until, number, unique = rules
@@ -234,7 +251,8 @@ class KeyedAggregator(Aggregator):
         if size is not None:
             whole_number("group's size", size, 1, self.max_parts)
         is_last = bool(self._last and self._last(message))
-        if is_last and self._number:  # it may have overtaken others, so it only tells how many there are
+        if is_last and self._number:
+            # The last part may have overtaken others, so it sets the size instead of closing the group.
             return Part(key, identity, int(identity or 0))
         return Part(key, identity, size, is_last)
 
@@ -249,17 +267,17 @@ class KeyedAggregator(Aggregator):
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
         identity = self.peek(delivery, self._identity) if self._unique else None
-        return (OPEN, CLOSED) if identity is None else (OPEN, CLOSED, row_of(identity))
+        return (OPEN, CLOSED) if identity is None else (OPEN, CLOSED, state_name(identity))
 
-    def extent(self, group: OpenGroup, part: Part) -> int:
+    def min_size(self, group: GroupState, part: Part) -> int:
         if not self._number:
             return group.count + 1
         return max(int(part.identity or 0), group.highest if group.size is None else 0)
 
-    def note_splits(self, group: OpenGroup, delivery: Delivery) -> None:
-        """The result stays in those splits where all of its parts have one and the same position."""
+    def track_splits(self, group: GroupState, delivery: Delivery) -> None:
+        """The result belongs to an enclosing split only if all parts have the same position in it."""
         if group.outer or not group.count:
             stamps = stamps_of(delivery)
             earlier = read_stamps(group.outer) if group.count else stamps
-            shared = [mine for mine, theirs in zip(stamps, earlier, strict=False) if mine == theirs]
+            shared = [new for new, old in zip(stamps, earlier, strict=False) if new == old]
             group.outer = stamps_text(shared) if shared else None

@@ -1,4 +1,4 @@
-"""Composed message processor: an aggregator that needs only a splitter's stamps."""
+"""Composed message processor: an aggregator that groups messages by a splitter's stamps."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from postroad.core.messages import topics
 from postroad.core.messages.envelope import Headers
 from postroad.core.runs.delivery import Delivery
 from postroad.patterns.aggregator import Aggregator, Part
-from postroad.patterns.openings import OpenGroup
+from postroad.patterns.openings import GroupState
 from postroad.patterns.splitter import EmptySplit, Splitter, Stamp, empty_splits, stamps_of, stamps_text
 from postroad.patterns.stateful import whole_number
 
@@ -31,7 +31,7 @@ class SplitAggregator(Aggregator):
         self.inputs.also_take(EmptySplit)
 
     def link(self, subscriptions: Sequence[Subscription]) -> None:
-        """Find the splitters whose parts it gathers, to hear of their empty splits."""
+        """Find the splitters whose parts this collects, in order to subscribe to their empty splits."""
         local = [each.name for each in subscriptions if isinstance(each, Splitter)]
         if self._named:
             self.require("/" in self._named or self._named in local, f"no splitter is named {self._named!r}")
@@ -68,22 +68,22 @@ class SplitAggregator(Aggregator):
         stamp = self._stamp(delivery)
         return Part(stamp.key, stamp.position, stamp.size)
 
-    def extent(self, group: OpenGroup, part: Part) -> int:
+    def min_size(self, group: GroupState, part: Part) -> int:
         return int(part.identity or 0)
 
-    def note_splits(self, group: OpenGroup, delivery: Delivery) -> None:
+    def track_splits(self, group: GroupState, delivery: Delivery) -> None:
         if not group.count and (outer := stamps_of(delivery)[:-1]):
             group.outer = stamps_text(outer)
 
-    def asker(self, delivery: Delivery) -> Headers:
-        """The timer inherits the first part's stamp, so that is here too."""
+    def requester(self, delivery: Delivery) -> Headers:
+        """Read the return address from the stamp. A timer has it too, inherited from the first part."""
         return self._stamp(delivery).return_address
 
 
 def _upstream(
     receiver: Subscription, subscriptions: Sequence[Subscription], depth: int, seen: set[tuple[str, int]]
 ) -> Iterator[str]:
-    """Walks against the flow. Each inner aggregator on the way takes the next splitter for its own."""
+    """Walk upstream to the matching splitters, skipping one for each nested aggregator on the way."""
     if (receiver.name, depth) in seen or depth > len(subscriptions):
         return
     seen.add((receiver.name, depth))

@@ -1,4 +1,4 @@
-"""Content-based router: a function names the channel that the message goes on to."""
+"""Content-based router: a function chooses the channel that each message is forwarded to."""
 
 from typing import Any
 
@@ -20,11 +20,11 @@ class ContentBasedRouter(Pattern):
     def emits(self) -> list[str]:
         return list(dict.fromkeys(filter(None, [*named_channels(self.function.returns), self._default])))
 
-    def chosen(self, result: Any) -> list[Any]:
+    def channels_in(self, result: Any) -> list[Any]:
         return [] if result is None else [result]
 
     async def step(self, work: UnitOfWork) -> None:
-        channels = self.chosen(await work.call(self.function, work.message))
+        channels = self.channels_in(await work.call(self.function, work.message))
         if not channels and self._default is None:
             raise Reject(f"no route matches, and {self.name} has no default=")
         for channel in channels or [self._default]:

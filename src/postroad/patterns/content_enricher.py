@@ -1,4 +1,4 @@
-"""Content enricher: a translator that looks something up, and says what to do if nothing is there."""
+"""Content enricher: a translator that looks data up, with a policy for when the data is missing."""
 
 from collections.abc import Callable
 from typing import Any, Literal, TypeAlias

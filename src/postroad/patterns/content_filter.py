@@ -1,4 +1,4 @@
-"""Content filter: a translator that lets only the fields of a smaller type through."""
+"""Content filter: a translator that copies only the fields of a smaller type."""
 
 from functools import lru_cache
 from inspect import signature
@@ -40,20 +40,20 @@ class ContentFilter(Pattern):
         )
 
     async def step(self, work: UnitOfWork) -> None:
-        # Headers may hold just what was to be left out.
+        # Other headers are dropped, because they may contain the very data that is being filtered out.
         replace(work, await work.call(self.function, work.message), return_address(work.delivery))
 
 
 def _as_model(cls: Any, value: object) -> object:
-    """Called for each class that msgspec does not know, be it `keep` itself or the type of a field."""
+    """The msgspec hook for a class that it does not know, whether that is `keep` or a field's type."""
     if not is_pydantic(cls):
-        return value  # msgspec refuses it, unless it is an instance of the class
+        return value  # msgspec raises unless the value is already an instance of the class.
     return cls.model_validate(value, from_attributes=True, **_name_options(cls))
 
 
 @lru_cache(maxsize=1024)
 def _name_options(model: Any) -> dict[str, bool]:
-    """The source's attributes have the fields' names, and Pydantic would look only for their aliases."""
+    """Make Pydantic read the source's attributes by field name. By default it looks only for aliases."""
     if "by_name" in signature(model.model_validate).parameters:
         return {"by_name": True}
     if has_validation_alias(model.__pydantic_core_schema__):

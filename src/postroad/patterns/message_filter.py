@@ -1,4 +1,4 @@
-"""Message filter: only what a function approves goes on."""
+"""Message filter: forwards only the messages that a predicate accepts."""
 
 from postroad.core.handlers.functions import Function
 from postroad.core.handlers.options import HandlerOptions
@@ -20,7 +20,7 @@ class MessageFilter(Pattern):
 
     async def step(self, work: UnitOfWork) -> None:
         passes = await work.call(self.function, work.message)
-        if passes is None:  # a forgotten `return` must not drop messages
+        if passes is None:  # A forgotten `return` must not drop messages.
             raise Reject(f"{self.name} returned None, and a filter returns True or False")
         if channel := self.options.to if passes else self._otherwise:
             forward(work, channel)

@@ -1,4 +1,4 @@
-"""Message translator: one message becomes one other, which takes its place."""
+"""Message translator: replaces each message with exactly one other."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,8 +11,8 @@ from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.pattern import Pattern
 
-# These describe the old body, or the old message's part in a conversation.
-_LEFT_BEHIND = ("dataschema", "dataversion", REPLIER, ANSWERS)
+# These headers describe the original body, or mark the original as a reply, so they are not copied.
+_DROPPED_HEADERS = ("dataschema", "dataversion", REPLIER, ANSWERS)
 
 
 class MessageTranslator(Pattern):
@@ -23,12 +23,12 @@ class MessageTranslator(Pattern):
 
 
 def replace(work: UnitOfWork, message: Any, headers: Headers | None = None) -> None:
-    """Send a message with the expiry and headers of the one in hand, and its key if the new type has none."""
+    """Send a message with the current one's expiry and headers, and its key if the new type has none."""
     name, to, old = work.scope.options.name, work.scope.options.to, work.delivery
     if message is None or isinstance(message, list | tuple | Mapping):
         raise Reject(f"{name} must return one message, not {type(message).__name__}")
     if headers is None:
-        headers = {header: value for header, value in old.headers.items() if header not in _LEFT_BEHIND}
+        headers = {header: value for header, value in old.headers.items() if header not in _DROPPED_HEADERS}
     new = work.send(message, SendOptions(to=to, headers=headers))
     if (new.channel, new.type) == (old.channel, old.type):
         raise Reject(f"{name} would get its own result back: give it to='another.channel'")

@@ -1,4 +1,4 @@
-"""Normalizer: many forms arrive on one channel, and each has a translator into one canonical type."""
+"""Normalizer: several formats arrive on one channel, and each has a translator to one canonical type."""
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
@@ -21,7 +21,7 @@ from postroad.core.serialization.codecs import json_codec
 from postroad.patterns.message_translator import replace
 
 
-class _Form:
+class _Format:
     def __init__(
         self, function: Function, source: str | None, when: Callable[[Envelope], bool] | None
     ) -> None:
@@ -31,7 +31,7 @@ class _Form:
         self._codec = None if self._inputs or self._cls is Envelope else json_codec(self._cls)
 
     def read(self, delivery: Delivery, envelope: Envelope) -> Any:
-        """The function's argument. Any error says why the message is not of this form."""
+        """Decode the translator's argument, or raise an error that says why the format does not match."""
         if self._source is not None and not fnmatchcase(envelope.source, self._source):
             raise InvalidMessage(f"its source is not {self._source!r}")
         if self._when is not None and not self._when(envelope):
@@ -47,13 +47,15 @@ class _Form:
         return self._codec.decode(envelope.body or b"")
 
 
-class _Recognised(NamedTuple):
+class _Match(NamedTuple):
     envelope: Envelope
     function: Function
     argument: Any
 
 
 class Normalizer(Subscription):
+    """Translates several formats into one canonical message type. `Handlers.normalizer` creates it."""
+
     pattern = "normalizer"
 
     def __init__(self, canonical: type, given: HandlerOptions) -> None:
@@ -62,7 +64,7 @@ class Normalizer(Subscription):
         options = Options.of(f"normalize_{canonical.__name__}", given)
         super().__init__([], Inputs(options.name, Envelope, options.on), options)
         self._canonical = canonical
-        self._forms: list[_Form] = []
+        self._formats: list[_Format] = []
 
     @overload
     def translator(self, function: Declared, /) -> Declared: ...
@@ -80,11 +82,27 @@ class Normalizer(Subscription):
         source: str | None = None,
         when: Callable[[Envelope], bool] | None = None,
     ) -> Any:
-        """Add a form. The first is used whose `source` (a glob), `when` and parameter's type all fit."""
+        """Add the translator for one format. Use it with or without options.
+
+        A message goes to the first translator whose `source` and `when` match and whose parameter type
+        decodes the body. If none does, it becomes an `invalid` dead letter.
+
+        Args:
+            function: Takes a message class, any dataclass, Struct or Pydantic model, or an `Envelope`, and
+                returns the canonical type. Omit it when giving options.
+            source: A glob that the message's source must match.
+            when: A predicate that the message's `Envelope` must satisfy.
+
+        Returns:
+            The function unchanged, or a decorator if no function was given.
+
+        Raises:
+            DeclarationError: The function's signature is invalid.
+        """
 
         def declare(call: Declared) -> Declared:
-            self._forms.append(_Form(Function(call), source, when))
-            self.functions = [form.function for form in self._forms]
+            self._formats.append(_Format(Function(call), source, when))
+            self.functions = [each.function for each in self._formats]
             return call
 
         return declare if function is None else declare(function)
@@ -92,16 +110,18 @@ class Normalizer(Subscription):
     def emits(self) -> list[str]:
         return [self.options.to or message_type(self._canonical).name]
 
-    def decode(self, delivery: Delivery) -> _Recognised:
-        envelope, misfits = super().decode(delivery), []
-        for form in self._forms:
+    def decode(self, delivery: Delivery) -> _Match:
+        envelope, mismatches = super().decode(delivery), []
+        for each in self._formats:
             try:
-                return _Recognised(envelope, form.function, form.read(delivery, envelope))
+                return _Match(envelope, each.function, each.read(delivery, envelope))
             except Exception as error:
-                misfits.append(f"{form.function.name}: {error}")
-        raise InvalidMessage(f"no translator knows this form, from {delivery.source!r}. {'; '.join(misfits)}")
+                mismatches.append(f"{each.function.name}: {error}")
+        raise InvalidMessage(
+            f"no translator knows this form, from {delivery.source!r}. {'; '.join(mismatches)}"
+        )
 
-    def admits(self, message: _Recognised) -> bool:
+    def admits(self, message: _Match) -> bool:
         return super().admits(message.envelope)
 
     async def step(self, work: UnitOfWork) -> None:

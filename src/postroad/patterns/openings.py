@@ -1,4 +1,8 @@
-"""The one labelled state row of an open group, gap or instance, which operators read without the code."""
+"""The records that stateful patterns store, and their descriptions for operators.
+
+Each open group, gap or process instance has one labelled row, which can be read without the application's
+code. The field names are stored, so they must not change.
+"""
 
 from datetime import UTC, datetime
 from itertools import islice
@@ -7,12 +11,48 @@ from typing import Any
 import msgspec
 
 from postroad.core.messages.outgoing import Outgoing
+from postroad.core.runs.delivery import Delivery
 
-MAX_SHOWN = 100  # missing numbers that a description lists
+MAX_SHOWN = 100  # the most missing numbers that a description lists
 
 
-class OpenGroup(msgspec.Struct, omit_defaults=True):
-    """Small whatever the group's size, as every part rewrites it. The parts have rows of their own."""
+class StoredMessage(msgspec.Struct, array_like=True, gc=False):
+    """A message saved undecoded, so that after a deploy it is decoded and upcast like any other."""
+
+    rank: int | str  # its sort order within the group
+    id: str
+    channel: str
+    type: str
+    source: str
+    message_key: str | None
+    version: int
+    body: bytes | None
+    content_type: str | None
+    encoded_headers: str | None
+
+    @staticmethod
+    def pack(rank: int | str, part: Delivery) -> bytes:
+        identity = part.id, part.channel, part.type, part.source, part.message_key
+        return _pack(
+            StoredMessage(rank, *identity, part.version, part.body, part.content_type, part.encoded_headers)
+        )
+
+    @staticmethod
+    def unpack(value: bytes) -> "StoredMessage":
+        return _unpack(value)
+
+    def as_delivery(self, current: Delivery) -> Delivery:
+        fields = msgspec.structs.asdict(self)
+        del fields["rank"]
+        return msgspec.structs.replace(current, **fields)
+
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(StoredMessage).decode
+
+
+class GroupState(msgspec.Struct, omit_defaults=True):
+    """An open group. Every part rewrites this row, so it stays small and the parts have their own rows."""
 
     key: str
     deadline: float
@@ -20,10 +60,10 @@ class OpenGroup(msgspec.Struct, omit_defaults=True):
     count: int = 0
     bytes_held: int = 0
     size: int | None = None
-    numbers: bytes | None = b""  # bit n is set once part n is here; None if the parts are not numbered
-    expected: list[str] | None = None  # for a scatter-gather, those who have yet to answer
+    numbers: bytes | None = b""  # bit n is set once part n has arrived; None if parts are not numbered
+    expected: list[str] | None = None  # for a scatter-gather, the repliers that have not answered yet
     replies: int = 0
-    outer: str | None = None  # the splits that all its parts belong to
+    outer: str | None = None  # the stamps of the enclosing splits that all of its parts belong to
 
     def has(self, number: int) -> bool:
         bits = self.numbers or b""
@@ -45,7 +85,7 @@ class OpenGroup(msgspec.Struct, omit_defaults=True):
         return [number for number in range(1, (self.size or self.highest) + 1) if not self.has(number)]
 
 
-class Run(msgspec.Struct, array_like=True):
+class NumberRange(msgspec.Struct, array_like=True):
     """Consecutive numbers in a resequencer's buffer, and when the earliest of them arrived."""
 
     first: int
@@ -53,9 +93,11 @@ class Run(msgspec.Struct, array_like=True):
     since: float
 
 
-class OpenGap(msgspec.Struct):
+class GapState(msgspec.Struct):
+    """A resequencer's buffer for one key, while it waits for the number `next`."""
+
     next: int
-    runs: list[Run] = []
+    runs: list[NumberRange] = []
     deadline: float = 0.0
     timer: str | None = None
     overdue: bool = False
@@ -76,8 +118,10 @@ class PendingTimer(msgspec.Struct):
 
 
 class Compensation(msgspec.Struct):
+    """A message that `Process.abort` will send."""
+
     outgoing: Outgoing
-    body: str | None  # as text rather than base64, so that a claim check finds its references
+    body: str | None  # text rather than base64, so that blob cleanup can find claim check references in it
 
     @classmethod
     def of(cls, outgoing: Outgoing) -> "Compensation":
@@ -89,29 +133,29 @@ class Compensation(msgspec.Struct):
         return msgspec.structs.replace(self.outgoing, body=body)
 
 
-class OpenInstance(msgspec.Struct):
+class InstanceState(msgspec.Struct):
     state: msgspec.Raw
-    step: str  # the last that ran
+    step: str  # the name of the step that ran last
     timers: dict[str, PendingTimer] = {}
     compensations: list[Compensation] = []
 
 
 def describe(label: str, value: bytes) -> dict[str, Any]:
-    """A labelled row as JSON data, with a line of text under "summary" and times under "timers"."""
+    """Describe a labelled row as JSON data, with one line under "summary" and due times under "timers"."""
     if label == "group":
-        return _group(msgspec.json.decode(value, type=OpenGroup))
+        return _group(msgspec.json.decode(value, type=GroupState))
     if label == "gap":
-        return _gap(msgspec.json.decode(value, type=OpenGap))
+        return _gap(msgspec.json.decode(value, type=GapState))
     if label == "instance":
-        return _instance(msgspec.json.decode(value, type=OpenInstance))
+        return _instance(msgspec.json.decode(value, type=InstanceState))
     return {"summary": label, "timers": {}}
 
 
-def _group(group: OpenGroup) -> dict[str, Any]:
+def _group(group: GroupState) -> dict[str, Any]:
     missing = (group.expected or group.missing())[:MAX_SHOWN]
     of = "" if group.size is None else f" of {group.size:,}"
     return {
-        "summary": f"has {group.count:,}{of}" + (f", lacks {listed(missing)}" if missing else ""),
+        "summary": f"has {group.count:,}{of}" + (f", lacks {_listed(missing)}" if missing else ""),
         "key": group.key,
         "received": group.count,
         "size": group.size,
@@ -120,9 +164,9 @@ def _group(group: OpenGroup) -> dict[str, Any]:
     }
 
 
-def _gap(gap: OpenGap) -> dict[str, Any]:
+def _gap(gap: GapState) -> dict[str, Any]:
     missing = gap.missing()
-    lacks = f"lacks {listed(missing)}" if missing else f"releases {gap.next}"
+    lacks = f"lacks {_listed(missing)}" if missing else f"releases {gap.next}"
     return {
         "summary": f"{lacks}, holds {gap.buffered:,}" + (", timed out" if gap.overdue else ""),
         "next": gap.next,
@@ -132,16 +176,16 @@ def _gap(gap: OpenGap) -> dict[str, Any]:
     }
 
 
-def _instance(instance: OpenInstance) -> dict[str, Any]:
+def _instance(instance: InstanceState) -> dict[str, Any]:
     return {
         "summary": f"last ran {instance.step}",
         "state": msgspec.json.decode(instance.state),
         "compensations": [each.outgoing.type for each in instance.compensations],
-        "timers": {name: _time(alarm.due) for name, alarm in instance.timers.items()},
+        "timers": {name: _time(timer.due) for name, timer in instance.timers.items()},
     }
 
 
-def listed(items: list[Any]) -> str:
+def _listed(items: list[Any]) -> str:
     return ", ".join(map(str, items[:5])) + (" and more" if len(items) > 5 else "")
 
 

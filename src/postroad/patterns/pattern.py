@@ -1,4 +1,4 @@
-"""What the patterns share: reading their declaration, and passing a message on as it is."""
+"""What all patterns share: reading a declaration, and forwarding a message unchanged."""
 
 import typing
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ from postroad.core.runs.unit_of_work import UnitOfWork
 
 
 class Pattern(Subscription):
-    """A pattern over one function, whose first parameter's type picks the channel."""
+    """A pattern around one function. The type of its first parameter selects the channel."""
 
     def __init__(self, function: Function, given: HandlerOptions, takes: Any = None) -> None:
         options = Options.of(function.name, given)
@@ -27,7 +27,7 @@ class Pattern(Subscription):
         self.require(not self.inputs.is_batch, f"the {self.pattern} takes one message, not a list")
 
     def channel(self, name: str | None) -> str | None:
-        """A channel that the declaration names."""
+        """Validate a channel name that the declaration gives."""
         try:
             return None if name is None else check_channel(name)
         except InvalidMessage as error:
@@ -35,7 +35,7 @@ class Pattern(Subscription):
 
 
 def forward(work: UnitOfWork, channel: object) -> Outgoing:
-    """Send the message in hand to another channel, with its id, key, body and headers."""
+    """Send the current message to another channel, with the same id, key, body and headers."""
     channel = channel.value if isinstance(channel, Enum) else channel
     try:
         if not isinstance(channel, str):
@@ -46,7 +46,9 @@ def forward(work: UnitOfWork, channel: object) -> Outgoing:
     except InvalidMessage as error:
         raise Reject(f"cannot forward the message: {error}") from None
     if outgoing.scope != ANY_SOURCE:
-        # This commit happens once, so a copy that came another way is no repeat. A business id still is.
+        # Copies that reach a channel by different routes are not duplicates, so each gets its own
+        # deduplication scope. That is safe because this commit happens only once. A business id keeps its
+        # scope, and is deduplicated across routes.
         outgoing.scope = f"via {work.scope.subscription_id}/{work.delivery.message}"
     return work.add(outgoing)
 
@@ -58,7 +60,7 @@ def _copy(delivery: Delivery, channel: str) -> Outgoing:
 
 
 def named_channels(annotation: Any) -> Iterable[str]:
-    """The channels that a return annotation lists, in a `Literal` or an `Enum`."""
+    """Yield the channels that a return annotation lists in a `Literal` or an `Enum`."""
     if isinstance(annotation, type) and issubclass(annotation, Enum):
         yield from (str(member.value) for member in annotation)
     elif typing.get_origin(annotation) is Literal:

@@ -1,4 +1,4 @@
-"""Process manager: a class whose fields are stored, and whose steps move one instance a key along."""
+"""Process manager (saga): a class with one stored instance per key, advanced by its `@step` methods."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -21,16 +21,17 @@ from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.codecs import json_codec, json_names
 from postroad.core.serialization.fidelity import RoundTrip
-from postroad.patterns.openings import Compensation, OpenInstance, PendingTimer
-from postroad.patterns.stateful import Getter, Selector, Stateful, Timer, correlation_key, is_own_channel
+from postroad.patterns.openings import Compensation, InstanceState, PendingTimer
+from postroad.patterns.stateful import Getter, Selector, Stateful, Timer, correlation_key, is_private_channel
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_INSTANCE, _FINISHED, _AWAITED = "instance", "finished", "awaited"  # state parts
-_read_instance = msgspec.json.Decoder(OpenInstance).decode
+# Names in a key's state. "awaited" is set while messages are parked until the instance starts.
+_INSTANCE, _FINISHED, _AWAITED = "instance", "finished", "awaited"
+_read_instance = msgspec.json.Decoder(InstanceState).decode
 
 
-class _Role(NamedTuple):
+class _StepOptions(NamedTuple):
     starts: bool
     finishes: bool
     timer: bool
@@ -63,14 +64,25 @@ def step(
     reply: bool = False,
     by: Selector | None = None,
 ) -> Any:
-    """Mark a method of a `@bus.process` class as the step for the message that it takes.
+    """Mark a method of a `@bus.process` class as a step. Use it as `@step` or `@step(...)`.
 
-    It `starts` an instance if there is none, and `finishes` it afterwards. A `timer` step takes no
-    message. A `reply` step takes only what answers `process.request`. `by` overrides the class's.
+    The parameter after `self` selects the messages that the step handles. Other parameters are injected as
+    for a handler, and one may be a `Process`. Messages that the step returns are sent.
+
+    Args:
+        method: The method, sync or async. Omit it when giving options.
+        starts: Create the instance if it does not exist yet.
+        finishes: End the instance after this step.
+        timer: The step takes no message, and runs when a timer from `Process.set_timer` fires.
+        reply: The step takes only replies to `Process.request`, and does not subscribe to its type's channel.
+        by: Selects the instance's key from this step's message, instead of the process's `by`.
+
+    Returns:
+        The method unchanged, or a decorator if no method was given.
     """
 
     def mark(call: Any) -> Any:
-        call.postroad_step = _Role(starts, finishes, timer, reply, by)
+        call.postroad_step = _StepOptions(starts, finishes, timer, reply, by)
         return call
 
     return mark if method is None else mark(method)
@@ -79,9 +91,9 @@ def step(
 class _Step:
     def __init__(self, name: str, method: Any) -> None:
         self.name = name
-        self.role: _Role = method.postroad_step
-        self.function = Function(method, 1 if self.role.timer else 2)
-        self.takes = () if self.role.timer else union_members(self.function.takes)
+        self.options: _StepOptions = method.postroad_step
+        self.function = Function(method, 1 if self.options.timer else 2)
+        self.takes = () if self.options.timer else union_members(self.function.takes)
         self.process_parameters = [
             name for name, wanted in self.function.injected.items() if wanted is Process
         ]
@@ -90,50 +102,92 @@ class _Step:
 
 
 class Process:
-    """A step's hold on its instance. All that it does takes effect with the step's commit."""
+    """Controls the process instance from inside a step. A step gets it by annotating a parameter.
 
-    def __init__(self, manager: "ProcessManager", work: UnitOfWork, instance: OpenInstance) -> None:
+    Everything that it does takes effect with the step's commit.
+
+    Attributes:
+        is_finished: Whether `finish` or `abort` has been called in this step.
+    """
+
+    def __init__(self, manager: "ProcessManager", work: UnitOfWork, instance: InstanceState) -> None:
         self._manager, self._work, self._instance = manager, work, instance
         self.is_finished = False
 
     @property
     def key(self) -> str:
+        """The instance's correlation key."""
         return self._work.key
 
     def set_timer(self, step: Callable[..., Any], after: Duration) -> None:
-        """Run a `timer` step later, unless the instance finishes first. Setting it again moves it."""
+        """Schedule a timer step, unless the instance finishes first. Setting it again reschedules it.
+
+        Args:
+            step: A method marked with `@step(timer=True)`, such as `self.unpaid`.
+            after: The delay, in seconds or as a `timedelta`.
+
+        Raises:
+            DeclarationError: `step` is not a timer step, or `after` is not a duration.
+        """
         self.cancel_timer(step)
         due = self._work.delivery.claimed_at + seconds("after=", after, DeclarationError)
         name = self._manager.timer_name(step)
         self._instance.timers[name] = PendingTimer(self._manager.start_timer(self._work, due, name).id, due)
 
     def cancel_timer(self, step: Callable[..., Any]) -> None:
-        if alarm := self._instance.timers.pop(self._manager.timer_name(step), None):
-            self._work.cancel(alarm.id)
+        """Cancel a timer. This does nothing if the timer is not set.
+
+        Args:
+            step: A method marked with `@step(timer=True)`.
+
+        Raises:
+            DeclarationError: `step` is not a timer step.
+        """
+        if timer := self._instance.timers.pop(self._manager.timer_name(step), None):
+            self._work.cancel(timer.id)
 
     def request(self, message: object, **options: Unpack[SendOptions]) -> str:
-        """Send a message whose reply, or `Fault`, comes to this instance. Returns its id."""
+        """Send a request whose reply or `Fault` comes back to this instance. The reply needs no key.
+
+        Args:
+            message: The request.
+            **options: See `SendOptions`.
+
+        Returns:
+            The request's id.
+
+        Raises:
+            InvalidMessage: The message or an option is invalid.
+        """
         request = self._work.send(message, options)
-        add_headers(request, {REPLY_TO: self._manager.own_channel(self._work), TOKEN: self.key})
+        add_headers(request, {REPLY_TO: self._manager.private_channel(self._work), TOKEN: self.key})
         return request.id
 
     def on_abort(self, message: object, **options: Unpack[SendOptions]) -> None:
-        """Keep a message that undoes something, for `abort` to send."""
-        undo = prepare(message, self._work.scope.bus, options)
-        self._instance.compensations.append(Compensation.of(undo))
+        """Register a compensation: a message that undoes this step's work, and that `abort` will send.
+
+        Args:
+            message: The compensating message. It is validated now and stored with the instance.
+            **options: See `SendOptions`.
+
+        Raises:
+            InvalidMessage: The message or an option is invalid.
+        """
+        compensation = prepare(message, self._work.scope.bus, options)
+        self._instance.compensations.append(Compensation.of(compensation))
 
     def abort(self) -> None:
-        """Send what `on_abort` kept, the latest first, and finish."""
+        """Send the compensations from `on_abort` in reverse order, and finish the instance."""
         while self._instance.compensations:
-            undo = self._instance.compensations.pop().restored()
-            given = undo.correlation_id
-            follow(undo, self._work.delivery)
-            undo.correlation_id = given or undo.correlation_id
-            self._work.add(undo)
+            compensation = self._instance.compensations.pop().restored()
+            given = compensation.correlation_id
+            follow(compensation, self._work.delivery)
+            compensation.correlation_id = given or compensation.correlation_id
+            self._work.add(compensation)
         self.finish()
 
     def finish(self) -> None:
-        """End the instance after this step, and its timers with it."""
+        """End the instance after this step, and cancel its timers."""
         self.is_finished = True
 
 
@@ -149,26 +203,26 @@ class ProcessManager(Stateful):
         self.name = options.name
         methods = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
         steps = [_Step(name, member) for name, member in methods.items() if hasattr(member, "postroad_step")]
-        self._timers = {each.name: each for each in steps if each.role.timer}
+        self._timers = {each.name: each for each in steps if each.options.timer}
         self._steps = {taken: each for each in steps for taken in each.takes}
         self._check(steps)
         subscribed = [
-            taken for taken, each in self._steps.items() if not each.role.reply and taken is not Fault
+            taken for taken, each in self._steps.items() if not each.options.reply and taken is not Fault
         ]
         inputs = Inputs(self.name, reduce(or_, subscribed), options.on)
         super().__init__([each.function for each in steps], inputs, options)
         self._keys: dict[type, Getter] = {
-            taken: self.getter("by", self._steps[taken].role.by or by, [message_type(taken)])
+            taken: self.getter("by", self._steps[taken].options.by or by, [message_type(taken)])
             for taken in subscribed
         }
         inputs.also_take(*self._steps, Done)
         self._early = self.duration("early", early)
 
     def _check(self, steps: list[_Step]) -> None:
-        starts = [each for each in steps if each.role.starts]
+        starts = [each for each in steps if each.options.starts]
         self.require(starts, "mark the step that begins it with @step(starts=True)")
         self.require(
-            not any(each.role.timer or each.role.reply or Fault in each.takes for each in starts),
+            not any(each.options.timer or each.options.reply or Fault in each.takes for each in starts),
             "a timer or a reply cannot start a process",
         )
         self.require(
@@ -197,7 +251,7 @@ class ProcessManager(Stateful):
     def decode(self, delivery: Delivery) -> Any:
         message = super().decode(delivery)
         is_also_published = type(message) in self._keys and message_type(type(message)).kind == "event"
-        if type(message) is Done or (is_own_channel(delivery) and is_also_published):
+        if type(message) is Done or (is_private_channel(delivery) and is_also_published):
             raise NotForUs
         return message
 
@@ -205,7 +259,7 @@ class ProcessManager(Stateful):
         return type(message) not in self._keys or super().admits(message)
 
     def key_of(self, delivery: Delivery, message: Any) -> str:
-        if is_own_channel(delivery) or type(message) not in self._keys:
+        if is_private_channel(delivery) or type(message) not in self._keys:
             return correlation_key(delivery.headers.get(ANSWERS))
         return correlation_key(self._keys[type(message)](message))
 
@@ -216,17 +270,17 @@ class ProcessManager(Stateful):
         message, stored = work.message, await work.get_state(_INSTANCE)
         instance = _read_instance(stored) if stored else None
         if type(message) is Timer:
-            alarm = instance.timers.pop(message.name, None) if instance else None
-            if instance and alarm and alarm.id == work.delivery.id:
+            timer = instance.timers.pop(message.name, None) if instance else None
+            if instance and timer and timer.id == work.delivery.id:
                 if message.name not in self._timers:
                     raise Reject(f"{self.name} no longer has a timer step named {message.name}")
                 await self._run(work, instance, self._timers[message.name])
         elif instance:
             await self._run(work, instance, self._steps[type(message)], message)
-        elif is_own_channel(work.delivery) or await work.get_state(_FINISHED):
+        elif is_private_channel(work.delivery) or await work.get_state(_FINISHED):
             work.dead_letter("late", f"the instance {work.key!r} had finished")
-        elif self._steps[type(message)].role.starts:
-            fresh = OpenInstance(msgspec.Raw(self._encode(self._cls())), "")
+        elif self._steps[type(message)].options.starts:
+            fresh = InstanceState(msgspec.Raw(self._encode(self._cls())), "")
             await self._run(work, fresh, self._steps[type(message)], message)
             if await work.get_state(_AWAITED):
                 work.set_state(_AWAITED, None)
@@ -235,18 +289,20 @@ class ProcessManager(Stateful):
             work.park(_INSTANCE, self._early)
             work.set_state(_AWAITED, b"1", keep=self._early + work.scope.retention)
 
-    async def _run(self, work: UnitOfWork, instance: OpenInstance, step: _Step, *message: Any) -> None:
+    async def _run(self, work: UnitOfWork, instance: InstanceState, step: _Step, *message: Any) -> None:
         state, process = self._codec.decode(bytes(instance.state)), Process(self, work, instance)
         before = set(getattr(state, "__dict__", ()))
         await work.run(step.function, state, *message, given=dict.fromkeys(step.process_parameters, process))
-        if step.role.finishes or process.is_finished:
-            for alarm in instance.timers.values():
-                work.cancel(alarm.id)
+        if step.options.finishes or process.is_finished:
+            for timer in instance.timers.values():
+                work.cancel(timer.id)
             work.set_state(_INSTANCE, None)
             work.set_state(_FINISHED, b"1", keep=work.scope.retention)
             return
-        if strays := set(getattr(state, "__dict__", ())) - before - self._fields:
-            raise PostroadError(f"`{min(strays)}` would not be stored: declare it as a field of {self.name}")
+        if undeclared := set(getattr(state, "__dict__", ())) - before - self._fields:
+            raise PostroadError(
+                f"`{min(undeclared)}` would not be stored: declare it as a field of {self.name}"
+            )
         instance.state, instance.step = msgspec.Raw(self._encode(state)), step.name
         value = msgspec.json.encode(instance)
         if len(value) > limits.MAX_BODY:
@@ -254,7 +310,7 @@ class ProcessManager(Stateful):
         work.set_state(_INSTANCE, value, label="instance")
 
     def _encode(self, state: object) -> bytes:
-        """Checked now, or it would be the next step that failed."""
+        """Encode and check the instance's fields, so that a bad value fails this step and not the next."""
         try:
             encoded, _ = self._round_trip.encode(state)
             limits.check_nesting(encoded)

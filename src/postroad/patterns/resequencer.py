@@ -1,6 +1,7 @@
-"""Resequencer: runs a function on a key's messages in the order of their numbers.
+"""Resequencer: runs a function on a key's messages in the order of their sequence numbers.
 
-A message that is early is parked, so each still has a run, retries and a dead letter of its own.
+An early message is parked instead of being copied into the state, so that it still has its own run, retries
+and dead letter.
 """
 
 import hashlib
@@ -17,14 +18,14 @@ from postroad.core.handlers.options import HandlerOptions
 from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.canonical import canonical_bytes
-from postroad.patterns.openings import OpenGap, Run
+from postroad.patterns.openings import GapState, NumberRange
 from postroad.patterns.pattern import Pattern
-from postroad.patterns.stateful import Selector, Stateful, Timer, arrival, correlation_key, whole_number
+from postroad.patterns.stateful import Selector, Stateful, Timer, correlation_key, queued_at, whole_number
 
 OnGap: TypeAlias = Literal["wait", "skip"]
 
-_NEXT, _GAP = "next", "gap"  # state parts, beside one for each number seen
-_read_gap = msgspec.json.Decoder(OpenGap).decode
+_NEXT, _GAP = "next", "gap"  # names in a key's state, which also has an entry for each number seen
+_read_gap = msgspec.json.Decoder(GapState).decode
 
 
 class Resequencer(Stateful, Pattern):
@@ -59,7 +60,7 @@ class Resequencer(Stateful, Pattern):
 
     async def step(self, work: UnitOfWork) -> None:
         stored = await work.get_state(_GAP)
-        gap = _read_gap(stored) if stored else OpenGap(int(await work.get_state(_NEXT) or self._first))
+        gap = _read_gap(stored) if stored else GapState(int(await work.get_state(_NEXT) or self._first))
         if type(work.message) is Timer:
             if gap.timer != work.delivery.id:
                 return None
@@ -69,8 +70,8 @@ class Resequencer(Stateful, Pattern):
             work.answer()
             work.set_state(f"#{number}", _fingerprint(work.delivery), keep=work.scope.retention)
             self._advance(work, gap, number + 1)
-        elif number < gap.next or _holds(gap, number):
-            return await self._judge_repeat(work, number, is_past=number < gap.next)
+        elif number < gap.next or _is_buffered(gap, number):
+            return await self._handle_duplicate(work, number, is_past=number < gap.next)
         elif gap.buffered >= self._max_buffer:
             full = f"{gap.buffered:,} messages of {work.key!r} already wait for number {gap.next}"
             return work.dead_letter(
@@ -79,43 +80,44 @@ class Resequencer(Stateful, Pattern):
         else:
             work.park(f"number-{number}")
             work.set_state(f"#{number}", _fingerprint(work.delivery))
-            _insert(gap.runs, number, arrival(work.delivery))
+            _insert(gap.runs, number, queued_at(work.delivery))
         return self._save(work, gap, was_open=stored is not None)
 
-    async def _judge_repeat(self, work: UnitOfWork, number: int, is_past: bool) -> None:
+    async def _handle_duplicate(self, work: UnitOfWork, number: int, is_past: bool) -> None:
         earlier, this = await work.get_state(f"#{number}"), _fingerprint(work.delivery)
         if earlier is None:
             work.dead_letter("late", f"the sequence of {work.key!r} has gone on past number {number}")
         elif earlier != this:
             work.dead_letter("conflict", f"number {number} of {work.key!r} came before, with another body")
         elif not is_past:
-            work.park(f"number-{number}")  # the earlier one may have expired, or may yet
+            work.park(f"number-{number}")  # The first copy is parked too, but may expire.
 
-    def _advance(self, work: UnitOfWork, gap: OpenGap, to: int) -> None:
+    def _advance(self, work: UnitOfWork, gap: GapState, to: int) -> None:
         gap.next = to
         work.set_state(_NEXT, str(to).encode())
         if gap.runs and gap.runs[0].first < to:
             gap.runs[0].first = to
             if gap.runs[0].last < to:
                 del gap.runs[0]
-        if _holds(gap, to):
+        if _is_buffered(gap, to):
             work.wake(f"number-{to}")
         if gap.overdue:
             gap.overdue, gap.timer = False, None
 
-    def _time_out(self, work: UnitOfWork, gap: OpenGap) -> None:
+    def _time_out(self, work: UnitOfWork, gap: GapState) -> None:
         gap.timer, gap.overdue = None, False
-        if _holds(gap, gap.next):
-            # It was woken ahead of this timer, so it has expired, died or been discarded.
+        if _is_buffered(gap, gap.next):
+            # The next message was woken ahead of this timer, yet has not been handled. It must have expired,
+            # been dead-lettered or been discarded, so its number is a gap again.
             work.set_state(f"#{gap.next}", None)
             gap.runs[0].first += 1
             gap.runs = [run for run in gap.runs if run.first <= run.last]
         if not gap.runs or self._deadline(gap) > work.delivery.claimed_at + 0.001:
-            return  # the gap that it was set for has been filled
+            return  # The gap that this timer was set for has been filled.
         if self._on_gap == "skip":
             self._advance(work, gap, gap.runs[0].first)
         else:
-            # It stays the gap's timer, so that a retry looks at the gap again.
+            # The dead letter remains the gap's timer, so that retrying it checks the gap again.
             gap.timer, gap.overdue = work.delivery.id, True
             work.dead_letter(
                 "unmet",
@@ -123,10 +125,10 @@ class Resequencer(Stateful, Pattern):
                 f"and {gap.buffered:,} later ones wait for it",
             )
 
-    def _deadline(self, gap: OpenGap) -> float:
+    def _deadline(self, gap: GapState) -> float:
         return min(run.since for run in gap.runs) + self._timeout
 
-    def _save(self, work: UnitOfWork, gap: OpenGap, was_open: bool) -> None:
+    def _save(self, work: UnitOfWork, gap: GapState, was_open: bool) -> None:
         if gap.runs:
             gap.deadline = self._deadline(gap)
             gap.timer = gap.timer or self.start_timer(work, gap.deadline).id
@@ -142,17 +144,18 @@ def _fingerprint(delivery: Delivery) -> bytes:
     return content[:32].encode()
 
 
-def _holds(gap: OpenGap, number: int) -> bool:
+def _is_buffered(gap: GapState, number: int) -> bool:
     at = bisect_left(gap.runs, number, key=attrgetter("last"))
     return at < len(gap.runs) and gap.runs[at].first <= number
 
 
-def _insert(runs: list[Run], number: int, since: float) -> None:
+def _insert(runs: list[NumberRange], number: int, since: float) -> None:
+    """Add a number to the sorted ranges, merging those that it makes adjacent."""
     start = bisect_left(runs, number - 1, key=attrgetter("last"))
     touching = [run for run in runs[start : start + 2] if run.first <= number + 1]
-    joined = [Run(number, number, since), *touching]
+    joined = [NumberRange(number, number, since), *touching]
     runs[start : start + len(touching)] = [
-        Run(
+        NumberRange(
             min(run.first for run in joined),
             max(run.last for run in joined),
             min(run.since for run in joined),

@@ -1,4 +1,4 @@
-"""Scatter-gather: asks several repliers at once, and runs a function once, on their answers."""
+"""Scatter-gather: sends a request to several repliers, and runs a function once on their answers."""
 
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,48 +18,75 @@ from postroad.core.messages.replies import ANSWERS, TOKEN, Done, Fault, return_a
 from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
-from postroad.patterns.aggregator import CLOSED, OPEN, read_group, row_of
-from postroad.patterns.kept import Kept
-from postroad.patterns.openings import OpenGroup
+from postroad.patterns.aggregator import CLOSED, OPEN, read_group, state_name
+from postroad.patterns.openings import GroupState, StoredMessage
 from postroad.patterns.pattern import Pattern, forward
 from postroad.patterns.recipient_list import recipients_in
-from postroad.patterns.stateful import Stateful, Timer, is_own_channel, missed
+from postroad.patterns.stateful import Stateful, Timer, is_late, is_private_channel
 
 Reply = TypeVar("Reply", covariant=True)
 
 MAX_RECIPIENTS = 1000
-_QUESTION = "question"  # the state part with the message that began it
+_QUESTION = "question"  # the name in the state of the message that started the scatter
 _ANSWERED, _TIMED_OUT = b"answered", b"timed out"
 
 
 @dataclass(frozen=True)
 class Answers(Generic[Reply]):
-    """Each replier is named by its channel in `recipients`, or else as "bus/subscription"."""
+    """The results of a scatter-gather.
 
-    replies: Mapping[str, Reply]  # in the order that they came
+    A replier is named by its channel in `recipients=`, or else as `"bus/subscription"`.
+
+    Attributes:
+        replies: The replies by replier, in the order that they arrived.
+        failed: The `Fault` of each replier whose request became a dead letter.
+        declined: The repliers whose handlers returned nothing.
+        silent: The expected repliers that had not answered when the wait ended.
+        complete: False if the timeout ended the wait.
+    """
+
+    replies: Mapping[str, Reply]
     failed: Mapping[str, Fault] = field(default_factory=dict)
-    declined: Sequence[str] = ()  # they returned nothing
+    declined: Sequence[str] = ()
     silent: Sequence[str] = ()
-    complete: bool = True  # False if the timeout ended the wait
+    complete: bool = True
 
     def lowest(self, by: str | Callable[[Reply], Any]) -> Reply | None:
+        """Find the reply with the lowest value.
+
+        Args:
+            by: The name of the field to compare, or a function of a reply.
+
+        Returns:
+            That reply, or None if there are no replies.
+        """
         return min(self.replies.values(), key=attrgetter(by) if isinstance(by, str) else by, default=None)
 
     def highest(self, by: str | Callable[[Reply], Any]) -> Reply | None:
+        """Find the reply with the highest value.
+
+        Args:
+            by: The name of the field to compare, or a function of a reply.
+
+        Returns:
+            That reply, or None if there are no replies.
+        """
         return max(self.replies.values(), key=attrgetter(by) if isinstance(by, str) else by, default=None)
 
 
-class Audience(NamedTuple):
+class Recipients(NamedTuple):
     recipients: Sequence[str] | Callable[[Any], Iterable[str]] | None
     ask: Callable[[Any], object] | None
     expect: Sequence[str] | None
     first: int | None
 
 
-class _Answer(NamedTuple):
+class _Token(NamedTuple):
+    """Sent with each request and echoed by its reply. `requester` is the original return address."""
+
     key: str
     replier: str
-    asker: dict[str, str | int | bool]
+    requester: dict[str, str | int | bool]
 
 
 class ScatterGather(Stateful, Pattern):
@@ -68,7 +95,7 @@ class ScatterGather(Stateful, Pattern):
     sorts = True
 
     def __init__(
-        self, function: Function, options: HandlerOptions, timeout: Duration, audience: Audience
+        self, function: Function, options: HandlerOptions, timeout: Duration, addressing: Recipients
     ) -> None:
         question, answers = function.leading_types()
         if typing.get_origin(answers) is not Answers:
@@ -77,7 +104,7 @@ class ScatterGather(Stateful, Pattern):
         self._answer_types = (*union_members(typing.get_args(answers)[0]), Fault, Done)
         self.inputs.also_take(*self._answer_types)
         self._timeout = self.duration("timeout", timeout)
-        self._recipients, self._ask, self._expect, self._first = audience
+        self._recipients, self._ask, self._expect, self._first = addressing
         self.require(
             self._recipients is not None or self._ask,
             "say whom it asks, with recipients=[channels], or ask=a function that makes an event",
@@ -100,31 +127,35 @@ class ScatterGather(Stateful, Pattern):
         return type(message) in self._answer_types or super().admits(message)
 
     def key_of(self, delivery: Delivery, message: Any) -> str:
-        return _answer(delivery).key if is_own_channel(delivery) else f"{delivery.id[:60]}/{delivery.message}"
+        return (
+            _read_token(delivery).key
+            if is_private_channel(delivery)
+            else f"{delivery.id[:60]}/{delivery.message}"
+        )
 
-    def asker(self, delivery: Delivery) -> Headers:
-        return _answer(delivery).asker if is_own_channel(delivery) else {}
+    def requester(self, delivery: Delivery) -> Headers:
+        return _read_token(delivery).requester if is_private_channel(delivery) else {}
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
         return OPEN, CLOSED
 
     async def step(self, work: UnitOfWork) -> None:
-        if not is_own_channel(work.delivery):
+        if not is_private_channel(work.delivery):
             return await self._scatter(work)
         stored = await work.get_state(OPEN)
         group = read_group(stored) if stored else None
         if type(work.message) is Timer:
             if group:
                 await self._gather(work, group, complete=False)
-        elif group and not missed(group.deadline, work.delivery):
+        elif group and not is_late(group.deadline, work.delivery):
             await self._collect(work, group)
-        elif type(work.message) not in (Fault, Done) and await work.get_state(CLOSED) != _ANSWERED:
-            work.dead_letter("late", f"{_answer(work.delivery).replier} replied after the timeout")
+        elif _is_reply(work.message) and await work.get_state(CLOSED) != _ANSWERED:
+            work.dead_letter("late", f"{_read_token(work.delivery).replier} replied after the timeout")
         return None
 
     async def _scatter(self, work: UnitOfWork) -> None:
         question = work.delivery
-        group = OpenGroup(
+        group = GroupState(
             question.message_key or question.id, question.claimed_at + self._timeout, "", numbers=None
         )
         asked = self._ask(work.message) if self._ask else None
@@ -143,54 +174,54 @@ class ScatterGather(Stateful, Pattern):
         if group.size == 0:
             return await self._close(work, work.message, Answers({}))
         timer = self.start_timer(work, group.deadline)
-        add_headers(timer, {ANSWERS: _token(work, "")})
+        add_headers(timer, {ANSWERS: _new_token(work, "")})
         group.timer = timer.id
-        work.set_state(_QUESTION, Kept.pack(0, question))
+        work.set_state(_QUESTION, StoredMessage.pack(0, question))
         return work.set_state(OPEN, msgspec.json.encode(group), label="group")
 
     def _address(self, work: UnitOfWork, request: Outgoing, recipient: str) -> None:
-        add_headers(request, {REPLY_TO: self.own_channel(work), TOKEN: _token(work, recipient)})
+        add_headers(request, {REPLY_TO: self.private_channel(work), TOKEN: _new_token(work, recipient)})
 
-    async def _collect(self, work: UnitOfWork, group: OpenGroup) -> None:
-        replier = _answer(work.delivery).replier
-        earlier = await work.get_state(row_of(replier))
-        if earlier and type(self.decode(Kept.unpack(earlier).as_delivery(work.delivery))) not in (
-            Fault,
-            Done,
-        ):
-            return  # its first reply stands, whereas a fault gives way if an operator's retry succeeds
+    async def _collect(self, work: UnitOfWork, group: GroupState) -> None:
+        replier = _read_token(work.delivery).replier
+        earlier = await work.get_state(state_name(replier))
+        # A replier's first reply is final. A fault can be replaced, since an operator's retry may succeed.
+        if earlier and _is_reply(self.decode(StoredMessage.unpack(earlier).as_delivery(work.delivery))):
+            return
         if not earlier and group.count >= MAX_RECIPIENTS:
             work.dead_letter("invalid", f"{MAX_RECIPIENTS:,} have answered already, which is the limit")
             return
         group.count += not earlier
-        group.replies += type(work.message) not in (Fault, Done)
+        group.replies += _is_reply(work.message)
         if group.expected is not None:
             group.expected = [name for name in group.expected if name != replier]
-        kept = Kept.pack(work.delivery.message, work.delivery)
+        packed = StoredMessage.pack(work.delivery.message, work.delivery)
         if group.expected == [] or group.replies == self._first:
-            await self._gather(work, group, complete=True, newest={row_of(replier): kept})
+            await self._gather(work, group, complete=True, newest={state_name(replier): packed})
         else:
-            work.set_state(row_of(replier), kept)
+            work.set_state(state_name(replier), packed)
             work.set_state(OPEN, msgspec.json.encode(group), label="group")
 
     async def _gather(
-        self, work: UnitOfWork, group: OpenGroup, complete: bool, newest: Mapping[str, bytes] | None = None
+        self, work: UnitOfWork, group: GroupState, complete: bool, newest: Mapping[str, bytes] | None = None
     ) -> None:
         rows = {**await work.get_all_state(), **(newest or {})}
-        kept = sorted(
-            (Kept.unpack(value) for name, value in rows.items() if name != OPEN), key=attrgetter("rank")
+        stored = sorted(
+            (StoredMessage.unpack(value) for name, value in rows.items() if name != OPEN),
+            key=attrgetter("rank"),
         )
-        question, *others = (each.as_delivery(work.delivery) for each in kept)
+        question, *others = (each.as_delivery(work.delivery) for each in stored)
         work.earlier_messages = others
-        said = {_answer(each).replier: self.decode(each) for each in others}
+        by_replier = {_read_token(each).replier: self.decode(each) for each in others}
         answers = Answers(
-            {name: reply for name, reply in said.items() if type(reply) not in (Fault, Done)},
-            {name: reply for name, reply in said.items() if type(reply) is Fault},
-            [name for name, reply in said.items() if type(reply) is Done],
+            {name: reply for name, reply in by_replier.items() if _is_reply(reply)},
+            {name: reply for name, reply in by_replier.items() if type(reply) is Fault},
+            [name for name, reply in by_replier.items() if type(reply) is Done],
             group.expected or [],
             complete,
         )
-        work.delivery = question  # the result follows from it, and answers it if it was a request
+        # The original message becomes the result's cause, and gets the reply if it was a request.
+        work.delivery = question
         await self._close(work, self.decode(question), answers)
         work.cancel(group.timer)
         work.clear_state()
@@ -201,11 +232,15 @@ class ScatterGather(Stateful, Pattern):
         work.answer()
 
 
-def _token(work: UnitOfWork, recipient: str) -> str:
-    return msgspec.json.encode(_Answer(work.key, recipient, dict(return_address(work.delivery)))).decode()
+def _is_reply(answer: object) -> bool:
+    return type(answer) not in (Fault, Done)
 
 
-def _answer(reply: Delivery) -> _Answer:
+def _new_token(work: UnitOfWork, recipient: str) -> str:
+    return msgspec.json.encode(_Token(work.key, recipient, dict(return_address(work.delivery)))).decode()
+
+
+def _read_token(reply: Delivery) -> _Token:
     headers = reply.headers
-    key, recipient, asker = msgspec.json.decode(str(headers.get(ANSWERS)), type=_Answer)
-    return _Answer(key, recipient or str(headers.get(REPLIER)), asker)
+    key, recipient, requester = msgspec.json.decode(str(headers.get(ANSWERS)), type=_Token)
+    return _Token(key, recipient or str(headers.get(REPLIER)), requester)

@@ -1,4 +1,4 @@
-"""Splitter: one message becomes its parts, each stamped with its group, position and size."""
+"""Splitter: sends a message's parts, each stamped with its group, its position and the group's size."""
 
 from collections.abc import Sequence
 
@@ -14,18 +14,18 @@ from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork, as_messages
 from postroad.patterns.pattern import Pattern
-from postroad.patterns.stateful import own_word
+from postroad.patterns.stateful import channel_word
 
 MAX_PARTS = 100_000
 
 
 class Stamp(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """The header holds a list of these, the innermost split last."""
+    """A part's position in one split. The header has a list of stamps, with the innermost split last."""
 
     group: str
     position: int  # from 1
     size: int
-    key: str  # of the message that was split, or else its id
+    key: str  # the key of the message that was split, or else its id
     return_address: dict[str, str | int | bool] = {}
 
 
@@ -34,7 +34,7 @@ _read_stamps = msgspec.json.Decoder(list[Stamp]).decode
 
 @event("postroad.empty-split")
 class EmptySplit(msgspec.Struct):
-    """No part tells the aggregator of a split into nothing, so this goes straight to it."""
+    """Sent directly to the aggregator when a split has no parts, as it would not hear of it otherwise."""
 
 
 class Splitter(Pattern):
@@ -51,9 +51,9 @@ class Splitter(Pattern):
         for stamp.position, part in enumerate(parts, 1):
             _stamp(work.send(part, options), stamps)
         if not parts:
-            word = work.send(EmptySplit(), {"to": empty_splits(work.scope.bus, self.name)})
-            word.key = whole.message_key  # a service on several stores takes nothing without one
-            _stamp(word, stamps)
+            notice = work.send(EmptySplit(), {"to": empty_splits(work.scope.bus, self.name)})
+            notice.key = whole.message_key  # A sharded service accepts only messages with a key.
+            _stamp(notice, stamps)
 
 
 def _stamp(part: Outgoing, stamps: Sequence[Stamp]) -> None:
@@ -76,4 +76,4 @@ def stamps_of(delivery: Delivery) -> list[Stamp]:
 
 
 def empty_splits(bus: str, splitter: str) -> str:
-    return f"{EMPTY_SPLITS}{bus}.{own_word(splitter)}"
+    return f"{EMPTY_SPLITS}{bus}.{channel_word(splitter)}"

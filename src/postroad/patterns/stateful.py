@@ -1,4 +1,4 @@
-"""What the patterns with a memory share: correlation keys and timers."""
+"""What the stateful patterns share: correlation keys and timers."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +22,7 @@ from postroad.core.messages.types import MessageType
 from postroad.core.runs.delivery import Delivery, Transition
 from postroad.core.runs.unit_of_work import UnitOfWork
 
-# A field's name, several, or a function of the message.
+# The name of a field, a tuple of names, or a function of the message.
 Selector: TypeAlias = str | tuple[str, ...] | Callable[[Any], Any]
 Getter: TypeAlias = Callable[[Any], Any]
 
@@ -35,21 +35,21 @@ class Timer(msgspec.Struct, frozen=True):
 
 
 class Stateful(Subscription):
-    """Timers and replies come through a channel of its own, and share the line with its messages."""
+    """A pattern with state per key. Its timers and replies come on a private channel, in the same queue."""
 
     keeps_state = True
 
     def routes(self, bus: str) -> list[Route]:
-        # Replies to its former name may still be on their way.
+        # Replies that are addressed to the subscription's former name may still be in flight.
         former = self.options.was and self.options.was.rpartition("/")
         names = [(bus, self.name), *([(former[0] or bus, former[2])] if former else [])]
         return [
             *self.inputs.routes,
-            *(Route(_own_channel(*name), "handler") for name in dict.fromkeys(names)),
+            *(Route(_private_channel(*name), "handler") for name in dict.fromkeys(names)),
         ]
 
-    def own_channel(self, work: UnitOfWork) -> str:
-        return _own_channel(work.scope.bus, self.name)
+    def private_channel(self, work: UnitOfWork) -> str:
+        return _private_channel(work.scope.bus, self.name)
 
     def decode(self, delivery: Delivery) -> Any:
         if delivery.type == TIMER:
@@ -68,10 +68,10 @@ class Stateful(Subscription):
         raise NotImplementedError
 
     def start_timer(self, work: UnitOfWork, due: float, name: str = "timeout") -> Outgoing:
-        """A step tells it from a stale one by its id. If it is overdue, it joins the line now."""
+        """Send a delayed `Timer` for this key. The caller saves its id, to recognise stale timers later."""
         bus, body = work.scope.bus, msgspec.json.encode(Timer(work.key, name))
         timer = Outgoing(
-            new_id(), self.own_channel(work), TIMER, "command", bus, bus, work.key, 1, body, JSON
+            new_id(), self.private_channel(work), TIMER, "command", bus, bus, work.key, 1, body, JSON
         )
         follow(timer, work.delivery)
         timer.local = True
@@ -79,14 +79,14 @@ class Stateful(Subscription):
             timer.delay, timer.hops = due - work.delivery.claimed_at, 0
         return work.add(timer)
 
-    def asker(self, delivery: Delivery) -> Headers:
-        """The return address of an earlier request that this message's run would have answered."""
+    def requester(self, delivery: Delivery) -> Headers:
+        """Return the return address of an earlier request that this message's run would have answered."""
         return {}
 
     def death_notices(self, bus: str, delivery: Delivery, transition: Transition) -> list[Outgoing]:
         if transition.reason in ("failed", "crashed"):
             with suppress(InvalidMessage, msgspec.DecodeError):
-                delivery = with_headers(delivery, {**delivery.headers, **self.asker(delivery)})
+                delivery = with_headers(delivery, {**delivery.headers, **self.requester(delivery)})
         return super().death_notices(bus, delivery, transition)
 
     def duration(self, option: str, given: Duration) -> float:
@@ -109,13 +109,13 @@ class Stateful(Subscription):
         return attrgetter(*names)
 
     def is_declared_key(self, selector: Selector) -> bool:
-        """Whether messages come with this key already, which spares sorting them."""
+        """Whether the selector is the declared key of every input type, so that no sorting pass is needed."""
         return not (callable(selector) or self.inputs.takes_envelopes) and all(
             declared.key_fields == _names(selector) for declared in self.inputs.types.values()
         )
 
     def peek(self, delivery: Delivery, getter: Getter) -> Any:
-        """A value of the message for `state_parts`, or None. Its own run will deal with any fault."""
+        """Read a value for `state_parts`. An error gives None, and is reported when the message runs."""
         if not delivery.crash_count and delivery.type != TIMER:
             with suppress(Exception):
                 return getter(self.decode(delivery))
@@ -127,16 +127,16 @@ def _names(selector: object) -> tuple[str, ...]:
     return names if all(isinstance(name, str) for name in names) else ()
 
 
-def own_word(name: str) -> str:
-    """A subscription's name as one word of a channel, in letters that every broker takes."""
+def channel_word(name: str) -> str:
+    """Escape a subscription's name as one word of a channel, in characters that every broker accepts."""
     return re.sub(r"[^A-Za-z0-9_]", lambda found: f"-{ord(found[0]):x}-", name)
 
 
-def _own_channel(bus: str, name: str) -> str:
-    return f"{PRIVATE}{bus}.{own_word(name)}"
+def _private_channel(bus: str, name: str) -> str:
+    return f"{PRIVATE}{bus}.{channel_word(name)}"
 
 
-def is_own_channel(delivery: Delivery) -> bool:
+def is_private_channel(delivery: Delivery) -> bool:
     return delivery.channel.startswith(PRIVATE)
 
 
@@ -155,17 +155,21 @@ def whole_number(what: str, value: object, least: int, most: int = 2**63 - 1) ->
     return value
 
 
-def arrival(delivery: Delivery) -> float:
-    """When a message joined the line. A delayed one did so after its acceptance, at a new position."""
+def queued_at(delivery: Delivery) -> float:
+    """Return when a message was queued. A delayed one is queued after its acceptance, at a new position."""
     return delivery.accepted_at if delivery.position == delivery.message else delivery.claimed_at
 
 
-def missed(deadline: float, delivery: Delivery) -> bool:
-    """An operator's edit is newer than its place in line, which was ahead of the timer."""
+def is_late(deadline: float, delivery: Delivery) -> bool:
+    """Whether a message was accepted after the deadline.
+
+    A message that an operator has edited is not late. Its copy was accepted recently, but it keeps the
+    original's position in the queue, which was ahead of the timer.
+    """
     return deadline < delivery.accepted_at and delivery.position >= delivery.message
 
 
 def with_headers(delivery: Delivery, headers: Headers) -> Delivery:
-    """The delivery as the cause of what is sent next, which inherits these headers instead."""
+    """Copy a delivery with other headers, for the messages that it causes to inherit."""
     encoded = limits.encode_headers(headers) if headers else None
     return msgspec.structs.replace(delivery, encoded_headers=encoded)

@@ -1,4 +1,4 @@
-"""Wire tap: a function sees a copy of every message on a channel, in a line of its own."""
+"""Wire tap: a function gets a copy of every message on a channel, through a queue of its own."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from postroad.patterns.stateful import TIMER
 
 
 class WireTap(Subscription):
-    """It is not the message's handler, so it never answers a request, even with a fault."""
+    """A tap is not the message's handler, so it never replies to a request, even with a fault."""
 
     pattern = "wire tap"
 

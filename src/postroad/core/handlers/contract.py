@@ -1,4 +1,4 @@
-"""What a service reads and sends, as plain data: for its contracts file, the store, and documents."""
+"""What a service consumes and produces, as plain data for its contracts file, the store and AsyncAPI."""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,19 +7,21 @@ import msgspec
 from postroad.core.handlers.inputs import Role
 from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages import topics
+from postroad.core.messages.envelope import JSON
 from postroad.core.messages.types import Kind, MessageType, declared_types, type_named
-from postroad.core.serialization.schemas import Schema, json_schema
+from postroad.core.serialization.schemas import Schema
 
-_OWN = "postroad."  # begins the names of Postroad's own types and channels
+_INTERNAL = "postroad."  # the prefix of internal types and channels
 
 
-class MessageContract(msgspec.Struct):
+class MessageContract(msgspec.Struct, omit_defaults=True):
     kind: Kind
     version: int
     key: list[str]
     id: list[str]
     upcasts: list[int]  # the versions that have an upcaster
     schema: Schema | None
+    content_type: str = JSON
 
     @classmethod
     def of(cls, declared: MessageType) -> "MessageContract":
@@ -28,20 +30,22 @@ class MessageContract(msgspec.Struct):
             for fields in (declared.key_fields, declared.id_fields)
         )
         upcasts = declared.upcasters.versions
-        return cls(declared.kind, declared.version, key, id, upcasts, json_schema(declared.cls))
+        return cls(
+            declared.kind, declared.version, key, id, upcasts, declared.schema, declared.codec.content_type
+        )
 
 
 class SubscriptionContract(msgspec.Struct):
     pattern: str
     on: dict[str, Role]  # by channel or topic pattern
     takes: list[str]
-    replies: list[str]  # those that it takes only as answers to its own requests
+    replies: list[str]  # the types in `takes` that arrive only as replies to its own requests
     takes_envelopes: bool
-    sends: dict[str, list[str]]  # by channel, the types that are known to go there
+    sends: dict[str, list[str]]  # the types known to be sent, by channel
 
     @classmethod
     def of(cls, subscription: Subscription, bus: str) -> "SubscriptionContract":
-        on = {topic: role for topic, role in subscription.routes(bus) if not topic.startswith(_OWN)}
+        on = {topic: role for topic, role in subscription.routes(bus) if not topic.startswith(_INTERNAL)}
         takes = _public(subscription.inputs.types)
         expected = {each.name for types in subscription.inputs.channels.values() for each in types}
         returned = _public(sent.name for function in subscription.functions for sent in function.sends)
@@ -61,7 +65,7 @@ class SubscriptionContract(msgspec.Struct):
         )
 
     def listens(self, channel: str, kind: Kind) -> list[str]:
-        """Its topics that bring it a message of this kind from the channel."""
+        """Return the topics through which the subscription receives this kind of message from a channel."""
         return [
             topic
             for topic, role in self.on.items()
@@ -77,7 +81,7 @@ class SubscriptionContract(msgspec.Struct):
 class Contract(msgspec.Struct):
     messages: dict[str, MessageContract]
     subscriptions: dict[str, SubscriptionContract]
-    sends: list[str]  # the types that no return annotation shows, as they go out by `send`
+    sends: list[str]  # types that are passed to `send`, and so appear in no return annotation
 
     def __post_init__(self) -> None:
         taken = {name for each in self.subscriptions.values() for name in each.takes}
@@ -88,8 +92,8 @@ class Contract(msgspec.Struct):
     def of(
         cls, bus: str, subscriptions: Sequence[Subscription], sends: Sequence[MessageType] | None
     ) -> "Contract":
-        """Unless `sends` lists them, it sends every declared type that it has no other use for."""
-        own = [each for each in subscriptions if not each.name.startswith(_OWN)]
+        """Describe a bus. With `sends` None, every declared type that no subscription uses counts as sent."""
+        own = [each for each in subscriptions if not each.name.startswith(_INTERNAL)]
         described = {each.name: SubscriptionContract.of(each, bus) for each in own}
         named = [name for each in described.values() for names in each.sends.values() for name in names]
         used = {name: declared for name in named if (declared := type_named(name))}
@@ -105,7 +109,7 @@ class Contract(msgspec.Struct):
         )
 
     def outputs(self) -> list[tuple[str, str]]:
-        """Each channel that it sends to, with each type that goes there."""
+        """Return every pair of a channel and a type that the service sends there."""
         returned = (
             (channel, name)
             for each in self.subscriptions.values()
@@ -116,4 +120,4 @@ class Contract(msgspec.Struct):
 
 
 def _public(names: Iterable[str]) -> list[str]:
-    return sorted({name for name in names if not name.startswith(_OWN)})
+    return sorted({name for name in names if not name.startswith(_INTERNAL)})

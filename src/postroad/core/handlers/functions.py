@@ -1,32 +1,39 @@
-"""A user's function, read by its annotations: what it takes, what it is given and what it sends."""
+"""Inspects a user's function: its message type, its injected parameters and the types that it returns.
 
+Decorators, partials and callable objects are unwrapped to find the function that does the work.
+"""
+
+import ast
+import contextlib
 import inspect
+import sys
+import textwrap
 import types
 import typing
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from postroad.core.errors import DeclarationError
-from postroad.core.handlers import callables
 from postroad.core.messages.types import MessageType, is_message, message_type
 
-Declared = TypeVar("Declared", bound=Callable[..., Any])  # what a decorator takes, and gives back
+Declared = TypeVar("Declared", bound=Callable[..., Any])  # a function that a decorator returns unchanged
 
 
 class Function:
-    """`leading` parameters are passed by the caller. The others are filled by their type."""
+    """A user's function. The caller passes the first `leading` parameters, and the rest are injected."""
 
     def __init__(self, call: Callable[..., Any], leading: int = 1) -> None:
         if not callable(call):
             raise DeclarationError(f"{call!r} is no function: give a decorator's options by name")
         self.call = call
-        layers = callables.layers(call)
-        self.name = callables.name_of(layers)
+        layers = _unwrap(call)
+        self.name = _name_of(layers)
         self._namespace = _closed_over(layers[-1])
         self._globals = getattr(layers[-1], "__globals__", {})
-        self._signature = callables.signature(call)
-        bound = callables.bound_keywords(layers)
+        self._signature = _signature_of(call)
+        bound = _bound_keywords(layers)
         parameters = [
             parameter
             for parameter in self._signature.parameters.values()
@@ -49,13 +56,13 @@ class Function:
         self.optional = {
             parameter.name for parameter in parameters if parameter.default is not parameter.empty
         }
-        # Whether any layer is async. If `is_async` is false all the same, a call belongs on a thread,
-        # and may return a coroutine for the event loop.
-        self.may_await = any(map(callables.is_async, layers))
-        # A wrapper cannot run a loop of its own for a resource or an async connection, which both
-        # belong to the worker's loop.
+        # `may_await` without `is_async` means a sync wrapper around an async function. It is called on a
+        # thread, and any coroutine that it returns is then awaited on the event loop.
+        self.may_await = any(map(_is_async, layers))
+        # Resources and async connections belong to the worker's event loop, so a wrapper around a function
+        # that opens or uses them cannot be running a separate loop.
         needs_worker_loop = leading == 0 or any(map(_is_async_connection, self.injected.values()))
-        self.is_async = self.may_await and (needs_worker_loop or callables.is_surely_async(layers))
+        self.is_async = self.may_await and (needs_worker_loop or _is_always_async(layers))
 
     @property
     def takes(self) -> Any:
@@ -67,8 +74,8 @@ class Function:
 
     @cached_property
     def returns(self) -> Any:
-        """The return annotation, read late, as it may name a class declared further down."""
-        annotation = callables.signature(self.call).return_annotation
+        """The return annotation. It is resolved lazily, since it may name a class that is defined later."""
+        annotation = _signature_of(self.call).return_annotation
         return Any if annotation is self._signature.empty else self._resolve(annotation)
 
     @property
@@ -116,3 +123,81 @@ def _mentioned(annotation: Any) -> Iterator[Any]:
         yield annotation
     for argument in typing.get_args(annotation):
         yield from _mentioned(argument)
+
+
+def _unwrap(call: Callable[..., Any]) -> list[Any]:
+    """Return the layers that a call passes through, outermost first."""
+    found: list[Any] = []
+    layer: Any = call
+    while layer is not None and not any(layer is each for each in found):
+        found.append(layer)
+        if inspect.ismethod(layer):
+            layer = layer.__func__
+        elif hasattr(layer, "__wrapped__"):
+            layer = layer.__wrapped__
+        elif isinstance(layer, partial):
+            layer = layer.func
+        else:
+            layer = type(layer).__call__ if inspect.isfunction(type(layer).__call__) else None
+    return found
+
+
+def _name_of(layers: list[Any]) -> str:
+    named = next(each for each in layers if hasattr(each, "__name__") or not isinstance(each, partial))
+    return getattr(named, "__name__", type(named).__name__)
+
+
+def _bound_keywords(layers: list[Any]) -> set[str]:
+    return {name for layer in layers if isinstance(layer, partial) for name in layer.keywords}
+
+
+def _signature_of(call: Callable[..., Any]) -> inspect.Signature:
+    """Return the signature, with any name that is not defined yet left as a forward reference."""
+    if isinstance(call, partial):  # After `update_wrapper`, inspect would ignore the bound arguments.
+        call = partial(call.func, *call.args, **call.keywords)
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(call, annotation_format=Format.FORWARDREF)
+    return inspect.signature(call)
+
+
+def _is_async(layer: Any) -> bool:
+    return inspect.iscoroutinefunction(layer) or inspect.isasyncgenfunction(layer)
+
+
+def _is_always_async(layers: list[Any]) -> bool:
+    """Whether a call is known to return a coroutine or async generator, and so can run on the event loop.
+
+    A sync wrapper may instead block for the result, as with `asyncio.run`, and then it needs a thread.
+    """
+    for layer, inner in pairwise(layers):
+        if _is_async(layer) or (_is_object(layer) and _is_async(type(layer).__call__)):
+            return True
+        is_wrapper = hasattr(layer, "__wrapped__") and not inspect.ismethod(layer)
+        if is_wrapper and not isinstance(layer, partial) and not _only_delegates(layer, inner):
+            return False
+    return _is_async(layers[-1])
+
+
+def _is_object(layer: Any) -> bool:
+    return not inspect.isroutine(layer) and not isinstance(layer, partial)
+
+
+def _only_delegates(wrapper: Any, wrapped: Any) -> bool:
+    """Whether every `return` in the wrapper is `return wrapped(...)`. False if its source is unavailable."""
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(wrapper.__code__)))
+        names = {name for name, each in inspect.getclosurevars(wrapper).nonlocals.items() if each is wrapped}
+    except (AttributeError, OSError, SyntaxError, TypeError, ValueError):
+        return False
+    returned = [node.value for node in ast.walk(tree) if isinstance(node, ast.Return)]
+    return bool(returned) and all(
+        isinstance(each, ast.Call) and isinstance(each.func, ast.Name) and each.func.id in names
+        for each in returned
+    )
+
+
+def without_contextmanager(call: Any) -> Any:
+    """Strip `@contextmanager` or `@asynccontextmanager` from a function, if it has either."""
+    return call.__wrapped__ if getattr(call, "__globals__", None) is vars(contextlib) else call

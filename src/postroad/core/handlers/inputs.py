@@ -1,4 +1,4 @@
-"""What a subscription takes: its channels, and how their messages are decoded."""
+"""A subscription's inputs: its channels, and how their messages are decoded."""
 
 import typing
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -11,9 +11,10 @@ from postroad.core.messages.replies import Fault
 from postroad.core.messages.types import MessageType, is_message, message_type, type_named
 from postroad.core.runs.delivery import Delivery
 
-# A handler is alone on its channel. A subscriber shares it; with a pattern, it gets only events.
-# A tap gets a copy of everything, and a command still waits for its handler.
-# A relay gets the events, and the commands that no handler takes, to pass them to a broker.
+# A handler is the only consumer of its channel.
+# A subscriber shares the channel with others. Through a topic pattern it receives only events.
+# A tap receives a copy of every message, but does not count as a command's handler.
+# A relay receives events, and commands with no local handler, and publishes them to a broker.
 Role: TypeAlias = Literal["handler", "subscriber", "tap", "relay"]
 
 
@@ -23,11 +24,11 @@ class Route(NamedTuple):
 
 
 class NotForUs(Exception):
-    """An event of a type that the subscription does not take, from a pattern or a shared channel."""
+    """The message is filtered out: a topic pattern or shared channel delivered a type that is not wanted."""
 
 
 class UnknownChannel(InvalidMessage):
-    """Other code of this subscription takes the channel: that of an earlier deploy, or of one under way."""
+    """Only another version of this subscription's code handles the channel, as during a rolling deploy."""
 
 
 class Inputs:
@@ -69,7 +70,7 @@ class Inputs:
             self.types[message_type(cls).name] = message_type(cls)
 
     def _channels(self, on: tuple[str, ...]) -> dict[str, list[MessageType]]:
-        """The channels known by name, each with the types expected on it."""
+        """Return the channels that are named explicitly, each with the types expected on it."""
         if not on:
             return {name: [declared] for name, declared in self.types.items()}
         named = {topic: list(self.types.values()) for topic in on if not topics.is_pattern(topic)}
@@ -95,11 +96,11 @@ class Inputs:
         if declared is None:
             if self.takes_envelopes:
                 return delivery.envelope()
-            declared = self._type_for_stranger(delivery)
+            declared = self._type_from_channel(delivery)
         return declared.decode(delivery.body, delivery.version)
 
-    def _type_for_stranger(self, delivery: Delivery) -> MessageType:
-        """Another system may call the type what it likes; then the channel decides."""
+    def _type_from_channel(self, delivery: Delivery) -> MessageType:
+        """Infer the type from the channel, because another system may use any type name."""
         expected = self.channels.get(delivery.channel)
         if expected is None and any(topics.matches(route.topic, delivery.channel) for route in self.routes):
             raise NotForUs
@@ -108,10 +109,10 @@ class Inputs:
                 f"this code of the handler does not take {delivery.channel!r}: deploy code that does, "
                 "or discard the message"
             )
-        stranger = type_named(delivery.type)
-        if expected and len(expected) == 1 and stranger is None:
+        known = type_named(delivery.type)
+        if expected and len(expected) == 1 and known is None:
             return expected[0]
-        if stranger and stranger.kind == "event" and Route(delivery.channel, "subscriber") in self.routes:
+        if known and known.kind == "event" and Route(delivery.channel, "subscriber") in self.routes:
             raise NotForUs
         raise InvalidMessage(
             f"its type is {delivery.type!r}, and the handler takes {' or '.join(map(repr, self.types))}"

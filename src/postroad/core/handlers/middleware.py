@@ -1,12 +1,11 @@
-"""The application's middleware, as it is declared."""
+"""The declaration of a user's middleware."""
 
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 from postroad.core.errors import DeclarationError
-from postroad.core.handlers.callables import without_contextmanager
-from postroad.core.handlers.functions import Function
+from postroad.core.handlers.functions import Function, without_contextmanager
 
 YIELD_ONCE = "middleware must yield exactly once, where the handler is to run"
 

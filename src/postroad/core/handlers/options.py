@@ -16,30 +16,70 @@ Isolation: TypeAlias = Literal["read committed", "repeatable read", "serializabl
 
 
 class CommonOptions(TypedDict, total=False):
-    """All but `timeout`, which some patterns use for their own wait."""
+    """The options of every handler and pattern, except for the run's timeout. All are optional.
 
-    name: str  # the subscription's durable name; by default, the function's
-    was: str  # its former name, as "name" or "bus/name": the backlog comes along
-    on: str | Sequence[str]  # channels or patterns, instead of the type's own channel
-    to: str  # the channel for what it returns
+    Attributes:
+        name: The subscription's durable name. The default is the function's name.
+        was: The subscription's former name, as `"name"` or `"bus/name"`. Its backlog, dead letters and state
+            move to the new name.
+        on: One or more channels or topic patterns to consume, instead of the message type's own channel. In a
+            pattern, `*` matches one word and `#` matches zero or more.
+        to: The channel for the messages that the function returns, instead of their types' own.
+        where: A predicate on the message. A message that fails it is acknowledged without running the
+            function.
+        start: Where a new subscription starts in the event log: `"now"` (the default), `"earliest"`, or a
+            past time with a zone.
+        retry: The number of attempts and the backoff between them. The default is `Retry()`.
+        concurrency: The maximum number of runs at once, across all workers.
+        rate: The maximum number of runs per second, across all workers.
+        max_pending: The maximum backlog. At the limit, senders wait and then get `Overloaded`.
+        on_dead: Whether a dead letter blocks the later messages of its key (`"hold"`, the default) or lets
+            them run (`"skip"`).
+        batch: The maximum number of messages that share a transaction, or that a list handler gets at once.
+            By default each message has its own transaction, and a list has up to 1,000.
+        isolation: The isolation level of the transaction that `db` is in: `"read committed"`, `"repeatable
+            read"` or `"serializable"`. The default is the database's.
+    """
+
+    name: str
+    was: str
+    on: str | Sequence[str]
+    to: str
     where: Callable[[Any], bool]
     start: Literal["now", "earliest"] | datetime
     retry: Retry
-    concurrency: int  # runs at once, across all workers
-    rate: float  # runs a second, across all workers
+    concurrency: int
+    rate: float
     max_pending: int
-    on_dead: Literal["hold", "skip"]  # whether a dead letter holds its key
-    batch: int  # the most messages that may share a transaction, or form one list
-    isolation: Isolation  # of the transaction that `db` is in
+    on_dead: Literal["hold", "skip"]
+    batch: int
+    isolation: Isolation
 
 
 class HandlerOptions(CommonOptions, total=False):
-    timeout: Duration | None  # for one run
+    """The keyword options of `Handlers.handler` and most patterns: `CommonOptions`, and `timeout`.
+
+    Attributes:
+        timeout: The time limit for one run, or None for no limit. The default is 15 minutes. A run that
+            exceeds it is a failed attempt.
+    """
+
+    timeout: Duration | None
+
+
+class WaitingOptions(CommonOptions, total=False):
+    """The keyword options of patterns that have a `timeout` of their own: `CommonOptions`, and `run_timeout`.
+
+    Attributes:
+        run_timeout: The time limit for one run of the function, like a handler's `timeout`.
+    """
+
+    run_timeout: Duration | None
 
 
 @dataclass(frozen=True)
 class Options:
-    """`HandlerOptions`, checked and with their defaults."""
+    """`HandlerOptions` after validation, with the defaults filled in."""
 
     name: str
     was: str | None = None
@@ -67,7 +107,7 @@ class Options:
             values["on"] = tuple(map(check_topic, on if isinstance(on, list | tuple) else [on]))
             if values.get("timeout") is not None:
                 values["timeout"] = seconds("timeout=", values["timeout"], DeclarationError)
-            if isinstance(values.get("isolation"), str):  # SQL and SQLAlchemy spell it in capitals
+            if isinstance(values.get("isolation"), str):  # SQL and SQLAlchemy write levels in capitals.
                 values["isolation"] = values["isolation"].lower().replace("_", " ")
             options = cls(**values)
             options._check()

@@ -1,4 +1,4 @@
-"""The application's own resources, such as an HTTP client or settings."""
+"""The declaration of a resource, such as an HTTP client or settings, that handlers have injected."""
 
 import inspect
 import typing
@@ -6,14 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from postroad.core.errors import DeclarationError
-from postroad.core.handlers.callables import without_contextmanager
-from postroad.core.handlers.functions import Function
+from postroad.core.handlers.functions import Function, without_contextmanager
 
 
 class Resource:
     """A function that returns the resource, or yields it and then closes it.
 
-    It is opened once a worker, unless it takes `Context` or `db`: then it is opened for each message.
+    It is opened once per worker, or once per message if the function takes `Context` or `db`.
     """
 
     def __init__(self, call: Callable[..., Any]) -> None:

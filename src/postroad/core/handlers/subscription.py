@@ -1,4 +1,4 @@
-"""A subscription: a durable name, the messages it takes, and the step that each goes through."""
+"""A subscription: a durable name, the messages that it consumes, and the step that processes each."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,11 +16,11 @@ from postroad.core.runs.unit_of_work import UnitOfWork
 
 
 class Subscription:
-    """A plain handler. Patterns override `step`, and those with state `sort_key` too."""
+    """A plain handler, and the base class of patterns, which override `step`."""
 
     pattern = "handler"
     keeps_state = False
-    asks = False  # whether replies come to a private channel of its own
+    asks = False  # whether it sends requests, and receives the replies on a private channel
     sorts = False  # whether `sort_key` may differ from the message's own key
 
     def __init__(self, functions: Sequence[Function], inputs: Inputs, options: Options) -> None:
@@ -34,25 +34,25 @@ class Subscription:
             raise DeclarationError(f"{self.name}: {remedy}")
 
     def link(self, subscriptions: Sequence["Subscription"]) -> None:
-        """Called with all of a bus's subscriptions, before their routes are read."""
+        """Look up related subscriptions. It is called with all those of the bus, before `routes`."""
 
     def prepare(self) -> None:
-        """Called before a worker counts as ready. It raises whatever would keep it from running."""
+        """Raise any error that would stop the subscription from running, before the worker reports ready."""
 
     def routes(self, bus: str) -> list[Route]:
         return self.inputs.routes
 
     def emits(self) -> list[str]:
-        """The channels it sends to, as far as the annotations tell."""
+        """Return the channels that it sends to, as far as the annotations show."""
         if self.options.to:
             return [self.options.to]
         return list(dict.fromkeys(sent.name for function in self.functions for sent in function.sends))
 
     def message_types(self) -> Iterator[MessageType]:
-        """All that it takes and returns."""
+        """Yield every message type that it consumes or returns."""
         yield from self.inputs.types.values()
         for function in self.functions:
-            with suppress(DeclarationError):  # a return type may be imported only for the type checker
+            with suppress(DeclarationError):  # A return type may be imported only under TYPE_CHECKING.
                 yield from function.sends
 
     def decode(self, delivery: Delivery) -> Any:
@@ -62,15 +62,15 @@ class Subscription:
         return self.options.where is None or bool(self.options.where(message))
 
     def sort_key(self, delivery: Delivery, message: Any) -> str | None:
-        """The key by which messages are ordered and share state. Any error makes the message `invalid`."""
+        """Return the key by which messages are ordered and share state. An error means `invalid`."""
         return delivery.key
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
-        """The parts of its key's state that `step` will read, so that a batch reads them all at once."""
+        """Name the state that `step` will read, so that one query can prefetch it for a whole batch."""
         return ()
 
     def death_notices(self, bus: str, delivery: Delivery, transition: Transition) -> list[Outgoing]:
-        """What to send with the commit that makes a dead letter. It must not raise."""
+        """Return the messages to send in the commit that makes a dead letter. This must not raise."""
         return fault_for(delivery, transition, bus, self.name)
 
     async def step(self, work: UnitOfWork) -> None:

@@ -1,4 +1,4 @@
-"""The event that tells of a dead letter."""
+"""The event that announces a dead letter."""
 
 import msgspec
 
@@ -9,11 +9,25 @@ DEAD_CHANNEL = "postroad.dead"
 
 @event(DEAD_CHANNEL)
 class DeadLettered(msgspec.Struct, frozen=True):
-    """A message has become a dead letter. Nothing that comes of this event causes another."""
+    """An event that is published for each dead letter, once any handler on the store subscribes to it.
+
+    If this event or a message that it causes is dead-lettered, no further event is published.
+
+    Attributes:
+        id: The id of the dead-lettered message.
+        ref: The reference that identifies the dead letter to `postroad dead`.
+        bus: The bus of the subscription. It is empty for a message that has no handler.
+        subscription: The subscription's name. It is empty for a message that has no handler.
+        channel: The message's channel.
+        key: The message's key, if it has one.
+        reason: Why it is a dead letter, such as `failed`, `invalid` or `expired`.
+        error: The text of the last error.
+        attempts: The number of failed attempts.
+    """
 
     id: str
-    ref: str  # names the letter to `postroad dead`
-    bus: str  # these two are empty for a message that no handler takes
+    ref: str
+    bus: str
     subscription: str
     channel: str
     key: str | None

@@ -1,4 +1,4 @@
-"""Bounds how much of a stream of messages is in memory, and in one statement."""
+"""Splits a stream of messages into chunks, to bound memory and the size of one SQL statement."""
 
 from collections.abc import Iterable, Iterator
 

@@ -9,27 +9,50 @@ import msgspec
 Headers: TypeAlias = Mapping[str, str | int | bool]
 
 JSON = "application/json"
-HOPS = "postroadhops"  # the header that carries a chain's length from one store to another
+HOPS = "postroadhops"  # the header that carries the hop count from one store to another
 
 
 def is_json(content_type: str | None) -> bool:
-    """Whether a body of this content type is JSON. With none stated, it is not known to be."""
+    """Whether a content type denotes JSON. A missing content type does not."""
     media_type = (content_type or "").partition(";")[0].strip().lower()
     return media_type.endswith(("/json", "+json"))
 
 
 class Tombstone(msgspec.Struct, frozen=True):
-    """A message with no body at all: on Kafka, word that its key is deleted. Take it as `T | Tombstone`."""
+    """A message without a body, which on Kafka marks its key as deleted.
+
+    A handler receives one if its message parameter is annotated as `YourMessage | Tombstone`.
+
+    Attributes:
+        channel: The channel that it arrived on.
+        key: The deleted key.
+    """
 
     channel: str
     key: str | None
 
 
 class Envelope(msgspec.Struct, frozen=True, kw_only=True):
-    """Any message as it travels: its attributes, and its body as bytes.
+    """A message of any type, with its attributes and its undecoded body.
 
-    The attributes are those of a CloudEvent. `subject`, `dataschema`, the sender's own `time`
-    and any extensions are in `headers`. A `body` of None is no body at all, unlike an empty one.
+    A handler can take an `Envelope` instead of a typed message, and `send` accepts one. The attributes
+    correspond to those of a CloudEvent.
+
+    Attributes:
+        id: The message's id. Two messages with the same id, source and channel are duplicates.
+        channel: The channel that it travels on.
+        type: The name of its message type.
+        source: Its producer, such as the name of the bus that sent it.
+        body: The encoded payload. None means that there is no body, which differs from an empty one.
+        content_type: The media type of the body, or None if it is unknown.
+        key: The ordering key. Messages with equal keys are handled in order.
+        version: The version of the body's schema, counting from 1.
+        correlation_id: The id of the conversation. It is None for a message that starts one.
+        causation_id: The id of the message whose handler sent this one.
+        headers: Any other attributes, including a CloudEvent's `subject`, `dataschema`, `time` and
+            extensions.
+        expires_at: The time after which the message is dead-lettered instead of being handled.
+        accepted_at: When the store accepted it, by the store's clock. It is None until then.
     """
 
     id: str
@@ -44,11 +67,15 @@ class Envelope(msgspec.Struct, frozen=True, kw_only=True):
     causation_id: str | None = None
     headers: Headers = {}
     expires_at: datetime | None = None
-    accepted_at: datetime | None = None  # by the store's clock; None until it is stored
+    accepted_at: datetime | None = None
 
     @property
     def data(self) -> Any:
-        """The body parsed, if it is JSON, and otherwise as it is."""
+        """The parsed body if the content type is JSON, and otherwise `body` unchanged.
+
+        Raises:
+            msgspec.DecodeError: The content type is JSON, but the body is not.
+        """
         if self.body is not None and is_json(self.content_type):
             return msgspec.json.decode(self.body)
         return self.body

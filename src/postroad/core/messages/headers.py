@@ -1,4 +1,4 @@
-"""Headers that a message gets without its sender naming them: from its cause, and from `on_send` hooks."""
+"""Headers that are added automatically: propagated from a message's cause, or set by `on_send` hooks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from inspect import iscoroutinefunction
@@ -15,7 +15,7 @@ from postroad.core.runs.delivery import Delivery
 
 SendHook: TypeAlias = Callable[[Envelope], Mapping[str, str | int | bool | None] | None]
 
-# A hook that reads a body knows nothing of these, which Postroad makes for itself.
+# Hooks are not called for these internal messages, because a hook that reads bodies would not expect them.
 _INTERNAL_TYPES = ("postroad.timer", "postroad.done", "postroad.empty-split")
 
 
@@ -38,7 +38,7 @@ def propagated_headers(cause: Delivery, names: Iterable[str]) -> Headers:
 
 
 def add_default_headers(outgoing: Outgoing, defaults: Headers) -> None:
-    """Those that the message has already stay as they are."""
+    """Add headers, without overwriting those that the message already has."""
     if defaults:
         outgoing.headers = limits.encode_headers({**defaults, **_headers_of(outgoing)})
 
@@ -48,7 +48,7 @@ def _headers_of(outgoing: Outgoing) -> Headers:
 
 
 class SendHooks:
-    """A bus's `on_send` functions. Of two that give the same header, the later one wins."""
+    """A bus's `on_send` functions. If two set the same header, the one declared later wins."""
 
     def __init__(self, hooks: Sequence[SendHook]) -> None:
         for hook in hooks:
@@ -58,11 +58,11 @@ class SendHooks:
         self.hooks = hooks
 
     def add_defaults(self, outgoing: Outgoing) -> None:
-        """For the application's own sends, whose given and propagated headers come first."""
+        """Add the hooks' headers to the application's own message. Explicit and propagated headers win."""
         add_default_headers(outgoing, self._headers_for(outgoing))
 
     def override(self, outgoing: Outgoing) -> None:
-        """For a partner's file or request, which must not be able to choose these headers."""
+        """Add the hooks' headers to an external file or request, overwriting any that its sender set."""
         add_headers(outgoing, self._headers_for(outgoing))
 
     def _headers_for(self, outgoing: Outgoing) -> Headers:
@@ -93,12 +93,12 @@ def _envelope_of(outgoing: Outgoing) -> Envelope:
         version=outgoing.version,
         correlation_id=outgoing.correlation_id,
         causation_id=outgoing.causation_id,
-        headers=MappingProxyType(_headers_of(outgoing)),  # a change to it would have no effect
+        headers=MappingProxyType(_headers_of(outgoing)),  # read-only, as a change would have no effect
     )
 
 
 class CommonHeaders(Mapping[str, str | int | bool]):
-    """The headers of a list's messages. Reading one on which they differ fails, even through `get`."""
+    """The headers of a list handler's messages. Reading one whose values differ raises, even by `get`."""
 
     def __init__(self, deliveries: Sequence[Delivery]) -> None:
         self._all = [each.headers for each in {one.encoded_headers: one for one in deliveries}.values()]

@@ -1,4 +1,4 @@
-"""Keys and business ids as text. The SQL function `postroad.send` spells them the same way."""
+"""Converts keys and business ids to text. The SQL function `postroad.send` must produce the same text."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -7,7 +7,7 @@ import msgspec
 
 
 def key_text(value: object) -> str | None:
-    """The text of a field's value, or of a tuple of them. None is no key."""
+    """Convert a field's value, or a tuple of values, to text. None means that there is no key."""
     if type(value) is str:
         return value or '""'
     if type(value) is int:
@@ -19,7 +19,7 @@ def key_text(value: object) -> str | None:
             return key_text(value[0])
         return "/".join((key_text(part) or "").replace("\\", "\\\\").replace("/", "\\/") for part in value)
     if isinstance(value, datetime) and value.tzinfo:
-        with suppress(OverflowError):  # in the year 1 or 9999
-            value = value.astimezone(UTC)  # one moment is one key
+        with suppress(OverflowError):  # The conversion can overflow in the year 1 or 9999.
+            value = value.astimezone(UTC)  # The same instant must give the same key in any zone.
     plain = msgspec.to_builtins(value)
     return key_text(str(plain)) if isinstance(plain, str) else msgspec.json.encode(plain).decode()

@@ -1,4 +1,4 @@
-"""A message on its way into the store, checked against its type and the limits."""
+"""Prepares a message for the store: encodes it, validates it, and applies the send options."""
 
 from datetime import datetime
 from typing import TypedDict
@@ -14,34 +14,51 @@ from postroad.core.messages.topics import OUTSIDE_REPLIES, check_channel
 from postroad.core.messages.types import Kind, message_type, type_named
 from postroad.core.runs.delivery import Delivery
 
-ANY_SOURCE = ""  # the scope of a business id
+ANY_SOURCE = ""  # the deduplication scope of a business id, which is unique whoever sends it
 
-REPLY_TO = "replyto"  # the header with the channel for a reply
-REPLIER = "postroadreplier"  # on a reply, the "bus/subscription" that gave it
-SPLIT = "postroadsplit"
-ALERT = "postroadalert"  # on all that comes of a dead letter's event, which must cause no other
+REPLY_TO = "replyto"  # on a request: the channel for the reply
+REPLIER = "postroadreplier"  # on a reply: the "bus/subscription" that sent it
+SPLIT = "postroadsplit"  # on a part of a split: its position in each enclosing split
+ALERT = "postroadalert"  # on whatever a `DeadLettered` event causes, so that alerts cannot loop
 
-# Headers that pass from a message to all that it causes.
+# Headers that pass from a message to every message that it causes.
 INHERITED_HEADERS = (SPLIT, ALERT)
 
 
 class SendOptions(TypedDict, total=False):
-    id: str | None  # a second send with the same id is a repeat
-    to: str | None  # a channel other than the type's own
+    """The keyword options of `Bus.send`, `Context.send` and the other sending methods. All are optional.
+
+    Attributes:
+        id: The message's id. A second send from this bus with the same id and channel is a duplicate. By
+            default each send gets a new id. A type that declares `id=` takes it from its fields instead.
+        to: The channel to send to, instead of the type's own.
+        delay: How long to wait before the message is queued. Until then it does not block its key.
+        expires: A duration, or a time with a zone. If the message has not been handled by then, it becomes a
+            dead letter with the reason `expired`.
+        headers: Headers with `str`, `int` or `bool` values.
+        correlation_id: The id of the conversation. The default is that of the message being handled, or else
+            the new message's own id.
+        reply_to: The channel for the reply or `Fault`, or a message class whose channel to use.
+    """
+
+    id: str | None
+    to: str | None
     delay: Duration | None
-    expires: Duration | datetime | None  # past this, it is a dead letter instead of being handled
+    expires: Duration | datetime | None
     headers: Headers | None
     correlation_id: str | None
-    reply_to: str | type | None  # the channel for its reply or `Fault`, or the type whose channel that is
+    reply_to: str | type | None
 
 
 class Outgoing(msgspec.Struct, gc=False, omit_defaults=True):
+    """An encoded message that is ready to be stored."""
+
     id: str
     channel: str
     type: str
     kind: Kind
     source: str
-    scope: str  # with channel and id, the identity: the source, or ANY_SOURCE
+    scope: str  # the source or ANY_SOURCE; duplicates have the same channel, scope and id
     key: str | None
     version: int
     body: bytes | None
@@ -49,23 +66,23 @@ class Outgoing(msgspec.Struct, gc=False, omit_defaults=True):
     headers: str | None = None
     correlation_id: str | None = None
     causation_id: str | None = None
-    cause: int | None = None  # the causing message's place in the log
+    cause: int | None = None  # the causing message's number in the log
     sender: int | None = None  # the subscription whose handler sent it
     hops: int = 0
     delay: float | None = None
     lifetime: float | None = None  # counted from acceptance, by the store's clock
     expires_at: float | None = None
     local: bool = False  # never relayed to a broker
-    invalid: str | None = None  # why it is kept as a dead letter instead of being delivered
-    conflict: str | None = None  # likewise, for one that may or may not be a repeat
+    invalid: str | None = None  # if set, it is stored as an `invalid` dead letter with this error
+    conflict: str | None = None  # the same with the reason `conflict`, for a possible duplicate
 
 
 def prepare(
     message: object, source: str, options: SendOptions, cause: Delivery | None = None, unknown: Kind = "event"
 ) -> Outgoing:
-    """Check a typed message or an `Envelope`, and apply the sender's options and its cause.
+    """Validate a typed message or an `Envelope`, link it to its cause, and apply the send options.
 
-    An envelope whose type this process has not declared is of the kind `unknown`.
+    `unknown` is the kind to assume for an envelope whose type this process has not declared.
     """
     if isinstance(message, Envelope):
         outgoing = _from_envelope(message, options.get("to") or message.channel, unknown)
@@ -97,7 +114,7 @@ def _from_typed(message: object, source: str) -> Outgoing:
 
 
 def _from_envelope(envelope: Envelope, channel: str, unknown: Kind) -> Outgoing:
-    """An envelope's body goes in as it is: if it is wrong, it ends as an `invalid` dead letter."""
+    """Keep the body unchanged. One that does not match its type later becomes an `invalid` dead letter."""
     if envelope.body is not None:
         limits.check_size(envelope.body)
         if is_json(envelope.content_type):
@@ -127,15 +144,16 @@ def _from_envelope(envelope: Envelope, channel: str, unknown: Kind) -> Outgoing:
     if declared and (declared.key_fields or declared.id_fields):
         is_newer = envelope.version > declared.version
         try:
-            # A newer body is read only for its identity, so that a repeat is one after the deploy too.
+            # A body of a newer version is decoded only for its key and id, so that a duplicate is recognised
+            # both before and after the deploy.
             message = declared.decode(envelope.body, min(envelope.version, declared.version))
             if not (is_newer and outgoing.key):
                 outgoing.key = declared.key_of(message) or outgoing.key
-            # Two requests may get the same answer, and neither reply is a repeat.
+            # A reply keeps its own id, because equal replies to two requests are not duplicates.
             if (business_id := declared.id_of(message)) and REPLIER not in envelope.headers:
                 outgoing.id, outgoing.scope = business_id, ANY_SOURCE
         except InvalidMessage:
-            # Its handler will find the same fault, and keep it as a dead letter or for the deploy.
+            # The worker will hit the same error, and dead-letter the message or park it until the deploy.
             if is_newer and declared.id_fields:
                 outgoing.scope = ANY_SOURCE
     return outgoing
@@ -146,6 +164,7 @@ def _optional(what: str, text: str | None) -> str | None:
 
 
 def follow(outgoing: Outgoing, cause: Delivery) -> None:
+    """Record the message's cause, and inherit its correlation id, hop count and internal headers."""
     outgoing.cause = cause.message
     outgoing.causation_id = cause.id
     outgoing.correlation_id = cause.correlation_id or cause.id
@@ -177,7 +196,7 @@ def _apply(outgoing: Outgoing, options: SendOptions) -> None:
     if (delay := options.get("delay")) is not None:
         outgoing.delay = seconds("delay=", delay, InvalidMessage) or None
         if outgoing.delay:
-            outgoing.hops = 0  # a message that schedules the next one is a clock, not a runaway loop
+            outgoing.hops = 0  # A chain of delayed messages is a periodic job, not a runaway loop.
     expires = options.get("expires")
     if isinstance(expires, datetime):
         if expires.tzinfo is None:

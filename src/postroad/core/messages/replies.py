@@ -1,4 +1,4 @@
-"""Request and reply as messages: the return address, the reply's correlation, and the fault."""
+"""Request-reply: the return address, the correlation of replies, and faults."""
 
 from dataclasses import dataclass
 
@@ -13,18 +13,26 @@ from postroad.core.messages.topics import OUTSIDE_REPLIES, check_channel
 from postroad.core.messages.types import document
 from postroad.core.runs.delivery import Delivery, Reason, Transition
 
-TOKEN = "postroadtoken"  # on a request: what its sender will know the reply by
-ANSWERS = "postroadanswers"  # on a reply: that token
+TOKEN = "postroadtoken"  # on a request: a value by which the requester recognises the reply
+ANSWERS = "postroadanswers"  # on a reply: the request's token
 
 
 @document("postroad.fault")
 @dataclass(frozen=True)
 class Fault:
-    """Comes to the return address instead of a reply, when a request becomes a dead letter."""
+    """The message that goes to a request's return address when the request becomes a dead letter.
+
+    Attributes:
+        request_id: The request's id.
+        request_type: The name of the request's message type.
+        replier: The subscription that should have replied, as `"bus/subscription"`.
+        reason: The dead letter's reason, such as `failed` or `expired`.
+        error: The text of the last error.
+    """
 
     request_id: str
     request_type: str
-    replier: str  # as "bus/subscription"
+    replier: str
     reason: Reason
     error: str
 
@@ -32,11 +40,15 @@ class Fault:
 @document("postroad.done")
 @dataclass(frozen=True)
 class Done:
-    """The reply of a handler that returned nothing, to a sender that waits for it."""
+    """The empty reply that a waiting requester gets when the handler returns nothing."""
 
 
 class RequestFailed(PostroadError):
-    """The request became a dead letter. `fault` says where and why."""
+    """`Bus.request` raises this when the request becomes a dead letter.
+
+    Attributes:
+        fault: Where and why the request failed.
+    """
 
     def __init__(self, fault: Fault) -> None:
         super().__init__(fault)
@@ -48,28 +60,32 @@ class RequestFailed(PostroadError):
 
 
 class RequestTimeout(PostroadError, TimeoutError):
-    """No reply came in time. The request is kept, and may still be handled."""
+    """`Bus.request` raises this when no reply arrives in time.
+
+    The request stays queued and may still be handled. Repeating it with the same id is safe.
+    """
 
 
 def outside_channel(bus: str) -> str:
-    """Where the replies to `bus.request` go. They rest in the log, as events that nobody subscribes to."""
+    """Return the channel for replies to `bus.request`. It has no subscribers: the caller polls the log."""
     return OUTSIDE_REPLIES + bus
 
 
 def return_address(request: Delivery) -> Headers:
-    """The headers that let another message be answered in this one's place."""
+    """Return the headers to copy to another message, so that the reply to that one goes to this requester."""
     headers = request.headers
     return {name: headers[name] for name in (REPLY_TO, TOKEN) if name in headers}
 
 
 def addressed(message: Outgoing, request: Delivery, replier: str) -> Outgoing:
-    """A copy of the message for the request's return address. Every reply has an id of its own."""
+    """Copy a message to the request's return address, with a new id."""
     headers = request.headers
     channel, token = check_channel(str(headers[REPLY_TO])), headers.get(TOKEN)
     reply = msgspec.structs.replace(message, id=new_id(), channel=channel, scope=message.source)
     if channel.startswith(OUTSIDE_REPLIES):
         reply.kind = "event"
-        reply.id = limits.check_text("reply's id", f"{token}:{reply.id}")  # found by the identity index
+        # With the token as the id's prefix, the requester can find the reply in the deduplication index.
+        reply.id = limits.check_text("reply's id", f"{token}:{reply.id}")
     elif channel != message.channel:
         reply.kind = "document"
     add_headers(reply, {REPLIER: replier} | ({} if token is None else {ANSWERS: token}))
@@ -90,4 +106,4 @@ def fault_for(request: Delivery, transition: Transition, bus: str, subscription:
         fault.key = request.message_key
         return [addressed(fault, request, replier)]
     except InvalidMessage:
-        return []  # the return address is no channel, and the dead letter must be kept all the same
+        return []  # An invalid return address must not prevent the dead letter from being stored.

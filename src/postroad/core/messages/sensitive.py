@@ -25,7 +25,7 @@ _NOT_JSON = (ValueError, ArithmeticError, RecursionError)
 
 
 def masked_json(json: bytes, names: Collection[str]) -> bytes | None:
-    """None if it is not JSON, so that nobody can tell which part to mask."""
+    """Mask the named fields. Return None if the body is not JSON, since its fields cannot be located then."""
     try:
         return _encode(masked(_decode(json), names))
     except _NOT_JSON:
@@ -47,7 +47,7 @@ def _masked(value: Any, names: set[str]) -> Any:
 
 
 def restored_json(edited: bytes, original: bytes | None) -> bytes | None:
-    """An edit of a masked body, with the original's values for the masks. None if it lacks one."""
+    """Replace the masks in an edited body with the original values. Return None if one cannot be found."""
     try:
         return _encode(_restored(_decode(edited), _decode(original or b"")))
     except (LookupError, *_NOT_JSON):
@@ -63,7 +63,7 @@ def _restored(edited: Any, original: Any) -> Any:
         known = original if isinstance(original, dict) else {}
         return {name: _restored(each, known.get(name, msgspec.UNSET)) for name, each in edited.items()}
     if isinstance(edited, list):
-        # Once items come or go, nothing says whose value a mask stood for.
+        # If items were added or removed, a mask can no longer be matched to its original item.
         is_aligned = isinstance(original, list) and len(original) == len(edited)
         return [
             _restored(each, original[at] if is_aligned else msgspec.UNSET) for at, each in enumerate(edited)
@@ -72,7 +72,7 @@ def _restored(edited: Any, original: Any) -> Any:
 
 
 def scrubbed(text: str, names: Collection[str], body: bytes | None = None) -> str:
-    """The text without the body's sensitive values, and without any that follows a field's name."""
+    """Mask the body's sensitive values in a text, and any value that follows a sensitive field's name."""
     if not names:
         return text
     try:
@@ -81,14 +81,14 @@ def scrubbed(text: str, names: Collection[str], body: bytes | None = None) -> st
         return without_quoted(text)
     spellings = {each for secret in secrets for each in (secret, repr(secret)[1:-1]) if each and each in text}
     for secret in sorted(spellings, key=len, reverse=True):
-        is_short = len(secret) < 4  # and so likely to be part of some other word
+        is_short = len(secret) < 4  # A short value may occur inside other words, so match it whole.
         text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)" if is_short else re.escape(secret), MASK, text)
     fields = "|".join(map(re.escape, names))
     return re.sub(rf"""(\b(?:{fields})(?:=|['"]: ?))(?:{_VALUE})""", rf"\1{MASK}", text, flags=re.IGNORECASE)
 
 
 def for_record(text: str, *deliveries: Delivery | None) -> str:
-    """An error or a log line, scrubbed by the types that this process declares."""
+    """Mask an error or a log line, using the sensitive fields of the types that this process declares."""
     for delivery in deliveries:
         if delivery and (declared := type_named(delivery.type) or type_named(delivery.channel)):
             text = scrubbed(text, declared.sensitive, delivery.body)
@@ -107,5 +107,5 @@ def _secrets(value: Any, names: set[str], is_within: bool = False) -> Iterator[s
 
 
 def without_quoted(text: str) -> str:
-    """For text that may quote a sensitive value, where the value is not known."""
+    """Mask every quoted string. This is the fallback when the sensitive values are not known."""
     return re.sub(_QUOTED, MASK, text)

@@ -1,4 +1,4 @@
-"""Channel names, and patterns over them: `*` is one word and `#` is zero or more."""
+"""Channel names and topic patterns. In a pattern, `*` matches one word and `#` matches zero or more."""
 
 import re
 from functools import lru_cache
@@ -7,11 +7,13 @@ from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.limits import check_text
 
 _CHANNEL = re.compile(r"[^\s.*#\x00-\x1f\x7f]+(\.[^\s.*#\x00-\x1f\x7f]+)*")
-PRIVATE = "postroad.private."  # before a subscription's own channel, for its timers and replies
-EMPTY_SPLITS = "postroad.splits."  # before a splitter's name, for word of a split with no parts
-OUTSIDE_REPLIES = "postroad.replies."  # before a bus's name; no pattern of channels takes these
 
-_MAX_HASHES = 2  # RabbitMQ refuses a binding with more
+# The prefixes of internal channels.
+PRIVATE = "postroad.private."  # a subscription's timers and replies
+EMPTY_SPLITS = "postroad.splits."  # a splitter's notices of a split with no parts
+OUTSIDE_REPLIES = "postroad.replies."  # the replies to `bus.request`, which no topic pattern receives
+
+_MAX_HASHES = 2  # RabbitMQ refuses a binding with more `#` wildcards.
 
 
 @lru_cache(maxsize=4096)
@@ -44,9 +46,9 @@ def check_topic(topic: str) -> str:
 
 
 def regex(topic: str) -> str:
-    """A regular expression, alike in Python and PostgreSQL, for `dotted` channels that match.
+    """Return a regular expression over `dotted` channels that works in both Python and PostgreSQL.
 
-    Postroad's own channels, under `postroad.`, match only a pattern that names that word.
+    Internal channels, under `postroad.`, match only a pattern that contains that word.
     """
     wildcards = {"*": r"\.[^.]*", "#": r"(?:\.[^.]*)*"}
     words = topic.split(".") if topic else []
@@ -55,12 +57,12 @@ def regex(topic: str) -> str:
 
 
 def dotted(channel: str) -> str:
-    """The channel with a dot before every word, so that `#` can match no word at all."""
+    """Put a dot before every word of a channel, so that `#` can match zero words."""
     return f".{channel}" if channel else ""
 
 
 def rough_like(topic: str) -> str:
-    """A LIKE pattern that every matching channel fits: a cheap test to make before `regex`."""
+    """Return a LIKE pattern that accepts every matching channel, as a cheap filter before `regex`."""
     return re.sub(r"\.?#\.?|[*\\]", "%", topic)
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from operator import attrgetter
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
 import msgspec
 
@@ -13,15 +14,10 @@ from postroad.core.messages.envelope import is_json
 from postroad.core.messages.keys import key_text
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.versions import NewerVersion, Upcaster, Upcasters
-from postroad.core.serialization.codecs import (
-    Codec,
-    checked_codec,
-    field_names,
-    json_codec,
-    json_names,
-    validation_aliases,
-)
+from postroad.core.serialization.codecs import Codec, json_codec, json_names, validation_aliases
+from postroad.core.serialization.custom import CodecFactory, CustomCodec, field_names
 from postroad.core.serialization.fidelity import RoundTrip
+from postroad.core.serialization.schemas import Schema, json_schema
 
 Kind: TypeAlias = Literal["command", "event", "document"]
 Fields: TypeAlias = str | tuple[str, ...] | None
@@ -29,20 +25,44 @@ Fields: TypeAlias = str | tuple[str, ...] | None
 Class = TypeVar("Class", bound=type)
 
 
+class MessageOptions(TypedDict, total=False):
+    """The keyword options of `command`, `event` and `document`. All are optional.
+
+    Attributes:
+        key: A field, or a tuple of fields. Messages with equal keys are handled in the order they were
+            sent. Without a key, or where its value is None, there is no ordering.
+        id: A field, or a tuple of fields, that is a business id. Messages with equal ids on one channel
+            are duplicates, whoever sent them.
+        version: The version of the body's schema, counting from 1.
+        upcast: Maps an older version to a function that converts its fields, as a dict, to those of the
+            next version. It needs JSON bodies.
+        sensitive: A field, or a tuple of fields, to mask in logs and in what operators see.
+        codec: A `postroad.codecs.Codec`, or a factory that takes the class and returns one. It replaces
+            the built-in JSON encoding, and lets any class be a message.
+    """
+
+    key: Fields
+    id: Fields
+    version: int
+    upcast: Mapping[int, Upcaster] | None
+    sensitive: Fields
+    codec: Codec[Any] | CodecFactory | None
+
+
 class MessageType:
-    """What a declaration says of a class."""
+    """A declared message class: its name, kind, version, key, id and codec."""
 
     def __init__(
         self,
         cls: type,
         kind: Kind,
         name: str,
-        key: Fields,
-        id: Fields,
-        version: int,
+        key: Fields = None,
+        id: Fields = None,
+        version: int = 1,
         upcast: Mapping[int, Upcaster] | None = None,
         sensitive: Fields = None,
-        codec: Codec | None = None,
+        codec: Codec[Any] | CodecFactory | None = None,
     ) -> None:
         if type(version) is not int or not 1 <= version < 2**31:
             raise DeclarationError(f"{cls.__name__}: version= counts from 1, so it cannot be {version!r}")
@@ -55,9 +75,14 @@ class MessageType:
         self.key_fields = self._existing("key", key)
         self.id_fields = self._existing("id", id)
         self.sensitive = self._sensitive(self._existing("sensitive", sensitive))
-        self.codec = json_codec(cls) if codec is None else checked_codec(cls, codec)
+        self.codec: Codec[Any] = json_codec(cls) if codec is None else CustomCodec(cls, codec)
         self.round_trip = RoundTrip(cls, self.codec)
         self._is_json = is_json(self.codec.content_type)
+        if upcast and not self._is_json:
+            raise DeclarationError(
+                f"{cls.__name__}: upcast= works on JSON, and the codec writes {self.codec.content_type}: "
+                "make its decode read the older bodies too"
+            )
         self._key = attrgetter(*self.key_fields) if self.key_fields else None
         self._id = attrgetter(*self.id_fields) if self.id_fields else None
 
@@ -80,27 +105,32 @@ class MessageType:
         aliases = (alias for field in fields for alias in validation_aliases(self.cls, field))
         return frozenset({*fields, *(self.json_names[field] for field in fields), *aliases})
 
+    @cached_property
+    def schema(self) -> Schema | None:
+        """The JSON Schema of its fields, or None if they cannot be described."""
+        return self.codec.json_schema() if isinstance(self.codec, CustomCodec) else json_schema(self.cls)
+
     def check(self) -> None:
-        """Raise now if JSON cannot carry one of the fields, rather than at the first message."""
+        """Raise at start-up, instead of at the first message, if JSON cannot carry one of the fields."""
         with suppress(InvalidMessage):
             self.decode(b"")
 
     def encode(self, message: object) -> bytes:
-        """The body for a message, unchecked. `round_trip.encode` makes sure that it reads back the same."""
+        """Encode a message without the round-trip check, which `round_trip.encode` adds."""
         try:
             return self.codec.encode(message)
         except DeclarationError:
             raise
         except Exception as error:
-            raise self._misfit(error) from None
+            raise self._invalid(error) from None
 
     def decode(self, body: bytes | None, version: int | None = None) -> Any:
-        """The message in a body, which was written as `version` if that is given."""
+        """Decode a body, upcasting it first if `version` is older than the declared version."""
         if version is not None and version != self.version:
-            return self._decode_other(body, version)
+            return self._decode_other_version(body, version)
         if body is None:
-            raise self._misfit(InvalidMessage("it has no body"))
-        if len(body) > limits.MAX_NESTING:  # no shorter body can pass a limit
+            raise self._invalid(InvalidMessage("it has no body"))
+        if len(body) > limits.MAX_NESTING:  # A shorter body cannot exceed a limit.
             limits.check_size(body)
             if self._is_json:
                 limits.check_nesting(body)
@@ -109,9 +139,9 @@ class MessageType:
         except DeclarationError:
             raise
         except Exception as error:
-            raise self._misfit(error) from None
+            raise self._invalid(error) from None
 
-    def _decode_other(self, body: bytes | None, version: int) -> Any:
+    def _decode_other_version(self, body: bytes | None, version: int) -> Any:
         if version > self.version:
             raise NewerVersion(self.name, version, self.version)
         try:
@@ -120,12 +150,16 @@ class MessageType:
                 body = self.upcasters.apply(body, version)
             return self.decode(body)
         except (InvalidMessage, ValueError, TypeError, msgspec.MsgspecError) as error:
-            raise InvalidMessage(
-                f"{error}. It is version {version}, and the code has version {self.version}: "
+            remedy = (
                 f"give {self.cls.__name__} an upcast={{{version}: ...}} that brings it up to date"
+                if self._is_json
+                else "make the codec's decode read that version too"
+            )
+            raise InvalidMessage(
+                f"{error}. It is version {version}, and the code has version {self.version}: {remedy}"
             ) from None
 
-    def _misfit(self, error: Exception) -> InvalidMessage:
+    def _invalid(self, error: Exception) -> InvalidMessage:
         if isinstance(error, RecursionError):
             return limits.too_deep()
         return InvalidMessage(f"not a valid {self.cls.__name__}: {error}")
@@ -135,12 +169,12 @@ class MessageType:
         return key and limits.check_text("key", key)
 
     def id_of(self, message: object) -> str | None:
-        """The business id, where the type declares one."""
+        """Return the business id, or None if the type declares none."""
         if self._id is None:
             return None
         value: object = self._id(message)
         if value is None or value == "":
-            raise self._misfit(InvalidMessage(f"its id, `{self.id_fields[0]}`, is empty: give it a value"))
+            raise self._invalid(InvalidMessage(f"its id, `{self.id_fields[0]}`, is empty: give it a value"))
         return limits.check_text("id", key_text(value) or "")
 
 
@@ -163,7 +197,7 @@ def message_type(cls: type) -> MessageType:
 
 
 def type_named(name: str) -> MessageType | None:
-    """The type that this process declared last under a name."""
+    """Return the type that this process declared most recently under a name."""
     return _by_name.get(name)
 
 
@@ -172,49 +206,78 @@ def declared_types() -> list[MessageType]:
 
 
 def sensitive_fields() -> set[tuple[str, str]]:
-    """Each type's name with each of its sensitive fields."""
+    """Return every pair of a type's name and one of its sensitive fields."""
     return {(declared.name, field) for declared in declared_types() for field in declared.sensitive}
 
 
-class _Declarer:
-    def __init__(self, kind: Kind, doc: str) -> None:
-        self._kind = kind
-        self.__doc__ = doc
+def command(name: str, **options: Unpack[MessageOptions]) -> Callable[[Class], Class]:
+    """Declare a command: a message that asks one handler to do something.
 
-    def __call__(
-        self,
-        name: str,
-        *,
-        key: Fields = None,
-        id: Fields = None,
-        version: int = 1,
-        upcast: Mapping[int, Upcaster] | None = None,
-        sensitive: Fields = None,
-        codec: Codec | None = None,
-    ) -> Callable[[Class], Class]:
-        """Mark a dataclass, Struct or Pydantic model as a message.
+    A command stays queued until its channel has a handler.
 
-        `name` is its type and its default channel. Messages with equal `key` fields keep their
-        order, and those with equal `id` fields are repeats of one another, whoever sent them.
-        `upcast` maps an older version to a function that turns its fields into the next version's.
-        `sensitive` fields are masked in what operators see, and in logs.
-        With a `codec`, the body is what that makes of it instead of JSON, and any class will do.
-        """
-        if not isinstance(name, str):
-            raise DeclarationError(f'@{self._kind} needs a name, as in @{self._kind}("orders.place")')
-        try:
-            check_channel(name)
-        except InvalidMessage as error:
-            raise DeclarationError(str(error)) from None
+    Args:
+        name: The name of the message type, and its default channel, such as `"orders.place"`.
+        **options: `key`, `id`, `version`, `upcast`, `sensitive` and `codec`. See `MessageOptions`.
 
-        def declare(cls: Class) -> Class:
-            declared = MessageType(cls, self._kind, name, key, id, version, upcast, sensitive, codec)
-            _by_class[cls] = _by_name[name] = declared
-            return cls
+    Returns:
+        A decorator for a dataclass, `msgspec.Struct` or Pydantic model, which returns the class unchanged.
 
-        return declare
+    Raises:
+        DeclarationError: The name, the class or an option is invalid.
+    """
+    return _declarer("command", name, options)
 
 
-command = _Declarer("command", "Asks one handler to do something. It waits until there is a handler.")
-document = _Declarer("document", "Passes data to one handler. It waits until there is a handler.")
-event = _Declarer("event", "Tells every subscription that something happened.")
+def event(name: str, **options: Unpack[MessageOptions]) -> Callable[[Class], Class]:
+    """Declare an event: a message that tells every subscriber that something happened.
+
+    An event without subscribers only stays in the log, for the retention period.
+
+    Args:
+        name: The name of the message type, and its default channel, such as `"orders.placed"`.
+        **options: `key`, `id`, `version`, `upcast`, `sensitive` and `codec`. See `MessageOptions`.
+
+    Returns:
+        A decorator for a dataclass, `msgspec.Struct` or Pydantic model, which returns the class unchanged.
+
+    Raises:
+        DeclarationError: The name, the class or an option is invalid.
+    """
+    return _declarer("event", name, options)
+
+
+def document(name: str, **options: Unpack[MessageOptions]) -> Callable[[Class], Class]:
+    """Declare a document: a message that passes data, such as a reply, to one handler.
+
+    A document stays queued until its channel has a handler.
+
+    Args:
+        name: The name of the message type, and its default channel, such as `"quotes.given"`.
+        **options: `key`, `id`, `version`, `upcast`, `sensitive` and `codec`. See `MessageOptions`.
+
+    Returns:
+        A decorator for a dataclass, `msgspec.Struct` or Pydantic model, which returns the class unchanged.
+
+    Raises:
+        DeclarationError: The name, the class or an option is invalid.
+    """
+    return _declarer("document", name, options)
+
+
+def _declarer(kind: Kind, name: str, options: MessageOptions) -> Callable[[Class], Class]:
+    if not isinstance(name, str):
+        raise DeclarationError(f'@{kind} needs a name, as in @{kind}("orders.place")')
+    if unknown := options.keys() - MessageOptions.__optional_keys__:
+        raise TypeError(
+            f"@{kind} has no option {min(unknown)!r}: choose from {', '.join(MessageOptions.__annotations__)}"
+        )
+    try:
+        check_channel(name)
+    except InvalidMessage as error:
+        raise DeclarationError(str(error)) from None
+
+    def declare(cls: Class) -> Class:
+        _by_class[cls] = _by_name[name] = MessageType(cls, kind, name, **options)
+        return cls
+
+    return declare

@@ -1,4 +1,4 @@
-"""Brings a body of another version to the one that the code knows, or says why it cannot."""
+"""Upcasts a body of an older version to the version that the code declares."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -12,7 +12,7 @@ Upcaster: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class NewerVersion(InvalidMessage):
-    """The message may well be valid, but only later code can read it."""
+    """The message may be valid, but only newer code can read it."""
 
     def __init__(self, type_name: str, version: int, known: int) -> None:
         self.wait = VersionWait(type_name, version)
@@ -23,7 +23,7 @@ class NewerVersion(InvalidMessage):
 
 
 class Upcasters:
-    """Each takes the fields of its version to those of the next. A version without one needs no change."""
+    """A type's upcasters. Each converts one version's fields to the next's, and versions may have none."""
 
     def __init__(self, owner: str, version: int, steps: Mapping[int, Upcaster]) -> None:
         if not isinstance(steps, Mapping) or not all(

@@ -1,1 +1,1 @@
-"""One run of a handler: the claimed message, its context, and what its commit does."""
+"""One run of a handler: the claimed message, its context, and the effects of its commit."""

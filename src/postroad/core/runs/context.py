@@ -1,4 +1,4 @@
-"""The `ctx` that a handler may ask for."""
+"""The `Context` that a handler can ask for."""
 
 import uuid
 from collections.abc import Sequence
@@ -28,7 +28,13 @@ class Run(Protocol):
 
 
 class Context:
-    """What a handler may know about its message, and its way to send more."""
+    """The metadata of the message being handled, and the way to send more messages in the same commit.
+
+    A handler, pattern, middleware or resource gets it by annotating a parameter as `Context`.
+
+    In a list handler the context covers the whole list. Attributes that belong to one message, such as `id`,
+    then raise `PostroadError`: read them from `of(message)` or `each`.
+    """
 
     __slots__ = ("_delivery", "_work")
 
@@ -37,7 +43,7 @@ class Context:
         self._delivery = delivery
 
     @property
-    def _own(self) -> Delivery:
+    def _single(self) -> Delivery:
         if self._delivery is None:
             raise PostroadError(
                 "a list has many messages: ask for one's context with ctx.of(message), or go through ctx.each"
@@ -46,17 +52,21 @@ class Context:
 
     @property
     def id(self) -> str:
-        """The message's id. Messages of other channels or sources may have the same one."""
-        return self._own.id
+        """The message's id. A message from another channel or source may have the same id."""
+        return self._single.id
 
     @property
     def idempotency_key(self) -> str:
-        """A UUID for outside calls: the same on every run, and another for any other message or handler."""
-        return idempotency_key(self._work.scope.first_name, self._own)
+        """A UUID to pass to external services, so that they can recognise a retried call.
+
+        It is the same on every run of this message, even after the handler is renamed. It differs by the
+        message's id, channel and source, and by subscription.
+        """
+        return idempotency_key(self._work.scope.first_name, self._single)
 
     @property
     def now(self) -> datetime:
-        """The store's time, in UTC. In a test it is the harness's."""
+        """The current time by the store's clock, in UTC. In a test it follows the harness's clock."""
         return datetime.fromtimestamp(self._work.scope.now(), UTC)
 
     @property
@@ -66,25 +76,30 @@ class Context:
 
     @property
     def channel(self) -> str:
+        """The channel that the message arrived on. For a list, that of its first message."""
         return (self._delivery or self._work.delivery).channel
 
     @property
     def correlation_id(self) -> str:
-        """Shared by a whole conversation: by default, the id of the message that began it."""
-        return self._own.correlation_id or self._own.id
+        """The id shared by a whole conversation. By default it is the id of the message that began it."""
+        return self._single.correlation_id or self._single.id
 
     @property
     def causation_id(self) -> str | None:
-        return self._own.causation_id
+        """The id of the message whose handler sent this one, or None if no handler sent it."""
+        return self._single.causation_id
 
     @property
     def attempt(self) -> int:
-        """Counts from 1."""
+        """The number of this attempt, counting from 1. For a list, that of its first message."""
         return (self._delivery or self._work.delivery).attempts + 1
 
     @property
     def headers(self) -> Headers:
-        """For a list, a header can be read if all of its messages agree on it."""
+        """The message's headers.
+
+        For a list, reading a header raises `PostroadError` unless all of its messages have the same value.
+        """
         return self._delivery.headers if self._delivery else CommonHeaders(self._work.deliveries)
 
     @property
@@ -94,22 +109,57 @@ class Context:
 
     @property
     def envelope(self) -> Envelope:
-        return self._own.envelope()
+        """The message with all of its attributes and its undecoded body."""
+        return self._single.envelope()
 
     def send(self, message: object, **options: Unpack[SendOptions]) -> str:
-        """Send a message with this handler's commit, and return its id."""
+        """Send a message when this handler commits. If the run fails, nothing is sent.
+
+        Args:
+            message: An instance of a declared message class, or an `Envelope`.
+            **options: See `SendOptions`.
+
+        Returns:
+            The new message's id.
+
+        Raises:
+            InvalidMessage: The message or an option is invalid.
+            PostroadError: The handler has already ended.
+        """
         return self._work.send(message, options, self._delivery).id
 
     def reply(self, message: object, *, delay: Duration | None = None) -> None:
-        """Answer with this instead of the return value. Without a return address, it is simply sent."""
-        request, work = self._own, self._work
+        """Reply to the request being handled. The handler's return value is then not used as the reply.
+
+        If the request has no return address, the message goes to its own channel, as with `send`.
+
+        Args:
+            message: The reply.
+            delay: How long to wait before delivering it.
+
+        Raises:
+            InvalidMessage: The reply is invalid.
+            Reject: The return address is not a valid channel.
+            PostroadError: This is the context of a whole list, or the handler has already ended.
+        """
+        request, work = self._single, self._work
         if REPLY_TO in request.headers:
             work.reply(prepare(message, work.scope.bus, {"delay": delay}, request), request)
         else:
             self.send(message, delay=delay)
 
     def of(self, message: object) -> "Context":
-        """In a batch handler, the context of one of its messages."""
+        """Get the context of one message in a list handler.
+
+        Args:
+            message: One of the objects in the list that the handler was given.
+
+        Returns:
+            That message's context. What is sent through it has that message as its cause.
+
+        Raises:
+            PostroadError: The object is not in the list, or this is not a list handler.
+        """
         delivery = self._work.members.get(id(message)) if self._work.members else None
         if delivery is None:
             raise PostroadError("ctx.of takes one of the messages that a batch handler was given")
@@ -117,6 +167,6 @@ class Context:
 
 
 def idempotency_key(subscription: tuple[str, str], message: Delivery, *call: str) -> str:
-    """`call` tells apart the outside calls that one run makes."""
+    """Derive the key for one message and subscription. `call` distinguishes several calls in one run."""
     parts = [*subscription, message.channel, message.source, message.id, *call]
     return str(uuid.uuid5(uuid.NAMESPACE_URL, "\0".join(parts)))

@@ -1,4 +1,4 @@
-"""What a handler raises to steer its message."""
+"""The exceptions that a handler raises to control what happens to its message."""
 
 from datetime import timedelta
 
@@ -11,12 +11,14 @@ from postroad.core.waits import MessageWait
 
 
 class Reject(Exception):
-    """Roll back and make the message a dead letter at once, as no retry could help.
+    """Raise this in a handler to roll back and dead-letter the message at once, without retries.
 
-    Its reason is `failed`, or `invalid` if the fault is in the message itself.
+    Args:
+        *why: The error text, as for any exception. Operators see it on the dead letter.
+        invalid: Record the reason as `invalid` instead of `failed`, to say that the message itself is wrong.
     """
 
-    invalid = False  # for a subclass with a constructor of its own
+    invalid = False  # the default for a subclass that does not call this constructor
 
     def __init__(self, *why: object, invalid: bool = False) -> None:
         super().__init__(*why)
@@ -24,19 +26,46 @@ class Reject(Exception):
 
 
 class RetryAfter(Exception):
-    """Fail this attempt, and make the next `delay` from now, whatever the handler's backoff is."""
+    """Raise this in a handler to fail the attempt and choose the delay before the next one.
+
+    The attempt counts towards `Retry.attempts`. To postpone a message without that, raise `Snooze`.
+
+    Args:
+        delay: The time until the next attempt, in seconds or as a `timedelta`. It replaces the backoff.
+        why: The error text to record.
+
+    Raises:
+        DeclarationError: `delay` is not a duration.
+    """
 
     def __init__(self, delay: Duration, why: str = "") -> None:
         self.delay = seconds("RetryAfter's delay", delay, DeclarationError)
         super().__init__(why or f"the handler asked for a pause of {self.delay:g} s")
 
     def pause(self, backoff: float) -> float:
-        """The seconds until the next attempt, given those that the handler's `Retry` would choose."""
+        """Choose the delay before the next attempt. A subclass can override this.
+
+        Args:
+            backoff: The seconds that the handler's `Retry` would wait.
+
+        Returns:
+            The seconds to wait instead.
+        """
         return self.delay
 
 
 class Snooze(Exception):
-    """Roll back, and run the message again `delay` from now. It keeps its place and spends no attempt."""
+    """Raise this in a handler to roll back and run the message again later, without using an attempt.
+
+    The message keeps its place, so later messages of its key wait for it. Only `expires=` limits how long it
+    can be snoozed.
+
+    Args:
+        delay: The time until the next run, in seconds or as a `timedelta`. A negative value counts as zero.
+
+    Raises:
+        DeclarationError: `delay` is not a duration.
+    """
 
     def __init__(self, delay: Duration) -> None:
         # `deadline - ctx.now` may have just become negative.
@@ -50,9 +79,19 @@ class Snooze(Exception):
 
 
 class Wait(Exception):
-    """Roll back and park the message until a message of type `cls` with this key has been handled.
+    """Raise this in a handler to roll back and park the message until another message has been handled.
 
-    It holds no thread and spends no attempt. Past `timeout` it is dead as `unmet`.
+    A parked message occupies no thread and uses no attempt. Later messages of its key wait behind it.
+
+    Args:
+        cls: The class of the awaited message. It must be declared with `key=`.
+        key: The key of the awaited message: a field's value, or a tuple of them.
+        timeout: How long to wait, counted from the message's first `Wait`. After that it becomes a dead
+            letter with the reason `unmet`.
+
+    Raises:
+        DeclarationError: `cls` has no key, or `timeout` is not a duration.
+        InvalidMessage: `cls` is not a message class, or `key` is None or too long.
     """
 
     def __init__(self, cls: type, key: object, *, timeout: Duration = timedelta(days=1)) -> None:

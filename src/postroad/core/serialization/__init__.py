@@ -1,1 +1,1 @@
-"""How a message class becomes JSON and comes back equal."""
+"""Encodes and decodes messages, and checks that they survive the round trip unchanged."""

@@ -26,7 +26,7 @@ class _Field(NamedTuple):
 
 
 def read_paths(alias: Any) -> list[Path]:
-    """Where a validation alias looks, whether it comes from a model's field or from its core schema."""
+    """Return the paths of a validation alias, given as in a model's field or as in its core schema."""
     if hasattr(alias, "convert_to_aliases"):
         alias = alias.convert_to_aliases()
     if not alias:
@@ -35,7 +35,7 @@ def read_paths(alias: Any) -> list[Path]:
 
 
 def accepted_paths(name: str, alias: Any, config: Mapping[str, Any]) -> list[Path]:
-    """Where a model with this configuration looks for a field, in order."""
+    """Return the paths at which a model with this configuration looks for a field, in order."""
     paths = read_paths(alias) if config.get("validate_by_alias") is not False else []
     by_name = config.get("validate_by_name") or config.get("populate_by_name")
     return [*paths, [name]] if by_name or not paths else paths
@@ -47,11 +47,13 @@ def named_fields(schema: CoreSchema) -> list[tuple[str, CoreSchema]]:
 
 
 def has_validation_alias(schema: CoreSchema) -> bool:
-    """At any depth."""
+    """Whether any field of the schema has a validation alias, at any depth."""
     return any("validation_alias" in node for node, _ in _nodes(schema, {}))
 
 
 class Renamer:
+    """Rewrites a body so that each field is where the model's validation looks for it."""
+
     def __init__(self, schema: CoreSchema) -> None:
         nodes = list(_nodes(schema, {}))
         self._schema = schema
@@ -63,7 +65,8 @@ class Renamer:
             node for node, fields in self._fields.items() if any([f.written] not in f.read for f in fields)
         }
         self.is_needed = bool(self._one_way)
-        # The schemas with a one-way alias somewhere inside. No other part of a body is looked into.
+        # An alias is one-way if the model does not read the name that it writes. Only the parts of a body
+        # whose schemas contain such an alias are parsed.
         self._affected = {id(node) for node, _ in nodes if self.is_needed and self._has_one_way(node, set())}
 
     def _has_one_way(self, schema: CoreSchema, followed: set[str]) -> bool:
@@ -80,16 +83,18 @@ class Renamer:
         try:
             return msgspec.json.encode(self._renamed(msgspec.Raw(body), self._schema))
         except (msgspec.DecodeError, UnicodeError):
-            return body  # Pydantic says what is wrong with it
+            return body  # Pydantic will report what is wrong with the body.
 
     def _renamed(self, json: msgspec.Raw, *schemas: Any) -> Any:
-        """JSON that fits one of the schemas. Values stay raw, so that no number loses a digit."""
+        """Rename the fields in JSON that matches one of the schemas. Values stay raw, to keep every digit."""
         if self._affected.isdisjoint(map(id, schemas)):
             return json
         shapes = [shape for schema in schemas for shape in self._shapes(schema)]
         objects = [each for each in shapes if each["type"] in (*_WITH_FIELDS, "dict")]
         if objects and (members := _parsed(json, _as_object)) is not None:
-            shape = max(objects, key=lambda each: self._fit(members, each)) if objects[1:] else objects[0]
+            shape = (
+                max(objects, key=lambda each: self._match_score(members, each)) if objects[1:] else objects[0]
+            )
             if shape["type"] != "dict":
                 return self._renamed_fields(members, self._fields[id(shape)])
             return {key: self._renamed(each, shape.get("values_schema")) for key, each in members.items()}
@@ -99,7 +104,7 @@ class Renamer:
         return json
 
     def _shapes(self, schema: CoreSchema) -> Iterator[CoreSchema]:
-        """The schemas that describe the JSON itself, inside all unions, references and validators."""
+        """Yield the schemas of the JSON itself, looking through unions, references and validators."""
         kind = schema.get("type")
         if kind == "definition-ref":
             yield from self._shapes(self._definitions[schema["schema_ref"]])
@@ -119,8 +124,8 @@ class Renamer:
         elif kind:
             yield schema
 
-    def _fit(self, members: dict[str, msgspec.Raw], shape: CoreSchema) -> tuple[bool, int]:
-        """How well an object matches one member of a union: first by its tags, then by its names."""
+    def _match_score(self, members: dict[str, msgspec.Raw], shape: CoreSchema) -> tuple[bool, int]:
+        """Score how well an object matches one member of a union: first by its tags, then by its names."""
         if shape["type"] == "dict":
             return True, -1
         fields = self._fields[id(shape)]
@@ -146,7 +151,8 @@ class Renamer:
         for field, path in zip(fields, found, strict=True):
             if path and len(path) == 1:
                 result[str(path[0])] = self._renamed(members[str(path[0])], field.schema)
-            # A name that the model reads keeps that meaning, as it has for other systems' JSON.
+            # If the model reads the written name as another field, the value stays there, as it would in JSON
+            # from another system.
             elif not path and field.written not in in_use and _has_written_value(members, field):
                 result.pop(field.written, None)
                 moves.append((field.read[0], self._renamed(members[field.written], field.schema)))
@@ -156,7 +162,7 @@ class Renamer:
 
 
 def _nodes(value: Any, config: Mapping[str, Any]) -> Iterator[tuple[CoreSchema, Mapping[str, Any]]]:
-    """Every schema inside a core schema, with the configuration of the class that it belongs to."""
+    """Yield every schema inside a core schema, with the configuration of the class that it belongs to."""
     if isinstance(value, dict):
         if isinstance(value.get("type"), str):
             config = value.get("config", config)
@@ -181,12 +187,12 @@ def _fields_of(schema: CoreSchema, config: Mapping[str, Any]) -> list[_Field]:
 
 
 def _item(schemas: Any, index: int) -> Any:
-    """A tuple has a schema for each position, and the last one stands for any that follow."""
+    """Return the schema of an item. A tuple has one per position, and its last covers any further items."""
     return schemas[min(index, len(schemas) - 1)] if isinstance(schemas, list) else schemas
 
 
 def _parsed(json: Any, decode: Any) -> Any:
-    """An object's members or an array's items, or None if the value is of another kind."""
+    """Return an object's members or an array's items, or None if the value is of another kind."""
     if not isinstance(json, msgspec.Raw):
         return json if isinstance(json, dict if decode is _as_object else list) else None
     with suppress(msgspec.ValidationError):
@@ -204,7 +210,7 @@ def _has(json: Any, path: Path) -> bool:
 
 
 def _has_written_value(members: dict[str, msgspec.Raw], field: _Field) -> bool:
-    """Where a field's path begins with its own name, an object there is that path's start, not its value."""
+    """Whether the written name holds the field's value, rather than the start of a nested alias path."""
     if field.written not in members:
         return False
     steps = [path[1] for path in field.read if path[0] == field.written and len(path) > 1]
@@ -216,7 +222,7 @@ def _decoder_for(step: str | int) -> Any:
 
 
 def _with(json: Any, path: Path, value: Any) -> Any:
-    """The JSON with a value put at a path. Objects and arrays are made on the way as needed."""
+    """Return the JSON with a value set at a path, creating objects and arrays along the path as needed."""
     if not path:
         return value
     step, rest = path[0], path[1:]

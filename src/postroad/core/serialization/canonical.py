@@ -1,4 +1,4 @@
-"""Compares bodies by what they say, not by how it is written."""
+"""Compares JSON bodies by content, ignoring whitespace and the order of members."""
 
 from decimal import Decimal
 
@@ -8,7 +8,7 @@ _EXACT_NUMBERS = msgspec.json.Decoder(float_hook=Decimal)
 
 
 def same_content(first: bytes | None, second: bytes | None) -> bool:
-    """Whether two bodies say the same, whatever their JSON's spacing or order of members."""
+    """Whether two bodies are the same JSON value. Other bodies are compared byte for byte."""
     if first == second or first is None or second is None:
         return first == second
     try:
@@ -18,7 +18,7 @@ def same_content(first: bytes | None, second: bytes | None) -> bool:
 
 
 def canonical_bytes(body: bytes) -> bytes:
-    """What to hash, for bodies to be compared whatever their JSON's spacing or order of members."""
+    """Return a canonical form of the body, for hashing."""
     try:
         return msgspec.json.encode(_EXACT_NUMBERS.decode(body), order="sorted")
     except (ValueError, ArithmeticError, RecursionError):
@@ -30,7 +30,7 @@ def _canonical(body: bytes) -> object:
 
 
 def _typed(value: object) -> object:
-    # Python holds that True == 1; JSON does not.
+    # Booleans are wrapped because True == 1 in Python, whereas JSON tells them apart.
     if isinstance(value, dict):
         return {name: _typed(member) for name, member in value.items()}
     if isinstance(value, list):

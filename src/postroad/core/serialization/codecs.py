@@ -1,34 +1,67 @@
-"""How each kind of message class becomes JSON and comes back."""
+"""The `Codec` interface, and the built-in JSON codecs."""
 
 import copy
 import dataclasses
 from collections.abc import Callable
 from functools import cached_property, lru_cache
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.messages.envelope import JSON
 from postroad.core.serialization.aliases import Renamer, read_paths
 from postroad.core.serialization.comparison import difference
+from postroad.core.serialization.diagnostics import for_difference
 from postroad.core.serialization.members import SETS, declared_fields, is_pydantic, members
-from postroad.core.serialization.refusals import for_difference
+
+Message = TypeVar("Message")
 
 
-class Codec(Protocol):
-    """Turns messages of one class into bytes and back. Either way it may raise on a misfit."""
+class Codec(Protocol[Message]):
+    """Converts the messages of one class to bytes and back. Pass one to a declaration as `codec=`.
+
+    Any object with these three members is a codec. It may be called from several threads at once.
+
+    Attributes:
+        content_type: The media type of the bodies, such as `application/x-protobuf`.
+    """
 
     content_type: str
 
-    def encode(self, message: Any, /) -> bytes: ...
+    def encode(self, message: Message, /) -> bytes:
+        """Encode a message. Equal messages should give equal bytes, or a duplicate looks like a conflict.
 
-    def decode(self, body: bytes, /) -> Any: ...
+        Args:
+            message: An instance of the message class.
+
+        Returns:
+            The body.
+
+        Raises:
+            Exception: The format cannot carry the message. `send` reports any error as `InvalidMessage`.
+        """
+
+    def decode(self, body: bytes, /) -> Message:
+        """Decode a body, which may come from another system and may be empty or malformed.
+
+        `send` calls this too, and refuses a message that does not come back unchanged.
+
+        Args:
+            body: The bytes of one message.
+
+        Returns:
+            An instance of the message class.
+
+        Raises:
+            Exception: The body is invalid. Any error makes the message an `invalid` dead letter.
+        """
 
 
 class MsgspecCodec:
-    """For dataclasses and Structs. It is built on first use, when forward references resolve."""
+    """JSON for dataclasses and Structs. It is built on first use, once forward references can resolve."""
 
-    content_type = "application/json"
+    content_type = JSON
 
     def __init__(self, cls: Any) -> None:
         self._cls = cls
@@ -44,7 +77,7 @@ class MsgspecCodec:
 
     @cached_property
     def encode(self) -> Callable[[Any], bytes]:
-        # A set's order differs between processes, which would make a repeat look like a conflict.
+        # A set's order differs between processes, which would make a duplicate look like a conflict.
         has_sets = "SetType" in repr(msgspec.inspect.type_info(self._decoder.type))
         return _encode_in_order if has_sets else _encode
 
@@ -54,7 +87,9 @@ class MsgspecCodec:
 
 
 class PydanticCodec:
-    content_type = "application/json"
+    """JSON for Pydantic models."""
+
+    content_type = JSON
 
     def __init__(self, cls: Any) -> None:
         self._cls = cls
@@ -91,7 +126,7 @@ _model_codec = lru_cache(maxsize=1024)(PydanticCodec)
 
 
 def _encode_model(value: object) -> msgspec.Raw:
-    """Called for what msgspec cannot encode, so that a dataclass or Struct may hold a Pydantic model."""
+    """The msgspec encoding hook that lets a dataclass or Struct contain a Pydantic model."""
     cls: type = type(value)
     if not is_pydantic(cls):
         raise TypeError(f"Encoding objects of type {cls.__name__} is unsupported")
@@ -100,11 +135,11 @@ def _encode_model(value: object) -> msgspec.Raw:
 
 def _decode_model(cls: type, value: object) -> object:
     if not is_pydantic(cls):
-        return value  # msgspec refuses it, unless it is an instance of the class
+        return value  # msgspec raises unless the value is already an instance of the class.
     try:
         return _model_codec(cls).decode(msgspec.json.encode(value))
     except InvalidMessage as error:
-        # To a ValueError, msgspec adds the path of the model.
+        # msgspec appends the model's own path to a ValueError.
         raise ValueError(str(error).replace(" - at `$", f" in `{cls.__name__}")) from None
 
 
@@ -115,12 +150,12 @@ _encode_sorted = msgspec.json.Encoder(enc_hook=_encode_model, order="determinist
 def _encode_in_order(message: object) -> bytes:
     try:
         return _encode_sorted(message)
-    except TypeError:  # msgspec sorts only text keys, and only items that have `<`
+    except TypeError:  # msgspec can sort only str keys, and only items that support `<`.
         return _encode(_with_sets_sorted(message))
 
 
 def _with_sets_sorted(value: Any) -> Any:
-    """A copy in which each set is a list, in the order of its items' JSON."""
+    """Return a copy in which each set is a list, sorted by its items' JSON."""
     cls: type = type(value)
     if isinstance(value, SETS):
         return sorted(map(_with_sets_sorted, value), key=_encode)
@@ -137,18 +172,26 @@ def _with_sets_sorted(value: Any) -> Any:
     return copied
 
 
-def json_codec(cls: type) -> Codec:
+def json_codec(cls: type) -> Codec[Any]:
+    """Get the built-in JSON codec of a class, for example to wrap it in compression.
+
+    Args:
+        cls: A dataclass, `msgspec.Struct` or Pydantic model.
+
+    Returns:
+        The codec that the class has when it is declared without `codec=`.
+    """
     return _model_codec(cls) if is_pydantic(cls) else MsgspecCodec(cls)
 
 
 def validation_aliases(cls: Any, name: str) -> list[str]:
-    """The names under which other systems' JSON may hold a field, at any depth."""
+    """Return the other names under which incoming JSON may have a field, at any depth."""
     paths = read_paths(cls.model_fields[name].validation_alias) if is_pydantic(cls) else []
     return [[step for step in path if isinstance(step, str)][-1] for path in paths]
 
 
 def json_names(cls: Any) -> dict[str, str]:
-    """The class's fields, each with the name it has in JSON."""
+    """Map each field of a class to its name in JSON."""
     if isinstance(cls, type) and issubclass(cls, msgspec.Struct):
         return dict(zip(cls.__struct_fields__, cls.__struct_encode_fields__, strict=True))
     if is_pydantic(cls):
@@ -159,27 +202,3 @@ def json_names(cls: Any) -> dict[str, str]:
         f"{getattr(cls, '__name__', cls)} is no dataclass, msgspec.Struct or Pydantic model: "
         "put @dataclass directly above the class, below Postroad's decorator"
     )
-
-
-def field_names(cls: Any) -> dict[str, str]:
-    """As `json_names`, for a class of any kind that has a codec of its own."""
-    try:
-        return json_names(cls)
-    except DeclarationError:
-        protobuf = getattr(getattr(cls, "DESCRIPTOR", None), "fields_by_name", None)
-        declared = [name for base in cls.__mro__ for name in getattr(base, "__annotations__", ())]
-        return {name: name for name in protobuf or [*declared, *dir(cls)] if not name.startswith("_")}
-
-
-def checked_codec(cls: type, codec: Any) -> Codec:
-    has_methods = all(callable(getattr(codec, name, None)) for name in ("encode", "decode"))
-    if (
-        isinstance(codec, type)
-        or not has_methods
-        or not isinstance(getattr(codec, "content_type", None), str)
-    ):
-        raise DeclarationError(
-            f"{cls.__name__}: codec= takes an object with encode(message), decode(body) and a content_type"
-        )
-    checked: Codec = codec
-    return checked

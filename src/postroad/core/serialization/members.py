@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-# Steps that stand in for a dict's key or a set's item. Those are data, so no error may quote them.
+# Placeholder steps for a dict's key and a set's item, which are user data that an error must not quote.
 KEY, ITEM = object(), object()
 MISSING = object()
 
@@ -26,7 +26,7 @@ def is_pydantic(cls: object) -> bool:
 
 @lru_cache(maxsize=4096)
 def declared_fields(cls: Any) -> tuple[str, ...] | None:
-    """The names of a class's fields, or None if it is not the kind of class that has any."""
+    """Return the names of a class's fields, or None if it is not a kind of class that declares fields."""
     if issubclass(cls, msgspec.Struct):
         return tuple(cls.__struct_fields__)
     if is_pydantic(cls):
@@ -39,7 +39,7 @@ def declared_fields(cls: Any) -> tuple[str, ...] | None:
 
 
 def members(value: Any) -> Iterator[tuple[object, Any]]:
-    """What a value holds directly, each with its step."""
+    """Yield a value's direct members, each with the step that leads to it."""
     cls: type = type(value)
     if (names := declared_fields(cls)) is not None:
         yield from ((name, getattr(value, name)) for name in names if hasattr(value, name))
@@ -56,7 +56,7 @@ def members(value: Any) -> Iterator[tuple[object, Any]]:
 
 
 def walk(message: object) -> Iterator[tuple[Any, Place]]:
-    """The message and all that is in it. A container that holds itself is entered once."""
+    """Yield the message and all of its members, depth first. A reference cycle is followed only once."""
     pending: list[tuple[Any, Place]] = [(message, None)]
     entered: dict[int, object] = {}
     while pending:
@@ -68,7 +68,7 @@ def walk(message: object) -> Iterator[tuple[Any, Place]]:
 
 
 def path_of(place: Place) -> str:
-    """Such as `$.lines[2].price`."""
+    """Format a place as a path, such as `$.lines[2].price`."""
     steps = []
     while place:
         place, _, step = place

@@ -1,4 +1,4 @@
-"""A message class as a JSON Schema, with what the libraries leave out of theirs put back in."""
+"""Generates the JSON Schema of a message class, adding the details that msgspec and Pydantic omit."""
 
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -12,7 +12,7 @@ from postroad.core.serialization.aliases import named_fields, read_paths
 
 Schema = dict[str, Any]
 
-# On a property: other names under which the class reads it. It is empty for a nested path.
+# A property's keyword for the other names that the class accepts for it. Nested alias paths are not listed.
 ALIASES = "x-aliases"
 
 _CLASSES = (inspect.StructType, inspect.DataclassType, inspect.TypedDictType, inspect.NamedTupleType)
@@ -21,7 +21,7 @@ _TIMES = {inspect.DateTimeType: "date-time", inspect.TimeType: "time"}
 
 @cache
 def json_schema(cls: Any) -> Schema | None:
-    """None if the class has a field that no schema describes."""
+    """Return the schema of a class, or None if JSON Schema cannot describe one of its fields."""
     try:
         schema = _of_model(cls) if hasattr(cls, "model_json_schema") else _of_fields(cls)
         return msgspec.json.decode(msgspec.json.encode(schema, order="deterministic"), type=Schema)
@@ -30,19 +30,19 @@ def json_schema(cls: Any) -> Schema | None:
 
 
 def field_traits(whole: Schema | None, name: str) -> list[str]:
-    """What it takes to spell a field as a key without the code: its types and formats, and any "default"."""
+    """List a field's types and formats, plus "default" if it is optional, to derive keys without code."""
     schema = _root(whole)
     if (field := schema.get("properties", {}).get(name)) is None:
         return ["unknown"]
     branches = field.get("anyOf", [field])
     traits = {re.sub(r"\d", "", str(each.get("format", each.get("type", "any")))) for each in branches}
     has_default = name not in schema.get("required", ()) and field.get("default", ...) is not None
-    # Under an alias, as with a default, the field can have a value although the body lacks this name.
+    # An alias counts as a default, because the field can then have a value although the body lacks its name.
     return sorted(traits | {"default"} if has_default or ALIASES in field else traits)
 
 
 def field_aliases(whole: Schema | None, name: str) -> list[str] | None:
-    """A field's other names, or None if it is read under this one alone. Nested paths are not listed."""
+    """Return a field's aliases, or None if it has none. Nested alias paths are not listed."""
     aliases: list[str] | None = _root(whole).get("properties", {}).get(name, {}).get(ALIASES)
     return aliases
 
@@ -54,7 +54,7 @@ def _root(whole: Schema | None) -> Schema:
 
 
 def _of_fields(cls: Any) -> Schema:
-    """msgspec describes a datetime as any string, and a dict with int keys as any object."""
+    """Refine msgspec's schema, which describes a datetime as any string and `dict[int, T]` as any object."""
     classes: dict[Any, Any] = {}
     pending = [inspect.type_info(cls)]
     while pending:
@@ -72,7 +72,7 @@ def _of_fields(cls: Any) -> Schema:
         else:  # an array, which may begin with a tag
             members = schema.get("prefixItems", [])[-len(info.fields) :] if info.fields else []
         for field, member in zip(info.fields, members, strict=True):
-            _sharpen(field.type, member)
+            _refine(field.type, member)
     return {**references[0], "$defs": definitions}
 
 
@@ -83,36 +83,36 @@ def _parts(info: Any) -> Iterator[Any]:
     yield from getattr(info, "types", ()) or getattr(info, "item_types", ())
 
 
-def _sharpen(info: Any, schema: Schema) -> None:
-    # A union has at most one member of each JSON type, so the type tells which branch is whose.
+def _refine(info: Any, schema: Schema) -> None:
+    # A union has at most one member of each JSON type, so the type identifies the member's branch.
     for branch in schema.get("anyOf", ()):
-        _sharpen(info, branch)
+        _refine(info, branch)
     kind = schema.get("type")
     if isinstance(info, inspect.Metadata | inspect.UnionType):
         for part in _parts(info):
-            _sharpen(part, schema)
+            _refine(part, schema)
     elif type(info) in _TIMES and kind == "string":
         schema["format"] = _TIMES[type(info)]
         if info.tz is not None:
             schema["timezone"] = info.tz
     elif isinstance(info, inspect.CollectionType) and kind == "array":
-        _sharpen(info.item_type, schema.get("items", {}))
+        _refine(info.item_type, schema.get("items", {}))
     elif isinstance(info, inspect.TupleType) and kind == "array":
         for item, member in zip(info.item_types, schema.get("prefixItems", ()), strict=True):
-            _sharpen(item, member)
+            _refine(item, member)
     elif hasattr(info, "key_type") and kind == "object":
-        _sharpen(info.value_type, schema.get("additionalProperties", {}))
+        _refine(info.value_type, schema.get("additionalProperties", {}))
         key = getattr(info.key_type, "type", info.key_type)
-        _note_keys(schema, type(key).__name__.removesuffix("Type").lower())
+        _add_key_type(schema, type(key).__name__.removesuffix("Type").lower())
 
 
-def _note_keys(schema: Schema, key_type: str) -> None:
+def _add_key_type(schema: Schema, key_type: str) -> None:
     if key_type not in ("str", "any"):
         schema["keyType"] = key_type
 
 
 def _of_model(cls: Any) -> Schema:
-    """Spelled as for the other classes, so that services may differ in their library."""
+    """Describe a Pydantic model in the same terms as other classes, so that services can mix libraries."""
     from pydantic.json_schema import GenerateJsonSchema
 
     class Generator(GenerateJsonSchema):
@@ -126,12 +126,12 @@ def _of_model(cls: Any) -> Schema:
             return super().datetime_schema(schema) | zone
 
         def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
-            # Named, so that it can be seen to have stayed the same.
+            # Recording the type's name lets a contract check see whether it has changed.
             return {"pythonType": re.sub(r" at 0x\w+", "", error_info)}
 
         def dict_schema(self, schema: Any) -> Schema:
             described = super().dict_schema(schema)
-            _note_keys(described, schema.get("keys_schema", {}).get("type", "any"))
+            _add_key_type(described, schema.get("keys_schema", {}).get("type", "any"))
             return described
 
         def model_fields_schema(self, schema: Any) -> Schema:
@@ -148,7 +148,7 @@ def _of_model(cls: Any) -> Schema:
 
 
 def _with_written_names(schema: Any, describe: Callable[[Any], Schema]) -> Schema:
-    """Pydantic names a property as the model reads it, and a body has it as the model writes it."""
+    """Name properties as the model writes them in a body. Pydantic would name them as it reads them."""
     fields = dict(named_fields(schema))
     written = {name: field.get("serialization_alias") or name for name, field in fields.items()}
     renamed = {name: {**field, "validation_alias": written[name]} for name, field in fields.items()}
@@ -165,7 +165,7 @@ def _with_written_names(schema: Any, describe: Callable[[Any], Schema]) -> Schem
 
 
 def under_aliases(schema: Schema, names: Collection[str]) -> Schema:
-    """An object's schema as it applies to JSON with these names, which may be aliases of its properties."""
+    """Rename an object schema's properties to those of their aliases that appear in `names`."""
     renamed = {
         name: alias
         for name, member in schema.get("properties", {}).items()

@@ -1,4 +1,4 @@
-"""Why a message cannot arrive as it was sent: the field's path and the remedy, and never a value."""
+"""Explains why a message fails the round-trip check: the field's path and the remedy, but never a value."""
 
 import math
 import re
@@ -12,8 +12,7 @@ from uuid import UUID
 import msgspec
 
 from postroad.core.errors import InvalidMessage
-from postroad.core.serialization.comparison import Difference, origin_of
-from postroad.core.serialization.conversions import is_declared_conversion
+from postroad.core.serialization.comparison import Difference, is_declared_conversion, origin_of
 from postroad.core.serialization.members import (
     ITEM,
     KEY,
@@ -26,9 +25,9 @@ from postroad.core.serialization.members import (
 )
 
 _NOT_FINITE = "JSON has no infinity or NaN - at `{}`. Send None or a Decimal, and declare the field so"
-# How the libraries' errors begin when they speak only of types and limits.
+# msgspec and Pydantic errors with these prefixes mention only types and limits, never a value.
 _ABOUT_TYPES = ("Expected `", "Input ", "String should", "List should", "Object missing")
-# The libraries' own errors that quote a value.
+# The parts of their other errors that quote a value.
 _QUOTING = re.compile(
     r"(?<=Invalid enum value) .*?(?= - at `|$)|(?<=Invalid value) .*?(?= - at `|$)"
     r"|(?<=Input tag) .*?(?= found using)|, found `.*?` at \d+",
@@ -82,8 +81,9 @@ def _explained(found: Difference) -> tuple[str, str]:
 
 
 def for_encoding(message: object, error: Exception) -> str:
-    """The libraries do not say where encoding failed, so this finds the innermost member that fails."""
-    if isinstance(error, InvalidMessage):  # a model has found a secret, and knows only its own fields
+    """Find the innermost member that cannot be encoded, since msgspec and Pydantic do not report it."""
+    if isinstance(error, InvalidMessage):
+        # A nested model found a secret, but its error has only the path within that model.
         secrets = (Difference(at, each, None) for each, at in walk(message) if _is_secret(each))
         return for_difference(found, is_built_in=True) if (found := next(secrets, None)) else str(error)
     culprit: tuple[Any, Place] = (message, None)
@@ -127,16 +127,18 @@ def for_decoding(message: object, error: Exception) -> str:
     fields = {name for value, _ in everything for name in declared_fields(origin_of(value)) or ()}
     keys = {str(key) for value, _ in everything if isinstance(value, Mapping) for key in value} - fields
     for key in sorted((key for key in keys if key in path), key=len, reverse=True):
-        path = re.sub(rf"\.{re.escape(key)}(?=[.\[`])", "[...]", path)  # Pydantic puts a dict's key in a path
+        path = re.sub(rf"\.{re.escape(key)}(?=[.\[`])", "[...]", path)  # Pydantic's paths show dict keys.
     return f"{problem}{at}{path}. Give it a value that its declared type and validators accept"
 
 
 def for_codec(message: object, error: Exception) -> str:
-    return f"{without_values(message, str(error))}. Give it values that its codec can carry"
+    text = without_values(message, str(error) or type(error).__name__)
+    # An InvalidMessage already names its remedy.
+    return text if isinstance(error, InvalidMessage) else f"{text}. Give it values that its codec can carry"
 
 
 def without_values(message: object, text: str) -> str:
-    """The text of a validator's or a codec's error, without any value of the message that it may quote."""
+    """Remove the message's values from the text of a validator's or a codec's error."""
     values = {
         spelling
         for value, _ in walk([message, getattr(message, "__dict__", None)])

@@ -1,6 +1,6 @@
-"""Recognises the messages that JSON is sure to carry unchanged, so that a send need not compare them.
+"""Recognises messages that always survive JSON unchanged, so that a send can skip the round-trip check.
 
-A plain class runs no code when it is decoded. Its fields have no constraints, and are scalars,
+Their class is "plain": it runs no code when decoded, and its fields have no constraints and are scalars,
 other plain classes, or lists, dicts and optionals of those.
 """
 
@@ -35,9 +35,9 @@ class _NotPlain(Exception):
 
 
 def plain_check(cls: type) -> Callable[[Any], bool] | None:
-    """A test that a message holds exactly its declared classes. None unless its class is plain.
+    """Build a predicate that a message's values have exactly their declared classes, or None if not plain.
 
-    The test is compiled as one expression, since a loop over the fields costs more than decoding.
+    The predicate is compiled as one expression, since a loop over the fields costs more than decoding.
     """
     constants: dict[str, Any] = {"isfinite": isfinite, "datetime": datetime, "UTC": UTC}
     try:
@@ -49,7 +49,7 @@ def plain_check(cls: type) -> Callable[[Any], bool] | None:
 
 
 def _condition(declared: info.Type, value: str, constants: dict[str, Any], depth: int) -> str:
-    """Python source that is true if the expression `value` gives a plain value of the declared type."""
+    """Generate Python source that is true if the expression `value` is a plain value of the declared type."""
 
     def constant(given: object) -> str:
         name = f"constant{len(constants)}"
@@ -59,7 +59,7 @@ def _condition(declared: info.Type, value: str, constants: dict[str, Any], depth
     def inner(member: info.Type, expression: str) -> str:
         return _condition(member, expression, constants, depth + 1)
 
-    if depth > _MAX_DEPTH:  # as in a class that holds itself
+    if depth > _MAX_DEPTH:  # This also stops at recursive classes.
         raise _NotPlain
     item = f"item{depth}"
     for scalar, cls in _SCALARS:
@@ -84,14 +84,14 @@ def _condition(declared: info.Type, value: str, constants: dict[str, Any], depth
             entry = f"type(key) is str and {inner(member, item)}"
             return f"type({value}) is dict and all({entry} for key, {item} in {value}.items())"
         case info.DataclassType(cls=cls, fields=fields) | info.StructType(cls=cls, fields=fields) if (
-            _is_inert(cls, [field.name for field in fields])
+            _decodes_without_code(cls, [field.name for field in fields])
         ):
             each_field = (inner(field.type, f"{value}.{field.name}") for field in fields)
             return " and ".join([f"type({value}) is {constant(cls)}", *each_field])
     raise _NotPlain
 
 
-def _is_inert(cls: Any, names: list[str]) -> bool:
+def _decodes_without_code(cls: Any, names: list[str]) -> bool:
     """Whether decoding does no more than set each field to what the body says."""
     if not isinstance(cls, type) or hasattr(cls, "__post_init__") or hasattr(cls, "__attrs_attrs__"):
         return False
