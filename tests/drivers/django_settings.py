@@ -9,11 +9,13 @@ from tests.support.database import is_sqlite
 def set_up(url, options=None, **other_urls):
     """Configure Django, which a process can do only once, with databases at these URLs."""
     urls = {"default": url, **other_urls}
-    settings.configure(DATABASES={alias: _database(each) | (options or {}) for alias, each in urls.items()})
+    settings.configure(
+        DATABASES={alias: database_settings(each) | (options or {}) for alias, each in urls.items()}
+    )
     django.setup()
 
 
-def _database(url):
+def database_settings(url):
     if is_sqlite(url):
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": url.removeprefix("sqlite:///")}
     parts = urlsplit(url)

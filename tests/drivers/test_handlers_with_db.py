@@ -1,13 +1,12 @@
 """Handlers that take `db`, on every driver.
 
-Each deed is done twice among well-behaved messages, so that it meets a connection that it has used before.
+Each scenario runs twice among ordinary messages, so that it meets a connection that it has used before.
 """
 
 from collections import Counter
 
 import pytest
 
-from tests.drivers.deeds import APPLICATIONS
 from tests.support.records import bodies, unfinished
 
 HARMLESS = {
@@ -18,6 +17,7 @@ HARMLESS = {
     "saves_an_object",
     "closes_old_connections",
     "sends_on_commit",
+    "uses_prepared_statements_and_cursors",
 }
 ERRORS = {
     "raises": "ValueError: no",
@@ -36,25 +36,25 @@ PAIRS = [
     *(("pgbouncer", driver) for driver in ["psycopg", "asyncpg", "django"]),
 ]
 
-STEPS, DEED_STEPS = range(14), (6, 10)
+STEPS, SPECIAL_STEPS = range(14), (6, 10)
 
 
 @pytest.mark.parametrize(("any_store_url", "driver"), PAIRS, indirect=["any_store_url"])
 def test_a_handlers_writes_commit_with_the_acknowledgement_or_not_at_all(any_project, driver):
     project = any_project
-    project.query("create table effect (deed text not null, number integer not null)")
+    project.query("create table effect (scenario text not null, number integer not null)")
     project.query("create table other (id integer primary key autoincrement, size integer check (size > 0))")
     project.query("create table child (id integer references other deferrable initially deferred)")
-    app = project.write(APPLICATIONS[driver])
-    app.bus.send_many(app.Step(number, number in DEED_STEPS) for number in STEPS)
+    app = project.load("tests.drivers.apps.scenarios", DRIVER=driver)
+    app.bus.send_many(app.Step(number, number in SPECIAL_STEPS) for number in STEPS)
 
     project.run_until_idle()
 
-    deeds = app.bus.subscriptions.keys()
-    failing = {(deed, number) for deed in deeds - HARMLESS for number in DEED_STEPS}
-    handled = Counter({(deed, number) for deed in deeds for number in STEPS} - failing)
-    effects = Counter(project.query("select deed, number from effect"))
-    events = Counter((each["deed"], each["number"]) for each in bodies(project, "stepped"))
+    scenarios = app.bus.subscriptions.keys()
+    failing = {(scenario, number) for scenario in scenarios - HARMLESS for number in SPECIAL_STEPS}
+    handled = Counter({(scenario, number) for scenario in scenarios for number in STEPS} - failing)
+    effects = Counter(project.query("select scenario, number from effect"))
+    events = Counter((each["scenario"], each["number"]) for each in bodies(project, "stepped"))
     assert (effects - handled, handled - effects) == ({}, {})
     assert events == handled
     left = unfinished(project)
@@ -64,5 +64,5 @@ def test_a_handlers_writes_commit_with_the_acknowledgement_or_not_at_all(any_pro
             ("waiting", 0) if each.subscription == "waits" else ("dead", 1)
         )
         assert ERRORS.get(each.subscription, "").lower() in (each.error or "").lower(), each
-    assert project.query("select count(*) from other") == [(2 * ("saves_an_object" in deeds),)]
+    assert project.query("select count(*) from other") == [(2 * ("saves_an_object" in scenarios),)]
     assert bodies(project, "awaited") == [{"name": "after the commit"}] * 2 * (driver == "django")

@@ -49,7 +49,7 @@ async def done(result):
 
 
 class Caller:
-    """An application's connection, driven alike whatever its driver."""
+    """An application's connection, with the same interface for every driver."""
 
     def __init__(self, tx, statement=str):
         self.tx = tx
@@ -144,7 +144,7 @@ CALLERS = {
 
 @pytest.fixture
 def other_url(any_store_url, tmp_path, request):
-    """Another database of the same kind, which is no store."""
+    """Another database of the same kind, which is not a store."""
     if is_sqlite(any_store_url):
         return f"sqlite:///{tmp_path / 'other.db'}"
     return request.getfixturevalue("postgres").url
@@ -192,41 +192,10 @@ def test_a_send_shares_the_fate_of_the_callers_transaction(any_store_url, other_
     assert {(each.subscription, each.state) for each in unfinished(url)} == {("place", "ready")}
 
 
-DJANGO = """
-import sys
-import pytest
-from django.db import connection, connections, transaction
-from postroad import StoreError
-from postroad.testing import Harness
-from tests.drivers.django_settings import set_up
-from tests.drivers.test_outbox import Order, new_bus
-
-set_up(sys.argv[1], other=sys.argv[2])
-bus = new_bus(sys.argv[1]).thing
-
-with pytest.raises(ZeroDivisionError), transaction.atomic():
-    connection.cursor().execute("insert into own values (1)")
-    bus.send(Order("a", 1), tx=connection)
-    1 / 0
-with transaction.atomic():
-    bus.send(Order("a", 2), tx=connections["default"])
-    with pytest.raises(ZeroDivisionError), transaction.atomic():
-        bus.send(Order("a", 3), tx=connection)
-        1 / 0
-    connection.cursor().execute("insert into own values (2)")
-with transaction.atomic("other"):
-    with pytest.raises(StoreError, match="belongs to another database"):
-        bus.send(Order("a", 4), tx=connections["other"])
-    connections["other"].cursor().execute("select 1")
-bus.send(Order("a", 5), tx=connection)  # in autocommit
-with Harness(bus, store=connection) as test:
-    assert test.sent(Order) == [Order("a", 2), Order("a", 5)]
-"""
-
-
 def test_a_send_shares_the_fate_of_djangos_atomic_block(any_store_url, other_url):
     query(any_store_url, "create table own (number integer)")
-    subprocess.run([sys.executable, "-c", DJANGO, any_store_url, other_url], cwd=CHECKOUT, check=True)
+    script = [sys.executable, "-m", "tests.drivers.apps.django_outbox"]
+    subprocess.run([*script, any_store_url, other_url], cwd=CHECKOUT, check=True)
     assert query(any_store_url, "select number from own") == [(2,)]
     assert sent(any_store_url) == [2, 5]
 
@@ -265,7 +234,7 @@ def test_a_long_send_that_fails_near_its_end_leaves_nothing(store_url, in_autoco
 
 @pytest.mark.parametrize("is_first_use", [False, True])
 def test_a_deferred_sqlite_transaction_waits_for_another_writer(sqlite_url, is_first_use):
-    """One that has read before it writes fails at once instead, whatever its busy timeout."""
+    """Postroad must not read before it writes, or SQLite would fail at once despite its busy timeout."""
     with new_bus(sqlite_url) as earlier:
         earlier.register()
     with (

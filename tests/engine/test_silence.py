@@ -1,4 +1,4 @@
-"""Connections that go silent, with neither end told, and transactions that they leave open."""
+"""Connections that stop responding without being closed, and the transactions that they leave open."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,49 +9,21 @@ import pytest
 from servers import Proxy
 
 from postroad import StoreUnavailable
-from postroad.drivers.protocol import SUSPICIOUS_SILENCE
-from tests.engine.jobs import notes, write_app
+from postroad.drivers.protocol import PROBE_AFTER
 from tests.stores.rig import Job, Rig
 from tests.support.database import query
 from tests.support.records import failures, unfinished
 from tests.support.waiting import eventually
 
-DRIVERS = ["psycopg", "async_psycopg", "asyncpg", "sqlalchemy", "django"]
-HANDLERS = """
-import asyncpg, psycopg, sqlalchemy.orm
-from django.db.backends.base.base import BaseDatabaseWrapper
-
-if __name__ == "app":  # in a worker, and not in the test's own process
-    from tests.drivers.django_settings import set_up
-    set_up(os.environ["POSTROAD_STORE"])
-
-def statement(driver):
-    note("starts", driver)
-    return f"insert into once values ('{driver}'); select pg_advisory_xact_lock_shared(1)"
-
-def handler(channel):
-    return bus.handler(on=channel, retry=Retry(attempts=1))
-
-@handler("psycopg")
-def with_psycopg(job: Job, db: psycopg.Connection) -> None:
-    db.execute(statement("psycopg"))
-
-@handler("async_psycopg")
-async def with_async_psycopg(job: Job, db: psycopg.AsyncConnection) -> None:
-    await db.execute(statement("async_psycopg"))
-
-@handler("asyncpg")
-async def with_asyncpg(job: Job, db: asyncpg.Connection) -> None:
-    await db.execute(statement("asyncpg"))
-
-@handler("sqlalchemy")
-def with_sqlalchemy(job: Job, db: sqlalchemy.orm.Session) -> None:
-    db.execute(sqlalchemy.text(statement("sqlalchemy")))
-
-@handler("django")
-def with_django(job: Job, db: BaseDatabaseWrapper) -> None:
-    db.cursor().execute(statement("django"))
-"""
+DRIVERS = [
+    "psycopg",
+    "async_psycopg",
+    "asyncpg",
+    "asyncpg_prepared",
+    "asyncpg_cursor",
+    "sqlalchemy",
+    "django",
+]
 BLOCKED = "select 1 from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'"
 
 
@@ -67,10 +39,14 @@ def rig(postgres_url, proxy):
         yield opened
 
 
+def starts(project):
+    return (project.folder / "starts").read_text().splitlines()
+
+
 def test_a_handlers_slow_statement_is_awaited_and_a_lost_answer_is_not(postgres_url, proxy, new_project):
     project = new_project(proxy.url_for(postgres_url))
     project.query("create table once (driver text primary key)")  # a second run waits for the first's lock
-    app = write_app(project, HANDLERS)
+    app = project.load("tests.drivers.apps.blocked_statements")
     for driver in DRIVERS:
         app.bus.send(app.Job(1), to=driver)
 
@@ -78,13 +54,13 @@ def test_a_handlers_slow_statement_is_awaited_and_a_lost_answer_is_not(postgres_
         holder.execute("select pg_advisory_xact_lock(1)")
         project.start()
         eventually(lambda: len(query(postgres_url, BLOCKED)) == len(DRIVERS), timeout=120)
-        time.sleep(SUSPICIOUS_SILENCE + 1.5)  # the length of the slow statement
-        assert sorted(notes(project, "starts")) == sorted(DRIVERS)
+        time.sleep(PROBE_AFTER + 1.5)  # A statement that outlasts the probe is the case under test.
+        assert sorted(starts(project)) == sorted(DRIVERS)
         proxy.silence()
 
     eventually(lambda: not unfinished(postgres_url))
     assert sorted(driver for (driver,) in query(postgres_url, "select * from once")) == sorted(DRIVERS)
-    assert sorted(notes(project, "starts")) == sorted(DRIVERS * 2)
+    assert sorted(starts(project)) == sorted(DRIVERS * 2)
     assert failures(postgres_url) == []
 
 
@@ -96,7 +72,7 @@ def test_a_send_on_a_silent_connection_goes_through_on_a_new_one(rig, proxy, pos
     assert [each.body["number"] for each in unfinished(postgres_url)] == [1, 2]
 
 
-def test_a_transaction_whose_line_was_lost_keeps_no_locks(rig, proxy):
+def test_a_transaction_whose_connection_was_lost_keeps_no_locks(rig, proxy):
     def lock(sql):
         return sql("select pg_try_advisory_xact_lock(1)")[0][0]
 
@@ -108,7 +84,7 @@ def test_a_transaction_whose_line_was_lost_keeps_no_locks(rig, proxy):
         eventually(lambda: lock(sql), timeout=20)
 
 
-def test_an_expulsion_that_cannot_reach_the_server_is_made_up_for(rig, proxy, postgres_url):
+def test_a_termination_that_cannot_reach_the_server_is_retried(rig, proxy, postgres_url):
     with closing(psycopg.connect(postgres_url)) as left_open:
         left_open.execute("set local application_name = 'postroad 7 1'")
         proxy.cut(new=True)
@@ -120,7 +96,7 @@ def test_an_expulsion_that_cannot_reach_the_server_is_made_up_for(rig, proxy, po
         eventually(lambda: not query(postgres_url, still_open), timeout=20)
 
 
-def test_a_frozen_chore_loses_its_locks(rig, postgres_url):
+def test_a_frozen_maintenance_task_loses_its_locks(rig, postgres_url):
     rig.store.limit_idle_transactions(0.5)
     with pytest.raises(StoreUnavailable), rig.store.database.writing() as sql:
         sql("select pg_advisory_xact_lock(1)")

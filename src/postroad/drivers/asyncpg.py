@@ -1,31 +1,26 @@
 """asyncpg."""
 
 import asyncio
+import inspect
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
 from contextvars import Context
+from functools import partial, wraps
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
 import asyncpg
 
 from postroad.core.address import Address, Dialect
-from postroad.drivers.postgres import PostgresHandlerConnection, prepares
-from postroad.drivers.protocol import (
-    STATEMENT_TIMEOUT,
-    Awaited,
-    CommitRefused,
-    Lender,
-    Rows,
-    marks_dirty,
-    numbered,
-    refuse_escape,
-    refuse_stray,
-)
+from postroad.drivers.errors import CommitRefused
+from postroad.drivers.guards import dirtied_by, has_prepare, refuse_finished_run, refuse_sql_after_rollback
+from postroad.drivers.internals import asyncpg_fileno, nest_asyncpg_transactions
+from postroad.drivers.postgres import PostgresHandlerConnection, numbered
+from postroad.drivers.protocol import STATEMENT_TIMEOUT, Awaited, DbProvider, Rows
 
 Result = TypeVar("Result")
 
-# libpq's own settings, which asyncpg would pass to the server as if they were the server's.
+# asyncpg does not know these libpq settings, and would pass them on to the server, which rejects them.
 _LIBPQ_ONLY = ("connect_timeout", "keepalives", "tcp_user_timeout", "channel_binding", "gssencmode")
 
 
@@ -46,72 +41,116 @@ class AsyncpgConnection:
 adapt = AsyncpgConnection
 
 
-class _ImpatientConnection(AsyncpgConnection):
-    """Drops a connection that has gone silent, as any later statement on it would hang too."""
+class _DeadlineConnection(AsyncpgConnection):
+    """Closes the connection when a statement passes its deadline, as later statements would hang too."""
 
-    _asked_at: float | None = None
-    _timer: asyncio.TimerHandle | None = None  # one serves many statements, as one for each is slow
-    _has_given_up = False
+    _started_at: float | None = None
+    _timer: asyncio.TimerHandle | None = None  # One timer serves many statements, because timers are slow.
+    _has_timed_out = False
 
     async def fetch(self, sql: str, parameters: Sequence[object] = ()) -> Rows:
-        return await self.answered(super().fetch(sql, parameters))
+        return await self.with_deadline(super().fetch(sql, parameters))
 
-    async def answered(self, request: Awaitable[Result]) -> Result:
-        self._asked_at = time.monotonic()
+    async def with_deadline(self, request: Awaitable[Result]) -> Result:
+        self._started_at = time.monotonic()
         if self._timer is None:
             self._check()
         try:
             return await request
         except BaseException:
-            if self._has_given_up:
+            if self._has_timed_out:
                 raise ConnectionError(f"the server gave no answer in {STATEMENT_TIMEOUT:g} s") from None
             raise
         finally:
-            self._asked_at = None
+            self._started_at = None
 
     def _check(self) -> None:
         self._timer = None
-        if self._asked_at is None:
+        if self._started_at is None:
             return
-        if (left := self._asked_at + STATEMENT_TIMEOUT - time.monotonic()) > 0:
+        if (left := self._started_at + STATEMENT_TIMEOUT - time.monotonic()) > 0:
             self._timer = asyncio.get_running_loop().call_later(left, self._check, context=Context())
         else:
-            self._has_given_up = True
+            self._has_timed_out = True
             self.raw.terminate()
 
 
-class _TimedProtocol:
-    """Stands before asyncpg's protocol, which does not tell whether it awaits an answer."""
+class _GuardedRequests(asyncpg.Connection):
+    """Passes each of asyncpg's public coroutine methods through `request`."""
 
-    # Not `copy_in`, in which it may be the server that waits.
-    _REQUESTS = "query prepare bind execute bind_execute bind_execute_many close_portal close_statement"
+    is_checked_out = False
+    waiting_since: float | None = None
 
-    def __init__(self, protocol: Any) -> None:
-        self._protocol = protocol
-        self.since: float | None = None
-        for name in self._REQUESTS.split():
-            setattr(self, name, self._timed(getattr(protocol, name)))
+    async def request(self, method: Callable[..., Awaitable[Any]], /, *arguments: Any, **named: Any) -> Any:
+        refuse_finished_run()
+        if self.is_checked_out and not self.is_in_transaction() and not self.is_closed():
+            raise CommitRefused  # Outside a transaction, the statement would commit by itself.
+        if self.waiting_since is not None or _may_wait_for_client(method.__name__, arguments, named):
+            return await method(*arguments, **named)
+        self.waiting_since = time.monotonic()
+        try:
+            return await method(*arguments, **named)
+        finally:
+            self.waiting_since = None
 
-    def _timed(self, request: Callable[..., Awaitable[Result]]) -> Callable[..., Awaitable[Result]]:
-        async def timed(*arguments: Any, **named: Any) -> Result:
-            refuse_stray()
-            # With an iterator for `executemany`, it may be the server that waits.
-            self.since = None if hasattr(named.get("args"), "__next__") else time.monotonic()
-            try:
-                return await request(*arguments, **named)
-            finally:
-                self.since = None
 
-        return timed
+def _may_wait_for_client(name: str, arguments: tuple[Any, ...], named: dict[str, Any]) -> bool:
+    """While the user's code produces or consumes rows, an idle server is no sign of a dead connection."""
+    if name.endswith("many"):
+        return any(isinstance(each, Iterator) for each in (*arguments, *named.values()))
+    return name.startswith("copy")
+
+
+def _is_request(method: Any) -> bool:
+    return inspect.iscoroutinefunction(inspect.unwrap(method))
+
+
+def _guarded(name: str) -> Callable[..., Any]:
+    # The method is looked up at each call, so that instrumentation which patches asyncpg still applies.
+    @wraps(getattr(asyncpg.Connection, name))
+    def call(self: _GuardedRequests, /, *arguments: Any, **named: Any) -> Any:
+        return self.request(getattr(asyncpg.Connection, name), self, *arguments, **named)
+
+    return call
+
+
+for _name, _ in inspect.getmembers(asyncpg.Connection, _is_request):
+    if not _name.startswith("_"):
+        setattr(_GuardedRequests, _name, _guarded(_name))
+
+
+class _GuardedStatement:
+    """Wraps a prepared statement or a cursor, whose requests bypass the methods of their connection."""
+
+    def __init__(self, connection: _GuardedRequests, wrapped: Any) -> None:
+        self._connection = connection
+        self._wrapped = wrapped
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(self._protocol, name)
-        if callable(found):
-            setattr(self, name, found)  # asyncpg asks for several with every statement
-        return found
+        found = getattr(self._wrapped, name)
+        return partial(self._connection.request, found) if _is_request(found) else found
+
+    def cursor(self, *arguments: Any, **named: Any) -> "_GuardedCursorFactory":
+        return _GuardedCursorFactory(self._connection, self._wrapped.cursor(*arguments, **named))
 
 
-@marks_dirty(
+class _GuardedIterator(_GuardedStatement):
+    def __aiter__(self) -> "_GuardedIterator":
+        return _GuardedIterator(self._connection, aiter(self._wrapped))
+
+    def __anext__(self) -> Awaitable[Any]:
+        return self._connection.request(anext, self._wrapped)
+
+
+class _GuardedCursorFactory(_GuardedIterator):
+    def __await__(self) -> Generator[Any, None, _GuardedStatement]:
+        async def open_cursor() -> _GuardedStatement:
+            return _GuardedStatement(self._connection, await self._wrapped)
+
+        return self._connection.request(open_cursor).__await__()
+
+
+@dirtied_by(
     "add_listener",
     "add_log_listener",
     "add_query_logger",
@@ -119,12 +158,11 @@ class _TimedProtocol:
     "reset",
     "set_builtin_type_codec",
 )
-class GuardedConnection(asyncpg.Connection):
-    """Code written for a connection of its own runs unchanged, and still cannot split the commit."""
+class GuardedConnection(_GuardedRequests):
+    """Code written to own its connection runs unchanged, but cannot commit apart from its message."""
 
-    is_lent = False
     is_dirty = False
-    codecs: tuple[tuple[str, str], ...] = ()  # the types, with their schemas, that the run has set one for
+    codecs: tuple[tuple[str, str], ...] = ()  # the name and schema of each type that the run set a codec for
 
     def set_type_codec(self, typename: str, *, schema: str = "public", **options: Any) -> Any:
         self.codecs += ((typename, schema),)
@@ -134,56 +172,54 @@ class GuardedConnection(asyncpg.Connection):
         pass
 
     def execute(self, query: str, *args: Any, **options: Any) -> Any:
-        if self.is_lent and not args:  # with them, the server takes only one statement
-            refuse_escape(query)
-            self.is_dirty |= prepares(query)
-        return super().execute(query, *args, **options)
+        if self.is_checked_out and not args:  # With parameters, the server accepts only one statement.
+            refuse_sql_after_rollback(query)
+            self.is_dirty |= has_prepare(query)
+        return self.request(asyncpg.Connection.execute, self, query, *args, **options)
 
-    def _check_open(self) -> None:
-        # asyncpg calls this before every statement. Outside a transaction, one would commit by itself.
-        super()._check_open()  # type: ignore[misc]
-        refuse_stray()
-        if self.is_lent and not self.is_in_transaction():
-            raise CommitRefused
+    async def prepare(self, *arguments: Any, **named: Any) -> Any:
+        return _GuardedStatement(self, await super().prepare(*arguments, **named))
+
+    def cursor(self, *arguments: Any, **named: Any) -> Any:
+        return _GuardedCursorFactory(self, super().cursor(*arguments, **named))
 
 
 class AsyncpgHandlerConnection(PostgresHandlerConnection):
-    connection: _ImpatientConnection
+    connection: _DeadlineConnection
     _begin = "begin; "
 
-    def __init__(self, raw: Any, is_pooled: bool) -> None:
+    def __init__(self, raw: GuardedConnection, is_pooled: bool) -> None:
         self._raw = raw
         self.is_pooled = is_pooled
-        self.connection = _ImpatientConnection(raw)
-        self._protocol = raw._protocol = _TimedProtocol(raw._protocol)
-        self._ends = raw._transport.get_extra_info("socket").fileno(), raw.get_server_pid()
+        self.connection = _DeadlineConnection(raw)
+        self._endpoints = asyncpg_fileno(raw), raw.get_server_pid()
 
     async def execute(self, script: str) -> None:
-        await self.connection.answered(asyncpg.Connection.execute(self._raw, script))
+        await self.connection.with_deadline(self._raw.request(asyncpg.Connection.execute, self._raw, script))
 
     async def close(self) -> None:
         self._raw.terminate()
 
     @property
     def is_broken(self) -> bool:
-        return bool(self._raw.is_closed())
+        return self._raw.is_closed()
 
-    def awaited(self) -> Awaited | None:
-        since = self._protocol.since
-        return None if since is None else Awaited(since, *self._ends)
+    def pending_response(self) -> Awaited | None:
+        since = self._raw.waiting_since
+        return None if since is None else Awaited(since, *self._endpoints)
 
-    def lend(self) -> object:
-        self._raw.is_lent = True
+    def check_out(self) -> object:
+        self._raw.is_checked_out = True
         return self._raw
 
-    async def take_back(self, succeeded: bool) -> None:
-        self._raw.is_lent = False
+    async def check_in(self, succeeded: bool) -> None:
+        self._raw.is_checked_out = False
         self.is_dirty |= self._raw.is_dirty
         if succeeded and not self._raw.is_in_transaction():
             raise CommitRefused
         if self._raw.codecs:
             codecs, self._raw.codecs = self._raw.codecs, ()
-            # Resetting may ask the server, which answers nothing in a failed transaction.
+            # Resetting a codec may query the server, which is impossible in a failed transaction.
             was_dirty, self.is_dirty = self.is_dirty, True
             if succeeded:
                 for typename, schema in codecs:
@@ -191,21 +227,19 @@ class AsyncpgHandlerConnection(PostgresHandlerConnection):
                 self.is_dirty = was_dirty
 
 
-async def open_for_handlers(address: Address, wanted: type) -> Lender:
+async def open_for_handlers(address: Address, wanted: type) -> DbProvider:
     server, _, query = address.target.partition("?")
     understood = [(name, value) for name, value in parse_qsl(query) if not name.startswith(_LIBPQ_ONLY)]
     url = f"{server}?{urlencode(understood)}"
-    raw = await asyncpg.connect(url, timeout=10, connection_class=GuardedConnection, statement_cache_size=0)
-    # A pooler makes up the process id that it announces, and keeps no prepared statements.
-    is_pooled = (
-        await raw.fetchval("select pg_backend_pid()", timeout=STATEMENT_TIMEOUT) != raw.get_server_pid()
+    raw: Any = await asyncpg.connect(
+        url, timeout=10, connection_class=GuardedConnection, statement_cache_size=0
     )
+    # A pooler announces a made-up process id. It keeps no prepared statements, so the cache stays off.
+    backend = await raw.fetchval("select pg_backend_pid()", timeout=STATEMENT_TIMEOUT)
+    is_pooled = backend != raw.get_server_pid()
     if not is_pooled:
         await asyncpg.Connection.close(raw)
         raw = await asyncpg.connect(url, timeout=10, connection_class=GuardedConnection)
     connection = AsyncpgHandlerConnection(raw, is_pooled)
-    # asyncpg never learns that this transaction has ended. So it takes a handler's `db.transaction()`
-    # for a nested one, and makes it a savepoint.
-    await connection.connection.answered(raw.transaction().start())
-    await connection.execute("rollback")
-    return Lender(connection)
+    await connection.connection.with_deadline(nest_asyncpg_transactions(raw))
+    return DbProvider(connection)

@@ -1,4 +1,4 @@
-"""Which driver serves which class. Classes are known by name, so that no driver is imported in vain."""
+"""Which driver serves which class. Classes are matched by name, so that unused drivers are not imported."""
 
 import importlib
 import sys
@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 from postroad.core.address import Address, Dialect
 from postroad.core.coroutines import run_now
-from postroad.core.errors import StoreError
+from postroad.core.errors import DeclarationError, StoreError
+from postroad.core.handlers.functions import Function
 from postroad.drivers.dbapi import DbapiConnection
-from postroad.drivers.protocol import Connection, Lender
+from postroad.drivers.protocol import Connection, DbProvider
 
 Result = TypeVar("Result")
 
@@ -20,15 +21,15 @@ Result = TypeVar("Result")
 @dataclass(frozen=True)
 class Driver:
     name: str
-    dialect: Dialect | None  # None serves both
+    dialect: Dialect | None  # None for a driver that serves both databases
     is_async: bool = False
 
     @cached_property
     def module(self) -> Any:
         return importlib.import_module(f"postroad.drivers.{self.name}")
 
-    async def open(self, address: Address, wanted: type) -> Lender:
-        opened: Lender = await self.module.open_for_handlers(address, wanted)
+    async def open(self, address: Address, wanted: type) -> DbProvider:
+        opened: DbProvider = await self.module.open_for_handlers(address, wanted)
         return opened
 
 
@@ -40,6 +41,10 @@ ALCHEMY = Driver("sqlalchemy", None)
 ASYNC_ALCHEMY = Driver("sqlalchemy", None, is_async=True)
 DJANGO = Driver("django", None)
 
+_SUGGESTED = {
+    "sqlite": "sqlite3.Connection",
+    "postgresql": "psycopg.Connection, psycopg.AsyncConnection, asyncpg.Connection",
+}
 _DRIVERS = {
     ("sqlite3", "Connection"): SQLITE,
     ("psycopg", "Connection"): PSYCOPG,
@@ -78,12 +83,39 @@ def driver_for(cls: type) -> Driver:
     )
 
 
+def native(store: Address) -> Any:
+    """The module of the driver that a store itself uses."""
+    return (SQLITE if store.dialect == "sqlite" else PSYCOPG).module
+
+
+def class_name(cls: type) -> str:
+    return f"{cls.__module__.partition('.')[0]}.{cls.__name__}"
+
+
+def check_db_parameter(cls: type, function: Function, store: Address) -> None:
+    """Raise `DeclarationError` unless the function can take a `db` of this class on this store."""
+    driver, asked = driver_for(cls), f"{function.name} takes a {class_name(cls)}"
+    if driver.dialect not in (None, store.dialect):
+        raise DeclarationError(
+            f"{asked}, but the store is {store}: take a {_SUGGESTED[store.dialect]} or a "
+            f"SQLAlchemy Session, or set POSTROAD_STORE to a {driver.dialect}:// URL"
+        )
+    if cls.__name__.endswith("scoped_session"):
+        raise DeclarationError(
+            f"{asked}, but each run has a session of its own: take a Session or AsyncSession"
+        )
+    if driver.is_async and not function.is_async:
+        raise DeclarationError(f"{asked}, which must be awaited: declare it with `async def`")
+    if driver is DJANGO and function.is_async:
+        raise DeclarationError(f"{asked}, and Django has no async transactions: declare it with plain `def`")
+
+
 def is_django_set_up() -> bool:
     settings = getattr(sys.modules.get("django.conf"), "settings", None)
     return settings is not None and settings.configured and "django.db" in sys.modules
 
 
-def can_stand_for(given: type, wanted: type) -> bool:
+def is_compatible(given: type, wanted: type) -> bool:
     """Whether a `db` of one class serves a parameter that asks for another."""
     return driver_for(given) is driver_for(wanted) is DJANGO or issubclass(given, wanted)
 
@@ -103,6 +135,6 @@ def on_connection(
     driver = driver_for(type(tx))
     if driver is not ASYNC_ALCHEMY:
         return work(driver.module.adapt(tx), *arguments)
-    own = tx() if callable(tx) else tx  # a scoped session is a registry of sessions
+    own = tx() if callable(tx) else tx  # Calling a scoped session returns the real one.
     done: Awaitable[Result] = own.run_sync(lambda sync: run_now(work(driver.module.adapt(sync), *arguments)))
     return done

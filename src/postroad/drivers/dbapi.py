@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from postroad.core.address import Dialect
-from postroad.drivers.protocol import Rows, numbered
+from postroad.drivers.postgres import numbered
+from postroad.drivers.protocol import Rows
 
 
 class DbapiConnection:
@@ -18,7 +19,7 @@ class DbapiConnection:
     def _cursor(self) -> Any:
         cursor = self._dbapi.cursor()
         if isinstance(cursor, sqlite3.Cursor):
-            cursor.row_factory = None  # the owner may have asked for dicts
+            cursor.row_factory = None  # The connection's owner may have asked for rows as dicts.
         return cursor
 
     def execute(self, sql: str, parameters: Any = ()) -> Rows:

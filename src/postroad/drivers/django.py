@@ -11,13 +11,16 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from postroad.core.address import Address
 from postroad.core.errors import DeclarationError, StoreError
 from postroad.drivers import catalogue
-from postroad.drivers.django_connections import FreshConnections, KeptConnection, supplying
-from postroad.drivers.postgres import UNLOCK, PostgresHandlerConnection, prepares
-from postroad.drivers.protocol import Awaited, CommitRefused, Connection, Lender, refuse_escape, stay_open
+from postroad.drivers.django_connections import FreshConnections, ReusableConnection, supplying
+from postroad.drivers.errors import CommitRefused
+from postroad.drivers.guards import has_prepare, refuse_sql_after_rollback
+from postroad.drivers.internals import add_django_execute_wrapper, take_django_commit_hooks
+from postroad.drivers.postgres import UNLOCK, PostgresHandlerConnection
+from postroad.drivers.protocol import Awaited, Connection, DbProvider
 from postroad.drivers.sqlite import SqliteHandlerConnection
 
 _IDLE, _ACTIVE = 0, 1  # libpq's status outside a transaction, and while a statement is under way
-_LIBPQ = ("ssl", "service", "passfile")  # the OPTIONS that it may take to connect
+_LIBPQ = ("ssl", "service", "passfile")  # prefixes of the OPTIONS that libpq may need to connect
 
 
 def adapt(tx: Any) -> Connection:
@@ -71,25 +74,26 @@ class _Atomic:
             self._fresh.end()
 
     def enter(self, check: Callable[..., Any]) -> None:
+        """Until `exit`, `check` wraps every statement."""
         self._stack.enter_context(transaction.atomic())
         self._is_entered = True
-        # Not `execute_wrapper()`, which would remove the last in the list, and that may be the handler's.
-        self.db.execute_wrappers.append(check)
-        self._stack.callback(self.db.execute_wrappers.remove, check)
+        self._stack.callback(add_django_execute_wrapper(self.db, check))
 
     def exit(self, is_committed: bool) -> None:
-        """The transaction has ended already, so nothing that fails here can change how it went."""
+        """The transaction has already ended, so an error here cannot change its outcome."""
         with suppress(Exception), self._stack:
             if self._is_entered:
-                self._is_entered, self.db.needs_rollback = False, not is_committed
+                self._is_entered = False
+                self.db.set_rollback(not is_committed)
 
-    def lend(self) -> object:
-        self.db.close = stay_open  # background code often calls close_old_connections()
+    def check_out(self) -> object:
+        self.db.is_checked_out = True
         return self.db
 
-    def take_back(self, succeeded: bool, has_ended: bool) -> None:
-        del self.db.close
-        has_failed, self.db.needs_rollback = self.db.needs_rollback, False
+    def check_in(self, succeeded: bool, has_ended: bool) -> None:
+        self.db.is_checked_out = False
+        has_failed = self.db.get_rollback()
+        self.db.set_rollback(False)
         if succeeded and (has_failed or has_ended):
             raise CommitRefused("went on after a database error or a rollback")
 
@@ -123,28 +127,28 @@ class DjangoOnSqlite(SqliteHandlerConnection):
             self._atomic.exit(is_committed=False)
 
     async def close(self) -> None:
-        pass  # `detach` has closed it
+        pass  # `detach` has already closed the connection.
 
-    def lend(self) -> object:
-        self._authorizer.is_armed = True
-        return self._atomic.lend()
+    def check_out(self) -> object:
+        self._authorizer.is_enabled = True
+        return self._atomic.check_out()
 
-    async def take_back(self, succeeded: bool) -> None:
-        self._disarm()
-        self._atomic.take_back(succeeded, not self._raw.in_transaction)
+    async def check_in(self, succeeded: bool) -> None:
+        self._disable_authorizer()
+        self._atomic.check_in(succeeded, not self._raw.in_transaction)
 
 
 class DjangoOnPostgres(PostgresHandlerConnection):
     can_chain = False
 
     def __init__(self) -> None:
-        self._kept = KeptConnection()
+        self._reusable = ReusableConnection()
         self._atomic = _Atomic()
         self._raw: Any = None
-        self._since: float | None = None  # None while a handler runs, outside its statements
+        self._since: float | None = None  # None while a handler runs between its statements
 
     def attach(self) -> None:
-        with supplying(self._kept.supply):
+        with supplying(self._reusable.supply):
             self.connection = adapt(self._atomic.begin())
         self._since = time.monotonic()
         if self.connection.raw is not self._raw:
@@ -154,7 +158,7 @@ class DjangoOnPostgres(PostgresHandlerConnection):
                 self.is_pooled = cursor.fetchone()[0] != self._raw.info.backend_pid
 
     def detach(self) -> None:
-        self._kept.take_back()
+        self._reusable.check_in()
         self._atomic.end()
 
     async def execute(self, script: str) -> None:
@@ -172,9 +176,9 @@ class DjangoOnPostgres(PostgresHandlerConnection):
         if self._raw.info.transaction_status == _IDLE:
             raise CommitRefused
         if isinstance(sql, str):
-            refuse_escape(sql)
-            self.is_dirty |= prepares(sql)
-        # While an iterator makes its rows, it is the server that waits.
+            refuse_sql_after_rollback(sql)
+            self.is_dirty |= has_prepare(sql)
+        # While the user's iterator produces rows, an idle server is no sign of a dead connection.
         outer, self._since = self._since, None if isinstance(values, Iterator) else time.monotonic()
         try:
             return execute(sql, values, many, context)
@@ -182,16 +186,16 @@ class DjangoOnPostgres(PostgresHandlerConnection):
             self._since = outer
 
     def _reset(self) -> str:
-        """`on_commit` hooks still see the run's session settings, unless a pooler would pass them on."""
+        """`on_commit` hooks keep the run's session settings, unless a pooler would leak those to others."""
         if self.is_pooled:
             return super()._reset()
-        return f"set local session authorization default; set local role to {self._kept.role()}"
+        return f"set local session authorization default; set local role to {self._reusable.role()}"
 
     def _session_defaults(self) -> str:
-        return f"{super()._session_defaults()}; {self._kept.session_defaults(is_local=True)}"
+        return f"{super()._session_defaults()}; {self._reusable.session_defaults(is_local=True)}"
 
     def _ending(self, guard: str | None) -> str:
-        # The empty transaction that follows is the one that `atomic()` then commits.
+        # Chaining leaves an empty transaction open, for `atomic()` to commit when it exits.
         return f"commit and chain; {UNLOCK}" if self.is_pooled else "commit and chain"
 
     async def commit(self, unguard: str, settle: Sequence[str], guard: str | None) -> None:
@@ -206,41 +210,39 @@ class DjangoOnPostgres(PostgresHandlerConnection):
             self._atomic.exit(is_committed=False)
 
     async def close(self) -> None:
-        self._kept.close()
+        self._reusable.close()
         self._atomic.exit(is_committed=False)
 
     @property
     def is_broken(self) -> bool:
         return self._raw is not None and bool(self._raw.closed)
 
-    def awaited(self) -> Awaited | None:
-        raw, since = self._raw, self._kept.resetting_since or self._since
-        with suppress(Exception):  # it has just been closed
+    def pending_response(self) -> Awaited | None:
+        raw, since = self._raw, self._reusable.resetting_since or self._since
+        with suppress(Exception):  # The connection may have just been closed.
             if since is not None and raw.info.transaction_status == _ACTIVE:
                 return Awaited(since, raw.fileno(), raw.info.backend_pid)
         return None
 
-    def lend(self) -> object:
+    def check_out(self) -> object:
         self._since = None
-        return self._atomic.lend()
+        return self._atomic.check_out()
 
-    async def take_back(self, succeeded: bool) -> None:
+    async def check_in(self, succeeded: bool) -> None:
         self._since = time.monotonic()
-        self._atomic.take_back(succeeded, self.is_broken or self._raw.info.transaction_status == _IDLE)
+        self._atomic.check_in(succeeded, self.is_broken or self._raw.info.transaction_status == _IDLE)
 
 
-class DjangoLender(Lender):
-    is_plain = False
+class DjangoProvider(DbProvider):
+    is_orm = True
 
-    async def take_back(self, succeeded: bool) -> None:
-        # Django would call them as `atomic()` ends, outside the handler's context and timeout.
-        db: Any = connections[DEFAULT_DB_ALIAS]
-        hooks, db.run_on_commit, self.hooks = db.run_on_commit, [], ()
-        await super().take_back(succeeded)
+    async def check_in(self, succeeded: bool) -> None:
+        hooks, self.hooks = take_django_commit_hooks(connections[DEFAULT_DB_ALIAS]), ()
+        await super().check_in(succeeded)
         if succeeded:
-            self.hooks = [hook for _, hook, *_ in hooks]
+            self.hooks = hooks
 
 
-async def open_for_handlers(address: Address, wanted: type) -> Lender:
+async def open_for_handlers(address: Address, wanted: type) -> DbProvider:
     is_sqlite = connections[DEFAULT_DB_ALIAS].vendor == "sqlite"
-    return DjangoLender(DjangoOnSqlite() if is_sqlite else DjangoOnPostgres())
+    return DjangoProvider(DjangoOnSqlite() if is_sqlite else DjangoOnPostgres())

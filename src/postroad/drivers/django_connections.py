@@ -1,8 +1,8 @@
 """Django's connections between runs.
 
-Django keeps a connection for each thread, and a worker has many threads. So each run gets connection
-objects of its own. On PostgreSQL the driver's connection underneath is supplied for one run at a time,
-much as Django's own `pool` option does, and is then reset.
+Django keeps a connection for each thread, and a worker has many threads. So each run gets new Django
+connection objects. On PostgreSQL the driver's connection underneath comes from the worker's pool, much as
+with Django's own `pool` option, and is reset when the run ends.
 """
 
 import select
@@ -10,46 +10,64 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, partial, wraps
-from typing import Any, TypeAlias
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from django.db import connections
-from django.db.utils import load_backend
 
+from postroad.core.runs.unit_of_work import current_work, sends_at_once
+from postroad.drivers import internals
 from postroad.drivers.postgres import RESET, literal
 
-# Given Django's connection, its parameters and a way to connect, it returns the driver's connection.
+if TYPE_CHECKING:
+    from django.db.backends.base.base import BaseDatabaseWrapper as _Backend
+else:
+    _Backend = object
+
+# It takes Django's connection, its parameters and a connect function, and returns a driver's connection.
 Supplier: TypeAlias = Callable[[Any, dict[str, Any], Callable[[], Any]], Any]
 
 supplier: ContextVar[Supplier | None] = ContextVar("postroad_django_supplier", default=None)
 
 
-def intercept_connections() -> None:
-    """Have Django ask `supplier` for its connections to PostgreSQL."""
-    for settings in connections.settings.values():
-        _intercept(settings["ENGINE"])
+class _WorkerBackend(_Backend):
+    """Extends the application's database backends. Outside a run, it changes nothing."""
+
+    is_checked_out = False  # as a handler's `db`
+
+    def get_new_connection(self, conn_params: dict[str, Any]) -> Any:
+        supply, connect = supplier.get(), partial(super().get_new_connection, conn_params)
+        if supply and self.vendor == "postgresql" and self in connections.all(initialized_only=True):
+            return supply(self, conn_params, connect)
+        return connect()
+
+    def close(self) -> None:
+        # Background code often calls close_old_connections(), which would end the handler's transaction.
+        if not self.is_checked_out:
+            super().close()
+
+    def on_commit(self, func: Callable[[], object], robust: bool = False) -> None:
+        # A handler without `db` commits by itself, and a hook's sends belong to that commit. If they waited
+        # for the acknowledgement, a later failure would drop the messages but keep the rows.
+        work = current_work.get()
+        if work is not None and work.scope.db is None and callable(func):
+            func = wraps(func)(partial(_call_sending_at_once, func))
+        super().on_commit(func, robust)
 
 
-@cache
-def _intercept(engine: str) -> None:
-    cls = load_backend(engine).DatabaseWrapper
-    if cls.vendor != "postgresql":
-        return
-    connect = cls.get_new_connection
+internals.subclass_django_backends(connections, _WorkerBackend)
 
-    @wraps(connect)
-    def get_new_connection(db: Any, parameters: dict[str, Any]) -> Any:
-        supply = supplier.get()
-        if supply is None or db not in connections.all(initialized_only=True):
-            return connect(db, parameters)
-        return supply(db, parameters, partial(connect, db, parameters))
 
-    cls.get_new_connection = get_new_connection
+def _call_sending_at_once(hook: Callable[[], object]) -> object:
+    token = sends_at_once.set(True)
+    try:
+        return hook()
+    finally:
+        sends_at_once.reset(token)
 
 
 @contextmanager
 def supplying(supply: Supplier) -> Iterator[None]:
-    intercept_connections()
     token = supplier.set(supply)
     try:
         yield
@@ -57,40 +75,40 @@ def supplying(supply: Supplier) -> Iterator[None]:
         supplier.reset(token)
 
 
-class KeptConnection:
-    """A connection to PostgreSQL that serves one thread's Django after another's."""
+class ReusableConnection:
+    """A driver's connection to PostgreSQL that serves one Django connection object after another."""
 
     def __init__(self) -> None:
         self.resetting_since: float | None = None
         self._db: Any = None
         self._raw: Any = None
         self._parameters: dict[str, Any] = {}
-        self._isolation_level: object = None
+        self._opened_by: Any = None
 
     def supply(self, db: Any, parameters: dict[str, Any], connect: Callable[[], Any]) -> Any:
         self._db = db
         if self._raw is not None and parameters == self._parameters and _is_alive(self._raw):
-            db.isolation_level = self._isolation_level  # which Django sets as it connects
+            internals.copy_django_connect_state(self._opened_by, db)
         else:
             if not _has_pool(db):
                 self.close()
             self._raw = connect()
             self._parameters = {} if _has_pool(db) else parameters
-            self._isolation_level = db.isolation_level
+            self._opened_by = db
         return self._raw
 
     def role(self) -> str:
-        """The one that Django works in, as SQL."""
+        """The role that Django is configured to assume, as SQL."""
         role = self._db.settings_dict["OPTIONS"].get("assume_role")
         return literal(role) if role else "default"
 
     def session_defaults(self, is_local: bool = False) -> str:
-        """What Django sets as it connects. A pooler would pass on a role that is not local."""
+        """The settings that Django makes on connecting. Behind a pooler, the role must be set locally."""
         zone = self._db.timezone_name
         role = f"set {'local' if is_local else 'session'} role to {self.role()}"
         return f"set time zone {literal(zone) if zone else 'default'}; {role}"
 
-    def take_back(self) -> None:
+    def check_in(self) -> None:
         """Take the connection from Django, on the thread that used it, and reset its session."""
         db, raw = self._db, self._raw
         if db is None:
@@ -98,10 +116,10 @@ class KeptConnection:
         is_reset = db.connection is raw and not db.in_atomic_block and self._reset()
         self._db = None
         if is_reset and not _has_pool(db):
-            db.connection = None
+            internals.detach_django_connection(db)
             return
         if not is_reset and db.connection is raw:
-            self.close()  # or Django's pool would hand it on as it is
+            self.close()  # Otherwise Django's pool would reuse the connection without a reset.
         self._raw = None
         with suppress(Exception):
             db.close()
@@ -111,10 +129,11 @@ class KeptConnection:
         try:
             if self._raw.info.transaction_status or not self._raw.autocommit:
                 return False
-            statements = [RESET, "select pg_advisory_unlock_all()"]  # this database may not be the store
-            if getattr(self._raw, "prepare_threshold", None) is None:  # the driver has none of its own
+            # This database may not be the store, so Postroad's own unlocking procedure may not exist.
+            statements = [RESET, "select pg_advisory_unlock_all()"]
+            if getattr(self._raw, "prepare_threshold", None) is None:  # The driver itself prepares none.
                 statements.append("deallocate all")
-            if _has_pool(self._db):  # which sets a connection up only once
+            if _has_pool(self._db):  # Django's pool configures a connection only once.
                 statements.append(self.session_defaults())
             with self._raw.cursor() as cursor:
                 cursor.execute("; ".join(statements))
@@ -136,7 +155,7 @@ def _has_pool(db: Any) -> bool:
 
 
 def _is_alive(raw: Any) -> bool:
-    """An idle connection has something to read only if the server has ended it."""
+    """An idle connection has something to read only if the server has closed it."""
     if raw.closed:
         return False
     poll = select.poll()
@@ -147,7 +166,7 @@ def _is_alive(raw: Any) -> bool:
 class FreshConnections:
     """Sets a thread's connections aside for a run, so that Django makes new ones.
 
-    Those inside `atomic()` stay. They are the handler's own `db`, or those of a test.
+    Connections inside `atomic()` stay, because they are the handler's own `db` or belong to a test.
     """
 
     def __init__(self) -> None:

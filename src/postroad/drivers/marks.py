@@ -1,6 +1,7 @@
-"""Numbers left in a transaction, which go if the savepoint around them is rolled back.
+"""Numbered markers that show which savepoints a handler rolled back, so that its sends can be undone too.
 
-On PostgreSQL each is an open cursor. That needs no rights, and unlike a setting it outlasts `RESET ALL`.
+A marker disappears when the savepoint around it is rolled back. On PostgreSQL a marker is an open cursor,
+which needs no privileges and, unlike a setting, survives `RESET ALL`.
 """
 
 from postroad.drivers.protocol import Connection
@@ -27,6 +28,6 @@ async def take_marks(tx: Connection) -> set[int]:
         "select name from pg_catalog.pg_cursors where starts_with(name, %s::text)", [_CURSOR]
     )
     numbers = {int(row[0].removeprefix(_CURSOR)) for row in cursors}
-    if numbers:  # the transaction's next run counts from 0 again
+    if numbers:  # The next run in this transaction numbers its markers from 0 again.
         await tx.fetch("; ".join(f"close {_CURSOR}{number}" for number in numbers))
     return numbers

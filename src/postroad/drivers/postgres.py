@@ -1,28 +1,27 @@
-"""Transaction control on PostgreSQL, alike for every driver.
+"""Transaction control on PostgreSQL, which is the same for every driver.
 
-One message to the server acknowledges, commits, resets the session and begins the next transaction.
-That saves round trips. It also works behind PgBouncer, which may hand the session to someone else as
-soon as it has answered a message that leaves no transaction open.
+One request to the server acknowledges, commits, resets the session and begins the next transaction.
+That saves round trips. It also works behind PgBouncer, which may hand the session to another client as
+soon as a request leaves no transaction open.
 """
 
-import re
 from collections.abc import Sequence
+from functools import cache
 
 from postroad.drivers.protocol import HandlerConnection
 
-# What DISCARD ALL does, except that plans and the driver's prepared statements stay. A rollback would
-# undo these, so they go inside the transaction that commits.
+# This is DISCARD ALL, except that plans and the driver's prepared statements stay. A rollback would
+# undo these statements, so they go inside the transaction that commits.
 _RESET_SETTINGS = "set session authorization default; reset role; reset all"
 RESET = f"close all; {_RESET_SETTINGS}; unlisten *; discard temp; discard sequences"
-# A session-level advisory lock must last until the commit, and outlives a rollback.
+# This is separate, because a session-level advisory lock must last until the commit and survives a rollback.
 UNLOCK = "call postroad.release_session_locks()"
 
-_PREPARE = re.compile(r"(?:^|;)\s*prepare\s", re.IGNORECASE | re.MULTILINE)
 
-
-def prepares(sql: str) -> bool:
-    """Whether a text makes a named statement, which would outlast its transaction."""
-    return _PREPARE.search(sql) is not None
+@cache
+def numbered(sql: str) -> str:
+    """Rewrite `%s` parameters as `$1`, `$2` and so on."""
+    return sql % tuple(f"${number + 1}" for number in range(sql.count("%s")))
 
 
 def literal(text: str) -> str:
@@ -32,14 +31,14 @@ def literal(text: str) -> str:
 
 
 class PostgresHandlerConnection(HandlerConnection):
-    """The store gives the SQL that guards a transaction against a commit, lifts that, and settles."""
+    """The store supplies the SQL: `guard` makes any commit fail, `unguard` removes the guard again."""
 
     can_chain = True  # whether a commit can also begin the next transaction
     is_pooled = False  # behind PgBouncer or its like
-    _begin = ""  # a DB-API driver begins by itself, with the first statement
+    _begin = ""  # A DB-API driver sends BEGIN by itself, before the first statement.
 
     async def execute(self, script: str) -> None:
-        """Send statements without parameters, in one message."""
+        """Send statements without parameters, in one request."""
         raise NotImplementedError
 
     async def begin(self, guard: str) -> None:
@@ -48,17 +47,20 @@ class PostgresHandlerConnection(HandlerConnection):
         await self.execute(f"{self._begin}{reset}{guard}")
 
     async def commit(self, unguard: str, settle: Sequence[str], guard: str | None) -> None:
-        """With a `guard`, the next transaction begins. Each of `settle` goes in a message of its own."""
+        """With a `guard`, the next transaction begins. Each of `settle` is a separate request."""
         # Deferred constraints and triggers come first, while the handler's role and settings hold.
         scripts = [f"set constraints all immediate; {unguard}; {self._reset()}; {settle[0]}", *settle[1:]]
         scripts[-1] = f"{scripts[-1]}; {self._ending(guard)}"
         for script in scripts:
             await self.execute(script)
 
+    async def shorten_lock_timeout(self) -> None:
+        await self.connection.fetch("set local lock_timeout = '250ms'")
+
     def _reset(self) -> str:
         if not self.is_pooled:
             return RESET
-        # The session is the pooler's, so it has other defaults, and closing our connection does not end it.
+        # A pooler's session has other defaults than ours, and closing our connection does not end it.
         return f"{RESET}; {self._session_defaults()}{self._deallocate()}"
 
     def _session_defaults(self) -> str:

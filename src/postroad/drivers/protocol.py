@@ -1,48 +1,37 @@
 """What Postroad needs of a database driver."""
 
 import os
-import re
 import select
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from postroad.core.address import Dialect
-from postroad.core.errors import PostroadError
-from postroad.core.runs.unit_of_work import current_work
 
 Rows: TypeAlias = Sequence[Any]
-Class = TypeVar("Class", bound=type)
 
-STATEMENT_TIMEOUT = 15.0  # for PostgreSQL's answer to one of Postroad's own statements
-SUSPICIOUS_SILENCE = 3.0  # after which PostgreSQL is asked whether it is really at work on a statement
-
-_NOT_CODE = re.compile(
-    r"""(?<!\w)e'(?:[^'\\]|\\.|'')*+'?|'[^']*+'?|"[^"]*+"?|--[^\n]*+|/\*.*?(?:\*/|\Z)"""
-    r"|(?<![\w$])(\$(?:[^\W\d]\w*+)?\$).*?(?:\1|\Z)",
-    re.DOTALL,
-)
+STATEMENT_TIMEOUT = 15.0  # seconds that one of Postroad's own statements may take on PostgreSQL
+PROBE_AFTER = 3.0  # seconds without a response after which we ask PostgreSQL if a statement is running
 
 
 class Awaited(NamedTuple):
-    """An answer from PostgreSQL that a connection is waiting for."""
+    """A response from PostgreSQL that a connection is waiting for."""
 
     since: float  # on the monotonic clock
     fileno: int
     backend: int  # the process id that the server announced
 
-    def is_quiet(self) -> bool:
-        """Nothing has come that is yet to be read, and nothing is held up on its way out."""
+    def is_socket_idle(self) -> bool:
+        """Whether the socket has no unread data, and is not blocked in sending."""
         poll = select.poll()
         poll.register(self.fileno, select.POLLIN | select.POLLOUT)
         return poll.poll(0) == [(self.fileno, select.POLLOUT)]
 
-    def hang_up(self) -> None:
-        """From any thread. Whoever waits finds the connection lost."""
-        with suppress(OSError), socket.socket(fileno=os.dup(self.fileno)) as line:
-            line.shutdown(socket.SHUT_RDWR)
+    def disconnect(self) -> None:
+        """Shut the socket down, from any thread. The waiting driver then reports a lost connection."""
+        with suppress(OSError), socket.socket(fileno=os.dup(self.fileno)) as duplicate:
+            duplicate.shutdown(socket.SHUT_RDWR)
 
 
 class Connection(Protocol):
@@ -57,53 +46,20 @@ class Connection(Protocol):
     async def fetch(self, sql: str, parameters: Sequence[object] = ()) -> Rows: ...
 
 
-class CommitRefused(PostroadError):
-    def __init__(self, deed: str = "ended its transaction") -> None:
-        super().__init__(
-            f"the handler {deed}, but `db` commits together with the acknowledgement or not at all. "
-            "Raise to undo everything, or use a savepoint (a nested transaction) to undo a part"
-        )
-
-
-class IsolationRefused(PostroadError):
-    def __init__(self) -> None:
-        super().__init__(
-            "`db` is already in its transaction, so the handler cannot change the isolation level: declare "
-            'it, as in @bus.handler(isolation="serializable")'
-        )
-
-
-def refuse_stray() -> None:
-    """Refuse a statement from a task that has outlived its run, as it would commit apart from its message."""
-    if (work := current_work.get()) and not work.open:
-        raise PostroadError(
-            "this handler has ended, so its `db` is closed: await its tasks before it returns"
-        )
-
-
-def refuse_escape(sql: str) -> None:
-    """Refuse text that would roll back and go on. PostgreSQL would commit the rest, unguarded."""
-    lowered = sql.lower()
-    if "rollback" not in lowered and "abort" not in lowered:
-        return
-    statements = [words for each in _NOT_CODE.sub(" ", lowered).split(";") if (words := each.split())]
-    for number, words in enumerate(statements, 1):
-        goes_on = number < len(statements) or words[-2:] == ["and", "chain"]
-        if words[0] in ("rollback", "abort") and "to" not in words and goes_on:
-            raise CommitRefused("tried to roll back and go on")
-
-
 class HandlerConnection:
-    """A connection that a worker opens for handlers that take `db`, and whose commit it guards."""
+    """A connection that a worker opens for handlers that take `db`. Only the worker may commit it."""
 
     connection: Connection
-    is_dirty = False  # a run has left state that cannot be reset, so the connection must not be reused
+    is_dirty = False  # A run has left state that cannot be reset, so the connection must not be reused.
 
     def attach(self) -> None:
-        """Called before each transaction, on the thread that will run it."""
+        """Called before each transaction, on the thread that will run the transaction."""
 
     def detach(self) -> None:
         """Called after each transaction and its after-commit hooks. It never raises."""
+
+    async def shorten_lock_timeout(self) -> None:
+        """Make this transaction fail quickly when it has to wait for another transaction's lock."""
 
     async def rollback(self) -> None:
         raise NotImplementedError
@@ -115,87 +71,37 @@ class HandlerConnection:
     def is_broken(self) -> bool:
         return False
 
-    def awaited(self) -> Awaited | None:
-        """Asked from another thread."""
+    def pending_response(self) -> Awaited | None:
+        """Called from the connection watchdog's thread."""
         return None
 
-    def lend(self) -> object:
-        """Start to guard the commit, and return the driver's own connection."""
+    def check_out(self) -> object:
+        """Start a run: turn the guards on, and return the driver's own connection."""
         raise NotImplementedError
 
-    async def take_back(self, succeeded: bool) -> None:
+    async def check_in(self, succeeded: bool) -> None:
         """End a run. After a success, raise if the handler's writes are not all in the transaction."""
         raise NotImplementedError
 
 
-class Lender:
-    """Gives each run its `db`. Here that is the driver's connection; an ORM's lender wraps it."""
+class DbProvider:
+    """Gives each run its `db`. This class gives the driver's connection, and subclasses an ORM's object."""
 
-    is_plain = True  # whether it runs none of the application's code, such as an ORM's listeners
+    is_orm = False  # An ORM runs the application's own code, such as event listeners.
 
     def __init__(self, connection: HandlerConnection) -> None:
         self.connection = connection
-        # What the last run asked to have called after its commit. A hook may return an awaitable.
+        # The last run's after-commit hooks. A hook may return an awaitable.
         self.hooks: Sequence[Callable[[], object]] = ()
 
-    async def lend(self) -> object:
-        return self.connection.lend()
+    async def check_out(self) -> object:
+        return self.connection.check_out()
 
     async def flush(self) -> None:
-        """Write what the run has left pending."""
+        """Write the changes that the run has left pending."""
 
-    async def take_back(self, succeeded: bool) -> None:
-        await self.connection.take_back(succeeded)
+    async def check_in(self, succeeded: bool) -> None:
+        await self.connection.check_in(succeeded)
 
     async def close(self) -> None:
         await self.connection.close()
-
-
-def marks_dirty(*names: str) -> Callable[[Class], Class]:
-    """Make a connection's methods set its `is_dirty`, as a handler cannot be trusted to undo them."""
-
-    def marking(method: Callable[..., Any]) -> Callable[..., Any]:
-        def call(self: Any, *arguments: Any, **named: Any) -> Any:
-            self.is_dirty |= self.is_lent
-            return method(self, *arguments, **named)
-
-        return call
-
-    def decorate(cls: Class) -> Class:
-        for name in names:
-            if hasattr(cls, name):  # some came with later versions
-                setattr(cls, name, marking(getattr(cls, name)))
-        return cls
-
-    return decorate
-
-
-def sqlstate(error: BaseException | None) -> str | None:
-    """PostgreSQL's code for an error, however many libraries have wrapped it."""
-    for _ in range(10):
-        if error is None:
-            break
-        with suppress(Exception):  # a handler's own error may have a `__getattr__`
-            if code := getattr(error, "sqlstate", None) or getattr(error, "pgcode", None):
-                return str(code)
-        error = error.__cause__
-    return None
-
-
-def is_conflict(error: BaseException) -> bool:
-    """Whether PostgreSQL gave way to another transaction, which leaves the connection sound."""
-    return sqlstate(error) in ("40001", "40P01", "55P03")
-
-
-def is_too_late_for_isolation(error: BaseException) -> bool:
-    return sqlstate(error) == "25001" and "ISOLATION LEVEL" in str(error)
-
-
-def stay_open() -> None:
-    """Stands in for a lent connection's `close`, which code written for one of its own may call."""
-
-
-@cache
-def numbered(sql: str) -> str:
-    """`%s` parameters as `$1`, `$2` and so on."""
-    return sql % tuple(f"${number + 1}" for number in range(sql.count("%s")))

@@ -1,8 +1,7 @@
 """psycopg 3, sync and async."""
 
-import math
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 import psycopg
@@ -13,18 +12,11 @@ from psycopg.rows import tuple_row
 from psycopg.sql import Composable
 
 from postroad.core.address import Address, Dialect
-from postroad.drivers.postgres import PostgresHandlerConnection, prepares
-from postroad.drivers.protocol import (
-    STATEMENT_TIMEOUT,
-    SUSPICIOUS_SILENCE,
-    Awaited,
-    CommitRefused,
-    Lender,
-    Rows,
-    marks_dirty,
-    refuse_escape,
-    refuse_stray,
-)
+from postroad.drivers.errors import CommitRefused
+from postroad.drivers.guards import dirtied_by, has_prepare, refuse_finished_run, refuse_sql_after_rollback
+from postroad.drivers.internals import PsycopgWaitHook, restore_psycopg_attributes
+from postroad.drivers.postgres import PostgresHandlerConnection
+from postroad.drivers.protocol import PROBE_AFTER, STATEMENT_TIMEOUT, Awaited, DbProvider, Rows
 
 _DEFAULTS = {
     "application_name": "postroad",
@@ -40,63 +32,44 @@ def settings(address: Address) -> dict[str, Any]:
     return {**_DEFAULTS, **conninfo_to_dict(address.target), "client_encoding": "utf8"}
 
 
-class _Impatient:
-    """Gives up on a server that has gone silent, which TCP does not notice behind a proxy."""
+class _Deadlines(PsycopgWaitHook):
+    """Closes a connection whose server stops responding. Behind a proxy, TCP keepalives do not notice."""
 
     statement_timeout: float | None = STATEMENT_TIMEOUT
-    is_pooled = False  # behind PgBouncer or its like, where a session keeps nothing
-    is_lent = False  # to a handler, whose statements answer to its own timeout
-    owes_no_answer: Callable[[Awaited], bool] | None = None  # asks the server, and blocks meanwhile
+    is_pooled = False  # behind a pooler such as PgBouncer, where a session keeps no state
+    is_checked_out = False  # A handler's statements are limited by the handler's timeout instead.
+    probe: Callable[[Awaited], bool] | None = None  # asks the server whether a response is lost, and blocks
     pgconn: Any
-    _awaiting_since: float | None = None
+    _next_probe = PROBE_AFTER
 
-    def awaited(self) -> Awaited | None:
-        since = self._awaiting_since
+    def pending_response(self) -> Awaited | None:
+        since = self.waiting_since
         try:
             return None if since is None else Awaited(since, self.pgconn.socket, self.pgconn.backend_pid)
-        except psycopg.OperationalError:  # it has just been closed
+        except psycopg.OperationalError:  # The connection has just been closed.
             return None
 
-    def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        if self.is_lent and self.pgconn.transaction_status == TransactionStatus.IDLE:
-            raise CommitRefused  # what it wrote from here on could commit without the acknowledgement
-        timeout = math.inf if self.is_lent or self.statement_timeout is None else self.statement_timeout
-        began = time.monotonic()
-        try:
-            wanted = next(steps)
-            self._awaiting_since, next_look = time.monotonic(), SUSPICIOUS_SILENCE
-            while True:
-                if ready := (yield wanted):
-                    self._awaiting_since = None  # the next step may run a user's generator
-                    wanted = steps.send(ready)
-                    self._awaiting_since = time.monotonic()
-                    continue
-                if (waited := time.monotonic() - began) >= timeout:
-                    break
-                if waited >= next_look:
-                    next_look = 2 * waited
-                    if self._has_gone_silent():
-                        break
-                wanted = steps.send(ready)
-        except StopIteration as finished:
-            return finished.value
-        finally:
-            self._awaiting_since = None
-        self.pgconn.finish()
-        raise psycopg.OperationalError(f"the server gave no answer in {waited:.0f} s")
+    def before_request(self) -> None:
+        self._next_probe = PROBE_AFTER
 
-    def _has_gone_silent(self) -> bool:
-        awaited = self.awaited()
-        if not (
-            self.owes_no_answer and awaited and time.monotonic() > awaited.since + SUSPICIOUS_SILENCE / 2
-        ):
+    def while_waiting(self, seconds: float) -> None:
+        timeout = None if self.is_checked_out else self.statement_timeout
+        if (timeout is not None and seconds >= timeout) or self._is_response_lost(seconds):
+            self.pgconn.finish()
+            raise psycopg.OperationalError(f"the server gave no answer in {seconds:.0f} s")
+
+    def _is_response_lost(self, seconds: float) -> bool:
+        if self.probe is None or seconds < self._next_probe:
             return False
-        return self.owes_no_answer(awaited) and awaited.is_quiet()
+        self._next_probe = 2 * seconds
+        pending = self.pending_response()
+        if pending is None or time.monotonic() <= pending.since + PROBE_AFTER / 2:
+            return False
+        return self.probe(pending) and pending.is_socket_idle()
 
 
-class OwnConnection(_Impatient, psycopg.Connection[Any]):
-    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().wait(self._watched(gen), *args, **kwargs)
+class OwnConnection(_Deadlines, psycopg.Connection[Any]):
+    """A connection that Postroad opens, as opposed to one that a caller passes as `tx=`."""
 
 
 Opened = TypeVar("Opened", bound=OwnConnection)
@@ -105,12 +78,12 @@ Opened = TypeVar("Opened", bound=OwnConnection)
 def connect(address: Address, factory: type[Opened], timeout: float = STATEMENT_TIMEOUT) -> Opened:
     connection = factory.connect(**settings(address), autocommit=True)
     connection.statement_timeout = timeout
-    _note_pooler(connection, connection.execute("select pg_backend_pid()").fetchall())
+    _detect_pooler(connection, connection.execute("select pg_backend_pid()").fetchall())
     return connection
 
 
-def _note_pooler(connection: "OwnConnection | GuardedAsyncConnection", backend: Rows) -> None:
-    # A pooler makes up the process id that it announces.
+def _detect_pooler(connection: "OwnConnection | GuardedAsyncConnection", backend: Rows) -> None:
+    # A pooler announces a made-up process id.
     if backend[0][0] != connection.info.backend_pid:
         connection.is_pooled = True
         connection.prepare_threshold = None
@@ -145,11 +118,11 @@ def adapt(tx: Any) -> PsycopgConnection | AsyncPsycopgConnection:
 
 
 def _checked(query: Any, cursor: Any) -> Any:
-    """For a query without parameters. With them, the server takes only one statement."""
+    """Check a query without parameters. With parameters, the server accepts only one statement."""
     text = query.as_string(cursor) if isinstance(query, Composable) else query
     text = text.decode("latin-1") if isinstance(text, bytes) else str(text)
-    refuse_escape(text)
-    cursor.connection.is_dirty |= prepares(text)
+    refuse_sql_after_rollback(text)
+    cursor.connection.is_dirty |= has_prepare(text)
     return query
 
 
@@ -163,29 +136,30 @@ class _GuardedAsyncCursor(psycopg.AsyncCursor[Any]):
         return super().execute(query if params else _checked(query, self), params, **options)
 
 
-class _Lendable(_Impatient):
+class _Guards(_Deadlines):
     is_dirty = False
     rolled_back = False
-    _lent_adapters: AdaptersMap | None = None
+    _run_adapters: AdaptersMap | None = None
 
-    def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        refuse_stray()
-        return super()._watched(steps)
+    def before_request(self) -> None:
+        refuse_finished_run()
+        if self.is_checked_out and self.pgconn.transaction_status == TransactionStatus.IDLE:
+            raise CommitRefused  # Further writes could commit without the acknowledgement.
 
     @property
     def adapters(self) -> AdaptersMap:
         """A run registers its loaders and dumpers on a copy."""
         own: AdaptersMap = super().adapters  # type: ignore[misc]
-        if not self.is_lent:
+        if not self.is_checked_out:
             return own
-        if self._lent_adapters is None:
-            self._lent_adapters = AdaptersMap(own)
-        return self._lent_adapters
+        if self._run_adapters is None:
+            self._run_adapters = AdaptersMap(own)
+        return self._run_adapters
 
 
-@marks_dirty("add_notice_handler", "add_notify_handler")
-class GuardedConnection(_Lendable, OwnConnection):
-    """Code written for a connection of its own runs unchanged, and still cannot split the commit."""
+@dirtied_by("add_notice_handler", "add_notify_handler")
+class GuardedConnection(_Guards, OwnConnection):
+    """Code written to own its connection runs unchanged, but cannot commit apart from its message."""
 
     def commit(self) -> None:
         pass
@@ -197,16 +171,13 @@ class GuardedConnection(_Lendable, OwnConnection):
         self.rolled_back = True
 
 
-@marks_dirty("add_notice_handler", "add_notify_handler")
-class GuardedAsyncConnection(_Lendable, psycopg.AsyncConnection[Any]):
+@dirtied_by("add_notice_handler", "add_notify_handler")
+class GuardedAsyncConnection(_Guards, psycopg.AsyncConnection[Any]):
     @classmethod
     async def open(cls, address: Address) -> Self:
         connection = await cls.connect(**settings(address), autocommit=True)
-        _note_pooler(connection, await AsyncPsycopgConnection(connection).fetch("select pg_backend_pid()"))
+        _detect_pooler(connection, await AsyncPsycopgConnection(connection).fetch("select pg_backend_pid()"))
         return connection
-
-    async def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        return await super().wait(self._watched(gen), *args, **kwargs)
 
     async def commit(self) -> None:
         pass
@@ -226,8 +197,8 @@ class PsycopgHandlerConnection(PostgresHandlerConnection):
         self.is_pooled = raw.is_pooled
         self._attributes = dict(vars(raw))
         self._prepare_threshold = self._raw.prepare_threshold
-        # Not of the connection's `cursor_factory`, which would search every script for a rollback.
         self._is_async = isinstance(connection, AsyncPsycopgConnection)
+        # A plain cursor, because the connection's `cursor_factory` would search each script for a rollback.
         self._cursor: Any = (psycopg.AsyncCursor if self._is_async else psycopg.Cursor)(raw)
 
     async def execute(self, script: str) -> None:
@@ -242,21 +213,18 @@ class PsycopgHandlerConnection(PostgresHandlerConnection):
     def is_broken(self) -> bool:
         return bool(self._raw.closed)
 
-    def awaited(self) -> Awaited | None:
-        return _Impatient.awaited(self._raw)
+    def pending_response(self) -> Awaited | None:
+        return _Deadlines.pending_response(self._raw)
 
-    def lend(self) -> object:
-        self._raw.is_lent = True
+    def check_out(self) -> object:
+        self._raw.is_checked_out = True
         return self._raw
 
-    async def take_back(self, succeeded: bool) -> None:
-        raw, attributes = self._raw, vars(self._raw)
+    async def check_in(self, succeeded: bool) -> None:
+        raw = self._raw
         rolled_back = raw.rolled_back
         self.is_dirty |= raw.is_dirty
-        # This undoes whatever the run has assigned, such as `row_factory`.
-        attributes.update(self._attributes)
-        for name in attributes.keys() - self._attributes.keys():
-            del attributes[name]
+        restore_psycopg_attributes(raw, self._attributes)
         raw.prepare_threshold = self._prepare_threshold
         if succeeded and rolled_back:
             raise CommitRefused("rolled back")
@@ -264,12 +232,21 @@ class PsycopgHandlerConnection(PostgresHandlerConnection):
             raise CommitRefused("went on after a database error or a rollback")
 
 
-async def open_for_handlers(address: Address, wanted: type) -> Lender:
+async def open_for_handlers(address: Address, wanted: type) -> DbProvider:
     if issubclass(wanted, psycopg.AsyncConnection):
-        awaited = await GuardedAsyncConnection.open(address)
-        await awaited.set_autocommit(False)
-        awaited.cursor_factory = _GuardedAsyncCursor
-        return Lender(PsycopgHandlerConnection(AsyncPsycopgConnection(awaited)))
+        raw = await GuardedAsyncConnection.open(address)
+        await raw.set_autocommit(False)
+        raw.cursor_factory = _GuardedAsyncCursor
+        return DbProvider(PsycopgHandlerConnection(AsyncPsycopgConnection(raw)))
     blocking = connect(address, GuardedConnection)
     blocking.autocommit, blocking.cursor_factory = False, _GuardedCursor
-    return Lender(PsycopgHandlerConnection(PsycopgConnection(blocking)))
+    return DbProvider(PsycopgHandlerConnection(PsycopgConnection(blocking)))
+
+
+def connect_plain(address: Address) -> psycopg.Connection[Any]:
+    return psycopg.connect(address.target, prepare_threshold=None)
+
+
+def execute_plain(db: psycopg.Connection[Any], sql: str, parameters: Any) -> list[Any]:
+    cursor = db.execute(sql, parameters or None)
+    return list(cursor) if cursor.description else []

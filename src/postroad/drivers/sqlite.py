@@ -7,11 +7,13 @@ from typing import Any, Literal, TypeVar
 
 from postroad.core.address import Address
 from postroad.drivers.dbapi import DbapiConnection
+from postroad.drivers.errors import CommitRefused
+from postroad.drivers.guards import dirtied_by
 from postroad.drivers.marks import MARKS_TABLE
-from postroad.drivers.protocol import CommitRefused, HandlerConnection, Lender, marks_dirty
+from postroad.drivers.protocol import DbProvider, HandlerConnection
 
 BUSY_TIMEOUT = 10.0
-WAL_LIMIT = 4_000_000  # bytes: a little short of where an application's connections would checkpoint
+WAL_LIMIT = 4_000_000  # bytes: just below the size at which an application's connections would checkpoint
 
 _INTERRUPT_AFTER = 0.5  # seconds
 _CREATES = {
@@ -29,10 +31,11 @@ def connect(address: Address, factory: type[Opened]) -> Opened:
     connection = sqlite3.connect(
         address.target, BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, factory=factory
     )
-    connection.execute("pragma synchronous = full")  # NORMAL can lose a commit with the power
+    connection.execute("pragma synchronous = full")  # NORMAL can lose a commit in a power failure.
     connection.execute("pragma foreign_keys = on")
-    connection.execute("pragma wal_autocheckpoint = 0")  # the write gate makes checkpoints
-    connection.execute(f"pragma journal_size_limit = {WAL_LIMIT}")  # so the log's size shows when one is due
+    connection.execute("pragma wal_autocheckpoint = 0")  # The store checkpoints under its write lock.
+    # The log is truncated to this size, so a larger file shows that a checkpoint is due.
+    connection.execute(f"pragma journal_size_limit = {WAL_LIMIT}")
     return connection
 
 
@@ -59,22 +62,22 @@ def statements(script: str) -> Iterator[str]:
 class Authorizer:
     """Sees each statement that a handler prepares.
 
-    It refuses one that would end the transaction, and any once SQLite has ended it. It also notes those
-    that a later handler in the same transaction could notice.
+    It refuses a statement that would end the transaction, and every statement after SQLite has ended the
+    transaction. It also records changes that a later handler on the same connection could observe.
     """
 
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self.is_armed = False
+        self.is_enabled = False
         self.has_changed_connection = False  # by a pragma, an attachment or a temporary object
         self.may_have_changed_schema = True
-        self.only_thread: int | None = None  # once it is set, the statements of all others are refused
+        self.only_thread: int | None = None  # If set, the statements of all other threads are refused.
         self._connection = connection
         connection.set_authorizer(self._authorize)
 
     def _authorize(self, action: int, name: str | None, _: object, database: str | None, __: object) -> int:
         if self.only_thread is not None:
             return sqlite3.SQLITE_OK if self.only_thread == threading.get_ident() else sqlite3.SQLITE_DENY
-        if not self.is_armed:
+        if not self.is_enabled:
             return sqlite3.SQLITE_OK
         if action == sqlite3.SQLITE_TRANSACTION or not self._connection.in_transaction:
             return sqlite3.SQLITE_DENY
@@ -86,7 +89,7 @@ class Authorizer:
         return sqlite3.SQLITE_OK
 
 
-@marks_dirty(
+@dirtied_by(
     "create_aggregate",
     "create_collation",
     "create_function",
@@ -99,9 +102,9 @@ class Authorizer:
     "setlimit",
 )
 class GuardedConnection(sqlite3.Connection):
-    """Code written for a connection of its own runs unchanged, and still cannot split the commit."""
+    """Code written to own its connection runs unchanged, but cannot commit apart from its message."""
 
-    is_lent = False
+    is_checked_out = False
     is_dirty = False
     rolled_back = False
 
@@ -116,7 +119,7 @@ class GuardedConnection(sqlite3.Connection):
 
     def __enter__(self) -> "GuardedConnection":
         if not self.in_transaction:
-            raise CommitRefused  # by itself, a savepoint would commit
+            raise CommitRefused  # Outside a transaction, releasing the savepoint would commit.
         self.execute("savepoint handler_block")
         return self
 
@@ -145,7 +148,7 @@ class SqliteHandlerConnection(HandlerConnection):
         self.connection = adapt(raw)
 
     def _control(self, statement: str) -> None:
-        # The comment keeps a handler from finding the statement ready-made in the cache.
+        # Cached statements bypass the authorizer. The SQL comment keeps a handler's text from matching ours.
         self._raw.execute(f"{statement} /* postroad */")
 
     async def begin(self) -> None:
@@ -159,14 +162,14 @@ class SqliteHandlerConnection(HandlerConnection):
             self._control("rollback")
 
     def abort(self) -> None:
-        """Roll back from another thread, under a handler that will not stop, and refuse all it does next."""
+        """Roll back a stuck handler's transaction from another thread, and refuse its further statements."""
         self._authorizer.only_thread = threading.get_ident()
-        # A running statement keeps ours waiting, and must be interrupted. But with a cursor that is merely
-        # open, an interrupt would stay in force and fail ours too.
+        # A running statement blocks ours, and must be interrupted. We wait first, because an interrupt
+        # while a cursor is merely open would stay in force and fail our statements too.
         interrupting = threading.Timer(_INTERRUPT_AFTER, self._raw.interrupt)
         interrupting.start()
         try:
-            self._raw.execute("pragma query_only = on")  # cached statements never reach the authorizer
+            self._raw.execute("pragma query_only = on")  # Cached statements bypass the authorizer.
         finally:
             interrupting.cancel()
         if self._raw.in_transaction:
@@ -174,14 +177,14 @@ class SqliteHandlerConnection(HandlerConnection):
 
     @property
     def is_pristine(self) -> bool:
-        """Whether a further run in this transaction would find all as it would in a new one."""
+        """Whether a further run could share this transaction without being able to tell."""
         return False
 
-    def _disarm(self) -> None:
-        self._authorizer.is_armed = False
+    def _disable_authorizer(self) -> None:
+        self._authorizer.is_enabled = False
         if self._authorizer.has_changed_connection:
             self.is_dirty = True
-            self._raw.execute("pragma query_only = off")  # the acknowledgement is yet to be written
+            self._raw.execute("pragma query_only = off")  # The acknowledgement must still be written.
 
 
 class Sqlite3HandlerConnection(SqliteHandlerConnection):
@@ -194,14 +197,14 @@ class Sqlite3HandlerConnection(SqliteHandlerConnection):
 
     async def begin(self) -> None:
         await super().begin()
-        self._authorizer.may_have_changed_schema = True  # by another connection
+        self._authorizer.may_have_changed_schema = True  # Another connection may have changed the schema.
 
     async def close(self) -> None:
         sqlite3.Connection.close(self._raw)
 
     @property
     def is_pristine(self) -> bool:
-        # A deferred constraint is checked only at the commit, when a later run may have mended it.
+        # A deferred constraint is checked only at commit, when a later run may have hidden a violation.
         if self._authorizer.may_have_changed_schema:
             self._authorizer.may_have_changed_schema = False
             if (version := self._raw.execute("pragma schema_version").fetchall()) != self._schema_version:
@@ -209,22 +212,31 @@ class Sqlite3HandlerConnection(SqliteHandlerConnection):
                 self._has_deferred_constraints = bool(self._raw.execute(_HAS_DEFERRED_CONSTRAINTS).fetchall())
         return not (self.is_dirty or self._has_deferred_constraints)
 
-    def lend(self) -> object:
-        # Should SQLite itself roll back, the handler's next write tries to BEGIN, which the guard refuses.
+    def check_out(self) -> object:
+        # If SQLite itself rolls back, the handler's next write sends BEGIN, which the authorizer refuses.
         self._raw.isolation_level = "IMMEDIATE"
-        self._raw.is_lent = self._authorizer.is_armed = True
+        self._raw.is_checked_out = self._authorizer.is_enabled = True
         return self._raw
 
-    async def take_back(self, succeeded: bool) -> None:
+    async def check_in(self, succeeded: bool) -> None:
         raw = self._raw
         rolled_back = raw.rolled_back
         self.is_dirty |= raw.is_dirty
         vars(raw).clear()
         raw.row_factory, raw.text_factory = None, str
-        self._disarm()
+        self._disable_authorizer()
         if succeeded and (rolled_back or not raw.in_transaction):
             raise CommitRefused("rolled back")
 
 
-async def open_for_handlers(address: Address, wanted: type) -> Lender:
-    return Lender(Sqlite3HandlerConnection(address))
+async def open_for_handlers(address: Address, wanted: type) -> DbProvider:
+    return DbProvider(Sqlite3HandlerConnection(address))
+
+
+def connect_plain(address: Address) -> sqlite3.Connection:
+    return sqlite3.connect(address.target)
+
+
+def execute_plain(db: sqlite3.Connection, sql: str, parameters: Any) -> list[Any]:
+    script = [sql] if parameters else statements(sql)
+    return [row for statement in script for row in db.execute(statement, parameters)]

@@ -10,10 +10,10 @@ from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from postroad.core.errors import StoreUnavailable
 
-IDLE_SECONDS = 10.0  # after which `close_idle` closes a connection
-SPARE = 2  # slots that are left for subscriptions with none, so that busy ones cannot starve them
+IDLE_SECONDS = 10.0  # A connection that stays idle for this long is closed.
+SPARE = 2  # slots reserved for subscriptions that have none, so that busy subscriptions cannot starve them
 
-_MAX_IDLE = 8  # where there is no limit, as in a web process
+_MAX_IDLE = 8  # idle connections kept by a process that has no limit, such as a web server
 _WAIT_TIMEOUT = 15.0
 _OWN = "own"
 
@@ -35,9 +35,9 @@ class PoolExhausted(StoreUnavailable):
 class Slots:
     """Counts connections of every kind against one limit, and keeps the idle ones for reuse.
 
-    A slot's owner is a subscription, or None for the store itself. Subscriptions get fewer than all, so
-    that claiming and settling always go on. A free slot goes to the store first, and then to the waiting
-    subscription that has the fewest.
+    A slot's owner is a subscription, or None for the store itself. Subscriptions cannot take every slot, so
+    claiming and settling can always continue. A free slot goes to the store first, and then to the waiting
+    subscription that holds the fewest.
     """
 
     def __init__(self) -> None:
@@ -55,7 +55,7 @@ class Slots:
             self._serve_waiters()
 
     def handler_room(self, in_use: int, has_any: bool) -> int:
-        """How many more a subscription may take, while all of them have `in_use`."""
+        """How many more slots a subscription may take, when all subscriptions together hold `in_use`."""
         free = self._handler_limit - in_use
         unreserved = free - min(SPARE, self._handler_limit // 4)
         return unreserved if has_any else min(free, max(1, unreserved))
@@ -87,7 +87,7 @@ class Slots:
         return may_have_more and self._in_use < self.limit
 
     def _wait(self, owner: Owner, timeout: float | None) -> None:
-        """Called with the lock, which it lets go of meanwhile."""
+        """The caller holds the lock, which is released during the wait."""
         granted = threading.Event()
         self._waiters.setdefault(owner, deque()).append(granted)
         self._lock.release()
@@ -105,12 +105,13 @@ class Slots:
             owner for owner, waiters in self._waiters.items() if waiters and self._has_room(owner)
         ]:
             owner = min(owners, key=lambda each: (each is not None, self._held[each]))
-            waiters = self._waiters[owner] = self._waiters.pop(owner)  # now the last among its equals
+            # Moving the owner to the end of the dict makes ties round-robin.
+            waiters = self._waiters[owner] = self._waiters.pop(owner)
             self._count(owner, 1)
             waiters.popleft().set()
 
     def put(self, kind: Hashable, owner: Owner, connection: Closable | None) -> None:
-        """Free a slot. Its connection is kept for reuse; None is for one that has been closed."""
+        """Free a slot, and keep its connection for reuse. Pass None if the connection has been closed."""
         with self._lock:
             self._count(owner, -1)
             if connection is not None:
@@ -129,7 +130,7 @@ class Slots:
         return surplus
 
     def close_idle(self, seconds: float = 0.0, kind: Hashable | None = None) -> None:
-        """Close the connections that have been idle for so long, of one kind or of all."""
+        """Close the connections that have been idle for `seconds`, of one kind or of all kinds."""
         cutoff, surplus = time.monotonic() - seconds, []
         with self._lock:
             for each, idle in self._idle.items():
@@ -154,7 +155,7 @@ class Pool(Generic[Pooled]):
         self._connect = connect
         self._is_reusable = is_reusable
         self._held = _Held()
-        # By process, since a forked child may neither use nor close its parent's connections.
+        # Keyed by process id, because a forked child may neither use nor close its parent's connections.
         self._slots: dict[int, Slots] = {}
 
     @property
@@ -163,7 +164,7 @@ class Pool(Generic[Pooled]):
 
     @contextmanager
     def connection(self, is_urgent: bool = False) -> Iterator[Pooled]:
-        """An urgent caller never waits. Nor does a thread that has one already, as it could deadlock."""
+        """An urgent caller never waits. Nor does a thread that holds a connection, as it could deadlock."""
         slots, held = self.slots, self._held
         connection = slots.take(_OWN, None, _WAIT_TIMEOUT, may_exceed=is_urgent or held.count > 0)
         held.count += 1
@@ -175,7 +176,7 @@ class Pool(Generic[Pooled]):
             if connection and not self._is_reusable(connection):
                 connection.close()
                 connection = None
-                slots.close_idle(kind=_OWN)  # whatever broke this one has likely broken the others
+                slots.close_idle(kind=_OWN)  # The same fault has probably broken the idle connections.
             slots.put(_OWN, None, connection)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""What a test may ask about the store."""
+"""Reads the store's contents for a test's assertions."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,12 +12,24 @@ from postroad.stores.protocol import Store
 
 @dataclass(frozen=True)
 class Unfinished:
-    """A message that one subscription has not finished with."""
+    """A message that one subscription has not handled, as listed by `Harness.waiting` and `Harness.dead`.
 
-    message: Any  # decoded, or its bytes if it fits no declared type
+    Attributes:
+        message: The decoded message, or its bytes if it fits no declared type.
+        id: The message's id.
+        channel: The channel that it was sent to.
+        subscription: The subscription's name, or None for a command that has no handler.
+        state: The delivery's state, such as `"ready"`, `"waiting"`, `"held"` or `"dead"`.
+        attempts: How many attempts have failed.
+        reason: Why it is a dead letter, such as `"failed"` or `"unmet"`.
+        error: The text of the last error, if there was one.
+        due_at: When its delay, backoff or wait ends, by the store's clock, if it has one.
+    """
+
+    message: Any
     id: str
     channel: str
-    subscription: str | None  # None for a command that has no handler
+    subscription: str | None
     state: State
     attempts: int
     reason: Reason | None

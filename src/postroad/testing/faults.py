@@ -1,4 +1,7 @@
-"""What goes wrong in a chaos run. It follows from the seed alone."""
+"""Decides which faults a chaos run injects, from its seed alone.
+
+The `repr` of a kind, `Place` or `Fault` seeds each decision. Renaming one would change what every seed does.
+"""
 
 import random
 from collections.abc import Collection
@@ -8,12 +11,12 @@ Kind: TypeAlias = Literal["delay", "crash before", "crash after", "repeat"]
 
 
 class Place(NamedTuple):
-    """Names a turn in a way that holds from run to run, as ids do not."""
+    """Identifies a handler call across chaos runs. Message ids cannot, because they differ in each run."""
 
     subscription: str
     channel: str
-    key: int  # keys are numbered as they first appear
-    turn: int
+    key: int  # Keys are numbered in order of first appearance.
+    turn: int  # counts the calls for this subscription, channel and key
 
 
 class Fault(NamedTuple):
@@ -22,35 +25,35 @@ class Fault(NamedTuple):
 
 
 class Faults:
-    """With `only`, just those of the seed's faults happen."""
+    """The faults of one seed. `only` restricts them to a subset, in order to shrink a failure."""
 
     def __init__(self, seed: int, only: Collection[Fault] | None = None) -> None:
         self.seed = seed
-        self.happened: list[Fault] = []
+        self.injected: list[Fault] = []
         self._only = only
 
-    def _dice(self, *about: object) -> random.Random:
+    def _random(self, *about: object) -> random.Random:
         return random.Random(repr((self.seed, *about)))
 
-    def strikes(self, kind: Kind, place: Place) -> bool:
-        # Each run has its own weather, since some bugs need one fault and others a storm. A slow
-        # subscription falls behind as a whole.
+    def should_inject(self, kind: Kind, place: Place) -> bool:
+        # Each seed has its own fault rates, because some bugs need one fault and others need many. The rate
+        # of delays is chosen for each subscription, so that a whole subscription can fall behind.
         if kind == "delay":
-            chance = self._dice(place.subscription).choice((0.0, 0.2, 0.5, 1.0))
+            chance = self._random(place.subscription).choice((0.0, 0.2, 0.5, 1.0))
         else:
-            chance = self._dice(kind).choice((0.0, 0.1, 0.3))
+            chance = self._random(kind).choice((0.0, 0.1, 0.3))
         fault = Fault(kind, place)
-        if self._dice(fault).random() >= chance or (self._only is not None and fault not in self._only):
+        if self._random(fault).random() >= chance or (self._only is not None and fault not in self._only):
             return False
-        self.happened.append(fault)
+        self.injected.append(fault)
         return True
 
     def delay(self, place: Place) -> int:
-        """How many later turns may overtake this one."""
-        if not self.strikes("delay", place):
+        """How many later handler calls may overtake this call."""
+        if not self.should_inject("delay", place):
             return 0
-        dice = self._dice(place)
-        return dice.randint(2, dice.choice((4, 20, 1000)))
+        generator = self._random(place)
+        return generator.randint(2, generator.choice((4, 20, 1000)))
 
     def list_size(self) -> int:
-        return self._dice("lists").choice((1, 3, 100)) if self.seed else 100
+        return self._random("lists").choice((1, 3, 100)) if self.seed else 100

@@ -1,6 +1,5 @@
 """Runs buses inside a test, one message at a time, on a clock that moves only when told to."""
 
-import sqlite3
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +14,7 @@ from postroad.core.errors import DeclarationError, PostroadError, StoreError
 from postroad.core.handlers.retry import jitter
 from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.signals import Reject
-from postroad.drivers.sqlite import statements
+from postroad.drivers import catalogue
 from postroad.sending.polling import poll_with_backoff
 from postroad.stores.manual_clock import ManualClock
 from postroad.stores.protocol import MAX_BATCH, Store
@@ -31,11 +30,27 @@ Lane = tuple[SteppedWorker, SubscriptionRunner]
 
 
 class Harness:
-    """A context manager. Inside it the buses use a temporary SQLite store, or `store`, and no broker.
+    """Runs buses inside a test, on a store and a clock of the test's own.
 
-    `store` is a URL or a Django connection. With `empty`, all that Postroad has in it is deleted first.
-    `resources` stand in for the application's own, by type. A handler's exception comes out of
-    `drain` or `advance`; with `raise_errors=False` it leads to retries and a dead letter instead.
+    Use it as a context manager. While it is open, the buses use the test's store and no broker, and
+    handlers run only when the test calls `drain`, `advance` or `bus.request`.
+
+    Args:
+        *buses: Every bus that the test reaches.
+        store: A database URL or a Django connection. The default is a temporary SQLite file.
+        empty: Whether to delete all of Postroad's data in `store` first. Your own tables are kept.
+        resources: Replacements for the application's resources, by type.
+        raise_errors: Whether a handler's exception propagates from `drain` and `advance`. If False, it
+            leads to retries and a dead letter, as in a worker.
+
+    Attributes:
+        url: The store's URL, once the harness is open.
+        resources: The replacements by type. They can be changed until the first drain.
+        raise_errors: As given. It can be changed at any time.
+
+    Raises:
+        DeclarationError: No bus is given, or on opening, `store` is not a URL or a Django connection.
+        StoreError: On opening, the store cannot be used, or workers are running on it.
     """
 
     def __init__(
@@ -49,12 +64,12 @@ class Harness:
         if not buses or not all(isinstance(bus, Bus) for bus in buses):
             raise DeclarationError("a harness takes one or more buses, as in Harness(bus, store=url)")
         self.raise_errors = raise_errors
-        self.resources = dict(resources or {})  # may be changed until the first drain
+        self.resources = dict(resources or {})
         self._given_store = store
         self._empties = empty
         self._workers = [SteppedWorker(bus, self.resources) for bus in dict.fromkeys(buses)]
         self._stack: ExitStack | None = None
-        self._driving = threading.RLock()  # a web framework's test client makes requests from its own thread
+        self._lock = threading.RLock()  # A web framework's test client makes requests from its own thread.
 
     def __enter__(self) -> Self:
         buses = [worker.bus for worker in self._workers]
@@ -66,14 +81,14 @@ class Harness:
             stack.enter_context(isolation.environment(self.url))
             for bus in buses:
                 stack.enter_context(isolation.redirected(bus, self.url))
-            _refuse_if_served(buses[0].store)
+            _refuse_live_workers(buses[0].store)
             self._clock = ManualClock([bus.store for bus in buses])
             stack.enter_context(self._clock.installed())
             if self._empties:
                 buses[0].store.pruning.erase_all()
             for worker in self._workers:
                 worker.bus.application().start()
-                worker.bus.use_polling(lambda timeout: (0.0 for _ in self._passing(timeout)))
+                worker.bus.use_polling(lambda timeout: (0.0 for _ in self._advancing(timeout)))
                 stack.callback(worker.bus.use_polling, poll_with_backoff)
                 stack.callback(worker.stop)
             stack.callback(jitter.setstate, jitter.getstate())
@@ -94,36 +109,53 @@ class Harness:
 
     @property
     def now(self) -> datetime:
-        """The store's time. Python's own clock is left alone."""
+        """The store's time in UTC, which handlers see as `ctx.now`. Python's own clock is not changed."""
         return datetime.fromtimestamp(self._clock.now, UTC)
 
     def drain(self) -> None:
-        """Handle every message that can be handled now, and all that comes of them."""
+        """Handle every message that is due, and every message that those cause. The clock does not move.
+
+        Raises:
+            Exception: Whatever a handler raised, unless `raise_errors` is False.
+            PostroadError: The harness is not open.
+        """
         __tracebackhide__ = True
-        store, census = self._store, None
-        with self._driving:
+        store, counts = self._store, None
+        with self._lock:
             while lanes := self._lanes_with_work():
                 if self._take_turns(lanes):
-                    census = None
-                elif census == (census := store.backlog.counts_by_state()):
+                    counts = None
+                elif counts == (counts := store.backlog.counts_by_state()):
                     return
 
     def advance(
         self, seconds: durations.Duration = 0, *, minutes: float = 0, hours: float = 0, days: float = 0
     ) -> None:
-        """Move the clock on, stopping to drain at every timer and retry on the way."""
+        """Move the clock forward by the sum of the arguments, draining at every timer and retry on the way.
+
+        Args:
+            seconds: Seconds, or a `timedelta`.
+            minutes: Minutes to add.
+            hours: Hours to add.
+            days: Days to add.
+
+        Raises:
+            ValueError: The duration is negative or too long.
+            Exception: Whatever a handler raised, unless `raise_errors` is False.
+            PostroadError: The harness is not open.
+        """
         __tracebackhide__ = True
         spans = seconds, timedelta(minutes=minutes, hours=hours, days=days)
-        for _ in self._passing(sum(durations.seconds("advance", span, ValueError) for span in spans)):
+        for _ in self._advancing(sum(durations.seconds("advance", span, ValueError) for span in spans)):
             pass
 
-    def _passing(self, seconds: float) -> Iterator[None]:
+    def _advancing(self, seconds: float) -> Iterator[None]:
         __tracebackhide__ = True
         self.drain()
         end = self._clock.now + seconds
         yield
         while self._clock.now < end:
-            with self._driving:
+            with self._lock:
                 moment = self._store.backlog.next_due_time([runner.id for _, runner in self._lanes()])
                 self._clock.move_to(max(self._clock.now, end if moment is None else min(moment, end)))
                 for worker in self._workers:
@@ -132,7 +164,18 @@ class Harness:
             yield
 
     def sent(self, cls: type[Message], *, to: str | None = None) -> list[Message]:
-        """Every message of a type that the store accepted, in order. `to` picks one channel."""
+        """List the messages of one type that the store has accepted, whether or not they were handled.
+
+        Args:
+            cls: A declared message type.
+            to: Include only the messages sent to this channel.
+
+        Returns:
+            The decoded messages, oldest first.
+
+        Raises:
+            PostroadError: The harness is not open.
+        """
         return contents.sent(self._store, cls, to)
 
     @property
@@ -142,37 +185,47 @@ class Harness:
 
     @property
     def dead(self) -> list[Unfinished]:
+        """The dead letters, oldest first."""
         return [each for each in contents.unfinished(self._store) if each.state == "dead"]
 
     def connect(self) -> Any:
-        """A new sqlite3 or psycopg connection to the store's database, to pass as `tx=`, say."""
-        address = self._store.address
-        if address.dialect == "sqlite":
-            return sqlite3.connect(address.target)
-        import psycopg
+        """Open a connection to the store's database, for example to pass as `tx=`.
 
-        return psycopg.connect(address.target, prepare_threshold=None)
+        Returns:
+            A new `sqlite3.Connection` or `psycopg.Connection`, which the caller must close.
+
+        Raises:
+            PostroadError: The harness is not open.
+        """
+        return catalogue.native(self._store.address).connect_plain(self._store.address)
 
     def execute(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> list[Any]:
-        """Run SQL in the store's database, commit, and return the rows. Without parameters, a script too."""
+        """Run SQL in the store's database, and commit. The driver's own errors propagate.
+
+        Args:
+            sql: One statement, or several if there are no parameters.
+            parameters: Values for the driver's placeholders: `?` on SQLite, `%s` on PostgreSQL.
+
+        Returns:
+            The resulting rows, as tuples.
+
+        Raises:
+            PostroadError: The harness is not open.
+        """
         with closing(self.connect()) as db, db:
-            if isinstance(db, sqlite3.Connection):
-                script = [sql] if parameters else statements(sql)
-                return [row for statement in script for row in db.execute(statement, parameters)]
-            cursor = db.execute(sql, parameters or None)
-            return list(cursor) if cursor.description else []
+            return list(catalogue.native(self._store.address).execute_plain(db, sql, parameters))
 
     def _lanes(self) -> list[Lane]:
         return [(worker, runner) for worker in self._workers for runner in worker.runners]
 
     def _lanes_with_work(self) -> list[Lane]:
-        announce_dead_letters(self._store)  # a supervisor's chore
+        announce_dead_letters(self._store)  # In production, the supervisor does this.
         lanes = self._lanes()
         with_work = self._store.with_work([runner.id for _, runner in lanes])
         return [(worker, runner) for worker, runner in lanes if runner.id in with_work]
 
     def _take_turns(self, lanes: list[Lane]) -> bool:
-        """Give each subscription one turn. Returns whether any had a message."""
+        """Run one claim for each subscription. Returns whether any had a message."""
         __tracebackhide__ = True
         has_run = False
         for worker, runner in lanes:
@@ -209,7 +262,7 @@ def _url_of(store: Any) -> str | None:
     return url_of(store)
 
 
-def _refuse_if_served(store: Store) -> None:
+def _refuse_live_workers(store: Store) -> None:
     store.migrate()
     if store.workers.any_alive():
         raise StoreError(f"workers are running on {store.address}: give the test a database of its own")

@@ -9,7 +9,7 @@ from postroad.bus import Bus
 
 @contextmanager
 def environment(store: str) -> Iterator[None]:
-    """For the application's own code, and for any bus that the harness was not given."""
+    """Redirect the application's own code, and any bus that the harness was not given."""
     before = {name: os.environ.pop(name, None) for name in ("POSTROAD_STORE", "POSTROAD_BROKER")}
     os.environ["POSTROAD_STORE"] = store
     try:
@@ -30,4 +30,4 @@ def redirected(bus: Bus, store: str) -> Iterator[None]:
         bus.close()
         vars(bus).clear()
         vars(bus).update(before)
-        vars(bus).pop("sender", None)  # handlers may have been added meanwhile
+        vars(bus).pop("sender", None)  # The cached sender misses handlers that were added since.

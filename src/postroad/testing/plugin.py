@@ -11,7 +11,7 @@ from postroad.testing.harness import Harness
 
 @pytest.fixture
 def harness() -> Iterator[Callable[..., Harness]]:
-    """Call it as you would `Harness`. It opens the harness, and closes it when the test ends."""
+    """A function that takes the arguments of `Harness` and opens one, which closes when the test ends."""
 
     def open_harness(*buses: Any, **options: Any) -> Harness:
         return stack.enter_context(Harness(*buses, **options))

@@ -1,4 +1,4 @@
-"""Looks for the faults that break a flow, and then for the fewest of them that still do."""
+"""Searches for faults that break a flow, and then shrinks them to the fewest that still break it."""
 
 from collections.abc import Callable, Collection
 from inspect import iscoroutinefunction
@@ -6,16 +6,21 @@ from typing import NamedTuple
 
 from postroad.bus import Bus
 from postroad.core.errors import DeclarationError, describe
+from postroad.testing.chaos_harness import ChaosHarness, Step
 from postroad.testing.faults import Fault, Faults
 from postroad.testing.harness import Harness
-from postroad.testing.unruly import Step, UnrulyHarness
 
-_MAX_SHORTENING_RUNS = 200
-_ALWAYS_SHOWN = 20  # steps; a longer run is cut to its faults and its end
+_MAX_SHRINKING_RUNS = 200
+_ALWAYS_SHOWN = 20  # steps; of a longer run, only the faults and the end are listed
 
 
 class ChaosFailure(AssertionError):
-    """A flow broke under faults that production can bring. Its cause is the flow's own error."""
+    """Raised by `chaos` when a flow fails under injected faults. Its `__cause__` is the flow's own error.
+
+    Attributes:
+        seed: The seed that failed. Pass it to `chaos` as `seed=` to replay the run.
+        steps: What happened in the shortest failing run, with one line of text for each step.
+    """
 
     def __init__(self, seed: int, steps: list[Step], error: BaseException) -> None:
         self.seed = seed
@@ -24,7 +29,7 @@ class ChaosFailure(AssertionError):
         super().__init__("\n".join([*lines, f"Replay it with seed={seed}."]))
 
 
-class _Broken(NamedTuple):
+class _Failure(NamedTuple):
     faults: list[Fault]
     steps: list[Step]
     error: BaseException
@@ -40,11 +45,26 @@ def chaos(
     store: Callable[[], str] | None = None,
     raise_errors: bool = True,
 ) -> None:
-    """Run `flow` on a new harness once with no faults, and then with seeds 1 to `runs`, or with `seed`.
+    """Run a flow many times, while injecting delays, crashes and duplicates.
 
-    `flow` sends, drains and asserts. `invariant` asserts what must hold after every commit.
-    `sent_twice` lists types whose sender may call `send` again when it is unsure of the first call.
-    `store` gives the URL of a new database for each run.
+    Each run has a new harness. The first has no faults, and an error in it is raised unchanged.
+
+    Args:
+        flow: A plain function that takes the harness, and sends, drains and asserts. It fails by raising
+            or by returning False.
+        *buses: The buses under test.
+        runs: How many seeds to try, counting from 1. The same seed always gives the same run.
+        seed: Try only this seed, to replay a failure.
+        invariant: A function of the harness that is called after every commit, and fails as `flow` does.
+        sent_twice: Message types whose sender may call `send` a second time, with a new id, when it is
+            unsure that the first call succeeded.
+        store: A function that returns the URL of a new database for each run. By default each run has a
+            temporary SQLite store.
+        raise_errors: As for `Harness`.
+
+    Raises:
+        ChaosFailure: The flow or the invariant failed under faults.
+        DeclarationError: `flow` or `invariant` is async, `runs` is below 1, or `store` is not a function.
     """
     __tracebackhide__ = True
     if not callable(flow) or iscoroutinefunction(flow) or iscoroutinefunction(invariant):
@@ -58,43 +78,44 @@ def chaos(
         if invariant and invariant(test) is False:
             raise AssertionError("the invariant is false")
 
-    def attempt(faults: Faults) -> _Broken | None:
+    def attempt(faults: Faults) -> _Failure | None:
         __tracebackhide__ = True
         options = {"store": store and store(), "raise_errors": raise_errors}
-        with UnrulyHarness(*buses, faults=faults, invariant=holds, sent_twice=sent_twice, **options) as test:
+        with ChaosHarness(*buses, faults=faults, invariant=holds, sent_twice=sent_twice, **options) as test:
             try:
                 if flow(test) is False:
                     raise AssertionError("the flow returned False")
             except BaseException as error:
-                # What pytest.fail and pytest.raises raise is no Exception. Nor is a timeout of the test.
-                is_verdict = type(error).__name__ == "Failed" and not str(error).startswith("Timeout")
-                if not isinstance(error, Exception) and not is_verdict:
+                # pytest's `Failed` is not an Exception. It counts as the flow's failure, unless it is
+                # pytest-timeout ending the whole test.
+                is_test_failure = type(error).__name__ == "Failed" and not str(error).startswith("Timeout")
+                if not isinstance(error, Exception) and not is_test_failure:
                     raise
-                return _Broken(faults.happened, test.steps, error)
+                return _Failure(faults.injected, test.steps, error)
         return None
 
-    if calm := attempt(Faults(0, only=())):
-        raise calm.error
+    if baseline := attempt(Faults(0, only=())):
+        raise baseline.error
     for each in range(1, runs + 1) if seed is None else [seed]:
-        if broken := attempt(Faults(each)):
-            broken = _shortened(broken, each, attempt)
-            raise ChaosFailure(each, broken.steps, broken.error) from broken.error
+        if failure := attempt(Faults(each)):
+            failure = _shrink(failure, each, attempt)
+            raise ChaosFailure(each, failure.steps, failure.error) from failure.error
 
 
-def _shortened(broken: _Broken, seed: int, attempt: Callable[[Faults], _Broken | None]) -> _Broken:
-    """Leave out half of the faults, then a quarter and so on, wherever the flow still breaks alike."""
-    span, start = max(1, len(broken.faults) // 2), 0
-    for _ in range(_MAX_SHORTENING_RUNS):
-        if start >= len(broken.faults):
+def _shrink(failure: _Failure, seed: int, attempt: Callable[[Faults], _Failure | None]) -> _Failure:
+    """Drop half of the faults, then a quarter and so on, as long as the flow fails with the same error."""
+    span, start = max(1, len(failure.faults) // 2), 0
+    for _ in range(_MAX_SHRINKING_RUNS):
+        if start >= len(failure.faults):
             if span == 1:
                 break
             span, start = span // 2, 0
-        again = attempt(Faults(seed, {*broken.faults[:start], *broken.faults[start + span :]}))
-        if again and type(again.error) is type(broken.error):
-            broken, start = again, 0 if span == 1 else start
+        again = attempt(Faults(seed, {*failure.faults[:start], *failure.faults[start + span :]}))
+        if again and type(again.error) is type(failure.error):
+            failure, start = again, 0 if span == 1 else start
         else:
             start += span
-    return broken
+    return failure
 
 
 def _listing(steps: list[Step]) -> list[str]:

@@ -1,4 +1,4 @@
-"""A worker with no threads of its own: it runs one batch when it is asked to."""
+"""A worker with no threads of its own: it runs one batch at each call."""
 
 import os
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from postroad.worker.runner import SubscriptionRunner
 from postroad.worker.runtime import Runtime
 
 
-class _StoppedRuntime(Runtime):
+class _ManualClockRuntime(Runtime):
     def store_time(self, claimed_at: float, claimed_at_monotonic: float) -> float:
         return claimed_at
 
@@ -31,9 +31,9 @@ class SteppedWorker:
 
     @cached_property
     def _runtime(self) -> Runtime:
-        """Started late, so that a test can first create the tables that resources read."""
+        """Started lazily, so that a test can first create the tables that resources read."""
         runtime = self._stack.enter_context(
-            _StoppedRuntime(self.bus.application(), self._id, self._replacements)
+            _ManualClockRuntime(self.bus.application(), self._id, self._replacements)
         )
         self._stack.callback(runtime.store.workers.take_over, self._id, None)
         runtime.store.presence.join(self._id, self.bus.name, os.getpid())
@@ -44,7 +44,7 @@ class SteppedWorker:
         return self._runtime.runners
 
     def show_life(self) -> None:
-        """A jump of the clock looks like a long silence."""
+        """Send a heartbeat, because after a jump of the clock the worker would look stalled."""
         self._runtime.store.presence.join(self._id, self.bus.name, os.getpid())
 
     def claim(self, runner: SubscriptionRunner, size: int, lanes: int = 1) -> list[Delivery]:
@@ -69,6 +69,6 @@ class SteppedWorker:
         return executor
 
     def stop(self) -> None:
-        """Close its resources and give up its claims. It starts afresh if it is used again."""
+        """Close the worker's resources and release its claims. It restarts if it is used again."""
         vars(self).pop("_runtime", None)
         self._stack.close()

@@ -1,47 +1,48 @@
-"""Hangs up a handler's connection that has gone silent, since only its timeout would end the wait.
+"""Disconnects a handler's connection when the server's response is lost.
 
-The driver then raises as for any lost connection, which spends no attempt.
+Otherwise only the handler's timeout would end the wait, which costs the message an attempt. After a
+disconnect the driver raises its usual error for a lost connection, which is transient and costs none.
 """
 
 import time
 from collections.abc import Callable
 
-from postroad.drivers.protocol import SUSPICIOUS_SILENCE, Awaited
+from postroad.drivers.protocol import PROBE_AFTER, Awaited
 from postroad.telemetry.logs import log
 from postroad.worker.executor import Executor
 
-_TICK = 0.5
-_LONGEST_PAUSE = 30.0
+_INTERVAL = 0.5  # seconds
+_MAX_BACKOFF = 30.0  # seconds between probes of one statement
 
 
 def watch_connections(executors: Callable[[], list[Executor]]) -> None:
     """Runs for as long as the worker does."""
-    next_looks: dict[Awaited, float] = {}
+    next_probes: dict[Awaited, float] = {}
     while True:
-        time.sleep(_TICK)
-        next_looks = _look_at_all(executors(), next_looks)
+        time.sleep(_INTERVAL)
+        next_probes = _probe_overdue(executors(), next_probes)
 
 
-def _look_at_all(executors: list[Executor], earlier: dict[Awaited, float]) -> dict[Awaited, float]:
-    next_looks = {}
+def _probe_overdue(executors: list[Executor], earlier: dict[Awaited, float]) -> dict[Awaited, float]:
+    next_probes = {}
     for executor in executors:
-        if awaited := executor.transactions.awaited():
-            next_looks[awaited] = earlier.get(awaited, awaited.since + SUSPICIOUS_SILENCE)
-            if time.monotonic() >= next_looks[awaited] and awaited.is_quiet():
-                _look(executor, awaited)
-                now = time.monotonic()  # each look costs a connection, so a slow statement gets few
-                next_looks[awaited] = now + min((now - awaited.since) / 2, _LONGEST_PAUSE)
-    return next_looks
+        if pending := executor.transactions.pending_response():
+            next_probes[pending] = earlier.get(pending, pending.since + PROBE_AFTER)
+            if time.monotonic() >= next_probes[pending] and pending.is_socket_idle():
+                _probe(executor, pending)
+                now = time.monotonic()  # Each probe opens a connection, so back off for a slow statement.
+                next_probes[pending] = now + min((now - pending.since) / 2, _MAX_BACKOFF)
+    return next_probes
 
 
-def _look(executor: Executor, awaited: Awaited) -> None:
-    async def hang_up() -> None:
-        if executor.transactions.awaited() == awaited and awaited.is_quiet():
+def _probe(executor: Executor, pending: Awaited) -> None:
+    async def disconnect() -> None:
+        if executor.transactions.pending_response() == pending and pending.is_socket_idle():
             name = executor.runner.subscription.name
             log.warning("%s: its connection to the store has gone silent; trying again on a new one", name)
-            awaited.hang_up()
+            pending.disconnect()
 
     runtime = executor.runtime
-    if runtime.store.owes_no_answer(awaited, runtime.worker, executor.token):
-        # On an async handler's own loop, which may have read the answer and not yet passed it on.
-        runtime.complete(executor.runner, hang_up())
+    if runtime.store.owes_no_answer(pending, runtime.worker, executor.token):
+        # An async handler's loop may have read the response without delivering it yet, so check there.
+        runtime.complete(executor.runner, disconnect())

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from postroad.core.coroutines import run_now
 from postroad.core.errors import DeclarationError
 from postroad.drivers import catalogue
-from postroad.drivers.protocol import Lender
+from postroad.drivers.protocol import DbProvider
 from postroad.stores.pool import SPARE, PoolExhausted
 from postroad.stores.protocol import Store
 from postroad.telemetry.logs import report_transient_error
@@ -16,12 +16,12 @@ from postroad.worker.event_loop import EventLoop
 
 MAX_CONNECTIONS = 16
 
-_FOR_THE_STORE = 2  # never given to handlers: one claims while one settles
+_FOR_THE_STORE = 2  # connections that handlers never get, so that claiming and settling can overlap
 _LONG_WAIT = 30.0  # seconds
 
 
 class _Idle(NamedTuple):
-    lender: Lender
+    provider: DbProvider
     close: Callable[[], None]
 
 
@@ -35,7 +35,7 @@ def check_limit(store: Store, max_connections: int | None) -> None:
 
 
 class Connections:
-    """They are of a kind for each class that handlers take as `db`."""
+    """Pools connections separately for each class that handlers take as `db`."""
 
     def __init__(
         self,
@@ -60,20 +60,20 @@ class Connections:
         self._slots.set_limits(limit - self._store.unpooled_connections, limit - own)
 
     def reserve(self, kind: Hashable, owner: int, may_exceed: bool = False) -> Any:
-        """As `Slots.take`. It waits for as long as all are in use, and says so if that is long."""
+        """Like `Slots.take`, but waits without limit, and logs a long wait."""
         while True:
             try:
                 return self._slots.take(kind, owner, _LONG_WAIT, may_exceed)
             except PoolExhausted as error:
                 report_transient_error(error)
 
-    async def take(self, db_class: type, owner: int) -> Lender:
+    async def take(self, db_class: type, owner: int) -> DbProvider:
         try:
             idle: _Idle | None = self._slots.take(db_class, owner, timeout=0)
         except PoolExhausted:
             idle = await self._blocking(self.reserve, db_class, owner)
         if idle is not None:
-            return idle.lender
+            return idle.provider
         driver = catalogue.driver_for(db_class)
         try:
             opening = driver.open(self._store.address, db_class)
@@ -84,8 +84,8 @@ class Connections:
             self.forget(db_class, owner)
             raise
 
-    def put(self, db_class: type, owner: int, lender: Lender, is_reusable: bool) -> None:
-        idle = _Idle(lender, partial(self._close, db_class, lender))
+    def put(self, db_class: type, owner: int, provider: DbProvider, is_reusable: bool) -> None:
+        idle = _Idle(provider, partial(self._close, db_class, provider))
         if not is_reusable:
             idle.close()
         self._slots.put(db_class, owner, idle if is_reusable else None)
@@ -94,10 +94,10 @@ class Connections:
         """Free the slot of a connection that will never come back."""
         self._slots.put(db_class, owner, None)
 
-    def _close(self, db_class: type, lender: Lender) -> None:
+    def _close(self, db_class: type, provider: DbProvider) -> None:
         async def close() -> None:
             with suppress(Exception):
-                await lender.close()
+                await provider.close()
 
         if catalogue.driver_for(db_class).is_async:
             self._loop.start([close()])

@@ -1,4 +1,4 @@
-"""What a subscription's runs need besides the message: middleware, resources of their own, and `db`."""
+"""What a subscription's runs need besides the message: middleware, per-message resources, and `db`."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -13,20 +13,15 @@ from postroad.core.messages.envelope import Envelope
 from postroad.core.runs.context import Context
 from postroad.drivers import catalogue
 
-_FITTING = {
-    "sqlite": "sqlite3.Connection",
-    "postgresql": "psycopg.Connection, psycopg.AsyncConnection, asyncpg.Connection",
-}
-
 
 def is_per_message(resource: Resource, resources: Mapping[Any, Resource], path: tuple[Any, ...] = ()) -> bool:
-    """Whether it takes `Context` or `db`, itself or through another resource."""
+    """Whether a resource takes `Context` or `db`, directly or through another resource."""
     if resource.type in path:
         raise DeclarationError(
             f"{resource.function.name} needs itself, through other resources. Each can only be provided "
             "by another @bus.resource, and not in a circle"
         )
-    # A list, so that every branch is checked for a circle.
+    # A generator would let `any` stop early, and every branch must be checked for a cycle.
     found = [
         is_per_message(resources[wanted], resources, (*path, resource.type))
         if wanted in resources
@@ -38,10 +33,6 @@ def is_per_message(resource: Resource, resources: Mapping[Any, Resource], path: 
 
 def _db_classes(annotation: Any) -> list[type]:
     return [cls for member in union_members(annotation) if (cls := catalogue.db_class(member))]
-
-
-def _name(cls: type) -> str:
-    return f"{cls.__module__.partition('.')[0]}.{cls.__name__}"
 
 
 class Dependencies:
@@ -69,7 +60,7 @@ class Dependencies:
         self.functions = [*subscription.functions, *(each.function for each in self.wrappers)]
 
         self.db_class: type | None = None
-        self.db_annotations: set[Any] = set()  # those by which the functions ask for `db`
+        self.db_annotations: set[Any] = set()  # the annotations by which the functions ask for `db`
         self.db_users: list[Function] = []
         self._find_handlers_db()
         self._find_wrappers_db()
@@ -88,7 +79,7 @@ class Dependencies:
                 self.wrappers.append(resource)
 
     def _unprovided(self, function: Function) -> list[Any]:
-        """A resource of a connection's type is not `db`."""
+        """The parameter types that no resource provides. A resource of a connection's type is not `db`."""
         return [wanted for wanted in function.injected.values() if wanted not in self._resources]
 
     def _find_handlers_db(self) -> None:
@@ -111,10 +102,11 @@ class Dependencies:
         required = (classes[0] for _, wanted, classes in asked if type(None) not in union_members(wanted))
         chosen = self.db_class or next(required, None)
         for function, wanted, classes in asked:
-            if chosen and not any(catalogue.can_stand_for(chosen, cls) for cls in classes):
+            if chosen and not any(catalogue.is_compatible(chosen, cls) for cls in classes):
+                takes, runs_with = catalogue.class_name(classes[0]), catalogue.class_name(chosen)
                 raise DeclarationError(
-                    f"{function.name} takes a {_name(classes[0])}, but {self._subscription.name} runs with a "
-                    f"{_name(chosen)}, and a commit has only one `db`: use one type in both, or declare "
+                    f"{function.name} takes a {takes}, but {self._subscription.name} runs with a "
+                    f"{runs_with}, and a commit has only one `db`: use one type in both, or declare "
                     f"{function.name} on a Handlers() group that holds only the handlers it fits"
                 )
             self.db_annotations.add(wanted)
@@ -122,23 +114,7 @@ class Dependencies:
                 self._give_db(function, wanted, chosen)
 
     def _give_db(self, function: Function, annotation: Any, cls: type) -> None:
-        driver, dialect = catalogue.driver_for(cls), self._store.dialect
-        asked = f"{function.name} takes a {_name(cls)}"
-        if driver.dialect not in (None, dialect):
-            raise DeclarationError(
-                f"{asked}, but the store is {self._store}: take a {_FITTING[dialect]} or a "
-                f"SQLAlchemy Session, or set POSTROAD_STORE to a {driver.dialect}:// URL"
-            )
-        if cls.__name__.endswith("scoped_session"):
-            raise DeclarationError(
-                f"{asked}, but each run has a session of its own: take a Session or AsyncSession"
-            )
-        if driver.is_async and not function.is_async:
-            raise DeclarationError(f"{asked}, which must be awaited: declare it with `async def`")
-        if driver is catalogue.DJANGO and function.is_async:
-            raise DeclarationError(
-                f"{asked}, and Django has no async transactions: declare it with plain `def`"
-            )
+        catalogue.check_db_parameter(cls, function, self._store)
         self.db_class = cls
         self.db_annotations.add(annotation)
         self.db_users.append(function)

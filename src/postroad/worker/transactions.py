@@ -14,14 +14,9 @@ from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.signals import HandlerTimeout
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.drivers import catalogue
+from postroad.drivers.errors import IsolationRefused, is_conflict, is_too_late_for_isolation
 from postroad.drivers.marks import take_marks
-from postroad.drivers.protocol import (
-    Awaited,
-    IsolationRefused,
-    Lender,
-    is_conflict,
-    is_too_late_for_isolation,
-)
+from postroad.drivers.protocol import Awaited, DbProvider
 from postroad.stores.protocol import Transaction
 from postroad.worker import grouping
 from postroad.worker.claim import Claim
@@ -33,7 +28,7 @@ Hooks = Sequence[Callable[[], object]]
 
 
 class TransactionStrategy(Middleware, ABC):
-    """One serves one executor. The defaults are for a handler that has nothing to undo."""
+    """Each executor has its own strategy. The defaults are for a handler that has nothing to undo."""
 
     must_begin = False  # whether `begin_run` is to be called before each run
 
@@ -44,13 +39,13 @@ class TransactionStrategy(Middleware, ABC):
 
     @abstractmethod
     def has_room_for(self, upcoming: Delivery) -> bool:
-        """Whether the runs that await a commit may wait for this message's too."""
+        """Whether this message may join the finished runs that are waiting for a commit."""
 
     async def begin_run(self, work: UnitOfWork) -> None:
-        """Raises `StoreUnavailable` if it cannot."""
+        """Prepare the run's transaction, or raise `StoreUnavailable`."""
 
     def around_handler(self, step: Step) -> Step:
-        """Inside the application's middleware, whereas `around_step` is outside it."""
+        """Wraps the step inside the application's middleware, whereas `around_step` is outside."""
         return step
 
     @abstractmethod
@@ -69,22 +64,22 @@ class TransactionStrategy(Middleware, ABC):
         return True
 
     def is_transient(self, error: BaseException) -> bool:
-        """Whether an error is the database's doing, and so spends no attempt."""
+        """Whether the database caused an error, which then costs the message no attempt."""
         return False
 
     async def close(self) -> None:
         """Called when the executor ends."""
 
-    # Other threads call the rest.
+    # The methods below are called from other threads.
 
     @abstractmethod
     def submit_independent(self) -> None:
-        """Have all that does not depend on the current run settled now."""
+        """Submit for settlement everything that does not depend on the current run."""
 
     def abort(self) -> None:
-        """Free the locks of a run that will not stop."""
+        """Release the locks of a stuck run."""
 
-    def awaited(self) -> Awaited | None:
+    def pending_response(self) -> Awaited | None:
         return None
 
 
@@ -116,18 +111,18 @@ class DbTransactions(TransactionStrategy):
         self._runtime = runtime
         self._token = token
         self._commits = commits
-        self._lender: Lender | None = None
+        self._provider: DbProvider | None = None
         self._transaction: Transaction
         self._keys: set[str | None] = set()  # of the open transaction
         self._until_end = ExitStack()
-        self._letting_go = threading.Lock()
+        self._provider_lock = threading.Lock()
         self._has_sync_orm_in_task = False
-        self._has_stray_tasks = False
+        self._has_leaked_tasks = False
 
     def has_room_for(self, upcoming: Delivery) -> bool:
-        lender, claim = self._lender, self._claim
-        # Hooks are not kept waiting, so that they run within their own message's timeout.
-        if lender is None or lender.hooks or self._runner.subscription.inputs.is_batch:
+        provider, claim = self._provider, self._claim
+        # A run with after-commit hooks commits at once, so that they run within its own timeout.
+        if provider is None or provider.hooks or self._runner.subscription.inputs.is_batch:
             return False
         if self._batch is not None:
             return len(claim.uncommitted) < self._batch and grouping.may_share(
@@ -143,53 +138,53 @@ class DbTransactions(TransactionStrategy):
     async def begin_run(self, work: UnitOfWork) -> None:
         runtime = self._runtime
         try:
-            if self._lender is None:
-                self._lender = await runtime.connections.take(self._db_class, self._runner.id)
-                is_sync_orm = not (self._lender.is_plain or catalogue.driver_for(self._db_class).is_async)
+            if self._provider is None:
+                self._provider = await runtime.connections.take(self._db_class, self._runner.id)
+                is_sync_orm = self._provider.is_orm and not catalogue.driver_for(self._db_class).is_async
                 self._has_sync_orm_in_task = is_sync_orm and self._runner.is_async
                 isolation = self._runner.subscription.options.isolation
                 self._transaction = runtime.store.transaction(
-                    self._lender.connection, runtime.worker, self._token, isolation
+                    self._provider.connection, runtime.worker, self._token, isolation
                 )
             if not self._transaction.is_open:
                 if runtime.store.has_one_writer and self._runner.is_async:
                     self._until_end.enter_context(runtime.async_writer)
-                self._lender.connection.attach()
+                self._provider.connection.attach()
             await self._transaction.begin_run()
             if self._runner.blocks_loop:
-                # The lock's holder may be another handler that needs the loop in order to go on.
-                await self._lender.connection.connection.fetch("set local lock_timeout = '250ms'")
+                # Waiting for a lock blocks the loop, which the handler that holds the lock may need.
+                await self._provider.connection.shorten_lock_timeout()
         except Exception as error:
             await self._discard()
             raise StoreUnavailable(runtime.store.address.scrub(describe(error))) from None
         self._keys.add(work.delivery.key)
 
     def around_step(self, step: Step) -> Step:
-        return partial(self._lending, step)
+        return partial(self._run_with_db, step)
 
-    async def _lending(self, step: Step, work: UnitOfWork) -> None:
-        lender, scope = self._lender, work.scope
-        assert lender
-        if (db := await self._on_db(work, lender.lend())) is not scope.db:
+    async def _run_with_db(self, step: Step, work: UnitOfWork) -> None:
+        provider, scope = self._provider, work.scope
+        assert provider
+        if (db := await self._on_db(work, provider.check_out())) is not scope.db:
             scope.db = db
             scope.provided.update(dict.fromkeys(self._runner.dependencies.db_annotations, db))
         try:
             await step(work)
         except BaseException as error:
-            # A task that outlives a failed run, as after `gather`, may still write. On a server, the drivers
-            # refuse that. sqlite3 cannot, so its connection is closed before anything could commit.
+            # A task that outlives a failed run, as after `gather`, may still write. PostgreSQL's drivers
+            # refuse such writes. sqlite3 cannot, so its connection is closed before anything could commit.
             if self._runtime.store.has_one_writer and self._runtime.loop.has_stray_tasks():
-                self._has_stray_tasks = lender.connection.is_dirty = True
+                self._has_leaked_tasks = provider.connection.is_dirty = True
             try:
-                await self._on_db(work, lender.take_back(False))
+                await self._on_db(work, provider.check_in(False))
             except Exception:
-                lender.connection.is_dirty = True
+                provider.connection.is_dirty = True
             if is_too_late_for_isolation(error):
                 raise IsolationRefused from error
             raise
-        await self._on_db(work, lender.take_back(True))
+        await self._on_db(work, provider.check_in(True))
         if work.marked:
-            kept = await take_marks(lender.connection.connection)
+            kept = await take_marks(provider.connection.connection)
             undone = {
                 id(each) for number, sent in enumerate(work.marked) if number not in kept for each in sent
             }
@@ -199,8 +194,8 @@ class DbTransactions(TransactionStrategy):
         async def flushing(work: UnitOfWork) -> None:
             """An ORM's listeners and hooks must see what middleware has set, as the handler did."""
             await step(work)
-            if self._lender and not self._lender.is_plain:
-                await self._on_db(work, self._lender.flush())
+            if self._provider and self._provider.is_orm:
+                await self._on_db(work, self._provider.flush())
                 work.hooks_context = copy_context()
 
         return flushing
@@ -210,13 +205,13 @@ class DbTransactions(TransactionStrategy):
         return work.scope.scheduler.call_sync(partial(run_now, call)) if self._has_sync_orm_in_task else call
 
     async def commit(self, begins_next: bool) -> Hooks:
-        if self._lender is None:  # the watchdog has ended the transaction
+        if self._provider is None:  # The watchdog has aborted the transaction.
             raise ClaimLost
         if not self._commits:
             await self.roll_back(None)
             self._claim.submit_all()
             return ()
-        settlement, hooks = self._claim.begin_commit(), self._lender.hooks
+        settlement, hooks = self._claim.begin_commit(), self._provider.hooks
         await self._transaction.commit(settlement, begins_next and not hooks)
         self._runtime.note_settled(self._runner, self._claim.deliveries, settlement)
         self._claim.end_commit()
@@ -224,23 +219,23 @@ class DbTransactions(TransactionStrategy):
 
     async def end(self) -> None:
         self._keys.clear()
-        self._has_stray_tasks = False
+        self._has_leaked_tasks = False
         self._until_end.close()
-        if lender := self._lender:
-            lender.hooks = ()
-            lender.connection.detach()
-            if lender.connection.is_dirty or lender.connection.is_broken:
+        if provider := self._provider:
+            provider.hooks = ()
+            provider.connection.detach()
+            if provider.connection.is_dirty or provider.connection.is_broken:
                 self._put_back(is_reusable=False)
 
     async def undo_run(self, error: BaseException) -> bool:
-        if self._lender:
-            self._lender.hooks = ()
-        if self._has_stray_tasks:
+        if self._provider:
+            self._provider.hooks = ()
+        if self._has_leaked_tasks:
             return False
         return not self.is_transient(error) and await self._transaction.undo_run()
 
     async def roll_back(self, error: BaseException | None) -> bool:
-        if self._lender is None:
+        if self._provider is None:
             return True
         if error is None or is_conflict(error) or not self.is_transient(error):
             with suppress(Exception):
@@ -251,47 +246,47 @@ class DbTransactions(TransactionStrategy):
         return False
 
     async def _discard(self) -> None:
-        """After trouble, the state of this connection and of the idle ones is unsure."""
-        if self._lender is None:
+        """After a transient error, neither this connection nor the idle connections can be trusted."""
+        if self._provider is None:
             return
         with suppress(Exception):
             await self._transaction.discard(self._runtime.blocking)
-        self._lender.connection.is_dirty = True
+        self._provider.connection.is_dirty = True
         await self.end()
         self._runtime.connections.close_idle(self._db_class)
 
     def is_transient(self, error: BaseException) -> bool:
         if isinstance(error, HandlerTimeout):
             return False
-        is_broken = self._lender is not None and self._lender.connection.is_broken
+        is_broken = self._provider is not None and self._provider.connection.is_broken
         return is_broken or self._runtime.store.is_transient(error) or isinstance(error, StoreUnavailable)
 
     async def close(self) -> None:
-        if self._lender and self._transaction.is_open:
+        if self._provider and self._transaction.is_open:
             await self.roll_back(None)
         self._until_end.close()
         self._put_back(is_reusable=True)
 
     def _put_back(self, is_reusable: bool) -> None:
-        if lender := self._let_go():
-            self._runtime.connections.put(self._db_class, self._runner.id, lender, is_reusable)
+        if provider := self._take_provider():
+            self._runtime.connections.put(self._db_class, self._runner.id, provider, is_reusable)
 
-    def _let_go(self) -> Lender | None:
-        """Only one caller gets it, even if the executor and the watchdog both try."""
-        with self._letting_go:
-            lender, self._lender = self._lender, None
-        return lender
+    def _take_provider(self) -> DbProvider | None:
+        """Only one caller gets the provider, even if the executor and the watchdog both try."""
+        with self._provider_lock:
+            provider, self._provider = self._provider, None
+        return provider
 
     def submit_independent(self) -> None:
         self._claim.submit_other_keys()
 
     def abort(self) -> None:
-        if self._let_go():
+        if self._take_provider():
             self._runtime.connections.forget(self._db_class, self._runner.id)
-            with suppress(StoreError):  # it is done as soon as the server can be reached
+            with suppress(StoreError):  # The store retries when it next reaches the server.
                 self._transaction.abort()
             self._until_end.close()
 
-    def awaited(self) -> Awaited | None:
-        lender = self._lender
-        return lender.connection.awaited() if lender else None
+    def pending_response(self) -> Awaited | None:
+        provider = self._provider
+        return provider.connection.pending_response() if provider else None

@@ -13,7 +13,7 @@ from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable
 from postroad.drivers.protocol import STATEMENT_TIMEOUT, Rows
 from postroad.drivers.psycopg import OwnConnection, connect
 from postroad.stores.pool import Pool
-from postroad.stores.postgres.silence import owes_no_answer
+from postroad.stores.postgres.probe import is_response_lost
 from postroad.stores.sql import LIST_PARAMETER, PARAMETER, Session
 
 CLAIM_LOST = "PR001"
@@ -37,12 +37,12 @@ class Database:
         self.address = address
         self.pool = Pool(self.connect, _is_idle)
         self.idle_limit: float | None = None  # seconds, for the transactions of `writing`
-        self._given_up: set[str] = set()  # names of transactions that the server may still hold open
+        self._abandoned: set[str] = set()  # names of transactions that the server may still hold open
 
     def connect(self) -> OwnConnection:
         connection = connect(self.address, OwnConnection)
         if not connection.is_pooled:
-            connection.owes_no_answer = partial(owes_no_answer, self.address)
+            connection.probe = partial(is_response_lost, self.address)
         # A claim must see what committed while it waited for its lock.
         if connection.execute("show transaction_isolation").fetchall() != [("read committed",)]:
             if connection.is_pooled:
@@ -60,16 +60,16 @@ class Database:
     ) -> Iterator[OwnConnection]:
         with self.translated(), self.pool.connection(is_urgent) as connection:
             connection.statement_timeout = timeout
-            for name in self._given_up.copy():
-                # Another role's transaction is out of reach. It still cannot settle, and so cannot commit.
+            for name in self._abandoned.copy():
+                # We may not end another role's transaction. It has lost its claim, so it cannot commit.
                 with suppress(psycopg.errors.InsufficientPrivilege):
                     connection.execute(_TERMINATE, [name])
-                self._given_up.discard(name)
+                self._abandoned.discard(name)
             yield connection
 
     def terminate(self, name: str) -> None:
-        """End the transactions with a name like this: now, or else as soon as the server is reached."""
-        self._given_up.add(name)
+        """End the transactions whose name matches a LIKE pattern, now or when the server is next reached."""
+        self._abandoned.add(name)
         with self.connection():
             pass
 
@@ -77,7 +77,7 @@ class Database:
     def transaction(
         self, timeout: float | None = STATEMENT_TIMEOUT, worker: int = 0, idle_limit: float | None = None
     ) -> Iterator[OwnConnection]:
-        """It has a name, by which a takeover of its `worker` can end it, and we too if the line is lost."""
+        """The transaction is named, so that it can be ended if its worker dies or its connection is lost."""
         name = transaction_name(worker, f"own {secrets.token_hex(8)}")
         with self.connection(timeout) as connection:
             try:
@@ -89,7 +89,7 @@ class Database:
                     yield connection
             finally:
                 if connection.closed:
-                    self._given_up.add(name)
+                    self._abandoned.add(name)
 
     @contextmanager
     def reading(self) -> Iterator[Session]:
@@ -109,7 +109,7 @@ class Database:
             if error.sqlstate == CLAIM_LOST:
                 raise ClaimLost from None
             cause = self.address.scrub(error.diag.message_primary or str(error))
-            if _may_pass(error):
+            if _is_transient(error):
                 raise StoreUnavailable(f"cannot reach the store at {self.address}: {cause}") from None
             raise StoreError(f"the store at {self.address} refused: {cause}") from None
 
@@ -121,7 +121,7 @@ def _is_idle(connection: OwnConnection) -> bool:
     return bool(connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE)
 
 
-def _may_pass(error: psycopg.Error) -> bool:
+def _is_transient(error: psycopg.Error) -> bool:
     is_too_large = (error.sqlstate or "").startswith("54")
     is_standby = isinstance(error, psycopg.errors.ReadOnlySqlTransaction)
     was_idle = isinstance(error, psycopg.errors.IdleInTransactionSessionTimeout)

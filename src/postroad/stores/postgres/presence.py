@@ -8,9 +8,9 @@ from postroad.stores.postgres.database import Database, session, transaction_nam
 from postroad.stores.presence import LEASE, Presence
 from postroad.stores.queues import workers
 
-_HEARTBEAT_TIMEOUT = 2.5  # leaves time for another try on a new connection within the lease
+_HEARTBEAT_TIMEOUT = 2.5  # This leaves time to retry on a new connection within the lease.
 
-_ABSENT = f"""
+_STALLED = f"""
     select id from ({workers.QUERIES.known}) as known
     where id not in (select id from postroad.worker where seen_at > postroad.now() - :lease)
         and pg_postmaster_start_time() < now() - make_interval(secs => :lease)
@@ -35,11 +35,11 @@ class Heartbeats(Presence):
             raise
 
     def stalled_workers(self) -> list[int]:
-        # After an outage everyone's heartbeat is old, so the others get a lease to come back in.
+        # After an outage everyone's heartbeat is old, so the other workers get one lease to reconnect.
         if time.monotonic() < self._last_outage + LEASE:
             return []
         with self._database.connection() as connection:
-            return [worker for (worker,) in session(connection)(_ABSENT, lease=LEASE)]
+            return [worker for (worker,) in session(connection)(_STALLED, lease=LEASE)]
 
     def terminate(self, worker: int, claim: int | None = None) -> None:
         self._database.terminate(transaction_name(worker, claim))

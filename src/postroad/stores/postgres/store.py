@@ -21,14 +21,15 @@ from postroad.core.messages.outgoing import Outgoing
 from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.settlement import Settlement
 from postroad.core.runs.state import StateRow
+from postroad.drivers.errors import sqlstate
 from postroad.drivers.postgres import PostgresHandlerConnection
-from postroad.drivers.protocol import Awaited, Connection, HandlerConnection, sqlstate
+from postroad.drivers.protocol import Awaited, Connection, HandlerConnection
 from postroad.drivers.psycopg import OwnConnection, PsycopgConnection
 from postroad.stores.pool import Slots
 from postroad.stores.postgres.database import Database, session, transaction_name
-from postroad.stores.postgres.hints import Hints
+from postroad.stores.postgres.notifications import Notifier
 from postroad.stores.postgres.presence import Heartbeats
-from postroad.stores.postgres.silence import owes_no_answer
+from postroad.stores.postgres.probe import is_response_lost
 from postroad.stores.postgres.transaction import (
     PostgresTransaction,
     array_text,
@@ -53,22 +54,22 @@ MIGRATIONS = scripts(Path(__file__).parent / "migrations")
 _NOT_SUPPORTED = "0A000"
 _NO_TRANSACTION = "25P01"
 # Lost connections, deadlocks, a full disk, a server that is shutting down or has become a standby.
-_TROUBLE = ("08", "25006", "40001", "40P01", "53", "55P03", "57P", "58")
-_SEND_TIMEOUT = 60.0  # a send waits for any open transaction that has sent the same id
+_TRANSIENT = ("08", "25006", "40001", "40P01", "53", "55P03", "57P", "58")
+_SEND_TIMEOUT = 60.0  # A send waits for any open transaction that has sent the same id.
 
 _decode_answer = msgspec.json.Decoder(tuple[dict[int, str], bool]).decode
 
 
 class PostgresStore(Store):
     has_one_writer = False
-    unpooled_connections = 2  # one listens for hints, and one asks about a connection that is silent
+    unpooled_connections = 2  # one for LISTEN, and one to probe an unresponsive connection
 
     def __init__(self, address: Address) -> None:
         self.database = Database(address)
         super().__init__(address, self.database, Heartbeats(self.database))
         self._id = ""
         self._checked: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._hints = Hints(self.database)
+        self._notifier = Notifier(self.database)
 
     @property
     def slots(self) -> Slots:
@@ -122,7 +123,7 @@ class PostgresStore(Store):
         return accepted
 
     def _append_one(self, chunk: Sequence[Outgoing]) -> Accepted:
-        # An idle connection may have died long ago. The ids are fixed, so a second try doubles nothing.
+        # An idle connection may have died long ago. The ids are fixed, so a retry stores no duplicates.
         connected = False
         try:
             with self.database.connection(_SEND_TIMEOUT) as connection:
@@ -144,7 +145,7 @@ class PostgresStore(Store):
             QUERIES.is_store, [self._id]
         ):
             raise self.foreign_transaction()
-        with suppress(TypeError):  # not every driver's connection takes a weak reference
+        with suppress(TypeError):  # Some drivers' connections do not support weak references.
             self._checked.add(tx.raw)
 
     async def enqueue(
@@ -232,29 +233,29 @@ class PostgresStore(Store):
                 connection.execute(QUERIES.settle.encode(), settle_arguments(settlement))
 
     def owes_no_answer(self, awaited: Awaited, worker: int, claim: int) -> bool:
-        return owes_no_answer(self.address, awaited, transaction_name(worker, claim))
+        return is_response_lost(self.address, awaited, transaction_name(worker, claim))
 
     def is_transient(self, error: BaseException) -> bool:
         code = sqlstate(error) or ""
-        # A statement that was prepared in an earlier run, for a table of the same name in another schema.
+        # An earlier run may have prepared the statement for a table of the same name in another schema.
         has_stale_plan = code == _NOT_SUPPORTED and "cached" in describe(error)
-        return code.startswith(_TROUBLE) or has_stale_plan
+        return code.startswith(_TRANSIENT) or has_stale_plan
 
     def hint(self, is_committed: bool = True) -> None:
         if is_committed:
-            self._hints.send()
+            self._notifier.send()
         else:
-            self._hints.send_soon()
+            self._notifier.send_soon()
 
     def listen(self, wake: Callable[[], None], stop: Event) -> None:
-        self._hints.listen(wake, stop)
+        self._notifier.listen(wake, stop)
 
     def tidy(self) -> None:
-        # Autovacuum comes once a minute, and by then dead rows have clogged the head of the line.
+        # Autovacuum runs once a minute, and by then dead rows at the head of the queue slow every claim.
         with self.database.connection(timeout=600) as connection:
             for (table,) in session(connection)(QUERIES.clogged):
                 connection.execute(f"vacuum (skip_locked) postroad.{table}".encode())
 
     def close(self) -> None:
-        self._hints.finish()
+        self._notifier.finish()
         self.database.close()

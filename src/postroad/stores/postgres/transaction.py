@@ -7,16 +7,17 @@ from postroad.core.errors import ClaimLost
 from postroad.core.handlers.options import Isolation
 from postroad.core.messages.chunks import chunked
 from postroad.core.runs.settlement import Settlement
+from postroad.drivers.errors import CommitRefused, sqlstate
 from postroad.drivers.postgres import PostgresHandlerConnection, literal
-from postroad.drivers.protocol import CommitRefused, sqlstate
 from postroad.stores.postgres.database import CLAIM_LOST, Database
 from postroad.stores.protocol import Transaction
 from postroad.stores.sql import json_text, transition_parameters
 
+# A commit evaluates this cursor, whose function raises. So only we can commit, after closing the cursor.
 _GUARD = "declare postroad_guard cursor with hold for select postroad.refuse_commit()"
 _UNGUARD = "close postroad_guard"
 _REFUSALS = {
-    "34000": "ended its transaction or ran CLOSE ALL",  # the guard's cursor has gone
+    "34000": "ended its transaction or ran CLOSE ALL",  # The guard's cursor no longer exists.
     "25P02": "went on after a database error",
 }
 _READ_ONLY = "25006"
@@ -47,15 +48,15 @@ class PostgresTransaction(Transaction):
         except Exception as error:
             if sqlstate(error) == CLAIM_LOST:
                 raise ClaimLost from None
-            if deed := _REFUSALS.get(sqlstate(error) or ""):
-                raise CommitRefused(deed) from None
+            if action := _REFUSALS.get(sqlstate(error) or ""):
+                raise CommitRefused(action) from None
             if sqlstate(error) == _READ_ONLY and await self._is_writable():
                 raise CommitRefused("made its transaction read-only outside a savepoint") from None
             raise
         self.is_open = chains
 
     def _settling(self, settlement: Settlement) -> list[str]:
-        """A statement with parameters would need a message, and a round trip, of its own."""
+        """Values are written as SQL constants, because parameters would need an extra round trip."""
         has_more = settlement.transitions or settlement.writes or settlement.wakes or settlement.cancelled
         if len(settlement.finished) == 1 and len(settlement.outgoing) < 2 and not has_more:
             sent = json_text(settlement.outgoing[0]) if settlement.outgoing else None
@@ -65,8 +66,8 @@ class PostgresTransaction(Transaction):
                 *settlement.finished,
                 *settlement.finished_claims,
             )
-            return [f"call postroad.acknowledge({_constants(*ids, *_note(settlement), sent)})"]
-        # The reset has taken its name, which it needs if the worker stops between two of these.
+            return [f"call postroad.acknowledge({_constants(*ids, *_summary(settlement), sent)})"]
+        # The reset cleared the transaction's name, which a takeover needs if the worker stops part-way.
         scripts = [
             f"{self._naming}; select postroad.enqueue({literal(messages_text(chunk))})"
             for chunk in chunked(settlement.outgoing)
@@ -75,7 +76,7 @@ class PostgresTransaction(Transaction):
         return [*scripts[:-1], "; ".join([*scripts[-1:], settle])]
 
     async def _is_writable(self) -> bool:
-        """Whether the server takes writes, as a standby does not."""
+        """Whether the server accepts writes. A standby does not."""
         await self.rollback()
         found = await self._db.connection.fetch("select current_setting(%s::text)", ["transaction_read_only"])
         return bool(found[0][0] == "off")
@@ -94,12 +95,12 @@ class PostgresTransaction(Transaction):
 
 
 def messages_text(messages: Sequence[object]) -> str:
-    """As `postroad.enqueue` takes them."""
+    """The argument of `postroad.enqueue`."""
     return json_text(messages[0] if len(messages) == 1 else messages)
 
 
 def settle_arguments(settlement: Settlement) -> list[str | int | None]:
-    """Those of `postroad.settle`."""
+    """The arguments of `postroad.settle`."""
     effects = None
     if settlement.writes or settlement.wakes or settlement.cancelled:
         cleared, writes = settlement.net_writes()
@@ -119,20 +120,20 @@ def settle_arguments(settlement: Settlement) -> list[str | int | None]:
         array_text([transition.message for transition in settlement.transitions]),
         json_text(
             {
-                transition.message: _present(transition_parameters(transition))
+                transition.message: _without_nulls(transition_parameters(transition))
                 for transition in settlement.transitions
             }
         ),
         effects,
-        *_note(settlement),
+        *_summary(settlement),
     ]
 
 
-def _present(fields: dict[str, Any]) -> dict[str, Any]:
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _note(settlement: Settlement) -> tuple[str, str | None, str]:
+def _summary(settlement: Settlement) -> tuple[str, str | None, str]:
     handled_types = json_text(settlement.handled_types) if settlement.handled_types else None
     return json_text(settlement.keys), handled_types, json_text(settlement.statistics)
 

@@ -1,8 +1,9 @@
-"""Text that would end a handler's transaction and go on."""
+"""SQL scripts that would end a handler's transaction and continue outside it."""
 
 import pytest
 
-from postroad.drivers.protocol import CommitRefused, refuse_escape
+from postroad.drivers.errors import CommitRefused
+from postroad.drivers.guards import refuse_sql_after_rollback
 
 
 @pytest.mark.parametrize(
@@ -16,7 +17,7 @@ from postroad.drivers.protocol import CommitRefused, refuse_escape
 )
 def test_going_on_after_a_rollback_is_refused(sql):
     with pytest.raises(CommitRefused):
-        refuse_escape(sql)
+        refuse_sql_after_rollback(sql)
 
 
 @pytest.mark.parametrize(
@@ -31,4 +32,4 @@ def test_going_on_after_a_rollback_is_refused(sql):
     ],
 )
 def test_the_word_alone_is_not(sql):
-    refuse_escape(sql)
+    refuse_sql_after_rollback(sql)

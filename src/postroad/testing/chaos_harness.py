@@ -1,4 +1,4 @@
-"""A harness that takes every liberty that Postroad's promises leave, and keeps a record."""
+"""A harness that injects the reordering, crashes and duplicates that Postroad's guarantees allow."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -22,7 +22,7 @@ class Step(NamedTuple):
 
 
 class _Claimed(NamedTuple):
-    due: int  # the turn at which it runs, unless nothing else can
+    due: int  # its position in the order of running
     is_delayed: bool
     place: Place
     worker: SteppedWorker
@@ -30,8 +30,8 @@ class _Claimed(NamedTuple):
     deliveries: list[Delivery]
 
 
-class UnrulyHarness(Harness):
-    """It claims all that the store would give to workers side by side, and picks their order itself."""
+class ChaosHarness(Harness):
+    """Claims all that concurrent workers could, chooses the order of running, and records each step."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class UnrulyHarness(Harness):
         self._claimed: list[_Claimed] = []
         self._claims = 0
         self._keys: dict[str | None, int] = {}
-        self._turns: Counter[tuple[str, str, int]] = Counter()
+        self._calls: Counter[tuple[str, str, int]] = Counter()
         self._resent: set[str] = set()
         self._last_moment: datetime | None = None
 
@@ -60,7 +60,7 @@ class UnrulyHarness(Harness):
             chosen = min(self._claimed, key=lambda each: each.due)
             self._claimed.remove(chosen)
             self._run(chosen)
-            for _ in range(2):  # one claim may wake what another subscription waits for
+            for _ in range(2):  # A claim may wake a message that another subscription is waiting for.
                 for lane in self._lanes_with_work():
                     self._claim(*lane)
         return has_claimed
@@ -73,14 +73,14 @@ class UnrulyHarness(Harness):
         for claim in dict.fromkeys(delivery.claim for delivery in deliveries):
             batch = [delivery for delivery in deliveries if delivery.claim == claim]
             if all(delivery.key == UNSORTED for delivery in batch):
-                self._check(worker.run(runner, batch))  # no handler runs yet
+                self._check(worker.run(runner, batch))  # This only assigns keys, and calls no handler.
                 self._claim(worker, runner)
                 continue
             key = self._keys.setdefault(batch[0].key, len(self._keys))
-            line = (f"{worker.bus.name}/{runner.subscription.name}", batch[0].channel, key)
-            self._turns[line] += 1
+            queue = (f"{worker.bus.name}/{runner.subscription.name}", batch[0].channel, key)
+            self._calls[queue] += 1
             self._claims += 1
-            place = Place(*line, self._turns[line])
+            place = Place(*queue, self._calls[queue])
             delay = self._faults.delay(place)
             self._claimed.append(_Claimed(self._claims + delay, delay > 0, place, worker, runner, batch))
         return bool(deliveries)
@@ -94,15 +94,15 @@ class UnrulyHarness(Harness):
         more = f" and {len(deliveries) - 1} more" if len(deliveries) > 1 else ""
         text = f"{runner.subscription.name} gets {describe(deliveries[0])}{more}"
         self.steps.append(Step(f"{text}, late" if is_delayed else text, is_delayed))
-        if self._faults.strikes("crash before", place):
+        if self._faults.should_inject("crash before", place):
             worker.run(runner, deliveries, commits=False)
             self._crash(worker, "before")
             return
         self._check(worker.run(runner, deliveries))
-        if self._faults.strikes("crash after", place):
+        if self._faults.should_inject("crash after", place):
             self._crash(worker, "after")
-        if self._faults.strikes("repeat", place):
-            self._repeat(worker.bus, deliveries[0])
+        if self._faults.should_inject("repeat", place):
+            self._duplicate(worker.bus, deliveries[0])
         if self._invariant:
             self._invariant(self)
 
@@ -111,7 +111,7 @@ class UnrulyHarness(Harness):
         self._claimed = [each for each in self._claimed if each.worker is not worker]
         worker.stop()
 
-    def _repeat(self, bus: Bus, delivery: Delivery) -> None:
+    def _duplicate(self, bus: Bus, delivery: Delivery) -> None:
         declared = type_named(delivery.type)
         is_from_outside = delivery.causation_id is None and delivery.id not in self._resent
         if declared and declared.cls in self._sent_twice and is_from_outside:
