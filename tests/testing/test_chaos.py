@@ -57,7 +57,7 @@ def test_the_promises_hold_under_every_fault(bus, new_store):
         return Paid(payment.account, payment.number)
 
     @bus.handler
-    def tally(payments: list[Paid]) -> None:
+    def count(payments: list[Paid]) -> None:
         pass
 
     def flow(test):
