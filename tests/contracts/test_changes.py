@@ -90,7 +90,7 @@ def test_a_change_of_fields(make, old, new, expected):
 
 
 @pytest.mark.parametrize("make", [as_dataclass, as_struct, as_model])
-def test_a_nested_class_is_held_too(make):
+def test_a_nested_class_is_checked_too(make):
     def with_lines(**fields):
         return contract(order(make, lines=list[order(make, **fields)] | None))
 

@@ -6,40 +6,10 @@ import pytest
 
 FILE = Path("postroad.contracts.json")
 
-ORDERS = """
-@event("orders.placed", key="order_id")
-@dataclass
-class OrderPlaced:
-    order_id: str
-    cents: int
-
-bus = Bus("orders")
-"""
-
-BILLING = """
-@event("orders.placed")
-@dataclass
-class Order:
-    cents: int
-
-bus = Bus("billing")
-
-@bus.handler
-def bill(order: Order) -> None: ...
-
-@bus.handler(on="orders.*")
-def archive(anything: Envelope) -> None: ...
-
-@bus.handler(on="stock.#")
-def unrelated(anything: Envelope) -> None: ...
-"""
-
-NEW_TOPIC = """
-@event("orders.viewed")
-@dataclass
-class OrderViewed:
-    order_id: str
-"""
+APPS = Path(__file__).with_name("apps")
+ORDERS = (APPS / "orders.py").read_text()
+BILLING = (APPS / "billing.py").read_text()
+NEW_TOPIC = (APPS / "new_topic.py").read_text()
 
 
 def findings(postroad, source, *options):

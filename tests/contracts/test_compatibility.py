@@ -119,5 +119,5 @@ def nested(depth, leaf):
     ],
     ids=range(9),
 )
-def test_what_cannot_be_judged_is_a_misfit(writer, reader):
+def test_what_cannot_be_judged_is_a_mismatch(writer, reader):
     assert {each.problem for each in misfits(writer, reader)} == {"unjudged"}

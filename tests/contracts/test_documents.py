@@ -3,79 +3,14 @@
 import json
 import re
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from jsonschema import Draft7Validator
 
-SHOP = """
-from datetime import UTC, datetime
-from typing import Literal
-import msgspec, pydantic
-
-class Card(msgspec.Struct, tag=True):
-    discriminator: str
-class Cash(msgspec.Struct, tag=True): ...
-
-@command("orders.place", key="order_id")
-class Place(msgspec.Struct):
-    order_id: str
-    lines: list[tuple[str, int]]
-    paid_by: Card | Cash | None = None
-
-@document("lines.check", key="order_id")
-class Line(pydantic.BaseModel):
-    order_id: str
-    parts: "list[Line]" = []
-
-@event("orders.confirmed")
-@dataclass
-class Confirmed:
-    at: datetime
-
-@event("orders.viewed")
-@dataclass
-class Viewed: ...
-
-@document("quotes.given")
-@dataclass
-class Quote: ...
-
-bus = Bus("shop")
-
-@bus.splitter
-def split(order: Place) -> list[Line]: ...
-
-@bus.router(default="lines.other")
-def route(line: Line) -> Literal["lines.food"] | None: ...
-
-@bus.aggregator(on="lines.food", by="order_id", size=2, timeout=60)
-def confirm(group: Group[Line]) -> Confirmed: ...
-
-@bus.scatter_gather(recipients=["carriers.ask"], timeout=60)
-def choose(order: Confirmed, answers: Answers[Quote]) -> None: ...
-
-@bus.wire_tap(on="orders.#")
-def audit(anything: Envelope) -> None: ...
-"""
-
-AWKWARD = """
-@event('a"]-->b[<img/src=x>`$$&;|.end')
-@dataclass
-class First: ...
-
-@event("a_b")
-@dataclass
-class Second: ...
-
-@event("a~b")
-@dataclass
-class Third: ...
-
-bus = Bus("end")
-
-@bus.handler(name='_x_ **y** fa:fa-car %%{init}%% "größe"')
-def handle(message: First | Second | Third) -> None: ...
-"""
+APPS = Path(__file__).with_name("apps")
+SHOP = (APPS / "shop.py").read_text()
+AWKWARD = (APPS / "awkward.py").read_text()
 
 
 def described(postroad, source):

@@ -1,1 +1,1 @@
-"""Holds a service to its contract, and describes it as AsyncAPI or a diagram."""
+"""Checks a service against its contract, and describes it as AsyncAPI or a diagram."""

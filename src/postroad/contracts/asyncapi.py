@@ -43,7 +43,7 @@ def _types_on(topic: str, subscription: SubscriptionContract, contract: Contract
 
 
 class _Keys:
-    """Gives each name a key of its own, in the few characters that a reference may have."""
+    """Gives each name a unique key, using only the characters that AsyncAPI allows in a reference."""
 
     def __init__(self) -> None:
         self._keys: dict[object, str] = {}
@@ -94,7 +94,7 @@ class _Document:
         return described | {"x-postroad": {"version": message.version, "key": message.key, "id": message.id}}
 
     def _draft_7(self, schema: Any, owner: str) -> Any:
-        """AsyncAPI's schemas extend that draft, and its definitions live in `components`."""
+        """Convert a schema to draft 7, which AsyncAPI extends. Definitions move to `components`."""
         if not isinstance(schema, dict):
             return schema
         out: Json = {}
@@ -107,10 +107,11 @@ class _Document:
                 out[keyword] = {name: self._draft_7(each, owner) for name, each in value.items()}
             elif keyword == "$ref" and value.startswith("#/$defs/"):
                 out[keyword] = f"#/components/schemas/{self._key(owner, value.removeprefix('#/$defs/'))}"
-            elif keyword not in ("$defs", "discriminator"):  # AsyncAPI's discriminator means another thing
+            # `discriminator` has another meaning in AsyncAPI.
+            elif keyword not in ("$defs", "discriminator"):
                 out[keyword] = value
         if "prefixItems" in out:
             out["additionalItems"], out["items"] = out.get("items", True), out.pop("prefixItems")
-        if "$ref" in out and len(out) > 1:  # whatever stood beside a reference would be ignored
+        if "$ref" in out and len(out) > 1:  # Draft 7 ignores any keyword beside a `$ref`.
             out["allOf"] = [{"$ref": out.pop("$ref")}, *out.get("allOf", ())]
         return out

@@ -1,11 +1,11 @@
-"""Holds a service's contract against its committed one, and against those of other services."""
+"""Compares a service's contract with its committed contract, and with those of other services."""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
 import msgspec
 
-from postroad.contracts.compatibility import Misfit, misfits
+from postroad.contracts.compatibility import Mismatch, misfits
 from postroad.core.handlers.contract import Contract, MessageContract, SubscriptionContract
 from postroad.core.messages import topics
 from postroad.core.messages.types import Kind
@@ -13,10 +13,10 @@ from postroad.core.messages.types import Kind
 
 class Finding(msgspec.Struct, frozen=True):
     level: Literal["break", "warning"]
-    subject: str  # a message type or a channel
+    subject: str  # A message type or a channel.
     problem: str
     remedy: str
-    subscribers: tuple[str, ...] = ()  # as "bus/subscription"
+    subscribers: tuple[str, ...] = ()  # Each is "bus/subscription".
 
 
 class Check:
@@ -27,18 +27,18 @@ class Check:
         self._subscriptions = _by_full_name({bus: contract} | self._others)
 
     def since(self, committed: Contract) -> Iterator[Finding]:
-        """What has changed since the contract was committed."""
+        """Find the breaking changes since the contract was committed."""
         for name, old in committed.messages.items():
             if new := self._own.messages.get(name):
                 yield from self._changes(name, old, new)
-        yield from self._withdrawn(committed)
+        yield from self._removed(committed)
         yield from self._new_topics(committed)
 
     def today(self) -> Iterator[Finding]:
-        """What is amiss whatever was committed."""
+        """Find incompatibilities with other services, and messages that nothing receives."""
         for bus, other in self._others.items():
-            yield from _misreadings(self._bus, self._own, bus, other)
-            yield from _misreadings(bus, other, self._bus, self._own)
+            yield from _incompatibilities(self._bus, self._own, bus, other)
+            yield from _incompatibilities(bus, other, self._bus, self._own)
         for channel, name in self._own.outputs():
             kind = self._own.messages[name].kind
             if not self._receivers(channel, name, kind):
@@ -49,7 +49,7 @@ class Check:
                 yield Finding("warning", channel, problem, f"add one{where}")
 
     def _readers(self, name: str) -> tuple[str, ...]:
-        """Those that decode the type, or get it undecoded on any channel that it is known to take."""
+        """The subscriptions that decode the type, or get it as an envelope on a channel it is sent to."""
         kind = self._own.messages[name].kind
         channels = {name, *(channel for channel, sent in self._own.outputs() if sent == name)}
         return tuple(
@@ -85,18 +85,21 @@ class Check:
                 if before != after:
                     yield broken(f"its {option}= changed from {_fields(before)} to {_fields(after)}", bump)
             # Stored messages meet the new code, and during a deploy new messages meet the old code.
-            problems = {each.path: _change(each, False) for each in _misfits(new, old)}
-            problems |= {each.path: _change(each, True) for each in _misfits(old, new, every_field=True)}
+            problems = {each.path: _describe_change(each, False) for each in _mismatches(new, old)}
+            problems |= {
+                each.path: _describe_change(each, True) for each in _mismatches(old, new, every_field=True)
+            }
             yield from (broken(problem, bump) for _, problem in sorted(problems.items()))
-        elif readers := _takers(self._bus, self._own, name):
-            for misfit in _misfits_of_older(old, new):
-                problem = f"stored messages of version {old.version} cannot be read: {_change(misfit, True)}"
+        elif readers := _handlers_of(self._bus, self._own, name):
+            for mismatch in _mismatches_after_upcast(old, new):
+                change = _describe_change(mismatch, True)
+                problem = f"stored messages of version {old.version} cannot be read: {change}"
                 yield Finding("break", name, problem, f"add upcast={{{old.version}: ...}}", readers)
 
-    def _withdrawn(self, committed: Contract) -> Iterator[Finding]:
+    def _removed(self, committed: Contract) -> Iterator[Finding]:
         outputs = self._own.outputs()
         for channel, name in committed.outputs():
-            # A type that has gained a handler here may well be sent as before.
+            # A type that has gained a handler in this service may still be sent as before.
             is_unsure = channel == name and name in committed.sends and name in self._own.messages
             if (channel, name) not in outputs and not is_unsure:
                 receivers = self._receivers(channel, name, committed.messages[name].kind)
@@ -104,8 +107,8 @@ class Check:
                 remedy = "keep it until nothing depends on it, and then run --update"
                 yield Finding("break", channel, f"{what} no longer sent", remedy, receivers)
         for name in sorted(committed.messages):
-            former = _takers(self._bus, committed, name)
-            if former and not _takers(self._bus, self._own, name):
+            former = _handlers_of(self._bus, committed, name)
+            if former and not _handlers_of(self._bus, self._own, name):
                 remedy = "keep a handler until it is neither sent nor stored, and then run --update"
                 yield Finding("break", name, "it is no longer handled", remedy, former)
 
@@ -120,7 +123,8 @@ class Check:
                 for full_name, each in self._subscriptions.items()
                 for topic in each.listens(channel, self._own.messages[name].kind)
                 if topics.is_pattern(topic) and full_name in existing and topic in existing[full_name].on
-                if each.takes_envelopes and name not in each.takes  # other types never reach its function
+                # A typed handler is never called with another type.
+                if each.takes_envelopes and name not in each.takes
             }
             if caught:
                 patterns = " and ".join(map(repr, sorted(set(caught.values()))))
@@ -137,14 +141,14 @@ def _by_full_name(services: Mapping[str, Contract]) -> dict[str, SubscriptionCon
     }
 
 
-def _takers(bus: str, contract: Contract, name: str) -> tuple[str, ...]:
+def _handlers_of(bus: str, contract: Contract, name: str) -> tuple[str, ...]:
     return tuple(f"{bus}/{own}" for own, each in contract.subscriptions.items() if name in each.takes)
 
 
-def _misreadings(sender: str, sending: Contract, reader: str, reading: Contract) -> Iterator[Finding]:
+def _incompatibilities(sender: str, sending: Contract, reader: str, reading: Contract) -> Iterator[Finding]:
     for name in sorted({name for _, name in sending.outputs()}):
         written, read = sending.messages.get(name), reading.messages.get(name)
-        if not written or not read or not (readers := _takers(reader, reading, name)):
+        if not written or not read or not (readers := _handlers_of(reader, reading, name)):
             continue
         if (written.kind == "event") != (read.kind == "event"):
             problem = f"{sender} declares it as @{written.kind}, and {reader} as @{read.kind}"
@@ -157,18 +161,18 @@ def _misreadings(sender: str, sending: Contract, reader: str, reading: Contract)
         remedy = (
             f"add upcast={{{written.version}: ...}} in {reader}" if is_older else "make the classes agree"
         )
-        for misfit in _misfits_of_older(written, read):
-            yield Finding("break", name, _mismatch(misfit, sender, reader), remedy, readers)
+        for mismatch in _mismatches_after_upcast(written, read):
+            yield Finding("break", name, _describe_mismatch(mismatch, sender, reader), remedy, readers)
 
 
-def _misfits_of_older(written: MessageContract, read: MessageContract) -> list[Misfit]:
-    """An upcaster is code, and is taken at its word."""
-    return [] if any(each >= written.version for each in read.upcasts) else _misfits(written, read)
+def _mismatches_after_upcast(written: MessageContract, read: MessageContract) -> list[Mismatch]:
+    """An upcaster is code that cannot be analysed, so it is assumed to be correct."""
+    return [] if any(each >= written.version for each in read.upcasts) else _mismatches(written, read)
 
 
-def _misfits(written: MessageContract, read: MessageContract, every_field: bool = False) -> list[Misfit]:
+def _mismatches(written: MessageContract, read: MessageContract, every_field: bool = False) -> list[Mismatch]:
     if written.schema is None or read.schema is None:
-        return [Misfit("", "unjudged", read="it has a field that JSON Schema cannot describe")]
+        return [Mismatch("", "unjudged", read="it has a field that JSON Schema cannot describe")]
     return misfits(written.schema, read.schema, closed=True, every_field=every_field)
 
 
@@ -176,12 +180,12 @@ def _fields(names: list[str]) -> str:
     return ", ".join(names) or "nothing"
 
 
-def _place(misfit: Misfit) -> str:
-    return f"`{misfit.path}`" if misfit.path else "the message"
+def _place(mismatch: Mismatch) -> str:
+    return f"`{mismatch.path}`" if mismatch.path else "the message"
 
 
-def _change(misfit: Misfit, new_reads: bool) -> str:
-    place, (_, problem, written, read) = _place(misfit), misfit
+def _describe_change(mismatch: Mismatch, new_reads: bool) -> str:
+    place, (_, problem, written, read) = _place(mismatch), mismatch
     old, new = (written, read) if new_reads else (read, written)
     now, before = {
         "type": (f"{place} was {old} and is now {new}",) * 2,
@@ -195,8 +199,8 @@ def _change(misfit: Misfit, new_reads: bool) -> str:
     return now if new_reads else before
 
 
-def _mismatch(misfit: Misfit, sender: str, reader: str) -> str:
-    place, (_, problem, written, read) = _place(misfit), misfit
+def _describe_mismatch(mismatch: Mismatch, sender: str, reader: str) -> str:
+    place, (_, problem, written, read) = _place(mismatch), mismatch
     return {
         "type": f"{sender} sends {place} as {written}, and {reader} reads it as {read}",
         "value": f"{sender} may send {written} as {place}, which {reader} refuses",

@@ -7,7 +7,8 @@ from postroad.core.handlers.contract import Contract, SubscriptionContract
 from postroad.core.messages import topics
 from postroad.core.messages.types import Kind
 
-# Mermaid reads HTML, Markdown, icons and formulas in a label. Between letters, these marks are none of them.
+# Mermaid interprets HTML, Markdown, icons and formulas in a label. So everything is escaped except letters,
+# digits and harmless punctuation between them.
 _MARKUP = re.compile(r"(?![^\W_]|(?<=[^\W_])[ ._/-](?=[^\W_])|(?<=[^\W_])\.(?=[*#])).", re.DOTALL)
 
 

@@ -1,4 +1,4 @@
-"""What follows about a value from the schemas that it is known to match."""
+"""Deductions about a value from its facts: the schemas that it is known to match."""
 
 import math
 import re
@@ -14,8 +14,8 @@ TEXT_RULES = ("pattern", "format", "contentEncoding", "contentMediaType")
 SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
 
 
-def keeps(facts: Facts, kind: str, values: list[Any] | None, keyword: str, limit: Any) -> bool:
-    """Whether the value is sure to keep a limit on its size, its text or its magnitude."""
+def satisfies(facts: Facts, kind: str, values: list[Any] | None, keyword: str, limit: Any) -> bool:
+    """Whether the value is certain to satisfy a constraint on its length, text or numeric range."""
     stated = [fact.rules[keyword] for fact in facts if keyword in fact.rules]
     if keyword in TEXT_RULES:
         return kind != "string" or limit in stated
@@ -40,7 +40,7 @@ def keeps(facts: Facts, kind: str, values: list[Any] | None, keyword: str, limit
 
 
 def values_of(facts: Facts, kind: str) -> list[Any] | None:
-    """Every value of a kind that is allowed, if they can be listed."""
+    """Every allowed value of a kind, or None if they cannot be enumerated."""
     values: list[Any] | None = [None] if kind == "null" else [False, True] if kind == "boolean" else None
     for fact in facts:
         if "enum" in fact.rules:
@@ -55,7 +55,7 @@ def kinds_of(facts: Facts) -> list[str]:
     ]
 
 
-def in_words(kinds: set[str]) -> str:
+def describe_kinds(kinds: set[str]) -> str:
     named = [kind for kind in KINDS if kind in kinds and (kind != "integer" or "number" not in kinds)]
     return "anything" if len(kinds) == len(KINDS) else " or ".join(reversed(named)) or "nothing"
 

@@ -1,4 +1,4 @@
-"""A JSON Schema as a tree of nodes that know their document, in one spelling for all drafts."""
+"""A JSON Schema as a tree of nodes, with the keywords of every draft normalised to draft 2020-12."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -6,16 +6,16 @@ from typing import Any
 
 KINDS = ("null", "boolean", "integer", "number", "string", "array", "object")
 
-# They describe a value or hold definitions, and allow or refuse nothing.
-_SILENT = {
+# These keywords describe a value or hold definitions, and constrain nothing.
+_ANNOTATIONS = {
     *("$anchor", "$defs", "$id", "$schema", "definitions", "discriminator", "id"),
     *("$comment", "default", "deprecated", "description", "example", "examples", "title"),
     *("readOnly", "writeOnly"),
 }
 
 
-class Unjudgeable(Exception):
-    """The comparison cannot tell, which counts as a break."""
+class Undecidable(Exception):
+    """The comparison cannot decide, which counts as a breaking change."""
 
 
 def kind_of(value: object) -> str:
@@ -25,7 +25,7 @@ def kind_of(value: object) -> str:
 
 
 def same_value(first: Any, second: Any) -> bool:
-    """As `==`, except that true is not 1."""
+    """JSON equality, which differs from `==` in that true is not 1."""
     if kind_of(first) != kind_of(second):
         return False
     if isinstance(first, list):
@@ -38,7 +38,7 @@ def same_value(first: Any, second: Any) -> bool:
 class Node:
     def __init__(self, schema: Any, document: Any = None) -> None:
         if not isinstance(schema, bool | dict):
-            raise Unjudgeable("it is no JSON Schema")
+            raise Undecidable("it is no JSON Schema")
         self.schema = schema
         self.document = schema if document is None else document
 
@@ -54,7 +54,7 @@ class Node:
         """The keywords that constrain a value, as draft 2020-12 spells them."""
         if isinstance(self.schema, bool):
             return {} if self.schema else {"type": []}
-        rules = {k: v for k, v in self.schema.items() if k not in _SILENT and not k.startswith("x-")}
+        rules = {k: v for k, v in self.schema.items() if k not in _ANNOTATIONS and not k.startswith("x-")}
         if isinstance(rules.get("type"), str):
             rules["type"] = [rules["type"]]
         if "const" in rules and "enum" not in rules:
@@ -72,7 +72,7 @@ class Node:
 
     @cached_property
     def kinds(self) -> set[str]:
-        """What its own `type` and `enum` allow. Here a `number` is one with a fraction."""
+        """The kinds that the node's own `type` and `enum` allow. Here `number` means a non-integer."""
         kinds = set(self.rules.get("type", KINDS))
         if "number" in kinds:
             kinds.add("integer")
@@ -102,11 +102,11 @@ class Node:
             named = (each for each in _objects(self.document) if each.get("$id") == reference)
             target = next(named, None) if reference.startswith("#") else None
         if target is None:
-            raise Unjudgeable(f"it refers to {reference}, which is not in the schema")
+            raise Undecidable(f"it refers to {reference}, which is not in the schema")
         return self.child(target)
 
     def is_same(self, other: "Node") -> bool:
-        """Whether the two are written alike, and so is all that they refer to."""
+        """Whether the two schemas are identical, including everything that they refer to."""
         pending, seen = [(self, other)], set()
         while pending:
             mine, theirs = pending.pop()
