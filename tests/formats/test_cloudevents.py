@@ -37,9 +37,9 @@ def meaning(event):
     return event
 
 
-def test_public_events_come_through_unchanged_or_are_named(public_data):
+def test_public_events_come_through_unchanged_or_are_named(shared_data):
     named, passed = {}, 0
-    for path in sorted((public_data / "cloudevents").glob("*/*.json")):
+    for path in sorted((shared_data / "cloudevents").glob("*/*.json")):
         events = json.loads(path.read_bytes())
         events = events if isinstance(events, list) else [events]
         for event, record in zip(events, read_records(path, channel="in"), strict=True):
@@ -111,7 +111,7 @@ def test_text_data_is_in_the_stated_charset():
     ],
     ids=str,
 )
-def test_a_fault_names_its_attribute(members):
+def test_an_error_names_its_attribute(members):
     with pytest.raises(InvalidMessage, match=f"`{next(iter(members))}`"):
         read(**members)
 

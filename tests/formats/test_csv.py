@@ -5,7 +5,7 @@ import tracemalloc
 from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_type_hints
 from uuid import UUID, uuid4
 
 import msgspec
@@ -15,7 +15,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from postroad.core.errors import DeclarationError, InvalidMessage
-from postroad.formats import UnreadableFile, read_messages, read_records, to_csv, to_json
+from postroad.formats import (
+    ReadSettings,
+    Settings,
+    UnreadableFile,
+    read_messages,
+    read_records,
+    to_csv,
+    to_json,
+)
 
 
 @dataclass
@@ -40,7 +48,7 @@ LINES = [
     Line("Größe", "7", 5, Decimal("1.250"), date(2030, 2, 3)),
 ]
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
-SAVINGS = {
+VARIANTS = {
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "tabs": CLEAN.replace(",", "\t"),
@@ -72,17 +80,17 @@ def cell(annotation, text, **options):
     return record.problem or record.message.value
 
 
-def test_csv_spectrum(public_data):
-    paths = sorted((public_data / "csv-spectrum" / "csvs").glob("*.csv"))
+def test_csv_spectrum(shared_data):
+    paths = sorted((shared_data / "csv-spectrum" / "csvs").glob("*.csv"))
     assert len(paths) == 11
     for path in paths:
         expected = json.loads((path.parents[1] / "json" / f"{path.stem}.json").read_bytes())
         assert [json.loads(record.body) for record in read_records(path)] == expected, path.name
 
 
-@pytest.mark.parametrize("saving", SAVINGS)
-def test_a_resaved_file_reads_as_the_clean_one(saving):
-    records = read(SAVINGS[saving])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_resaved_file_reads_as_the_clean_one(variant):
+    records = read(VARIANTS[variant])
     assert [record.message for record in records] == LINES
     assert [record.body for record in records] == [record.body for record in read(CLEAN)]
 
@@ -149,7 +157,7 @@ def test_a_cell_takes_its_fields_type(annotation, text, options, expected):
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_a_doubtful_cell_is_refused_with_its_cause(annotation, text, options, cause):
+def test_an_ambiguous_or_bad_cell_is_refused_with_its_cause(annotation, text, options, cause):
     with pytest.raises(InvalidMessage, match=f'row 2, column "value": .*{cause}'):
         model = make_dataclass("Row", [("value", annotation)])
         list(read_messages(f"id;value\n1;{text}".encode(), model, format="csv", **options))
@@ -262,3 +270,7 @@ def test_what_is_written_reads_back(lines, marks):
     assert list(read_messages(written, Line, format="csv", decimal=marks[1])) == lines
     assert list(read_messages(to_json(lines), Line)) == lines
     assert list(read_messages(to_json(lines, lines=True), Line)) == lines
+
+
+def test_the_typed_keywords_are_the_settings():
+    assert get_type_hints(ReadSettings) == get_type_hints(Settings)

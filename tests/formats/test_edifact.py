@@ -45,8 +45,8 @@ def write(*segments, **options):
 
 
 @pytest.mark.parametrize("width", [None, 1, 80])
-def test_every_public_file_is_read_or_refused_with_its_fault(public_data, width):
-    paths = {path.stem: path for path in (public_data / "edifact").glob("*.edi")}
+def test_every_public_file_is_read_or_refused_with_its_fault(shared_data, width):
+    paths = {path.stem: path for path in (shared_data / "edifact").glob("*.edi")}
     assert paths.keys() == PUBLIC.keys()
     for name, expected in PUBLIC.items():
         content = paths[name].read_bytes()
@@ -69,9 +69,9 @@ def test_every_public_file_is_read_or_refused_with_its_fault(public_data, width)
         ("orders_d97a_bang_release", ("FTX", 4, 2), "dream that I'll share with you"),
     ],
 )
-def test_released_characters_in_public_files(public_data, name, place, expected):
-    content = (public_data / "edifact" / f"{name}.edi").read_bytes()
-    (message,) = read(content.replace(b"UNZ+1+1234567", b"UNZ+1+1"))  # mends the wrong reference
+def test_released_characters_in_public_files(shared_data, name, place, expected):
+    content = (shared_data / "edifact" / f"{name}.edi").read_bytes()
+    (message,) = read(content.replace(b"UNZ+1+1234567", b"UNZ+1+1"))  # Fixes the wrong reference
     assert message.value(*place) == expected
 
 
@@ -119,7 +119,7 @@ def test_an_interchange_cut_anywhere_is_refused_whole():
             next(read_records(whole + whole[:end], format="edifact"))
 
 
-def test_a_miscounted_message_spoils_only_itself():
+def test_a_miscounted_message_fails_only_itself():
     content = (SAMPLE.replace("UNT+11", "UNT+12") + "\n" + SAMPLE).encode("latin-1")
     bad, good = read_records(content, format="edifact")
     assert (bad.place, good.place, good.problem) == ("segment 2", "segment 15", None)
@@ -145,7 +145,7 @@ def test_a_miscounted_message_spoils_only_itself():
     ],
     ids=lambda value: value[:20],
 )
-def test_a_fault_is_named(old, new, cause):
+def test_an_error_is_named(old, new, cause):
     with pytest.raises(InvalidMessage, match=cause):
         read(SAMPLE.replace(old, new))
 

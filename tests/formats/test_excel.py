@@ -84,7 +84,7 @@ def test_a_cell_merged_downwards_holds_for_its_rows():
         ([123456789012345678, 1], "Item", "15 digits"),
     ],
 )
-def test_a_doubtful_cell_is_refused_and_the_rest_go_on(row, column, cause):
+def test_an_ambiguous_or_bad_cell_is_refused_and_the_rest_go_on(row, column, cause):
     bad, good = read(workbook(HEADER, row, ["b", 1.5]))
     assert (bad.number, bad.column) == (2, column)
     assert cause in bad.problem

@@ -72,7 +72,7 @@ def test_parts_of_a_broken_object_are_not_taken_for_records():
 
 
 @pytest.mark.parametrize("ending", [b"", b",", b',\n{"a"', b" {}]", b",]"])
-def test_a_broken_array_stops_after_its_sound_records(ending):
+def test_a_broken_array_stops_after_its_valid_records(ending):
     records = read_records(io.BytesIO(b'[\n{"a":1}' + ending))
     assert next(records).body == b'{"a":1}'
     with pytest.raises(UnreadableFile, match=r"line [23]: "):

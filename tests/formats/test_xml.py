@@ -34,9 +34,9 @@ def read(xml, message=Order, **options):
     return list(read_records(xml.encode(), message, format="xml", **options))
 
 
-def test_every_public_ubl_document(public_data):
+def test_every_public_ubl_document(shared_data):
     found = {}
-    for path in (public_data / "ubl" / "oasis").glob("*.xml"):
+    for path in (shared_data / "ubl" / "oasis").glob("*.xml"):
         root = read_xml(path)
         (document,) = read_messages(path, UblDocument, element=root.tag)
         assert (document.id, str(document.issue_date)) == (root.findtext("ID"), root.findtext("IssueDate"))
@@ -54,8 +54,8 @@ def test_every_public_ubl_document(public_data):
     }
 
 
-def test_paths_reach_into_a_ubl_line(public_data):
-    path = public_data / "ubl" / "oasis" / "UBL-Order-2.1-Example.xml"
+def test_paths_reach_into_a_ubl_line(shared_data):
+    path = shared_data / "ubl" / "oasis" / "UBL-Order-2.1-Example.xml"
     lines = read_messages(path, Line, element="LineItem", columns={"item": "cac:Item/cbc:Name"})
     assert list(lines) == [Line("Falu Rödfärg", 120), Line("Pensel 20 mm", 15)]
 
@@ -69,7 +69,7 @@ def test_paths_reach_into_a_ubl_line(public_data):
         "<quantity>1,25</quantity></item></lines></c></b></a>",
     ],
 )
-def test_elements_and_attributes_meet_fields_by_local_name(xml):
+def test_elements_and_attributes_match_fields_by_local_name(xml):
     assert [record.message for record in read(xml)] == [Order("007", lines=[Line("a", Decimal("1.25"))])]
 
 

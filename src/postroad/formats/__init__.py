@@ -1,12 +1,13 @@
-"""Files in and out: JSON, CloudEvents, CSV, Excel, XML and EDIFACT. Nothing here touches a store."""
+"""Reads and writes files: JSON, CloudEvents, CSV, Excel, XML and EDIFACT. Nothing here uses a store."""
 
 from postroad.formats.edifact import EdifactMessage, Segment, SegmentGroup
 from postroad.formats.reading import format_of, read_messages, read_records, read_xml
-from postroad.formats.records import Record, Settings, UnreadableFile
+from postroad.formats.records import ReadSettings, Record, Settings, UnreadableFile
 from postroad.formats.writers import to_csv, to_edifact, to_json, to_xml
 
 __all__ = [
     "EdifactMessage",
+    "ReadSettings",
     "Record",
     "Segment",
     "SegmentGroup",

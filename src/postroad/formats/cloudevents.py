@@ -1,4 +1,8 @@
-"""CloudEvents 1.0 in the JSON event format, which the specification calls structured mode."""
+"""CloudEvents 1.0 in the JSON event format, which the specification calls structured mode.
+
+The `cloudevents` package is not used because it changes events: it parses `data` and so rounds its numbers,
+and makes up a missing `id` or `time`. It also rejects the null attributes that the format allows.
+"""
 
 import base64
 import re
@@ -13,8 +17,10 @@ from postroad.core import limits
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.envelope import JSON, Envelope, is_json
 
+__all__ = ["CONTENT_TYPE", "from_structured", "to_structured"]
+
 CONTENT_TYPE = "application/cloudevents+json"
-MAX_EVENT = limits.MAX_BODY * 4 // 3 + 2 * limits.MAX_HEADERS  # a largest body, in base64
+MAX_EVENT = limits.MAX_BODY * 4 // 3 + 2 * limits.MAX_HEADERS  # Leaves room for the largest body in base64.
 
 _REQUIRED = ("specversion", "id", "source", "type")
 _ENVELOPE_TEXT = {"partitionkey": "key", "correlationid": "correlation_id", "causationid": "causation_id"}
@@ -39,7 +45,18 @@ _any_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def from_structured(json: bytes, channel: str) -> Envelope:
-    """The event as an envelope on `channel`. Raises InvalidMessage if it does not conform."""
+    """Parse one CloudEvent. JSON `data` keeps its exact bytes.
+
+    Args:
+        json: The event, as UTF-8 JSON.
+        channel: The channel to put in the envelope.
+
+    Returns:
+        The envelope. Attributes that have no field in it become its headers.
+
+    Raises:
+        InvalidMessage: The event does not conform to CloudEvents 1.0, or is over a limit.
+    """
     if len(json) > MAX_EVENT:
         limits.check_size(json)
     try:
@@ -78,7 +95,17 @@ def from_structured(json: bytes, channel: str) -> Envelope:
 
 
 def to_structured(envelope: Envelope) -> bytes:
-    """The envelope as a conforming event, from which `from_structured` gets the same body bytes."""
+    """Write an envelope as a CloudEvent, from which `from_structured` gets the same body bytes.
+
+    Args:
+        envelope: The message. Its headers become extension attributes.
+
+    Returns:
+        The event, as UTF-8 JSON.
+
+    Raises:
+        InvalidMessage: A header or field is not valid as a CloudEvents attribute.
+    """
     for name in envelope.headers:
         if name in _MAPPED or name == "data":
             raise InvalidMessage(f"header `{name}` has the name of a CloudEvent attribute: rename it")
@@ -144,7 +171,7 @@ def _check_string(name: str, value: str) -> None:
 def _timestamp(name: str, text: str) -> datetime:
     try:
         if _TIMESTAMP.fullmatch(text):
-            second = "59" if text[17:19] == "60" else text[17:19]  # datetime knows no leap second
+            second = "59" if text[17:19] == "60" else text[17:19]  # datetime has no leap seconds.
             return datetime.fromisoformat(f"{text[:17]}{second}{text[19:]}".upper()).astimezone(UTC)
     except (ValueError, OverflowError):
         pass
@@ -187,7 +214,7 @@ def _body(
 
 
 def _data_member(body: bytes | None, content_type: str | None) -> dict[str, object]:
-    """`data` where that carries the body exactly, and otherwise `data_base64`."""
+    """Use `data` if that carries the body byte for byte, and otherwise `data_base64`."""
     if body is None:
         return {}
     media_type = (content_type or "").partition(";")[0].strip().lower()

@@ -1,4 +1,4 @@
-"""CSV as people save it, in constant memory."""
+"""Reads CSV in constant memory, and detects its separator and header row."""
 
 import csv
 import re
@@ -22,10 +22,10 @@ from postroad.formats.tables import (
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_SIZE = 1024 * 1024
-_SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])', re.IGNORECASE)  # Excel's own way to state it
+_SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])', re.IGNORECASE)  # Excel's way to name the separator.
 
 
-def read_csv(stream: IO[bytes], message: type | None, settings: Settings) -> Iterator[Record]:
+def read(stream: IO[bytes], message: type | None, settings: Settings) -> Iterator[Record]:
     with as_text(stream, settings, newline="") as text:
         lines = _lines(text)
         head = _head(lines)
@@ -36,7 +36,7 @@ def read_csv(stream: IO[bytes], message: type | None, settings: Settings) -> Ite
         sample = list(_Rows(head, separator))[header.row + 1 :]
         rows = _Rows(chain(head, lines), separator)
         table = Table(
-            header, sample, message, settings, lambda _: "".join(rows.taken).rstrip("\r\n").encode()
+            header, sample, message, settings, lambda _: "".join(rows.row_lines).rstrip("\r\n").encode()
         )
         yield from _records(rows, table, header)
 
@@ -44,7 +44,7 @@ def read_csv(stream: IO[bytes], message: type | None, settings: Settings) -> Ite
 def _records(rows: "_Rows", table: Table, header: Header) -> Iterator[Record]:
     width = max(index for index, heading in enumerate(header.cells) if heading) + 1
     for number, row in islice(enumerate(rows, 1), header.row + 1, None):
-        # A stray or missing separator shifts cells into the wrong columns, so the length must fit.
+        # An extra or missing separator shifts cells into the wrong columns, so the length must match.
         if len(row) == width or (len(row) == len(header.cells) and is_blank(row[width:])):
             if record := table.record(number, row):
                 yield record
@@ -80,55 +80,59 @@ def _usual_length(rows: Iterable[Row]) -> int:
 
 
 def _layout(head: list[str], separators: str, message: type | None, settings: Settings) -> tuple[str, Header]:
-    """The separator under which the header and the rows make most sense."""
+    """Choose the separator that gives the most plausible header and rows."""
     layouts = []
     for separator in separators:
         rows = list(islice(_Rows(head, separator), HEADER_WITHIN))
         if header := find_header(rows, message, settings):
             length = len(header.cells)
             if message is None:
-                # Decimal commas split the rows below a semicolon header, but never that header.
-                merit = (header.matches > 1, -header.row, length == _usual_length(rows), header.matches)
+                # Prefer the earliest header: decimal commas split a semicolon file's rows, but not its
+                # header.
+                score = (header.matches > 1, -header.row, length == _usual_length(rows), header.matches)
             else:
-                merit = (header.usable, header.matches, length == _usual_length(rows), length)
-            layouts.append((merit, separator, header))
+                score = (header.usable, header.matches, length == _usual_length(rows), length)
+            layouts.append((score, separator, header))
     if not layouts:
         raise no_header()
     return max(layouts, key=lambda layout: layout[0])[1:]
 
 
 class _Rows:
-    """Parses rows and keeps the lines of the latest. A row with broken quotes is empty, with a `fault`."""
+    """Parses rows and keeps the current row's source lines.
+
+    A row with broken quotes is yielded as an empty list, with `fault` set.
+    """
 
     def __init__(self, lines: Iterable[str], separator: str) -> None:
         self.lines, self.separator = iter(lines), separator
-        self.again: deque[str] = deque()
-        self.taken: list[str] = []
+        self.unread: deque[str] = deque()
+        self.row_lines: list[str] = []
         self.fault: str | None = None
 
     def _feed(self) -> Iterator[str]:
-        take = self.taken.append
-        while self.again:
-            take(self.again.popleft())
-            yield self.taken[-1]
+        take = self.row_lines.append
+        while self.unread:
+            take(self.unread.popleft())
+            yield self.row_lines[-1]
         for line in self.lines:
             take(line)
             yield line
 
     def __iter__(self) -> Iterator[Row]:
-        taken, spaced = self.taken, self.separator != " "
+        row_lines, spaced = self.row_lines, self.separator != " "
         while True:
             try:
                 for row in csv.reader(
                     self._feed(), delimiter=self.separator, skipinitialspace=spaced, strict=True
                 ):
                     yield row
-                    taken.clear()
+                    row_lines.clear()
                 return
             except csv.Error as error:
-                # An open quote swallows the lines after it. They get their own chance.
-                self.again.extendleft(reversed(taken[1:]))
-                del taken[1:]
+                # An unclosed quote swallows the following lines, so those lines are parsed again.
+                self.unread.extendleft(reversed(row_lines[1:]))
+                del row_lines[1:]
                 self.fault = (
                     "a quote is misplaced or not closed: close it, and double any quote inside a cell"
                 )
@@ -137,5 +141,5 @@ class _Rows:
                         f"a cell is over {csv.field_size_limit():,} characters: shorten it or close its quote"
                     )
             yield []
-            taken.clear()
+            row_lines.clear()
             self.fault = None

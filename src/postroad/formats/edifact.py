@@ -33,7 +33,7 @@ SERVICE_TAGS = ("UNA", "UNB", "UNG", "UNH", "UNT", "UNE", "UNZ")
 TAG = re.compile(r"[A-Z][A-Z0-9]{2}")
 
 _NUMBER = re.compile(r"-?([0-9]+[.,]?[0-9]*|[.,][0-9]+)")
-_DATE_FORMATS = {  # by code: the length, and how to read it
+_DATE_FORMATS = {  # For each format code, the length and the strptime pattern.
     "101": (6, "%y%m%d"),
     "102": (8, "%Y%m%d"),
     "203": (12, "%Y%m%d%H%M"),
@@ -43,17 +43,43 @@ _DATE_FORMATS = {  # by code: the length, and how to read it
 
 @dataclass
 class Segment:
+    """One EDIFACT segment, such as `QTY+21:100`.
+
+    Attributes:
+        tag: The three-character tag.
+        elements: The data elements after the tag, each a list of components.
+    """
+
     tag: str
     elements: list[list[str]]
 
     @classmethod
     def of(cls, tag: str, *elements: object) -> Self:
-        """`Segment.of("QTY", (21, 100))` is `QTY+21:100`. A tuple is a composite, and None is empty."""
+        """Build a segment from Python values: `Segment.of("QTY", (21, 100))` is `QTY+21:100`.
+
+        Args:
+            tag: The three-character tag.
+            *elements: A value for each element. A tuple or list is a composite, and None is empty.
+
+        Returns:
+            The segment, with every value as text.
+        """
         composites = (each if isinstance(each, tuple | list) else [each] for each in elements)
         return cls(tag, [[_as_text(component) for component in composite] for composite in composites])
 
     def value(self, element: int, component: int = 1) -> str | None:
-        """None where the segment says nothing."""
+        """Get one component as text.
+
+        Args:
+            element: The element's position, from 1.
+            component: The component's position, from 1.
+
+        Returns:
+            The text, or None if the component is empty or absent.
+
+        Raises:
+            ValueError: A position is less than 1.
+        """
         if element < 1 or component < 1:
             raise ValueError("elements and components count from 1")
         try:
@@ -62,40 +88,113 @@ class Segment:
             return None
 
     def number(self, element: int, component: int = 1) -> Decimal | None:
+        """Get one component as a number. Its decimal mark may be a point or a comma.
+
+        Args:
+            element: The element's position, from 1.
+            component: The component's position, from 1.
+
+        Returns:
+            The number, or None if the component is empty or absent.
+
+        Raises:
+            InvalidMessage: The component is not a number.
+        """
         text = self.value(element, component)
         if text is None:
             return None
         if not _NUMBER.fullmatch(text.strip()):
-            raise InvalidMessage(f"{self.tag} holds {text[:40]!r} where a number belongs: mend the segment")
-        return Decimal(text.replace(",", "."))  # EDIFACT has no thousands mark
+            raise InvalidMessage(f"{self.tag} holds {text[:40]!r} where a number belongs: fix the segment")
+        return Decimal(text.replace(",", "."))  # EDIFACT has no thousands separator.
 
     def matches(self, selector: str) -> bool:
+        """Test the segment against a selector.
+
+        Args:
+            selector: A tag with an optional qualifier, such as "LIN" or "QTY+21".
+
+        Returns:
+            Whether the tag matches, and the first component too if a qualifier is given.
+        """
         tag, _, qualifier = selector.partition("+")
         return self.tag == tag and (not qualifier or self.value(1) == qualifier)
 
 
 @dataclass
 class SegmentGroup:
-    """Segments in order. A lookup takes the first that matches, and gives None if none does."""
+    """A run of segments, searched by selector: a tag with an optional qualifier, such as "QTY+21".
+
+    Attributes:
+        segments: The segments, in order.
+    """
 
     segments: list[Segment]
 
     def find_all(self, selector: str) -> list[Segment]:
+        """Find every segment that matches.
+
+        Args:
+            selector: Such as "LIN" or "QTY+21".
+
+        Returns:
+            The segments, in order.
+        """
         return [segment for segment in self.segments if segment.matches(selector)]
 
     def find(self, selector: str) -> Segment | None:
+        """Find the first segment that matches.
+
+        Args:
+            selector: Such as "LIN" or "QTY+21".
+
+        Returns:
+            The segment, or None.
+        """
         return next((segment for segment in self.segments if segment.matches(selector)), None)
 
     def value(self, selector: str, element: int, component: int = 1) -> str | None:
+        """Get a component of the first matching segment as text.
+
+        Args:
+            selector: Such as "LIN" or "QTY+21".
+            element: The element's position, from 1.
+            component: The component's position, from 1.
+
+        Returns:
+            The text, or None if no segment matches or the component is empty.
+        """
         segment = self.find(selector)
         return segment.value(element, component) if segment else None
 
     def number(self, selector: str, element: int, component: int = 1) -> Decimal | None:
+        """Get a component of the first matching segment as a number.
+
+        Args:
+            selector: Such as "QTY+21".
+            element: The element's position, from 1.
+            component: The component's position, from 1.
+
+        Returns:
+            The number, or None if no segment matches or the component is empty.
+
+        Raises:
+            InvalidMessage: The component is not a number.
+        """
         segment = self.find(selector)
         return segment.number(element, component) if segment else None
 
     def datetime(self, selector: str) -> datetime | None:
-        """The value of a DTM segment such as "DTM+137". EDIFACT states no time zone for it."""
+        """Get the date and time of the first matching DTM segment.
+
+        Args:
+            selector: Such as "DTM+137".
+
+        Returns:
+            A naive datetime, since the segment has no time zone, or None if there is no value.
+
+        Raises:
+            InvalidMessage: The value is not valid in format 101, 102, 203 or 204.
+        """
         text, code = self.value(selector, 1, 2), self.value(selector, 1, 3)
         if text is None:
             return None
@@ -110,11 +209,26 @@ class SegmentGroup:
         )
 
     def before(self, selector: str) -> "SegmentGroup":
-        """The segments up to the first match: `before("LIN")` is a message's heading."""
+        """Get the segments before the first match. `before("LIN")` is a message's heading.
+
+        Args:
+            selector: Such as "LIN".
+
+        Returns:
+            Those segments, or all segments if none matches.
+        """
         return SegmentGroup(list(takewhile(lambda segment: not segment.matches(selector), self.segments)))
 
     def groups(self, selector: str, until: Sequence[str] = ()) -> list["SegmentGroup"]:
-        """A group for each match, up to the next segment with its tag, a tag in `until`, or UNS."""
+        """Split the segments into groups, such as one for each order line.
+
+        Args:
+            selector: The segment that starts a group, such as "LIN".
+            until: Further tags that end a group. The selector's tag, UNS and CNT always do.
+
+        Returns:
+            A group for each match, which begins with the matching segment.
+        """
         ends = {selector.partition("+")[0], "UNS", "CNT", *([until] if isinstance(until, str) else until)}
         groups: list[SegmentGroup] = []
         inside = False
@@ -131,15 +245,25 @@ class SegmentGroup:
 
 @dataclass(kw_only=True)
 class EdifactMessage(SegmentGroup):
-    """What stands between UNH and UNT, with what the envelopes around it say."""
+    """The segments between UNH and UNT, with the details from the UNH and UNB around them.
 
-    type: str  # such as "ORDERS"
+    Attributes:
+        type: The message type, such as "ORDERS".
+        version: The directory version, release and agency.
+        reference: The message's reference in UNH.
+        sender: The id of the interchange's sender.
+        recipient: The id of the interchange's recipient.
+        interchange: The interchange's control reference.
+        test: Whether the sender marked the interchange as a test.
+    """
+
+    type: str
     version: str = "D:96A:UN"
     reference: str = ""
     sender: str = ""
     recipient: str = ""
-    interchange: str = ""  # its control reference
-    test: bool = False  # the sender marked the interchange as a test
+    interchange: str = ""
+    test: bool = False
 
 
 def _as_text(value: object) -> str:

@@ -1,4 +1,4 @@
-"""EDIFACT interchanges as checked messages. The whole file is checked before its first record."""
+"""Reads EDIFACT interchanges. The whole file is checked before its first record is yielded."""
 
 import re
 from collections.abc import Iterator
@@ -16,26 +16,26 @@ from postroad.formats.writers import segment_text
 
 _MAX_FILE = 64 * 1024 * 1024
 _MAX_SEGMENT = 64 * 1024
-_MAX_SEGMENTS = 999_999  # in a message: the most that UNT can count
-_FILLER = re.compile("(?:[ \t\0\x1a\ufeff]|\xef\xbb\xbf)*+")  # padding and byte-order marks
+_MAX_SEGMENTS = 999_999  # The most segments that a message's UNT can count.
+_FILLER = re.compile("(?:[ \t\0\x1a\ufeff]|\xef\xbb\xbf)*+")  # Padding and byte-order marks.
 _NO_RELEASE = "\uffff"
 _C1_CONTROLS = re.compile("[\x80-\x9f]")
 _BEGIN_WITH_BGM = {"ORDERS", "ORDRSP", "ORDCHG", "DESADV", "RECADV", "INVOIC", "PRICAT", "REMADV", "INVRPT"}
 
 
-def read_edifact(stream: IO[bytes], message: type | None, settings: Settings) -> Iterator[Record]:
+def read(stream: IO[bytes], message: type | None, settings: Settings) -> Iterator[Record]:
     if message and not settings.translate and not issubclass(message, EdifactMessage):
         raise UnreadableFile(
             f"EDIFACT does not map to {message.__name__} alone: give a function in the `translate` setting"
         )
     content = read_whole(stream, _MAX_FILE)
     try:
-        # Latin-1 keeps each byte as it is, until an interchange has declared its character set.
+        # Latin-1 preserves every byte, so each interchange can be decoded later in its own character set.
         text = content.decode(settings.codec if settings.encoding else "latin-1")
     except UnicodeError:
         raise UnreadableFile(undecodable(settings)) from None
     checker = _Checker()
-    # No character set has line breaks, so they are layout even inside a value.
+    # No EDIFACT character set includes line breaks, so they are dropped even inside a value.
     for segments in _interchanges(text.replace("\r", "").replace("\n", ""), settings):
         checker.interchange(segments)
     for record in checker.records:
@@ -43,7 +43,7 @@ def read_edifact(stream: IO[bytes], message: type | None, settings: Settings) ->
 
 
 def _typed(record: Record, body: bytes, message: type | None, settings: Settings) -> Record:
-    """A copy, so that the instances of a long file are not all kept."""
+    """Return a new record with the instance, so that a long file's instances are not all kept in memory."""
     try:
         limits.check_size(body)
         if settings.translate is None:
@@ -55,7 +55,7 @@ def _typed(record: Record, body: bytes, message: type | None, settings: Settings
         codec = type_of(message or type(translated))
         if isinstance(translated, codec.cls):
             return Record(record.number, record.unit, *codec.round_trip.encode(translated))
-        encoded = codec.encode(translated)  # such as a dict, which is validated here for the first time
+        encoded = codec.encode(translated)  # A dict, say, which the decoding below validates.
         return Record(record.number, record.unit, encoded, codec.decode(encoded))
     except InvalidMessage as error:
         problem = str(error)
@@ -79,7 +79,7 @@ def _interchanges(text: str, settings: Settings) -> Iterator[Iterator[Segment]]:
             )
         component, element, _, release, _, terminator = tuple(marks.replace(" ", _NO_RELEASE))
         if len({component, element, release, terminator}) < 4:
-            raise UnreadableFile(f"UNA{marks} uses one character for two purposes: ask for a mended file")
+            raise UnreadableFile(f"UNA{marks} uses one character for two purposes: ask for a corrected file")
         end = _end_of_interchange(text, at, release, terminator)
         interchange = text[at:end] if settings.encoding else _decoded(text[at:end])
         yield _segments(interchange, Characters.from_str(f"{component}{element}.{release} {terminator}"))
@@ -104,15 +104,15 @@ def _end_of_interchange(text: str, at: int, release: str, terminator: str) -> in
 
 
 def _decoded(undecoded: str) -> str:
-    """The interchange in the character set that its UNB declares."""
+    """Decode an interchange in the character set that its UNB declares."""
     declared = undecoded[4:8]
-    remedy = "ask for a mended file, or name the true encoding in the `encoding` setting"
+    remedy = "ask for a corrected file, or name the true encoding in the `encoding` setting"
     if declared not in CHARSETS:
         raise UnreadableFile(f"UNB declares the unknown character set {declared!r}: {remedy}")
     if undecoded.isascii():
         return undecoded
     content, codec = undecoded.encode("latin-1"), CHARSETS[declared]
-    # Any bytes are valid ISO 8859, so without this UTF-8 would be read as other letters.
+    # Any bytes are valid ISO 8859, so without this check UTF-8 text would be silently garbled.
     if codec != "utf-8" and content.decode(errors="ignore").encode() == content:
         raise UnreadableFile(f"UNB declares {declared} ({codec}), but the text looks like utf-8: {remedy}")
     try:
@@ -139,7 +139,10 @@ def _segments(text: str, characters: Characters) -> Iterator[Segment]:
 
 
 class _Checker:
-    """Follows the envelopes. A fault inside a message spoils that message; any other, the file."""
+    """Checks the UNB, UNG and UNH envelopes.
+
+    An error inside a message fails only that message. Any other error fails the whole file.
+    """
 
     def __init__(self) -> None:
         self.records: list[Record] = []
@@ -169,11 +172,11 @@ class _Checker:
             else:
                 fault = f"found {segment.tag[:20]!r} where UNH or {'UNE' if ung else 'UNZ'} belongs"
             if fault:
-                raise self._refusal(fault)
+                raise self._file_error(fault)
 
-    def _refusal(self, fault: str) -> UnreadableFile:
+    def _file_error(self, fault: str) -> UnreadableFile:
         earlier = next((f"{each.place}: {each.problem}; " for each in self.records if each.problem), "")
-        return UnreadableFile(f"{earlier}segment {self.number}: {fault}: ask for a mended file")
+        return UnreadableFile(f"{earlier}segment {self.number}: {fault}: ask for a corrected file")
 
     def _message(self, unb: Segment, unh: Segment, rest: Iterator[Segment]) -> None:
         start, segments = self.number, []
@@ -183,9 +186,9 @@ class _Checker:
                 break
             segments.append(segment)
             if len(segments) > _MAX_SEGMENTS:
-                raise self._refusal(f"a message is over the limit of {_MAX_SEGMENTS:,} segments")
+                raise self._file_error(f"a message is over the limit of {_MAX_SEGMENTS:,} segments")
         if segment.tag != "UNT":
-            raise self._refusal(f"the message that starts at segment {start} has no closing UNT")
+            raise self._file_error(f"the message that starts at segment {start} has no closing UNT")
         if fault := _message_fault(unh, segments, segment):
             raw = "".join(map(segment_text, [unh, *segments, segment])).encode()
             self.records.append(

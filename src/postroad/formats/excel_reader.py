@@ -1,4 +1,4 @@
-"""Excel workbooks, through python-calamine."""
+"""Reads Excel workbooks with python-calamine."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -18,17 +18,17 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from postroad.formats.fields import plain
+from postroad.formats.fields import normalize_name
 from postroad.formats.records import Record, Settings, UnreadableFile, read_whole
 from postroad.formats.tables import SAMPLE_ROWS, UNCALCULATED, Header, Row, Table, find_header, no_header
 from postroad.formats.values import StoredNumber
-from postroad.formats.xlsx_archive import Archive, SheetNotes
+from postroad.formats.xlsx_archive import Archive, SheetDetails
 
 _MAX_FILE = 128 * 1024 * 1024
 _XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
 
 
-def read_excel(stream: IO[bytes], message: type | None, settings: Settings) -> Iterator[Record]:
+def read(stream: IO[bytes], message: type | None, settings: Settings) -> Iterator[Record]:
     content = read_whole(stream, _MAX_FILE)
     archive = None if content.startswith(_XLS_SIGNATURE) else Archive(content)
     try:
@@ -37,7 +37,7 @@ def read_excel(stream: IO[bytes], message: type | None, settings: Settings) -> I
     except PasswordError:
         raise UnreadableFile("the workbook has a password: save it without one") from None
     except BaseException as error:
-        # Some damage makes calamine panic. That is no Exception, and its class cannot be imported.
+        # Some damaged files make calamine panic. PanicException is not an Exception, and cannot be imported.
         if not isinstance(error, CalamineError) and type(error).__name__ != "PanicException":
             raise
         raise UnreadableFile(f"the workbook is damaged ({error}): save it again as .xlsx") from None
@@ -51,11 +51,11 @@ def read_excel(stream: IO[bytes], message: type | None, settings: Settings) -> I
 def _find_table(
     workbook: CalamineWorkbook, archive: Archive | None, message: type | None, settings: Settings
 ) -> tuple[Header, list[Row], Iterator[Row]]:
-    """The header and rows of the one sheet that has the columns, or else of the closest."""
+    """Return the header and rows of the only sheet that has the columns, or else of the closest match."""
     best, best_name = None, ""
     for name in _sheet_names(workbook, settings.sheet):
-        notes = archive.survey(name) if archive else SheetNotes()
-        rows = _rows(workbook.get_sheet_by_name(name, load_merged_cells=True), notes)
+        details = archive.scan(name) if archive else SheetDetails()
+        rows = _rows(workbook.get_sheet_by_name(name, load_merged_cells=True), details)
         head = list(islice(rows, SAMPLE_ROWS))
         header = find_header(head, message, settings)
         if header is None:
@@ -76,7 +76,11 @@ def _sheet_names(workbook: CalamineWorkbook, wanted: str | None) -> list[str]:
     if wanted is None:
         return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     names = [sheet.name for sheet in sheets]
-    chosen = [wanted] if wanted in names else [name for name in names if plain(name) == plain(wanted)]
+    chosen = (
+        [wanted]
+        if wanted in names
+        else [name for name in names if normalize_name(name) == normalize_name(wanted)]
+    )
     if not chosen:
         raise UnreadableFile(
             f"there is no sheet {wanted!r}: set `sheet` to one of {', '.join(map(repr, names))}"
@@ -84,20 +88,21 @@ def _sheet_names(workbook: CalamineWorkbook, wanted: str | None) -> list[str]:
     return chosen
 
 
-def _rows(sheet: CalamineSheet, notes: SheetNotes) -> Iterator[Row]:
+def _rows(sheet: CalamineSheet, details: SheetDetails) -> Iterator[Row]:
     if sheet.start is None:
         return
-    left = sheet.start[1]  # calamine gives the empty rows above the cells, but not the columns before them
+    # calamine includes the empty rows above the data, but not the empty columns to its left.
+    left = sheet.start[1]
     spans = {start: end[0] for start, end in sheet.merged_cell_ranges if start[1] == end[1]}
-    merged: dict[int, tuple[int, str]] = {}  # a cell merged downwards holds for each of its rows
+    merged: dict[int, tuple[int, str]] = {}  # A vertically merged cell applies to each of its rows.
     rows: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True)
     for y, cells in enumerate(rows):
         row = []
         for x, cell in enumerate(cells, left):
-            text = _as_text(cell, notes.padded.get((y, x), 0))
+            text = _as_text(cell, details.padded.get((y, x), 0))
             if (y, x) in spans:
                 merged[x] = spans[y, x], text
-            elif not text and (y, x) in notes.formulas:
+            elif not text and (y, x) in details.formulas:
                 text = UNCALCULATED
             elif not text and x in merged and y <= merged[x][0]:
                 text = merged[x][1]
@@ -111,7 +116,8 @@ def _as_text(cell: object, digits: int) -> str:
     if isinstance(cell, bool):
         return str(cell).lower()
     if isinstance(cell, int | float):
-        number = format(Decimal(f"{cell:.15g}"), "f")  # a spreadsheet's precision, without binary noise
+        # Spreadsheets keep 15 digits, and the rest is floating-point noise.
+        number = format(Decimal(f"{cell:.15g}"), "f")
         return number.zfill(digits) if len(number) < digits and number.isdecimal() else StoredNumber(number)
     if isinstance(cell, date | time):
         return cell.isoformat()

@@ -17,12 +17,12 @@ from postroad.core.serialization.aliases import accepted_paths
 
 class Field(NamedTuple):
     name: str
-    key: str  # the name under which it is read from JSON
-    type: Any  # without Optional, Annotated and NewType around it
+    key: str  # The key that JSON is read with.
+    type: Any  # Without Optional, Annotated and NewType.
     required: bool
     nullable: bool
-    written_key: str = ""  # the name under which it is written
-    aliases: tuple[str, ...] = ()  # every name that a column or element may have for it
+    written_key: str = ""  # The key that JSON is written with.
+    aliases: tuple[str, ...] = ()  # Every name that its column or element may have.
 
 
 @lru_cache(maxsize=1024)
@@ -31,7 +31,7 @@ def _undeclared(model: type) -> MessageType:
 
 
 def type_of(model: Any) -> MessageType:
-    """A class need not be declared as a message: a row is often only a part of one."""
+    """The class's message type. An undeclared class gets one too, since a row is often part of a message."""
     return message_type(model) if is_message(model) else _undeclared(model)
 
 
@@ -45,7 +45,7 @@ def is_model(annotation: Any) -> bool:
 
 @cache
 def fields_of(model: Any) -> tuple[Field, ...]:
-    written = type_of(model).json_names  # refuses what is no model
+    written = type_of(model).json_names  # Raises if the class is not a model.
     declared: list[tuple[str, list[str], Any, bool]]
     if issubclass(model, msgspec.Struct):
         declared = [(f.name, [f.encode_name], f.type, f.required) for f in msgspec.structs.fields(model)]
@@ -64,7 +64,7 @@ def fields_of(model: Any) -> tuple[Field, ...]:
         Field(
             name,
             keys[0],
-            bare(annotation),
+            unwrap(annotation),
             required,
             types.NoneType in _choices(annotation),
             written[name],
@@ -75,13 +75,13 @@ def fields_of(model: Any) -> tuple[Field, ...]:
 
 
 def _read_names(model: Any, name: str, written: str) -> list[str]:
-    """The names under which a Pydantic model reads a field. The written name is first if it is one."""
+    """The names that a Pydantic model accepts for a field. The written name is first if accepted."""
     paths = accepted_paths(name, model.model_fields[name].validation_alias, model.model_config)
     names = [str(path[0]) for path in paths if len(path) == 1]
     return sorted(names, key=lambda each: each != written) or [written]
 
 
-def bare(annotation: Any) -> Any:
+def unwrap(annotation: Any) -> Any:
     """The one type that an annotation allows besides None, or Any if there are several."""
     choices = [each for each in _choices(annotation) if each not in (types.NoneType, msgspec.UnsetType)]
     if set(choices) == {int, float}:
@@ -104,10 +104,10 @@ def _choices(annotation: Any) -> list[Any]:
 
 @cache
 def item_type(annotation: Any) -> Any:
-    """What a list-like type holds, or None for any other type."""
+    """The item type of a list-like type, or None for any other type."""
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if origin in (list, set, frozenset, Sequence, Set) or (origin is tuple and arguments[1:] == (...,)):
-        return bare(arguments[0]) if arguments else Any
+        return unwrap(arguments[0]) if arguments else Any
     return None
 
 
@@ -122,7 +122,7 @@ def check_columns(model: type, columns: Iterable[str]) -> None:
 
 
 @lru_cache(maxsize=1024)
-def plain(name: str) -> str:
-    """A name without its case, spaces and punctuation, so that `Order ID` meets `order_id`."""
+def normalize_name(name: str) -> str:
+    """Drop case, spaces and punctuation, so that `Order ID` matches `order_id`."""
     folded = unicodedata.normalize("NFKC", name).casefold().strip()
     return "".join(filter(str.isalnum, folded)) or folded

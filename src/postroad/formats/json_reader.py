@@ -1,4 +1,9 @@
-"""JSON records from one object, an array, JSON Lines or objects in a row, in constant memory."""
+"""Reads JSON records from one object, an array, JSON Lines or concatenated objects, in constant memory.
+
+ijson is faster, but it gives parsed values instead of each record's text, so numbers are respelled and a lone
+surrogate silently becomes "?". It also reports no line numbers, cannot continue after a bad line, and has no
+limit on a record's size.
+"""
 
 import json
 import re
@@ -13,10 +18,10 @@ from postroad.formats.cloudevents import MAX_EVENT, from_structured
 from postroad.formats.records import Record, Settings, UnreadableFile, as_text, undecodable
 
 _CHUNK = 64 * 1024
-_LONGEST_TOKEN = 16  # an error this near the end of the buffer may be a value cut in two
+_LONGEST_TOKEN = 16  # An error this near the buffer's end may only mean that a value is cut in two.
 _TOO_LARGE = "the record is over the limit of 16 MiB: keep the content elsewhere and send a reference to it"
 
-_NOT_SPACE = re.compile(r"[^ \t\n\ufeff]")  # files joined end to end bring their byte-order marks
+_NOT_SPACE = re.compile(r"[^ \t\n\ufeff]")  # Concatenated files have byte-order marks in the middle.
 _LINE_END = re.compile(r"\n")
 _NEXT_OBJECT = re.compile(r"[^\[,:\s]\s*\n(?=\{)")
 _THREE_LINES = re.compile(r"(?:[^\n]*+\n\s*+){2}\S")
@@ -32,13 +37,13 @@ _probe = msgspec.json.Decoder(_Probe).decode
 
 
 def read_json(stream: IO[bytes], settings: Settings, channel: str) -> Iterator[Record]:
-    # Undecodable bytes are carried along, so that they spoil only their own record.
+    # Undecodable bytes pass through as surrogates, so that only their own record fails.
     with as_text(stream, settings, errors="surrogateescape") as text:
         yield from _Reader(text, settings, channel).records()
 
 
-class _Broken(Exception):
-    """The text is no JSON value, so where the record ends is not known."""
+class _InvalidJson(Exception):
+    """The text is not a JSON value, so the end of the record is unknown."""
 
 
 class _Reader:
@@ -49,7 +54,7 @@ class _Reader:
         self.line = 1
 
     def records(self) -> Iterator[Record]:
-        in_lines = False  # whether the last record had a line to itself
+        in_lines = False  # Whether the previous record had a line to itself, as in JSON Lines.
         while first := self._peek():
             if first == "[" and not in_lines:
                 yield from self._array()
@@ -64,7 +69,7 @@ class _Reader:
             try:
                 record = self._next_value()
                 in_lines = record.number == self.line and self.buffer.startswith("\n", self.at)
-            except _Broken as broken:
+            except _InvalidJson as broken:
                 record = self._skip_broken(str(broken), in_lines)
             yield record
 
@@ -78,12 +83,14 @@ class _Reader:
                 if mark == ",":
                     self.at += 1
                     if self._peek() == "]":
-                        raise _Broken("not valid JSON (a comma follows the last record): remove it")
+                        raise _InvalidJson("not valid JSON (a comma follows the last record): remove it")
                 elif not mark:
-                    raise _Broken("the file ends inside the array, so it is cut short: get the whole file")
+                    raise _InvalidJson(
+                        "the file ends inside the array, so it is cut short: get the whole file"
+                    )
                 elif mark != "]":
-                    raise _Broken("not valid JSON (a comma or ] must follow a record): mend the text")
-        except _Broken as broken:
+                    raise _InvalidJson("not valid JSON (a comma or ] must follow a record): fix the text")
+        except _InvalidJson as broken:
             raise self._stop(str(broken)) from None
         self.at += 1
 
@@ -91,9 +98,9 @@ class _Reader:
         return UnreadableFile(f"line {self.line}: {problem}. Nothing from there on was read")
 
     def _fill(self) -> bool:
-        """Read on. A long record doubles the buffer each time, so rescanning it costs linear time."""
+        """Read more text. The buffer doubles for a long record, so rescanning it takes linear time."""
         kept = self.buffer[self.at :]
-        # A line at a time between records, so that a slow pipe's records come as they are written.
+        # Between records, read one line at a time, so that records from a slow pipe are not delayed.
         more = self.text.read(max(_CHUNK, len(kept))) if kept else self.text.readline(_CHUNK)
         self.buffer, self.at = kept + more, 0
         return bool(more)
@@ -105,7 +112,7 @@ class _Reader:
         return taken
 
     def _peek(self) -> str:
-        """Pass white space and give the next character, or "" at the end."""
+        """Skip white space and return the next character, or "" at the end of the file."""
         while not (found := _NOT_SPACE.search(self.buffer, self.at)):
             self._take(len(self.buffer))
             if not self._fill():
@@ -122,13 +129,13 @@ class _Reader:
                 if end < len(self.buffer) - _LONGEST_TOKEN or ended or self.buffer[end - 1] in '}]"':
                     break
             except RecursionError:
-                raise _Broken(str(limits.too_deep())) from None
+                raise _InvalidJson(str(limits.too_deep())) from None
             except json.JSONDecodeError as error:
                 cut = error.msg.startswith("Unterminated") or error.pos > len(self.buffer) - _LONGEST_TOKEN
                 if ended or not cut:
-                    raise _Broken(self._describe(error)) from None
+                    raise _InvalidJson(self._describe(error)) from None
             if len(self.buffer) - self.at > MAX_EVENT:
-                raise _Broken(_TOO_LARGE)
+                raise _InvalidJson(_TOO_LARGE)
             ended = not self._fill()
         record = self._record(self.buffer[self.at : end])
         self._take(end)
@@ -141,10 +148,10 @@ class _Reader:
             return "not valid JSON (the file ends too soon): get the whole file"
         line = self.line + self.buffer.count("\n", self.at, error.pos)
         cause = error.msg.removesuffix(" at")
-        return f"not valid JSON ({cause[0].lower()}{cause[1:]}, noticed in line {line}): mend the text"
+        return f"not valid JSON ({cause[0].lower()}{cause[1:]}, noticed in line {line}): fix the text"
 
     def _skip_broken(self, problem: str, in_lines: bool) -> Record:
-        """Give up one line of JSON Lines, and otherwise all up to an object that is no part of this one."""
+        """Skip one line of JSON Lines, or otherwise everything up to the next top-level object."""
         while not in_lines and not _THREE_LINES.match(self.buffer, self.at):
             if len(self.buffer) - self.at > MAX_EVENT or not self._fill():
                 break
@@ -173,7 +180,8 @@ class _Reader:
                 raise InvalidMessage("a record must be a JSON object: write it as {...}")
             if _probe(body).specversion:
                 return Record(self.line, "line", envelope=from_structured(body, self.channel))
-            body = msgspec.json.format(body, indent=-1)  # so that another layout is the same record
+            # Compact the JSON, so that a reformatted record has the same body.
+            body = msgspec.json.format(body, indent=-1)
             limits.check_size(body)
             limits.check_nesting(body)
             return Record(self.line, "line", body)

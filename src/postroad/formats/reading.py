@@ -1,22 +1,23 @@
-"""The one way in: a file of any format as records."""
+"""The entry points for reading a file of any format."""
 
 import io
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from pathlib import PurePath
-from typing import IO, Any, TypeAlias, TypeVar
+from typing import IO, TypeAlias, TypeVar, Unpack
 from xml.etree.ElementTree import Element
 
 from postroad.core.errors import InvalidMessage
 from postroad.formats.cloudevents import to_structured
-from postroad.formats.csv_reader import read_csv
 from postroad.formats.fields import type_of
 from postroad.formats.json_reader import read_json
-from postroad.formats.records import Record, Settings, UnreadableFile
+from postroad.formats.records import ReadSettings, Record, Settings, UnreadableFile
 
 T = TypeVar("T")
 File: TypeAlias = str | os.PathLike[str] | IO[bytes] | bytes
+_Reader: TypeAlias = Callable[[IO[bytes], type | None, Settings], Iterator[Record]]
 
 _SUFFIXES = {
     "json": (".json", ".jsonl", ".ndjson"),
@@ -28,7 +29,17 @@ _SUFFIXES = {
 
 
 def format_of(name: str | os.PathLike[str]) -> str:
-    """The format that a file's name stands for. With no suffix, as for standard input, it is JSON."""
+    """Tell a file's format from its name.
+
+    Args:
+        name: A file name or path. With no suffix, as for standard input, the format is JSON.
+
+    Returns:
+        "json", "csv", "excel", "xml" or "edifact".
+
+    Raises:
+        UnreadableFile: The suffix is not that of a known format.
+    """
     suffix = PurePath(name).suffix.lower() or ".json"
     for format, suffixes in _SUFFIXES.items():
         if suffix in suffixes:
@@ -40,13 +51,29 @@ def format_of(name: str | os.PathLike[str]) -> str:
 
 
 def read_records(
-    file: File, message: type | None = None, *, name: str = "", channel: str = "", **settings: Any
+    file: File,
+    message: type | None = None,
+    *,
+    name: str = "",
+    channel: str = "",
+    **settings: Unpack[ReadSettings],
 ) -> Iterator[Record]:
-    """Stream the records of a path, a binary stream or bytes, each with its content or its problem.
+    """Stream a file's records. A bad record is yielded with its problem, and reading continues.
 
-    With a `message` class every record is validated against it. `name` is a stream's file name,
-    `channel` goes into the envelopes of CloudEvents, and `settings` are the fields of `Settings`.
-    Iterating raises UnreadableFile where reading cannot go on.
+    Args:
+        file: A path, a binary stream or bytes. A stream is left open.
+        message: A dataclass, Struct or Pydantic model to validate each record against.
+        name: The file name of a stream or bytes. Its suffix gives the format.
+        channel: The channel to put in the envelopes of CloudEvents.
+        **settings: The fields of `Settings`, such as `encoding` or `columns`.
+
+    Yields:
+        A `Record` for each record, in the file's order.
+
+    Raises:
+        UnreadableFile: Reading cannot continue. The records yielded before are valid.
+        DeclarationError: A setting has an invalid value.
+        OSError: The file cannot be opened or read.
     """
     chosen = Settings(**settings)
     format = chosen.format or format_of(name or (file if isinstance(file, str | os.PathLike) else ""))
@@ -58,8 +85,25 @@ def read_records(
             yield from _reader(format)(stream, message, chosen)
 
 
-def read_messages(file: File, message: type[T], *, name: str = "", **settings: Any) -> Iterator[T]:
-    """Stream a file as instances of `message`. The first bad record raises InvalidMessage."""
+def read_messages(
+    file: File, message: type[T], *, name: str = "", **settings: Unpack[ReadSettings]
+) -> Iterator[T]:
+    """Stream a file as instances of a class, and stop at the first bad record.
+
+    Args:
+        file: A path, a binary stream or bytes. A stream is left open.
+        message: A dataclass, Struct or Pydantic model.
+        name: The file name of a stream or bytes. Its suffix gives the format.
+        **settings: The fields of `Settings`, such as `encoding` or `columns`.
+
+    Yields:
+        An instance of `message` for each record.
+
+    Raises:
+        InvalidMessage: A record is bad, or the file is unreadable. The error says where.
+        DeclarationError: A setting has an invalid value.
+        OSError: The file cannot be opened or read.
+    """
     for record in read_records(file, message, name=name, **settings):
         if record.problem is not None:
             raise InvalidMessage(f"{record.place}: {record.problem}")
@@ -67,28 +111,28 @@ def read_messages(file: File, message: type[T], *, name: str = "", **settings: A
 
 
 def read_xml(file: File, *, encoding: str | None = None) -> Element:
-    """A whole XML document, parsed safely. Tags and attributes have local names, without namespaces."""
+    """Parse a whole XML document, without expanding entities.
+
+    Args:
+        file: A path, a binary stream or bytes.
+        encoding: Overrides the encoding that the document declares.
+
+    Returns:
+        The root element. Tags and attributes have local names, without namespaces.
+
+    Raises:
+        UnreadableFile: The document is malformed, declares entities or is over a limit.
+    """
     from postroad.formats.xml_reader import read_tree
 
     with _opened(file) as stream:
         return read_tree(stream, Settings(encoding=encoding))
 
 
-def _reader(format: str) -> Callable[[IO[bytes], type | None, Settings], Iterator[Record]]:
-    """Imported here, so that a format's library loads only when a file needs it."""
-    if format == "excel":
-        from postroad.formats.excel_reader import read_excel
-
-        return read_excel
-    if format == "xml":
-        from postroad.formats.xml_reader import read_elements
-
-        return read_elements
-    if format == "edifact":
-        from postroad.formats.edifact_reader import read_edifact
-
-        return read_edifact
-    return read_csv
+def _reader(format: str) -> _Reader:
+    """The `read` function of the module FORMAT_reader, imported late because its library may be slow."""
+    reader: _Reader = import_module(f"postroad.formats.{format}_reader").read
+    return reader
 
 
 def _opened(file: File) -> AbstractContextManager[IO[bytes]]:

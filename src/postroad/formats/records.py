@@ -1,11 +1,11 @@
-"""What every reader takes and gives."""
+"""The settings, records and errors that all readers share."""
 
 import codecs
 import io
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import IO, Any, TextIO
+from typing import IO, Any, TextIO, TypedDict
 
 import msgspec
 
@@ -15,43 +15,80 @@ from postroad.formats.edifact import EdifactMessage
 
 
 class UnreadableFile(InvalidMessage):
-    """A file cannot be read, or not past some point. Records given before it are sound."""
+    """A file cannot be read, or not past some point. The records yielded before the error are valid."""
 
 
 class Record(msgspec.Struct, gc=False):
-    """One record of a file: its place, and its content or its problem.
+    """One record of a file. Exactly one of `body`, `envelope` and `problem` is set.
 
-    Exactly one of `body`, `envelope` and `problem` is set.
+    Attributes:
+        number: The line, row or segment where the record starts, from 1.
+        unit: What `number` counts: "line", "row" or "segment".
+        body: The record as compact JSON, which is the same on every read.
+        message: The validated instance, if a message class was given.
+        envelope: The record as an envelope, if it is a CloudEvent.
+        problem: What is wrong with the record.
+        column: The heading of the cell that has the problem.
+        raw: The original content of a record that has a problem.
     """
 
-    number: int  # of the line, row or segment where it starts, from 1
-    unit: str  # "line", "row" or "segment"
-    body: bytes | None = None  # compact JSON, the same on every read
-    message: Any = None  # the validated instance, when a message class was given
-    envelope: Envelope | None = None  # a CloudEvent
+    number: int
+    unit: str
+    body: bytes | None = None
+    message: Any = None
+    envelope: Envelope | None = None
     problem: str | None = None
-    column: str | None = None  # the heading of the cell at fault
-    raw: bytes | None = None  # a record with a problem, as the file has it
+    column: str | None = None
+    raw: bytes | None = None
 
     @property
     def place(self) -> str:
-        """Such as `line 7` or `row 3, column "Quantity"`."""
+        """The record's location for an error message, such as `line 7` or `row 3, column "Quantity"`."""
         column = "" if self.column is None else f', column "{self.column}"'
         return f"{self.unit} {self.number}{column}"
 
 
+class ReadSettings(TypedDict, total=False):
+    """The keyword arguments of functions that read files. `Settings` describes and validates them."""
+
+    format: str | None
+    encoding: str | None
+    separator: str | None
+    decimal: str | None
+    date_order: str | None
+    sheet: str | None
+    columns: Mapping[str, str]
+    element: str | None
+    translate: Callable[[EdifactMessage], Any] | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What a file does not say about itself. A reader ignores the settings of other formats."""
+    """How to read a file, where the file itself does not say. A reader ignores other formats' settings.
 
-    format: str | None = None  # json, csv, excel, xml or edifact; unset, the file's name decides
-    encoding: str | None = None  # unset: UTF-8, or what an XML or EDIFACT file declares
+    Attributes:
+        format: "json", "csv", "excel", "xml" or "edifact". By default the file's name decides.
+        encoding: The text encoding. By default it is UTF-8, or what an XML or EDIFACT file declares.
+        separator: The character between CSV cells. By default it is detected from the header.
+        decimal: The decimal mark, "." or ",". By default it is inferred from the first 1,000 rows.
+        date_order: "dmy", "mdy" or "ymd". By default it is inferred from the first 1,000 rows.
+        sheet: The name of the Excel sheet. By default it is the only visible one that has the columns.
+        columns: Maps a field's name to its column's heading, or to its XML path.
+        element: The name of the XML element that is a record.
+        translate: A function that turns an `EdifactMessage` into an instance of the message class.
+
+    Raises:
+        DeclarationError: A setting has an invalid value.
+    """
+
+    format: str | None = None
+    encoding: str | None = None
     separator: str | None = None
-    decimal: str | None = None  # "." or ","
-    date_order: str | None = None  # "dmy", "mdy" or "ymd"
+    decimal: str | None = None
+    date_order: str | None = None
     sheet: str | None = None
-    columns: Mapping[str, str] = field(default_factory=dict)  # field name to heading, or to XML path
-    element: str | None = None  # the XML element that is a record
+    columns: Mapping[str, str] = field(default_factory=dict)
+    element: str | None = None
     translate: Callable[[EdifactMessage], Any] | None = None
 
     def __post_init__(self) -> None:
@@ -76,6 +113,7 @@ class Settings:
 
     @property
     def codec(self) -> str:
+        """The name of the Python codec for `encoding`. For UTF-8 it also skips a byte-order mark."""
         name = codecs.lookup(self.encoding or "utf-8").name
         return "utf-8-sig" if name == "utf-8" else name
 
@@ -100,7 +138,7 @@ def read_whole(stream: IO[bytes], limit: int) -> bytes:
 def as_text(
     stream: IO[bytes], settings: Settings, *, errors: str = "strict", newline: str | None = None
 ) -> Iterator[TextIO]:
-    """The stream as text. It stays open, as it is the caller's."""
+    """Wrap the stream as text, and leave it open afterwards because it belongs to the caller."""
     text = io.TextIOWrapper(stream, settings.codec, errors, newline)
     try:
         yield text

@@ -1,4 +1,4 @@
-"""Rows of text into records: the header is found, columns meet fields, and cells are converted."""
+"""Turns rows of text into records: finds the header, maps columns to fields, and converts cells."""
 
 import re
 import unicodedata
@@ -11,38 +11,40 @@ import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
-from postroad.formats.fields import Field, check_columns, fields_of, plain, type_of
+from postroad.formats.fields import Field, check_columns, fields_of, normalize_name, type_of
 from postroad.formats.records import Record, Settings, UnreadableFile
-from postroad.formats.values import BadValue, Spelling, StoredNumber, date_order_shown, decimal_mark_shown
+from postroad.formats.values import BadValue, StoredNumber, ValueFormat, infer_date_order, infer_decimal_mark
 
 Row: TypeAlias = list[str]
 
-HEADER_WITHIN = 100  # rows
-SAMPLE_ROWS = 1000  # these show how the file writes numbers and dates
+HEADER_WITHIN = 100  # The header must be within this many rows.
+SAMPLE_ROWS = 1000  # The number and date formats are inferred from this many rows.
 UNCALCULATED = "#UNCALCULATED!"
-FORMULA = re.compile(r"['\s]*[=+\-@]")  # what a spreadsheet might run, under any guarding apostrophes
+# Text that a spreadsheet might run as a formula, after any escaping apostrophes.
+FORMULA = re.compile(r"['\s]*[=+\-@]")
 
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)")
 _ROUNDED_CODE = re.compile(r"\d([.,]\d+)?E\+\d\d")
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')
 _TOTALS = {"total", "totals", "subtotal", "grandtotal", "sum", "summe", "gesamt", "итого", "всего"}
-_PADDING = ' \t"\ufeff'  # a file joined to another brings its byte-order mark, which hides its first quote
+# In concatenated files, a byte-order mark keeps the csv module from removing the first quote.
+_PADDING = ' \t"\ufeff'
 _encode = msgspec.json.Encoder().encode
 
 
 class Header(NamedTuple):
-    """The row that comes closest to naming the columns."""
+    """The row that best matches the expected column names."""
 
-    row: int  # from 0
+    row: int  # Counted from 0.
     cells: Row
-    matches: int  # columns that meet a field
-    missing: list[str]  # the headings it lacks
+    matches: int  # The number of columns that match a field.
+    missing: list[str]  # The required headings that the row lacks.
 
     @property
     def usable(self) -> bool:
         return self.matches > 0 and not self.missing
 
-    def refusal(self) -> UnreadableFile:
+    def as_error(self) -> UnreadableFile:
         found = ", ".join(repr(cell[:40]) for cell in self.cells[:20] if cell)
         return UnreadableFile(
             f"no row names the column {', '.join(map(repr, self.missing))}; row {self.row + 1} has {found}: "
@@ -61,7 +63,7 @@ def is_blank(row: Row) -> bool:
 
 
 def find_header(rows: Sequence[Row], message: type | None, settings: Settings) -> Header | None:
-    """None if there is nothing in the rows."""
+    """Return the most likely header, or None if all the rows are blank."""
     stripped = [
         (n, [cell.strip() for cell in row]) for n, row in enumerate(rows[:HEADER_WITHIN]) if not is_blank(row)
     ]
@@ -77,18 +79,20 @@ def find_header(rows: Sequence[Row], message: type | None, settings: Settings) -
     needed = [field for field in fields if field.required or field.name in settings.columns]
     candidates = []
     for n, cells in stripped:
-        met = [field for field in fields if _columns_of(field, cells, settings)]
-        lacking = [field for field in (needed if met else needed or fields) if field not in met]
-        candidates.append(Header(n, cells, len(met), [settings.columns.get(f.name, f.name) for f in lacking]))
+        matched = [field for field in fields if _columns_of(field, cells, settings)]
+        lacking = [field for field in (needed if matched else needed or fields) if field not in matched]
+        candidates.append(
+            Header(n, cells, len(matched), [settings.columns.get(f.name, f.name) for f in lacking])
+        )
     return max(candidates, key=lambda header: (header.usable, header.matches))
 
 
 def _columns_of(field: Field, headings: Row, settings: Settings) -> list[int]:
     given = settings.columns.get(field.name)
-    if given in headings:  # an exact heading tells `Price` from `Price %`
+    if given in headings:  # An exact match tells `Price` from `Price %`.
         return [index for index, heading in enumerate(headings) if heading == given]
-    names = {plain(given)} if given else set(map(plain, field.aliases))
-    return [index for index, heading in enumerate(headings) if plain(heading[:200]) in names]
+    names = {normalize_name(given)} if given else set(map(normalize_name, field.aliases))
+    return [index for index, heading in enumerate(headings) if normalize_name(heading[:200]) in names]
 
 
 class Table:
@@ -103,9 +107,9 @@ class Table:
         raw: Callable[[Row], bytes],
     ) -> None:
         if not header.usable:
-            raise header.refusal()
+            raise header.as_error()
         self.headings, self.raw = header.cells, raw
-        self.repeated = _unpadded(header.cells)
+        self.header_row = _unpadded(header.cells)
         self.decode = None if message is None else type_of(message).decode
         columns = self._columns(message, settings)
         rows = [row for row in sample if len(row) > max(columns.values())]
@@ -113,14 +117,14 @@ class Table:
         def cells(*types: type) -> Iterable[str]:
             return (row[index].strip() for f, index in columns.items() if f.type in types for row in rows)
 
-        spelling = Spelling(
+        value_format = ValueFormat(
             settings.decimal,
             settings.date_order,
-            seen_decimal=decimal_mark_shown(cells(int, float, Decimal)),
-            seen_date_order=date_order_shown(cells(date, datetime)),
+            inferred_decimal=infer_decimal_mark(cells(int, float, Decimal)),
+            inferred_date_order=infer_date_order(cells(date, datetime)),
         )
         self.plan = [
-            (index, field.key, spelling.converter(field.type) or _text, field)
+            (index, field.key, value_format.converter(field.type) or _text, field)
             for field, index in columns.items()
         ]
 
@@ -143,8 +147,8 @@ class Table:
         return columns
 
     def record(self, number: int, row: Row) -> Record | None:
-        """None for an empty row, and for the header met again."""
-        if row[0].strip(_PADDING) == self.repeated[0] and _unpadded(row) == self.repeated:
+        """Return None for an empty row, and for a repetition of the header."""
+        if row[0].strip(_PADDING) == self.header_row[0] and _unpadded(row) == self.header_row:
             return None
         values: dict[str, Any] = {}
         gaps = False
@@ -157,7 +161,7 @@ class Table:
                     gaps = True
                     if is_blank(row):
                         return None
-                    if plain(next(filter(str.strip, row))[:20]) in _TOTALS:
+                    if normalize_name(next(filter(str.strip, row))[:20]) in _TOTALS:
                         return self.refuse(number, row, "this is a row of totals, not a record: remove it")
                 if self.decode is None:
                     values[key] = ""
@@ -186,7 +190,7 @@ def _unpadded(row: Row) -> Row:
 
 
 def _text(text: str) -> str:
-    """A text cell, without what spreadsheets do to text."""
+    """Clean a text cell: undo a spreadsheet's escaping, and reject a value that a spreadsheet damaged."""
     if type(text) is StoredNumber:
         if len(text) > 15 and text.isdecimal():
             raise BadValue("is stored as a number, which keeps only 15 digits: enter it again as text")
@@ -209,5 +213,5 @@ def _spreadsheet_fault(text: str) -> str | None:
     if text == UNCALCULATED:
         return "the formula has no saved result: open the workbook in a spreadsheet and save it"
     if _SPREADSHEET_ERROR.fullmatch(text):
-        return f"the cell holds the spreadsheet error {text}: mend its formula"
+        return f"the cell holds the spreadsheet error {text}: fix its formula"
     return None

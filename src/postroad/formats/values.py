@@ -1,4 +1,4 @@
-"""Text into the value that a field's type asks for. What could mean two things is refused."""
+"""Converts text to the type of a field. Ambiguous text is rejected instead of guessed at."""
 
 import enum
 import math
@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 
 from postroad.core import limits
-from postroad.formats.fields import is_model, plain
+from postroad.formats.fields import is_model, normalize_name
 
 Converter: TypeAlias = Callable[[str], Any]
 
@@ -40,28 +40,28 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "y", "1"), True) | dict.fromkeys(("fal
 
 
 class BadValue(ValueError):
-    """Says what is wrong with a text, in words that follow the text itself."""
+    """A text cannot be converted. The message continues a sentence that starts with the text."""
 
 
 class StoredNumber(str):
-    """A number that a workbook holds as a number, so that its point is a decimal point."""
+    """The text of a numeric cell in a workbook. Its point is always a decimal point."""
 
     def strip(self, chars: str | None = None, /) -> str:
         return self
 
 
 @dataclass(frozen=True)
-class Spelling:
+class ValueFormat:
     """How a file writes numbers and dates."""
 
-    decimal: str | None = None  # as set: a text that disagrees is refused
+    decimal: str | None = None  # From the settings. A text that contradicts a setting is rejected.
     date_order: str | None = None
-    seen_decimal: str | None = None  # as the file's other values show: settles only what is ambiguous
-    seen_date_order: str | None = None
-    xml: bool = False  # XML Schema's numbers have a point, and no thousands mark
+    inferred_decimal: str | None = None  # From the file's other values. Used only for an ambiguous text.
+    inferred_date_order: str | None = None
+    xml: bool = False  # XML Schema's numbers have a decimal point and no thousands separator.
 
     def converter(self, annotation: Any) -> Converter | None:
-        """What turns a stripped, non-empty text into this type's JSON value; None where it stays text."""
+        """The function from stripped, non-empty text to this type's JSON value, or None if it stays text."""
         origin = typing.get_origin(annotation) or annotation
         if origin is Literal:
             return _choice({str(each): each for each in typing.get_args(annotation)})
@@ -99,12 +99,12 @@ class Spelling:
         if self.decimal:
             if self.decimal not in readings:
                 raise BadValue(
-                    f"is not a number with the `decimal` setting {self.decimal!r}: mend one of them"
+                    f"is not a number with the `decimal` setting {self.decimal!r}: fix one of them"
                 )
             return readings[self.decimal]
         if len(set(readings.values())) == 1:
             return next(iter(readings.values()))
-        if mark := "." if self.xml and "." in text else self.seen_decimal:
+        if mark := "." if self.xml and "." in text else self.inferred_decimal:
             return readings[mark]
         raise BadValue(
             f"could be {' or '.join(readings.values())}: "
@@ -141,17 +141,17 @@ class Spelling:
             raise BadValue(f"is not a date{order}: write it as 2030-01-31")
         if len(set(readings.values())) == 1:
             return next(iter(readings.values()))
-        if self.seen_date_order in readings:
-            return readings[self.seen_date_order]
+        if self.inferred_date_order in readings:
+            return readings[self.inferred_date_order]
         choices = " or ".join(f"{moment.date()} ({order})" for order, moment in readings.items())
         raise BadValue(f"could be {choices}: say which in the `date_order` setting")
 
 
-def decimal_mark_shown(texts: Iterable[str]) -> str | None:
+def infer_decimal_mark(texts: Iterable[str]) -> str | None:
     return _sole_reading(_number_readings(text) for text in texts if type(text) is not StoredNumber)
 
 
-def date_order_shown(texts: Iterable[str]) -> str | None:
+def infer_date_order(texts: Iterable[str]) -> str | None:
     numeric = (
         text
         for text in texts
@@ -161,14 +161,14 @@ def date_order_shown(texts: Iterable[str]) -> str | None:
 
 
 def _sole_reading(readings: Iterable[dict[str, Any]]) -> str | None:
-    """The one way of reading that fits all the texts."""
-    fitting = [set(each) for each in readings if each]
-    common = set.intersection(*fitting) if fitting else set()
+    """The only format that is valid for all the texts, or None."""
+    candidates = [set(each) for each in readings if each]
+    common = set.intersection(*candidates) if candidates else set()
     return common.pop() if len(common) == 1 else None
 
 
 def _number_readings(text: str) -> dict[str, str]:
-    """What the text means with a decimal point, and what with a decimal comma."""
+    """The text's value under each decimal mark for which it is a valid number."""
     readings = {}
     for mark, parse in _NUMBERS.items():
         if len(text) < _MAX_DIGITS and (parts := parse(text)):
@@ -180,7 +180,7 @@ def _number_readings(text: str) -> dict[str, str]:
 
 
 def _date_readings(text: str, order: str | None) -> dict[str, datetime]:
-    """What the text means in each order of day, month and year that it could have."""
+    """The text's value under each order of day, month and year for which it is a valid date."""
     parts = _DATE(text.lower())
     if not parts:
         return {}
@@ -227,7 +227,7 @@ def _boolean(text: str) -> bool:
 
 def _choice(values: dict[str, Any], names: dict[str, Any] | None = None) -> Converter:
     def loose(text: str) -> str:
-        return plain(text) if text[:1].isalpha() and text[-1:].isalpha() else text
+        return normalize_name(text) if text[:1].isalpha() and text[-1:].isalpha() else text
 
     spellings: dict[str, set[Any]] = {}
     for name, value in ((names or {}) | values).items():

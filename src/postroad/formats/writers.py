@@ -1,4 +1,4 @@
-"""Messages as the bytes of a CSV, JSON, XML or EDIFACT file."""
+"""Writes messages as the bytes of a CSV, JSON, XML or EDIFACT file."""
 
 import csv
 import io
@@ -28,7 +28,18 @@ _OUTSIDE = {
 
 
 def to_json(messages: Iterable[Any], *, lines: bool = False) -> bytes:
-    """A JSON array, or with `lines` JSON Lines."""
+    """Write messages as a JSON array, or as JSON Lines.
+
+    Args:
+        messages: Instances of dataclasses, Structs or Pydantic models.
+        lines: Whether to write JSON Lines.
+
+    Returns:
+        The file's content, in UTF-8.
+
+    Raises:
+        InvalidMessage: A message cannot be encoded.
+    """
     bodies = [type_of(type(message)).encode(message) for message in messages]
     if lines:
         return b"".join(body + b"\n" for body in bodies)
@@ -43,7 +54,22 @@ def to_csv(
     encoding: str = "utf-8",
     columns: Mapping[str, str] | None = None,
 ) -> bytes:
-    """Messages of one class under a header. Text that a spreadsheet would run gets a leading apostrophe."""
+    """Write messages as CSV with a header. Text that looks like a formula gets a leading apostrophe.
+
+    Args:
+        messages: Instances of one class.
+        separator: The character between cells.
+        decimal: The decimal mark, "." or ",".
+        encoding: The text encoding.
+        columns: Maps a field's name to its heading, where the two differ.
+
+    Returns:
+        The file's content, which is empty if there are no messages.
+
+    Raises:
+        InvalidMessage: The messages differ in class, or `encoding` lacks one of their characters.
+        DeclarationError: An option has an invalid value.
+    """
     settings = Settings(separator=separator, decimal=decimal, encoding=encoding, columns=columns or {})
     output = io.StringIO()
     writer = csv.writer(output, delimiter=separator)
@@ -53,7 +79,8 @@ def to_csv(
             model = type(message)
             check_columns(model, settings.columns)
             writer.writerow(
-                _inert(settings.columns.get(field.name, field.written_key)) for field in fields_of(model)
+                _escape_formula(settings.columns.get(field.name, field.written_key))
+                for field in fields_of(model)
             )
         elif type(message) is not model:
             raise InvalidMessage(
@@ -65,7 +92,19 @@ def to_csv(
 
 
 def to_xml(messages: Iterable[Any], *, root: str = "messages", element: str | None = None) -> bytes:
-    """An element for each message, named `element` or as its class. A list repeats its element."""
+    """Write messages as XML, with an element for each message. A list field repeats its element.
+
+    Args:
+        messages: Instances of dataclasses, Structs or Pydantic models.
+        root: The name of the root element.
+        element: The name of each message's element. By default it is the name of the class.
+
+    Returns:
+        The file's content, in UTF-8.
+
+    Raises:
+        InvalidMessage: A name or character is not allowed in XML.
+    """
     records = (
         line
         for message in messages
@@ -84,7 +123,22 @@ def to_edifact(
     charset: str = "UNOC",
     prepared: datetime | None = None,
 ) -> bytes:
-    """One interchange. A party is its id, or its id and qualifier. `prepared` defaults to now, in UTC."""
+    """Write messages as one EDIFACT interchange, adding the service segments and their counts.
+
+    Args:
+        messages: The messages. Those without a `reference` are numbered by position.
+        sender: The sender's id, or its id and qualifier.
+        recipient: The recipient's id, or its id and qualifier.
+        reference: The interchange's control reference, of 1 to 14 characters.
+        charset: The character set, such as "UNOC" (Latin-1) or "UNOW" (UTF-8).
+        prepared: The time to put in UNB. By default it is now, in UTC.
+
+    Returns:
+        The file's content.
+
+    Raises:
+        InvalidMessage: A tag, reference or character is not allowed, or only some messages are tests.
+    """
     if charset not in CHARSETS:
         raise InvalidMessage(f"the `charset` {charset!r} is unknown: use one of {', '.join(CHARSETS)}")
     messages = list(messages)
@@ -92,7 +146,7 @@ def to_edifact(
     if len(tests) > 1:
         raise InvalidMessage("an interchange is a test or it is not: write test messages apart")
     prepared = prepared or datetime.now(UTC)
-    # Syntax 3 is what partners most often take, but it ends at UNOF.
+    # Partners most often accept syntax version 3, but it has no character sets after UNOF.
     syntax, day, advice = (3, "%y%m%d", "UNA:+.? '") if charset <= "UNOF" else (4, "%Y%m%d", "UNA:+.?*'")
     when = prepared.strftime(day), prepared.strftime("%H%M")
     test_mark = [*[None] * 5, 1] if True in tests else []
@@ -122,7 +176,7 @@ def to_edifact(
 
 
 def segment_text(segment: Segment) -> str:
-    """With the default separators, and without empty places at the end."""
+    """Write a segment with the default separators, omitting trailing empty elements and components."""
     elements = [_joined(":", [text.translate(_RELEASED) for text in each]) for each in segment.elements]
     return _joined("+", [segment.tag, *elements]) + "'"
 
@@ -166,10 +220,10 @@ def _as_text(value: Any, annotation: Any) -> str:
 
 def _cell(value: Any, field: Field, decimal: str) -> str:
     text = "" if value is None else _as_text(value, field.type)
-    return text.replace(".", decimal) if _is_number(value, field.type) else _inert(text)
+    return text.replace(".", decimal) if _is_number(value, field.type) else _escape_formula(text)
 
 
-def _inert(text: str) -> str:
+def _escape_formula(text: str) -> str:
     return f"'{text}" if FORMULA.match(text) else text
 
 

@@ -1,4 +1,4 @@
-"""A look inside an .xlsx file for what calamine would choke on, or does not tell."""
+"""Inspects an .xlsx archive for sizes that would exhaust memory, and for details that calamine omits."""
 
 import io
 import posixpath
@@ -12,10 +12,10 @@ from postroad.formats.records import Settings, UnreadableFile
 from postroad.formats.xml_parser import Attributes, Handler, parse
 
 _MAX_UNPACKED = 512 * 1024 * 1024
-_MAX_PACKING = 100  # real workbooks unpack to some 10 to 30 times their size
-_ALWAYS_FINE = 16 * 1024 * 1024
+_MAX_COMPRESSION = 100  # Real workbooks unpack to about 10 to 30 times their size.
+_ALWAYS_ALLOWED = 16 * 1024 * 1024
 _MAX_CELLS = 20_000_000
-_MAX_EMPTY_CELLS = 2_000_000  # calamine allocates the whole rectangle, empty cells too
+_MAX_EMPTY_CELLS = 2_000_000  # calamine allocates the whole rectangle, including empty cells.
 _ADDRESS = re.compile(r"([A-Za-z]{1,3})(\d{1,9})")
 _NOT_XLSX = (
     "this is no Excel workbook, or it is cut short: save it again as .xlsx, or check the `format` setting"
@@ -23,11 +23,13 @@ _NOT_XLSX = (
 
 
 @dataclass
-class SheetNotes:
-    """Cells by row and column, from 0."""
+class SheetDetails:
+    """Cells are addressed by row and column, from 0."""
 
-    padded: dict[tuple[int, int], int] = field(default_factory=dict)  # shown with leading zeros to a width
-    formulas: set[tuple[int, int]] = field(default_factory=set)  # those that should have a saved result
+    # The width to which a cell is zero-padded.
+    padded: dict[tuple[int, int], int] = field(default_factory=dict)
+    # Formula cells that should have a saved result.
+    formulas: set[tuple[int, int]] = field(default_factory=set)
 
 
 class Archive:
@@ -37,12 +39,12 @@ class Archive:
         except (zipfile.BadZipFile, NotImplementedError, ValueError):
             raise UnreadableFile(_NOT_XLSX) from None
         unpacked = sum(member.file_size for member in self.zip.infolist())
-        if unpacked > min(_MAX_UNPACKED, max(_ALWAYS_FINE, _MAX_PACKING * len(content))):
+        if unpacked > min(_MAX_UNPACKED, max(_ALWAYS_ALLOWED, _MAX_COMPRESSION * len(content))):
             raise UnreadableFile(
                 f"the workbook unpacks to {unpacked:,} bytes, and the limit is 512 MiB "
-                f"or {_MAX_PACKING} times its size: split it, or save it as CSV"
+                f"or {_MAX_COMPRESSION} times its size: split it, or save it as CSV"
             )
-        # Reading each part through shows that the sizes above are true.
+        # Reading each part to its end verifies the declared sizes that were summed above.
         for name in self.zip.namelist():
             self._parse(name, None)
         targets = {
@@ -53,19 +55,19 @@ class Archive:
         self.parts = {sheet.get("name"): targets.get(sheet.get("id"), "") for sheet in sheets}
         self.widths = self._padded_styles() if "xl/styles.xml" in self.zip.namelist() else {}
 
-    def survey(self, sheet: str) -> SheetNotes:
-        survey = _Survey(self.widths)
-        self._parse(self.parts.get(sheet, ""), survey)
-        limit = min(_MAX_CELLS, _MAX_EMPTY_CELLS + 10 * survey.filled)
-        if survey.height * survey.width > limit:
+    def scan(self, sheet: str) -> SheetDetails:
+        scan = _SheetScanner(self.widths)
+        self._parse(self.parts.get(sheet, ""), scan)
+        limit = min(_MAX_CELLS, _MAX_EMPTY_CELLS + 10 * scan.filled)
+        if scan.height * scan.width > limit:
             raise UnreadableFile(
-                f"sheet {sheet!r} spans {survey.height:,} rows and {survey.width:,} columns, "
+                f"sheet {sheet!r} spans {scan.height:,} rows and {scan.width:,} columns, "
                 f"over its limit of {limit:,} cells: delete stray cells far out, or save it as CSV"
             )
-        return survey.notes
+        return scan.details
 
     def _padded_styles(self) -> dict[str, int]:
-        """The width of each cell style with a number format such as 000000."""
+        """The width of each cell style that has a zero-padding number format, such as 000000."""
         formats = {
             each.get("numFmtId"): each.get("formatCode", "")
             for each in self._elements("xl/styles.xml", "numFmt")
@@ -107,10 +109,10 @@ class _Collector(Handler):
             self.inside = False
 
 
-class _Survey(Handler):
+class _SheetScanner(Handler):
     def __init__(self, widths: dict[str, int]) -> None:
         self.widths = widths
-        self.notes = SheetNotes()
+        self.details = SheetDetails()
         self.cell: Attributes = {}
         self.y = self.x = -1
         self.height = self.width = self.filled = 0
@@ -127,9 +129,9 @@ class _Survey(Handler):
             self.height, self.width = max(self.height, self.y + 1), max(self.width, self.x + 1)
             self.filled += 1
             if name == "f" and self.cell.get("t") != "str":
-                self.notes.formulas.add((self.y, self.x))
+                self.details.formulas.add((self.y, self.x))
             if width := self.widths.get(self.cell.get("s", "0")):
-                self.notes.padded[self.y, self.x] = width
+                self.details.padded[self.y, self.x] = width
 
 
 def _column_index(letters: str) -> int:

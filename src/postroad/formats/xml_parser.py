@@ -1,4 +1,4 @@
-"""XML as events with local names, safe against entities, deep nesting and endless values."""
+"""Parses XML into events with local names. It rejects entities, deep nesting and oversized values."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -14,12 +14,12 @@ from postroad.formats.records import Settings, UnreadableFile, as_text
 
 Attributes: TypeAlias = dict[str, str]
 
-MAX_HELD = 64 * 1024 * 1024
+_MAX_BUFFERED = 64 * 1024 * 1024
 _CHUNK = 256 * 1024
 
 
 class Handler:
-    holding = False  # whether it keeps what it is given, as when building a tree
+    is_buffering = False  # Whether the handler keeps the events in memory, as when it builds a tree.
 
     def start(self, name: str, attributes: Attributes, line: int) -> None: ...
     def text(self, text: str) -> None: ...
@@ -27,7 +27,7 @@ class Handler:
 
 
 def parse(stream: IO[bytes], handler: Handler, settings: Settings) -> Iterator[None]:
-    """Feed the document to `handler`, pausing after each piece."""
+    """Feed the document to `handler`, and yield after each chunk so that the caller can take results."""
     events = _Events(handler)
     parser = DefusedXMLParser(target=events)
     events.expat = parser.parser
@@ -35,9 +35,9 @@ def parse(stream: IO[bytes], handler: Handler, settings: Settings) -> Iterator[N
     with as_text(stream, settings) if settings.encoding else nullcontext(stream) as source:
         while True:
             chunk = source.read(_CHUNK)
-            events.held += len(chunk)
+            events.buffered += len(chunk)
             events.since_tag += len(chunk)
-            if events.held > MAX_HELD or events.since_tag > limits.MAX_BODY:
+            if events.buffered > _MAX_BUFFERED or events.since_tag > limits.MAX_BODY:
                 raise UnreadableFile(
                     "the XML is over the limit of 64 MiB a record and 16 MiB a value: split it"
                 )
@@ -62,7 +62,7 @@ def parse(stream: IO[bytes], handler: Handler, settings: Settings) -> Iterator[N
 
 def _malformed(error: ParseError, *, ended: bool) -> UnreadableFile:
     cause = expat.ErrorString(error.code)
-    remedy = "mend the text"
+    remedy = "fix the text"
     if ended:
         remedy = "it is empty or cut short, so get the whole file"
     elif "token" in cause or "encoding" in cause:
@@ -78,7 +78,7 @@ class _Events:
         self.handler = handler
         self.data = handler.text
         self.started = False
-        self.depth = self.held = self.since_tag = 0
+        self.depth = self.buffered = self.since_tag = 0
 
     def start(self, tag: str, attributes: Attributes) -> None:
         self.started = True
@@ -86,9 +86,10 @@ class _Events:
         self.depth += 1
         if self.depth > limits.MAX_NESTING:
             raise UnreadableFile(f"the XML nests deeper than {limits.MAX_NESTING} levels: flatten it")
-        if not self.handler.holding:
-            self.held = 0
-        if "}" in "".join(attributes):  # an attribute without a prefix wins over a namesake with one
+        if not self.handler.is_buffering:
+            self.buffered = 0
+        # If two attributes have the same local name, the one without a prefix wins.
+        if "}" in "".join(attributes):
             attributes = {
                 name.rpartition("}")[2]: value
                 for name, value in sorted(attributes.items(), key=lambda item: "}" not in item[0])

@@ -1,4 +1,4 @@
-"""XML as records of a message class, matched by local names, or as a whole tree."""
+"""Reads XML as records of a message class, matched by local names, or as a whole tree."""
 
 import shutil
 import tempfile
@@ -11,9 +11,17 @@ import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
-from postroad.formats.fields import Field, check_columns, fields_of, is_model, item_type, plain, type_of
+from postroad.formats.fields import (
+    Field,
+    check_columns,
+    fields_of,
+    is_model,
+    item_type,
+    normalize_name,
+    type_of,
+)
 from postroad.formats.records import Record, Settings, UnreadableFile
-from postroad.formats.values import BadValue, Spelling
+from postroad.formats.values import BadValue, ValueFormat
 from postroad.formats.xml_parser import Attributes, Handler, parse
 
 
@@ -24,19 +32,20 @@ def read_tree(stream: IO[bytes], settings: Settings) -> Element:
     return trees.done[0][1]
 
 
-def read_elements(stream: IO[bytes], message: type | None, settings: Settings) -> Iterator[Record]:
+def read(stream: IO[bytes], message: type | None, settings: Settings) -> Iterator[Record]:
     if message is None:
         raise UnreadableFile("XML is read into the fields of a message class: declare one for this channel")
     check_columns(message, settings.columns)
     mapper = _Mapper(message, settings)
-    # Two passes: the first finds the record element, and refuses a broken document before any record.
+    # The first of two passes finds the record element, and rejects a malformed document before any record is
+    # yielded.
     with tempfile.SpooledTemporaryFile(1 << 20) as copy:
         shutil.copyfileobj(stream, copy)
         copy.seek(0)
-        census = _Census(message, settings)
-        for _ in parse(copy, census, settings):
+        finder = _RecordFinder(message, settings)
+        for _ in parse(copy, finder, settings):
             pass
-        trees = _Trees(census.record_name())
+        trees = _Trees(finder.record_name())
         copy.seek(0)
         for _ in parse(copy, trees, settings):
             yield from (mapper.record(line, element) for line, element in trees.done)
@@ -44,7 +53,7 @@ def read_elements(stream: IO[bytes], message: type | None, settings: Settings) -
 
 
 class _Trees(Handler):
-    """Builds each outermost element of a name, or with None the root."""
+    """Builds a tree for each outermost element called `name`, or for the root if `name` is None."""
 
     def __init__(self, name: str | None) -> None:
         self.name = name
@@ -52,31 +61,31 @@ class _Trees(Handler):
         self.depth = 0
 
     def start(self, name: str, attributes: Attributes, line: int) -> None:
-        if not self.holding and self.name in (None, plain(name)):
-            self.holding, self.builder, self.line = True, TreeBuilder(), line
-        if self.holding:
+        if not self.is_buffering and self.name in (None, normalize_name(name)):
+            self.is_buffering, self.builder, self.line = True, TreeBuilder(), line
+        if self.is_buffering:
             self.depth += 1
             self.builder.start(name, attributes)
 
     def text(self, text: str) -> None:
-        if self.holding:
+        if self.is_buffering:
             self.builder.data(text)
 
     def end(self, name: str) -> None:
-        if self.holding:
+        if self.is_buffering:
             element = self.builder.end(name)
             self.depth -= 1
             if not self.depth:
-                self.holding = False
+                self.is_buffering = False
                 self.done.append((self.line, element))
 
 
-class _Census(Handler):
+class _RecordFinder(Handler):
     """Finds the elements that have the class's required fields."""
 
     def __init__(self, message: type, settings: Settings) -> None:
         self.message, self.given = message, settings.element
-        self.wanted = plain(settings.element or message.__name__)
+        self.wanted = normalize_name(settings.element or message.__name__)
         self.fields = {
             name: field
             for field in fields_of(message)
@@ -86,33 +95,35 @@ class _Census(Handler):
             f.name for f in self.fields.values() if f.required and not f.nullable and not item_type(f.type)
         }
         self.open: list[set[str]] = [set()]
-        self.fitting: dict[str, str] = {}
+        self.candidates: dict[str, str] = {}
         self.wanted_seen = False
         self.elements = 0
 
     def start(self, name: str, attributes: Attributes, line: int) -> None:
         self.elements += 1
-        if field := self.fields.get(plain(name)):
+        if field := self.fields.get(normalize_name(name)):
             self.open[-1].add(field.name)
-        self.open.append({self.fields[key].name for key in map(plain, attributes) if key in self.fields})
+        self.open.append(
+            {self.fields[key].name for key in map(normalize_name, attributes) if key in self.fields}
+        )
 
     def end(self, name: str) -> None:
-        met = self.open.pop()
-        self.wanted_seen |= plain(name) == self.wanted
-        if met and met >= self.needed and len(self.fitting) < 10:
-            self.fitting[plain(name)] = name
+        matched = self.open.pop()
+        self.wanted_seen |= normalize_name(name) == self.wanted
+        if matched and matched >= self.needed and len(self.candidates) < 10:
+            self.candidates[normalize_name(name)] = name
 
     def record_name(self) -> str:
-        if self.wanted in self.fitting or (self.wanted_seen and (self.given or not self.fitting)):
+        if self.wanted in self.candidates or (self.wanted_seen and (self.given or not self.candidates)):
             return self.wanted
-        if len(self.fitting) == 1 and not self.given:
-            return next(iter(self.fitting))
-        if self.elements == 1 and not self.fitting:
-            return ""  # an empty list of records
+        if len(self.candidates) == 1 and not self.given:
+            return next(iter(self.candidates))
+        if self.elements == 1 and not self.candidates:
+            return ""  # The document is an empty list of records.
         if self.given:
             raise UnreadableFile(f"there is no element <{self.given}>: check the `element` setting")
-        if self.fitting:
-            names = " and ".join(f"<{name}>" for name in self.fitting.values())
+        if self.candidates:
+            names = " and ".join(f"<{name}>" for name in self.candidates.values())
             raise UnreadableFile(f"{names} could each be the record: name one in the `element` setting")
         raise UnreadableFile(
             f"no element has the fields of {self.message.__name__} ({', '.join(sorted(self.needed))}): "
@@ -124,7 +135,7 @@ class _Mapper:
     def __init__(self, message: type, settings: Settings) -> None:
         self.message, self.paths = message, settings.columns
         self.decode = type_of(message).decode
-        self.converter = cache(Spelling(settings.decimal, settings.date_order, xml=True).converter)
+        self.converter = cache(ValueFormat(settings.decimal, settings.date_order, xml=True).converter)
 
     def record(self, line: int, element: Element) -> Record:
         try:
@@ -142,7 +153,7 @@ class _Mapper:
             for names in _steps(field, paths.get(field.name)):
                 found = [child for parent in found for child in _named(parent, names)]
             if not found and field.name == "value" and not len(element):
-                found = [element]  # as in <Quantity unitCode="KGM">5</Quantity>
+                found = [element]  # As in <Quantity unitCode="KGM">5</Quantity>.
             if item := item_type(field.type):
                 if found or field.required:
                     items = [self._value(each, item) for each in _unwrapped(found, item)]
@@ -179,26 +190,26 @@ class _Mapper:
 
 @cache
 def _steps(field: Field, path: str | None) -> list[set[str]]:
-    """The names that each step down to a field's element may have."""
+    """For each level of the path to a field's element, the names that are accepted there."""
     if path:
-        return [{plain(step.rpartition(":")[2])} for step in path.split("/")]
-    names = set(map(plain, field.aliases))
+        return [{normalize_name(step.rpartition(":")[2])} for step in path.split("/")]
+    names = set(map(normalize_name, field.aliases))
     return [names | {name.removesuffix("s") for name in names} if item_type(field.type) else names]
 
 
 def _named(parent: Element, names: set[str]) -> Iterator[Element]:
-    """The children with one of these names or, failing those, such attributes as elements."""
-    children = [child for child in parent if plain(child.tag) in names]
+    """The children that have one of these names or, if there are none, matching attributes as elements."""
+    children = [child for child in parent if normalize_name(child.tag) in names]
     yield from children
     for name, value in () if children else parent.items():
-        if plain(name) in names:
+        if normalize_name(name) in names:
             attribute = Element(name)
             attribute.text = value
             yield attribute
 
 
 def _unwrapped(found: list[Element], item: Any) -> list[Element]:
-    """The items of a list, whether they are repeated or stand inside one element such as <lines>."""
+    """The items of a list, whether they are repeated elements or inside a wrapper such as <lines>."""
     if len(found) != 1:
         return found
     children = list(found[0])
@@ -206,7 +217,7 @@ def _unwrapped(found: list[Element], item: Any) -> list[Element]:
         return found if (is_model(item) and found[0].attrib) or (found[0].text or "").strip() else []
     if not is_model(item):
         return children
-    nested = {plain(f.name) for f in fields_of(item) if is_model(f.type) or item_type(f.type)}
-    names = {plain(child.tag) for child in children}
+    nested = {normalize_name(f.name) for f in fields_of(item) if is_model(f.type) or item_type(f.type)}
+    names = {normalize_name(child.tag) for child in children}
     wraps = len(names) == 1 and not names & nested and all(len(child) or child.attrib for child in children)
     return children if wraps else found

@@ -1,14 +1,15 @@
-"""Turns a file's records into outgoing messages, so that sending it again repeats nothing.
+"""Turns a file's records into outgoing messages, with ids that make a second send a duplicate.
 
-A record has an identity of its own if its type declares `id=` or it is a CloudEvent. Any other gets
-one from the whole file's digest and its number. Mending such a file changes all its ids, so none of
-it may go in while a record is bad.
+A record has its own id if its type declares `id=` or it is a CloudEvent. Any other record's id is derived
+from the file's digest and the record's number. Fixing such a file changes all its ids, so none of it may be
+sent while a record is bad.
 """
 
 import hashlib
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any
+from io import BufferedIOBase
+from typing import IO, Unpack, cast
 
 from postroad.core.errors import InvalidMessage, PostroadError, describe
 from postroad.core.handlers.subscription import Subscription
@@ -19,12 +20,12 @@ from postroad.core.messages.outgoing import ANY_SOURCE, Outgoing, prepare
 from postroad.core.messages.sensitive import scrubbed, without_quoted
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.types import MessageType, type_named
-from postroad.formats import Record, UnreadableFile, read_records
+from postroad.formats import ReadSettings, Record, UnreadableFile, read_records
 from postroad.sending import spool
 
 
 def types_on(channel: str, subscriptions: Iterable[Subscription]) -> list[MessageType]:
-    """The types that a channel carries: its namesake, or else those that its handlers take."""
+    """The types that a channel carries: the one with the channel's name, or else those its handlers take."""
     if namesake := type_named(channel):
         return [namesake]
     typed = (each.inputs for each in subscriptions if not each.inputs.takes_envelopes)
@@ -32,11 +33,11 @@ def types_on(channel: str, subscriptions: Iterable[Subscription]) -> list[Messag
 
 
 class FileMessages:
-    """One reading of one file. `settings` are those of `read_records`.
+    """One pass over one file. `settings` are those of `read_records`.
 
-    `types` are those that the channel carries. With `fresh_ids`, as for standard input, or if the
-    stream cannot be read twice, a record with no identity is a new message at every reading.
-    `add_headers` is called with each message while the file is checked. If it raises, reading stops.
+    `types` are the types that the channel carries. With `fresh_ids`, as for standard input, or if the stream
+    is not seekable, a record without an id is a new message on every pass. `add_headers` is called with each
+    message while the file is checked. If it raises, reading stops.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class FileMessages:
         name: str = "",
         fresh_ids: bool = False,
         add_headers: Callable[[Outgoing], None] | None = None,
-        **settings: Any,
+        **settings: Unpack[ReadSettings],
     ) -> None:
         self._stream = stream
         self._channel = check_channel(channel)
@@ -60,25 +61,25 @@ class FileMessages:
         self._add_headers = add_headers
         self._settings = settings
         self._has_digest = not fresh_ids and stream.seekable()
-        self._has_anonymous = False
-        self.good = 0  # records read so far
+        self._has_derived_ids = False
+        self.good = 0  # The number of valid records read so far.
         self.bad = 0
         self.is_read = False
-        self.is_withheld = False  # a record is bad and the others have no identity, so nothing is given
+        self.is_withheld = False  # True if nothing is sent, because a record is bad and the ids are derived.
 
     def chunks(self, on_bad: Callable[[Record], None]) -> Iterator[list[Outgoing]]:
         """The messages in order, each list small enough for one commit. Raises `UnreadableFile`."""
         errors: list[UnreadableFile] = []
         if self._declared and self._declared.id_fields:
-            yield from chunked(_up_to_error(self._messages("", on_bad), errors))
+            yield from chunked(_until_error(self._messages("", on_bad), errors))
         else:
             prefix = self.digest()
-            # On disk, so that the file is decoded once and memory stays bounded.
+            # The messages are spooled to disk, so the file is decoded once and memory stays bounded.
             with tempfile.TemporaryFile() as checked:
-                spool.fill(checked, _up_to_error(self._messages(prefix, on_bad), errors))
-                self.is_withheld = self._has_anonymous and bool(self.bad or errors)
+                spool.fill(checked, _until_error(self._messages(prefix, on_bad), errors))
+                self.is_withheld = self._has_derived_ids and bool(self.bad or errors)
                 if not self.is_withheld:
-                    if self._has_anonymous and self._has_digest and self.digest() != prefix:
+                    if self._has_derived_ids and self._has_digest and self.digest() != prefix:
                         raise UnreadableFile(
                             "the file changed while it was read: send it once it is complete"
                         )
@@ -87,14 +88,13 @@ class FileMessages:
             raise errors[0]
 
     def digest(self) -> str:
-        """What the ids of its records start with, if they have none of their own."""
+        """The prefix of the ids of records that have no id of their own."""
         if not self._has_digest:
             return new_id()
-        # Another sheet or element of the same file has other records under the same numbers.
-        digest = hashlib.sha256(repr([self._settings.get(name) for name in ("sheet", "element")]).encode())
+        # Another sheet or element of the same file has different records with the same numbers.
+        part = repr([self._settings.get("sheet"), self._settings.get("element")]).encode()
         self._stream.seek(0)
-        while block := self._stream.read(1 << 20):
-            digest.update(block)
+        digest = hashlib.file_digest(cast(BufferedIOBase, self._stream), lambda: hashlib.sha256(part))
         self._stream.seek(0)
         return digest.hexdigest()[:32]
 
@@ -106,7 +106,7 @@ class FileMessages:
                 yield each
 
     def each(self, prefix: str) -> Iterator[Outgoing | Record]:
-        """Every record in order, with nothing withheld: its message, or itself if it is bad."""
+        """Yield every record in order, withholding nothing: its message, or the `Record` if it is bad."""
         declared = self._declared
         cls = declared.cls if declared else None
         records = read_records(self._stream, cls, name=self._name, channel=self._channel, **self._settings)
@@ -117,7 +117,7 @@ class FileMessages:
                 except InvalidMessage as error:
                     record = Record(record.number, record.unit, problem=str(error), raw=record.body)
                 else:
-                    self._give_headers(outgoing, record)
+                    self._apply_headers(outgoing, record)
                     self.good += 1
                     yield outgoing
                     continue
@@ -127,7 +127,7 @@ class FileMessages:
             yield record
         self.is_read = True
 
-    def _give_headers(self, outgoing: Outgoing, record: Record) -> None:
+    def _apply_headers(self, outgoing: Outgoing, record: Record) -> None:
         if self._add_headers is None:
             return
         try:
@@ -140,10 +140,10 @@ class FileMessages:
             )
             if self._declared:
                 reason = scrubbed(reason, self._declared.sensitive, outgoing.body)
-            # The fault is probably in the code, and so would be repeated for every later record.
+            # The error is probably in the code, so every later record would fail too.
             raise UnreadableFile(
                 f"{record.place} cannot get its headers: {' '.join(reason.split())}. "
-                "Fix that and send it again: nothing will be doubled"
+                "Fix that and send it again: nothing will be sent twice"
             ) from None
 
     def _outgoing(self, record: Record, prefix: str, number: int) -> Outgoing:
@@ -165,12 +165,12 @@ class FileMessages:
                 outgoing.id, outgoing.scope = business_id, ANY_SOURCE
         if not outgoing.id:
             outgoing.id = f"{prefix}-{number:07}"
-            self._has_anonymous = True
+            self._has_derived_ids = True
         return outgoing
 
 
-def _up_to_error(messages: Iterator[Outgoing], errors: list[UnreadableFile]) -> Iterator[Outgoing]:
-    """The sound records before the place where reading failed."""
+def _until_error(messages: Iterator[Outgoing], errors: list[UnreadableFile]) -> Iterator[Outgoing]:
+    """Yield the messages up to the point where reading failed, and append the failure to `errors`."""
     try:
         yield from messages
     except UnreadableFile as error:

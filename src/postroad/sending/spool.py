@@ -1,4 +1,4 @@
-"""Holds a file's messages on disk until all of it is known to be readable."""
+"""Holds a file's messages on disk until the whole file is known to be readable."""
 
 from collections.abc import Iterable, Iterator
 from typing import IO
@@ -12,7 +12,7 @@ _decode = msgspec.msgpack.Decoder(list[Outgoing]).decode
 
 
 def fill(spool: IO[bytes], messages: Iterable[Outgoing]) -> None:
-    """Replace what it held."""
+    """Replace the spool's content with `messages`."""
     spool.seek(0)
     spool.truncate()
     for chunk in chunked(messages):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Unpack
 
 from postroad import InvalidMessage
 from postroad.demo.retail.documents.model import (
@@ -18,10 +18,10 @@ from postroad.demo.retail.documents.model import (
     line_status,
 )
 from postroad.endpoints import File
-from postroad.formats import EdifactMessage, Segment, SegmentGroup, read_records, to_edifact
+from postroad.formats import EdifactMessage, ReadSettings, Segment, SegmentGroup, read_records, to_edifact
 
-_PROMISED = ("QTY+113", "QTY+12", "QTY+145")  # to be delivered; despatched; actual
-_WITHHELD = ("QTY+83", "QTY+182", "QTY+185")  # on back order; cancelled; rejected
+_PROMISED = ("QTY+113", "QTY+12", "QTY+145")  # To be delivered, despatched, actual.
+_WITHHELD = ("QTY+83", "QTY+182", "QTY+185")  # On back order, cancelled, rejected.
 
 
 def write_order(order: SupplierOrder) -> bytes:
@@ -42,7 +42,7 @@ def write_order(order: SupplierOrder) -> bytes:
     )
 
 
-def read_confirmations(file: File, **settings: Any) -> Iterator[Confirmation | str]:
+def read_confirmations(file: File, **settings: Unpack[ReadSettings]) -> Iterator[Confirmation | str]:
     for record in read_records(file.content, EdifactMessage, name=file.name, **settings):
         try:
             if record.problem:
@@ -88,7 +88,7 @@ def _confirmations(file: str, message: EdifactMessage) -> list[Confirmation]:
 def _line(line: SegmentGroup, whole: Status | None) -> ConfirmedLine:
     status = line_status(line.value("LIN", 2), whole)
     ordered, quantity = _quantity(line, "QTY+21"), _quantity(line, *_PROMISED)
-    # QTY+21 is what was ordered, so it stands for the promise only where nothing says otherwise.
+    # QTY+21 is the ordered quantity. It counts as promised only if the line gives no other quantity.
     if quantity is None and ordered is not None and status != "rejected":
         quantity = ordered - sum(_quantity(line, each) or 0 for each in _WITHHELD)
     if status in (None, "accepted") and ordered is not None and quantity != ordered:
@@ -102,12 +102,12 @@ def _item(line: SegmentGroup) -> str | None:
 
 
 def _quantity(line: SegmentGroup, *selectors: str) -> Decimal | None:
-    """The line's own, or else the sum over its places and dates of delivery."""
+    """The line's own quantity, or else the sum over its delivery locations and dates."""
     for part in (line.before("LOC").before("SCC"), line):
         for selector in selectors:
             if segments := part.find_all(selector):
                 numbers = [number for each in segments if (number := each.number(1, 2)) is not None]
                 if len(numbers) < len(segments):
-                    raise InvalidMessage(f"{selector} of line {line.value('LIN', 1)} has no number: mend it")
+                    raise InvalidMessage(f"{selector} of line {line.value('LIN', 1)} has no number: fix it")
                 return sum(numbers, Decimal())
     return None

@@ -1,16 +1,17 @@
-"""What orders, confirmations and despatch advices say, whatever their format."""
+"""The content of orders, confirmations and despatch advices, independent of their format."""
 
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
-from typing import Any, Literal, Self
+from typing import Literal, Self, Unpack
 
 from postroad import InvalidMessage, document
 from postroad.demo.retail.catalogue import Centre, Supplier
 from postroad.demo.retail.messages import Units
 from postroad.endpoints import File
+from postroad.formats import ReadSettings
 
 OUR_GLN = "2000000000008"
 
@@ -42,7 +43,7 @@ class OrderLine:
 @document("retail.orders.outgoing", key="order")
 @dataclass
 class SupplierOrder:
-    """All that a supplier may see."""
+    """An order, with only the data that a supplier may see."""
 
     order: str
     issued: date
@@ -53,12 +54,12 @@ class SupplierOrder:
 
 @dataclass
 class ConfirmedLine:
-    """None stands for whatever the file does not say."""
+    """A field is None if the file does not give it."""
 
     item: str | None
     quantity: Decimal | None
     status: Status | None
-    number: str | None = None  # of the order's line
+    number: str | None = None  # The line's number in the order.
 
     def __post_init__(self) -> None:
         _check_code("item", self.item)
@@ -84,7 +85,7 @@ class Confirmation:
     file: str
     order: str | None
     version: int = 1
-    status: Status | None = None  # of the order as a whole
+    status: Status | None = None  # The status of the whole order.
     lines: list[ConfirmedLine] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -96,14 +97,16 @@ class Confirmation:
 @document("retail.inbox.read")
 @dataclass
 class Reading:
-    """All that a file says, and all that is wrong with it."""
+    """The confirmations in a file, and the errors found in it."""
 
     confirmations: list[Confirmation]
     faults: list[str]
 
     @classmethod
-    def of(cls, file: File, read: Callable[..., Iterable[Confirmation | str]], **settings: Any) -> Self:
-        """`read` gives confirmations and faults, and raises if none of the file can be trusted."""
+    def of(
+        cls, file: File, read: Callable[..., Iterable[Confirmation | str]], **settings: Unpack[ReadSettings]
+    ) -> Self:
+        """`read` yields confirmations and error texts, and raises if the whole file is unusable."""
         try:
             found = list(read(file, **settings))
         except InvalidMessage as error:
@@ -128,7 +131,7 @@ def _check_code(name: str, code: str | None) -> None:
 
 
 def line_status(code: str | None, whole: Status | None) -> Status | None:
-    """A line with no verdict of its own shares the order's, unless that is only that something changed."""
+    """A line without a status inherits the order's, except "changed", which does not say which lines."""
     if code is not None and code not in LINE_CODES:
         raise InvalidMessage(f"a line's status code is {code[:40]!r}: ask the supplier what it means")
     return LINE_CODES.get(code or "") or (None if whole == "changed" else whole)
@@ -137,7 +140,7 @@ def line_status(code: str | None, whole: Status | None) -> Status | None:
 def by_order(
     heading: Confirmation, named: Iterable[str | None], lines: Iterable[tuple[str | None, ConfirmedLine]]
 ) -> list[Confirmation]:
-    """A document may answer several orders: those `named` in its heading, or those on its lines."""
+    """Split a document into a confirmation for each order, whether `named` in the heading or on a line."""
     orders = [*dict.fromkeys(named)] or [None]
     found: dict[str | None, list[ConfirmedLine]] = {}
     for order, line in lines:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Unpack
 
 from postroad import InvalidMessage
 from postroad.demo.retail.documents.model import Confirmation, ConfirmedLine, Status
 from postroad.endpoints import File
-from postroad.formats import read_records
+from postroad.formats import ReadSettings, read_records
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Row:
     status: Status | None = None
 
 
-def read_confirmations(file: File, **settings: Any) -> Iterator[Confirmation | str]:
+def read_confirmations(file: File, **settings: Unpack[ReadSettings]) -> Iterator[Confirmation | str]:
     found: dict[tuple[str, int], Confirmation] = {}
     for record in read_records(file.content, Row, name=file.name, **settings):
         row: Row = record.message

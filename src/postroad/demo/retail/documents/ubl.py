@@ -2,7 +2,7 @@
 
 import re
 from decimal import Decimal
-from typing import Any
+from typing import Unpack
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from postroad import InvalidMessage
@@ -17,12 +17,12 @@ from postroad.demo.retail.documents.model import (
     line_status,
 )
 from postroad.endpoints import File
-from postroad.formats import read_xml
+from postroad.formats import ReadSettings, read_xml
 
 _SCHEMA = "urn:oasis:names:specification:ubl:schema:xsd"
 _DECIMAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)")
 _INDICATORS: dict[str, Status] = {"true": "accepted", "1": "accepted", "false": "rejected", "0": "rejected"}
-# UBL's own words for a line, as EDIFACT's codes. A line that the seller leaves unmarked stands as ordered.
+# Maps UBL's line statuses to EDIFACT's codes. "nostatus" means that the line is accepted as ordered.
 _LINE_WORDS = {"nostatus": "5", "added": "1", "revised": "3", "cancelled": "2", "disputed": "7"}
 
 
@@ -53,7 +53,7 @@ def new_document(kind: str, id: str, issued: str) -> Element:
 
 
 def add(parent: Element, path: str, value: object = None) -> Element:
-    """UBL keeps the elements that hold a value in one namespace, and those around them in another."""
+    """Add nested elements. UBL puts elements with a value in the `cbc` namespace, and containers in `cac`."""
     for name in path.split("/"):
         parent = SubElement(parent, f"cac:{name}")
     if value is not None:
@@ -66,8 +66,8 @@ def as_bytes(root: Element) -> bytes:
     return content
 
 
-def read_confirmations(file: File, encoding: str | None = None, **_: Any) -> list[Confirmation]:
-    root = read_xml(file.content, encoding=encoding)
+def read_confirmations(file: File, **settings: Unpack[ReadSettings]) -> list[Confirmation]:
+    root = read_xml(file.content, encoding=settings.get("encoding"))
     if root.tag == "OrderResponseSimple":
         if not (status := _INDICATORS.get((_text(root, "AcceptedIndicator") or "").lower())):
             raise InvalidMessage("its AcceptedIndicator must be true or false")
@@ -91,14 +91,15 @@ def _line(line: Element, whole: Status | None) -> ConfirmedLine:
     number = _text(line, "OrderLineReference/LineID", "LineItem/ID")
     part = "LineItem"
     if line.find("SellerSubstitutedLineItem") is not None and status != "rejected":
-        part, status, number = "SellerSubstitutedLineItem", "changed", None  # other goods than we ordered
+        # The seller offers different goods.
+        part, status, number = "SellerSubstitutedLineItem", "changed", None
     kinds = "Standard", "Buyers", "Sellers"
     item = _text(line, *(f"{part}/Item/{kind}ItemIdentification/ID" for kind in kinds))
     written = _text(line, f"{part}/Quantity")
     if written and not _DECIMAL.fullmatch(written):
         raise InvalidMessage(f"a Quantity is {written[:40]!r}: UBL writes numbers as 1234.5")
     quantity = Decimal(written) if written else None
-    # A refused line may still state the quantity that was ordered.
+    # A rejected line may still state the quantity that was ordered.
     return ConfirmedLine(item, None if quantity and status == "rejected" else quantity, status, number)
 
 
