@@ -191,11 +191,7 @@ def test_a_reference_resolves_only_inside_the_store_and_only_to_its_content(tmp_
 
 def test_workers_sweep_by_themselves_and_leave_other_files_alone(sqlite_url, new_project):
     project = new_project(sqlite_url)
-    app = project.write("""
-        from postroad.endpoints import ClaimCheck
-        bus = Bus("scans")
-        blobs = ClaimCheck(bus, HERE / "blobs", grace=1)
-    """)
+    app = project.load("tests.endpoints.apps.sweeping")
     app.bus.send(Scan("1", kept := app.blobs.put(b"kept")))
     orphan = app.blobs.put(b"orphan")
     (project.folder / "blobs" / "notes.txt").touch()

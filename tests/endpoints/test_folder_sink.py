@@ -95,42 +95,9 @@ def test_a_receipt_lasts_while_its_message_could_run_again(sink, store_url, monk
         assert test.waiting == test.dead == collect(sink.path) == sweep() == []
 
 
-KILLED = """
-import signal
-from postroad.endpoints import File
-from postroad.endpoints import FolderSink
-from postroad.endpoints.folders import disk
-
-@document("out.file")
-@dataclass
-class Export(File):
-    pass
-
-bus = Bus("exporter")
-bus.include(FolderSink(HERE / "out", Export, concurrency=1))
-
-def dying_once(real):
-    def step(first, second):
-        real(first, second)
-        for file in (HERE / "out").glob("[!.]*"):  # the partner takes it away at once
-            with (HERE / "taken").open("ab") as taken:
-                taken.write(file.read_bytes())
-            file.unlink()
-        point = HERE / f"died-{real.__name__}-{first.name == 'file'}"
-        if not point.exists() and (real.__name__ == "move_durably" or (HERE / "taken").exists()):
-            point.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-    return step
-
-if os.environ.get("DIE"):
-    disk.move_durably = dying_once(disk.move_durably)
-    disk.write_durably = dying_once(disk.write_durably)
-"""
-
-
 def test_a_file_appears_once_through_a_kill_at_each_step(sqlite_url, new_project):
     project = new_project(sqlite_url)
-    app = project.write(KILLED)
+    app = project.load("tests.endpoints.apps.killed_sink")
     app.bus.send_many(app.Export(f"{n}.txt", b"<%d>" % n) for n in range(3))
     assert project.start("--until-idle", env={"DIE": "1"}).wait() == 0
     assert len(list(project.folder.glob("died-*"))) == 3

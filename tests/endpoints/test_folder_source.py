@@ -8,7 +8,7 @@ import pytest
 
 from postroad import Bus, DeclarationError, Overloaded, StoreUnavailable, command, document
 from postroad.endpoints import File, FolderSource
-from postroad.endpoints.folders import arrivals
+from postroad.endpoints.folders import scanner
 from postroad.endpoints.folders.source import MAX_CRASHES
 from postroad.formats import EdifactMessage, Segment, to_edifact
 from postroad.sending.intake import Intake
@@ -102,20 +102,20 @@ def test_the_same_file_adds_nothing_and_new_content_is_read(inbox):
 
 
 def test_files_are_read_oldest_first_however_they_were_saved(inbox):
-    savings = {
+    files = {
         "z.CSV": "\ufeffWeek 5\r\n\r\n ITEM ;Quantity\r\n001;1\r\n\r\n",
         "y.jsonl": '{"item":"002","quantity":2}\n',
         "x.xml": "<Lines><Line><item>003</item><quantity>3</quantity></Line></Lines>",
         os.fsdecode(b"w\xff\n.tsv"): "item\tquantity\nGrüße\t4\n",
     }
-    for age, (name, content) in enumerate(savings.items()):
+    for age, (name, content) in enumerate(files.items()):
         inbox.drop(name, content)
         os.utime(inbox.folder / name, (age, age))
     inbox.read()
     assert inbox.sent() == [("001", 1), ("002", 2), ("003", 3), ("Grüße", 4)]
 
 
-def test_a_bad_row_is_invalid_and_a_mended_file_adds_only_that_row(inbox):
+def test_a_bad_row_is_invalid_and_a_corrected_file_adds_only_that_row(inbox):
     inbox.drop("lines.csv", "item,quantity\na,1\nb,many\nc,3\n")
     inbox.read(Numbered)
     [dead] = inbox.test.dead
@@ -133,21 +133,23 @@ def drop_in_turn(inbox, *files):
     return " ".join(f"{item},{quantity}" for item, quantity in inbox.sent())
 
 
-def test_a_mended_file_without_ids_adds_only_its_mended_rows(inbox):
-    broken, half, mended = "a,1 b,x a,1 c,x", "a,1 b,2 a,1 c,x", "a,1 b,2 a,1 c,3"
-    assert drop_in_turn(inbox, broken, "z,9", half, mended, broken, half, mended) == "a,1 a,1 z,9 b,2 c,3"
+def test_a_corrected_file_without_ids_adds_only_its_corrected_rows(inbox):
+    broken, half, corrected = "a,1 b,x a,1 c,x", "a,1 b,2 a,1 c,x", "a,1 b,2 a,1 c,3"
+    assert (
+        drop_in_turn(inbox, broken, "z,9", half, corrected, broken, half, corrected) == "a,1 a,1 z,9 b,2 c,3"
+    )
     assert {dead.reason for dead in inbox.test.dead} == {"invalid"}
     assert drop_in_turn(inbox, "a,1 b,2 a,1 c,4").endswith("c,3 a,1 b,2 a,1 c,4")
 
 
 @pytest.mark.parametrize("rows", ["a,1 b,2 c,4 d,5", "b,2", "a,1 b,x c,3 d,4 e,5"])
-def test_another_file_is_not_taken_for_a_mended_one(inbox, rows):
+def test_another_file_is_not_taken_for_a_corrected_one(inbox, rows):
     """It has little in common, or it still has the bad row."""
     assert drop_in_turn(inbox, "a,1 b,x c,3 d,4", rows) == "a,1 c,3 d,4 " + rows.replace(" b,x", "")
 
 
 @pytest.mark.parametrize(
-    "mending",
+    "correction",
     [
         "fixed.csv: a,1 b,2 c,3",
         "a,1 b,2 c,4",
@@ -158,8 +160,8 @@ def test_another_file_is_not_taken_for_a_mended_one(inbox, rows):
     ],
     ids=["renamed", "changed", "shortened", "lengthened", "sorted", "still bad"],
 )
-def test_what_may_be_a_mending_is_refused_rather_than_doubled(inbox, mending):
-    assert drop_in_turn(inbox, "a,1 b,x c,3", mending, mending, "b,2") == "a,1 c,3 b,2"
+def test_what_may_be_a_correction_is_refused_rather_than_sent_twice(inbox, correction):
+    assert drop_in_turn(inbox, "a,1 b,x c,3", correction, correction, "b,2") == "a,1 c,3 b,2"
     assert "a mending of lines.csv" in inbox.test.dead[-1].error
 
 
@@ -242,7 +244,7 @@ def test_a_file_can_go_whole(inbox):
     assert dead.channel == "in.elsewhere" and "huge.bin" in dead.error
 
 
-def test_a_file_is_not_read_until_it_is_whole(inbox, tmp_path):
+def test_a_file_is_not_read_until_it_is_complete(inbox, tmp_path):
     (tmp_path / "private.csv").write_text("item,quantity\nprivate,1\n")
     (inbox.folder / "link.csv").symlink_to(tmp_path / "private.csv")
     os.mkfifo(inbox.folder / "pipe.csv")
@@ -260,22 +262,22 @@ def test_a_file_is_not_read_until_it_is_whole(inbox, tmp_path):
 
 def test_a_file_must_be_quiet_for_longer_where_its_writer_cannot_be_seen(inbox, monkeypatch):
     now = [0]
-    monkeypatch.setattr(arrivals, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    monkeypatch.setattr(scanner, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
     (inbox.folder / ".postroad").mkdir()
     inbox.drop("a.csv", "item")
-    folder = arrivals.Arrivals(inbox.folder, "*", None)
+    folder = scanner.FolderScanner(inbox.folder, "*", None)
 
     def is_whole_at(moment):
         now[0] = moment
-        return bool(folder.whole())
+        return bool(folder.complete_files())
 
     assert [is_whole_at(moment) for moment in (0, 1, 2)] == [False, False, True]
     inbox.drop("a.csv", "item,quantity")
-    monkeypatch.setattr(folder, "_can_tell_writers", lambda: False)
+    monkeypatch.setattr(folder, "_can_detect_writers", lambda: False)
     assert [is_whole_at(moment) for moment in (3, 32, 33)] == [False, False, True]
 
 
-def test_a_namesake_that_comes_during_the_reading_is_read_too(inbox):
+def test_a_file_of_the_same_name_that_arrives_meanwhile_is_read_too(inbox):
     waiting = ["item,quantity\nb,2\n"]
 
     def accept(real, chunk):
@@ -288,21 +290,21 @@ def test_a_namesake_that_comes_during_the_reading_is_read_too(inbox):
     assert inbox.sent() == [("a", 1), ("b", 2)]
 
 
-def test_it_holds_off_and_reports_until_the_store_takes_more(inbox):
-    trouble = [Overloaded("full"), StoreUnavailable("away")]
+def test_it_backs_off_and_reports_until_the_store_takes_more(inbox):
+    errors = [Overloaded("full"), StoreUnavailable("away")]
 
     def accept(real, chunk):
-        if len(trouble) == 2:
-            raise trouble.pop(0)
-        if trouble:
-            raise trouble[0]
+        if len(errors) == 2:
+            raise errors.pop(0)
+        if errors:
+            raise errors[0]
         return real(chunk)
 
     inbox.drop("lines.csv", "item,quantity\na,1\n")
     with inbox.serving(accept=accept) as intake:
         eventually(lambda: inbox.problems() == ["StoreUnavailable: away"])
         assert not intake.is_idle and not inbox.archive.exists()
-    trouble.clear()
+    errors.clear()
     inbox.read()
     assert inbox.sent() == [("a", 1)] and inbox.problems() == []
 
@@ -332,7 +334,7 @@ def test_a_file_waits_for_room_in_a_full_subscription(tmp_path):
             eventually(lambda: test.drain() or seen == [1, 2, 3, 4])
 
 
-def test_trouble_with_the_archive_is_reported_and_doubles_nothing(inbox):
+def test_an_archive_error_is_reported_and_sends_nothing_twice(inbox):
     inbox.archive.symlink_to("nowhere")
     inbox.drop("lines.csv", "item,quantity\na,1\n")
     with inbox.serving():
@@ -357,46 +359,11 @@ def test_bad_options_are_refused(options):
         FolderSource("in", Line, **options)
 
 
-KILLED = """
-import signal
-from postroad.endpoints import FolderSource
-from postroad.endpoints.folders import disk
-from postroad.sending.intake import Intake
-from postroad.core.messages import chunks
-
-@command("in.row", key="account")
-@dataclass
-class Row:
-    account: str
-    number: int
-
-bus = Bus("depot")
-bus.add_source(FolderSource(HERE / "inbox", Row, quiet=0))
-
-@bus.handler
-def keep(row: Row, db: Db) -> None:
-    execute(db, "insert into seen (number) values (?)", row.number)
-
-def accept(intake, chunk, real=Intake.accept):
-    accepted = real(intake, chunk)
-    for number in (75, 209):  # the middle of the third file, and the end of the seventh
-        if any(b":%d}" % number in each.body for each in chunk) and not (HERE / f"died-{number}").exists():
-            (HERE / f"died-{number}").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-    return accepted
-
-if os.environ.get("DIE"):
-    Intake.accept, chunks._MAX_MESSAGES = accept, 10
-    if os.environ["DIE"] == "unlocked":  # as on machines whose file system shares no locks
-        disk.fcntl = type("NoLocks", (), {"flock": lambda *_: None, "LOCK_EX": 0, "LOCK_NB": 0})
-"""
-
-
 @pytest.mark.parametrize(("store", "mode"), [("sqlite", "locked"), ("postgres", "unlocked")])
 def test_every_record_comes_once_and_in_order_through_kills(request, store, mode):
     url = request.getfixturevalue(f"{store}_url")
     project = request.getfixturevalue("new_project")(url)
-    project.write(KILLED)
+    project.load("tests.endpoints.apps.killed_source")
     project.query("create table seen (id integer primary key autoincrement, number integer)")
     (project.folder / "inbox").mkdir()
     for file in range(10):

@@ -76,7 +76,7 @@ def posting(url, is_async=False, **options):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-def test_passing_trouble_is_retried_under_one_key_and_retry_after_is_honoured(partner, is_async):
+def test_a_transient_error_is_retried_under_one_key_and_retry_after_is_honoured(partner, is_async):
     partner.answers = [(429, {"Retry-After": "3600"}), (408, {}), (500, {}), (503, {"Retry-After": "soon"})]
     bus = posting(partner.url, is_async)
     with Harness(bus, raise_errors=False) as test:
@@ -142,7 +142,7 @@ def test_calls_differ_in_their_keys_but_a_second_try_does_not(partner):
     assert failed == again and own == "own" and len({again, second, other}) == 3
 
 
-def test_silence_and_a_refused_connection_are_retried(partner):
+def test_a_timeout_and_a_refused_connection_are_retried(partner):
     partner.answers = [(None, {})]
     with pytest.raises(HttpFailed, match="Timeout"):
         client(partner.url, timeout=0.1).post("/")

@@ -93,7 +93,7 @@ def signed(body, id="w1", age=0, key=KEY):
     }
 
 
-def test_a_repeat_adds_nothing_and_another_body_is_a_conflict(store_url):
+def test_a_duplicate_adds_nothing_and_another_body_is_a_conflict(store_url):
     shop = Shop()
     with Harness(shop.bus, store=store_url) as shop.test:
         first = shop.post(key="k1", json=ORDER)
@@ -238,11 +238,7 @@ def test_it_is_never_open_by_mistake(channels, options):
 
 def test_what_serve_answered_with_202_outlives_a_kill(sqlite_url, new_project):
     project = new_project(sqlite_url)
-    project.write(f"""
-        from postroad.endpoints import HttpSource
-        bus = Bus("shop")
-        api = HttpSource(bus, "web.raw", token="{TOKEN}")
-    """)
+    project.load("tests.endpoints.apps.served", TOKEN=TOKEN)
     arguments = ["serve", "app:bus", "--port", "0"]
     service = Service(arguments, project.folder, project.env, project.folder / "serve.log")
     try:

@@ -1,4 +1,4 @@
-"""The bus's edges: partners' folders, HTTP in and out, and the claim check."""
+"""Connects a bus to other systems: folders, HTTP, the claim check, and sources of your own."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -7,6 +7,7 @@ from postroad.endpoints.blobs.claim_check import Blob, ClaimCheck
 from postroad.endpoints.folders.files import File
 from postroad.endpoints.folders.sink import FolderSink
 from postroad.endpoints.folders.source import FolderSource
+from postroad.sending.intake import Intake, Source, WorkerStopping
 
 if TYPE_CHECKING:
     from postroad.endpoints.http.client import AsyncHttpClient, HttpClient, HttpFailed, HttpRefused
@@ -23,11 +24,14 @@ __all__ = [
     "HttpFailed",
     "HttpRefused",
     "HttpSource",
+    "Intake",
+    "Source",
+    "WorkerStopping",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    """Starlette and httpx are slow to import, so they wait until they are asked for."""
+    """Import the HTTP classes on first use, because Starlette and httpx are slow to import."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(".http.source" if name == "HttpSource" else ".http.client", __name__), name)

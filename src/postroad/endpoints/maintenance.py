@@ -1,14 +1,13 @@
-"""Clearing up after an endpoint, on a thread of each worker."""
+"""Periodic cleanup for endpoints."""
 
 from collections.abc import Callable
-from contextlib import suppress
 
-from postroad.core.errors import StoreError, describe
+from postroad.core.errors import describe
 from postroad.sending.intake import Intake
 
 
-class Chore:
-    """It has the shape of a source, and brings nothing in."""
+class MaintenanceTask:
+    """Calls `work` at an interval. It implements `Source` only so that each worker gives it a thread."""
 
     def __init__(self, name: str, every: float, work: Callable[[Intake], None]) -> None:
         self.name = name
@@ -19,10 +18,8 @@ class Chore:
         while not intake.stop.is_set():
             try:
                 self._work(intake)
-                problem = None
+                intake.set_problem(None)
             except Exception as error:
-                problem = f"cannot clear up: {describe(error)}"
-            with suppress(StoreError):
-                intake.report(problem)
+                intake.set_problem(f"cleanup failed: {describe(error)}")
             intake.is_idle = True
             intake.stop.wait(self._every)

@@ -1,4 +1,4 @@
-"""Claim check: large content rests outside the store, for as long as a message points to it."""
+"""The claim check pattern: large content is kept outside the store while a message refers to it."""
 
 import hashlib
 import io
@@ -21,27 +21,42 @@ from postroad.core.serialization.fidelity import RoundTrip
 from postroad.core.serialization.members import declared_fields
 from postroad.endpoints.blobs.references import PREFIX, REFERENCE, referenced
 from postroad.endpoints.blobs.storage import BlobStore, hold_name, timed_name
-from postroad.endpoints.maintenance import Chore
+from postroad.endpoints.maintenance import MaintenanceTask
 from postroad.sending.intake import Intake
 
 Content = TypeVar("Content")
 
 _IN_MEMORY = 4 * 1024 * 1024
-_SWEEPS_A_GRACE = 4
+_SWEEPS_PER_GRACE = 4
 
 
 @dataclass(frozen=True)
 class Blob:
-    """A message's field that stands for content in a claim check. Equal content has an equal blob."""
+    """A message field that refers to content in a `ClaimCheck`. Equal content gives equal blobs.
 
-    reference: str  # `postroad-blob:sha256:` and the checksum; never a path
+    Attributes:
+        reference: `postroad-blob:sha256:` and the content's checksum. It is never a path.
+        size: The content's size in bytes.
+    """
+
+    reference: str
     size: int
 
 
 class ClaimCheck:
-    """`url` is a folder or `s3://bucket/prefix`, and `options` go to fsspec.
+    """Keeps large content in a folder or on S3, so that messages carry only a `Blob`.
 
-    A blob that no message points to is deleted after `grace`, at the soonest.
+    Its methods block, and raise `MissingExtra` if the `blobs` or `s3` extra is needed but not installed.
+
+    Args:
+        bus: The bus whose messages refer to the blobs. Its workers delete unreferenced blobs.
+        url: A folder, or `s3://bucket/prefix`.
+        grace: The least time for which an unreferenced blob is kept. It must be longer than any transaction
+            that sends a blob.
+        **options: Passed to fsspec, such as `endpoint_url`.
+
+    Raises:
+        DeclarationError: `grace` is not a duration of at least a second.
     """
 
     def __init__(
@@ -52,11 +67,23 @@ class ClaimCheck:
         self._grace = seconds("grace=", grace, DeclarationError)
         if self._grace < 1:
             raise DeclarationError("grace= must outlast the longest transaction that sends a blob")
-        self._sweep_every = self._grace / _SWEEPS_A_GRACE
-        bus.add_source(Chore("claim check", min(self._sweep_every, 600), self._sweep_if_due))
+        self._sweep_every = self._grace / _SWEEPS_PER_GRACE
+        bus.add_source(MaintenanceTask("claim check", min(self._sweep_every, 600), self._sweep_if_due))
 
     def put(self, content: object) -> Blob:
-        """Keep bytes, a `Path`'s file, the rest of a binary stream, or a dataclass or model as JSON."""
+        """Store content.
+
+        Args:
+            content: Bytes, a `Path`, a binary stream (read from its current position), or a dataclass or
+                model, which is stored as JSON.
+
+        Returns:
+            The blob to put in a message.
+
+        Raises:
+            TypeError: `content` is a `str`, which could be either text or a file's name.
+            InvalidMessage: An object would not be read back from JSON unchanged.
+        """
         with _as_stream(content) as stream, _spooled(stream) as (copy, checksum, size):
             self._blobs.write(checksum, hold_name(self._bus.name), io.BytesIO())
             if not self._has_fresh_copy(checksum):
@@ -64,7 +91,7 @@ class ClaimCheck:
         return Blob(PREFIX + checksum, size)
 
     def _has_fresh_copy(self, checksum: str) -> bool:
-        """An older one might be deleted by a sweep that is under way."""
+        """Only a recent copy can be reused, because a running sweep might delete an older one."""
         copies = self._blobs.copies(checksum)
         if not copies or copies[0].made_at < time.time() - self._sweep_every:
             return False
@@ -73,7 +100,18 @@ class ClaimCheck:
 
     @contextmanager
     def open(self, blob: Blob) -> Iterator[IO[bytes]]:
-        """The content as a seekable stream, checked before its first byte is read."""
+        """Open a blob's content in a `with` block, after verifying its checksum.
+
+        Args:
+            blob: A blob from `put`.
+
+        Yields:
+            A seekable binary stream.
+
+        Raises:
+            FileNotFoundError: The content is not in this claim check.
+            Reject: The reference is malformed, or the content does not match its checksum.
+        """
         found = REFERENCE.fullmatch(blob.reference)
         if not found:
             raise Reject(f"{blob.reference!r:.100} is no reference of a claim check: use the blob from put")
@@ -88,23 +126,51 @@ class ClaimCheck:
         raise Reject(f"the content of {blob.reference} does not match its checksum: put it again, and retry")
 
     def read(self, blob: Blob) -> bytes:
+        """Read a blob's content into memory.
+
+        Args:
+            blob: A blob from `put`.
+
+        Returns:
+            The content.
+
+        Raises:
+            FileNotFoundError: The content is not in this claim check.
+            Reject: The reference is malformed, or the content does not match its checksum.
+        """
         with self.open(blob) as stream:
             return stream.read()
 
     def load(self, blob: Blob, cls: type[Content]) -> Content:
-        """The dataclass or model that was put."""
+        """Read a blob that was stored from a dataclass or model.
+
+        Args:
+            blob: A blob from `put`.
+            cls: The class to decode the JSON as.
+
+        Returns:
+            The instance.
+
+        Raises:
+            FileNotFoundError: The content is not in this claim check.
+            Reject: The reference is malformed, or the content does not match its checksum.
+            InvalidMessage: The content does not match `cls`.
+        """
         content: Content = json_codec(cls).decode(self.read(blob))
         return content
 
     def sweep(self, stop: Event | None = None) -> None:
-        """Delete what nothing points to any more. Workers do this by themselves.
+        """Delete the blobs that nothing refers to any more. Workers do this periodically.
 
-        A blob goes in two steps, a grace apart: the buses of this store give up their holds, and
-        then, if no other store has one, it is deleted. A reference that one look missed, as it was
-        in an open transaction or in a broker, is seen by the next.
+        Deletion takes two sweeps, at least `grace` apart. The first releases the holds of this store's buses.
+        The second deletes the blob if no other store holds it. So a reference that the first sweep missed,
+        because it was in an open transaction or a broker, still saves the blob.
+
+        Args:
+            stop: An event that ends the sweep early when it is set.
         """
         stop = stop or Event()
-        old = time.time() - self._grace  # fixed before the look, however long that takes
+        old = time.time() - self._grace  # Fixed before the search, which may take long.
         checksums = list(self._blobs.checksums())
         if not checksums:
             return
@@ -133,7 +199,7 @@ class ClaimCheck:
                 self._blobs.delete(entries)
 
     def _sweep_if_due(self, intake: Intake) -> None:
-        """A sweep reads the whole log, so workers and restarts share one now and then."""
+        """A sweep reads the whole log, so a marker file limits all workers to one sweep per interval."""
         folder = f"sweeps/{hold_name(self._bus.name).removesuffix('.hold')}"
         earlier = self._blobs.entries(folder)
         if not earlier or earlier[0].made_at < time.time() - self._sweep_every:
@@ -142,7 +208,7 @@ class ClaimCheck:
             try:
                 self.sweep(intake.stop)
             except Exception:
-                self._blobs.delete(self._blobs.entries(folder))  # so that it is due again
+                self._blobs.delete(self._blobs.entries(folder))  # Makes the sweep due again.
                 raise
 
 
@@ -160,7 +226,8 @@ def _as_stream(content: object) -> Iterator[IO[bytes]]:
     else:
         cls: type = type(content)
         codec = json_codec(cls)
-        if declared_fields(cls) is None:  # a list or dict does not tell what class `load` will ask for
+        # A list or dict does not say which class `load` will ask for, so no round trip is checked.
+        if declared_fields(cls) is None:
             yield io.BytesIO(codec.encode(content))
         else:
             yield io.BytesIO(RoundTrip(cls, codec, is_limited=False).encode(content)[0])
@@ -168,7 +235,7 @@ def _as_stream(content: object) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def _spooled(stream: IO[bytes]) -> Iterator[tuple[IO[bytes], str, int]]:
-    """A private copy, which cannot change after it was measured, with its checksum and size."""
+    """Yield a private copy with its checksum and size. The copy cannot change after it was hashed."""
     digest = hashlib.sha256()
     with tempfile.SpooledTemporaryFile(_IN_MEMORY) as copy:
         while chunk := stream.read(1 << 20):

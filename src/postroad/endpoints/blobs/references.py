@@ -1,7 +1,7 @@
-"""Finds the blobs that a store points to, by their references' text.
+"""Finds the blobs that a store refers to, by searching it for the text of their references.
 
-Sending and settling keep no count, so they cost no more, and a reference is found however it was
-copied: into another message, a header, or a pattern's state.
+There is no reference count, so sending and settling cost nothing extra. A reference is also found wherever it
+was copied: into another message, a header, or a pattern's state.
 """
 
 import re
@@ -16,7 +16,7 @@ _MENTION = re.compile(REFERENCE.pattern.encode())
 
 
 def referenced(store: Store, stop: Event) -> set[str] | None:
-    """The checksums, or None if it was stopped."""
+    """The checksums of the referenced blobs, or None if `stop` interrupted the search."""
     found: set[str] = set()
     for contents in store.log.contents_containing(PREFIX):
         if stop.is_set():

@@ -1,10 +1,10 @@
 """Where a claim check keeps its blobs: a folder or a bucket, through fsspec.
 
-Each blob has a folder that is named after its checksum, and holds:
+Each blob has a folder that is named after its checksum, with these files:
 
-- `TIME.copy`: the content. Every put may add one, so no put can collide with a deletion.
-- `BUS.hold`: that bus's store may have a message that points to the blob.
-- `TIME.free`: a hold was given up then.
+- `TIME.copy`: the content. Every put may add a copy, so a put cannot race with a deletion.
+- `BUS.hold`: that bus's store may have a message that refers to the blob.
+- `TIME.free`: a hold was released at that time.
 """
 
 import os
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     path: str
     name: str
     kind: str
-    made_at: float  # by its name, as stores differ in what their own times mean
+    made_at: float  # Taken from the name, because file systems differ in what their timestamps mean.
 
 
 def hold_name(bus: str) -> str:
@@ -77,7 +77,7 @@ class BlobStore:
         return filter(_CHECKSUM.fullmatch, self._list(self._opened[1]))
 
     def entries(self, folder: str) -> list[Entry]:
-        """Newest first. Files that are not Postroad's are left out, and so never deleted."""
+        """List a folder, newest first. Files of other programs are left out, and so never deleted."""
         path, entries = f"{self._opened[1]}/{folder}", []
         for name in sorted(self._list(path), reverse=True):
             if timed := _TIMED.fullmatch(name):
@@ -90,19 +90,16 @@ class BlobStore:
         return [each for each in self.entries(checksum) if each.kind == "copy"]
 
     def write(self, folder: str, name: str, content: IO[bytes]) -> None:
-        """It appears whole or not at all."""
+        """Write a file atomically."""
         path = f"{self._opened[1]}/{folder}/{name}"
-        if self._is_local:  # fsspec would neither sync nor hide a half-written file
-            draft = Path(path).with_name(timed_name("draft"))
-            disk.make_durably(draft.parent)
-            disk.write_durably(draft, content)
-            disk.move_durably(draft, Path(path))
+        if self._is_local:  # fsspec would neither fsync the file nor hide it while it is incomplete.
+            disk.write_atomically(Path(path), Path(path).with_name(timed_name("draft")), content)
             return
         file = self._files.open(path, "wb")
         try:
             shutil.copyfileobj(content, file)
         except BaseException:
-            file.discard()  # closing it would publish the part that was written
+            file.discard()  # Closing the file would publish the partial content.
             file.closed = True
             raise
         file.close()
@@ -116,5 +113,5 @@ class BlobStore:
             with suppress(FileNotFoundError):
                 self._files.rm_file(entry.path)
         if entries and self._is_local:
-            with suppress(OSError):  # unless it is empty
+            with suppress(OSError):  # The folder is removed only if it is empty.
                 Path(entries[0].path).parent.rmdir()

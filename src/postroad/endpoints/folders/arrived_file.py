@@ -1,17 +1,17 @@
-"""What a file from a folder becomes: its records or itself as messages, and its faults as dead letters."""
+"""Turns a file from a folder into messages, and its errors into dead letters."""
 
-from collections.abc import Iterator, Mapping
-from typing import IO, Any
+from collections.abc import Iterator
+from typing import IO
 
 from postroad.core import limits
 from postroad.core.messages.outgoing import ANY_SOURCE, Outgoing, prepare
 from postroad.core.messages.types import MessageType
 from postroad.endpoints.folders.files import File, digest_of
-from postroad.formats import Record, UnreadableFile
+from postroad.formats import ReadSettings, Record, UnreadableFile
 from postroad.sending.file_messages import FileMessages
 
-MAX_WHOLE = 12_000_000  # as base64, it still fits a body
-_KEPT_OF_REFUSED = 64 * 1024  # the archive has the rest
+MAX_WHOLE = 12_000_000  # In base64, this still fits in a message body.
+_KEPT_OF_REFUSED = 64 * 1024  # The dead letter keeps this much, and the archive has the whole file.
 
 
 class ArrivedFile:
@@ -22,7 +22,7 @@ class ArrivedFile:
         declared: MessageType,
         channel: str,
         bus: str,
-        settings: Mapping[str, Any],
+        settings: ReadSettings,
     ) -> None:
         self._stream = stream
         self.name = limits.storable(name)
@@ -30,7 +30,7 @@ class ArrivedFile:
         self._channel = channel
         self._bus = bus
         self._records = FileMessages(stream, channel, [declared], bus, name=name, **settings)
-        # With the name, since Monday's and Tuesday's orders may be the same to the byte.
+        # The name is included because Monday's and Tuesday's orders may be identical.
         self.digest = digest_of(name, self._records.digest())
 
     @property
@@ -65,7 +65,7 @@ class ArrivedFile:
         return outgoing
 
     def _invalid(self, error: str, body: bytes | None, number: int) -> Outgoing:
-        """Its id is no record's, so the record can still come, once it or a setting is mended."""
+        """Make a dead letter. Its id is not the record's, so the corrected record is no duplicate."""
         declared = self._declared
         return Outgoing(
             id=f"{self.digest}-invalid-{digest_of(number, error)[:16]}",

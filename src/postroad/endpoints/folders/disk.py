@@ -1,4 +1,4 @@
-"""Steps on a file system that outlast a crash or a power cut."""
+"""File system operations that survive a crash or a power cut."""
 
 import fcntl
 import os
@@ -9,9 +9,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
 
-OWN_FOLDER = ".postroad"  # inside a partner's folder, since a rename cannot leave its file system
+# Working files stay inside the partner's folder, because a rename cannot cross file systems.
+OWN_FOLDER = ".postroad"
 
-_LONGEST_STEM = 200  # bytes, which leaves room for a time and a suffix
+_LONGEST_STEM = 200  # In bytes. This leaves room for a timestamp and a suffix.
 
 
 def write_durably(path: Path, content: IO[bytes]) -> None:
@@ -19,6 +20,13 @@ def write_durably(path: Path, content: IO[bytes]) -> None:
         shutil.copyfileobj(content, file)
         file.flush()
         os.fsync(file.fileno())
+
+
+def write_atomically(path: Path, draft: Path, content: IO[bytes]) -> None:
+    """Write to `draft` and rename it to `path`, so that no reader sees a partial file."""
+    make_durably(path.parent)
+    write_durably(draft, content)
+    move_durably(draft, path)
 
 
 def move_durably(source: Path, target: Path) -> None:
@@ -44,7 +52,7 @@ def sync(folder: Path) -> None:
 
 
 def free_path(folder: Path, name: str) -> Path:
-    """`name` in the folder, or, if that is taken, the name with the time before its suffix."""
+    """The path for `name` in the folder, with a timestamp before its suffix if the name is taken."""
     path = folder / name
     stem, suffix = os.fsdecode(os.fsencode(path.stem)[:_LONGEST_STEM]), path.suffix[:8]
     while os.path.lexists(path):
@@ -54,7 +62,7 @@ def free_path(folder: Path, name: str) -> Path:
 
 @contextmanager
 def locked(path: Path, *, wait: bool) -> Iterator[bool]:
-    """Gives whether the lock is held. It ends with its process, and NFS shares it among machines."""
+    """Yield whether the lock was acquired. It is released if the process dies, and it works across NFS."""
     with path.open("ab") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)

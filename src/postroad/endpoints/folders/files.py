@@ -1,4 +1,4 @@
-"""A whole file as a message, and the names that Postroad derives for files."""
+"""A whole file as a message, and the digest from which Postroad derives ids and file names."""
 
 import hashlib
 from dataclasses import dataclass
@@ -6,7 +6,14 @@ from dataclasses import dataclass
 
 @dataclass
 class File:
-    """Extend it with a `@document` of your own, to take files whole from a folder or write them to one."""
+    """The base class for a message that is a whole file.
+
+    Extend it with a `@document` dataclass of your own, and give that to `FolderSource` or `FolderSink`.
+
+    Attributes:
+        name: The file's name, without its folder.
+        content: The file's bytes.
+    """
 
     name: str
     content: bytes

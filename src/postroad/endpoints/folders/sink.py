@@ -1,8 +1,8 @@
-"""A folder as a sink: each message's file appears whole, and once.
+"""A sink that writes each message to a folder, atomically and exactly once.
 
-A file is first written into a receipt, a hidden folder that is named after the message and is never
-empty. One rename then both shows the file and empties the receipt of it, so a later run can tell that
-the file went out, even if the partner has taken it away.
+A file is first written into a receipt: a hidden folder that is named after the message and always holds a
+marker file. One rename then both publishes the file and removes it from the receipt. A retry can therefore
+tell that the file was published, even if the partner has already collected it.
 """
 
 import io
@@ -26,19 +26,32 @@ from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.endpoints.folders import disk
 from postroad.endpoints.folders.files import File, digest_of
-from postroad.endpoints.maintenance import Chore
+from postroad.endpoints.maintenance import MaintenanceTask
 from postroad.handlers import Handlers
 from postroad.sending.intake import Intake
 
-RECEIPT_LIFE = 3600.0  # at least: a worker that lost its claim may still be on its way
+# Seconds. A worker that lost its claim may still try to write the file until then.
+_RECEIPT_RETENTION = 3600.0
 _MAX_NAME = 255
 _UNSAFE = re.compile(r'^[.~-]|[/\\%:*?"<>|\x00-\x1f\x7f-\x9f]')
 
 
 class FolderSink(Handlers):
-    """Writes each message of a type to a folder, once `bus.include` has been given it.
+    """Writes each message of a type to a folder. Add it with `bus.include`.
 
-    A `File` goes under its own name, and any other message as JSON under its id.
+    A `File` is written under its own name, and any other message as JSON under its id.
+
+    Args:
+        path: The folder. It is created if it does not exist.
+        message: The message type to write.
+        **options: The options of `bus.handler`, such as `concurrency`.
+
+    Attributes:
+        path: The folder, as an absolute path.
+
+    Raises:
+        DeclarationError: An option is invalid.
+        InvalidMessage: `message` is not a declared type.
     """
 
     def __init__(
@@ -48,17 +61,17 @@ class FolderSink(Handlers):
         self.path = Path(path).absolute()
         checked = Options.of(f"write:{message_type(message).name}", options)
         self._name = checked.name
-        self.subscribe(_Writing(self, Inputs(checked.name, message, checked.on), checked))
-        self.add_source(Chore(f"receipts of {checked.name}", RECEIPT_LIFE, self.sweep))
+        self.subscribe(_SinkSubscription(self, Inputs(checked.name, message, checked.on), checked))
+        self.add_source(MaintenanceTask(f"receipts of {checked.name}", _RECEIPT_RETENTION, self.sweep))
 
     def _receipts(self, bus: str) -> Path:
         return self.path / disk.OWN_FOLDER / f"sent-{digest_of(bus)}"
 
-    def write(self, bus: str, delivery: Delivery, file: File) -> None:
+    def _write(self, bus: str, delivery: Delivery, file: File) -> None:
         name = safe_name(file.name)
         receipts = self._receipts(bus)
         disk.make_durably(receipts)
-        # A new store counts its messages from 1 again, hence the id and the time.
+        # A new store numbers its messages from 1 again, so the name also covers the id and the time.
         receipt = receipts / f"{delivery.message}-{digest_of(self._name, delivery.id, delivery.accepted_at)}"
         draft = receipts / f"0-{new_id()}"
         try:
@@ -76,19 +89,23 @@ class FolderSink(Handlers):
             shutil.rmtree(draft, ignore_errors=True)
 
     def sweep(self, intake: Intake) -> None:
-        """Delete the receipts of messages that can never run again, and the drafts that crashes left."""
+        """Delete the receipts of finished messages, and drafts left by crashes. Workers do this hourly.
+
+        Args:
+            intake: The worker's intake for this maintenance task.
+        """
         with suppress(FileNotFoundError), os.scandir(self._receipts(intake.app.name)) as entries:
             for entry in entries:
                 number = entry.name.partition("-")[0]
-                with suppress(FileNotFoundError):  # every worker sweeps
-                    is_old = number.isdecimal() and entry.stat().st_mtime < time.time() - RECEIPT_LIFE
+                with suppress(FileNotFoundError):  # Another worker may have deleted it.
+                    is_old = number.isdecimal() and entry.stat().st_mtime < time.time() - _RECEIPT_RETENTION
                     if is_old and not intake.app.store.backlog.is_unfinished(int(number)):
                         shutil.rmtree(entry.path)
                 if intake.stop.is_set():
                     return
 
 
-class _Writing(Subscription):
+class _SinkSubscription(Subscription):
     pattern = "folder sink"
 
     def __init__(self, sink: FolderSink, inputs: Inputs, options: Options) -> None:
@@ -96,7 +113,7 @@ class _Writing(Subscription):
             file = work.message
             if not isinstance(file, File):
                 file = File(f"{work.delivery.id}.json", work.delivery.body or b"")
-            sink.write(work.scope.bus, work.delivery, file)
+            sink._write(work.scope.bus, work.delivery, file)
 
         super().__init__([Function(write)], inputs, options)
 
@@ -105,7 +122,7 @@ class _Writing(Subscription):
 
 
 def safe_name(name: str) -> str:
-    """Percent-encode whatever could leave the folder, hide the file or trouble a partner's system."""
+    """Percent-encode characters that could escape the folder, hide the file or be invalid on Windows."""
     safe = _UNSAFE.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), name)
     if not 0 < len(safe.encode()) <= _MAX_NAME:
         raise Reject(f"a file's name takes 1 to {_MAX_NAME} bytes, and {quote(name[:60])!r} does not fit")

@@ -1,1 +1,1 @@
-"""HTTP in and out."""
+"""Receiving messages over HTTP, and calling HTTP APIs from handlers."""

@@ -1,4 +1,4 @@
-"""Who may send over HTTP: those with a bearer token, or a secret to sign with."""
+"""Authenticates HTTP callers by a bearer token or a signature."""
 
 import base64
 import hashlib
@@ -10,10 +10,10 @@ from typing import TypeAlias
 
 from postroad.core.errors import DeclarationError
 
-Credentials: TypeAlias = str | Mapping[str, str]  # one for everybody, or one for each caller by name
+Credentials: TypeAlias = str | Mapping[str, str]  # One for all callers, or one for each by name.
 
 ANYONE = "http"
-SIGNATURE_LIFE = 300
+_SIGNATURE_TOLERANCE = 300
 _SHORTEST = 16
 
 
@@ -21,8 +21,8 @@ class NotAuthorized(Exception):
     pass
 
 
-class Callers:
-    """Signatures are those of the Standard Webhooks specification."""
+class Authenticator:
+    """Signatures follow the Standard Webhooks specification."""
 
     def __init__(self, token: Credentials | None, secret: Credentials | None) -> None:
         if not token and not secret:
@@ -33,7 +33,7 @@ class Callers:
         self._keys = {caller: _key(each) for caller, each in _named("secret", secret).items()}
 
     def bearer(self, headers: Mapping[str, str]) -> str | None:
-        """The caller, by its token. None if the request is signed instead, which only its body can prove."""
+        """Return the token's caller, or None if the request is signed and `signer` must check its body."""
         if self._keys and ("webhook-signature" in headers or not self._tokens):
             _signed_part(headers)
             return None
@@ -57,7 +57,7 @@ def _signed_part(headers: Mapping[str, str]) -> bytes:
     id, timestamp, signature = (headers.get(f"webhook-{part}") for part in ("id", "timestamp", "signature"))
     if not (id and timestamp and signature):
         raise NotAuthorized("sign the request: send webhook-id, webhook-timestamp and webhook-signature")
-    if not re.fullmatch("[0-9]{1,12}", timestamp) or abs(time.time() - int(timestamp)) > SIGNATURE_LIFE:
+    if not re.fullmatch("[0-9]{1,12}", timestamp) or abs(time.time() - int(timestamp)) > _SIGNATURE_TOLERANCE:
         raise NotAuthorized("webhook-timestamp must be the Unix time in seconds, within five minutes")
     return f"{id}.{timestamp}.".encode("latin-1")
 

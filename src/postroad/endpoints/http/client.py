@@ -1,4 +1,4 @@
-"""HTTP out: httpx clients whose failures steer the message that is being handled."""
+"""httpx clients whose errors make the current message retry or become a dead letter."""
 
 import base64
 import logging
@@ -19,30 +19,55 @@ from postroad.core.errors import DeclarationError
 from postroad.core.messages.envelope import JSON
 from postroad.core.messages.types import is_message, message_type
 from postroad.core.runs.signals import Reject, RetryAfter
-from postroad.endpoints.http.idempotency import KEY_HEADER, keyed
+from postroad.endpoints.http.idempotency import KEY_HEADER, with_idempotency_key
 
-_LONGEST_PAUSE = 86400.0
+_MAX_RETRY_AFTER = 86400.0
 _EXCERPT = 500
 _PUBLIC_HEADERS = ("accept", "connection", "content-", "host", "user-agent", KEY_HEADER)
-_SHORTEST_SECRET = 4  # masking every "1" would garble an error and hide nothing
+_SHORTEST_SECRET = 4  # Masking every "1" would garble an error and hide nothing.
 
 _shown_url: ContextVar[str | None] = ContextVar("postroad_shown_url", default=None)
 
 
 class HttpFailed(RetryAfter):
-    """No answer, or 408, 429 or 5xx. The message is retried."""
+    """A request got no response, or a 408, 429 or 5xx. Unless a handler catches this, its message retries.
+
+    Args:
+        why: What failed, without any credentials.
+        response: The response, whose `Retry-After` sets the least delay before the retry.
+
+    Attributes:
+        response: The response, or None if there was none.
+    """
 
     def __init__(self, why: str, response: httpx.Response | None = None) -> None:
         super().__init__(retry_after(response.headers.get("retry-after", "")) if response else 0, why)
         self.response = response
 
     def pause(self, backoff: float) -> float:
-        """`Retry-After` is only the least that a server asks for, and most answers have none."""
+        """Choose the delay before the retry. `Retry-After` is only a minimum, and is often absent.
+
+        Args:
+            backoff: The delay in seconds that the handler's retry policy gives.
+
+        Returns:
+            The longer of `backoff` and `Retry-After`, in seconds.
+        """
         return max(self.delay, backoff)
 
 
 class HttpRefused(Reject):
-    """Any other answer but 2xx. The message is a dead letter, unless the handler catches this."""
+    """A request got a redirect, or a 4xx other than 408 and 429.
+
+    Unless a handler catches this, its message becomes a dead letter.
+
+    Args:
+        why: What failed, without any credentials.
+        response: The response.
+
+    Attributes:
+        response: The response.
+    """
 
     def __init__(self, why: str, response: httpx.Response) -> None:
         super().__init__(why)
@@ -50,7 +75,7 @@ class HttpRefused(Reject):
 
 
 def retry_after(header: str) -> float:
-    """The pause that a server asks for, in seconds or by a date."""
+    """Parse a `Retry-After` header, which is a number of seconds or a date, into seconds."""
     try:
         if header.isascii() and header.isdigit():
             pause = float(header)
@@ -59,11 +84,11 @@ def retry_after(header: str) -> float:
             pause = (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
     except (ValueError, OverflowError):
         return 0.0
-    return min(max(pause, 0.0), _LONGEST_PAUSE)
+    return min(max(pause, 0.0), _MAX_RETRY_AFTER)
 
 
 def _hide_url(record: logging.LogRecord) -> bool:
-    """httpx logs the whole URL of every request, with any password or key in it."""
+    """Redact httpx's log, which has the whole URL of every request, including any password or key."""
     if (shown := _shown_url.get()) and isinstance(record.args, tuple):
         record.args = tuple(shown if isinstance(each, httpx.URL) else each for each in record.args)
     return True
@@ -72,11 +97,10 @@ def _hide_url(record: logging.LogRecord) -> bool:
 logging.getLogger("httpx").addFilter(_hide_url)
 
 
-class _Policy:
-    """All that the sync and the async client share. It stands before an httpx client among the bases."""
+class _ClientMixin:
+    """What the sync and async clients share. It must come before the httpx client among the bases."""
 
     def __init__(self, url: str, *, token: str | None = None, timeout: Duration = 30, **options: Any) -> None:
-        """`url` is the partner's, and every request stays under it. `options` are those of httpx."""
         if not re.fullmatch(r"https?://[^/?#\s]+[^?#\s]*", url):
             raise DeclarationError(
                 "an HTTP client takes a URL such as https://portal.example/api: give a query as params="
@@ -93,7 +117,16 @@ class _Policy:
         super().__init__(**options)
 
     def build_request(self, method: str, url: httpx.URL | str, **parts: Any) -> httpx.Request:
-        """`json` may also be a message, or hold decimals and dates. An empty `url` is the client's own."""
+        """Build a request, as httpx does.
+
+        Args:
+            method: The HTTP method.
+            url: A path under the client's URL. An empty one means the client's URL itself.
+            **parts: As in httpx. `json` may also be a message, or contain decimals and dates.
+
+        Returns:
+            The request.
+        """
         if (value := parts.pop("json", None)) is not None:
             encode = message_type(type(value)).encode if is_message(type(value)) else msgspec.json.encode
             parts["content"] = encode(value)
@@ -111,7 +144,7 @@ class _Policy:
             raise Reject("the request leads outside the client's URL, so it was not made: check its path")
         previous = _shown_url.set(self._shown(request))
         try:
-            with keyed(request):
+            with with_idempotency_key(request):
                 yield
         except httpx.RequestError as error:
             cause = self._scrubbed(f"{type(error).__name__}: {error}", request)
@@ -129,12 +162,12 @@ class _Policy:
         return (HttpFailed if status in (408, 429) or status >= 500 else HttpRefused)(why, response)
 
     def _shown(self, request: httpx.Request) -> str:
-        """Without the user, the query or the client's own path, which for a webhook is the secret."""
+        """The URL for errors and logs. It omits the user, query and base path, which may be secrets."""
         rest = quote(request.url.path.removeprefix(self._root))
         return f"{request.url.scheme}://{request.url.netloc.decode()}{'/...' if self._root else ''}{rest}"
 
     def _scrubbed(self, text: str, request: httpx.Request) -> str:
-        """A server or a library may quote the request."""
+        """Mask the request's secrets in a text, since a server or a library may quote the request."""
         secrets = {self._root, *self._root.split("/")[-1:], request.url.password}
         secrets.update(value for _, value in request.url.params.multi_items())
         for name, value in request.headers.multi_items():
@@ -150,10 +183,37 @@ class _Policy:
         return " ".join(text.split())
 
 
-class HttpClient(_Policy, httpx.Client):
-    """An `httpx.Client` for one partner. It returns only 2xx answers."""
+class HttpClient(_ClientMixin, httpx.Client):
+    """An `httpx.Client` for one partner's API. It returns only 2xx responses, and raises for the rest.
+
+    In a handler, every request but GET, HEAD and OPTIONS gets an `Idempotency-Key` that is the same on every
+    retry of the message.
+
+    Args:
+        url: The base URL. Every request must stay under it.
+        token: A bearer token.
+        timeout: The limit for connecting, and for each wait for data.
+        **options: Passed to `httpx.Client`.
+
+    Raises:
+        DeclarationError: `url`, `token` or `timeout` is invalid.
+    """
 
     def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        """Send a request. `get`, `post` and httpx's other methods all call this.
+
+        Args:
+            request: A request from `build_request`.
+            **options: As for `httpx.Client.send`.
+
+        Returns:
+            The response, whose status is 2xx.
+
+        Raises:
+            HttpFailed: There was no response, or a 408, 429 or 5xx.
+            HttpRefused: The response has any other status.
+            Reject: The request is outside the base URL, or a list handler gave it no `Idempotency-Key`.
+        """
         with self._sending(request):
             response = super().send(request, **options)
             if not response.is_success:
@@ -162,10 +222,34 @@ class HttpClient(_Policy, httpx.Client):
             return response
 
 
-class AsyncHttpClient(_Policy, httpx.AsyncClient):
-    """An `httpx.AsyncClient` for one partner. It returns only 2xx answers."""
+class AsyncHttpClient(_ClientMixin, httpx.AsyncClient):
+    """An `httpx.AsyncClient` that otherwise behaves as `HttpClient` does.
+
+    Args:
+        url: The base URL. Every request must stay under it.
+        token: A bearer token.
+        timeout: The limit for connecting, and for each wait for data.
+        **options: Passed to `httpx.AsyncClient`.
+
+    Raises:
+        DeclarationError: `url`, `token` or `timeout` is invalid.
+    """
 
     async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        """Send a request. `get`, `post` and httpx's other methods all call this.
+
+        Args:
+            request: A request from `build_request`.
+            **options: As for `httpx.AsyncClient.send`.
+
+        Returns:
+            The response, whose status is 2xx.
+
+        Raises:
+            HttpFailed: There was no response, or a 408, 429 or 5xx.
+            HttpRefused: The response has any other status.
+            Reject: The request is outside the base URL, or a list handler gave it no `Idempotency-Key`.
+        """
         with self._sending(request):
             response = await super().send(request, **options)
             if not response.is_success:

@@ -18,17 +18,18 @@ KEY_HEADER = "idempotency-key"
 @dataclass
 class _Calls:
     counts: Counter[str] = field(default_factory=Counter)
-    failed: dict[object, str] = field(default_factory=dict)  # a handler's own second try keeps the key
+    # Failed requests' keys, which are reused if the handler retries a request itself.
+    failed: dict[object, str] = field(default_factory=dict)
 
 
 _calls: WeakKeyDictionary[UnitOfWork, _Calls] = WeakKeyDictionary()
 
 
 @contextmanager
-def keyed(request: httpx.Request) -> Iterator[None]:
-    """Give a request a key that is the same on every run of the message, whatever its body says.
+def with_idempotency_key(request: httpx.Request) -> Iterator[None]:
+    """Give a request a key that is the same on every run of the message, even if its body differs.
 
-    The message's id alone would make a second call, or another subscription's, look like a repeat.
+    With only the message's id, a second call or another subscription's call would look like a duplicate.
     """
     work = current_work.get()
     if work is None or request.method in ("GET", "HEAD", "OPTIONS") or KEY_HEADER in request.headers:
@@ -39,13 +40,13 @@ def keyed(request: httpx.Request) -> Iterator[None]:
     calls = _calls.setdefault(work, _Calls())
     target = f"{request.method} {request.url.netloc.decode()}{request.url.path}"
     body = request.content if isinstance(request.stream, httpx.ByteStream) else None
-    whole = target, request.url.query, body
-    if (key := calls.failed.pop(whole, None)) is None:
+    identity = target, request.url.query, body
+    if (key := calls.failed.pop(identity, None)) is None:
         calls.counts[target] += 1
         key = idempotency_key(work.scope.first_name, work.delivery, target, str(calls.counts[target]))
     request.headers[KEY_HEADER] = key
     try:
         yield
     except BaseException:
-        calls.failed[whole] = key
+        calls.failed[identity] = key
         raise

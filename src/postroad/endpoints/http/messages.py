@@ -1,4 +1,4 @@
-"""An HTTP request's headers and body as a message: plain JSON, or a CloudEvent in either mode."""
+"""Turns an HTTP request into a message. The request is plain JSON, or a CloudEvent in either mode."""
 
 import codecs
 import re
@@ -15,13 +15,13 @@ from postroad.core.messages.types import MessageType, type_named
 from postroad.endpoints.http.callers import ANYONE
 from postroad.formats import cloudevents
 
-CALLER = "postroadcaller"  # the header that says whose token or secret a message came with
+CALLER = "postroadcaller"  # The header that names the authenticated caller.
 
 _TRACING = ("traceparent", "tracestate")
 
 
-class Refusal(Exception):
-    """An answer other than 202."""
+class HttpError(Exception):
+    """Ends a request with an error status."""
 
     def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(detail)
@@ -30,18 +30,18 @@ class Refusal(Exception):
 
 
 def mode_of(headers: Mapping[str, str]) -> str:
-    """`structured`, `binary` or `plain`. It needs no body, so an unreadable one is never received."""
+    """Return `structured`, `binary` or `plain`. This needs no body, so a request can fail early."""
     media_type = headers.get("content-type", "").partition(";")[0].strip().lower()
     if headers.get("content-encoding", "identity").lower() != "identity":
-        raise Refusal(415, "a compressed body is not read: send it as it is")
+        raise HttpError(415, "a compressed body is not read: send it as it is")
     if media_type == cloudevents.CONTENT_TYPE:
         return "structured"
     if media_type.startswith("application/cloudevents"):
-        raise Refusal(415, f"send one event a request, as {cloudevents.CONTENT_TYPE}")
+        raise HttpError(415, f"send one event a request, as {cloudevents.CONTENT_TYPE}")
     if any(name.startswith("ce-") for name in headers):
         return "binary"
     if not is_json(media_type):
-        raise Refusal(415, f"send JSON with `Content-Type: {JSON}`, or a CloudEvent")
+        raise HttpError(415, f"send JSON with `Content-Type: {JSON}`, or a CloudEvent")
     return "plain"
 
 
@@ -73,16 +73,16 @@ def message_of(
             raise InvalidMessage("this source stands for another caller: use one of your own")
         outgoing = prepare(msgspec.structs.replace(envelope, headers=kept), caller, {})
     except InvalidMessage as error:
-        raise Refusal(400, str(error)) from None
+        raise HttpError(400, str(error)) from None
     if declared:
         _check_type(declared, outgoing)
     if signed_id and mode == "binary" and outgoing.scope:
-        outgoing.scope = caller  # ce-source is not signed, so a replay could change it
+        outgoing.scope = caller  # ce-source is not signed, so a replay could change it.
     return outgoing
 
 
 def _is_internal(name: str) -> bool:
-    """These steer messages to other channels, or stand for state that only Postroad may set."""
+    """Whether a header routes messages or holds Postroad's own state, so that a caller must not set it."""
     return name.startswith("postroad") or name == REPLY_TO
 
 
@@ -93,7 +93,7 @@ def _key(headers: Mapping[str, str]) -> str:
 
 def _plain(channel: str, declared: MessageType | None, body: bytes, caller: str, id: str) -> Envelope:
     if not id and not (declared and declared.id_fields):
-        raise InvalidMessage("send an Idempotency-Key header, so that a repeat of this request is recognised")
+        raise InvalidMessage("send an Idempotency-Key header, so that a duplicate request is recognised")
     body = body.removeprefix(codecs.BOM_UTF8)
     try:
         msgspec.json.decode(body.decode(), type=msgspec.Raw)
@@ -126,14 +126,14 @@ def _binary(channel: str, headers: Mapping[str, str], body: bytes) -> Envelope:
 
 
 def _check_type(declared: MessageType, outgoing: Outgoing) -> None:
-    """The caller is still there to be told, which beats a dead letter."""
+    """Validate the body now, since an error response helps the caller more than a dead letter would."""
     if outgoing.type != declared.name and type_named(outgoing.type):
-        raise Refusal(422, f"this channel takes the type {declared.name}, not {outgoing.type}")
+        raise HttpError(422, f"this channel takes the type {declared.name}, not {outgoing.type}")
     if outgoing.version > declared.version:
-        return  # it waits for the code that can read it
+        return  # The message will wait for a deploy that can read its version.
     try:
         message = declared.decode(outgoing.body, outgoing.version)
         declared.key_of(message)
         declared.id_of(message)
     except InvalidMessage as error:
-        raise Refusal(422, str(error)) from None
+        raise HttpError(422, str(error)) from None

@@ -1,4 +1,4 @@
-"""HTTP in: an ASGI application that takes `POST /CHANNEL`."""
+"""An ASGI application that accepts messages by `POST /CHANNEL`."""
 
 import asyncio
 from collections.abc import Iterable
@@ -15,21 +15,32 @@ from postroad.core import limits
 from postroad.core.errors import DeclarationError, InvalidMessage, Overloaded, StoreError
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.types import MessageType, message_type, type_named
-from postroad.endpoints.http.callers import Callers, Credentials, NotAuthorized
-from postroad.endpoints.http.messages import Refusal, message_of, mode_of
+from postroad.endpoints.http.callers import Authenticator, Credentials, NotAuthorized
+from postroad.endpoints.http.messages import HttpError, message_of, mode_of
 from postroad.telemetry.logs import report_transient_error
 
-BODY_SECONDS = 60.0
-_LATER = {"Retry-After": "1"}
+_BODY_TIMEOUT = 60.0
+_RETRY_AFTER = {"Retry-After": "1"}
 
 _declared: list["HttpSource"] = []
 
 
 class HttpSource(Starlette):
-    """Takes messages for the given types and channels only. Mount it, or run it with `postroad serve`.
+    """An ASGI application that accepts JSON and CloudEvents by `POST /CHANNEL`.
 
-    A caller needs a bearer `token`, or signs with a `secret`. Either may be a mapping with one for
-    each caller, whose idempotency keys are then its own.
+    Mount it in Starlette or FastAPI, or run it with `postroad serve`. It responds with 202 once the message
+    is committed.
+
+    Args:
+        bus: The bus that stores the messages.
+        *channels: The message types and channels that callers may send to.
+        token: A bearer token, or a mapping from each caller's name to its token. Each named caller has its
+            own idempotency keys.
+        secret: A Standard Webhooks signing secret, or such a mapping of secrets.
+        max_size: The largest body, in bytes.
+
+    Raises:
+        DeclarationError: There is no channel, or neither `token` nor `secret`, or one of them is invalid.
     """
 
     def __init__(
@@ -42,27 +53,34 @@ class HttpSource(Starlette):
     ) -> None:
         self._bus = bus
         self._channels = _by_channel(channels)
-        self._callers = Callers(token, secret)
+        self._authenticator = Authenticator(token, secret)
         self._max_size = max_size
-        routes = [Route("/{channel:path}", self._answer, methods=["POST"])]
+        routes = [Route("/{channel:path}", self._respond, methods=["POST"])]
         super().__init__(routes=routes)
         _declared.append(self)
 
     @staticmethod
     def of(bus: Bus) -> list["HttpSource"]:
-        """Those that were declared for a bus, in whichever module."""
+        """Find a bus's HTTP sources, whichever module declared them.
+
+        Args:
+            bus: The bus.
+
+        Returns:
+            Its sources, in the order of their declaration.
+        """
         return [each for each in _declared if each._bus is bus]
 
-    async def _answer(self, request: Request) -> Response:
+    async def _respond(self, request: Request) -> Response:
         try:
-            return JSONResponse({"id": await self._take(request)}, 202)
+            return JSONResponse({"id": await self._accept(request)}, 202)
         except NotAuthorized as error:
-            return _problem(Refusal(401, str(error), {"WWW-Authenticate": "Bearer"}))
-        except Refusal as refusal:
-            return _problem(refusal)
+            return _problem(HttpError(401, str(error), {"WWW-Authenticate": "Bearer"}))
+        except HttpError as error:
+            return _problem(error)
 
-    async def _take(self, request: Request) -> str:
-        bearer = self._callers.bearer(request.headers)
+    async def _accept(self, request: Request) -> str:
+        bearer = self._authenticator.bearer(request.headers)
         if bearer:
             self._channel(request)
             mode_of(request.headers)
@@ -71,27 +89,31 @@ class HttpSource(Starlette):
     def _channel(self, request: Request) -> str:
         channel: str = request.path_params["channel"].removesuffix("/")
         if channel not in self._channels:
-            raise Refusal(404, f"there is no such channel: post to {' or '.join(self._channels)}")
+            raise HttpError(404, f"there is no such channel: post to {' or '.join(self._channels)}")
         return channel
 
     async def _body(self, request: Request) -> bytes:
-        too_large = Refusal(413, f"the body is over the limit of {self._max_size:,} bytes: send less at once")
+        too_large = HttpError(
+            413, f"the body is over the limit of {self._max_size:,} bytes: send less at once"
+        )
         length = request.headers.get("content-length", "")
         if length.isascii() and length.isdigit() and float(length) > self._max_size:
             raise too_large
         body = bytearray()
         try:
-            async with asyncio.timeout(BODY_SECONDS):
+            async with asyncio.timeout(_BODY_TIMEOUT):
                 async for chunk in request.stream():
                     body += chunk
                     if len(body) > self._max_size:
                         raise too_large
         except (TimeoutError, ClientDisconnect):
-            raise Refusal(408, f"the whole body did not come within {BODY_SECONDS:g} s: send again") from None
+            raise HttpError(
+                408, f"the whole body did not come within {_BODY_TIMEOUT:g} s: send again"
+            ) from None
         return bytes(body)
 
     def _store(self, request: Request, body: bytes, bearer: str | None) -> str:
-        caller = bearer or self._callers.signer(request.headers, body)
+        caller = bearer or self._authenticator.signer(request.headers, body)
         channel = self._channel(request)
         declared = self._channels[channel] or type_named(channel)
         signed_id = None if bearer else request.headers["webhook-id"]
@@ -101,12 +123,15 @@ class HttpSource(Starlette):
         try:
             accepted = self._bus.sender.append([outgoing], wait=0)
         except Overloaded:
-            raise Refusal(429, "too many messages are waiting: send this one again later", _LATER) from None
+            raise HttpError(
+                429, "too many messages are waiting: send this one again later", _RETRY_AFTER
+            ) from None
         except StoreError as error:
-            report_transient_error(error)  # its text names the store, which is none of a caller's business
-            raise Refusal(503, "the message may not be stored: send it again later", _LATER) from None
+            # The error names the store, so it is logged and not shown to the caller.
+            report_transient_error(error)
+            raise HttpError(503, "the message may not be stored: send it again later", _RETRY_AFTER) from None
         if accepted.conflicts:
-            raise Refusal(409, "this id was already accepted with another body: use a new one")
+            raise HttpError(409, "this id was already accepted with another body: use a new one")
         return outgoing.id
 
 
@@ -125,8 +150,8 @@ def _by_channel(given: Iterable[type | str]) -> dict[str, MessageType | None]:
     return channels
 
 
-def _problem(refusal: Refusal) -> Response:
-    """As RFC 9457 has it."""
-    status, detail = refusal.status, limits.storable(str(refusal))
+def _problem(error: HttpError) -> Response:
+    """Make a problem details response, as defined by RFC 9457."""
+    status, detail = error.status, limits.storable(str(error))
     problem = {"status": status, "title": HTTPStatus(status).phrase, "detail": detail}
-    return JSONResponse(problem, status, refusal.headers, "application/problem+json")
+    return JSONResponse(problem, status, error.headers, "application/problem+json")

@@ -1,0 +1,9 @@
+"""An HTTP source for `postroad serve`."""
+
+import os
+
+from postroad import Bus
+from postroad.endpoints import HttpSource
+
+bus = Bus("shop")
+api = HttpSource(bus, "web.raw", token=os.environ["TOKEN"])
