@@ -18,7 +18,7 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from postroad.formats.fields import normalize_name
+from postroad.formats.fields import fold
 from postroad.formats.records import Record, Settings, UnreadableFile, read_whole
 from postroad.formats.tables import SAMPLE_ROWS, UNCALCULATED, Header, Row, Table, find_header, no_header
 from postroad.formats.values import StoredNumber
@@ -76,11 +76,7 @@ def _sheet_names(workbook: CalamineWorkbook, wanted: str | None) -> list[str]:
     if wanted is None:
         return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     names = [sheet.name for sheet in sheets]
-    chosen = (
-        [wanted]
-        if wanted in names
-        else [name for name in names if normalize_name(name) == normalize_name(wanted)]
-    )
+    chosen = [wanted] if wanted in names else [name for name in names if fold(name) == fold(wanted)]
     if not chosen:
         raise UnreadableFile(
             f"there is no sheet {wanted!r}: set `sheet` to one of {', '.join(map(repr, names))}"

@@ -122,7 +122,7 @@ def check_columns(model: type, columns: Iterable[str]) -> None:
 
 
 @lru_cache(maxsize=1024)
-def normalize_name(name: str) -> str:
+def fold(name: str) -> str:
     """Drop case, spaces and punctuation, so that `Order ID` matches `order_id`."""
     folded = unicodedata.normalize("NFKC", name).casefold().strip()
     return "".join(filter(str.isalnum, folded)) or folded

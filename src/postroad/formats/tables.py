@@ -11,7 +11,7 @@ import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
-from postroad.formats.fields import Field, check_columns, fields_of, normalize_name, type_of
+from postroad.formats.fields import Field, check_columns, fields_of, fold, type_of
 from postroad.formats.records import Record, Settings, UnreadableFile
 from postroad.formats.values import BadValue, StoredNumber, ValueFormat, infer_date_order, infer_decimal_mark
 
@@ -91,8 +91,8 @@ def _columns_of(field: Field, headings: Row, settings: Settings) -> list[int]:
     given = settings.columns.get(field.name)
     if given in headings:  # An exact match tells `Price` from `Price %`.
         return [index for index, heading in enumerate(headings) if heading == given]
-    names = {normalize_name(given)} if given else set(map(normalize_name, field.aliases))
-    return [index for index, heading in enumerate(headings) if normalize_name(heading[:200]) in names]
+    names = {fold(given)} if given else set(map(fold, field.aliases))
+    return [index for index, heading in enumerate(headings) if fold(heading[:200]) in names]
 
 
 class Table:
@@ -161,7 +161,7 @@ class Table:
                     gaps = True
                     if is_blank(row):
                         return None
-                    if normalize_name(next(filter(str.strip, row))[:20]) in _TOTALS:
+                    if fold(next(filter(str.strip, row))[:20]) in _TOTALS:
                         return self.refuse(number, row, "this is a row of totals, not a record: remove it")
                 if self.decode is None:
                     values[key] = ""

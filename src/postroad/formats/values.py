@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 
 from postroad.core import limits
-from postroad.formats.fields import is_model, normalize_name
+from postroad.formats.fields import fold, is_model
 
 Converter: TypeAlias = Callable[[str], Any]
 
@@ -227,7 +227,7 @@ def _boolean(text: str) -> bool:
 
 def _choice(values: dict[str, Any], names: dict[str, Any] | None = None) -> Converter:
     def loose(text: str) -> str:
-        return normalize_name(text) if text[:1].isalpha() and text[-1:].isalpha() else text
+        return fold(text) if text[:1].isalpha() and text[-1:].isalpha() else text
 
     spellings: dict[str, set[Any]] = {}
     for name, value in ((names or {}) | values).items():

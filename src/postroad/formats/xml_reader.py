@@ -11,15 +11,7 @@ import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
-from postroad.formats.fields import (
-    Field,
-    check_columns,
-    fields_of,
-    is_model,
-    item_type,
-    normalize_name,
-    type_of,
-)
+from postroad.formats.fields import Field, check_columns, fields_of, fold, is_model, item_type, type_of
 from postroad.formats.records import Record, Settings, UnreadableFile
 from postroad.formats.values import BadValue, ValueFormat
 from postroad.formats.xml_parser import Attributes, Handler, parse
@@ -61,7 +53,7 @@ class _Trees(Handler):
         self.depth = 0
 
     def start(self, name: str, attributes: Attributes, line: int) -> None:
-        if not self.is_buffering and self.name in (None, normalize_name(name)):
+        if not self.is_buffering and self.name in (None, fold(name)):
             self.is_buffering, self.builder, self.line = True, TreeBuilder(), line
         if self.is_buffering:
             self.depth += 1
@@ -85,7 +77,7 @@ class _RecordFinder(Handler):
 
     def __init__(self, message: type, settings: Settings) -> None:
         self.message, self.given = message, settings.element
-        self.wanted = normalize_name(settings.element or message.__name__)
+        self.wanted = fold(settings.element or message.__name__)
         self.fields = {
             name: field
             for field in fields_of(message)
@@ -101,17 +93,15 @@ class _RecordFinder(Handler):
 
     def start(self, name: str, attributes: Attributes, line: int) -> None:
         self.elements += 1
-        if field := self.fields.get(normalize_name(name)):
+        if field := self.fields.get(fold(name)):
             self.open[-1].add(field.name)
-        self.open.append(
-            {self.fields[key].name for key in map(normalize_name, attributes) if key in self.fields}
-        )
+        self.open.append({self.fields[key].name for key in map(fold, attributes) if key in self.fields})
 
     def end(self, name: str) -> None:
         matched = self.open.pop()
-        self.wanted_seen |= normalize_name(name) == self.wanted
+        self.wanted_seen |= fold(name) == self.wanted
         if matched and matched >= self.needed and len(self.candidates) < 10:
-            self.candidates[normalize_name(name)] = name
+            self.candidates[fold(name)] = name
 
     def record_name(self) -> str:
         if self.wanted in self.candidates or (self.wanted_seen and (self.given or not self.candidates)):
@@ -192,17 +182,17 @@ class _Mapper:
 def _steps(field: Field, path: str | None) -> list[set[str]]:
     """For each level of the path to a field's element, the names that are accepted there."""
     if path:
-        return [{normalize_name(step.rpartition(":")[2])} for step in path.split("/")]
-    names = set(map(normalize_name, field.aliases))
+        return [{fold(step.rpartition(":")[2])} for step in path.split("/")]
+    names = set(map(fold, field.aliases))
     return [names | {name.removesuffix("s") for name in names} if item_type(field.type) else names]
 
 
 def _named(parent: Element, names: set[str]) -> Iterator[Element]:
     """The children that have one of these names or, if there are none, matching attributes as elements."""
-    children = [child for child in parent if normalize_name(child.tag) in names]
+    children = [child for child in parent if fold(child.tag) in names]
     yield from children
     for name, value in () if children else parent.items():
-        if normalize_name(name) in names:
+        if fold(name) in names:
             attribute = Element(name)
             attribute.text = value
             yield attribute
@@ -217,7 +207,7 @@ def _unwrapped(found: list[Element], item: Any) -> list[Element]:
         return found if (is_model(item) and found[0].attrib) or (found[0].text or "").strip() else []
     if not is_model(item):
         return children
-    nested = {normalize_name(f.name) for f in fields_of(item) if is_model(f.type) or item_type(f.type)}
-    names = {normalize_name(child.tag) for child in children}
+    nested = {fold(f.name) for f in fields_of(item) if is_model(f.type) or item_type(f.type)}
+    names = {fold(child.tag) for child in children}
     wraps = len(names) == 1 and not names & nested and all(len(child) or child.attrib for child in children)
     return children if wraps else found

@@ -26,8 +26,8 @@ from postroad.sending import spool
 
 def types_on(channel: str, subscriptions: Iterable[Subscription]) -> list[MessageType]:
     """The types that a channel carries: the one with the channel's name, or else those its handlers take."""
-    if namesake := type_named(channel):
-        return [namesake]
+    if same_name := type_named(channel):
+        return [same_name]
     typed = (each.inputs for each in subscriptions if not each.inputs.takes_envelopes)
     return list(dict.fromkeys(declared for inputs in typed for declared in inputs.channels.get(channel, ())))
 

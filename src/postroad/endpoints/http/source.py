@@ -93,9 +93,7 @@ class HttpSource(Starlette):
         return channel
 
     async def _body(self, request: Request) -> bytes:
-        too_large = HttpError(
-            413, f"the body is over the limit of {self._max_size:,} bytes: send less at once"
-        )
+        too_large = HttpError(413, f"the body is over the limit of {self._max_size:,} bytes: send less")
         length = request.headers.get("content-length", "")
         if length.isascii() and length.isdigit() and float(length) > self._max_size:
             raise too_large
@@ -107,9 +105,7 @@ class HttpSource(Starlette):
                     if len(body) > self._max_size:
                         raise too_large
         except (TimeoutError, ClientDisconnect):
-            raise HttpError(
-                408, f"the whole body did not come within {_BODY_TIMEOUT:g} s: send again"
-            ) from None
+            raise HttpError(408, f"the body did not arrive within {_BODY_TIMEOUT:g} s: send again") from None
         return bytes(body)
 
     def _store(self, request: Request, body: bytes, bearer: str | None) -> str:
@@ -123,9 +119,7 @@ class HttpSource(Starlette):
         try:
             accepted = self._bus.sender.append([outgoing], wait=0)
         except Overloaded:
-            raise HttpError(
-                429, "too many messages are waiting: send this one again later", _RETRY_AFTER
-            ) from None
+            raise HttpError(429, "too many messages are waiting: send again later", _RETRY_AFTER) from None
         except StoreError as error:
             # The error names the store, so it is logged and not shown to the caller.
             report_transient_error(error)
