@@ -1,12 +1,12 @@
-"""The facade."""
+"""`Bus`, the object through which an application declares handlers and sends messages."""
 
 from collections.abc import Iterable
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, TypeVar, Unpack, overload
 
-from postroad.brokers.protocol import Place
-from postroad.brokers.wiring import Binding, Wiring
+from postroad.brokers.protocol import Place, Transport
+from postroad.brokers.routing import Binding, Routing, checked_broker
 from postroad.core.address import Address
 from postroad.core.coroutines import AWAITING, BLOCKING, run_now
 from postroad.core.durations import Duration, seconds
@@ -31,21 +31,32 @@ Hook = TypeVar("Hook", bound=SendHook)
 
 
 class Bus(Handlers):
-    """One service's handlers, and its way to send. It does no I/O until it is first used.
+    """One service: its handlers, and its way to send messages. It does no I/O until it is first used.
 
-    `store` is a `sqlite:///` or `postgresql://` URL; unset, it comes from `POSTROAD_STORE`.
-    `broker` is an `amqp://` or `kafka://` URL; unset, it comes from `POSTROAD_BROKER`, and "" is none.
-    Finished messages are kept, and their repeats recognised, for `retention`.
-    A send to a subscription at its `max_pending` waits for `send_timeout`, and then raises `Overloaded`.
-    A handler that would take a chain of messages past `max_hops` gets a dead letter instead.
-    The headers named in `propagate` pass from a message to all that it causes.
+    A duration is a number of seconds or a `timedelta`.
+
+    Args:
+        name: The service's name, such as "payments". It is the source of the messages that the bus sends,
+            and names its queue or consumer group on a broker.
+        store: A `sqlite:///` or `postgresql://` URL. The default is `POSTROAD_STORE`.
+        broker: A broker's URL, such as `amqp://...` or `kafka://...`, or a `postroad.brokers.Transport`.
+            The default is `POSTROAD_BROKER`, and "" means no broker.
+        retention: How long finished messages are kept, and so how long duplicates are recognised.
+        send_timeout: How long a send waits for a subscription that is at its `max_pending`, before it
+            raises `Overloaded`.
+        max_hops: The longest chain of messages that cause each other. A message whose handler would make
+            the chain longer becomes a dead letter.
+        propagate: The names of headers that pass from a message to all the messages that it causes.
+
+    Raises:
+        DeclarationError: An argument is invalid.
     """
 
     def __init__(
         self,
         name: str,
         store: str | None = None,
-        broker: str | None = None,
+        broker: str | Transport | None = None,
         *,
         retention: Duration = timedelta(days=7),
         send_timeout: Duration = 30.0,
@@ -66,30 +77,88 @@ class Bus(Handlers):
         self._send_hooks: SendHooks | None = None
         self._polling: Polling = poll_with_backoff
         self._store_url = store
-        self._broker_url = broker
+        self._broker = checked_broker(broker)
         self._bindings: dict[str, Binding] = {}
         self._sends: list[MessageType] | None = None
 
     def send(self, message: object, *, tx: Any = None, **options: Unpack[SendOptions]) -> str:
-        """Store a message, and return its id.
+        """Store a message for its handlers. Inside a handler, the message joins the handler's commit.
 
-        With `tx`, an open connection or session on the store's database, the message commits or
-        rolls back with that. Inside a handler it joins the handler's commit.
+        Args:
+            message: An instance of a declared message type, or an `Envelope`.
+            tx: An open connection or session on the store's database. The message then commits or rolls
+                back with its transaction.
+            **options: `id`, to make a second send with the same id a duplicate. `to`, a channel other than
+                the type's own. `delay`, a duration before it is due. `expires`, a duration or `datetime`
+                after which it becomes a dead letter. `headers`, a mapping of names to strings, integers or
+                booleans. `correlation_id`. `reply_to`, the channel or message type for its reply or `Fault`.
+
+        Returns:
+            The message's id.
+
+        Raises:
+            InvalidMessage: A message or an option is invalid, or over a limit.
+            Overloaded: A recipient stayed at its `max_pending` for `send_timeout`. Nothing was sent.
+            StoreError: The store cannot be used. If it is a `StoreUnavailable`, a retry may succeed.
         """
         return self.sender.send((message,), tx, options)[0]
 
     def send_many(
         self, messages: Iterable[object], *, tx: Any = None, **options: Unpack[SendOptions]
     ) -> list[str]:
-        """Store messages in order, in one transaction, and return their ids."""
+        """Store messages in order, in one transaction.
+
+        Args:
+            messages: Instances of declared message types, or envelopes.
+            tx: As for `send`.
+            **options: As for `send`, except `id`. They apply to every message.
+
+        Returns:
+            The messages' ids, in order.
+
+        Raises:
+            InvalidMessage: A message or an option is invalid, or over a limit.
+            Overloaded: A recipient stayed at its `max_pending` for `send_timeout`. Nothing was sent.
+            StoreError: The store cannot be used. If it is a `StoreUnavailable`, a retry may succeed.
+        """
         return self.sender.send(messages, tx, _for_many(options))
 
     async def asend(self, message: object, *, tx: Any = None, **options: Unpack[SendOptions]) -> str:
+        """Store a message as `send` does, without blocking the event loop.
+
+        Args:
+            message: An instance of a declared message type, or an `Envelope`.
+            tx: As for `send`. It may be an async connection or session.
+            **options: As for `send`.
+
+        Returns:
+            The message's id.
+
+        Raises:
+            InvalidMessage: A message or an option is invalid, or over a limit.
+            Overloaded: A recipient stayed at its `max_pending` for `send_timeout`. Nothing was sent.
+            StoreError: The store cannot be used. If it is a `StoreUnavailable`, a retry may succeed.
+        """
         return (await self.sender.asend((message,), tx, options))[0]
 
     async def asend_many(
         self, messages: Iterable[object], *, tx: Any = None, **options: Unpack[SendOptions]
     ) -> list[str]:
+        """Store messages as `send_many` does, without blocking the event loop.
+
+        Args:
+            messages: Instances of declared message types, or envelopes.
+            tx: As for `send`. It may be an async connection or session.
+            **options: As for `send`, except `id`. They apply to every message.
+
+        Returns:
+            The messages' ids, in order.
+
+        Raises:
+            InvalidMessage: A message or an option is invalid, or over a limit.
+            Overloaded: A recipient stayed at its `max_pending` for `send_timeout`. Nothing was sent.
+            StoreError: The store cannot be used. If it is a `StoreUnavailable`, a retry may succeed.
+        """
         return await self.sender.asend(messages, tx, _for_many(options))
 
     @overload
@@ -110,7 +179,20 @@ class Bus(Handlers):
     ) -> Any:
         """Send a command or document, and wait for what its handler returns.
 
-        Raises `RequestFailed` if it becomes a dead letter, and `RequestTimeout` if nothing comes in time.
+        Args:
+            message: The command or document.
+            reply: The message type that the reply must have. By default, any reply is accepted.
+            timeout: How long to wait. The message stays queued after a timeout, unless it `expires`.
+            **options: As for `send`, except `reply_to`.
+
+        Returns:
+            The reply. It is an `Envelope` if this process has not declared the reply's type.
+
+        Raises:
+            RequestFailed: The message became a dead letter.
+            RequestTimeout: No reply came in time.
+            InvalidMessage: The message is invalid or is an event, or the reply has another type.
+            PostroadError: It was called in a handler, or the message could not be sent, as for `send`.
         """
         return run_now(Request(self.sender, message, reply, timeout, options).run(BLOCKING))
 
@@ -132,44 +214,97 @@ class Bus(Handlers):
         timeout: Duration = 30,
         **options: Unpack[SendOptions],
     ) -> Any:
+        """Send a request as `request` does, without blocking the event loop.
+
+        Args:
+            message: The command or document.
+            reply: The message type that the reply must have. By default, any reply is accepted.
+            timeout: How long to wait. The message stays queued after a timeout, unless it `expires`.
+            **options: As for `send`, except `reply_to`.
+
+        Returns:
+            The reply. It is an `Envelope` if this process has not declared the reply's type.
+
+        Raises:
+            RequestFailed: The message became a dead letter.
+            RequestTimeout: No reply came in time.
+            InvalidMessage: The message is invalid or is an event, or the reply has another type.
+            PostroadError: It was called in a handler, or the message could not be sent, as for `send`.
+        """
         return await Request(self.sender, message, reply, timeout, options).run(AWAITING)
 
     def on_send(self, function: Hook) -> Hook:
-        """Call a function with the envelope of every message that this bus sends, for headers to add.
+        """Register a function that adds headers to every message that this bus sends. Use it as a decorator.
 
-        It runs in the sender's context. A header that was given or propagated stays as it is.
+        Args:
+            function: Takes the message's `Envelope`, and returns the headers to add. It runs in the
+                sender's context. It cannot replace a header that was given or propagated.
+
+        Returns:
+            The function, unchanged.
+
+        Raises:
+            DeclarationError: The function is async, or is not callable.
         """
         self._send_hooks = SendHooks([*(self._send_hooks.hooks if self._send_hooks else ()), function])
         self._changed()
         return function
 
     def sends(self, *classes: type) -> None:
-        """List, for the contract, the types that go out by `send` and so appear in no return annotation.
+        """Tell the contract which types are sent with `send`, and so appear in no return annotation.
 
-        Without a list, those are all the declared types that no subscription takes or returns.
+        Without this call, the contract assumes every declared type that no subscription takes or returns.
+
+        Args:
+            *classes: Declared message types. They add to those of earlier calls.
+
+        Raises:
+            InvalidMessage: A class is not a declared message type.
         """
         self._sends = [*(self._sends or ()), *map(message_type, classes)]
 
     def contract(self) -> Contract:
+        """Describe what this service consumes and sends. This does no I/O.
+
+        Returns:
+            The subscriptions and message types, which `postroad check` compares.
+        """
         return Contract.of(self.name, self._linked(), self._sends)
 
-    def bind(self, channel: type | str, place: Place | None = None, *, broker: str | None = None) -> None:
-        """Carry a message type or channel in another system's `Queue`, `Exchange` or `Topic`.
+    def bind(
+        self, channel: type | str, place: Place | None = None, *, broker: str | Transport | None = None
+    ) -> None:
+        """Carry a channel in another system's queue, exchange or topic, or on another broker.
 
-        With `broker`, it travels on that one instead of the bus's own. A pattern takes only that.
+        A binding does nothing if neither it nor the bus has a broker.
+
+        Args:
+            channel: A message type, a channel's name, or a pattern of channels.
+            place: An existing `Queue`, `Exchange` or `Topic`. A pattern cannot have one.
+            broker: A URL or a `postroad.brokers.Transport`, to use instead of the bus's own broker.
+
+        Raises:
+            DeclarationError: An argument is invalid, or the channel has a different binding already. A
+                place that does not suit its broker raises when the bus is first used.
         """
+        binding = Binding(place, checked_broker(broker))
         topic = check_topic(channel) if isinstance(channel, str) else message_type(channel).name
         if place is not None and (is_pattern(topic) or not isinstance(place, Place)):
             raise DeclarationError(
                 f"cannot bind {topic!r} to {place!r}: bind one channel to a Queue, Exchange or Topic"
             )
-        if self._bindings.get(topic, (place, broker)) != (place, broker):
+        if self._bindings.get(topic, binding) != binding:
             raise DeclarationError(f"{topic!r} is bound twice: keep one")
-        self._bindings = self._bindings | {topic: Binding(place, broker)}
+        self._bindings = self._bindings | {topic: binding}
         self._changed()
 
     def register(self) -> None:
-        """Migrate the store and register the subscriptions now, instead of at first use."""
+        """Migrate the store and register the subscriptions now, instead of at first use.
+
+        Raises:
+            DeclarationError: The declarations conflict with each other or with the store's.
+            StoreError: The store cannot be used.
+        """
         self.sender.register()
 
     def close(self) -> None:
@@ -178,39 +313,65 @@ class Bus(Handlers):
             self.store.close()
 
     def use_store(self, url: str | None) -> None:
-        """Point the bus at another store, as `--store` does."""
+        """Point the bus at another store, as `--store` does.
+
+        Args:
+            url: The store's URL, or None for `POSTROAD_STORE`.
+        """
         self.close()
         self._store_url = url
         vars(self).pop("store", None)
         self._changed()
 
-    def use_broker(self, url: str | None) -> None:
-        """Point the bus at another broker, as `--broker` does. None takes it off every broker."""
-        self._broker_url = url or ""
-        if not url:
+    def use_broker(self, url: str | Transport | None) -> None:
+        """Point the bus at another broker, as `--broker` does.
+
+        Args:
+            url: A broker's URL or a `postroad.brokers.Transport`. None or "" takes the bus off every
+                broker, and removes its bindings.
+
+        Raises:
+            DeclarationError: The argument is neither a URL nor a transport.
+        """
+        self._broker = checked_broker("" if url is None else url)
+        if self._broker == "":
             self._bindings = {}
         self._changed()
 
     def use_polling(self, polling: Polling) -> None:
-        """Change how callers wait for a reply or for room. The test harness runs the handlers meanwhile."""
+        """Change how callers wait for a reply or for backpressure. The test harness uses it to run handlers.
+
+        Args:
+            polling: Takes a timeout in seconds, and yields the delay before each poll until it is over.
+        """
         self._polling = polling
         self._changed()
 
     @cached_property
     def store(self) -> Store:
+        """The store, which is opened at first use. It is for Postroad's own modules."""
         return open_store(Address.of(self._store_url))
 
     @cached_property
     def sender(self) -> Sender:
+        """The object behind `send`. It is for Postroad's own modules."""
         return Sender(self.application())
 
     def application(self) -> Application:
+        """Assemble everything that a worker needs from this bus. It is for Postroad's own modules.
+
+        Returns:
+            A snapshot of the declarations, with a relay and an intake if there is a broker.
+
+        Raises:
+            DeclarationError: A broker's URL or a binding is invalid.
+        """
         subscriptions, sources = self._linked(), self.sources
         extensions: list[Extension] = []
-        if (wiring := Wiring(self._broker_url, self._bindings)).urls:
+        if (routing := Routing(self._broker, self._bindings)).transports:
             from postroad.brokers.setup import broker_parts
 
-            relay, links, extensions = broker_parts(self.name, wiring, subscriptions)
+            relay, links, extensions = broker_parts(self.name, routing, subscriptions)
             subscriptions, sources = [*subscriptions, relay], [*sources, *links]
         return Application(
             name=self.name,
@@ -218,7 +379,7 @@ class Bus(Handlers):
             retention=self.retention,
             subscriptions=subscriptions,
             contract=self.contract,
-            shard=str(wiring.share) if wiring.share else None,
+            shard=str(routing.shard) if routing.shard else None,
             propagate=self.propagate,
             send_hooks=self._send_hooks,
             send_timeout=self.send_timeout,
@@ -237,10 +398,12 @@ class Bus(Handlers):
         return subscriptions
 
     def _changed(self) -> None:
-        vars(self).pop("sender", None)  # so that the next send registers anew
+        vars(self).pop("sender", None)  # The next send then registers the changed declarations.
 
 
 def _for_many(options: SendOptions) -> SendOptions:
     if options.get("id") is not None:
-        raise InvalidMessage("one id= for many messages would make them repeats: declare id= on their type")
+        raise InvalidMessage(
+            "one id= for many messages would make them duplicates: declare id= on their type"
+        )
     return options

@@ -31,14 +31,15 @@ def tls(tmp_path_factory):
 
 
 class Broker:
-    """A server, with a way in through a proxy and one through TLS. `url` spares tests the usual waits."""
+    """A server, with a way in through a proxy and one through TLS. `url` has short timeouts."""
 
-    def __init__(self, server, proxy, secure, trust, brisk, quick=""):
-        self.server, self.proxy, self.secure, self.trust, self.brisk = server, proxy, secure, trust, brisk
-        self.url = f"{server.url}?timeout=10{brisk}{quick}"
-        self.proxied = f"{proxy.url}?timeout=3{brisk}{quick}"
+    def __init__(self, server, proxy, secure, trust, timeouts, no_settling=""):
+        self.server, self.proxy, self.secure, self.trust = server, proxy, secure, trust
+        self.timeouts = timeouts
+        self.url = f"{server.url}?timeout=10{timeouts}{no_settling}"
+        self.proxied = f"{proxy.url}?timeout=3{timeouts}{no_settling}"
 
-    def mended(self):
+    def restored(self):
         self.proxy.restore()
         self.server.start()
         return self
@@ -75,23 +76,23 @@ def private_kafka(tls):
     proxy.server_port = server.add_listener("PROXIED", "PLAINTEXT", proxy.port)
     secure = f"kafkas://guest:guest@{HOST}:{server.add_listener('SECURE', 'SASL_SSL')}"
     with server, proxy:
-        brisk = "&session.timeout.ms=3000&heartbeat.interval.ms=200"
-        yield Broker(server, proxy, secure, f"?ssl.ca.location={tls.certificate}", brisk)
+        timeouts = "&session.timeout.ms=3000&heartbeat.interval.ms=200"
+        yield Broker(server, proxy, secure, f"?ssl.ca.location={tls.certificate}", timeouts)
 
 
 @pytest.fixture
 def rabbitmq(private_rabbitmq):
-    return private_rabbitmq.mended().server
+    return private_rabbitmq.restored().server
 
 
 @pytest.fixture
 def kafka(private_kafka):
-    return private_kafka.mended().server
+    return private_kafka.restored().server
 
 
 @pytest.fixture(params=["rabbitmq", "kafka"])
 def broker(request):
-    return request.getfixturevalue(f"private_{request.param}").mended()
+    return request.getfixturevalue(f"private_{request.param}").restored()
 
 
 @pytest.fixture

@@ -1,8 +1,21 @@
 """What other systems do with a broker, through its plain client."""
 
+import struct
+
+import pika
 from confluent_kafka import Producer
 
 from tests.support.waiting import eventually
+
+
+class DeepHeaders(pika.BasicProperties):
+    """Tables nested deeper than pika will write or read."""
+
+    def encode(self):
+        table = bytes(4)
+        for _ in range(40):
+            table = struct.pack(">I", len(table) + 3) + b"\x01aF" + table
+        return [struct.pack(">H", self.FLAG_HEADERS), table]
 
 
 def new_queue(client, bound_to=None, name=""):

@@ -1,54 +1,10 @@
 """Services with stores of their own, which share only a broker."""
 
-import textwrap
 import uuid
 
 from tests.support.waiting import eventually
 
 EFFECTS = "create table effect (n integer primary key autoincrement, key text, value text)"
-HELPERS = """
-NS = {namespace!r}
-
-def record(db, key, value):
-    execute(db, "insert into effect (key, value) values (?, ?)", str(key), str(value))
-"""
-
-PAYMENTS = """
-    @command(NS + ".pay", key="account", id="id")
-    @dataclass
-    class Pay:
-        id: str
-        account: str
-        number: int
-
-    @event(NS + ".paid", key="account")
-    @dataclass
-    class Paid:
-        account: str
-        number: int
-"""
-QUESTIONS = """
-    @command(NS + ".ask")
-    @dataclass
-    class Ask:
-        number: int
-
-    @document(NS + ".answer")
-    @dataclass
-    class Answer:
-        number: int
-"""
-BANK = """
-    @bus.handler
-    def pay(payment: Pay, db: Db) -> Paid:
-        record(db, payment.account, payment.number)
-        return Paid(payment.account, payment.number)
-"""
-SHOP = """
-    @bus.handler
-    def paid(event: Paid, db: Db):
-        record(db, event.account, event.number)
-"""
 
 
 def numbered(count, keys):
@@ -57,15 +13,17 @@ def numbered(count, keys):
 
 
 class Site:
-    """One service. In its source, `NS` is a word that keeps its names apart on a shared broker."""
+    """One service. Its namespace keeps its names apart from other tests' on a shared broker."""
 
     def __init__(self, project, namespace, name, broker):
         self.project = project
-        self._head = HELPERS.format(namespace=namespace) + f'\nbus = Bus(NS + "-{name}", broker={broker!r})\n'
+        self._settings = {"NAMESPACE": namespace, "SERVICE": name, "BROKER": broker}
         project.query(EFFECTS)
 
-    def write(self, *sources):
-        self.app = self.project.write(self._head + "".join(map(textwrap.dedent, sources)))
+    def load(self, app, *roles, **settings):
+        """Use a module of `apps`, with the roles that these functions of it add."""
+        module = f"tests.brokers.apps.{app}"
+        self.app = self.project.load(module, ROLES=" ".join(roles), **self._settings, **settings)
         self.bus = self.app.bus
         return self
 

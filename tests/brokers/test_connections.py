@@ -1,5 +1,7 @@
 """Crashes, silence, logins and TLS."""
 
+import threading
+
 import pytest
 
 from postroad.brokers import BrokerError, BrokerUnavailable, open_transport
@@ -59,9 +61,21 @@ def test_a_silent_link_is_an_outage(broker, rig_for):
         broker.proxy.restore()
 
 
+def test_a_connection_that_is_closed_while_silent_leaves_no_thread(private_rabbitmq):
+    broker, before = private_rabbitmq.restored(), set(threading.enumerate())
+    publisher = open_transport(broker.proxied).publisher()
+    [thread] = [each for each in set(threading.enumerate()) - before if each.name == "postroad-rabbitmq"]
+    broker.proxy.silence(new=True)
+    try:
+        publisher.close()
+        eventually(lambda: not thread.is_alive())
+    finally:
+        broker.proxy.restore()
+
+
 def test_confirmed_messages_outlive_a_crash(broker, rig_for):
     """On default settings, and with a queue that is as new as can be."""
-    rig = once_back(lambda: rig_for(f"{broker.server.url}?timeout=4{broker.brisk}", settles=True))
+    rig = once_back(lambda: rig_for(f"{broker.server.url}?timeout=4{broker.timeouts}", settles=True))
     consumer = once_back(rig.consumer)
     sent = [rig.envelope(number, key="k") for number in range(10)]
     rig.send(*sent[:5])

@@ -1,9 +1,10 @@
-"""Living with Kafka's Java client, the CloudEvents SDK, and topics that are not ours."""
+"""Working with Kafka's Java client, the CloudEvents SDK, and topics that are not ours."""
 
 import socket
 import struct
 import time
 from contextlib import closing
+from urllib.parse import urlencode
 
 import pytest
 from cloudevents.core.bindings import kafka as sdk
@@ -133,12 +134,17 @@ def test_a_deleted_topic_is_an_outage(rig, admin):
         take(consumer, 1)
 
 
-def test_a_batch_held_past_the_poll_interval_is_still_acknowledged(rig_for, kafka):
-    rig = rig_for(f"{kafka.url}?max.poll.interval.ms=3000&session.timeout.ms=3000&heartbeat.interval.ms=300")
+def test_a_batch_held_past_the_poll_interval_is_still_acknowledged(rig_for, kafka, cluster, admin):
+    timeouts = {"max.poll.interval.ms": 3000, "session.timeout.ms": 3000, "heartbeat.interval.ms": 300}
+    rig = rig_for(f"{kafka.url}?{urlencode(timeouts)}")
     consumer = rig.consumer()
     rig.send(*(rig.envelope(number, key="k") for number in range(4)))
     assert ids(take(consumer, 2)) == ["0", "1"]
-    time.sleep(4)  # the passing of time is what is tested
+    # Hold the batch until a plain client that stopped polling later has been removed from its own group.
+    with closing(Consumer(cluster | timeouts | {"group.id": rig.name})) as plain:
+        plain.subscribe([rig.channel])
+        eventually(lambda: plain.poll(0.1) or plain.assignment())
+        eventually(lambda: not admin.describe_consumer_groups([rig.name])[rig.name].result().members)
     consumer.acknowledge()
     assert ids(take(consumer, 2)) == ["2", "3"]
     consumer.close()

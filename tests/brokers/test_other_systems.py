@@ -15,7 +15,6 @@ from google.protobuf.api_pb2 import Mixin
 
 from postroad import Envelope
 from tests.brokers.foreign import get, new_queue, produce
-from tests.brokers.services import BANK, PAYMENTS
 from tests.support.waiting import eventually
 
 
@@ -35,11 +34,8 @@ def test_pika_and_the_sdk_talk_to_a_bus_through_their_own_queue_and_exchange(
     client.exchange_declare(f"{ns} ledger", "direct")
     ledger, replies, spy = new_queue(client), new_queue(client), new_queue(client, "#")
     client.queue_bind(ledger, f"{ns} ledger", "PAID")
-    bindings = """
-        bus.bind(Pay, Queue(NS + " payments"))
-        bus.bind(Paid, Exchange(NS + " ledger", "PAID"))
-    """
-    bank = new_site("bank", f"{private_rabbitmq.url}&attribute_prefix=ce-").write(PAYMENTS, BANK, bindings)
+    bank = new_site("bank", f"{private_rabbitmq.url}&attribute_prefix=ce-")
+    bank.load("payments", "bank", "in_existing_queue_and_exchange")
 
     def publish(body, **properties):
         client.basic_publish("", f"{ns} payments", body, pika.BasicProperties(**properties))
@@ -48,7 +44,7 @@ def test_pika_and_the_sdk_talk_to_a_bus_through_their_own_queue_and_exchange(
     for number, encode in (1, rabbitmq_sdk.to_binary_event), (2, rabbitmq_sdk.to_structured_event):
         message = encode(cloud_event(number))
         publish(message.body, content_type=message.content_type, headers=message.headers)
-    publish(json.dumps(payment(0)))  # its business id makes it a repeat
+    publish(json.dumps(payment(0)))  # Its business id makes it a duplicate.
     publish(b"not JSON", reply_to=replies, correlation_id="call-2")
     bank.project.run_until_idle()
 
@@ -66,15 +62,8 @@ def test_pika_and_the_sdk_talk_to_a_bus_through_their_own_queue_and_exchange(
     assert client.basic_get(spy)[0] is None
 
 
-EVERYTHING = """
-    @bus.handler(on=NS + ".#")
-    def note(message: Envelope, db: Db):
-        record(db, message.channel, message.body)
-"""
-
-
 def test_no_bytes_stop_intake_from_rabbitmq(private_rabbitmq, client, new_site, ns):
-    site = new_site("site", private_rabbitmq.url, postgres=True).write(EVERYTHING).start().connected()
+    site = new_site("site", private_rabbitmq.url, postgres=True).load("raw", "everything").start().connected()
     bad = [
         (f"{ns}.with space", b"1", {}),
         (f"{ns}.a".encode() + b"\xff", b"2", {}),
@@ -102,8 +91,7 @@ def test_the_sdk_talks_to_a_bus_through_existing_topics(private_kafka, cluster, 
         produce(cluster, f"{ns}_IN", message.value, message.key, message.headers)
     produce(cluster, f"{ns}_IN", b"{}", b"\xff")
     produce(cluster, f"{ns}_IN", json.dumps(payment(2)))
-    bindings = 'bus.bind(Pay, Topic(NS + "_IN")); bus.bind(Paid, Topic(NS + "_OUT"))'
-    bank = new_site("bank", private_kafka.url).write(PAYMENTS, BANK, bindings)
+    bank = new_site("bank", private_kafka.url).load("payments", "bank", "in_existing_topics")
     bank.project.run_until_idle()
     assert (bank.by_key(), bank.unfinished()) == ({"a": ["0", "1", "2"]}, [("dead", "invalid", 0)])
     with closing(Consumer(cluster | {"group.id": ns})) as reader:
@@ -116,12 +104,7 @@ def test_the_sdk_talks_to_a_bus_through_existing_topics(private_kafka, cluster, 
 def test_java_reads_our_records_and_puts_each_key_in_the_same_partition(
     private_kafka, kafka, cluster, new_site, ns
 ):
-    echoes = """
-        @bus.handler(on=NS + ".paid", where=lambda message: isinstance(message.data, list))
-        def echo(message: Envelope, db: Db):
-            record(db, message.key, (message.id.split("-")[0], str(message.data[0])))
-    """
-    site = new_site("site", f"{private_kafka.url}&partitions=7").write(PAYMENTS, echoes).start()
+    site = new_site("site", f"{private_kafka.url}&partitions=7").load("raw", "echoes").start()
     site.bus.send_many(site.app.Paid(f"Köln-{number}", number) for number in range(50))
     site.connected()
     program = Path(__file__).with_name("JavaClient.java")
@@ -133,35 +116,9 @@ def test_java_reads_our_records_and_puts_each_key_in_the_same_partition(
     assert set(partitions.values()) == {str((str(number),) * 2) for number in range(7)}
 
 
-PROTOBUF = """
-    from google.protobuf.api_pb2 import Mixin
-
-    class Protobuf:
-        content_type = "application/x-protobuf"
-
-        def __init__(self, cls):
-            self.decode = cls.FromString
-
-        def encode(self, message):
-            return message.SerializeToString(deterministic=True)
-
-    event(NS + ".mixin", key="name", codec=Protobuf(Mixin))(Mixin)
-"""
-
-
 def test_protobuf_and_a_null_an_empty_and_a_json_null_body(broker, new_site, request, ns):
-    handlers = """
-        @bus.handler
-        def mirror(change: Mixin | Tombstone, db: Db):
-            deleted = isinstance(change, Tombstone)
-            record(db, *((change.key, "deleted") if deleted else (change.name, len(change.root))))
-
-        @bus.handler(on=NS + ".raw")
-        def raw(message: Envelope, db: Db):
-            record(db, "raw", message.body)
-    """
-    reader = new_site("reader", broker.url).write(PROTOBUF, handlers).start()
-    writer = new_site("writer", broker.url, postgres=True).write(PROTOBUF)
+    reader = new_site("reader", broker.url).load("raw", "protobuf", "mirror").start()
+    writer = new_site("writer", broker.url, postgres=True).load("raw", "protobuf")
     writer.bus.send(Mixin(name="m", root="abc"))
     writer.bus.send(
         Envelope(id="t", channel=f"{ns}.mixin", type=f"{ns}.mixin", source="s", key="m", body=None)

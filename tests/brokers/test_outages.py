@@ -9,15 +9,15 @@ from confluent_kafka.admin import AdminClient
 from servers import Proxy
 
 from tests.brokers.foreign import produce
-from tests.brokers.services import BANK, PAYMENTS, SHOP, numbered
+from tests.brokers.services import numbered
 from tests.support.waiting import eventually
 
 
 @pytest.mark.timeout(500)
 def test_ten_thousand_payments_while_workers_and_the_broker_are_killed(broker, new_site):
     url = broker.url.replace("&settle=0", "").replace("timeout=10", "timeout=4")
-    shop = new_site("shop", url).write(PAYMENTS, SHOP).start("--workers=2")
-    bank = new_site("bank", url, postgres=True).write(PAYMENTS, BANK).start("--workers=2")
+    shop = new_site("shop", url).load("payments", "shop").start("--workers=2")
+    bank = new_site("bank", url, postgres=True).load("payments", "bank").start("--workers=2")
     shop.connected(), bank.connected()
     chance = random.Random(4)
     for step, first in enumerate(range(0, 10_000, 1000)):
@@ -38,8 +38,8 @@ def test_ten_thousand_payments_while_workers_and_the_broker_are_killed(broker, n
 
 
 def test_a_broker_that_is_down_silent_or_emptied_is_reported_and_then_resumed(broker, new_site, request, ns):
-    bank = new_site("bank", broker.proxied).write(PAYMENTS, BANK).start()
-    shop = new_site("shop", broker.proxied, postgres=True).write(PAYMENTS).start()
+    bank = new_site("bank", broker.proxied).load("payments", "bank").start()
+    shop = new_site("shop", broker.proxied, postgres=True).load("payments").start()
     bank.connected(), shop.connected()
 
     broker.proxy.cut(new=True)
@@ -74,49 +74,24 @@ def test_a_broker_that_is_down_silent_or_emptied_is_reported_and_then_resumed(br
 
 
 def test_while_the_store_is_down_nothing_is_acknowledged(broker, new_site, postgres, postgres_url):
-    with Proxy(postgres) as line:
-        bank = new_site("bank", broker.url, line.url_for(postgres_url)).write(PAYMENTS, BANK).start()
-        shop = new_site("shop", broker.url).write(PAYMENTS).start()
+    with Proxy(postgres) as proxy:
+        bank = new_site("bank", broker.url, proxy.url_for(postgres_url)).load("payments", "bank").start()
+        shop = new_site("shop", broker.url).load("payments").start()
         bank.connected()
-        line.cut(new=True)
+        proxy.cut(new=True)
         shop.pay(range(10))
         eventually(lambda: not shop.unfinished() and "trying again" in bank.service.log)
         bank.service.kill()
-        line.restore()
+        proxy.restore()
         bank.project.run_until_idle()
         assert bank.by_key() == numbered(10, 1)
-
-
-DIES_BEFORE_ACKNOWLEDGING = """
-    from postroad.sending.intake import Intake
-
-    @command(NS + ".tip")
-    @dataclass
-    class Tip:
-        cents: int
-
-    @bus.handler
-    def tip(tip: Tip, db: Db):
-        record(db, "tip", tip.cents)
-
-    def accept_and_die(intake, messages, accept=Intake.accept):
-        accepted = accept(intake, messages)
-        for message in messages:  # a redelivered payment may share its batch, in either order
-            if not (death := HERE / f"died-{message.channel}").exists():
-                death.touch()
-                os.kill(os.getpid(), 9)
-        return accepted
-
-    if "postroad.worker.process" in " ".join(__import__("sys").orig_argv):  # and not in the test's process
-        Intake.accept = accept_and_die
-"""
 
 
 @pytest.mark.parametrize("postgres_store", [False, True], ids=["sqlite", "postgres"])
 def test_a_kill_between_the_commit_and_the_acknowledgement_has_one_effect(
     broker, new_site, request, ns, postgres_store
 ):
-    bank = new_site("bank", broker.url, postgres_store).write(PAYMENTS, BANK, DIES_BEFORE_ACKNOWLEDGING)
+    bank = new_site("bank", broker.url, postgres_store).load("payments", "bank", "dies_before_acknowledging")
     bank.start().connected()
     is_rabbitmq = broker.url.startswith("amqp")
 
@@ -127,7 +102,7 @@ def test_a_kill_between_the_commit_and_the_acknowledgement_has_one_effect(
             produce(request.getfixturevalue("cluster"), f"{ns}.{channel}", body)
 
     def await_death(number):
-        """So that what is sent next cannot go to the dying worker, and be redelivered too."""
+        """Otherwise the next message could go to the dying worker, and be redelivered too."""
         bank.await_effects(number)
         eventually(lambda: bank.service.log.count("starting another") == number)
 
@@ -135,7 +110,7 @@ def test_a_kill_between_the_commit_and_the_acknowledgement_has_one_effect(
     await_death(1)
     send_plain("tip", b'{"cents": 5}')
     await_death(2)
-    send_plain("tip", b'{"cents": 5}')  # an equal body is no repeat
+    send_plain("tip", b'{"cents": 5}')  # An equal body does not make it a duplicate.
     send_plain("tip", b'{"cents": 6}')
     assert bank.await_effects(4) == [("a", "1"), ("tip", "5"), ("tip", "5"), ("tip", "6")]
     assert bank.service.log.count("starting another") == 2
@@ -143,7 +118,7 @@ def test_a_kill_between_the_commit_and_the_acknowledgement_has_one_effect(
 
 
 def test_a_redelivery_with_no_id_that_was_never_stored_is_handled(private_rabbitmq, client, new_site, ns):
-    bank = new_site("bank", private_rabbitmq.url).write(PAYMENTS, DIES_BEFORE_ACKNOWLEDGING)
+    bank = new_site("bank", private_rabbitmq.url).load("payments", "dies_before_acknowledging")
     (bank.project.folder / f"died-{ns}.tip").touch()
     bank.project.run_until_idle()
     client.basic_publish("postroad", f"{ns}.tip", b'{"cents": 5}')
@@ -153,7 +128,7 @@ def test_a_redelivery_with_no_id_that_was_never_stored_is_handled(private_rabbit
 
 
 def test_a_wrong_password_is_one_clear_line(broker, new_site):
-    bank = new_site("bank", None).write(PAYMENTS, BANK)
+    bank = new_site("bank", "").load("payments", "bank")
     wrong = broker.secure.replace(":guest@", ":s3cret@") + broker.trust
     done = bank.project.postroad("run", "app:bus", "--until-idle", "--broker", wrong, check=False)
     assert done.returncode == 1

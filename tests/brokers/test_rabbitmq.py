@@ -1,7 +1,6 @@
-"""Living with plain pika clients, the CloudEvents SDK, and queues that are not ours."""
+"""Working with plain pika clients, the CloudEvents SDK, and queues that are not ours."""
 
 import json
-import struct
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -14,9 +13,9 @@ from servers import Proxy
 
 from postroad.brokers import BrokerUnavailable, Exchange, Interest, Queue
 from postroad.brokers.conformance import ids, take, until
-from postroad.brokers.rabbitmq.queues import name_for
+from postroad.brokers.transports.rabbitmq.queues import name_for
 from postroad.core.messages.topics import check_channel
-from tests.brokers.foreign import get, new_queue
+from tests.brokers.foreign import DeepHeaders, get, new_queue
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
@@ -98,16 +97,6 @@ def test_a_direct_reply_to_can_be_answered(rig, client):
     assert eventually(lambda: client.connection.process_data_events() or replies) == [b"42"]
 
 
-class DeepHeaders(pika.BasicProperties):
-    """Tables nested deeper than pika will write or read."""
-
-    def encode(self):
-        table = bytes(4)
-        for _ in range(40):
-            table = struct.pack(">I", len(table) + 3) + b"\x01aF" + table
-        return [struct.pack(">H", self.FLAG_HEADERS), table]
-
-
 @pytest.mark.parametrize(
     "properties",
     [
@@ -183,11 +172,11 @@ def test_many_takeovers_keep_the_order_and_use_nothing_up(rig_for, rabbitmq):
         consumer = rig.consumer()
         rig.send(*(rig.envelope(number) for number in range(300)))
         stored = {}
-        for turn in range(30):  # RabbitMQ 4 drops a message after 20 by default
+        for takeover in range(30):  # RabbitMQ 4 drops a message after 20 by default
             for _ in range(2):
                 stored.update(dict.fromkeys(ids(take(consumer, 1))))
-                consumer.acknowledge()  # sets a new delivery on its way
-            if turn % 2:
+                consumer.acknowledge()  # This makes the broker send another delivery.
+            if takeover % 2:
                 proxy.cut()
             consumer.close()
             consumer = rig.consumer()
@@ -217,7 +206,7 @@ def test_a_busy_key_keeps_its_order_through_a_queue_that_keeps_filling_up(rig, c
     assert list(dict.fromkeys(arrived)) == [envelope.id for envelope in sent]
 
 
-def test_a_queue_whose_making_a_crash_cut_short_is_made_again(rabbitmq, rig_for):
+def test_a_queue_whose_creation_a_crash_interrupted_is_created_again(rabbitmq, rig_for):
     rig = rig_for(rabbitmq.url, settles=True)
     queue = f"postroad.{rig.name}-service"
 

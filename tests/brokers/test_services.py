@@ -1,22 +1,22 @@
 """Services with separate stores, on each broker."""
 
 import time
+from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
 from postroad import Envelope, RequestFailed
 from postroad.brokers import Interest, open_transport
 from postroad.brokers.conformance import until
-from tests.brokers.services import BANK, PAYMENTS, QUESTIONS, SHOP, numbered
+from tests.brokers.services import numbered
 from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("sender_on_postgres", [False, True], ids=["sqlite", "postgres"])
-def test_commands_wait_in_sight_for_a_broker_and_then_for_their_queue(broker, new_site, sender_on_postgres):
-    shop = new_site("shop", broker.url, sender_on_postgres).write(PAYMENTS, SHOP)
+def test_commands_wait_visibly_for_a_broker_and_then_for_their_queue(broker, new_site, sender_on_postgres):
+    shop = new_site("shop", broker.url, sender_on_postgres).load("payments", "shop")
     shop.bus.use_broker(None)
     shop.pay(range(25), keys=5)
     shop.bus.use_broker(broker.url)
@@ -24,9 +24,9 @@ def test_commands_wait_in_sight_for_a_broker_and_then_for_their_queue(broker, ne
     shop.start()
     eventually(lambda: sorted(shop.unfinished()) == [("held", None, 0)] * 45 + [("waiting", None, 0)] * 5)
     far_off = "update postroad.delivery set due_at = due_at + 600 where due_at > ?"
-    shop.project.query(far_off, time.time() + 6)  # so that only the probe can wake the other keys
+    shop.project.query(far_off, time.time() + 6)  # Now only the probe can wake the other keys.
 
-    bank = new_site("bank", broker.url, not sender_on_postgres).write(PAYMENTS, BANK, SHOP).start()
+    bank = new_site("bank", broker.url, not sender_on_postgres).load("payments", "bank", "shop").start()
     bank.connected()
     shop.await_effects(50)
     assert shop.by_key() == numbered(50, 5)
@@ -34,94 +34,13 @@ def test_commands_wait_in_sight_for_a_broker_and_then_for_their_queue(broker, ne
     for site in shop, bank:
         eventually(lambda site=site: site.unfinished() == [])
     assert bank.service.stop() == 0
-    bank.project.run_until_idle()  # by now its own events have come back
+    bank.project.run_until_idle()  # By now its own events have come back.
     assert len(bank.effects()) == 100
 
 
-TALK = """
-    @command(NS + ".unheard")
-    @dataclass
-    class Unheard: ...
-
-    @command(NS + ".slow")
-    @dataclass
-    class Slow: ...
-
-    @event(NS + ".line")
-    @dataclass
-    class Line:
-        number: int
-
-    @event(NS + ".picked")
-    @dataclass
-    class Picked:
-        number: int
-
-    @command(NS + ".ping")
-    @dataclass
-    class Ping: ...
-
-    @command(NS + ".pong")
-    @dataclass
-    class Pong: ...
-
-    bus.max_hops = 10
-"""
-FRONT = """
-    @command(NS + ".order")
-    @dataclass
-    class Order:
-        lines: list[int]
-
-    @command(NS + ".tender")
-    @dataclass
-    class Tender:
-        number: int
-
-    @bus.splitter
-    def lines(order: Order) -> list[Line]:
-        return [Line(number) for number in order.lines]
-
-    @bus.aggregator(timeout=600)
-    def gather(group: Group[Picked], db: Db):
-        record(db, "group", [picked.number for picked in group])
-
-    @bus.scatter_gather(recipients=[NS + ".supplier"], timeout=600)
-    def choose(tender: Tender, answers: Answers[Answer], db: Db):
-        record(db, "offers", [answer.number for answer in answers.replies.values()])
-
-    @bus.handler
-    def pong(_: Pong) -> Ping:
-        return Ping()
-"""
-BACK = """
-    @bus.handler
-    def answer(ask: Ask) -> Answer:
-        if ask.number < 0:
-            raise Reject("too small")
-        return Answer(ask.number * 2)
-
-    @bus.handler(on=NS + ".supplier")
-    def offer(tender: Envelope) -> Answer:
-        return Answer(tender.data["number"] + 1)
-
-    @bus.handler(retry=Retry(delay=600, max_delay=600))
-    def slow(_: Slow):
-        raise OSError
-
-    @bus.handler
-    def pick(line: Line) -> Picked:
-        return Picked(line.number * 10)
-
-    @bus.handler
-    def ping(_: Ping) -> Pong:
-        return Pong()
-"""
-
-
 def test_replies_faults_expiry_splits_and_hops_cross_the_broker(broker, new_site):
-    front = new_site("front", broker.url).write(QUESTIONS, TALK, FRONT).start()
-    back = new_site("back", broker.url, postgres=True).write(QUESTIONS, TALK, BACK).start()
+    front = new_site("front", broker.url).load("conversation", "front").start()
+    back = new_site("back", broker.url, postgres=True).load("conversation", "back").start()
     front.connected(), back.connected()
     bus, app, never = front.bus, front.app, datetime.max.replace(tzinfo=UTC)
     bus.send_many([app.Order([1, 2, 3]), app.Tender(6), app.Ping()])
@@ -143,14 +62,9 @@ def test_replies_faults_expiry_splits_and_hops_cross_the_broker(broker, new_site
     eventually(lambda: front.project.query(f"{relayed} where name like '%.relay'")[0][0] == 3 + 1 + 6 + 3)
 
 
-def cpu_seconds(pid):
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / 100
-
-
 def test_one_message_too_large_stops_nothing_and_what_must_wait_costs_nothing(broker, new_site, ns):
-    bank = new_site("bank", broker.url).write(PAYMENTS, BANK).start()
-    shop = new_site("shop", broker.url).write(PAYMENTS)
+    bank = new_site("bank", broker.url).load("payments", "bank").start()
+    shop = new_site("shop", broker.url).load("payments")
     large = Envelope(
         id="large", channel=f"{ns}.pay", type="x", source="s", body=bytes(2**21), content_type=None
     )
@@ -161,26 +75,40 @@ def test_one_message_too_large_stops_nothing_and_what_must_wait_costs_nothing(br
     bank.await_effects(100)
     assert bank.by_key() == numbered(100, 50)
     eventually(lambda: shop.unfinished() == [("dead", "undeliverable", 0)] + [("waiting", None, 0)] * 2000)
-    [worker] = shop.service.workers()
-    before = cpu_seconds(worker)
-    time.sleep(1.5)  # the passing of time is what is tested
-    assert cpu_seconds(worker) - before < 0.5
+
+    # Only a few probes are scheduled soon. The rest are put off, so that a slow run does not reach them.
+    parked = "select message, due_at from postroad.delivery where state = 'waiting'"
+    assert len(shop.project.query(f"{parked} and due_at < waiting_since + 29")) < 50
+    shop.project.query(
+        "update postroad.delivery set due_at = due_at + 600 where due_at >= waiting_since + 29"
+    )
+    first = dict(shop.project.query(parked))
+    retries = set()
+
+    def has_probed_three_times():
+        retries.update(row for row in map(tuple, shop.project.query(parked)) if row[1] != first.get(row[0]))
+        return max(Counter(message for message, _ in retries).values(), default=0) >= 3
+
+    eventually(has_probed_three_times)
+    assert len({message for message, _ in retries}) < 50
     assert len(shop.service.log.splitlines()) < 30
 
 
 def test_nothing_stays_unacknowledged_while_a_handler_runs(broker, new_site, ns):
-    stuck = """
-        @bus.handler
-        def pay(payment: Pay):
-            (HERE / "began").touch()
-            __import__("time").sleep(600)
-    """
-    bank = new_site("bank", broker.url).write(PAYMENTS, stuck).start("--grace=0").connected()
-    shop = new_site("shop", broker.url).write(PAYMENTS)
+    bank = (
+        new_site("bank", broker.url)
+        .load("payments", "stuck_bank", "reports_idle_checks")
+        .start("--grace=0")
+        .connected()
+    )
+    shop = new_site("shop", broker.url).load("payments")
     shop.pay(range(3))
     shop.project.run_until_idle()
     eventually(lambda: (bank.project.folder / "began").exists() and len(bank.unfinished()) == 3)
-    time.sleep(0.5)  # an acknowledgement gives no sign
+    # An acknowledgement has no answer, but intake's next idle check follows it on the same connection.
+    checked = bank.project.folder / "checked"
+    checked.unlink(missing_ok=True)
+    eventually(checked.exists)
     bank.service.kill()
     interests = [Interest(f"{ns}.pay", "command")]
     with closing(open_transport(broker.url).consumer(f"{ns}-bank", interests)) as consumer:
@@ -188,20 +116,12 @@ def test_nothing_stays_unacknowledged_while_a_handler_runs(broker, new_site, ns)
             assert consumer.receive(10, 0.1) == []
 
 
-LIMITED = """
-    @bus.handler(max_pending=20)
-    def pay(payment: Pay, db: Db):
-        record(db, payment.account, payment.number)
-        record(db, "pending", db.execute("select count(*) from postroad_delivery").fetchone()[0])
-"""
-
-
 def test_a_backlog_stays_on_the_broker_while_its_handler_is_at_max_pending(broker, new_site, ns):
     open_transport(broker.url).declare(f"{ns}-bank", [Interest(f"{ns}.pay", "command")])
-    shop = new_site("shop", broker.url).write(PAYMENTS)
+    shop = new_site("shop", broker.url).load("payments")
     shop.pay(range(600), keys=20)
     shop.project.run_until_idle()
-    bank = new_site("bank", broker.url).write(PAYMENTS, LIMITED)
+    bank = new_site("bank", broker.url).load("payments", "bank_with_max_pending_20")
     bank.project.run_until_idle()
     effects = bank.by_key()
     assert max(map(int, effects.pop("pending"))) < 2 * 20
@@ -209,15 +129,10 @@ def test_a_backlog_stays_on_the_broker_while_its_handler_is_at_max_pending(broke
 
 
 def test_a_worker_joins_and_leaves_while_another_is_paused(broker, new_site):
-    limited = """
-        @bus.handler(max_pending=5)
-        def pay(payment: Pay, db: Db):
-            record(db, payment.account, payment.number)
-    """
-    bank = new_site("bank", broker.url, postgres=True).write(PAYMENTS, limited)
+    bank = new_site("bank", broker.url, postgres=True).load("payments", "bank_with_max_pending_5")
     bank.bus.register()
     bank.project.query("update postroad.subscription set paused = true where name = 'pay'")
-    shop = new_site("shop", broker.url).write(PAYMENTS).start()
+    shop = new_site("shop", broker.url).load("payments").start()
     bank.start().connected()
     shop.pay(range(10), keys=20)
     eventually(lambda: len(bank.unfinished()) >= 5)
@@ -232,31 +147,31 @@ def test_a_worker_joins_and_leaves_while_another_is_paused(broker, new_site):
 
 
 def test_a_handler_that_moves_in_or_out_loses_no_command(private_rabbitmq, new_site):
-    url = private_rabbitmq.mended().url
-    shop = new_site("shop", url, postgres=True).write(PAYMENTS)
+    url = private_rabbitmq.restored().url
+    shop = new_site("shop", url, postgres=True).load("payments")
     shop.pay(range(5))
     shop.project.run_until_idle()
-    shop.write(PAYMENTS, BANK).pay(range(5, 10))
+    shop.load("payments", "bank").pay(range(5, 10))
     shop.project.run_until_idle()
     assert shop.by_key() == numbered(10, 1)
 
     shop.pay(range(10, 15))
-    shop.write(PAYMENTS).project.postroad("unsubscribe", f"{shop.bus.name}/pay", "--force")
+    shop.load("payments").project.postroad("unsubscribe", f"{shop.bus.name}/pay", "--force")
     shop.pay(range(15, 20))
     shop.start()
     eventually(lambda: sorted(shop.unfinished()) == [("held", None, 0)] * 9 + [("waiting", None, 0)])
-    bank = new_site("bank", url).write(PAYMENTS, BANK).start()
+    bank = new_site("bank", url).load("payments", "bank").start()
     assert bank.await_effects(10) == [("a0", str(number)) for number in range(10, 20)]
 
 
 def test_one_service_uses_both_brokers_and_an_outage_of_one_spares_the_other(
     private_rabbitmq, private_kafka, new_site
 ):
-    rabbitmq, kafka = private_rabbitmq.mended(), private_kafka.mended()
-    bank = new_site("bank", rabbitmq.url).write(PAYMENTS, BANK, f"bus.bind(Paid, broker={kafka.proxied!r})")
-    auditor = new_site("auditor", kafka.url).write(PAYMENTS, SHOP).start()
-    refunds = BANK.replace("@bus.handler", "@bus.handler(on=NS + '.refund')")
-    shop = new_site("shop", rabbitmq.url).write(PAYMENTS, refunds)
+    rabbitmq, kafka = private_rabbitmq.restored(), private_kafka.restored()
+    bank = new_site("bank", rabbitmq.url)
+    bank.load("payments", "bank", "paid_on_other_broker", OTHER_BROKER=kafka.proxied)
+    auditor = new_site("auditor", kafka.url).load("payments", "shop").start()
+    shop = new_site("shop", rabbitmq.url).load("payments", "refunds")
     kafka.proxy.cut(new=True)
     bank.start(), shop.start()
     shop.pay(range(20), keys=4)
@@ -268,19 +183,9 @@ def test_one_service_uses_both_brokers_and_an_outage_of_one_spares_the_other(
     assert auditor.by_key() == numbered(20, 4)
 
 
-PROPAGATING = """
-    bus.propagate = ("tenant", "X-Region", "tier")
-
-    @bus.middleware
-    def note_headers(ctx: Context, db: Db):
-        record(db, "headers", [ctx.headers.get(name) for name in (*bus.propagate, "private")])
-        yield
-"""
-
-
 def test_propagated_headers_cross_the_broker_and_come_back(broker, new_site):
-    bank = new_site("bank", broker.url).write(PAYMENTS, BANK, PROPAGATING).start().connected()
-    shop = new_site("shop", broker.url).write(PAYMENTS, SHOP, PROPAGATING).start().connected()
+    bank = new_site("bank", broker.url).load("payments", "bank", "propagating").start().connected()
+    shop = new_site("shop", broker.url).load("payments", "shop", "propagating").start().connected()
     headers = {"tenant": "ünï", "X-Region": "eu", "tier": 2, "private": True}
     shop.bus.send(shop.app.Pay("p", "a", 1), headers=headers)
     shop.await_effects(2)

@@ -1,7 +1,11 @@
-"""Brokers as wires between stores."""
+"""Exchanges messages with other services through brokers.
 
-from postroad.brokers.address import BrokerAddress
+A `Transport` adapts one kind of broker. The relay publishes messages from the store through it, and
+intake stores the messages that it receives. Handlers only ever read from the store.
+"""
+
 from postroad.brokers.protocol import (
+    BEHIND,
     CONFIRMED,
     BrokerError,
     BrokerUnavailable,
@@ -14,12 +18,15 @@ from postroad.brokers.protocol import (
     Queue,
     Received,
     Routes,
+    Shard,
     Topic,
     Transport,
 )
-from postroad.core.errors import MissingExtra
+from postroad.brokers.transports.address import BrokerAddress
+from postroad.brokers.transports.registry import open_transport
 
 __all__ = [
+    "BEHIND",
     "CONFIRMED",
     "BrokerAddress",
     "BrokerError",
@@ -33,23 +40,8 @@ __all__ = [
     "Queue",
     "Received",
     "Routes",
+    "Shard",
     "Topic",
     "Transport",
     "open_transport",
 ]
-
-
-def open_transport(url: str, routes: Routes | None = None) -> Transport:
-    """The transport for an amqp://, amqps://, kafka:// or kafkas:// URL. Connects to nothing yet."""
-    address = BrokerAddress.parse(url)
-    if address.family == "amqp":
-        try:
-            from postroad.brokers.rabbitmq import RabbitMQ
-        except ModuleNotFoundError as error:
-            raise MissingExtra("RabbitMQ", "rabbitmq") from error
-        return RabbitMQ(address, routes or {})
-    try:
-        from postroad.brokers.kafka import Kafka
-    except ModuleNotFoundError as error:
-        raise MissingExtra("Kafka", "kafka") from error
-    return Kafka(address, routes or {})

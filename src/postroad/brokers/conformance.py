@@ -1,11 +1,11 @@
-"""The tests that every transport passes, against its real broker. They need pytest.
+"""The tests that every transport must pass, against its real broker. They need pytest.
 
     class TestMyBroker(TransportConformance):
         @pytest.fixture
         def transport(self):
             return MyTransport(...)
 
-Every test uses names of its own, so one broker serves them all.
+Every test uses its own channel and service names, so all of them can share one broker.
 """
 
 import secrets
@@ -22,7 +22,7 @@ from postroad.brokers.protocol import CONFIRMED, Consumer, Departure, Interest, 
 from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.types import Kind
 
-PATIENCE = 60  # seconds
+TIMEOUT = 60  # Seconds that a test waits for the broker.
 
 
 class Rig:
@@ -55,14 +55,14 @@ class Rig:
 
 def until(done: Callable[[], object]) -> Iterator[None]:
     """Loop until `done`, and fail if that takes too long."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not done():
-        assert time.monotonic() < deadline, f"still waiting after {PATIENCE} s"
+        assert time.monotonic() < deadline, f"still waiting after {TIMEOUT} s"
         yield
 
 
 def take(consumer: Consumer, count: int) -> list[Received]:
-    """The next `count` messages, unacknowledged."""
+    """Receive the next `count` messages, without acknowledging them."""
     taken: list[Received] = []
     for _ in until(lambda: len(taken) >= count):
         taken.extend(consumer.receive(count - len(taken), 0.1))
@@ -78,7 +78,7 @@ def has_all(messages: Sequence[Received], count: int) -> bool:
 
 
 def first_arrivals(messages: Sequence[Received]) -> dict[str | None, list[str]]:
-    """Each key's ids, in the order that a store would keep."""
+    """Each key's ids in the order of their first arrival, which is the order that a store keeps."""
     by_key: dict[str | None, list[str]] = {}
     for key, id in dict.fromkeys((message.envelope.key, message.envelope.id) for message in messages):
         by_key.setdefault(key, []).append(id)
@@ -90,8 +90,20 @@ def in_order(envelopes: Sequence[Envelope]) -> dict[str | None, list[str]]:
 
 
 class TransportConformance:
-    too_large = 17 * 1024 * 1024
-    """The size of a body that the broker refuses."""
+    """Subclass this under a name that starts with `Test`, and add a fixture named `transport`.
+
+    Attributes:
+        too_large: The size in bytes of a body that the broker refuses. None, for a broker without a limit,
+            skips the tests of refusals.
+    """
+
+    too_large: int | None = 17 * 1024 * 1024
+
+    @pytest.fixture
+    def large_body(self) -> bytes:
+        if self.too_large is None:
+            pytest.skip("the broker has no size limit")
+        return bytes(self.too_large)
 
     @pytest.fixture
     def rig(self, transport: Transport) -> Iterator[Rig]:
@@ -125,7 +137,7 @@ class TransportConformance:
             correlation_id="conversation",
             causation_id="cause",
             headers=headers,
-            expires_at=datetime(2001, 2, 3, 4, 5, 6, 789, tzinfo=UTC),  # expiry is the store's to judge
+            expires_at=datetime(2001, 2, 3, 4, 5, 6, 789, tzinfo=UTC),  # Only the store acts on expiry.
         )
         consumer = rig.consumer()
         rig.send(sent)
@@ -162,8 +174,8 @@ class TransportConformance:
         consumer = rig.consumer()
         rig.send(rig.envelope(1))
         began = time.monotonic()
-        assert ids(consumer.receive(100, PATIENCE)) == ["1"]
-        assert time.monotonic() - began < PATIENCE
+        assert ids(consumer.receive(100, TIMEOUT)) == ["1"]
+        assert time.monotonic() - began < TIMEOUT
 
     def test_a_command_waits_for_its_handler_to_be_declared(self, rig: Rig) -> None:
         commands = [rig.envelope(number, key="k") for number in range(3)]
@@ -172,6 +184,20 @@ class TransportConformance:
         for _ in until(lambda: rig.publish(*commands) == ["confirmed"] * 3):
             time.sleep(0.1)
         assert ids(take(rig.consumer(), 3)) == ["0", "1", "2"]
+
+    def test_messages_without_a_key_do_not_hold_each_other_back(self, rig: Rig) -> None:
+        consumer = rig.consumer()
+        unhandled = rig.envelope(1, channel=f"{rig.name}.other")
+        assert rig.publish(unhandled, rig.envelope(2)) == ["later", "confirmed"]
+        assert ids(take(consumer, 1)) == ["2"]
+
+    def test_declaring_adds_to_the_earlier_interests(self, rig: Rig) -> None:
+        interests = Interest(rig.channel, "command"), Interest(f"{rig.name}.other", "event")
+        for interest in interests:
+            rig.transport.declare(f"{rig.name}-service", [interest])
+        for _ in until(lambda: rig.publish(rig.envelope(1)) == ["confirmed"]):
+            time.sleep(0.1)
+        assert ids(take(rig.consumer(*interests), 1)) == ["1"]
 
     def test_an_event_needs_no_subscriber(self, rig: Rig) -> None:
         rig.send(rig.envelope(1), kind="event")
@@ -210,9 +236,9 @@ class TransportConformance:
         rig.send(rig.envelope(4, key="a"))
         assert first_arrivals(take(consumer, 2)) == {"a": ["4"], "b": ["3"]}
 
-    def test_a_message_too_large_holds_back_its_own_key_only(self, rig: Rig) -> None:
+    def test_a_message_too_large_holds_back_its_own_key_only(self, rig: Rig, large_body: bytes) -> None:
         consumer = rig.consumer()
-        large = rig.envelope("large", key="a", body=bytes(self.too_large))
+        large = rig.envelope("large", key="a", body=large_body)
         others = [rig.envelope(number, key=f"k{number % 50}") for number in range(100)]
         statuses = rig.publish(large, rig.envelope("behind", key="a"), *others)
         assert statuses == ["undeliverable", "later"] + ["confirmed"] * 100
@@ -221,10 +247,10 @@ class TransportConformance:
             taken.extend(consumer.receive(100, 0.1))
         assert first_arrivals(taken) == in_order(others)
 
-    def test_a_refusal_in_the_middle_of_a_busy_key_leaves_no_gap(self, rig: Rig) -> None:
+    def test_a_refusal_in_the_middle_of_a_busy_key_leaves_no_gap(self, rig: Rig, large_body: bytes) -> None:
         consumer = rig.consumer()
         sent = [rig.envelope(number, key="k") for number in range(200)]
-        large = rig.envelope("large", key="k", body=bytes(self.too_large))
+        large = rig.envelope("large", key="k", body=large_body)
         statuses = rig.publish(*sent[:20], large, *sent[20:])
         assert statuses == ["confirmed"] * 20 + ["undeliverable"] + ["later"] * 180
         rig.send(rig.envelope("end", key="k"))
@@ -261,7 +287,7 @@ class TransportConformance:
                 for worker in workers:
                     stored.extend(worker.receive(70, 0.02))
                     worker.acknowledge()
-            workers[0].receive(70, 0.02)  # and never stores it
+            workers[0].receive(70, 0.02)  # This batch is never stored or acknowledged.
             workers.pop(0).close()
             workers.append(rig.consumer())
         assert first_arrivals(stored) == in_order(sent)

@@ -1,4 +1,4 @@
-"""Brings a service's messages in from a broker: a batch is stored, and only then acknowledged."""
+"""The way in: receives a batch from a broker, stores it, and only then acknowledges it."""
 
 import hashlib
 import time
@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import msgspec
 
-from postroad.brokers.link import BrokerLink, reconnection_pauses
-from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Consumer, Received
-from postroad.brokers.shard import Share
-from postroad.brokers.shard_check import admits
+from postroad.brokers.backoff import backoff
+from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Consumer, Received, Shard
+from postroad.brokers.relay.link import BrokerLink
+from postroad.brokers.sharding import admits
 from postroad.core import limits
 from postroad.core.errors import DeclarationError, InvalidMessage, Overloaded, StoreError
 from postroad.core.messages import topics
@@ -24,9 +24,10 @@ from postroad.telemetry.logs import log, report_transient_error
 
 Result = TypeVar("Result")
 
-_PATIENCE = 0.2  # seconds to wait for a message, before looking whether to stop
-_IDLE_CHECK = 1.0
-_FIRST_PAUSE, _HOLDING_PAUSE = 0.002, 0.05
+_RECEIVE_TIMEOUT = 0.2  # Seconds. An idle intake notices this soon that the worker is stopping.
+_IDLE_CHECK_INTERVAL = 1.0  # Asking whether the broker is drained may cost a round trip.
+# Short, so that handlers at `max_pending` do not run out of messages while intake backs off.
+_MIN_STORE_DELAY, _MAX_STORE_DELAY = 0.002, 0.05
 _MAY_BE_STORED = (
     "it has no id, the broker has delivered it before, and an equal message is stored: "
     "retry it if it is not that one. A message id, or id= on its type, settles such cases"
@@ -38,77 +39,80 @@ _CAME_BACK = (
 
 
 class _Stopped(Exception):
-    """The worker is stopping. What it holds goes back to the broker."""
+    """The worker is stopping. The broker requeues the unacknowledged messages."""
 
 
 class BrokerIntake:
-    def __init__(self, link: BrokerLink, share: Share | None = None) -> None:
-        self._share = share
-        self.name = f"intake from {link.address}"
+    def __init__(self, link: BrokerLink, shard: Shard | None = None) -> None:
+        self._shard = shard
+        self.name = f"intake from {link.broker}"
         self._link = link
         self._next_idle_check = 0.0
         self._kinds = {channel: kind for channel, kind in link.interests if not topics.is_pattern(channel)}
 
     def serve(self, intake: Intake) -> None:
-        link, pauses = self._link, reconnection_pauses()
+        link, delays = self._link, backoff()
         with suppress(_Stopped):
             service = link.service
-            if share := self._share:
-                service = share.member(
-                    service, _holding(intake, lambda: intake.app.store.registry.shard_token(link.service))
-                )
+            if shard := self._shard:
+                token = _retrying(intake, lambda: intake.app.store.registry.shard_token(link.service))
+                service = shard.consumer_name(service, token)
             while not intake.stop.is_set():
-                # A command that the relay has in hand must not find this service's own queue.
-                while _holding(intake, intake.app.store.relays.is_recalling):
-                    _pause(intake)
+                # Commands may be moving from the relay to a new local handler. If we declared their channel
+                # now, the relay could still publish one to this service's own queue.
+                while _retrying(intake, intake.app.store.relays.is_recalling):
+                    _sleep(intake, _MAX_STORE_DELAY)
                 try:
                     with closing(link.transport.consumer(service, link.interests)) as consumer:
                         self._report(intake, None)
                         while not intake.stop.is_set():
                             self._take(intake, consumer)
-                            pauses = reconnection_pauses()
+                            delays = backoff()
                 except (BrokerError, DeclarationError) as error:
                     intake.is_idle = False
                     self._report(intake, error)
-                    intake.stop.wait(next(pauses))
+                    intake.stop.wait(next(delays))
 
     def _report(self, intake: Intake, error: Exception | None) -> None:
         self._link.intake_problem = problem = str(error) if error else None
         self._link.intake_has_tried.set()
         intake.refusal = None if isinstance(error, BrokerUnavailable) else problem
         self._next_idle_check = 0.0
-        _holding(intake, lambda: intake.report(problem))
+        _retrying(intake, lambda: intake.report(problem))
         if error is None:
             log.info("%s: connected", self.name)
 
     def _take(self, intake: Intake, consumer: Consumer) -> None:
-        # A batch is admitted as a whole, while there is room for even one message.
-        most = min([MAX_BATCH, *(each.options.max_pending or MAX_BATCH for each in intake.app.subscriptions)])
-        if batch := consumer.receive(most, _PATIENCE):
+        # Backpressure admits a whole batch if there is room for one message, so the batch must be small.
+        limit = min(
+            [MAX_BATCH, *(each.options.max_pending or MAX_BATCH for each in intake.app.subscriptions)]
+        )
+        if batch := consumer.receive(limit, _RECEIVE_TIMEOUT):
             intake.is_idle = False
             messages = [self._storable(received) for received in batch]
-            nameless = [
+            without_id = [
                 (received, message)
                 for received, message in zip(batch, messages, strict=True)
                 if received.identity == "made_up"
                 and message.id == received.envelope.id
                 and not message.invalid
             ]
-            if nameless:
-                _holding(intake, lambda: _name_by_content(intake.app.store, nameless))
-                # Had the connection been lost, what was just found could be these very messages.
+            if without_id:
+                _retrying(intake, lambda: _assign_content_ids(intake.app.store, without_id))
+                # Prove that the connection is alive. If it were lost, another worker could have stored these
+                # same messages, and we would now store them again under new ids.
                 consumer.is_drained()
-            if share := self._share:
-                messages = [each for each in messages if admits(intake.app.name, share, each)]
-            repeats = _holding(intake, lambda: intake.accept(messages)).repeats
-            if returned := _own_commands(intake.app.name, [messages[index] for index in repeats]):
-                _holding(intake, lambda: intake.accept(returned))
+            if shard := self._shard:
+                messages = [each for each in messages if admits(intake.app.name, shard, each)]
+            duplicates = _retrying(intake, lambda: intake.accept(messages)).repeats
+            if returned := _own_commands(intake.app.name, [messages[index] for index in duplicates]):
+                _retrying(intake, lambda: intake.accept(returned))
             consumer.acknowledge()
             return
-        consumer.acknowledge()  # a consumer may have passed over messages that are not for this service
+        consumer.acknowledge()  # The consumer may have skipped messages that are not for this service.
         if not intake.is_idle or time.monotonic() >= self._next_idle_check:
             intake.is_idle = consumer.is_drained()
-            self._next_idle_check = time.monotonic() + _IDLE_CHECK
+            self._next_idle_check = time.monotonic() + _IDLE_CHECK_INTERVAL
 
     def _storable(self, received: Received) -> Outgoing:
         envelope, problem = received.envelope, received.problem
@@ -145,22 +149,25 @@ def _invalid(received: Received, kind: Kind, problem: str) -> Outgoing:
     )
 
 
-def _own_commands(bus: str, repeats: Sequence[Outgoing]) -> list[Outgoing]:
-    """These are in the log because they were sent from here, which does not show that anyone handled them."""
+def _own_commands(bus: str, duplicates: Sequence[Outgoing]) -> list[Outgoing]:
+    """Turn this service's own commands into conflicts, instead of dropping them as duplicates.
+
+    They are in the log because they were sent from here, which does not show that anyone handled them.
+    """
     return [
         msgspec.structs.replace(message, conflict=_CAME_BACK, scope=" returned")
-        for message in repeats
+        for message in duplicates
         if message.source == bus and message.kind != "event" and not message.conflict
     ]
 
 
-def _name_by_content(store: Store, nameless: Sequence[tuple[Received, Outgoing]]) -> None:
-    """Begin each id with a digest, by which a redelivery can tell whether it may be stored already.
+def _assign_content_ids(store: Store, without_id: Sequence[tuple[Received, Outgoing]]) -> None:
+    """Start each id with a digest of the content, so that we can tell if a redelivery may be stored already.
 
-    The first of its content has the bare digest, so two workers that both hold it store it once.
+    The first message with a given content gets the bare digest, so two workers that hold it store it once.
     """
     digests: dict[str, list[tuple[str, Received, Outgoing]]] = {}
-    for received, message in nameless:
+    for received, message in without_id:
         content = msgspec.json.encode([message.source, message.type, message.correlation_id, message.headers])
         digest = hashlib.sha256(content + (message.body or b"")).hexdigest()[:32]
         digests.setdefault(message.channel, []).append((digest, received, message))
@@ -174,9 +181,9 @@ def _name_by_content(store: Store, nameless: Sequence[tuple[Received, Outgoing]]
             seen.add(digest)
 
 
-def _holding(intake: Intake, call: Callable[[], Result]) -> Result:
-    """Ask the store until it answers. Meanwhile nothing is acknowledged or given back."""
-    pause = _FIRST_PAUSE
+def _retrying(intake: Intake, call: Callable[[], Result]) -> Result:
+    """Retry a call to the store until it succeeds. Meanwhile nothing is acknowledged or requeued."""
+    delays = backoff(_MIN_STORE_DELAY, _MAX_STORE_DELAY, 1.5)
     while True:
         try:
             return call()
@@ -184,10 +191,9 @@ def _holding(intake: Intake, call: Callable[[], Result]) -> Result:
             report_transient_error(error)
         except Overloaded:
             pass
-        _pause(intake, pause)
-        pause = min(pause * 1.5, _HOLDING_PAUSE)
+        _sleep(intake, next(delays))
 
 
-def _pause(intake: Intake, seconds: float = _HOLDING_PAUSE) -> None:
+def _sleep(intake: Intake, seconds: float) -> None:
     if intake.stop.wait(seconds):
         raise _Stopped

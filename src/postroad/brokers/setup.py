@@ -1,14 +1,14 @@
-"""What brokers add to an application: one relay, and for each broker a way in and a way out."""
+"""Builds what brokers add to an application: one relay, and an intake and a link for each broker."""
 
 from collections.abc import Iterator, Sequence
 
-from postroad.brokers.forwarding import forwarding
 from postroad.brokers.intake import BrokerIntake
-from postroad.brokers.link import BrokerLink
 from postroad.brokers.protocol import Interest
-from postroad.brokers.relay import Relay
-from postroad.brokers.shard_check import ShardCheck
-from postroad.brokers.wiring import Wiring
+from postroad.brokers.relay.forwarding import forwarding
+from postroad.brokers.relay.link import BrokerLink
+from postroad.brokers.relay.subscription import Relay
+from postroad.brokers.routing import Routing
+from postroad.brokers.sharding import ShardCheck
 from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages import topics
 from postroad.core.messages.replies import outside_channel
@@ -17,24 +17,22 @@ from postroad.worker.middleware.protocol import Extension
 
 
 def broker_parts(
-    bus: str, wiring: Wiring, subscriptions: Sequence[Subscription]
+    bus: str, routing: Routing, subscriptions: Sequence[Subscription]
 ) -> tuple[Relay, list[Source], list[Extension]]:
     interests = list(dict.fromkeys(_interests(bus, subscriptions)))
-    links = {
-        url: BrokerLink(
-            url, wiring.routes(url), bus, [each for each in interests if wiring.may_bring(url, each.channel)]
-        )
-        for url in wiring.urls
-    }
+    links = {}
+    for name, transport in routing.transports.items():
+        consumed = [each for each in interests if routing.consumes_from(name, each.channel)]
+        links[name] = BrokerLink(name, transport, bus, consumed)
     extensions: list[Extension] = [forwarding]
-    if share := wiring.share:
-        extensions.append(lambda service, runner, _: ShardCheck(bus, share, runner.subscription))
-    intakes = [BrokerIntake(link, wiring.share) for link in links.values()]
-    return Relay(wiring, links), [*intakes, *links.values()], extensions
+    if shard := routing.shard:
+        extensions.append(lambda service, runner, _: ShardCheck(bus, shard, runner.subscription))
+    intakes = [BrokerIntake(link, routing.shard) for link in links.values()]
+    return Relay(routing, links), [*intakes, *links.values()], extensions
 
 
 def _interests(bus: str, subscriptions: Sequence[Subscription]) -> Iterator[Interest]:
-    """A tap has none: it sees what passes through its own store."""
+    """A wire tap adds no interest, because it sees only the messages that pass through its own store."""
     yield Interest(outside_channel(bus), "event")
     for subscription in subscriptions:
         for topic, role in subscription.routes(bus):

@@ -1,6 +1,6 @@
-"""An envelope as a broker's headers and body, and back.
+"""Converts between an envelope and a broker's headers and body.
 
-Out goes a CloudEvent in binary mode. In come binary mode, structured mode and plain messages.
+It writes CloudEvents in binary mode. It reads binary mode, structured mode and plain messages.
 """
 
 import base64
@@ -22,12 +22,12 @@ from postroad.core.messages.outgoing import REPLY_TO
 from postroad.core.messages.types import Kind
 from postroad.formats.cloudevents import from_structured
 
-ORIGINAL = "original"  # the header with what came beside an unusable message's body
+ORIGINAL = "original"  # The header that keeps an unusable message's channel, properties and headers.
 
 # Postroad's own extension attributes.
 KIND = "postroadkind"
-NO_BODY = "postroadnobody"  # AMQP cannot tell no body from an empty one
-EXACT_HEADERS = "postroadheaders"  # JSON, for the headers whose name or type a broker would change
+NO_BODY = "postroadnobody"  # AMQP cannot tell a missing body from an empty one.
+EXACT_HEADERS = "postroadheaders"  # A JSON object of the headers whose name or type a broker would change.
 
 PREFIXES = ("cloudEvents_", "cloudEvents:", "ce_", "ce-")
 _RESERVED = {
@@ -36,31 +36,31 @@ _RESERVED = {
 }
 _USUAL_ATTRIBUTES = {prefix + name: name for prefix in PREFIXES for name in (*_RESERVED, HOPS)}
 _ATTRIBUTE_NAME = re.compile(r"[a-z0-9]{1,200}")
-# Brokers act on CC, BCC and many a lower-case x- name, and readers on the others.
+# Brokers interpret CC, BCC and many lower-case x- names. CloudEvents readers interpret the others.
 _PLAIN_NAME = re.compile(r"(?!B?CC$|x-|(?i:ce[-_]|cloudevents|content-type$))[\w.-]{1,200}", re.ASCII)
 _KINDS: dict[str, Kind] = {"command": "command", "document": "document"}
-_MOST_SPREAD = 100  # keeps the names' overhead within one AMQP frame
+_MAX_SEPARATE_HEADERS = 100  # Any more go in EXACT_HEADERS, so that the headers fit in one AMQP frame.
 _VERSION = re.compile(r"[1-9][0-9]{0,8}")
 _exact_headers = msgspec.json.Decoder(dict[str, str | int | bool]).decode
 
 
 class Arrival(msgspec.Struct):
-    """A message as a broker handed it over. Nothing in it is checked yet."""
+    """A message as a broker delivered it, not yet validated."""
 
     channel: str | bytes
     body: bytes | None
     headers: Mapping[Any, object]
     native: Mapping[str, object]
-    """The broker's own fields, under the names of the attributes that they stand in for."""
+    """The broker's own fields, each under the name of the CloudEvent attribute for which it is a default."""
     source: str
-    """For a message that names none."""
+    """The source of a message that does not name one."""
     position: str | None = None
     redelivered: bool = False
     problem: str | None = None
 
 
 def headers_of(envelope: Envelope, kind: Kind, prefix: str) -> dict[str, str]:
-    """All of the envelope but its channel, content type and body. Attributes start with `prefix`."""
+    """Encode all of an envelope but its channel, content type and body. Attributes start with `prefix`."""
     attributes = {
         "specversion": "1.0",
         "id": envelope.id,
@@ -77,11 +77,11 @@ def headers_of(envelope: Envelope, kind: Kind, prefix: str) -> dict[str, str]:
     headers = {prefix + name: value for name, value in attributes.items() if value is not None}
     exact = {}
     for number, (name, value) in enumerate(envelope.headers.items()):
-        wire_name = _wire_name(name, prefix) if number < _MOST_SPREAD else None
+        wire_name = _wire_name(name, prefix) if number < _MAX_SEPARATE_HEADERS else None
         if wire_name:
             headers[wire_name] = _text(name, value)
         if wire_name and name in ("traceparent", "tracestate"):
-            headers[name] = headers[wire_name]  # where other systems' tracing looks
+            headers[name] = headers[wire_name]  # Other systems' tracing reads the name without a prefix.
         if not wire_name or not isinstance(value, str):
             exact[name] = value
     if exact:
@@ -91,14 +91,14 @@ def headers_of(envelope: Envelope, kind: Kind, prefix: str) -> dict[str, str]:
 
 @lru_cache(256)
 def _wire_name(name: str, prefix: str) -> str | None:
-    """Where other systems can read this header, if anywhere."""
+    """The name under which other systems can read a header, or None if no name is safe."""
     if _ATTRIBUTE_NAME.fullmatch(name) and name not in _RESERVED:
         return prefix + name
     return name if _PLAIN_NAME.fullmatch(name) else None
 
 
 def read(arrival: Arrival) -> Received:
-    """The arrival as an envelope, whatever it holds."""
+    """Decode an arrival. This never raises: an unusable message comes back with its `problem` set."""
     problem = arrival.problem
     if problem is None:
         try:
@@ -131,11 +131,11 @@ def _read(arrival: Arrival) -> Received:
         except InvalidMessage:
             if attributes.get("datacontenttype"):
                 raise
-            content_type = None  # it was a guess, and bytes for a codec may be full of brackets
+            content_type = None  # JSON was only a guess, and a codec's bytes may be full of brackets.
     if not _RESERVED.issuperset(attributes):
         headers |= {name: value for name, value in attributes.items() if name not in _RESERVED}
     version = attributes.get("dataversion", "1")
-    if version != "1" and not _VERSION.fullmatch(version):  # another producer's, such as "2.1"
+    if version != "1" and not _VERSION.fullmatch(version):  # Another producer's, such as "2.1".
         headers["dataversion"], version = version, "1"
     if EXACT_HEADERS in attributes:
         try:
@@ -164,7 +164,7 @@ def _read(arrival: Arrival) -> Received:
 
 
 def _split(wire_headers: Mapping[Any, object]) -> tuple[dict[str, str], dict[str, Any]]:
-    """CloudEvent attributes, and other headers."""
+    """Separate the CloudEvent attributes from the other headers."""
     attributes: dict[str, str] = {}
     headers: dict[str, Any] = {}
     for name, value in wire_headers.items():
@@ -207,7 +207,7 @@ def _name(attributes: Mapping[str, str], name: str, limit: int = limits.MAX_NAME
 
 def _value(name: str, value: object) -> str | int:
     if isinstance(value, int):
-        return value if isinstance(value, bool) else int(value)  # pika has subclasses of int
+        return value if isinstance(value, bool) else int(value)  # A client may return a subclass of int.
     return _text(name, value)
 
 
@@ -237,7 +237,10 @@ def _expiry(text: str | None) -> datetime | None:
 
 
 def _keep_whole(arrival: Arrival) -> Envelope:
-    """A storable envelope that loses nothing. It leaves the id to the sender's mended copy."""
+    """Wrap an unusable message in a storable envelope that loses nothing.
+
+    The sender's id is not used, so that a fixed copy with that id is not dropped as a duplicate.
+    """
     fields = {name: value for name, value in arrival.native.items() if value is not None}
     original = _jsonable({"channel": arrival.channel, **fields, "headers": arrival.headers})
     headers, body = {ORIGINAL: json.dumps(original)}, arrival.body
@@ -268,7 +271,7 @@ def _usable(name: object) -> str | None:
 
 
 def _jsonable(value: object) -> object:
-    """Any header value as JSON data. Bytes that are no UTF-8 become Python's surrogate escapes."""
+    """Convert any header value to JSON data. Bytes that are not UTF-8 become surrogate escapes."""
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
     if isinstance(value, Mapping):

@@ -1,0 +1,1 @@
+"""The way out: the subscription that publishes stored messages to brokers."""

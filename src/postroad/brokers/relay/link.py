@@ -1,0 +1,132 @@
+"""A worker's publishing connection to one broker.
+
+It is a `Source`, although it brings no messages in, because a source gets a thread and a health report.
+The thread reconnects, so the relay never waits for a connection attempt.
+"""
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+
+from postroad.brokers.backoff import backoff
+from postroad.brokers.protocol import BrokerError, Departure, Interest, Outcome, Publisher, Transport
+from postroad.brokers.routing import INTERNAL_CHANNELS, REPLY_CHANNELS
+from postroad.core.errors import DeclarationError, PostroadError, StoreError
+from postroad.core.messages.outgoing import REPLY_TO
+from postroad.sending.intake import Intake
+from postroad.stores.protocol import Store
+from postroad.telemetry.logs import log
+
+_DECLARE_TIMEOUT = 5.0  # A broker that is down must not keep a worker from starting.
+_TICK = 0.1  # How soon the thread notices that the connection was lost.
+_TICKS_BETWEEN_SWEEPS = 50  # Commands that missed the relay are rare, so one query in 5 s is enough.
+
+
+class BrokerLink:
+    def __init__(
+        self, broker: str, transport: Transport, service: str, interests: Sequence[Interest]
+    ) -> None:
+        self.broker = broker
+        self.name = f"relay to {broker}"
+        self.transport = transport
+        self.service = service
+        self.interests = interests
+        self.intake_has_tried = threading.Event()
+        self.intake_problem: str | None = None
+        # These are safe to declare at any time. They depend on no other system's queues, and they match no
+        # command that the relay may be about to publish.
+        self._events_and_replies = [
+            each
+            for each in interests
+            if each.channel.startswith(INTERNAL_CHANNELS)
+            or (each.kind == "event" and each.channel not in transport.routes)
+        ]
+        self._shard_reply_channels = {
+            channel: transport.shard.reply_channel(channel)
+            for channel, _ in interests
+            if transport.shard and channel.startswith(REPLY_CHANNELS)
+        }
+        self._publisher: Publisher | None = None
+        self._withdrawn: set[str] = set()
+        self._lock = threading.Lock()
+
+    def prepare(self) -> None:
+        """A broker may drop an event that no queue takes, so the queue must exist before we are ready."""
+        self.transport.check()
+
+        def declare() -> None:
+            with suppress(PostroadError):  # Intake will get the same error, and report it.
+                self.transport.declare(self.service, self._events_and_replies)
+
+        if self.transport.declares_before_ready:
+            declaring = threading.Thread(target=declare, name="postroad-declare", daemon=True)
+            declaring.start()
+            declaring.join(_DECLARE_TIMEOUT)
+
+    @property
+    def is_up(self) -> bool:
+        return self._publisher is not None
+
+    def publish(self, store: Store, batch: Sequence[Departure]) -> list[Outcome] | None:
+        """Return None if the broker is unreachable. Any of the messages may then have arrived."""
+        if self._shard_reply_channels:
+            batch = [self._with_shard_reply_channel(message) for message in batch]
+        with self._lock:
+            if self._publisher is None:
+                return None
+            try:
+                self._withdraw(store, {envelope.channel for envelope, kind in batch if kind != "event"})
+                return self._publisher.publish(batch)
+            except BrokerError as error:
+                log.warning("%s: %s; connecting again", self.name, error)
+                self._disconnect()
+                return None
+
+    def _with_shard_reply_channel(self, message: Departure) -> Departure:
+        envelope, kind = message
+        if channel := self._shard_reply_channels.get(str(envelope.headers.get(REPLY_TO))):
+            envelope = msgspec.structs.replace(envelope, headers={**envelope.headers, REPLY_TO: channel})
+        return Departure(envelope, kind)
+
+    def _withdraw(self, store: Store, channels: set[str]) -> None:
+        """A command whose handler has left this service must no longer be routed to the service's queue."""
+        if unseen := channels - self._withdrawn:
+            if abandoned := store.relays.abandoned(list(unseen)):
+                self.transport.withdraw(self.service, abandoned)
+            self._withdrawn.update(abandoned)
+
+    def serve(self, intake: Intake) -> None:
+        intake.is_idle = True  # Unpublished messages are in the store, where `--until-idle` sees them.
+        # Intake declares the reply channels. A request that left before that could lose its reply.
+        while not self.intake_has_tried.wait(_TICK) and not intake.stop.is_set():
+            pass
+        delays, ticks = backoff(), 0
+        while not intake.stop.is_set():
+            with suppress(StoreError):  # The dispatcher reports the store's errors.
+                if not self.is_up:
+                    problem = self._connect()
+                    intake.report(None if self.intake_problem else problem)  # Report an outage only once.
+                if (ticks := ticks + 1) % _TICKS_BETWEEN_SWEEPS == 0:
+                    intake.app.store.relays.offer_stragglers()
+            if self.is_up:
+                delays = backoff()
+            intake.stop.wait(_TICK if self.is_up else next(delays))
+        with self._lock:
+            self._disconnect()
+
+    def _connect(self) -> str | None:
+        """Return the problem, if there is one."""
+        try:
+            if self.intake_problem:  # Intake may not have declared the reply channels.
+                self.transport.declare(self.service, self._events_and_replies)
+            self._publisher = self.transport.publisher()
+        except (BrokerError, DeclarationError) as error:
+            return str(error)
+        return None
+
+    def _disconnect(self) -> None:
+        publisher, self._publisher = self._publisher, None
+        if publisher is not None:
+            publisher.close()

@@ -1,0 +1,1 @@
+"""The transport for Apache Kafka, through confluent-kafka."""
