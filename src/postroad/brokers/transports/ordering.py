@@ -35,9 +35,8 @@ def publish_in_key_order(
     confirmed_streams: set[Stream] = set()
     rounds, may_try_gapless = _rounds(keys), True
     while rounds and (current := [index for index in rounds.pop(0) if keys[index] not in stopped]):
-        for index, outcome in zip(
-            current, _send_round([batch[index] for index in current], send), strict=True
-        ):
+        results = _send_round([batch[index] for index in current], send)
+        for index, outcome in zip(current, results, strict=True):
             outcomes[index] = outcome
             if outcome == CONFIRMED:
                 confirmed_streams.add(stream_of(batch[index]))
