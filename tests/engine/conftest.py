@@ -19,6 +19,6 @@ def any_bus(any_store_url):
 
 @pytest.fixture
 def sqlite_bus(sqlite_url):
-    """For what no store has a part in."""
+    """For tests whose result does not depend on the store."""
     with closing(Bus("test", sqlite_url)) as opened:
         yield opened

@@ -1,4 +1,4 @@
-"""A worker's real dispatcher, completer and threads inside the test's own process."""
+"""A worker's real dispatcher, completer and threads running inside the test's own process."""
 
 import os
 import threading
@@ -18,11 +18,13 @@ def working(bus):
         store.presence.join(worker, bus.name, os.getpid())
         dispatcher = Dispatcher(runtime, lambda runner: None)
 
-        def vouch():
+        def send_heartbeats():
             while not stop.wait(1):
                 store.presence.heartbeat(bus.name, {worker: os.getpid()})
 
-        threads = [threading.Thread(target=serve, daemon=True) for serve in (dispatcher.serve, vouch)]
+        threads = [
+            threading.Thread(target=serve, daemon=True) for serve in (dispatcher.serve, send_heartbeats)
+        ]
         for thread in [*threads, threading.Thread(target=dispatcher.completer.serve, daemon=True)]:
             thread.start()
         try:

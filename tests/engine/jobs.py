@@ -1,4 +1,4 @@
-"""The application that the tests with real processes share. Each adds its own handlers."""
+"""Loads the applications in `apps`, and reads the rows that their handlers write."""
 
 from tests.support.database import query
 
@@ -40,12 +40,6 @@ def write(db, job):
     return Done(job.number, job.key)
 """
 
-WRITES = """
-@bus.handler(retry=Retry(attempts=1))
-def work(job: Job, db: Db) -> Done:
-    return write(db, job)
-"""
-
 
 def write_app(project, handlers):
     query(
@@ -53,6 +47,11 @@ def write_app(project, handlers):
         "create table if not exists effect (id integer primary key autoincrement, number integer)",
     )
     return project.write(SOURCE + handlers)
+
+
+def load_app(project, name, **settings):
+    project.query("create table if not exists effect (id integer primary key autoincrement, number integer)")
+    return project.load(f"tests.engine.apps.{name}", **settings)
 
 
 def effects(project):

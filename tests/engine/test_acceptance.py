@@ -1,4 +1,4 @@
-"""10,000 payments with repeats and passing failures, on three workers that are killed 20 times."""
+"""10,000 payments with duplicates and transient failures, on three workers that are killed 20 times."""
 
 import os
 import random
@@ -12,33 +12,8 @@ from tests.support.database import connect, execute, is_sqlite
 from tests.support.records import bodies, failures, unfinished
 from tests.support.waiting import eventually
 
-PAYMENTS, ACCOUNTS, KILLS, WAVES = 10_000, 200, 20, 40
+PAYMENTS, ACCOUNTS, KILLS, BATCHES = 10_000, 200, 20, 40
 
-BANK = """
-@command("payments.apply", key="account", id="number")
-@dataclass
-class ApplyPayment:
-    number: int
-    account: int
-    cents: int
-    fails_once: bool
-
-@event("payments.applied", key="account")
-@dataclass
-class PaymentApplied:
-    number: int
-    account: int
-
-bus = Bus("payments")
-
-@bus.handler(retry=Retry(delay=0.01))
-def apply(payment: ApplyPayment, db: Db, ctx: Context) -> PaymentApplied:
-    execute(db, "update account set cents = cents + ? where id = ?", payment.cents, payment.account)
-    execute(db, "insert into entry (account, number) values (?, ?)", payment.account, payment.number)
-    if payment.fails_once and ctx.attempt == 1:
-        raise ConnectionError("a passing failure")
-    return PaymentApplied(payment.number, payment.account)
-"""
 
 BUSY_WORKERS = """
     select distinct w.pid from postroad.delivery d join postroad.worker w on w.id = d.worker
@@ -46,18 +21,18 @@ BUSY_WORKERS = """
 """
 
 
-def kill_one_at_work(db, service, chance):
-    """Kill a worker, and return True, only if it has messages in hand. It is stopped to make sure."""
+def kill_a_busy_worker(db, service, rng):
+    """Kill a worker that holds claimed messages, and return True. It is frozen first, to be sure of that."""
 
     def busy():
         return {pid for (pid,) in execute(db, BUSY_WORKERS)} & set(service.workers())
 
     with suppress(IndexError, ProcessLookupError):
-        victim = chance.choice(sorted(busy()))
+        victim = rng.choice(sorted(busy()))
         os.kill(victim, signal.SIGSTOP)
-        is_at_work = victim in busy()
-        os.kill(victim, signal.SIGKILL if is_at_work else signal.SIGCONT)
-        return is_at_work
+        is_busy = victim in busy()
+        os.kill(victim, signal.SIGKILL if is_busy else signal.SIGCONT)
+        return is_busy
     return False
 
 
@@ -69,36 +44,36 @@ def by_account(entries):
 
 
 @pytest.mark.timeout(600)
-def test_the_books_are_exact_after_repeats_failures_and_kills(any_project):
-    project, chance = any_project, random.Random(2)
-    app = project.write(BANK)
+def test_the_balances_are_exact_after_duplicates_failures_and_kills(any_project):
+    project, rng = any_project, random.Random(2)
+    app = project.load("tests.engine.apps.bank")
     project.query("create table account (id integer primary key, cents bigint)")
     project.query(
         "create table entry (id integer primary key autoincrement, account integer, number integer)"
     )
     project.query("insert into account values " + ", ".join(f"({id}, 0)" for id in range(ACCOUNTS)))
     payments = [
-        app.ApplyPayment(number, chance.randrange(ACCOUNTS), chance.randint(1, 99_999), number % 50 == 7)
+        app.ApplyPayment(number, rng.randrange(ACCOUNTS), rng.randint(1, 99_999), number % 50 == 7)
         for number in range(PAYMENTS)
     ]
     service = project.start("--workers", 3).ready(3)
 
-    kills, size = 0, PAYMENTS // WAVES
+    kills, size = 0, PAYMENTS // BATCHES
     with closing(connect(project.url)) as db:
         if not is_sqlite(project.url):
-            db.autocommit = True  # an open transaction would keep dead rows in the claims' way
+            db.autocommit = True  # an open transaction would keep dead rows in the index that claims scan
 
         def count(table):
             return execute(db, f"select count(*) from {table}")[0][0]
 
         for start in range(0, PAYMENTS, size):
-            wave = payments[start : start + size]
-            app.bus.send_many(wave + chance.choices(payments[: start + size], k=size // 10))
-            if kills < KILLS and kills <= start // size * 2 / 3:  # spread out, with waves to spare
-                moment = start + chance.randrange(size // 2)
+            batch = payments[start : start + size]
+            app.bus.send_many(batch + rng.choices(payments[: start + size], k=size // 10))
+            if kills < KILLS and kills <= start // size * 2 / 3:  # spread over the first 3/4 of the batches
+                moment = start + rng.randrange(size // 2)
                 eventually(lambda moment=moment: count("entry") >= moment)
                 while count("postroad.delivery"):
-                    if kill_one_at_work(db, service, chance):
+                    if kill_a_busy_worker(db, service, rng):
                         kills += 1
                         break
         eventually(lambda: not count("postroad.delivery"), timeout=180)
@@ -113,5 +88,5 @@ def test_the_books_are_exact_after_repeats_failures_and_kills(any_project):
     assert by_account(project.query("select account, number from entry order by id")) == in_order
     events = bodies(project, "payments.applied")
     assert by_account((event["account"], event["number"]) for event in events) == in_order
-    assert failures(project).count("ConnectionError: a passing failure") == PAYMENTS // 50
+    assert failures(project).count("ConnectionError: a transient failure") == PAYMENTS // 50
     assert unfinished(project) == []

@@ -1,4 +1,4 @@
-"""Faults that other buses have, with real processes. Those that outlast a lease are in test_takeover.py."""
+"""Known faults of other buses, with real processes. Faults that outlast a lease are in test_takeover.py."""
 
 import signal
 import sqlite3
@@ -7,9 +7,11 @@ from contextlib import closing
 
 import pytest
 
+from tests.engine.apps.common import Done, Job
 from tests.engine.inline import drain, working
-from tests.engine.jobs import WRITES, effects, notes, write_app
+from tests.engine.jobs import effects, load_app
 from tests.support.database import connect
+from tests.support.markers import notes
 from tests.support.records import bodies, dead_letters, failures, unfinished
 from tests.support.waiting import eventually
 
@@ -23,10 +25,10 @@ def test_an_open_transaction_holds_up_no_later_send_and_its_message_is_handled_o
     postgres_url, new_project, ending
 ):
     project = new_project(postgres_url)
-    app = write_app(project, WRITES)
+    app = load_app(project, "writer")
     with closing(connect(project.url)) as first, working(app.bus) as until_idle:
-        app.bus.send(app.Job(1, "same"), tx=first)
-        app.bus.send(app.Job(2, "same"))
+        app.bus.send(Job(1, "same"), tx=first)
+        app.bus.send(Job(2, "same"))
         eventually(lambda: effects(project) == [2])
         getattr(first, ending)()
         until_idle()
@@ -34,37 +36,32 @@ def test_an_open_transaction_holds_up_no_later_send_and_its_message_is_handled_o
 
 
 def test_two_subscribers_have_one_effect_each_of_an_event_that_arrives_twice(any_project):
-    subscriber = """
-bus = Bus("{}")
-
-@bus.handler
-def count(done: Done, db: Db) -> None:
-    execute(db, "insert into effect (number) values ({})")
-"""
-    apps = [write_app(any_project, subscriber.format(name, n)) for n, name in enumerate(["one", "two"])]
+    apps = [
+        load_app(any_project, "subscriber", BUS_NAME=name, EFFECT=n) for n, name in enumerate(["one", "two"])
+    ]
     for app in apps:
         app.bus.register()
     for _ in range(2):
-        apps[0].bus.send(apps[0].Done(1, "k"), id="the same")
+        apps[0].bus.send(Done(1, "k"), id="the same")
         for app in apps:
             drain(app.bus)
     assert effects(any_project) == [0, 1]
 
 
 def test_a_batch_of_a_b_a_c_has_three_effects(any_project):
-    app = write_app(any_project, WRITES)
-    assert app.bus.send_many(app.Job(number, "k") for number in (1, 2, 1, 3)) == ["1", "2", "1", "3"]
+    app = load_app(any_project, "writer")
+    assert app.bus.send_many(Job(number, "k") for number in (1, 2, 1, 3)) == ["1", "2", "1", "3"]
     drain(app.bus)
     assert effects(any_project) == done(any_project) == [1, 2, 3]
 
 
 def test_an_id_that_comes_again_with_another_amount_is_one_effect_and_one_conflict(any_project):
-    app = write_app(any_project, WRITES)
+    app = load_app(any_project, "writer")
     for job in (
-        app.Job(1, "k", cents=5),
-        app.Job(1, "k", cents=6),
-        app.Job(1, "k", cents=6),
-        app.Job(2, "k"),
+        Job(1, "k", cents=5),
+        Job(1, "k", cents=6),
+        Job(1, "k", cents=6),
+        Job(2, "k"),
     ):
         app.bus.send(job)
     drain(app.bus)
@@ -72,51 +69,9 @@ def test_an_id_that_comes_again_with_another_amount_is_one_effect_and_one_confli
     assert [(each.reason, each.body["cents"]) for each in unfinished(any_project)] == [("conflict", 6)]
 
 
-KILLED_AT_EACH_COMMIT = """
-from postroad.drivers import postgres, sqlite
-
-def die_once(name):
-    if first_time(name):
-        os.kill(os.getpid(), signal.SIGKILL)
-
-def around(owner, name, label, is_async=False):
-    original = getattr(owner, name)
-
-    def blocking(*arguments):
-        if label != "claim":
-            die_once(f"before-{label}")
-        result = original(*arguments)
-        if label != "claim" or result:
-            die_once(f"after-{label}")
-        return result
-
-    async def awaited(*arguments):
-        die_once(f"before-{label}")
-        await original(*arguments)
-        die_once(f"after-{label}")
-
-    setattr(owner, name, awaited if is_async else blocking)
-
-if __name__ == "app":
-    around(bus.store, "claim", "claim")
-    around(bus.store, "commit", "settling")
-    around(sqlite.SqliteHandlerConnection, "commit", "handler", is_async=True)
-    around(postgres.PostgresHandlerConnection, "commit", "handler", is_async=True)
-
-@event("echo")
-@dataclass
-class Echo:
-    number: int
-
-@bus.handler(retry=Retry(attempts=1))
-def echo(done: Done) -> Echo:
-    return Echo(done.number)
-"""
-
-
 def test_sigkill_just_before_and_after_each_commit_gives_one_effect_and_one_outgoing_message(any_project):
-    app = write_app(any_project, WRITES + KILLED_AT_EACH_COMMIT)
-    app.bus.send_many(app.Job(number, "k") for number in range(3))
+    app = load_app(any_project, "killed_at_each_commit")
+    app.bus.send_many(Job(number, "k") for number in range(3))
 
     service = any_project.run_until_idle()
 
@@ -126,19 +81,10 @@ def test_sigkill_just_before_and_after_each_commit_gives_one_effect_and_one_outg
     assert unfinished(any_project) == []
 
 
-@pytest.mark.parametrize("db", ["", ", db: Db"], ids=["without-db", "with-db"])
-def test_one_message_in_100_that_calls_os_exit_is_crashed_and_the_99_succeed(project, db):
-    app = write_app(
-        project,
-        f"""
-@bus.handler(retry=Retry(attempts=1))
-def work(job: Job{db}) -> Done:
-    if job.number == 50:
-        os._exit(0)
-    return Done(job.number, job.key)
-""",
-    )
-    app.bus.send_many(map(app.Job, range(100)))
+@pytest.mark.parametrize("takes_db", ["", "yes"], ids=["without-db", "with-db"])
+def test_one_message_in_100_that_calls_os_exit_is_crashed_and_the_99_succeed(project, takes_db):
+    app = load_app(project, "exiting", TAKES_DB=takes_db)
+    app.bus.send_many(map(Job, range(100)))
 
     project.run_until_idle()
 
@@ -146,18 +92,9 @@ def work(job: Job{db}) -> Done:
     assert sorted(done(project)) == [number for number in range(100) if number != 50]
 
 
-SLOW = """
-@bus.handler(retry=Retry(attempts=1))
-def work(job: Job, db: Db, ctx: Context) -> None:
-    ctx.send(write(db, job))
-    note("started", ctx.attempt)
-    block_until("go")
-"""
-
-
 def test_sigterm_lets_a_slow_handler_that_sends_finish(project):
-    app = write_app(project, SLOW)
-    app.bus.send_many([app.Job(1, "k"), app.Job(2, "k")])
+    app = load_app(project, "slow")
+    app.bus.send_many([Job(1, "k"), Job(2, "k")])
     service = project.start()
     eventually(lambda: notes(project, "started"))
 
@@ -171,8 +108,8 @@ def test_sigterm_lets_a_slow_handler_that_sends_finish(project):
 
 
 def test_sigterm_releases_a_handler_that_outlasts_the_grace_with_no_attempt_spent(project):
-    app = write_app(project, SLOW)
-    app.bus.send(app.Job(1))
+    app = load_app(project, "slow")
+    app.bus.send(Job(1))
     service = project.start("--grace", 0.1)
     eventually(lambda: notes(project, "started"))
 
@@ -184,15 +121,15 @@ def test_sigterm_releases_a_handler_that_outlasts_the_grace_with_no_attempt_spen
 
 def test_four_processes_on_sqlite_finish_while_a_fifth_holds_the_write_lock(sqlite_url, new_project):
     project = new_project(sqlite_url)
-    app = write_app(project, WRITES + "@bus.handler(retry=Retry(attempts=1))\ndef hear(done: Done): ...")
+    app = load_app(project, "writer_and_listener")
     service = project.start("--workers", 4).ready(4)
 
     with closing(sqlite3.connect(app.bus.store.address.target, timeout=60)) as fifth:
-        app.bus.send_many((app.Job(number, f"k{number % 50}") for number in range(3000)), tx=fifth)
+        app.bus.send_many((Job(number, f"k{number % 50}") for number in range(3000)), tx=fifth)
         fifth.commit()
         eventually(lambda: effects(project))
         fifth.execute("begin immediate")
-        time.sleep(2)  # the case itself, and no wait for a condition
+        time.sleep(2)  # holding the lock for this long is the fault under test
         fifth.commit()
 
     eventually(lambda: not unfinished(project))
@@ -201,38 +138,22 @@ def test_four_processes_on_sqlite_finish_while_a_fifth_holds_the_write_lock(sqli
 
 
 def test_work_in_flight_goes_on_when_the_handlers_code_changes(project):
-    app = write_app(project, SLOW)
-    app.bus.send_many(app.Job(number, "k") for number in range(3))
+    app = load_app(project, "slow")
+    app.bus.send_many(Job(number, "k") for number in range(3))
     service = project.start("--grace", 0)
     eventually(lambda: notes(project, "started"))
     service.stop()
 
-    write_app(
-        project,
-        """
-@bus.handler(retry=Retry(attempts=2), concurrency=2)
-async def renamed(jobs: list[Job]) -> list[Done]:
-    return [Done(-job.number, job.key) for job in jobs]
-""",
-    )
+    load_app(project, "redeployed")
     project.run_until_idle()
 
     assert (done(project), effects(project), unfinished(project)) == ([0, -1, -2], [], [])
 
 
-@pytest.mark.parametrize("db", ["", ", db: Db"], ids=["without-db", "with-db"])
-def test_a_sync_handler_past_its_timeout_is_stopped_and_holds_up_only_later_messages(project, db):
-    app = write_app(
-        project,
-        f"""
-@bus.handler(timeout=1, retry=Retry(attempts=1))
-def work(job: Job{db}) -> Done:
-    if job.number == 30:
-        block_until("never")
-    return Done(job.number, job.key)
-""",
-    )
-    app.bus.send_many(app.Job(number, "k" if number % 2 == 0 else None) for number in range(34))
+@pytest.mark.parametrize("takes_db", ["", "yes"], ids=["without-db", "with-db"])
+def test_a_sync_handler_past_its_timeout_is_stopped_and_holds_up_only_later_messages(project, takes_db):
+    app = load_app(project, "hanging", TAKES_DB=takes_db)
+    app.bus.send_many(Job(number, "k" if number % 2 == 0 else None) for number in range(34))
 
     project.run_until_idle()
 
@@ -243,7 +164,7 @@ def work(job: Job{db}) -> Done:
 
 def test_an_unreachable_store_is_one_line_without_the_password(new_project, postgres):
     project = new_project(postgres.url.replace("postgres@", "nobody:hunter2%40x@"))
-    project.write("bus = Bus('app')")
+    project.load("tests.engine.apps.empty")
 
     finished = project.postroad("run", "app:bus", check=False)
 

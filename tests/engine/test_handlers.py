@@ -1,4 +1,4 @@
-"""What a handler is given, and what comes of what it returns."""
+"""A handler's arguments, and what happens to the messages that it returns."""
 
 import asyncio
 import threading
@@ -75,7 +75,7 @@ def test_every_shape_of_function_sends_what_it_gives_in_order(any_bus):
     assert plain(Ping(1)) == Pong("plain", 1)
 
 
-def test_context_carries_identity_and_ancestry_down_a_chain(bus):
+def test_context_carries_identity_and_causation_down_a_chain(bus):
     seen = {}
 
     def note(name, ctx):
@@ -134,32 +134,32 @@ class Client:
 
 
 def test_resources_open_once_in_order_and_close_in_reverse(sqlite_bus):
-    bus, story = sqlite_bus, []
+    bus, events = sqlite_bus, []
 
     @bus.resource
     async def client(settings: Settings) -> AsyncIterator[Client]:
-        story.append("open client")
+        events.append("open client")
         yield Client(settings, asyncio.get_running_loop())
-        story.append("close client")
+        events.append("close client")
 
     @bus.resource
     def settings() -> Iterator[Settings]:
-        story.append("open settings")
+        events.append("open settings")
         yield {"name": "shop"}
-        story.append("close settings")
+        events.append("close settings")
 
     @bus.handler
     async def take(ping: Ping, client: Client, unprovided: int = 7) -> None:
-        story.append((client.settings["name"], client.loop is asyncio.get_running_loop(), unprovided))
+        events.append((client.settings["name"], client.loop is asyncio.get_running_loop(), unprovided))
 
     bus.send_many([Ping(1), Ping(2)])
     drain(bus)
 
     handled = [("shop", True, 7)] * 2
-    assert story == ["open settings", "open client", *handled, "close client", "close settings"]
+    assert events == ["open settings", "open client", *handled, "close client", "close settings"]
 
 
-def test_slow_handlers_without_db_run_side_by_side(bus):
+def test_slow_handlers_without_db_run_concurrently(bus):
     threads, tasks = threading.Barrier(8, timeout=30), asyncio.Barrier(8)
 
     @bus.handler

@@ -1,4 +1,4 @@
-"""What becomes of a handler's errors."""
+"""Retries and dead letters after a handler raises."""
 
 import asyncio
 import threading
@@ -47,7 +47,7 @@ def test_a_traceback_begins_at_the_handler(any_bus):
     assert {text.splitlines()[1].rpartition(" in ")[2] for (text,) in kept} == {"blocking", "awaited"}
 
 
-def test_a_failure_is_retried_after_a_pause_and_its_key_waits_for_it(any_bus):
+def test_a_failure_is_retried_after_a_backoff_and_its_key_waits_for_it(any_bus):
     bus, runs = any_bus, []
 
     @bus.handler(retry=Retry(attempts=3, delay=0.05))
@@ -89,7 +89,7 @@ def test_a_dead_letter_holds_its_own_key_unless_it_is_skipped(bus):
 
 
 @pytest.mark.parametrize("has_db", [False, True])
-def test_only_the_culprit_in_a_batch_handlers_list_fails(bus, has_db):
+def test_only_the_bad_message_in_a_batch_handlers_list_fails(bus, has_db):
     url = bus.store.address.url
     query(url, "create table effect (number integer)")
 
@@ -117,17 +117,17 @@ def test_only_the_culprit_in_a_batch_handlers_list_fails(bus, has_db):
     assert query(url, "select number from effect order by 1") == [(n,) for n in handled if has_db]
 
 
-class Unspeakable(Exception):
+class BrokenStr(Exception):
     def __str__(self):
         raise SystemExit
 
 
-class Evasive(Exception):
+class BrokenGetattr(Exception):
     def __getattr__(self, name):
         raise KeyError(name)
 
 
-def awkward_errors():
+def unusual_errors():
     return [
         SystemExit(3),
         KeyboardInterrupt(),
@@ -139,17 +139,17 @@ def awkward_errors():
         BaseExceptionGroup("several", [SystemExit(), ValueError()]),
         ValueError("NUL \0 and a lone surrogate \ud800"),
         SyntaxError("odd", (1, 2, 3, 4)),
-        Unspeakable(),
-        Evasive(),
+        BrokenStr(),
+        BrokenGetattr(),
     ]
 
 
 def test_whatever_a_handler_raises_makes_one_dead_letter_and_stops_nothing(bus):
-    url, count = bus.store.address.url, len(awkward_errors())
+    url, count = bus.store.address.url, len(unusual_errors())
 
     def blocking(job: Job) -> Done:
         if job.number < count:
-            raise awkward_errors()[job.number]
+            raise unusual_errors()[job.number]
         return Done(job.number)
 
     async def awaiting(job: Job) -> Done:

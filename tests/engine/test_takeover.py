@@ -1,4 +1,4 @@
-"""Faults that take a lease or longer to show. The cases mostly wait, so they all run side by side."""
+"""Faults that take a lease or longer to show. The cases mostly wait, so they run concurrently."""
 
 import os
 import signal
@@ -10,29 +10,30 @@ from contextlib import ExitStack, closing
 import pytest
 from servers import Postgres, Proxy
 
-from postroad.stores.presence import LEASE
-from tests.engine.jobs import effects, notes, write_app
+from tests.engine.apps.common import Done, Job
+from tests.engine.jobs import effects, load_app
 from tests.support.database import query
 from tests.support.installed import installed
+from tests.support.markers import notes
 from tests.support.project import Project
 from tests.support.records import bodies, failures, unfinished
 from tests.support.waiting import eventually
 
 
-class _SharingProject(Project):
-    _writing = threading.Lock()  # importing an application reads the environment
+class _ThreadSafeProject(Project):
+    _loading = threading.Lock()  # an application reads the environment, which all the threads share
 
-    def write(self, source, name="app"):
-        with self._writing:
-            return super().write(source, name)
+    def load(self, module, name="app"):
+        with self._loading:
+            return super().load(module, name)
 
 
-def side_by_side(*places):
-    """Make a test of a case that takes a project. All the chosen tests start when the first does."""
+def concurrently(*setups):
+    """Turn a function that takes a project into a test. All selected tests start with the first one."""
 
     def make_test(case):
-        @pytest.mark.parametrize("place", places)
-        def test(started, place, request):
+        @pytest.mark.parametrize("setup", setups)
+        def test(started, setup, request):
             started[request.node.nodeid].result()
 
         test.case = case
@@ -43,36 +44,37 @@ def side_by_side(*places):
 
 @pytest.fixture(scope="module")
 def started(request, tmp_path_factory):
-    chosen = [item for item in request.session.items if item.module is request.module]
+    selected = [item for item in request.session.items if item.module is request.module]
 
-    def server_for(place):
-        if place == "own-postgres":
+    def server_for(setup):
+        if setup == "own-postgres":
             return installed(Postgres)
-        return place != "sqlite" and request.getfixturevalue("postgres")
+        return setup != "sqlite" and request.getfixturevalue("postgres")
 
     def run(item, folder, server, pooler):
-        place = item.callspec.params["place"]
+        setup = item.callspec.params["setup"]
         with ExitStack() as stack:
-            if place == "own-postgres":
+            if setup == "own-postgres":
                 stack.enter_context(server)
             url = direct = server.create_database() if server else f"sqlite:///{folder}/store.db"
-            if place == "proxy":
+            if setup == "proxy":
                 server = stack.enter_context(Proxy(server))
-            if place in ("proxy", "pgbouncer"):
+            if setup in ("proxy", "pgbouncer"):
                 url = (pooler or server).url_for(direct)
-            project = stack.enter_context(closing(_SharingProject(folder, url, monkeypatch)))
+            project = stack.enter_context(closing(_ThreadSafeProject(folder, url, monkeypatch)))
             project.server, project.direct_url = server, direct
             item.function.case(project)
 
-    with pytest.MonkeyPatch.context() as monkeypatch, ThreadPoolExecutor(len(chosen)) as threads:
+    with pytest.MonkeyPatch.context() as monkeypatch, ThreadPoolExecutor(len(selected)) as threads:
+        # Define the variables now. A thread that added one would break another that is copying them.
         for variable in ("POSTROAD_STORE", "PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
-            monkeypatch.setenv(variable, os.environ.get(variable, ""))  # so that no thread adds one
+            monkeypatch.setenv(variable, os.environ.get(variable, ""))
         futures = {}
-        for item in chosen:
-            place = item.callspec.params["place"]
-            pooler = place == "pgbouncer" and request.getfixturevalue("pgbouncer")
+        for item in selected:
+            setup = item.callspec.params["setup"]
+            pooler = setup == "pgbouncer" and request.getfixturevalue("pgbouncer")
             folder = tmp_path_factory.mktemp("project")
-            futures[item.nodeid] = threads.submit(run, item, folder, server_for(place), pooler)
+            futures[item.nodeid] = threads.submit(run, item, folder, server_for(setup), pooler)
         yield futures
 
 
@@ -80,59 +82,27 @@ def done(project):
     return [body["number"] for body in bodies(project.direct_url, "done")]
 
 
-def finishes(project):
+def wait_until_finished(project):
     eventually(lambda: not unfinished(project.direct_url), timeout=120)
 
 
-@side_by_side("sqlite", "postgres")
+@concurrently("sqlite", "postgres")
 def test_a_handler_that_runs_far_longer_than_the_takeover_time_is_not_started_again(project):
-    app = write_app(
-        project,
-        f"""
-import asyncio, ctypes
-
-@bus.handler
-def blocking(done: Done) -> None:
-    note("starts", "blocking")
-    block_until("others")
-    ctypes.PyDLL(None).sleep({int(LEASE) + 4})  # which keeps the GIL
-
-@bus.handler
-async def awaiting(done: Done) -> None:
-    note("starts", "awaiting")
-    await asyncio.sleep({LEASE + 4})
-
-@bus.handler
-def with_db(done: Done, db: Db) -> None:
-    note("starts", "with_db")
-    time.sleep({LEASE + 4})
-""",
-    )
+    app = load_app(project, "long_running")
     for service in [project.start(), project.start()]:
         service.ready()
-    app.bus.send(app.Done(1, "k"))
+    app.bus.send(Done(1, "k"))
     eventually(lambda: len(notes(project, "starts")) >= 2)
     (project.folder / "others").touch()
-    finishes(project)
+    wait_until_finished(project)
     assert sorted(notes(project, "starts")) == ["awaiting", "blocking", "with_db"]
 
 
-STUCK_ONCE = """
-@bus.handler(retry=Retry(attempts=1))
-def work(job: Job, db: Db) -> Done:
-    execute(db, "update total set runs = runs + 1")
-    done = write(db, job)
-    if first_time("work"):
-        block_until("go")
-    return done
-"""
-
-
-def stuck_at_work(project, handlers=STUCK_ONCE):
-    """A service whose handler is in the middle of its transaction, with a row locked."""
+def start_stuck(project, name="stuck"):
+    """Start a service, and wait until its handler is in a transaction with a row locked."""
     project.query("create table total as select 0 as runs")
-    app = write_app(project, handlers)
-    app.bus.send_many(app.Job(number, "k") for number in range(3))
+    app = load_app(project, name)
+    app.bus.send_many(Job(number, "k") for number in range(3))
     service = project.start().ready()
     eventually((project.folder / "work").exists)
     return service
@@ -143,43 +113,36 @@ def assert_one_effect_each(project):
     assert project.query("select runs from total") == [(3,)]
 
 
-@side_by_side("sqlite", "postgres", "pgbouncer")
+@concurrently("sqlite", "postgres", "pgbouncer")
 def test_the_work_of_a_worker_that_dies_for_good_is_taken_over_by_its_successor(project):
-    stuck_at_work(project).kill()
+    start_stuck(project).kill()
     project.run_until_idle()
     assert_one_effect_each(project)
 
 
-@side_by_side("own-postgres")
+@concurrently("own-postgres")
 def test_all_finishes_when_the_database_restarts_in_the_middle_of_a_recovery(project):
-    stuck_at_work(project).kill()
+    start_stuck(project).kill()
     project.start().ready()
     project.server.kill()
     project.server.start()
-    finishes(project)
+    wait_until_finished(project)
     assert_one_effect_each(project)
 
 
-@side_by_side("sqlite", "postgres")
+@concurrently("sqlite", "postgres")
 def test_a_frozen_worker_is_replaced_and_commits_nothing(project):
-    service = stuck_at_work(project)
+    service = start_stuck(project)
     [frozen] = service.workers()
     os.kill(frozen, signal.SIGSTOP)
-    finishes(project)
+    wait_until_finished(project)
     assert frozen not in service.workers()
     assert_one_effect_each(project)
 
 
-@side_by_side("postgres", "pgbouncer")
+@concurrently("postgres", "pgbouncer")
 def test_a_frozen_machine_is_taken_over_and_commits_nothing_when_it_thaws(project):
-    without_db = """
-@bus.handler(on="other")
-def other(job: Job) -> None:
-    if first_time("other"):
-        block_until("go")
-    bus.send(Done(job.number, None), to="heard")
-"""
-    frozen = stuck_at_work(project, STUCK_ONCE + without_db)
+    frozen = start_stuck(project, "stuck_and_sending")
     project.query("""select postroad.send('other', '{"number": 7}')""")
     eventually((project.folder / "other").exists)
     frozen.signal_all(signal.SIGSTOP)
@@ -188,45 +151,25 @@ def other(job: Job) -> None:
     project.run_until_idle()
     frozen.signal_all(signal.SIGCONT)
     project.query("""select postroad.send('other', '{"number": 8}')""")
-    finishes(project)
+    wait_until_finished(project)
     assert frozen.stop() == 0
 
     assert_one_effect_each(project)
     assert [body["number"] for body in bodies(project, "heard")] == [7, 8]
 
 
-@side_by_side("sqlite")
+@concurrently("sqlite")
 def test_a_handler_that_keeps_the_gil_past_its_timeout_is_stopped(project):
-    app = write_app(
-        project,
-        """
-import ctypes
-
-@bus.handler(timeout=0.5)
-def work(job: Job) -> Done:
-    if job.number == 1:
-        ctypes.PyDLL(None).sleep(600)
-    return Done(job.number, job.key)
-""",
-    )
-    app.bus.send(app.Job(1))
+    app = load_app(project, "holding_the_gil")
+    app.bus.send(Job(1))
     service = project.run_until_idle()
     assert [(each.state, each.reason) for each in unfinished(project)] == [("dead", "crashed")]
     assert "in work" in service.log  # the stack shows where it was
 
 
-@side_by_side("proxy")
+@concurrently("proxy")
 def test_a_handler_that_fails_while_the_store_is_down_runs_again(project):
-    without_db = """
-@bus.handler(on="other", retry=Retry(attempts=1))
-def other(job: Job) -> None:
-    if first_time("other"):
-        block_until("go")
-        note("failed")
-        raise ConnectionError
-    note("again")
-"""
-    service = stuck_at_work(project, STUCK_ONCE + without_db)
+    service = start_stuck(project, "stuck_and_failing")
     project.query("""select postroad.send('other', '{"number": 7}')""")
     eventually((project.folder / "other").exists)
 
@@ -236,37 +179,28 @@ def other(job: Job) -> None:
     time.sleep(2)  # the length of the outage
     project.server.restore()
 
-    finishes(project)
+    wait_until_finished(project)
     assert_one_effect_each(project)
     assert (len(notes(project, "again")), failures(project)) == (1, [])
 
 
-@side_by_side("proxy")
+@concurrently("proxy")
 def test_a_handlers_connection_that_goes_silent_spends_no_attempt(project):
-    with_asyncpg = """
-import asyncpg
-
-@bus.handler(on="other", retry=Retry(attempts=1))
-async def other(job: Job, db: asyncpg.Connection) -> None:
-    await db.execute("insert into effect (number) values (-1)")
-    if first_time("other"):
-        block_until("go")
-"""
-    stuck_at_work(project, STUCK_ONCE + with_asyncpg)
+    start_stuck(project, "stuck_with_asyncpg")
     project.query("""select postroad.send('other', '{"number": 7}')""")
     eventually((project.folder / "other").exists)
 
     project.server.silence()
     (project.folder / "go").touch()
 
-    finishes(project)
+    wait_until_finished(project)
     assert sorted(effects(project)) == [-1, 0, 1, 2]
     assert done(project) == [0, 1, 2]
 
 
-@side_by_side("proxy")
+@concurrently("proxy")
 def test_fast_wake_up_returns_after_the_listening_connection_is_killed_or_goes_silent(project):
-    store = write_app(project, "").bus.store
+    store = load_app(project, "empty").bus.store
     stop, wakes = threading.Event(), []
     listening = threading.Thread(target=store.listen, args=[lambda: wakes.append(1), stop])
 

@@ -1,4 +1,4 @@
-"""Dependent messages."""
+"""Messages that raise `Wait` until a message that they depend on has been handled."""
 
 import random
 import threading
@@ -38,7 +38,7 @@ class Product:
 
 @pytest.fixture(autouse=True)
 def no_slow_recheck(monkeypatch):
-    """So that a lost wake-up shows."""
+    """Postpone the periodic recheck, which would otherwise hide a lost wake-up."""
     monkeypatch.setattr(failure_policy, "_FIRST_RECHECK", 600)
 
 
@@ -86,13 +86,13 @@ def test_a_product_waits_for_its_supplier_and_its_category_which_waits_for_its_p
 
 
 def test_a_shuffled_catalogue_is_saved_whole_by_competing_workers(bus):
-    url, chance = catalogue(bus), random.Random(1)
+    url, rng = catalogue(bus), random.Random(1)
     messages = [
         *map(Supplier, range(20)),
-        *(Category(id, chance.randrange(id) if id else None) for id in range(30)),
-        *(Product(id, chance.randrange(20), chance.randrange(30)) for id in range(200)),
+        *(Category(id, rng.randrange(id) if id else None) for id in range(30)),
+        *(Product(id, rng.randrange(20), rng.randrange(30)) for id in range(200)),
     ]
-    chance.shuffle(messages)
+    rng.shuffle(messages)
     with working(bus), working(bus):
         for start in range(0, len(messages), 10):
             bus.send_many(messages[start : start + 10])
@@ -100,28 +100,28 @@ def test_a_shuffled_catalogue_is_saved_whole_by_competing_workers(bus):
     assert query(url, "select count(*), count(distinct id) from product") == [(200, 200)]
 
 
-@pytest.mark.parametrize("look", [1, 2])
-def test_a_dependency_that_commits_between_the_look_and_the_parking_is_not_missed(bus, look):
-    url, looks, has_come = bus.store.address.url, [], threading.Event()
+@pytest.mark.parametrize("check", [1, 2])
+def test_a_dependency_that_commits_between_the_check_and_the_wait_is_not_missed(bus, check):
+    url, checks, has_arrived = bus.store.address.url, [], threading.Event()
 
     @bus.handler
     def save_supplier(supplier: Supplier) -> None:
-        has_come.set()
+        has_arrived.set()
 
     @bus.handler
     def save_product(product: Product) -> None:
-        looks.append(has_come.is_set())
-        if len(looks) == look:
+        checks.append(has_arrived.is_set())
+        if len(checks) == check:
             sender = threading.Thread(target=bus.send, args=[Supplier(1)])  # outside this handler's commit
             sender.start()
             sender.join()
             eventually(lambda: len(unfinished(url)) == 1 and not query(url, "select 1 from postroad.note"))
-        if not looks[-1]:
+        if not checks[-1]:
             raise Wait(Supplier, 1)
 
     bus.send(Product(1, supplier=1))
     drain(bus)
-    assert (looks, unfinished(url)) == ([False] * look + [True], [])
+    assert (checks, unfinished(url)) == ([False] * check + [True], [])
 
 
 def test_past_its_timeout_a_wait_is_unmet_and_holds_its_key(bus):
@@ -140,25 +140,25 @@ def test_past_its_timeout_a_wait_is_unmet_and_holds_its_key(bus):
 
 
 def test_a_timeout_does_not_overtake_a_dependency_that_was_accepted_in_time(bus):
-    url, suppliers, has_looked_late = bus.store.address.url, set(), threading.Event()
+    url, suppliers, has_checked_late = bus.store.address.url, set(), threading.Event()
     deadline = []
 
     @bus.handler
     def save_supplier(supplier: Supplier) -> None:
-        assert has_looked_late.wait(30)
+        assert has_checked_late.wait(30)
         suppliers.add(supplier.id)
 
     @bus.handler
     def save_product(product: Product) -> None:
         if product.supplier not in suppliers:
             if deadline:
-                threading.Timer(0.1, has_looked_late.set).start()
+                threading.Timer(0.1, has_checked_late.set).start()
             raise Wait(Supplier, product.supplier, timeout=3600)
 
     bus.send(Product(1, supplier=1))
     drain(bus)
     bus.send(Supplier(1))
-    deadline.append(time.time())  # the workers have been down until just after it
+    deadline.append(time.time())  # as if the workers had been down until just after the deadline
     query(
         url,
         "update postroad.delivery set waiting_since = ?, wait_until = ?, due_at = ? where state = 'waiting'",

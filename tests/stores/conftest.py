@@ -6,12 +6,12 @@ from tests.stores.rig import Rig
 
 
 @pytest.fixture
-def rig(store_url):
+def harness(store_url):
     with closing(Rig(store_url)) as opened:
         yield opened
 
 
 @pytest.fixture
-def postgres_rig(postgres_url):
+def postgres_harness(postgres_url):
     with closing(Rig(postgres_url)) as opened:
         yield opened

@@ -1,4 +1,4 @@
-"""Drives a store by hand, as workers would, on a clock that stands still until it is moved."""
+"""Calls a store's operations one by one, as workers would, on a clock that only `advance` moves."""
 
 import itertools
 import time
@@ -12,7 +12,7 @@ from postroad.worker import failure_policy
 from tests.support.database import is_sqlite, query
 
 
-@command("rig.job", key="key", id="number")
+@command("test.job", key="key", id="number")
 @dataclass
 class Job:
     key: str | None
@@ -20,21 +20,21 @@ class Job:
     note: str = ""
 
 
-@event("rig.part", key="key")
+@event("test.part", key="key")
 @dataclass
 class Part:
     key: str
 
 
-RETRY_PAUSE = 10
+RETRY_DELAY = 10
 
 
 class Rig:
     def __init__(self, url):
         self.url = url
-        self.bus = Bus("rig", url, retention=1000)
+        self.bus = Bus("test", url, retention=1000)
 
-        @self.bus.handler(retry=Retry(attempts=100, delay=RETRY_PAUSE, max_delay=RETRY_PAUSE))
+        @self.bus.handler(retry=Retry(attempts=100, delay=RETRY_DELAY, max_delay=RETRY_DELAY))
         def jobs(job: Job): ...
 
         @self.bus.handler
@@ -63,11 +63,11 @@ class Rig:
             query(self.url, clock)
 
     def append(self, *messages, **options):
-        return self.store.append([[prepare(message, "rig", options) for message in messages]])
+        return self.store.append([[prepare(message, "test", options) for message in messages]])
 
     def claim(self, size=100, lanes=1, worker=1, name="jobs", looks_ahead=True):
         if worker not in self._joined:
-            self.store.presence.join(worker, "rig", 0)
+            self.store.presence.join(worker, "test", 0)
             self._joined.add(worker)
         deliveries = self.store.claim(self.ids[name], worker, next(self._tokens), lanes, size, looks_ahead)
         self.claimants |= {each.claim: (self.ids[name], worker) for each in deliveries}
@@ -104,14 +104,15 @@ class Rig:
         return failure_policy.dead(delivery, self.options, "failed", "no", holds)
 
     def waiting(self, delivery, key):
-        return failure_policy.waiting(delivery, self.options, MessageWait("rig.part", key), 86400, False)
+        return failure_policy.waiting(delivery, self.options, MessageWait("test.part", key), 86400, False)
 
     def handle_part(self, key):
-        """Commit a `Part`, and leave its note unread."""
+        """Handle a `Part`. The messages that wait for it are not woken until `wake_waiters` runs."""
         self.append(Part(key))
         self.finish(self.claim(name="parts", worker=9))
 
-    def read_parts_notes(self):
+    def wake_waiters(self):
+        """A claim first wakes the messages that wait for what its subscription has handled."""
         assert self.claim(name="parts", worker=9) == []
 
 

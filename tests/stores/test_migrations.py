@@ -10,28 +10,11 @@ from tests.support.database import query
 from tests.support.project import CHECKOUT
 from tests.support.records import unfinished
 
-FIRST_USE = """
-import sys
-from postroad import Bus
-from tests.stores.rig import Job
-
-bus = Bus("racer", sys.argv[1])
-
-@bus.handler
-def jobs(job: Job): ...
-
-bus.store
-print(flush=True)
-sys.stdin.read()
-bus.send(Job("a", int(sys.argv[2])))
-"""
-
 
 def test_several_processes_migrate_and_register_at_once(any_store_url):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": CHECKOUT}
-    racers = [
-        subprocess.Popen([sys.executable, "-c", FIRST_USE, any_store_url, str(n)], **pipes) for n in range(4)
-    ]
+    command = [sys.executable, "-m", "tests.stores.racing_app", any_store_url]
+    racers = [subprocess.Popen([*command, str(n)], **pipes) for n in range(4)]
     for racer in racers:
         with racer.stdout:
             racer.stdout.readline()
@@ -44,9 +27,12 @@ def test_several_processes_migrate_and_register_at_once(any_store_url):
     ]
 
 
-def test_a_store_from_a_newer_version_is_refused(rig):
-    query(rig.url, "update postroad.store set version = 99")
-    with closing(Bus("old", rig.url)) as bus, pytest.raises(StoreError, match=r"format 99.*upgrade Postroad"):
+def test_a_store_from_a_newer_version_is_refused(harness):
+    query(harness.url, "update postroad.store set version = 99")
+    with (
+        closing(Bus("old", harness.url)) as bus,
+        pytest.raises(StoreError, match=r"format 99.*upgrade Postroad"),
+    ):
         bus.send(Job("a", 1))
 
 

@@ -1,4 +1,4 @@
-"""A session keeps its plans, and the statistics that they were made from may be those of an empty queue."""
+"""A session caches its query plans, which must stay fast even if they were made for an empty queue."""
 
 from contextlib import closing
 
@@ -19,13 +19,13 @@ ROWS_READ = """
 """
 
 
-def rows_read_for_a_batch(rig, session, token):
+def rows_read_for_a_batch(harness, session, token):
     """Claims, settles with every kind of effect, and commits."""
     [(before,)] = session.execute(ROWS_READ)
-    rows = session.execute(CLAIM, [rig.ids["jobs"], 1, token, 1, 10, 7.0, 5000, 10**6, 10**6, 0.05])
+    rows = session.execute(CLAIM, [harness.ids["jobs"], 1, token, 1, 10, 7.0, 5000, 10**6, 10**6, 0.05])
     *finished, failed = sorted((Delivery(*row) for row in rows), key=lambda each: each.position)
-    rig.claimants[token] = (rig.ids["jobs"], 1)
-    settlement = rig.settlement(finished, [(failed, rig.failed(failed))])
+    harness.claimants[token] = (harness.ids["jobs"], 1)
+    settlement = harness.settlement(finished, [(failed, harness.failed(failed))])
     settlement.wakes, settlement.cancelled = [PatternWait(1, "nothing", "a")], ["no timer"]
     settlement.writes = [StateWrite("a", "part", b"1")]
     session.execute(QUERIES.settle, settle_arguments(settlement))
@@ -35,22 +35,22 @@ def rows_read_for_a_batch(rig, session, token):
 
 
 @pytest.mark.parametrize("seen", [None, 0, 1, 9], ids="statistics of {} rows".format)
-def test_a_batch_reads_no_more_rows_once_there_is_a_backlog(postgres_rig, seen):
-    rig = postgres_rig
-    rig.append(*(Job(str(number), number) for number in range(10)))
-    rig.finish(rig.claim(size=10 - (seen or 0)))
+def test_a_batch_reads_no_more_rows_once_there_is_a_backlog(postgres_harness, seen):
+    harness = postgres_harness
+    harness.append(*(Job(str(number), number) for number in range(10)))
+    harness.finish(harness.claim(size=10 - (seen or 0)))
     if seen is not None:
-        with psycopg.connect(rig.url, autocommit=True) as vacuumer:
+        with psycopg.connect(harness.url, autocommit=True) as vacuumer:
             vacuumer.execute("vacuum analyze")
-    with closing(connect(rig.url)) as session:
-        rig.append(*(Job(str(number), number) for number in range(10, 20)))
-        rows_read_for_a_batch(rig, session, 1)
-        rig.append(*(Job("dead", number) for number in range(1000, 2000)))
-        rig.append(*(Job(str(number), number) for number in range(2000, 3000)))
-        rig.append(*(Job(str(number), number) for number in range(3000, 4000)), delay=100)
-        firsts = rig.claim(size=1, lanes=2020)
-        rig.store.commit([rig.settlement(kept=[(first, rig.dead(first)) for first in firsts])])
-        rig.append(*(Job(str(number), number) for number in range(4000, 5000)))
-        rig.claim(size=1)  # which holds all those behind the first dead letter
-        rows_read_for_a_batch(rig, session, 2)  # which also clears dead rows from the indexes
-        assert rows_read_for_a_batch(rig, session, 3) < 300
+    with closing(connect(harness.url)) as session:
+        harness.append(*(Job(str(number), number) for number in range(10, 20)))
+        rows_read_for_a_batch(harness, session, 1)
+        harness.append(*(Job("dead", number) for number in range(1000, 2000)))
+        harness.append(*(Job(str(number), number) for number in range(2000, 3000)))
+        harness.append(*(Job(str(number), number) for number in range(3000, 4000)), delay=100)
+        firsts = harness.claim(size=1, lanes=2020)
+        harness.store.commit([harness.settlement(kept=[(first, harness.dead(first)) for first in firsts])])
+        harness.append(*(Job(str(number), number) for number in range(4000, 5000)))
+        harness.claim(size=1)  # marks the messages behind the first dead letter as held
+        rows_read_for_a_batch(harness, session, 2)  # this also clears dead rows from the indexes
+        assert rows_read_for_a_batch(harness, session, 3) < 300

@@ -24,24 +24,24 @@ TRIGGER = """
 create table request (key text, number integer, note text default '');
 create function announce() returns trigger language plpgsql as $$
 begin
-    perform postroad.send('rig.job', to_jsonb(new));
+    perform postroad.send('test.job', to_jsonb(new));
     return new;
 end $$;
 create trigger announce after insert on request for each row execute function announce();
 """
 
 
-def test_a_trigger_sends_in_its_own_transaction(postgres_rig):
-    rig = postgres_rig
-    query(rig.url, TRIGGER)
-    with closing(connect(rig.url)) as db:
+def test_a_trigger_sends_in_its_own_transaction(postgres_harness):
+    harness = postgres_harness
+    query(harness.url, TRIGGER)
+    with closing(connect(harness.url)) as db:
         db.execute("insert into request values ('a', 1)")
         db.rollback()
         db.execute("insert into request values ('a', 2), ('a', 3), ('a', 2)")
         db.commit()
 
-    assert rig.append(Job("a", 3)).repeats == [0]
-    claimed = rig.claim()
+    assert harness.append(Job("a", 3)).repeats == [0]
+    claimed = harness.claim()
     assert numbers(claimed) == [2, 3]
     assert (claimed[0].key, msgspec.json.decode(claimed[0].body, type=Job)) == ("a", Job("a", 2))
 
@@ -142,20 +142,22 @@ def test_a_key_that_sql_cannot_spell_is_refused(postgres_url):
     assert query(postgres_url, "select key from postroad.message") == [("//south",)]
 
 
-def test_options_take_effect(postgres_rig):
-    rig = postgres_rig
+def test_options_take_effect(postgres_harness):
+    harness = postgres_harness
     options = (
         """id => 'x', delay => '1 min', expires => '1 hour', headers => '{"a": 1}', correlation_id => 'c'"""
     )
-    assert query(rig.url, f"""select postroad.send('rig.part', '{{"key": "k"}}', {options})""") == [("x",)]
-    assert rig.claim(name="parts") == []
-    rig.advance(60)
-    [part] = rig.claim(name="parts")
+    assert query(harness.url, f"""select postroad.send('test.part', '{{"key": "k"}}', {options})""") == [
+        ("x",)
+    ]
+    assert harness.claim(name="parts") == []
+    harness.advance(60)
+    [part] = harness.claim(name="parts")
     assert (part.key, part.headers, part.correlation_id) == ("k", {"a": 1}, "c")
     assert part.expires_at == part.accepted_at + 3600
 
 
-def test_what_is_past_a_limit_is_refused(postgres_rig):
+def test_what_is_past_a_limit_is_refused(postgres_harness):
     def nested(depth):
         return "[" * depth + "]" * depth
 
@@ -170,10 +172,10 @@ def test_what_is_past_a_limit_is_refused(postgres_rig):
         f"'a', '{{}}', headers => '{json.dumps({'a': 1.5})}'": "headers are an object",
         f"'a', '{nested(101)}'": "deeper than 100",
         "'a', to_jsonb(repeat('x', 16 * 1024 * 1024))": "over 16 MiB",
-        """'rig.job', '{"number": 1}', id => 'other'""": "takes its id from the body",
+        """'test.job', '{"number": 1}', id => 'other'""": "takes its id from the body",
     }
     for arguments, complaint in refusals.items():
         with pytest.raises(psycopg.errors.InvalidParameterValue, match=complaint):
-            query(postgres_rig.url, f"select postroad.send({arguments})")
-    assert unfinished(postgres_rig) == []
-    query(postgres_rig.url, f"select postroad.send('a', '{nested(100)}')")
+            query(postgres_harness.url, f"select postroad.send({arguments})")
+    assert unfinished(postgres_harness) == []
+    query(postgres_harness.url, f"select postroad.send('a', '{nested(100)}')")

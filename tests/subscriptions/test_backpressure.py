@@ -7,11 +7,12 @@ from contextlib import closing
 
 import pytest
 
-from postroad import Overloaded, Reject
+from postroad import Bus, Overloaded, Reject
 from postroad.core.messages.outgoing import prepare
 from postroad.sending.intake import Intake
 from tests.subscriptions.messages import Bill, Closed, Opened, collect, numbers
 from tests.support import database
+from tests.support.markers import notes
 from tests.support.waiting import eventually
 
 SOAK_SECONDS = float(os.environ.get("POSTROAD_SOAK_SECONDS", "2"))
@@ -57,18 +58,18 @@ def test_a_send_waits_for_room_and_one_that_is_cancelled_is_not_made(new_bus, dr
     assert numbers(seen) == [0, 1]
 
 
-def test_intake_and_a_sqlite_transaction_never_wait(sqlite_url, new_project):
-    app = new_project(sqlite_url).write("bus = Bus('shop', send_timeout=3600)")
-    collect(app.bus, "slow", Opened, max_pending=1)
-    with closing(database.connect(sqlite_url)) as tx:
-        app.bus.send(Opened("a"), tx=tx)  # the store's first use
-        tx.commit()
-        tx.execute("begin immediate")
+def test_intake_and_a_sqlite_transaction_never_wait(sqlite_url):
+    with closing(Bus("shop", sqlite_url, send_timeout=3600)) as bus:
+        collect(bus, "slow", Opened, max_pending=1)
+        with closing(database.connect(sqlite_url)) as tx:
+            bus.send(Opened("a"), tx=tx)  # the store's first use
+            tx.commit()
+            tx.execute("begin immediate")
+            with pytest.raises(Overloaded):
+                bus.send(Opened("a"), tx=tx)
+        intake = Intake(bus.application(), 1, "source", threading.Event(), lambda: None)
         with pytest.raises(Overloaded):
-            app.bus.send(Opened("a"), tx=tx)
-    intake = Intake(app.bus.application(), 1, "source", threading.Event(), lambda: None)
-    with pytest.raises(Overloaded):
-        intake.accept([prepare(Opened("a"), "source", {})])
+            intake.accept([prepare(Opened("a"), "source", {})])
 
 
 def test_without_a_limit_a_send_asks_nothing_more_and_still_learns_of_one(new_bus, monkeypatch):
@@ -108,23 +109,6 @@ def test_in_a_harness_a_waiting_send_does_the_workers_part(new_bus, harness):
         assert (numbers(seen), len(test.waiting)) == ([0, 1, 2, 3], 2)
 
 
-PRELUDE = """
-import time
-from tests.subscriptions.messages import *
-
-bus = Bus("shop")
-
-def note(name, text):
-    with (HERE / name).open("a") as file:
-        file.write(f"{text}\\n")
-"""
-
-
-def noted(project, name):
-    file = project.folder / name
-    return file.read_text().split() if file.exists() else []
-
-
 def pending(project, name):
     return project.query(
         "select count(*) from postroad.delivery d join postroad.subscription s on s.id = d.subscription "
@@ -133,78 +117,31 @@ def pending(project, name):
     )[0][0]
 
 
-CHAIN = """
-@bus.handler
-def upstream(opened: Opened, ctx: Context) -> None:
-    ctx.send(Closed(opened.job, opened.n))  # which no annotation tells
-
-@bus.handler(max_pending=10)
-def downstream(closed: Closed) -> None:
-    while not (HERE / "go").exists():
-        time.sleep(0.01)
-    note("downstream", closed.n)
-
-@bus.handler
-def bystander(opened: Opened) -> None:
-    note("bystander", opened.n)
-
-@bus.handler(max_pending=2)
-def ping(bill: Bill) -> list[Refund]:
-    return [Refund(f"{bill.job}{side}", bill.n) for side in "lr"]
-
-@bus.handler(max_pending=2)
-def pong(refund: Refund) -> Bill | None:
-    note("pong", refund.job)
-    return Bill(refund.job, refund.n - 1) if refund.n else None
-"""
-
-
 def test_upstream_pauses_while_others_go_on_and_a_full_cycle_does_not_deadlock(project):
-    app = project.write(PRELUDE + CHAIN)
+    app = project.load("tests.subscriptions.apps.chain")
     app.bus.send_many(Opened("a", n) for n in range(200))
     app.bus.send_many(Bill(job, 2) for job in "abcd")
     project.start()
 
-    eventually(lambda: len(noted(project, "bystander")) == 200 and len(noted(project, "pong")) == 4 * 14)
+    eventually(lambda: len(notes(project, "bystander")) == 200 and len(notes(project, "pong")) == 4 * 14)
     eventually(lambda: pending(project, "downstream") >= 10)
     assert (pending(project, "downstream"), pending(project, "upstream")) == (10, 190)
 
     (project.folder / "go").touch()
-    eventually(lambda: noted(project, "downstream") == [str(n) for n in range(200)])
-
-
-LIMITS = """
-@bus.handler(concurrency=3)
-def narrow(opened: Opened) -> None:
-    note("narrow", 1)
-    time.sleep(0.03)
-    note("narrow", -1)
-
-@bus.handler(rate=40)
-async def paced(opened: Opened) -> None:
-    note("paced", time.time())
-"""
+    eventually(lambda: notes(project, "downstream") == [str(n) for n in range(200)])
 
 
 def test_concurrency_and_rate_hold_across_workers(project):
-    app = project.write(PRELUDE + LIMITS)
+    app = project.load("tests.subscriptions.apps.limits")
     project.start("--workers", 2).ready(2)
     began = time.time()
     app.bus.send_many(Opened(str(n)) for n in range(40))
-    eventually(lambda: len(noted(project, "narrow")) == 80 and len(noted(project, "paced")) == 40)
+    eventually(lambda: len(notes(project, "narrow")) == 80 and len(notes(project, "rate_limited")) == 40)
 
-    changes = list(map(int, noted(project, "narrow")))
+    changes = list(map(int, notes(project, "narrow")))
     assert 2 <= max(sum(changes[:end]) for end in range(80)) <= 3
-    for count, at in enumerate(sorted(map(float, noted(project, "paced"))), 1):
+    for count, at in enumerate(sorted(map(float, notes(project, "rate_limited"))), 1):
         assert count <= 3 + (at - began) * 40
-
-
-SOAK = """
-@bus.handler(max_pending=50, concurrency=1)
-def consume(opened: Opened) -> None:
-    time.sleep(0.02)
-    note("consumed", f"{opened.job}:{opened.n}")
-"""
 
 
 def resident_kib(pids):
@@ -215,7 +152,7 @@ def resident_kib(pids):
 
 def test_a_producer_ten_times_faster_than_its_consumer(project):
     """POSTROAD_SOAK_SECONDS sets how long it runs."""
-    app = project.write(PRELUDE + SOAK)
+    app = project.load("tests.subscriptions.apps.slow_consumer")
     service = project.start().ready()
     processes = [os.getpid(), service.process.pid, *service.workers()]
     sent, backlogs, memory = [], [], []
@@ -224,14 +161,14 @@ def test_a_producer_ten_times_faster_than_its_consumer(project):
         message = Opened("hot" if len(sent) % 3 else str(len(sent)), len(sent))
         app.bus.send(message)
         sent.append(f"{message.job}:{message.n}")
-        time.sleep(0.002)  # it offers 500 a second, and the consumer takes 50
+        time.sleep(0.002)  # the producer offers 500 a second, and the consumer takes 50
         if len(sent) % 10 == 0:
             backlogs.append(pending(project, "consume"))
         if len(sent) % 50 == 0:
             memory.append(resident_kib(processes))
-    eventually(lambda: len(noted(project, "consumed")) >= len(sent))
+    eventually(lambda: len(notes(project, "consumed")) >= len(sent))
 
-    consumed = noted(project, "consumed")
+    consumed = notes(project, "consumed")
     print(f"sent {len(sent)}, backlog at most {max(backlogs)}, memory {memory[0]} to {max(memory)} KiB")
     assert sorted(consumed) == sorted(sent)
     assert [each for each in consumed if "hot" in each] == [each for each in sent if "hot" in each]

@@ -92,7 +92,7 @@ def test_patterns_and_unions_take_just_their_own(new_bus, drain):
     assert (left.message, left.subscription) == (Bill("a"), None)
 
 
-def test_another_event_on_a_shared_channel_is_passed_over(new_bus, drain):
+def test_another_event_on_a_shared_channel_is_skipped(new_bus, drain):
     bus = new_bus()
     seen = collect(bus, "opened", Opened, on="jobs")
     bus.send_many([Closed("a"), Opened("a")], to="jobs")

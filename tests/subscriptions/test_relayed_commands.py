@@ -1,4 +1,4 @@
-"""Commands on their way between a handler and a relay. No worker starts, so no broker is reached."""
+"""Deploys that move commands between a handler and a relay. No broker is contacted."""
 
 from tests.subscriptions.messages import Bill, Opened, Refund, collect, numbers
 

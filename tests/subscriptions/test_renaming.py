@@ -40,8 +40,8 @@ def test_an_event_handler_renamed_without_was_does_not_start_afresh(new_bus, dra
     with pytest.raises(DeclarationError, match=r"was='old'.*postroad unsubscribe shop/old"):
         drain(renamed)
 
-    mended, seen = deployed(new_bus, "new", Opened, on=on, was="old")
-    assert drain(mended) == []
+    fixed, seen = deployed(new_bus, "new", Opened, on=on, was="old")
+    assert drain(fixed) == []
     assert (numbers(seen), names(ops)) == ([1, 2], ["new"])
 
 
@@ -61,13 +61,13 @@ def test_a_renamed_command_handler_needs_no_was(new_bus, drain, ops):
     assert (numbers(seen), names(ops)) == ([1, 2], ["new"])
 
 
-@pytest.mark.parametrize("giver_remains", [True, False])
-def test_a_command_moves_to_an_existing_handler_with_its_backlog(new_bus, drain, ops, giver_remains):
+@pytest.mark.parametrize("previous_owner_remains", [True, False])
+def test_a_command_moves_to_an_existing_handler_with_its_backlog(new_bus, drain, ops, previous_owner_remains):
     before = new_bus()
     collect(before, "refunds", Refund)
 
     @before.handler
-    def giver(message: Bill | Closed) -> None:
+    def previous_owner(message: Bill | Closed) -> None:
         raise Reject("no")
 
     before.send_many([Bill("dead", 1), Bill("dead", 2), Closed("dead", 9)])
@@ -76,12 +76,12 @@ def test_a_command_moves_to_an_existing_handler_with_its_backlog(new_bus, drain,
     before.send(Bill("a", 7), delay=3600)
 
     after, seen = deployed(new_bus, "refunds", Refund | Bill)
-    closed = collect(after, "giver", Closed) if giver_remains else []
+    closed = collect(after, "previous_owner", Closed) if previous_owner_remains else []
     after.send(Bill("a", 6))
     left = {(each.message.n, each.state) for each in drain(after) if each.subscription == "refunds"}
     assert numbers(seen) == [3, 4, 5, 6]
     assert left == {(1, "dead"), (2, "held"), (7, "scheduled")}
-    assert numbers(closed) == ([9] if giver_remains else [])
+    assert numbers(closed) == ([9] if previous_owner_remains else [])
 
     ops.mending.retry(Selection())
     drain(after)
@@ -193,13 +193,12 @@ def test_unsubscribing_drops_events_only_by_force_and_commands_never(new_bus, dr
     assert ops.status().problems == []
 
 
-def test_the_command_line_tells_of_a_deleted_handler_and_mends_it(sqlite_url, new_project):
+def test_the_command_line_reports_a_deleted_handler_and_removes_it(sqlite_url, new_project):
     project = new_project(sqlite_url)
-    source = "from tests.subscriptions.messages import *\nbus = Bus('shop')\n"
-    old = project.write(source + "collect(bus, 'old', Opened)\ncollect(bus, 'gone', Closed)")
+    old = project.load("tests.subscriptions.apps.before_rename")
     old.bus.send_many([Opened("a", 1), Closed("a")])
     project.postroad("rename", "old", "new")
-    project.write(source + "@bus.handler\ndef new(opened: Opened): print('got', opened.n)")
+    project.load("tests.subscriptions.apps.after_rename")
 
     log = project.run_until_idle().log
     assert "got 1" in log and "shop/gone is no longer in the code" in log

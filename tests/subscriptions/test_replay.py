@@ -87,23 +87,11 @@ def test_a_replay_waits_for_transactions_that_cannot_see_the_subscription(postgr
     assert numbers(seen) == [1, 2, 3]
 
 
-LATE = """
-from tests.subscriptions.messages import Opened
-
-bus = Bus("late")
-
-@bus.handler(start="earliest")
-def keep(batch: list[Opened], db: Db) -> None:
-    rows = ", ".join(f"('{each.job}', {each.n})" for each in batch)
-    execute(db, f"insert into seen (job, n) values {rows}")
-"""
-
-
-def test_the_replay_meets_live_messages_without_gap_repeat_or_disorder(project, new_bus):
+def test_the_replay_meets_live_messages_without_a_gap_a_duplicate_or_reordering(project, new_bus):
     early = new_bus("early")
     early.send_many(Opened("old", n) for n in range(6000))
     project.query("create table seen (place integer primary key autoincrement, job text, n integer)")
-    project.write(LATE)
+    project.load("tests.subscriptions.apps.late")
     stop, sent = threading.Event(), {"old": 6000}
 
     def produce(job):

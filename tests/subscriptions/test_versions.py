@@ -46,7 +46,7 @@ def test_stored_messages_are_upcast_step_by_step(new_bus, drain):
     V3 = third({2: lambda fields: fields | {"currency": "GBP"}, 1: to_cents})
     seen = collect(new := new_bus(), "prices", V3)
     new.send(foreign("x", 2, b'{"id": "2", "item": "a", "cents": 7, "unknown": 1}'))
-    new.send(foreign("y", 1, b'{"id": "1", "item": "a", "amount": 5}'))  # a repeat, by its business id
+    new.send(foreign("y", 1, b'{"id": "1", "item": "a", "amount": 5}'))  # a duplicate, by its business id
     new.send(V3("3", "a", 9))
 
     assert drain(new) == []
@@ -85,7 +85,7 @@ def test_upcasters_are_checked_at_declaration(upcast):
 
 def test_a_newer_version_waits_for_the_deploy_and_holds_its_key(new_bus, harness, drain):
     old_seen = collect(old := new_bus(), "prices", V1 := first())
-    # It would decode as version 1, and mean something else.
+    # This body would also decode as version 1, and mean something else.
     newer = foreign("x", 3, b'{"id": "1", "item": "a", "amount": 0, "cents": 7}')
     with harness(old) as test:
         old.send_many([newer, V1("2", "a", 5), V1("3", "b", 6)])
@@ -95,7 +95,7 @@ def test_a_newer_version_waits_for_the_deploy_and_holds_its_key(new_bus, harness
     assert old_seen == [V1("3", "b", 6)]
 
     seen = collect(new := new_bus(), "prices", V3 := third({1: to_cents}))
-    new.send(newer)  # a repeat
+    new.send(newer)  # a duplicate
     assert drain(new) == []
     assert seen == [V3("1", "a", 7), V3("2", "a", 500)]
 
@@ -122,25 +122,10 @@ def test_the_parts_that_an_aggregator_keeps_are_upcast_and_never_misread(new_bus
     assert [list(group) for group in groups] == [[V3("1", "a", 500), V3("2", "a", 7), V3("3", "a", 600)]]
 
 
-ROLLING = """
-@event("stock.counted", version={version})
-@dataclass
-class Counted:
-    n: int
-
-bus = Bus("stock")
-
-@bus.handler
-def count(counted: Counted) -> None:
-    (HERE / "handled").write_text("by version {version}")
-"""
-
-
 def test_a_running_worker_takes_what_an_older_one_sets_aside(sqlite_url, new_project):
     project = new_project(sqlite_url)
-    project.write(ROLLING.format(version=1), "old")
-    new = project.write(ROLLING.format(version=2), "new")
-    services = [project.start(target=f"{name}:bus") for name in ("old", "new")]
+    new = project.load("tests.subscriptions.apps.versioned", VERSION=2)
+    services = [project.start(env={"VERSION": version}) for version in "12"]
     old_service, new_service = (service.ready() for service in services)
 
     new_service.signal_all(signal.SIGSTOP)

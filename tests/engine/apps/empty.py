@@ -1,0 +1,5 @@
+"""A bus with no handlers."""
+
+from postroad import Bus
+
+bus = Bus("app")
