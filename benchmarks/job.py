@@ -1,4 +1,4 @@
-"""A job is a few measurements that take turns, and targets for the ratios of their medians."""
+"""A job is a few measurements that run in rotation, and targets for the ratios of their medians."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ class Job:
     name: str
     title: str
     unit: str
-    # A measurement may give several results, by the ending of their label.
+    # A measurement may return several results, keyed by a suffix for its label.
     measurements: dict[str, Callable[[Lab], Result | dict[str, Result]]]
     targets: list[Target] = field(default_factory=list)
     runs: int | None = None  # instead of the usual number, for a job that is long or steady

@@ -35,16 +35,16 @@ class Database:
     def value(self, sql: str) -> Any:
         return self.execute(sql)[0][0]
 
-    def settle_down(self) -> None:
-        """So that nobody's run pays for the filling before it."""
+    def checkpoint(self) -> None:
+        """Flush the set-up's writes, so that the measurement does not pay for them."""
         for statement in ["pragma wal_checkpoint"] if self.is_sqlite else ["vacuum analyze", "checkpoint"]:
             self.execute(statement)
 
     def commits(self) -> int:
-        """Transactions that have written, synced or not."""
+        """A counter of the transactions that have written, whether or not they were synced."""
         if not self.is_sqlite:
             return int(self.value("select txid_current()"))
-        # From another process, as closing the file here would drop this one's locks on it.
+        # Another process reads the file, because closing it here would drop this process's locks on it.
         index = f"{self.url.removeprefix('sqlite:///')}-shm"
         return struct.unpack_from("I", subprocess.check_output(["head", "-c", "12", index]), 8)[0]
 
@@ -66,7 +66,7 @@ class Lab(ExitStack):
 
     @contextmanager
     def broker(self, name: str) -> Iterator[str]:
-        """Only for as long as a job needs it, since even an idle broker takes its share of two cores."""
+        """A broker runs only while a job needs it, because even an idle broker uses CPU time."""
         with RabbitMQ() if name == "rabbitmq" else Kafka(optimising=True) as server:
             yield server.url
 

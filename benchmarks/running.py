@@ -45,7 +45,7 @@ class Run:
                 return
         raise SystemExit("postroad run ended early")
 
-    def note_memory(self) -> None:
+    def record_memory(self) -> None:
         for pid in self.workers:
             with suppress(OSError):
                 self.peak_megabytes = max(self.peak_megabytes, megabytes(pid, "VmHWM"))
@@ -79,8 +79,8 @@ def cpu_seconds(pid: int) -> float:
 
 
 def drain(target: str, database: Database, messages: int, workers: int = 1, left: int = 0) -> Result:
-    """The rate at which `postroad run` works off what is in the store."""
-    database.settle_down()
+    """The rate at which `postroad run` drains the store."""
+    database.checkpoint()
     before = database.commits()
     with running(target, database, "--until-idle", f"--workers={workers}") as run:
         run.read_until("stopping")
@@ -102,7 +102,7 @@ def peer(module: str, database: Database, *arguments: object, **variables: str) 
 
 def drain_peer(module: str, database: Database, job: str, messages: int) -> Result:
     peer(module, database, "fill", messages)
-    database.settle_down()
+    database.checkpoint()
     before = database.commits()
     [seconds] = peer(module, database, job, messages)
     return Result(messages / seconds, 1000 * (database.commits() - before) / messages)

@@ -1,4 +1,4 @@
-"""A seeded campaign of faults against real processes and servers. See docs/torture.md."""
+"""A seeded fault-injection campaign against real processes and servers. See docs/torture.md."""
 
 import sys
 from pathlib import Path

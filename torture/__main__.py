@@ -1,4 +1,4 @@
-"""Runs the fault campaign. With no options: a million messages, 300 faults and three planted ones."""
+"""Runs the fault campaign. With no options: a million messages, 300 faults and three planted bugs."""
 
 import argparse
 import multiprocessing
@@ -14,18 +14,18 @@ from torture.plants import PLANTS
 from torture.trial import Plan, Result
 
 # Each set-up's share of the messages and of the faults. A message costs most when it crosses a broker.
-SHARES = {"sqlite": (48, 30), "postgres": (36, 38), "rabbitmq": (8, 16), "kafka": (8, 16)}
+SETUP_WEIGHTS = {"sqlite": (48, 30), "postgres": (36, 38), "rabbitmq": (8, 16), "kafka": (8, 16)}
 
 
 def plans(options: argparse.Namespace) -> list[Plan]:
     setups = list(dict.fromkeys(options.setups))
-    all_messages, all_faults = (sum(SHARES[setup][column] for setup in setups) for column in (0, 1))
+    all_messages, all_faults = (sum(SETUP_WEIGHTS[setup][column] for setup in setups) for column in (0, 1))
     return [
         Plan(
             setup,
             options.seed,
-            -(-options.messages * SHARES[setup][0] // all_messages),
-            -(-options.faults * SHARES[setup][1] // all_faults),
+            -(-options.messages * SETUP_WEIGHTS[setup][0] // all_messages),
+            -(-options.faults * SETUP_WEIGHTS[setup][1] // all_faults),
             options.seconds,
         )
         for setup in setups
@@ -49,9 +49,9 @@ def main() -> int:
     parser.add_argument("--messages", type=positive, default=1_050_000, help="in all; a few end in doubt")
     parser.add_argument("--faults", type=positive, default=300, help="in all")
     parser.add_argument("--seconds", type=positive, default=390, help="over which both are spread")
-    parser.add_argument("--setups", nargs="*", choices=list(SHARES), default=list(SHARES))
+    parser.add_argument("--setups", nargs="*", choices=list(SETUP_WEIGHTS), default=list(SETUP_WEIGHTS))
     parser.add_argument("--plants", nargs="*", choices=list(PLANTS), default=list(PLANTS))
-    parser.add_argument("--keep", action="store_true", help="keep the logs even if all is well")
+    parser.add_argument("--keep", action="store_true", help="keep the logs even if the campaign passes")
     options = parser.parse_args()
     if not (planned := plans(options)):
         parser.error("there is nothing to run: name a set-up or a plant")
@@ -67,7 +67,7 @@ def main() -> int:
         for done in as_completed(running):
             plan, error = running[done], done.exception()
             results[plan] = Result(plan, error=f"{type(error).__name__}: {error}") if error else done.result()
-            print(f"{plan.name}: {'as it should be' if results[plan].has_passed else 'FAILED'}", flush=True)
+            print(f"{plan.name}: {'passed' if results[plan].has_passed else 'FAILED'}", flush=True)
 
     print("", *report.summary([results[plan] for plan in planned]), sep="\n\n")
     has_passed = all(result.has_passed for result in results.values())

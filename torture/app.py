@@ -1,6 +1,6 @@
 """The application under test: a shop that sends, and a bank that handles and answers.
 
-With a broker each has a database of its own, so nothing gets from one to the other but through it.
+With a broker each has a database of its own, so every message between them crosses the broker.
 """
 
 import os
@@ -29,7 +29,7 @@ class Item(msgspec.Struct):
     key: str
     number: int
     cents: int
-    quirk: str = ""  # "slow", or "flaky" to fail at the first attempt
+    behaviour: str = ""  # "slow", or "flaky" to fail at the first attempt
 
 
 @command("entry", **IDENTITY)
@@ -84,21 +84,21 @@ def record(db: Db, kind: str, item: Item) -> None:
     execute(db, sql, kind, item.key, item.number, item.cents)
 
 
-def act_up(kind: str, item: Item, ctx: Context) -> None:
-    if item.quirk == "flaky" and ctx.attempt == 1:
+def misbehave(kind: str, item: Item, ctx: Context) -> None:
+    if item.behaviour == "flaky" and ctx.attempt == 1:
         raise RuntimeError("a planned failure")
-    if item.quirk == "slow":
-        # The campaign sees this file, and so can strike a worker in the middle of a handler.
-        sign = Path(os.environ["TORTURE_AT_WORK"], f"{os.getpid()}-{kind}-{item.key}")
-        sign.touch()
+    if item.behaviour == "slow":
+        # This file tells the campaign that the worker is inside a handler, which is the time for a fault.
+        marker = Path(os.environ["TORTURE_MARKERS"], f"{os.getpid()}-{kind}-{item.key}")
+        marker.touch()
         time.sleep(0.05)
-        while (sign.parent / f"stay-{kind}").exists():  # for a fault that must not miss
+        while (marker.parent / f"stay-{kind}").exists():  # see `faults.block_payouts`
             time.sleep(0.05)
-        sign.unlink(missing_ok=True)
+        marker.unlink(missing_ok=True)
 
 
 @bank.handler
-def book(entries: list[Entry], db: Db) -> None:
+def post_entries(entries: list[Entry], db: Db) -> None:
     rows = "json_each(?) order by key" if ON_SQLITE else "json_array_elements(?::json)"
     execute(
         db,
@@ -112,14 +112,14 @@ def book(entries: list[Entry], db: Db) -> None:
 def pay(payment: Payment, db: Db, ctx: Context) -> None:
     sql = "insert into balance values (?, ?) on conflict (account) do update set cents = balance.cents + ?"
     execute(db, sql, payment.key, payment.cents, payment.cents)
-    act_up("payment", payment, ctx)
+    misbehave("payment", payment, ctx)
     record(db, "payment", payment)
 
 
 @bank.handler(retry=SOON)
 def pay_out(payout: Payout, ctx: Context) -> None:
-    act_up("payout", payout, ctx)
-    # With no `db` and a new id at each run, only the claim keeps a second run from counting.
+    misbehave("payout", payout, ctx)
+    # With no `db` and a new id at each run, only the claim check stops a second run from committing.
     ctx.send(Receipt(payout.key, payout.number, payout.cents), id=uuid.uuid4().hex)
 
 

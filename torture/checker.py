@@ -1,4 +1,4 @@
-"""Holds the application's tables against the senders' record. It imports nothing of Postroad."""
+"""Compares the application's tables with the senders' record. It imports nothing of Postroad."""
 
 import json
 from collections import Counter
@@ -13,7 +13,7 @@ from torture.database import query
 FINDINGS = ("lost", "doubled", "reordered", "stuck", "wrong")
 
 Name = tuple[str, str, int]  # an effect's kind, key and number
-Row = tuple[str, str, int, int]  # and its cents
+Row = tuple[str, str, int, int]  # a Name, and the amount in cents
 
 _EFFECTS = {"payout": ["receipt"], "order": ["charge", "shipment"], "line": ["total"]}
 _EXAMPLES = 5
@@ -55,24 +55,24 @@ def effects_of(messages: Iterable[Row]) -> Iterator[tuple[Name, int]]:
             yield (effect, key, 1 if kind == "line" else number), cents
 
 
-def due_effects(record: Iterable[Sent]) -> Counter[Name]:
+def expected_effects(record: Iterable[Sent]) -> Counter[Name]:
     """The cents of each effect that must be there."""
-    due: Counter[Name] = Counter()
+    expected: Counter[Name] = Counter()
     for sent in record:
         if sent.answer == "accepted":
             for name, cents in effects_of(sent.messages):
-                due[name] += cents
-    return due
+                expected[name] += cents
+    return expected
 
 
-def judge(
+def verify(
     record: Sequence[Sent],
     effects: Sequence[Row],
     balances: dict[str, int],
     unfinished: Sequence[tuple[str | None, str]],
 ) -> Verdict:
     """`effects` are in the order written. `unfinished` has the key and state of what is still in a store."""
-    verdict, due = Verdict(), due_effects(record)
+    verdict, expected = Verdict(), expected_effects(record)
     happened = {(kind, key, number) for kind, key, number, _ in effects}
     held_keys = {key for key, _ in unfinished}
     for each in unfinished:
@@ -87,8 +87,8 @@ def judge(
             verdict.in_doubt += len(sent.messages)
             if happened.intersection(possible := dict(effects_of(sent.messages))):
                 unordered |= possible
-    due.update(unordered)
-    for name in due:
+    expected.update(unordered)
+    for name in expected:
         if name not in happened and name[1] not in held_keys:
             verdict.find("lost", name)
 
@@ -103,8 +103,8 @@ def judge(
             verdict.find("doubled", name)
             continue
         seen.add(name)
-        if due.get(name) != cents:
-            verdict.find("wrong", f"{name} has {cents} cents, and {due.get(name, 'none')} were accepted")
+        if expected.get(name) != cents:
+            verdict.find("wrong", f"{name} has {cents} cents, and {expected.get(name, 'none')} were accepted")
         elif number < latest.get((kind, key), 0) and name not in unordered:
             verdict.find("reordered", f"{name} came after {latest[kind, key]}")
         elif name not in unordered:
@@ -126,7 +126,7 @@ def check(folder: Path, urls: Iterable[str]) -> Verdict:
             "from postroad.delivery d join postroad.message m on m.seq = d.message order by m.seq",
         )
         failures += query(url, _UNPLANNED_FAILURES)
-    verdict = judge(list(read_record(folder)), effects, balances, unfinished)
+    verdict = verify(list(read_record(folder)), effects, balances, unfinished)
     for (error,) in failures:
         verdict.find("wrong", f"a fault cost a message an attempt: {error}")
     return verdict

@@ -1,4 +1,4 @@
-"""A wall clock that can be set for some processes alone.
+"""A wall clock that can be set for some processes only.
 
 libfaketime 0.9.10 would do, but under it Python's `time.sleep` fails unless the monotonic clock jumps too.
 """

@@ -28,7 +28,7 @@ def query(url: str, sql: str) -> list[Any]:
 
 
 def create_tables(url: str) -> None:
-    """`effect` has no unique key, so that whatever happens twice shows twice."""
+    """`effect` has no unique key, so that a duplicate effect is visible as a second row."""
     position = "integer primary key" if is_sqlite(url) else "bigserial primary key"
     query(url, f"create table effect (position {position}, kind text, key text, number int, cents int)")
     query(url, "create table balance (account text primary key, cents bigint)")

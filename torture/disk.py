@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-_ROOMY = "size=8g"  # a ceiling: only what is written takes memory
-_SLACK = 32 * 2**20
+_FULL_SIZE = "size=8g"  # a ceiling: only what is written takes memory
+_HEADROOM = 32 * 2**20
 
 
 def _mount(*arguments: str | Path) -> bool:
@@ -18,7 +18,7 @@ def _mount(*arguments: str | Path) -> bool:
 
 
 class Disk:
-    """A tmpfs of its own where mounting is allowed. Elsewhere its writers get a file size limit."""
+    """Mounts a tmpfs that it can fill. Where mounting is not allowed, it limits the writers' file size."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -26,7 +26,7 @@ class Disk:
     def __enter__(self) -> Self:
         self.folder.mkdir()
         self.folder.chmod(0o1777)  # PostgreSQL may run as another user
-        self._is_mounted = _mount("-t", "tmpfs", "-o", _ROOMY, "postroad-torture", self.folder)
+        self._is_mounted = _mount("-t", "tmpfs", "-o", _FULL_SIZE, "postroad-torture", self.folder)
         self.method = "a full tmpfs" if self._is_mounted else "a file size limit"
         return self
 
@@ -40,17 +40,17 @@ class Disk:
 
     @contextmanager
     def _filled(self) -> Iterator[None]:
-        ballast = self.folder / "ballast"
-        size = shutil.disk_usage(self.folder).used + _SLACK
+        filler = self.folder / "filler"
+        size = shutil.disk_usage(self.folder).used + _HEADROOM
         subprocess.run(["mount", "-o", f"remount,size={size}", self.folder], check=True)
         try:
-            with suppress(OSError), ballast.open("wb", buffering=0) as file:
+            with suppress(OSError), filler.open("wb", buffering=0) as file:
                 while True:
                     file.write(bytes(2**20))
             yield
         finally:
-            _mount("-o", f"remount,{_ROOMY}", self.folder)
-            ballast.unlink(missing_ok=True)
+            _mount("-o", f"remount,{_FULL_SIZE}", self.folder)
+            filler.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The faults. Each strikes, lasts for a while, and ends. It returns what it struck."""
+"""Each function injects one fault and later ends it. It returns its target, or None if it found none."""
 
 import os
 import random
@@ -11,26 +11,26 @@ from typing import NamedTuple
 from servers import Proxy
 
 from torture import database
-from torture.rig import Rig
-from torture.site import Site
+from torture.cluster import Cluster
+from torture.service import Service
 
 DAY = 86_400
 
 
-def _is_at_work(rig: Rig, pid: int, kind: str = "*") -> bool:
-    return any(rig.at_work.glob(f"{pid}-{kind}-*"))
+def _is_in_handler(cluster: Cluster, pid: int, kind: str = "*") -> bool:
+    return any(cluster.markers.glob(f"{pid}-{kind}-*"))
 
 
-def _aim(rig: Rig, site: Site, kind: str = "*", patience: float = 2) -> int | None:
-    """A worker that is in the middle of a handler, or after a while any worker."""
-    deadline = time.monotonic() + patience
-    while not (workers := site.workers()):
-        if site.has_ended or rig.stopping.wait(0.2):
+def _pick_worker(cluster: Cluster, service: Service, kind: str = "*", timeout: float = 2) -> int | None:
+    """Return a worker that is inside a handler, or any worker once `timeout` has passed."""
+    deadline = time.monotonic() + timeout
+    while not (workers := service.workers()):
+        if service.has_ended or cluster.stopping.wait(0.2):
             return None
-    while site.bus == "bank" and time.monotonic() < deadline and not rig.stopping.wait(0.01):
-        if busy := [pid for pid in workers if _is_at_work(rig, pid, kind)]:
+    while service.bus == "bank" and time.monotonic() < deadline and not cluster.stopping.wait(0.01):
+        if busy := [pid for pid in workers if _is_in_handler(cluster, pid, kind)]:
             return busy[0]
-    return next(iter(site.workers()), None)
+    return next(iter(service.workers()), None)
 
 
 def _signal(pid: int, number: int) -> None:
@@ -38,158 +38,163 @@ def _signal(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
-def kill_worker(rig: Rig, dice: random.Random) -> str | None:
-    site = dice.choice(rig.sites)
-    with site.lock:
-        if not (pid := _aim(rig, site)):
+def kill_worker(cluster: Cluster, rng: random.Random) -> str | None:
+    service = rng.choice(cluster.services)
+    with service.lock:
+        if not (pid := _pick_worker(cluster, service)):
             return None
         _signal(pid, signal.SIGKILL)
-    return f"{pid} of {site.name}"
+    return f"{pid} of {service.name}"
 
 
-def freeze_worker(rig: Rig, dice: random.Random) -> str | None:
-    site, seconds = dice.choice(rig.sites), dice.choice([1, 3, 6.8, 9])
-    with site.lock:
-        if not (pid := _aim(rig, site)):
+def freeze_worker(cluster: Cluster, rng: random.Random) -> str | None:
+    service, seconds = rng.choice(cluster.services), rng.choice([1, 3, 6.8, 9])
+    with service.lock:
+        if not (pid := _pick_worker(cluster, service)):
             return None
         _signal(pid, signal.SIGSTOP)
-        rig.stopping.wait(seconds)
-        site.signal_all(signal.SIGCONT)
-    return f"{pid} of {site.name} for {seconds} s"
+        cluster.stopping.wait(seconds)
+        service.signal_all(signal.SIGCONT)
+    return f"{pid} of {service.name} for {seconds} s"
 
 
-def kill_supervisor(rig: Rig, dice: random.Random) -> str | None:
-    site, with_workers = dice.choice(rig.sites), dice.random() < 0.6
-    with site.lock:
-        if not _aim(rig, site):
+def kill_supervisor(cluster: Cluster, rng: random.Random) -> str | None:
+    service, with_workers = rng.choice(cluster.services), rng.random() < 0.6
+    with service.lock:
+        if not _pick_worker(cluster, service):
             return None
         if with_workers:
-            site.signal_all(signal.SIGKILL)
+            service.signal_all(signal.SIGKILL)
         else:
-            _signal(site.pid, signal.SIGKILL)
-            rig.stopping.wait(1)
-    return f"{site.name} {'with' if with_workers else 'without'} its workers"
+            _signal(service.pid, signal.SIGKILL)
+            cluster.stopping.wait(1)
+    return f"{service.name} {'with' if with_workers else 'without'} its workers"
 
 
-def freeze_supervisor(rig: Rig, dice: random.Random) -> str | None:
+def freeze_supervisor(cluster: Cluster, rng: random.Random) -> str | None:
     # On SQLite a frozen process keeps its locks, and nobody takes over: the others can only wait.
-    site, seconds = dice.choice(rig.sites), dice.choice([3, 7.5, 11, 11] if rig.postgres else [1, 3, 8])
-    with site.lock:
-        if not _aim(rig, site, dice.choice(["payment", "payout"])):
+    service, seconds = (
+        rng.choice(cluster.services),
+        rng.choice([3, 7.5, 11, 11] if cluster.postgres else [1, 3, 8]),
+    )
+    with service.lock:
+        if not _pick_worker(cluster, service, rng.choice(["payment", "payout"])):
             return None
-        site.signal_all(signal.SIGSTOP)
-        rig.stopping.wait(seconds)
-        site.signal_all(signal.SIGCONT)
-    return f"{site.name} with its workers for {seconds} s"
+        service.signal_all(signal.SIGSTOP)
+        cluster.stopping.wait(seconds)
+        service.signal_all(signal.SIGCONT)
+    return f"{service.name} with its workers for {seconds} s"
 
 
-def detain_payouts(rig: Rig) -> None:
-    """Slow payouts stay in their handler until `outlive_claim` has struck."""
-    (rig.at_work / "stay-payout").touch()
+def block_payouts(cluster: Cluster) -> None:
+    """Slow payouts stay in their handler until `outlive_claim` releases them."""
+    (cluster.markers / "stay-payout").touch()
 
 
-def outlive_claim(rig: Rig, dice: random.Random) -> str | None:
-    """Freeze a site inside a handler, and thaw it only once its claim has been taken over."""
-    banks = {pid: site for site in rig.sites if site.bus == "bank" for pid in site.workers()}
-    while not (pid := next((pid for pid in banks if _is_at_work(rig, pid, "payout")), None)):
-        if rig.stopping.wait(0.02):
+def outlive_claim(cluster: Cluster, rng: random.Random) -> str | None:
+    """Freeze a service inside a handler, and resume it only once its claim has been taken over."""
+    banks = {
+        pid: service for service in cluster.services if service.bus == "bank" for pid in service.workers()
+    }
+    while not (pid := next((pid for pid in banks if _is_in_handler(cluster, pid, "payout")), None)):
+        if cluster.stopping.wait(0.02):
             return None
     banks[pid].signal_all(signal.SIGSTOP)
     known = f"select 1 from postroad.worker where pid = {pid}"
-    while database.query(rig.url_of["bank"], known) and not rig.stopping.wait(0.5):
+    while database.query(cluster.url_of["bank"], known) and not cluster.stopping.wait(0.5):
         pass
-    (rig.at_work / "stay-payout").unlink()
+    (cluster.markers / "stay-payout").unlink()
     banks[pid].signal_all(signal.SIGCONT)
-    while _is_at_work(rig, pid, "payout") and not rig.stopping.wait(0.05):
+    while _is_in_handler(cluster, pid, "payout") and not cluster.stopping.wait(0.05):
         pass
     return banks[pid].name
 
 
-def _revive(rig: Rig) -> None:
-    if rig.postgres:
+def _restart_database(cluster: Cluster) -> None:
+    if cluster.postgres:
         try:
-            rig.postgres.start()
-        except RuntimeError:  # it was on its way down, for want of space
-            rig.postgres.start()
+            cluster.postgres.start()
+        except RuntimeError:  # the server was still shutting down after it ran out of space
+            cluster.postgres.start()
 
 
-def crash_database(rig: Rig, dice: random.Random) -> str:
-    seconds = dice.choice([0, 0, 2])
-    with rig.lock("store"):
-        _aim(rig, rig.sites[0], patience=1)
-        rig.postgres.kill()
-        rig.stopping.wait(seconds)
-        _revive(rig)
+def crash_database(cluster: Cluster, rng: random.Random) -> str:
+    seconds = rng.choice([0, 0, 2])
+    with cluster.lock("store"):
+        _pick_worker(cluster, cluster.services[0], timeout=1)
+        cluster.postgres.kill()
+        cluster.stopping.wait(seconds)
+        _restart_database(cluster)
     return f"down for {seconds} s"
 
 
-def crash_broker(rig: Rig, dice: random.Random) -> str:
-    with rig.lock("broker"):
-        rig.broker.kill()
-        rig.broker.start()
-    return rig.setup
+def crash_broker(cluster: Cluster, rng: random.Random) -> str:
+    with cluster.lock("broker"):
+        cluster.broker.kill()
+        cluster.broker.start()
+    return cluster.setup
 
 
-def fill_disk(rig: Rig, dice: random.Random) -> str | None:
-    seconds = dice.choice([2, 4])
-    with rig.lock("store"):
+def fill_disk(cluster: Cluster, rng: random.Random) -> str | None:
+    seconds = rng.choice([2, 4])
+    with cluster.lock("store"):
         try:
-            with rig.disk.full(rig.store_writers):
-                rig.stopping.wait(seconds)
+            with cluster.disk.full(cluster.store_writers):
+                cluster.stopping.wait(seconds)
         except PermissionError:  # a root that may neither mount nor limit another user's processes
             return None
-        _revive(rig)
-    return f"{rig.disk.method} for {seconds} s"
+        _restart_database(cluster)
+    return f"{cluster.disk.method} for {seconds} s"
 
 
-def _break_line(rig: Rig, proxy: Proxy, how: Callable[..., None], seconds: float) -> str:
-    """New connections work again afterwards. Silenced ones stay silent, and nobody is told."""
-    with rig.lock(proxy):
+def _break_connections(cluster: Cluster, proxy: Proxy, how: Callable[..., None], seconds: float) -> str:
+    """New connections work again afterwards. Silenced connections stay silent, and neither end is told."""
+    with cluster.lock(proxy):
         if seconds:
             how(new=True)
-            rig.stopping.wait(seconds)
+            cluster.stopping.wait(seconds)
         how(new=False)
-    name = next((site.name for site in rig.sites if site.proxy is proxy), "the senders")
-    return f"{rig.setup if proxy is rig.broker_proxy else name}, new connections too for {seconds} s"
+    name = next((service.name for service in cluster.services if service.proxy is proxy), "the senders")
+    return f"{cluster.setup if proxy is cluster.broker_proxy else name}, new connections too for {seconds} s"
 
 
-def _store_line(rig: Rig, dice: random.Random) -> Proxy:
-    proxy = dice.choice(rig.store_proxies)
-    for site in rig.sites:
-        if site.proxy is proxy:
-            _aim(rig, site, "payment")
+def _pick_store_proxy(cluster: Cluster, rng: random.Random) -> Proxy:
+    proxy = rng.choice(cluster.store_proxies)
+    for service in cluster.services:
+        if service.proxy is proxy:
+            _pick_worker(cluster, service, "payment")
     return proxy
 
 
-def cut_store(rig: Rig, dice: random.Random) -> str:
-    proxy = _store_line(rig, dice)
-    return _break_line(rig, proxy, proxy.cut, dice.choice([0, 0, 2, 9]))
+def cut_store(cluster: Cluster, rng: random.Random) -> str:
+    proxy = _pick_store_proxy(cluster, rng)
+    return _break_connections(cluster, proxy, proxy.cut, rng.choice([0, 0, 2, 9]))
 
 
-def silence_store(rig: Rig, dice: random.Random) -> str:
-    proxy = _store_line(rig, dice)
-    return _break_line(rig, proxy, proxy.silence, dice.choice([0, 0, 2, 9]))
+def silence_store(cluster: Cluster, rng: random.Random) -> str:
+    proxy = _pick_store_proxy(cluster, rng)
+    return _break_connections(cluster, proxy, proxy.silence, rng.choice([0, 0, 2, 9]))
 
 
-def cut_broker(rig: Rig, dice: random.Random) -> str:
-    return _break_line(rig, rig.broker_proxy, rig.broker_proxy.cut, dice.choice([0, 0, 2]))
+def cut_broker(cluster: Cluster, rng: random.Random) -> str:
+    return _break_connections(cluster, cluster.broker_proxy, cluster.broker_proxy.cut, rng.choice([0, 0, 2]))
 
 
-def silence_broker(rig: Rig, dice: random.Random) -> str:
-    return _break_line(rig, rig.broker_proxy, rig.broker_proxy.silence, dice.choice([0, 2]))
+def silence_broker(cluster: Cluster, rng: random.Random) -> str:
+    return _break_connections(cluster, cluster.broker_proxy, cluster.broker_proxy.silence, rng.choice([0, 2]))
 
 
-def skew_clock(rig: Rig, dice: random.Random) -> str:
-    clock = dice.choice(rig.clocks)
-    with rig.lock(clock):
-        if rig.postgres:  # past the workload's timeouts, which must follow the store's clock
-            clock.set(dice.choice([-1, 1]) * dice.choice([30, 3000, 3 * DAY]))
-        else:  # this is the store's clock, and whatever is due waits out a step back
-            clock.set(clock.offset + dice.choice([-5, -2, 30, 600]))
+def skew_clock(cluster: Cluster, rng: random.Random) -> str:
+    clock = rng.choice(cluster.clocks)
+    with cluster.lock(clock):
+        if cluster.postgres:  # three days is past the workload's timeouts, which must use the store's clock
+            clock.set(rng.choice([-1, 1]) * rng.choice([30, 3000, 3 * DAY]))
+        else:  # on SQLite this is the store's clock, so a step back delays all scheduled work
+            clock.set(clock.offset + rng.choice([-5, -2, 30, 600]))
     return f"{clock.name} to {clock.offset:+} s"
 
 
-Fault = Callable[[Rig, random.Random], str | None]
+Fault = Callable[[Cluster, random.Random], str | None]
 
 _ANYWHERE = {kill_worker: 5, freeze_worker: 3, kill_supervisor: 2, freeze_supervisor: 2}
 _ANYWHERE |= {fill_disk: 2, skew_clock: 2}
@@ -205,11 +210,11 @@ class Planned(NamedTuple):
 
 
 def schedule(setup: str, seed: str, count: int, seconds: float) -> list[Planned]:
-    """Every kind comes once before any comes twice, and the rest are dealt from a shuffled pack."""
-    dice, weights = random.Random(seed), WEIGHTS[setup]
-    faults = dice.sample(list(weights), len(weights))
-    pack = [fault for fault, weight in weights.items() for _ in range(weight)]
+    """Every kind of fault comes once before any comes twice. The rest are drawn by weight."""
+    rng, weights = random.Random(seed), WEIGHTS[setup]
+    faults = rng.sample(list(weights), len(weights))
+    weighted = [fault for fault, weight in weights.items() for _ in range(weight)]
     while len(faults) < count:
-        faults += dice.sample(pack, len(pack))
-    times = sorted(dice.uniform(0.05, 0.95) * seconds for _ in range(count))
+        faults += rng.sample(weighted, len(weighted))
+    times = sorted(rng.uniform(0.05, 0.95) * seconds for _ in range(count))
     return [Planned(at, faults[number], f"{seed} {number}") for number, at in enumerate(times)]

@@ -1,4 +1,4 @@
-"""Faults planted in a running PostgreSQL store, to show that the checker can fail."""
+"""Bugs planted on purpose in a running PostgreSQL store, to show that the checker can fail."""
 
 from typing import NamedTuple
 

@@ -24,9 +24,10 @@ def _figures(result: Result) -> list[int]:
 def summary(results: Sequence[Result]) -> Iterator[str]:
     findings = [finding.capitalize() for finding in FINDINGS]
     if trials := [each for each in results if not each.plan.plant and not each.error]:
+        totals = ["Accepted", "In doubt", "Through broker", "Faults", *findings]
         yield _table(
-            ["Set-up", "Accepted", "In doubt", "Through broker", "Faults", *findings, "Under fire", "Time"],
-            *([t.plan.name, *_figures(t), f"{t.under_fire:.0%}", f"{t.seconds:.0f} s"] for t in trials),
+            ["Set-up", *totals, "During faults", "Time"],
+            *([t.plan.name, *_figures(t), f"{t.during_faults:.0%}", f"{t.seconds:.0f} s"] for t in trials),
             ["all", *map(sum, zip(*map(_figures, trials), strict=True)), "", ""],
         )
         kinds = sum((each.faults for each in trials), Counter())

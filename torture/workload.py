@@ -5,20 +5,20 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-Message = tuple[str, str, int, int, str]  # kind, key, number, cents, quirk
+Message = tuple[str, str, int, int, str]  # kind, key, number, cents, behaviour
 
 _KEYS = {"entry": 500, "payment": 100, "payout": 20}
-_SHARES = {"entry": 86, "payment": 10, "payout": 2.8, "refund": 0.2, "line": 0.15, "order": 0.2}
-_QUIRKS = {"payment": (0.01, 0.003), "payout": (0.05, 0.005)}  # how many are slow, and flaky
+_WEIGHTS = {"entry": 86, "payment": 10, "payout": 2.8, "refund": 0.2, "line": 0.15, "order": 0.2}
+_BEHAVIOURS = {"payment": (0.01, 0.003), "payout": (0.05, 0.005)}  # the slow and the flaky fraction
 
 
-class Burst(NamedTuple):
+class Batch(NamedTuple):
     """One call of `send_many`."""
 
     messages: list[Message]
-    repeats: list[Message]  # accepted before
+    duplicates: list[Message]  # of messages that were accepted earlier
     # "send" and "outbox" try until accepted, "once" leaves a failure in doubt, "rollback" undoes the send.
-    manner: str
+    mode: str
 
 
 class Workload:
@@ -27,47 +27,47 @@ class Workload:
         self._sender = sender
         self._messages = messages
         self._numbers: Counter[str] = Counter()
-        self._owed: list[Message] = []  # approvals and lines, which come in a later burst
-        self._is_small = messages < 10_000  # it then needs more of all that is rare
+        self._follow_ups: list[Message] = []  # approvals and lines, which come in a later batch
+        self._is_small = messages < 10_000  # a small run needs a larger share of the rare messages
 
-    def bursts(self) -> Iterator[Burst]:
+    def batches(self) -> Iterator[Batch]:
         left, usual, earlier = self._messages, min(400, max(5, self._messages // 40)), []
-        while left > 0 or self._owed:
-            manner = self._random.choices(["send", "outbox", "once", "rollback"], [70, 12, 15, 3])[0]
+        while left > 0 or self._follow_ups:
+            mode = self._random.choices(["send", "outbox", "once", "rollback"], [70, 12, 15, 3])[0]
             size = min(left, self._random.choices([1, usual // 2, usual, usual * 6], [10, 40, 48, 2])[0])
             messages: list[Message] = []
-            is_sure = manner in ("send", "outbox")
-            if is_sure:
-                messages, self._owed = self._owed, []
+            is_certain = mode in ("send", "outbox")
+            if is_certain:
+                messages, self._follow_ups = self._follow_ups, []
             while len(messages) < size:
-                messages.append(self._next(is_sure))
+                messages.append(self._next(is_certain))
             if messages:
-                yield Burst(messages, self._random.sample(earlier, (len(earlier) + 49) // 50), manner)
-            if manner != "rollback":
+                yield Batch(messages, self._random.sample(earlier, (len(earlier) + 49) // 50), mode)
+            if mode != "rollback":
                 left -= len(messages)
-            if is_sure:
+            if is_certain:
                 earlier = [each for each in messages if each[0] in _KEYS]
 
-    def _next(self, may_begin_more: bool) -> Message:
-        kinds = list(_SHARES if may_begin_more else _KEYS)
-        weights = [_SHARES[kind] ** (0.4 if self._is_small else 1) for kind in kinds]
+    def _next(self, allows_follow_ups: bool) -> Message:
+        kinds = list(_WEIGHTS if allows_follow_ups else _KEYS)
+        weights = [_WEIGHTS[kind] ** (0.4 if self._is_small else 1) for kind in kinds]
         kind = self._random.choices(kinds, weights)[0]
         cents = self._random.randrange(1, 100_000)
         if kind in _KEYS:
             keys = 5 if self._is_small else _KEYS[kind]
             key = f"{self._sender}{kind}{self._random.randrange(keys)}"
             self._numbers[key] += 1
-            return kind, key, self._numbers[key], cents, self._quirk(kind)
+            return kind, key, self._numbers[key], cents, self._behaviour(kind)
         self._numbers[kind] += 1
         key = f"{self._sender}{kind}{self._numbers[kind]}"
         if kind == "refund":
-            self._owed.append(("approval", key, 1, cents, ""))
+            self._follow_ups.append(("approval", key, 1, cents, ""))
         if kind == "line":
-            self._owed += [("line", key, number, cents + number, "") for number in (4, 2, 3)]
+            self._follow_ups += [("line", key, number, cents + number, "") for number in (4, 2, 3)]
         return kind, key, 1, cents, ""
 
-    def _quirk(self, kind: str) -> str:
-        if kind not in _QUIRKS:
+    def _behaviour(self, kind: str) -> str:
+        if kind not in _BEHAVIOURS:
             return ""
-        slow, flaky = (0.15, 0.04) if self._is_small else _QUIRKS[kind]
+        slow, flaky = (0.15, 0.04) if self._is_small else _BEHAVIOURS[kind]
         return self._random.choices(["slow", "flaky", ""], [slow, flaky, 1 - slow - flaky])[0]

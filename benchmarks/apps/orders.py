@@ -1,4 +1,4 @@
-"""Split, handle and aggregate, and ways to leave things open."""
+"""Buses that split and aggregate orders, and a bus whose groups, waits and instances stay open."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -21,9 +21,9 @@ from postroad import Envelope
 from postroad.brokers import CONFIRMED, Departure, Interest, Transport, open_transport
 
 COMMANDS, EVENTS = Interest("payments.apply", "command"), Interest("payments.applied", "event")
-PATIENCE = 300
+TIMEOUT = 300
 
-Contestant = Callable[[Database, str], AbstractContextManager[object]]
+System = Callable[[Database, str], AbstractContextManager[object]]
 
 
 def postroad(bus: str, database: Database, url: str) -> AbstractContextManager[object]:
@@ -64,7 +64,7 @@ def fill(transport: Transport, count: int) -> None:
 
 @contextmanager
 def event_counter(url: str) -> Iterator[Callable[[], int]]:
-    """Asks the broker how many it has, as reading them would take the cores from the contestant."""
+    """Asks the broker for its count, because consuming the events would take CPU from the measurement."""
     if url.startswith("amqp"):
         import pika
 
@@ -81,12 +81,12 @@ def event_counter(url: str) -> Iterator[Callable[[], int]]:
             yield lambda: sum(client.get_watermark_offsets(part)[1] for part in parts)
 
 
-def moment_when(count: Callable[[], int], goal: int) -> float:
-    """Asks seldom while the goal is far, as each question takes the cores from the contestant."""
+def time_when(count: Callable[[], int], goal: int) -> float:
+    """Polls rarely while the goal is far off, because each poll takes CPU from the measurement."""
     began = time.monotonic()
     while (reached := count()) < goal:
         spent = time.monotonic() - began
-        expect(spent < PATIENCE, True, "progress in time")
+        expect(spent < TIMEOUT, True, "progress in time")
         time.sleep(max(0.01, min(spent, 1) * (1 - reached / goal) / 2) if reached else 0.01)
     return time.monotonic()
 
@@ -100,17 +100,17 @@ def check_events(transport: Transport, count: int) -> None:
     expect(credited == Counter(payment.account for payment in payments(count)), True, "one event a payment")
 
 
-def round_of(contestant: Contestant, broker: str, count: int) -> Callable[[Lab], Result]:
+def round_of(system: System, broker: str, count: int) -> Callable[[Lab], Result]:
     def measure(lab: Lab) -> Result:
         total = lab.scaled(count)
         with lab.broker(broker) as url, lab.database("postgres") as database:
             transport = open_transport(url)
             fill(transport, total)
-            database.settle_down()
+            database.checkpoint()
             before = database.commits()
-            with event_counter(url) as events, contestant(database, url):
-                began = moment_when(lambda: database.value("select sum(cents) from account"), 1)
-                seconds = moment_when(events, total) - began
+            with event_counter(url) as events, system(database, url):
+                began = time_when(lambda: database.value("select sum(cents) from account"), 1)
+                seconds = time_when(events, total) - began
             commits = database.commits() - before
             expect(database.value("select sum(cents) from account"), total, "cents credited")
             check_events(transport, total)

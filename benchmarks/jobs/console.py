@@ -19,7 +19,7 @@ from postroad.console import Console, serving
 
 STORES = ("postgres", "sqlite")
 SMALL, LARGE = 100_000, 1_000_000
-REPEATS = 5
+SAMPLES = 5
 
 PAGES = {
     "overview": "/",
@@ -38,11 +38,11 @@ PAGES = {
 STATUS = "postroad status"
 
 
-def fill(database: Database, count: int, with_trouble: bool) -> None:
-    """With trouble, of each ten messages one is dead, one held behind it, one ready, and seven finished."""
+def fill(database: Database, count: int, with_failures: bool) -> None:
+    """With failures, of ten messages one is dead, one is held behind it, one is ready, and seven are done."""
     on(payments.empty, database).register()
     body = """'{"payment_id":"p","account":1,"cents":1}'"""
-    key = "case when n % 10 = 1 then n - 1 else n end" if with_trouble else "n % 1000"
+    key = "case when n % 10 = 1 then n - 1 else n end" if with_failures else "n % 1000"
     database.execute(
         f"""with recursive numbers (n) as (select 1 union all select n + 1 from numbers where n < {count})
         insert into postroad.message
@@ -61,19 +61,19 @@ def fill(database: Database, count: int, with_trouble: bool) -> None:
             from postroad.message where {where}"""
         )
 
-    deliver("seq % 10 = 2" if with_trouble else "true", state="'ready'")
-    if with_trouble:
+    deliver("seq % 10 = 2" if with_failures else "true", state="'ready'")
+    if with_failures:
         deliver("seq % 10 = 1 and seq > 1", state="'held'")
-        death = {"reason": "'failed'", "error": "'LookupError: no account ' || seq", "died_at": "accepted_at"}
-        deliver("seq % 10 = 0", state="'dead'", holds="true", announced="true", attempts="10", **death)
+        dead = {"reason": "'failed'", "error": "'LookupError: no account ' || seq", "died_at": "accepted_at"}
+        deliver("seq % 10 = 0", state="'dead'", holds="true", announced="true", attempts="10", **dead)
     on_sqlite = f"update postroad.store set last_seq = {count}"
     database.execute(on_sqlite if database.is_sqlite else f"select setval('postroad.seq', {count})")
-    database.settle_down()
+    database.checkpoint()
 
 
-def milliseconds(work, repeats: int) -> Result:
+def milliseconds(work, samples: int) -> Result:
     times = []
-    for _ in range(repeats):
+    for _ in range(samples):
         began = time.perf_counter()
         work()
         times.append(1000 * (time.perf_counter() - began))
@@ -93,10 +93,10 @@ def signed_in(url: str) -> Iterator[httpx.Client]:
 
 def pages(store: str, count: int, lab: Lab) -> dict[str, Result]:
     with lab.database(store) as database:
-        fill(database, max(20, lab.scaled(count)), with_trouble=True)
+        fill(database, max(20, lab.scaled(count)), with_failures=True)
         with closing(Console(database.url)) as console, serving(console) as url, signed_in(url) as client:
             results = {
-                f", {name}": milliseconds(lambda path=path: client.get(path).raise_for_status(), REPEATS)
+                f", {name}": milliseconds(lambda path=path: client.get(path).raise_for_status(), SAMPLES)
                 for name, path in PAGES.items()
             }
         status = partial(subprocess.check_output, postroad("status", "--json"), env=database.environment())
@@ -105,7 +105,7 @@ def pages(store: str, count: int, lab: Lab) -> dict[str, Result]:
 
 @contextmanager
 def open_overview(database: Database) -> Iterator[None]:
-    """Asks for the dearest page as often as console.js does."""
+    """Requests the most expensive page as often as console.js does."""
     command, done = postroad("console", "--port=0"), threading.Event()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, env=database.environment(), text=True, **pipes) as process:
@@ -136,7 +136,7 @@ def open_overview(database: Database) -> Iterator[None]:
 def beside(store: str, is_open: bool, lab: Lab) -> Result:
     count = lab.scaled(200_000)
     with lab.database(store) as database:
-        fill(database, count, with_trouble=False)
+        fill(database, count, with_failures=False)
         with open_overview(database) if is_open else nullcontext():
             result = drain("payments:empty", database, count)
         expect(database.value("select count(*) from postroad.failure"), 0, "failed attempts")

@@ -20,13 +20,13 @@ def with_backlog(store: str, backlog: int, lab: Lab) -> dict[str, Result]:
     """The rate over the first messages of a backlog, and the worker's memory by then."""
     with lab.database(store) as database:
         on(payments.empty, database).send_many(payments.payments(lab.scaled(backlog)))
-        database.settle_down()
+        database.checkpoint()
         with running("payments:empty", database) as run:
             began = time.perf_counter()
             while (done := handled(database)) < lab.scaled(90_000):
                 time.sleep(0.05)
             seconds = time.perf_counter() - began
-            run.note_memory()
+            run.record_memory()
     return {"": Result(done / seconds), ", worker's MB": Result(run.peak_megabytes)}
 
 
@@ -36,7 +36,7 @@ def with_keys(store: str, keys: int, lab: Lab) -> Result:
         return drain("payments:empty", database, lab.scaled(MEASURED))
 
 
-def with_clutter(kind: str, store: str, count: int, lab: Lab) -> Result:
+def with_old_messages(kind: str, store: str, count: int, lab: Lab) -> Result:
     """Beside finished messages, or beside those that a dead letter holds. SQL puts them in that state."""
     count = lab.scaled(count)
     with lab.database(store) as database:
@@ -77,9 +77,12 @@ JOBS = [
     BACKLOG,
     tenfold("keys", "Empty handler, by the number of keys", with_keys, 1000),
     tenfold(
-        "history", "Empty handler, by finished messages in the log", partial(with_clutter, "history"), 10_000
+        "history",
+        "Empty handler, by finished messages in the log",
+        partial(with_old_messages, "history"),
+        10_000,
     ),
     tenfold(
-        "dead-key", "Empty handler, by messages behind a dead key", partial(with_clutter, "held"), 10_000
+        "dead-key", "Empty handler, by messages behind a dead key", partial(with_old_messages, "held"), 10_000
     ),
 ]

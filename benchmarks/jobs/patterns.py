@@ -57,14 +57,14 @@ def beside_open(store: str, opener: type | None, lab: Lab) -> dict[str, Result]:
             bus.send_many(map(opener, range(lab.scaled(100_000))))
             with running("orders:crowded", database, "--until-idle") as opening:
                 opening.read_until("stopping")
-            # As when they have been open for a while: new waits look again far more often.
+            # Make the waits look old, because new waits are rechecked far more often.
             database.execute("update postroad.delivery set due_at = due_at + 300 where state = 'waiting'")
         left = database.value("select count(*) from postroad.delivery") if opener else 0
         bus.send_many(payments.payments(count))
-        database.settle_down()
+        database.checkpoint()
         with running("orders:crowded", database, "--until-idle") as run:
             run.read_until("stopping")
-            run.note_memory()
+            run.record_memory()
         expect(database.value("select count(*) from postroad.delivery"), left, "unfinished messages")
     return {"": Result(count / run.seconds), ", worker's MB": Result(run.peak_megabytes)}
 

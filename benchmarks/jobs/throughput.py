@@ -8,7 +8,7 @@ from benchmarks.lab import Database, Lab
 from benchmarks.running import drain, drain_peer, on
 
 
-def check_books(database: Database, count: int) -> None:
+def check_balances(database: Database, count: int) -> None:
     expect(database.value("select sum(cents) from account"), count, "cents credited")
 
 
@@ -19,7 +19,7 @@ def postroad(bus: str, store: str, count: int, lab: Lab, workers: int = 1) -> Re
         result = drain(f"payments:{bus}", database, count, workers)
         expect(database.value("select sum(handled) from postroad.tally"), count, "messages handled")
         if bus not in ("empty", "slow"):
-            check_books(database, count)
+            check_balances(database, count)
             expect(database.value("select count(*) from postroad.message"), 2 * count, "payments and events")
         return result
 
@@ -29,7 +29,7 @@ def other(module: str, job: str, store: str, count: int, lab: Lab) -> Result:
     with lab.database(store) as database:
         result = drain_peer(module, database, job, count)
         if job == "update":
-            check_books(database, count)
+            check_balances(database, count)
         if queue := {"pgqueuer_jobs": "pgqueuer", "huey_jobs": "task"}.get(module):
             expect(database.value(f"select count(*) from {queue}"), 0, "jobs left")
         return result

@@ -39,7 +39,7 @@ if job == "fill":
     for number in range(count):
         DBOS.enqueue_workflow("payments", apply, number % 1000, 1)
 else:
-    finished.acquire()  # it takes a moment to find its queue, which is not held against it
+    finished.acquire()  # DBOS takes a moment to find its queue, which is not timed
     began = time.perf_counter()
     for _ in range(count - 1):
         finished.acquire()

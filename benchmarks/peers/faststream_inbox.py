@@ -2,8 +2,8 @@
 
 One statement records the id and updates the row, so a message costs one round trip and one commit.
 The event is published afterwards and confirmed, and then the message is acknowledged. Messages run
-side by side, so unlike Postroad it keeps no order, and a crash may repeat an event. With `lists`,
-a whole Kafka batch is one pipeline and one commit, which is the match for a `list[T]` handler.
+concurrently, so unlike Postroad it keeps no order, and a crash may duplicate an event. With `lists`,
+a whole Kafka batch is one pipeline and one commit, which is the equivalent of a `list[T]` handler.
 """
 
 import asyncio
@@ -84,14 +84,14 @@ def on_kafka(in_lists: bool) -> Any:
     async def handle(payments: list[Payment]) -> None:
         rows = map(row_of, payments)
 
-        async def work_off(db: asyncpg.Connection) -> None:
+        async def apply_rows(db: asyncpg.Connection) -> None:
             for row in rows:
                 await db.execute(APPLY, *row)
 
         if in_lists:
             await connections[0].executemany(APPLY, rows)
         else:
-            await asyncio.gather(*map(work_off, connections))
+            await asyncio.gather(*map(apply_rows, connections))
         # All at once: publishing between the statements is a third slower.
         confirms = [
             await broker.publish(event_of(each), EVENTS, key=b"%d" % each.account, no_confirm=True)

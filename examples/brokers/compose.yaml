@@ -15,7 +15,7 @@ services:
 
   rabbitmq:
     image: rabbitmq:4-management
-    hostname: rabbitmq  # its data is filed under this name
+    hostname: rabbitmq  # RabbitMQ stores its data under the host name
     environment:
       RABBITMQ_DEFAULT_USER: postroad
       RABBITMQ_DEFAULT_PASS: postroad

@@ -1,4 +1,4 @@
-"""Django is configured once a process, so the shop runs in processes of its own."""
+"""Django is configured once per process, so the shop runs in processes of its own."""
 
 import subprocess
 import sys

@@ -32,7 +32,7 @@ class Order(Table):
     status: Mapped[str] = mapped_column(default="placed")
 
 
-@event("orders.placed", key="sku", id="order_id")  # orders for one product take its stock in turn
+@event("orders.placed", key="sku", id="order_id")  # orders for one product reserve its stock one at a time
 @dataclass
 class OrderPlaced:
     order_id: int

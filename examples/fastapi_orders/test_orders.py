@@ -4,7 +4,7 @@ from examples.fastapi_orders.orders import app, bus
 
 
 def test_the_first_order_gets_the_stock(harness):
-    test = harness(bus)  # first, as it sets the POSTROAD_STORE that the app reads at its start
+    test = harness(bus)  # comes first, because it sets POSTROAD_STORE, which the app reads at start-up
     with TestClient(app) as client:
         client.put("/stock/nut", params={"units": 5})
         ids = [client.post("/orders", json={"sku": "nut", "units": 3}).json()["id"] for _ in range(2)]

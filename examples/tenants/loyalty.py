@@ -51,7 +51,7 @@ bus = Bus("loyalty", propagate=["tenant"])
 
 @bus.on_send
 def name_tenant(envelope: Envelope) -> dict[str, str] | None:
-    """A sale names its tenant. All that it causes inherits the header."""
+    """A sale names its tenant. Every message that it causes inherits the header."""
     if envelope.channel == "sales.record":
         return {"tenant": envelope.data["shop"]}
     return None

@@ -1,7 +1,7 @@
 """A warehouse that ships an order once it is paid. `build(mended=False)` has a bug that chaos finds.
 
-Billing and packing both follow `OrderPlaced`, and nothing orders one against the other. Billing is
-declared first, so in an ordinary test the payment is always there when the parcel is.
+Billing and packing both follow `OrderPlaced`, and they may run in either order. Billing is
+declared first, so in an ordinary test the payment is always recorded before the parcel is ready.
 """
 
 import sqlite3

@@ -1,4 +1,4 @@
-"""What every throw-away server shares: a folder, a loopback port and a process."""
+"""The base of every throw-away server: a temporary folder, a loopback port and a process."""
 
 import os
 import pwd
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Self
 
 HOST = "127.0.0.1"
-PATIENCE = 120  # seconds, for a loaded machine
+TIMEOUT = 120  # seconds, which is long enough for a machine under load
 
 Command = Sequence[str | Path]
 
@@ -69,11 +69,11 @@ class Server(ABC):
 
     @abstractmethod
     def _prepare(self) -> None:
-        """Fill the new folder."""
+        """Write the server's configuration and data files into its new folder."""
 
     @abstractmethod
     def _command(self) -> Command:
-        """What runs the server in the foreground."""
+        """The command that runs the server in the foreground."""
 
     def _environment(self) -> Mapping[str, str]:
         return {}
@@ -82,7 +82,7 @@ class Server(ABC):
         return listens(self.port)
 
     def _has_logged(self, text: bytes) -> bool:
-        """Since the latest start."""
+        """Whether the log has gained this text since the latest start."""
         return text in self.log.read_bytes()[self._log_start :]
 
     def __enter__(self) -> Self:
@@ -107,7 +107,7 @@ class Server(ABC):
         if self._process is None or self._process.poll() is not None:
             self._log_start = self.log.stat().st_size if self.log.exists() else 0
             self._process = self._spawn(self._command())
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not self._is_ready():
             if self._process.poll() is not None or time.monotonic() > deadline:
                 tail = self.log.read_text(errors="replace")[-3000:]
@@ -115,7 +115,7 @@ class Server(ABC):
             time.sleep(0.05)
 
     def stop(self) -> None:
-        """Shut down in good order, keeping the data."""
+        """Shut down gracefully, keeping the data."""
         self._end(self.stop_signal)
 
     def kill(self) -> None:
@@ -128,7 +128,7 @@ class Server(ABC):
             return
         os.killpg(process.pid, how)
         try:
-            process.wait(PATIENCE)
+            process.wait(TIMEOUT)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
@@ -150,7 +150,7 @@ class Server(ABC):
             )
 
     def _run(self, *command: str | Path) -> str:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **self._options())
+        done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, **self._options())
         if done.returncode:
             raise RuntimeError(f"{Path(command[0]).name} failed:\n{done.stdout}{done.stderr}")
         return done.stdout

@@ -38,7 +38,10 @@ class Listener(NamedTuple):
 
 class Kafka(Server):
     def __init__(self, settings: Mapping[str, object] = {}, optimising: bool = False) -> None:
-        """`settings` are lines of server.properties. Only a benchmark repays the JVM's `optimising`."""
+        """`settings` are lines of server.properties.
+
+        `optimising` turns on the JVM's full JIT compiler. It slows the start, so only benchmarks use it.
+        """
         super().__init__()
         compiler = [] if optimising else ["-XX:TieredStopAtLevel=1"]
         self.java = [find_program("java", install=INSTALL), *SMALL_JVM, *compiler, "-cp", classpath()]
@@ -54,7 +57,7 @@ class Kafka(Server):
         return f"kafka://{HOST}:{self.port}"
 
     def add_listener(self, name: str, protocol: str, advertised_port: int | None = None) -> int:
-        """Before the start, open one more port. Clients are sent on to `advertised_port`, a proxy's."""
+        """Add a port before the server starts. `advertised_port` directs its clients to a proxy."""
         port = free_port()
         self._listeners[name] = Listener(protocol, port, advertised_port or port)
         return port
@@ -79,7 +82,7 @@ class Kafka(Server):
             "transaction.state.log.num.partitions": 1,
             "group.initial.rebalance.delay.ms": 0,
             "group.min.session.timeout.ms": 1000,
-            # A crashed node may register again only once its old session has lapsed.
+            # A crashed node may register again only once its old session has expired.
             "broker.session.timeout.ms": 4000,
             "broker.heartbeat.interval.ms": 500,
             "log.cleaner.dedupe.buffer.size": 2**21,

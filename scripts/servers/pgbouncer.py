@@ -1,4 +1,4 @@
-"""PgBouncer in transaction mode, before every database of one PostgreSQL server."""
+"""PgBouncer in transaction mode, in front of every database of one PostgreSQL server."""
 
 import signal
 from urllib.parse import urlsplit
@@ -19,7 +19,7 @@ auth_file = users.txt
 pool_mode = transaction
 max_client_conn = 500
 server_login_retry = 1
-; Hand a client another connection each time, so that reliance on session state shows.
+; Give a client a different server connection each time, to expose any reliance on session state.
 server_round_robin = 1
 """
 

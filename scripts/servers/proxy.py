@@ -38,7 +38,7 @@ class Proxy:
         return self.url_for(self._server.url)
 
     def url_for(self, url: str) -> str:
-        """One of the server's URLs, by way of the proxy."""
+        """Rewrite one of the server's URLs to go through the proxy."""
         parts = urlsplit(url)
         return parts._replace(netloc=f"{parts.netloc.rpartition(':')[0]}:{self.port}").geturl()
 
@@ -51,7 +51,7 @@ class Proxy:
             self._links.clear()
 
     def silence(self, *, new: bool = False) -> None:
-        """Swallow all traffic on the open connections and, with `new`, on later ones.
+        """Drop all traffic on the open connections and, with `new`, on later ones.
 
         Neither end learns that the other has closed.
         """

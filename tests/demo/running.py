@@ -51,7 +51,7 @@ class Demo:
         eventually(lambda: not self.processes())
 
     def processes(self):
-        """Those that still run in its temporary folder, where the system can tell."""
+        """The processes whose current directory is in the demo's temporary folder, if there is a /proc."""
         found = []
         for pid in filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else []):
             with suppress(OSError):

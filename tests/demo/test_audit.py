@@ -1,4 +1,4 @@
-"""The whole script on the harness, where no deadline is missed by chance, and an audit that can fail."""
+"""Runs the whole scenario on the harness, where no deadline is missed by chance, and tests the audit."""
 
 from contextlib import closing
 
@@ -11,7 +11,7 @@ from postroad.demo.retail.documents.edifact import read_despatch
 from postroad.demo.retail.inbox import SupplierFile
 from postroad.demo.simulation import suppliers
 from postroad.demo.simulation.audit import Audit
-from postroad.demo.simulation.books import Books
+from postroad.demo.simulation.retail_db import RetailDatabase
 from postroad.demo.simulation.traffic import Traffic
 from postroad.endpoints import HttpClient
 from postroad.formats import EdifactMessage, read_messages
@@ -40,8 +40,8 @@ TAMPERING = [
 ]
 
 
-def carry(test, posted):
-    """Does what the folders and the portal do, which a harness leaves out. Repeats are the bus's to drop."""
+def deliver_documents(test, posted):
+    """Stands in for the folders and the portal, which a harness does not run. The bus drops duplicates."""
     for file in test.sent(ordering.OrderFile):
         suppliers.bus.send(suppliers.OrderFile(file.name, file.content), id=file.name)
     for request in posted:
@@ -56,37 +56,37 @@ def carry(test, posted):
             path.unlink()
 
 
-def test_every_story_ends_as_written_and_every_tampering_is_found(retail_folder, sqlite_url, monkeypatch):
+def test_every_case_ends_as_written_and_every_tampering_is_found(retail_folder, sqlite_url, monkeypatch):
     monkeypatch.setattr("postroad.demo.simulation.traffic._PAYMENTS_A_SECOND", 10)
     monkeypatch.setattr("postroad.demo.simulation.traffic._ACCOUNTS", 8)
     posted, traffic = [], Traffic()
     transport = httpx.MockTransport(lambda request: posted.append(request) or httpx.Response(202))
     portal = HttpClient("https://portal.example", transport=transport)
-    with closing(Books(sqlite_url)) as books, closing(Operations(sqlite_url)) as operations:
-        books.create()
+    with closing(RetailDatabase(sqlite_url)) as db, closing(Operations(sqlite_url)) as operations:
+        db.create()
         with Harness(bus, suppliers.bus, store=sqlite_url, resources={HttpClient: portal}) as test:
             bus.send_many(traffic.due(8))
             for seconds in [0, 1, 1, 1, 1, 60, 1, 1, 600, 1, 1, 3, 86400, 4 * 86400, 1]:
                 test.advance(seconds)
-                carry(test, posted)
+                deliver_documents(test, posted)
             assert test.waiting == []
 
         def audit():
-            found = Audit(books, traffic, suppliers.RECEIVED_FOLDER, [*operations.dead.each()]).findings()
+            found = Audit(db, traffic, suppliers.RECEIVED_FOLDER, [*operations.dead.each()]).findings()
             return {finding.subject: finding for finding in found}
 
         findings = audit()
         assert [fault for finding in findings.values() for fault in finding.faults] == []
         assert findings["Requisitions"].counted == "11 raised: 10 despatched, 1 missed cut-off"
         assert findings["Orders"].counted == "11 issued, 11 received; 14 answers archived"
-        assert sorted(subject for (subject,) in books.rows("select subject from review")) == [
+        assert sorted(subject for (subject,) in db.rows("select subject from review")) == [
             "1003-1",
             "1004",
             "1005",
             "1011",
         ]
         for subject, statement in TAMPERING:
-            books.rows("begin")
-            books.rows(statement)
+            db.rows("begin")
+            db.rows(statement)
             assert audit()[subject].faults, statement
-            books.rows("rollback")
+            db.rows("rollback")

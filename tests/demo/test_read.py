@@ -11,13 +11,13 @@ from postroad import PostroadError
 from postroad.cli.commands import app
 from postroad.demo.retail.documents import edifact, tables, ubl
 from postroad.demo.retail.documents.model import OrderLine, Reading
-from postroad.demo.simulation import paperwork
+from postroad.demo.simulation import supplier_documents
 from postroad.endpoints import File
 
 
 @pytest.fixture
 def read(tmp_path):
-    """Gives the orders as {order: [(item, quantity, status)]}, the exit code and the complaints."""
+    """Returns the orders as {order: [(item, quantity, status)]}, the exit code and standard error."""
 
     def run(name, content, *options):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -73,7 +73,7 @@ def test_public_files_are_refused_with_their_true_fault(read, shared_data, name,
     assert (orders, code) == ({}, 1) and fault in said
 
 
-def test_the_public_ordrsp_files_once_mended(read, shared_data):
+def test_the_public_ordrsp_files_once_corrected(read, shared_data):
     full = (shared_data / "edifact/ordrsp_d96a_full.edi").read_bytes().replace(b"UNT+14", b"UNT+15")
     lines = [("4006381333931", 100, "accepted"), ("4006381333948", 75, "accepted")]
     assert read("a.edi", full) == ({"PO12345": lines}, 0, "")
@@ -176,10 +176,10 @@ def test_refusals_name_their_cause(read, name, content, cause):
 def test_all_four_formats_promise_the_same(units):
     ordered = dict.fromkeys(units, 12)
     for name, write, reader in (
-        ("a.edi", paperwork.ordrsp, edifact),
-        ("a.xml", paperwork.order_response, ubl),
-        ("a.csv", paperwork.csv, tables),
-        ("a.xlsx", paperwork.excel, tables),
+        ("a.edi", supplier_documents.ordrsp, edifact),
+        ("a.xml", supplier_documents.order_response, ubl),
+        ("a.csv", supplier_documents.csv, tables),
+        ("a.xlsx", supplier_documents.excel, tables),
     ):
         file = File(name, write("1-1", 1, ordered, units))
         [read] = Reading.of(file, reader.read_confirmations).confirmations

@@ -94,7 +94,7 @@ def test_products_that_came_before_their_parents_are_saved(shop):
     assert shop.rows("pragma foreign_key_check") == shop.test.waiting == shop.test.dead == []
 
 
-def test_a_repeated_payment_is_booked_once(shop):
+def test_a_duplicate_payment_is_booked_once(shop):
     bus.send_many([BookPayment("a", 1, 500), BookPayment("a", 2, 500), BookPayment("a", 1, 500)])
     shop.test.drain()
     assert shop.rows("select cents, entries from account") == [(1000, 2)]
@@ -168,7 +168,7 @@ def test_a_confirmation_reaches_the_centre_stock_and_replenishment_once(shop):
     assert shop.test.dead == shop.reviews() == []
 
 
-def test_a_repeat_that_says_something_else_is_a_conflict(shop):
+def test_a_duplicate_with_other_content_is_a_conflict(shop):
     shop.order({"007": 10})
     shop.answer("1-1,007,10,1")
     shop.answer("1-1,007,9,1")
@@ -237,7 +237,7 @@ def test_a_despatch_advice_may_overtake_the_confirmation(shop):
     assert shop.state() == "despatched"
 
 
-def test_a_bad_row_is_invalid_and_the_mended_file_adds_only_that_row(shop):
+def test_a_bad_row_is_invalid_and_the_corrected_file_adds_only_that_row(shop):
     shop.order()
     shop.answer("1-1,007,10,1", "1-1,008,many,1")
     [letter] = shop.test.dead

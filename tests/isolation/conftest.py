@@ -6,10 +6,11 @@ from contextlib import closing
 import pytest
 
 from postroad import Bus
+from tests.support.markers import notes
 
 
-class Site:
-    """A project that runs one of the applications in `apps`, and a bus that only sends to it."""
+class Apps:
+    """Runs the applications in the `apps` folder in a project, and sends to them from another bus."""
 
     def __init__(self, project, sender):
         self.project = project
@@ -35,14 +36,13 @@ class Site:
         subprocess.run(command, cwd=self.project.folder, env=environment, check=True)
 
     def notes(self, name):
-        path = self.project.folder / f"{name}.txt"
-        return path.read_text().splitlines() if path.exists() else []
+        return notes(self.project, name)
 
     def touch(self, name):
         (self.project.folder / name).touch()
 
 
 @pytest.fixture
-def site(any_project):
+def apps(any_project):
     with closing(Bus("sender", any_project.url)) as sender:
-        yield Site(any_project, sender)
+        yield Apps(any_project, sender)

@@ -226,16 +226,16 @@ def test_a_signal_counts_from_inside_a_task_group_and_a_time_that_has_passed_is_
 
 
 def test_a_thread_of_a_run_that_has_timed_out_ends_before_the_retry_and_sends_nothing(sqlite_url):
-    story, is_cancelled = [], threading.Event()
+    events, is_cancelled = [], threading.Event()
     with closing(Bus("shop", sqlite_url)) as bus:
 
         def call_out():
-            story.append("start")
+            events.append("start")
             is_cancelled.wait(30)
             is_cancelled.clear()
-            time.sleep(0.2)  # it is slower than the retry's pause
+            time.sleep(0.2)  # longer than the retry's backoff
             bus.send(Paid(1))
-            story.append("end")
+            events.append("end")
 
         @bus.handler(timeout=0.05, retry=Retry(attempts=2, delay=0))
         async def take(charge: Charge) -> None:
@@ -246,7 +246,7 @@ def test_a_thread_of_a_run_that_has_timed_out_ends_before_the_retry_and_sends_no
 
         bus.send(Charge(1))
         drain(bus)
-    assert (story, bodies(sqlite_url, "context.paid")) == (["start", "end"] * 2, [])
+    assert (events, bodies(sqlite_url, "context.paid")) == (["start", "end"] * 2, [])
 
 
 def test_a_task_that_outlives_its_run_sends_only_if_that_succeeded_and_keeps_the_tenant():

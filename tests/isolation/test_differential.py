@@ -14,7 +14,7 @@ import pytest
 from postroad import Bus
 from tests.isolation.differential.generator import PostgresGenerator, SqliteGenerator
 from tests.isolation.differential.messages import Run
-from tests.isolation.differential.reference import run_plainly
+from tests.isolation.differential.reference import run_without_bus
 from tests.support.database import query
 
 SEED = int(os.environ.get("DIFFERENTIAL_SEED", "1"))
@@ -33,9 +33,9 @@ def contents(url, generator):
 def reference_run(url, generator):
     programs = generator.programs(PROGRAMS)
     create_tables(url, generator)
-    failures = run_plainly(url, programs)
+    failures = run_without_bus(url, programs)
     tables = contents(url, generator)
-    # Two runs in which nothing happens would be alike too.
+    # Check that the programs do something, because two runs that do nothing would also agree.
     assert PROGRAMS / 20 < len(failures) < PROGRAMS / 2
     assert all(tables.values())
     for reading in generator.readings(programs[0]):

@@ -72,25 +72,25 @@ def is_on_loop():
 def test_both_kinds_nest_in_order_in_one_context_and_only_async_code_is_on_the_loop(
     bus, store_url, is_async, has_db
 ):
-    story, Db = [], connection_type(store_url)
+    events, Db = [], connection_type(store_url)
 
     @bus.middleware
     def outer(ctx: Context) -> Iterator[None]:
         token = tenant.set(ctx.headers["tenant"])
-        story.append(("outer", ctx.subscription, is_on_loop()))
+        events.append(("outer", ctx.subscription, is_on_loop()))
         yield
         tenant.reset(token)
-        story.append(("outer ends", tenant.get(), is_on_loop()))
+        events.append(("outer ends", tenant.get(), is_on_loop()))
 
     @bus.middleware
     async def inner(db: Db | None) -> AsyncIterator[None]:
-        story.append(("inner", db is not None, is_on_loop()))
+        events.append(("inner", db is not None, is_on_loop()))
         async with asyncio.timeout(30):
             yield
-        story.append(("inner ends", tenant.get(), is_on_loop()))
+        events.append(("inner ends", tenant.get(), is_on_loop()))
 
     def blocking(order: Order) -> None:
-        story.append(("handler", tenant.get(), is_on_loop()))
+        events.append(("handler", tenant.get(), is_on_loop()))
         tenant.set("the handler's")
 
     async def awaiting(order: Order) -> None:
@@ -107,7 +107,7 @@ def test_both_kinds_nest_in_order_in_one_context_and_only_async_code_is_on_the_l
         bus.send_many([Order(1), Order(2)], headers={"tenant": "a"})
         test.drain()
 
-    assert story == 2 * [
+    assert events == 2 * [
         ("outer", "take", False),
         ("inner", has_db, True),
         ("handler", "a", is_async),
@@ -180,9 +180,9 @@ async def twice():
 
 
 @pytest.mark.parametrize(
-    ("middleware", "deed"), [(never, "returned without yielding"), (twice, "yielded twice")]
+    ("middleware", "complaint"), [(never, "returned without yielding"), (twice, "yielded twice")]
 )
-def test_one_that_does_not_yield_once_fails_the_run_with_the_remedy(bus, middleware, deed):
+def test_one_that_does_not_yield_once_fails_the_run_with_the_remedy(bus, middleware, complaint):
     bus.middleware(middleware)
 
     @bus.handler
@@ -191,7 +191,7 @@ def test_one_that_does_not_yield_once_fails_the_run_with_the_remedy(bus, middlew
 
     with Harness(bus) as test:
         bus.send(Order(1))
-        with pytest.raises(DeclarationError, match=f"{deed}, and middleware must yield exactly once"):
+        with pytest.raises(DeclarationError, match=f"{complaint}, and middleware must yield exactly once"):
             test.drain()
         assert test.sent(Total) == []
 
@@ -250,7 +250,7 @@ Repository = NewType("Repository", tuple)
 
 
 def test_a_resource_that_takes_the_context_or_db_is_opened_for_each_message_that_needs_it(bus):
-    story = []
+    events = []
 
     @bus.resource
     async def tenant_of(ctx: Context) -> Tenant:
@@ -259,11 +259,11 @@ def test_a_resource_that_takes_the_context_or_db_is_opened_for_each_message_that
     @bus.resource
     @contextmanager
     def repository(tenant: Tenant, db: sqlite3.Connection) -> Iterator[Repository]:
-        story.append(f"open {tenant}")
+        events.append(f"open {tenant}")
         try:
             yield (tenant, db)
         finally:
-            story.append(f"close {tenant}")
+            events.append(f"close {tenant}")
 
     @bus.handler(retry=ONCE)
     def take(order: Order, repository: Repository) -> Total:
@@ -279,7 +279,7 @@ def test_a_resource_that_takes_the_context_or_db_is_opened_for_each_message_that
             bus.send(Order(number), headers={"tenant": name})
         test.drain()
         assert test.execute("select * from effect") == [("b",)]
-    assert story == ["open a", "close a", "open b", "close b"]
+    assert events == ["open a", "close a", "open b", "close b"]
 
 
 def test_a_propagated_header_reaches_all_that_a_message_causes(bus):
@@ -294,7 +294,7 @@ def test_a_propagated_header_reaches_all_that_a_message_causes(bus):
     def split(order: Order) -> list[Line]:
         return [Line(order.number, number) for number in range(3)]
 
-    @bus.aggregator(by="order", size=4, timeout=60)  # so that its timer closes it
+    @bus.aggregator(by="order", size=4, timeout=60)  # only three lines come, so the timeout closes the group
     def gather(group: Group[Line], ctx: Context) -> Total:
         assert ctx.headers["tenant"]
         return Total(int(group.key))

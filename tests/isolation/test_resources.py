@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.isolation.apps.common import Job, News
-from tests.isolation.places import places
+from tests.isolation.matrix import on_stores
 from tests.support.database import connect
 from tests.support.records import failures, unfinished
 from tests.support.waiting import eventually
@@ -29,56 +29,56 @@ def sockets(pid, url):
     return count
 
 
-@places(SERVERS, ["psycopg", "asyncpg", "session", "django"])
-def test_forty_subscriptions_share_sixteen_connections_which_close_when_idle(site, driver):
-    [worker] = site.start("resources:bus", driver=driver).ready().workers()
-    site.sender.send_many(map(News, range(4)))
+@on_stores(SERVERS, ["psycopg", "asyncpg", "session", "django"])
+def test_forty_subscriptions_share_sixteen_connections_which_close_when_idle(apps, driver):
+    [worker] = apps.start("resources:bus", driver=driver).ready().workers()
+    apps.sender.send_many(map(News, range(4)))
     counts = []
 
     def is_done():
-        counts.append(sockets(worker, site.url))
-        return not unfinished(site)
+        counts.append(sockets(worker, apps.url))
+        return not unfinished(apps)
 
     eventually(is_done)
     assert 10 <= max(counts) <= 16
-    assert failures(site) == []
+    assert failures(apps) == []
     if driver == "asyncpg":
-        eventually(lambda: sockets(worker, site.url) <= 2, timeout=30)
+        eventually(lambda: sockets(worker, apps.url) <= 2, timeout=30)
 
 
-@places(["postgres"], ["psycopg"])
+@on_stores(["postgres"], ["psycopg"])
 @pytest.mark.parametrize(("options", "at_once"), [([], 30), (["--max-connections", 5], 1)])
-def test_a_declared_concurrency_gets_more_unless_the_limit_is_given(site, driver, options, at_once):
+def test_a_declared_concurrency_gets_more_unless_the_limit_is_given(apps, driver, options, at_once):
     blocked = "select 1 from pg_stat_activity where datname = current_database() and wait_event = 'advisory'"
-    site.send("side_by_side", map(Job, range(60)))
-    with closing(connect(site.url)) as holder:
+    apps.send("concurrent", map(Job, range(60)))
+    with closing(connect(apps.url)) as holder:
         holder.execute("select pg_advisory_xact_lock(1)")
-        site.start("resources:wide", *options, driver=driver)
-        eventually(lambda: len(site.query(blocked)) == at_once)
-    eventually(lambda: not unfinished(site))
+        apps.start("resources:wide", *options, driver=driver)
+        eventually(lambda: len(apps.query(blocked)) == at_once)
+    eventually(lambda: not unfinished(apps))
 
 
-@places(["postgres"], ["psycopg"])
-def test_a_pool_too_small_to_make_progress_is_refused(site, driver):
-    service = site.start("resources:wide", "--max-connections", 4, driver=driver)
+@on_stores(["postgres"], ["psycopg"])
+def test_a_pool_too_small_to_make_progress_is_refused(apps, driver):
+    service = apps.start("resources:wide", "--max-connections", 4, driver=driver)
     assert service.wait() == 1
     assert re.fullmatch(r"postroad: --max-connections is 4, .*: give 5 or more\n", service.log)
 
 
-@places(drivers=["sqlite3", "psycopg"])
-def test_the_limit_on_bytes_holds_across_subscriptions_and_lets_small_messages_by(site, driver):
-    [worker] = site.start("resources:large", driver=driver).ready().workers()
+@on_stores(drivers=["sqlite3", "psycopg"])
+def test_the_limit_on_bytes_holds_across_subscriptions_and_lets_small_messages_by(apps, driver):
+    [worker] = apps.start("resources:large", driver=driver).ready().workers()
 
     def peak_megabytes():
         return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{worker}/status").read_text())[1]) / 1024
 
     before = peak_megabytes()
-    site.sender.send_many(News(number, "x" * 15_000_000) for number in (-1, 1))
-    eventually(lambda: len(site.notes("pids")) == 3)
-    site.sender.send(Job(1))
-    eventually(lambda: site.notes("small"))
-    assert len(site.notes("pids")) == 3
+    apps.sender.send_many(News(number, "x" * 15_000_000) for number in (-1, 1))
+    eventually(lambda: len(apps.notes("pids")) == 3)
+    apps.sender.send(Job(1))
+    eventually(lambda: apps.notes("small"))
+    assert len(apps.notes("pids")) == 3
 
-    site.touch("go")
-    eventually(lambda: len(site.notes("pids")) == 40)
+    apps.touch("go")
+    eventually(lambda: len(apps.notes("pids")) == 40)
     assert peak_megabytes() - before < 250

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from tests.isolation.apps.common import Job
-from tests.isolation.places import ALCHEMY, SEEN, places
+from tests.isolation.matrix import ALCHEMY, SEEN, on_stores
 from tests.support.database import is_sqlite
 from tests.support.records import failures, unfinished
 
@@ -23,59 +23,59 @@ ON_POSTGRES = """
 """
 
 
-def prepare(site, driver):
+def prepare(apps, driver):
     """Send to every handler, and return the one value that each run must find."""
-    site.query(SEEN)
-    site.query("create table translated (number integer)")
+    apps.query(SEEN)
+    apps.query("create table translated (number integer)")
     expected = {"context": "nobody", "temporary": "1"}
     others = ["translate"] * (driver in ALCHEMY)
-    if is_sqlite(site.url):
+    if is_sqlite(apps.url):
         expected["pragma"] = "1"
     else:
-        site.query(ON_POSTGRES)
+        apps.query(ON_POSTGRES)
         expected |= {"role": "postgres", "leftovers": "0"}
         expected |= {"level": "serializable", "default_level": "read committed"}
         others += ["search_path", "deferred_trigger", "clock"]
     if "psycopg" in driver or driver == "asyncpg":
         expected["decoding"] = "str" if driver == "asyncpg" else "dict"
     for channel in [*expected, *others]:
-        site.send(channel, [Job(number, quirk="" if number % 2 else "yes") for number in range(COUNT)])
-    site.send("earlier", [Job(number, "one key") for number in range(COUNT)])
+        apps.send(channel, [Job(number, mode="" if number % 2 else "yes") for number in range(COUNT)])
+    apps.send("earlier", [Job(number, "one key") for number in range(COUNT)])
     return expected
 
 
-def check(site, driver, expected):
+def check(apps, driver, expected):
     def seen(what):
         return [
-            value for (value,) in site.query("select value from seen where what = ? order by number", what)
+            value for (value,) in apps.query("select value from seen where what = ? order by number", what)
         ]
 
     def numbers(table):
-        return [number for (number,) in site.query(f"select number from {table} order by 1")]
+        return [number for (number,) in apps.query(f"select number from {table} order by 1")]
 
-    assert (failures(site), unfinished(site)) == ([], [])
+    assert (failures(apps), unfinished(apps)) == ([], [])
     assert {what: Counter(seen(what)) for what in expected} == {
         what: {value: COUNT} for what, value in expected.items()
     }
     assert seen("earlier") == list(map(str, range(COUNT)))
     assert numbers("translated") == list(range(1, COUNT, 2)) * (driver in ALCHEMY)
-    if not is_sqlite(site.url):
+    if not is_sqlite(apps.url):
         assert (numbers("tenant.orders"), numbers("orders")) == ([*range(0, COUNT, 2)], [*range(1, COUNT, 2)])
         assert seen("deferred_trigger") == list(map(str, range(COUNT)))
         assert len(set(seen("clock"))) == COUNT
         held = "select 1 from pg_locks l join pg_database d on d.oid = l.database where locktype = 'advisory'"
-        assert site.query(f"{held} and datname = current_database()") == []
+        assert apps.query(f"{held} and datname = current_database()") == []
 
 
-@places()
-def test_each_run_in_a_worker_starts_clean(site, driver):
-    expected = prepare(site, driver)
-    site.drain("sessions", driver=driver)
-    check(site, driver, expected)
+@on_stores()
+def test_each_run_in_a_worker_starts_clean(apps, driver):
+    expected = prepare(apps, driver)
+    apps.drain("sessions", driver=driver)
+    check(apps, driver, expected)
 
 
-@places(["sqlite", "postgres"], ["sqlite3", "asyncpg", "session", "django"])
-def test_the_harness_agrees(site, driver):
-    expected = prepare(site, driver)
-    site.drain_in_harness("sessions", driver)
-    check(site, driver, expected)
+@on_stores(["sqlite", "postgres"], ["sqlite3", "asyncpg", "session", "django"])
+def test_the_harness_agrees(apps, driver):
+    expected = prepare(apps, driver)
+    apps.drain_in_harness("sessions", driver)
+    check(apps, driver, expected)

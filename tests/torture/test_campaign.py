@@ -1,4 +1,4 @@
-"""A short campaign: every fault once on each store, and the three planted ones, all side by side."""
+"""A short campaign: every fault once on each store, and the three planted bugs, all in parallel."""
 
 import subprocess
 import sys
@@ -23,8 +23,8 @@ def test_a_short_campaign_finds_nothing_but_what_was_planted():
 
     lines = [line.strip("|").split("|") for line in done.stdout.splitlines()]
     rows = {name.strip(): [cell.strip().replace(",", "") for cell in cells] for name, *cells in lines}
-    accepted, in_doubt, _, struck, *found = map(int, rows["all"][:9])
+    accepted, in_doubt, _, injected, *found = map(int, rows["all"][:9])
     assert accepted + in_doubt >= 3000
-    assert struck >= 12
+    assert injected >= 12
     assert found == [0] * 5
     assert [rows[plant][-1] for plant in PLANTS] == ["yes"] * 3

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torture import CHECKOUT, faults
-from torture.checker import Sent, due_effects, judge, read_record
+from torture.checker import Sent, expected_effects, read_record, verify
 from torture.workload import Workload
 
 A1, A2, A3, B1 = ("entry", "a", 1, 10), ("entry", "a", 2, 20), ("entry", "a", 3, 30), ("entry", "b", 1, 40)
@@ -39,11 +39,11 @@ ORDER = [Sent([("order", "o", 1, 5)], "accepted")]
     ],
 )
 def test_verdicts(record, effects, found):
-    assert judge(record, effects, {}, []).counts == found
+    assert verify(record, effects, {}, []).counts == found
 
 
 def test_what_is_still_in_the_store_is_stuck_and_not_lost():
-    assert judge(ALL, [A1], {}, [("a", "held")]).counts == {"stuck": 1, "lost": 1}
+    assert verify(ALL, [A1], {}, [("a", "held")]).counts == {"stuck": 1, "lost": 1}
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_what_is_still_in_the_store_is_stuck_and_not_lost():
 )
 def test_a_balance_is_the_sum_of_its_payments(balances, wrong):
     payment = ("payment", "a", 1, 5)
-    assert judge([Sent([payment], "accepted")], [payment], balances, []).counts.total() == wrong
+    assert verify([Sent([payment], "accepted")], [payment], balances, []).counts.total() == wrong
 
 
 def test_a_send_with_no_answer_on_record_is_in_doubt(tmp_path):
@@ -60,20 +60,18 @@ def test_a_send_with_no_answer_on_record_is_in_doubt(tmp_path):
 
 
 @given(st.integers(0, 99), st.data())
-def test_any_one_effect_that_is_dropped_or_repeated_is_found(seed, data):
+def test_any_one_effect_that_is_dropped_or_duplicated_is_found(seed, data):
     record = [
-        Sent(
-            [each[:4] for each in burst.messages], "rolled back" if burst.manner == "rollback" else "accepted"
-        )
-        for burst in Workload(str(seed), "a", 60).bursts()
+        Sent([each[:4] for each in batch.messages], "rolled back" if batch.mode == "rollback" else "accepted")
+        for batch in Workload(str(seed), "a", 60).batches()
     ]
-    effects = [(*name, cents) for name, cents in due_effects(record).items()]
+    effects = [(*name, cents) for name, cents in expected_effects(record).items()]
     at = data.draw(st.integers(0, len(effects) - 1))
 
     def found(rows):
         accounts = {key for kind, key, *_ in rows if kind == "payment"}
         balances = {key: sum(row[3] for row in rows if row[1] == key) for key in accounts}
-        return judge(record, rows, balances, []).counts
+        return verify(record, rows, balances, []).counts
 
     assert found(effects) == {}
     assert found(effects[:at] + effects[at + 1 :]) == {"lost": 1}
@@ -82,7 +80,7 @@ def test_any_one_effect_that_is_dropped_or_repeated_is_found(seed, data):
 
 def test_a_seed_fixes_the_workload_and_the_faults():
     def campaign(seed):
-        return list(Workload(seed, "a", 200).bursts()), faults.schedule("kafka", seed, 12, 60)
+        return list(Workload(seed, "a", 200).batches()), faults.schedule("kafka", seed, 12, 60)
 
     assert campaign("1") == campaign("1") != campaign("2")
     assert {each.fault for each in campaign("1")[1]} == set(faults.WEIGHTS["kafka"])

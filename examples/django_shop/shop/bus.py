@@ -27,7 +27,8 @@ class PurchaseMade:
 
 @bus.handler
 def award_points(purchase: PurchaseMade, db: BaseDatabaseWrapper) -> None:
-    # Taking `db` puts the ORM's writes in the acknowledging commit. The key keeps two workers off one card.
+    # Taking `db` makes the ORM's writes commit with the acknowledgement. The message's key prevents two
+    # workers from updating one card at once.
     card, _ = LoyaltyCard.objects.get_or_create(customer=purchase.customer)
     card.points += purchase.cents // 100
     card.save()

@@ -6,7 +6,7 @@ DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": DATABASE,
-        "TEST": {"NAME": DATABASE.with_name("test_shop.db")},  # the bus cannot share one in memory
+        "TEST": {"NAME": DATABASE.with_name("test_shop.db")},  # the bus cannot use an in-memory database
     }
 }
 POSTROAD_STORE = f"sqlite:///{DATABASE}"

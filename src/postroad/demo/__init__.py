@@ -1,1 +1,1 @@
-"""`postroad demo`: an application in `retail`, and the world that puts it to the test in `simulation`."""
+"""`postroad demo`: an application in `retail`, and its simulated partners and crashes in `simulation`."""

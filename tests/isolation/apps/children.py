@@ -8,8 +8,9 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 from postroad import Bus
-from tests.isolation.apps.common import ONCE, Job, News, note
+from tests.isolation.apps.common import ONCE, Job, News
 from tests.support.database import connection_type
+from tests.support.markers import note
 
 bus = Bus("app")
 Db = connection_type(os.environ["POSTROAD_STORE"])

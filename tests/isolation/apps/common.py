@@ -1,9 +1,7 @@
-"""What the applications share. They run in a test's folder, and leave their notes there."""
+"""The messages and settings that these applications share."""
 
 import os
-import time
 from dataclasses import dataclass
-from pathlib import Path
 
 from postroad import Retry, command, event
 
@@ -15,7 +13,7 @@ ONCE = Retry(attempts=1)
 class Job:
     number: int
     key: str | None = None
-    quirk: str = ""
+    mode: str = ""  # asks the handler for special behaviour, such as a failure
 
 
 @event("isolation.news")
@@ -23,16 +21,6 @@ class Job:
 class News:
     number: int
     text: str = ""
-
-
-def note(name, text=""):
-    with Path(f"{name}.txt").open("a") as file:
-        file.write(f"{text}\n")
-
-
-def block_until(name):
-    while not Path(name).exists():
-        time.sleep(0.01)
 
 
 def is_on_sqlite():

@@ -1,4 +1,4 @@
-"""Handlers of which a few messages fail or hang. Every run is noted, whether or not it commits."""
+"""Handlers that fail or hang on a few messages. Every run is recorded, whether or not it commits."""
 
 import asyncio
 import os
@@ -6,8 +6,9 @@ from pathlib import Path
 
 from postroad import Bus, Context, Retry
 from tests.isolation.apps import driver
-from tests.isolation.apps.common import Job, block_until, note
+from tests.isolation.apps.common import Job
 from tests.isolation.apps.driver import handler, sql
+from tests.support.markers import block_until, note
 
 bus = Bus("app")
 SKIP = {"on_dead": "skip"}
@@ -16,7 +17,7 @@ SKIP = {"on_dead": "skip"}
 def writing(name):
     async def write(job, db):
         note(name, job.number)
-        await sql(db, f"insert into child values ('{name}', {job.number}, {7 if job.quirk else 'null'})")
+        await sql(db, f"insert into child values ('{name}', {job.number}, {7 if job.mode else 'null'})")
 
     return write
 
@@ -26,7 +27,7 @@ def raising(name):
         for job in jobs if isinstance(jobs, list) else [jobs]:
             note(name, job.number)
             await sql(db, f"insert into child values ('{name}', {job.number}, null)")
-            if job.quirk:
+            if job.mode:
                 raise ValueError(job.number)
 
     return write
@@ -41,7 +42,7 @@ handler(bus, "raises_in_list", takes=list[Job], **SKIP)(raising("raises_in_list"
 @handler(bus)
 async def hangs(job, db):
     await sql(db, f"update account set cents = cents + 1 where id = {job.number}")
-    if job.quirk:
+    if job.mode:
         note("hanging")
         while driver.IS_ASYNC and not Path("go").exists():
             await asyncio.sleep(0.01)
@@ -60,7 +61,7 @@ async def batched(job, db):
 
 
 async def leaves_a_task(job: Job, ctx: Context, db: driver.Db) -> None:
-    """`gather` passes one task's error on at once, and lets the other go on."""
+    """`gather` raises one task's error at once, and leaves the other task running."""
 
     async def write():
         try:

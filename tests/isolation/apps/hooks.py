@@ -5,9 +5,10 @@ from contextvars import ContextVar
 
 from postroad import Bus
 from tests.isolation.apps import driver
-from tests.isolation.apps.common import News, block_until, is_on_sqlite, note
+from tests.isolation.apps.common import News, is_on_sqlite
 from tests.isolation.apps.driver import done, handler, sql
 from tests.support.database import query
+from tests.support.markers import block_until, note
 
 bus = Bus("app", propagate=["tenant"])
 language = ContextVar("language", default="unset")
@@ -42,10 +43,10 @@ def reporting(job):
 
 async def write(job, db):
     after_commit(db, reporting(job))
-    await sql(db, f"insert into child values ('', {job.number}, {7 if job.quirk == 'deferred' else 'null'})")
+    await sql(db, f"insert into child values ('', {job.number}, {7 if job.mode == 'deferred' else 'null'})")
     if driver.IS_ALCHEMY:
         await done(db.commit())
-    if job.quirk == "raises":
+    if job.mode == "raises":
         raise ValueError("no")
 
 
@@ -56,7 +57,7 @@ handler(bus, "in_batch", batch=100)(write)
 @handler(bus)
 async def slow(job, db):
     await sql(db, f"insert into child values ('', {job.number}, null)")
-    after_commit(db, lambda: (time.sleep(0.2), note("hooks", job.number)))  # a slow hook is the case itself
+    after_commit(db, lambda: (time.sleep(0.2), note("hooks", job.number)))  # the hook is slow on purpose
 
 
 @handler(bus, timeout=0.5)

@@ -7,8 +7,9 @@ from django.db import connections, models, transaction
 from django.db.backends.signals import connection_created
 
 from postroad import Bus, Context, Retry
-from tests.isolation.apps.common import ONCE, Job, News, block_until, is_on_sqlite, note
+from tests.isolation.apps.common import ONCE, Job, News, is_on_sqlite
 from tests.isolation.apps.driver import handler
+from tests.support.markers import block_until, note
 
 bus = Bus("app")
 
@@ -30,13 +31,13 @@ def set_up_connection(connection, **_):
 connection_created.connect(set_up_connection)
 
 
-def look_and_spoil():
-    """What earlier runs have left on each database's connection, if they all agree."""
-    [found] = set(map(look_at_and_spoil, connections.all()))
+def read_and_pollute():
+    """Return the state that earlier runs left on Django's connections, and then change that state."""
+    [found] = set(map(read_and_pollute_one, connections.all()))
     return found
 
 
-def look_at_and_spoil(connection):
+def read_and_pollute_one(connection):
     assert not hasattr(connection, "tenant")
     assert pass_on not in connection.execute_wrappers
     connection.tenant = "somebody"
@@ -46,10 +47,10 @@ def look_at_and_spoil(connection):
     with connection.cursor() as cursor:
         cursor.execute(
             "select concat_ws(' ', current_setting('timezone'), current_setting('app.set_up'), "
-            "nullif(current_setting('app.spoilt', true), ''))"
+            "nullif(current_setting('app.polluted', true), ''))"
         )
         [found] = cursor.fetchone()
-        cursor.execute("set app.spoilt = 'behind'; set timezone = 'Asia/Tokyo'")
+        cursor.execute("set app.polluted = 'behind'; set timezone = 'Asia/Tokyo'")
     return found
 
 
@@ -58,7 +59,7 @@ def pass_on(execute, *arguments):
 
 
 def write(what, job):
-    Seen.objects.create(what=what, number=job.number, value=look_and_spoil())
+    Seen.objects.create(what=what, number=job.number, value=read_and_pollute())
 
 
 @bus.handler(on="blocking", retry=ONCE)
@@ -69,7 +70,7 @@ def blocking(job: Job) -> None:
 @bus.handler(on="awaiting", retry=ONCE)
 async def awaiting(job: Job) -> None:
     await Seen.objects.acreate(
-        what="awaiting", number=job.number, value=await sync_to_async(look_and_spoil)()
+        what="awaiting", number=job.number, value=await sync_to_async(read_and_pollute)()
     )
 
 
@@ -81,7 +82,7 @@ async def with_db(job, db):
 @bus.handler(on="crowded", retry=ONCE)
 async def crowded(job: Job) -> None:
     await Seen.objects.acount()
-    await sync_to_async(time.sleep)(0.1)  # holding its connection is the case itself
+    await sync_to_async(time.sleep)(0.1)  # holds its connection on purpose
     note("crowded")
 
 
@@ -104,11 +105,11 @@ def commits_itself(job: Job, ctx: Context) -> None:
 
 @bus.handler(on="sets_a_session", retry=ONCE)
 def sets_a_session(job: Job) -> None:
-    connections["default"].cursor().execute("set app.spoilt = 'behind'")
+    connections["default"].cursor().execute("set app.polluted = 'behind'")
 
 
 @handler(bus)
 async def finds_a_session(job, db):
     with db.cursor() as cursor:
-        cursor.execute("select coalesce(current_setting('app.spoilt', true), '')")
+        cursor.execute("select coalesce(current_setting('app.polluted', true), '')")
         note("found", cursor.fetchone()[0])

@@ -5,8 +5,9 @@ import time
 
 from postroad import Bus
 from tests.isolation.apps import driver
-from tests.isolation.apps.common import ONCE, Job, News, block_until, note
+from tests.isolation.apps.common import ONCE, Job, News
 from tests.isolation.apps.driver import sql
+from tests.support.markers import block_until, note
 
 bus, large, wide = Bus("app"), Bus("app"), Bus("app")
 
@@ -20,7 +21,7 @@ for number in range(40):
 
 
 @driver.handler(wide, concurrency=30)
-async def side_by_side(job, db):
+async def concurrent(job, db):
     await sql(db, "select pg_advisory_xact_lock_shared(1)")
 
 
@@ -28,7 +29,7 @@ def hold_the_body(news: News) -> None:
     note("pids", os.getpid())
     if news.number < 0:
         block_until("go")
-    time.sleep(0.05)  # so that runs overlap, if they may
+    time.sleep(0.05)  # makes the runs overlap, unless a limit prevents that
 
 
 for number in range(20):

@@ -1,4 +1,4 @@
-"""Handlers that change all that a connection and a context can hold, and note what they found."""
+"""Handlers that record the state of their connection and context, and then change it."""
 
 from contextvars import ContextVar
 
@@ -6,6 +6,7 @@ from postroad import Bus
 from tests.isolation.apps import driver
 from tests.isolation.apps.common import is_on_sqlite
 from tests.isolation.apps.driver import done, handler, sql
+from tests.support.database import query
 
 bus = Bus("app")
 tenant = ContextVar("tenant", default="nobody")
@@ -15,8 +16,8 @@ async def saw(db, what, job, value):
     await sql(db, f"insert into seen values ('{what}', {job.number}, '{value}')")
 
 
-async def one(db, query):
-    return (await sql(db, query))[0][0]
+async def one(db, text):
+    return (await sql(db, text))[0][0]
 
 
 @handler(bus)
@@ -27,7 +28,7 @@ async def context(job, db):
 
 @handler(bus)
 async def temporary(job, db):
-    ending = "" if is_on_sqlite() or job.quirk else " on commit drop"
+    ending = "" if is_on_sqlite() or job.mode else " on commit drop"
     await sql(db, f"create temp table scratch (number integer){ending}")
     await sql(db, f"insert into scratch values ({job.number})")
     await saw(db, "temporary", job, await one(db, "select count(*) from scratch"))
@@ -35,9 +36,7 @@ async def temporary(job, db):
 
 @handler(bus)
 async def earlier(job, db):
-    """Through another connection, on which only what has committed shows."""
-    from tests.support.database import query
-
+    """Counts through another connection, which sees only committed rows."""
     [(count,)] = query(bus.store.address.url, "select count(*) from seen where what = 'earlier'")
     await saw(db, "earlier", job, count)
 
@@ -47,14 +46,14 @@ if is_on_sqlite():
     @handler(bus)
     async def pragma(job, db):
         await saw(db, "pragma", job, await one(db, "select 'a' like 'A'"))
-        if job.quirk:
+        if job.mode:
             await sql(db, "pragma case_sensitive_like = on")
 
 else:
 
     @handler(bus)
     async def search_path(job, db):
-        if job.quirk:
+        if job.mode:
             await sql(db, f"select set_config('search_path', 'tenant', {job.number % 4 == 0})")
         await sql(db, f"insert into orders values ({job.number})")
 
@@ -109,7 +108,7 @@ if driver.IS_ALCHEMY:
     @handler(bus)
     async def translate(job, db):
         connection = await done(db.connection()) if driver.NAME.endswith("session") else db
-        if job.quirk:
+        if job.mode:
             await done(connection.execution_options(schema_translate_map={None: "nowhere"}))
         else:
             await done(db.execute(TRANSLATED.insert().values(number=job.number)))

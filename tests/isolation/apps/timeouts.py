@@ -1,4 +1,4 @@
-"""Handlers that run past their timeout or the grace, beside healthy ones."""
+"""Handlers that run past their timeout or the grace period, beside healthy ones."""
 
 import asyncio
 import os
@@ -7,12 +7,13 @@ from contextvars import Context
 from pathlib import Path
 
 from postroad import Bus, Retry
-from tests.isolation.apps.common import ONCE, Job, block_until, note
+from tests.isolation.apps.common import ONCE, Job
 from tests.support.database import connection_type, execute
+from tests.support.markers import block_until, note
 
 bus = Bus("app")
 Db = connection_type(os.environ["POSTROAD_STORE"])
-AT_ONCE = Retry(attempts=2, delay=0)
+RETRY_AT_ONCE = Retry(attempts=2, delay=0)
 
 
 async def until(name):
@@ -20,12 +21,12 @@ async def until(name):
         await asyncio.sleep(0.01)
 
 
-@bus.handler(on="stuck", timeout=0.5, retry=AT_ONCE)
+@bus.handler(on="stuck", timeout=0.5, retry=RETRY_AT_ONCE)
 def stuck(job: Job) -> None:
     block_until("never")
 
 
-@bus.handler(on="stuck_with_db", timeout=0.5, retry=AT_ONCE)
+@bus.handler(on="stuck_with_db", timeout=0.5, retry=RETRY_AT_ONCE)
 def stuck_with_db(job: Job, db: Db) -> None:
     execute(db, "update account set cents = cents + 100")
     block_until("thaw")
@@ -56,7 +57,7 @@ def quick(job: Job, db: Db) -> None:
 @bus.handler(on="blocks_loop", timeout=30, retry=ONCE)
 async def blocks_loop(job: Job) -> None:
     async def inner():
-        time.sleep(4)  # the fault itself
+        time.sleep(4)  # blocks the event loop on purpose
 
     await asyncio.gather(inner())
     Path("go").touch()
@@ -70,9 +71,9 @@ async def blocks_loop_for_good(job: Job) -> None:
 @bus.handler(on="short_timeout", timeout=2.5, retry=ONCE)
 async def short_timeout(job: Job) -> None:
     note("starts", "short_timeout")
-    if len(Path("starts.txt").read_text().split()) == 1:
-        # In a context of its own, so that it leaves now and not with this handler's commit.
-        Context().run(bus.send, Job(0), to=job.quirk)
+    if len(Path("starts").read_text().split()) == 1:
+        # An empty context makes the send commit now, and not when this handler commits.
+        Context().run(bus.send, Job(0), to=job.mode)
     await until("go")
 
 
@@ -86,14 +87,14 @@ async def unwinds(job: Job) -> None:
         note("unwound")
 
 
-@bus.handler(on="stuck_in_a_cursor", timeout=0.5, retry=AT_ONCE)
+@bus.handler(on="stuck_in_a_cursor", timeout=0.5, retry=RETRY_AT_ONCE)
 def stuck_in_a_cursor(job: Job, db: Db) -> None:
     execute(db, "update account set cents = cents + 100")
     for _ in db.execute("select 1 union all select 2 union all select 3"):
         block_until("never")
 
 
-@bus.handler(on="stuck_in_a_query", timeout=0.5, retry=AT_ONCE)
+@bus.handler(on="stuck_in_a_query", timeout=0.5, retry=RETRY_AT_ONCE)
 def stuck_in_a_query(job: Job, db: Db) -> None:
     execute(db, "update account set cents = cents + 100")
     execute(
@@ -105,7 +106,7 @@ def stuck_in_a_query(job: Job, db: Db) -> None:
 @bus.handler(on="blocks_often", retry=ONCE)
 async def blocks_often(job: Job) -> None:
     async def block():
-        time.sleep(0.05)  # the fault itself
+        time.sleep(0.05)  # blocks the event loop on purpose
 
     await asyncio.gather(*(block() for _ in range(80)))
     Path("go").touch()

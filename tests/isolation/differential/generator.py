@@ -16,10 +16,10 @@ MAX_GENERATIONS = 3
 class Generator:
     """The operations that both databases have."""
 
-    prefix = ""  # reaches the tables under any search path
+    prefix = ""  # the schema, so that the tables are found under any search path
 
     def __init__(self, seed, deferred=True):
-        self.chance = random.Random(seed)
+        self.rng = random.Random(seed)
         self.deferred = deferred
         self._numbers = itertools.count(1)
 
@@ -36,22 +36,22 @@ class Generator:
         return ["seen", "history", "parents", "children"]
 
     def programs(self, count):
-        return [self._program(self.chance.randrange(KEYS)) for _ in range(count)]
+        return [self._program(self.rng.randrange(KEYS)) for _ in range(count)]
 
     def _program(self, key):
         program = Program(next(self._numbers), key, [])
         # The digest depends on which of a key's programs committed, and in what order.
         history = f"""insert into history values ({key}, {program.number}) on conflict (key)
             do update set digest = (history.digest * 31 + excluded.digest) % 1000000007"""
-        first_look = self.read(program)
-        program.steps = [Step("sql", history), first_look, *self._steps(program, 0)]
+        first_read = self.read(program)
+        program.steps = [Step("sql", history), first_read, *self._steps(program, 0)]
         return program
 
     def _steps(self, program, depth):
-        return [self._step(program, depth) for _ in range(self.chance.randint(1, 4 if depth else 7))]
+        return [self._step(program, depth) for _ in range(self.rng.randint(1, 4 if depth else 7))]
 
     def _step(self, program, depth):
-        [kind] = self.chance.choices(
+        [kind] = self.rng.choices(
             ["read", "change", "row", "savepoint", "send", "fail"], [6, self.change_weight, 2, 3, 1.5, 0.5]
         )
         if kind == "change":
@@ -59,18 +59,18 @@ class Generator:
         if kind == "row":
             return self._row(program)
         if kind == "savepoint" and depth < 2:
-            ending = self.chance.choice(["release", "roll back"])
+            ending = self.rng.choice(["release", "roll back"])
             return Step(ending, f"level_{depth}", self._steps(program, depth + 1))
         if kind == "send" and program.key + KEYS < KEYS * MAX_GENERATIONS:
-            way = self.chance.choice(["send", "send through db"])
+            way = self.rng.choice(["send", "send through db"])
             return Step(way, program=self._program(program.key + KEYS))
         if kind == "fail":
-            return self.chance.choice([Step("fail"), Step("sql", "select * from no_such_table")])
+            return self.rng.choice([Step("fail"), Step("sql", "select * from no_such_table")])
         return self.read(program)
 
     def _row(self, program):
         """A child may come before its parent, or never get one."""
-        parent = program.key * 100 + self.chance.randrange(8)
+        parent = program.key * 100 + self.rng.randrange(8)
         return self.one_of(
             f"insert into {self.prefix}parents values ({parent}) on conflict do nothing",
             f"insert into {self.prefix}children values ({program.number}, {parent})",
@@ -88,7 +88,7 @@ class Generator:
         return f"insert into {self.prefix}seen values {', '.join(rows)}"
 
     def one_of(self, *statements):
-        return Step("sql", self.chance.choice(statements))
+        return Step("sql", self.rng.choice(statements))
 
 
 class PostgresGenerator(Generator):
@@ -110,7 +110,7 @@ class PostgresGenerator(Generator):
         return [*super().tables(), "public.notes", "other.notes"]
 
     def _lock(self, program):
-        return f"4711, {program.key * 2 + self.chance.randrange(2)}"
+        return f"4711, {program.key * 2 + self.rng.randrange(2)}"
 
     def readings(self, program):
         return {
@@ -126,7 +126,7 @@ class PostgresGenerator(Generator):
         }
 
     def change(self, program):
-        choice, number = self.chance.choice, program.number
+        choice, number = self.rng.choice, program.number
         scope, ending = choice(["local", "session"]), choice(["", "on commit drop", "on commit delete rows"])
         return self.one_of(
             f"set {scope} app.x = '{number}'",
@@ -138,7 +138,7 @@ class PostgresGenerator(Generator):
             f"insert into notes (program) values ({number})",
             f"insert into notes (program) values ({number})",
             f"create temp table scratch_{choice('01')} (program integer) {ending}",
-            f"create temp table notes (program integer) {ending}",  # hides the lasting ones
+            f"create temp table notes (program integer) {ending}",  # shadows the permanent tables
             f"select pg_advisory_lock({self._lock(program)})",
             f"select pg_advisory_xact_lock({self._lock(program)})",
             *(
@@ -150,7 +150,7 @@ class PostgresGenerator(Generator):
 
 
 class SqliteGenerator(Generator):
-    change_weight = 3  # a change ends a shared commit, and those are to be tried too
+    change_weight = 3  # low, because a change ends a shared commit, and those need testing too
 
     def schema(self):
         return [*super().schema(), "create table notes (program integer)"]
@@ -159,7 +159,7 @@ class SqliteGenerator(Generator):
         return [*super().tables(), "notes"]
 
     def readings(self, program):
-        """These look at a pragma's effect, since a worker takes even reading a pragma for a change."""
+        """These read a pragma's effect, because a worker treats any pragma statement as a change."""
         return {
             "like": "'a' like 'A'",
             "row order": f"select id from parents where id / 100 = {program.key} limit 1",
@@ -170,14 +170,14 @@ class SqliteGenerator(Generator):
         }
 
     def change(self, program):
-        if self.chance.random() < 0.15:
+        if self.rng.random() < 0.15:
             return Step("function", "hex")
         return self.one_of(
             "pragma case_sensitive_like = on",
             "pragma reverse_unordered_selects = on",
             "pragma defer_foreign_keys = on",
-            f"create temp table scratch_{self.chance.choice('01')} (program integer)",
-            "create temp table notes (program integer)",  # hides the lasting one
+            f"create temp table scratch_{self.rng.choice('01')} (program integer)",
+            "create temp table notes (program integer)",  # shadows the permanent table
             f"insert into notes values ({program.number})",
             f"insert into notes values ({program.number})",
         )

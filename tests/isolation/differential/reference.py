@@ -25,12 +25,12 @@ class PlainConnection:
         self.sent.append((program, False))
 
     def send_through_db(self, program):
-        """It counts only if its row is committed, so a savepoint can undo it."""
+        """The send counts only if its outbox row commits, so a savepoint can undo it."""
         self.execute(f"insert into {self._outbox} values ({program.number})")
         self.sent.append((program, True))
 
 
-def run_plainly(url, programs):
+def run_without_bus(url, programs):
     """Returns the numbers of the programs that failed, each with its error."""
     outbox = "outbox" if is_sqlite(url) else "public.outbox"
     query(url, f"create table {outbox} (program integer)")
@@ -53,6 +53,6 @@ def run_plainly(url, programs):
                 kept = {number for (number,) in db.execute(f"select program from {outbox}")}
                 queue += [each for each, needs_row in connection.sent if not needs_row or each.number in kept]
             if not is_sqlite(url):
-                # The server frees a closed connection's locks a moment later, which the next could notice.
+                # The server frees a closed connection's locks with a delay, which the next run could see.
                 db.execute("select pg_advisory_unlock_all()")
     return failures

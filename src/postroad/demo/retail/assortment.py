@@ -1,4 +1,4 @@
-"""An order is split, its lines are checked side by side, and it is put together again."""
+"""An order is split, its lines are checked in parallel, and it is put together again."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ handlers = Handlers()
 @document("retail.assortment.heading")
 @dataclass
 class Heading:
-    """It needs no check, so the deadline runs even if every line is held up."""
+    """The heading needs no check, so it opens the group and starts the deadline even if every line waits."""
 
     order: PricedOrder
 

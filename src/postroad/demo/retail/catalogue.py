@@ -35,7 +35,7 @@ class Product:
     name: str
     supplier: str
     category: str
-    cost: int  # in cents, and no supplier's business
+    cost: int  # in cents, and never shown to a supplier
     listed: bool = True
 
 

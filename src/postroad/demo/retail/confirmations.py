@@ -15,7 +15,7 @@ from postroad.demo.retail.settings import CONFIRMATION_DEADLINE
 handlers = Handlers()
 
 
-# The id is what makes a repeat harmless, whatever file or format it comes in.
+# The id lets the bus drop a duplicate, whatever file or format it comes in.
 @document("retail.confirmations.line", key="order", id=("order", "version", "item"))
 @dataclass
 class LineAnswered:
@@ -60,7 +60,7 @@ def every_line_is_answered(parts: Parts) -> bool:
     return any(isinstance(part, OrderIssued) and len(parts) > len(part.units) for part in parts)
 
 
-# The order itself opens the group, so the deadline runs even if the supplier never says a word.
+# The order itself opens the group, so the deadline runs even if the supplier never answers.
 @handlers.aggregator(by="order", until=every_line_is_answered, timeout=CONFIRMATION_DEADLINE)
 def gather_answers(parts: Parts, db: Db) -> Iterator[OrderAnswered | Review]:
     order = parts.key

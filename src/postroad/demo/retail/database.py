@@ -1,6 +1,7 @@
 """The retailer's own tables, which share a database with the bus.
 
-An application of yours names its one driver, as `db: psycopg.Connection`. This one runs on two.
+Your own application would name its driver directly, as in `db: psycopg.Connection`. The demo runs on both
+SQLite and PostgreSQL, so it chooses `Db` here.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""An order is completed, stripped of our own costs, and sent in the way that its supplier takes."""
+"""An order is completed, stripped of our own costs, and sent in the format that its supplier accepts."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class OrderFile(File):
     pass
 
 
-class Way(StrEnum):
+class Route(StrEnum):
     edifact = "retail.orders.by-edifact"
     ubl = "retail.orders.by-ubl"
     portal = "retail.orders.by-portal"
@@ -65,16 +65,16 @@ handlers.content_filter(FullOrder, keep=SupplierOrder, name="strip_costs")
 
 
 @handlers.router
-def choose_way(order: SupplierOrder) -> Way:
-    return Way[order.supplier.kind]
+def choose_route(order: SupplierOrder) -> Route:
+    return Route[order.supplier.kind]
 
 
-@handlers.translator(on=Way.edifact.value)
+@handlers.translator(on=Route.edifact.value)
 def write_edifact(order: SupplierOrder) -> OrderFile:
     return OrderFile(f"{order.order}.edi", edifact.write_order(order))
 
 
-@handlers.translator(on=Way.ubl.value)
+@handlers.translator(on=Route.ubl.value)
 def write_ubl(order: SupplierOrder) -> OrderFile:
     return OrderFile(f"{order.order}.xml", ubl.write_order(order))
 
@@ -88,7 +88,7 @@ def portal() -> Iterator[HttpClient]:
         yield client
 
 
-@handlers.handler(on=Way.portal.value)
+@handlers.handler(on=Route.portal.value)
 def post_to_portal(order: SupplierOrder, portal: HttpClient) -> None:
     """A crash may repeat the call, but with the same `Idempotency-Key`."""
     portal.post("/portal.orders", json=order)

@@ -36,9 +36,9 @@ def miss_cut_off(letter: DeadLettered, db: Db) -> None:
 
 
 @handlers.handler
-def cover_shortage(news: OrderConfirmed | OrderAmended, db: Db) -> None:
-    units = sum(news.units.values())
-    sql(db, "update requisition set covered = covered + ? where id = ?", units, requisition_of(news.order))
+def cover_shortage(event: OrderConfirmed | OrderAmended, db: Db) -> None:
+    units = sum(event.units.values())
+    sql(db, "update requisition set covered = covered + ? where id = ?", units, requisition_of(event.order))
 
 
 @handlers.handler

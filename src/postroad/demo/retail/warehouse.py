@@ -1,4 +1,4 @@
-"""The distribution centres and stock each hear of every confirmation, and know nothing of each other."""
+"""The distribution centres and stock each subscribe to every confirmation, and know nothing of each other."""
 
 from postroad import Handlers
 from postroad.demo.retail.database import Db, sql
@@ -8,19 +8,19 @@ handlers = Handlers()
 
 
 @handlers.handler
-def plan_dock(news: OrderConfirmed | OrderAmended, db: Db) -> None:
+def plan_dock(event: OrderConfirmed | OrderAmended, db: Db) -> None:
     sql(
         db,
         "insert into dock values (?, ?) "
         "on conflict (centre) do update set expected = dock.expected + excluded.expected",
-        news.centre,
-        sum(news.units.values()),
+        event.centre,
+        sum(event.units.values()),
     )
 
 
 @handlers.handler
-def count_stock(news: OrderConfirmed | OrderAmended | OrderDespatched, db: Db) -> None:
-    column = "despatched" if isinstance(news, OrderDespatched) else "confirmed"
-    for item, quantity in news.units.items():
+def count_stock(event: OrderConfirmed | OrderAmended | OrderDespatched, db: Db) -> None:
+    column = "despatched" if isinstance(event, OrderDespatched) else "confirmed"
+    for item, quantity in event.units.items():
         sql(db, "insert into stock (item) values (?) on conflict do nothing", item)
         sql(db, f"update stock set {column} = {column} + ? where item = ?", quantity, item)

@@ -1,1 +1,1 @@
-"""All that is not the application: traffic, suppliers, crashes, the live view and the audit."""
+"""Everything around the application: traffic, suppliers, crashes, the live view and the audit."""

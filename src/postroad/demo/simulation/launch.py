@@ -1,4 +1,4 @@
-"""Sets the stage in a temporary folder, and clears it whatever happens."""
+"""Sets the demo up in a temporary folder, and always removes that folder afterwards."""
 
 import os
 import secrets
@@ -21,7 +21,7 @@ def launch(store: str | None, broker: str | None, seconds: float | None, kills: 
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="postroad-demo-"))
         store = Address.of(store or f"sqlite:///{folder}/retail.db").url
         with closing(Operations(store)):
-            pass  # a missing driver is named with its remedy here
+            pass  # if the driver is missing, this raises an error that says how to install it
         portal = cleanup.enter_context(listen("127.0.0.1", 0))
         for name in [name for name in os.environ if name.startswith("POSTROAD_")]:
             del os.environ[name]
@@ -34,9 +34,9 @@ def launch(store: str | None, broker: str | None, seconds: float | None, kills: 
             RETAIL_PORTAL_TOKEN=secrets.token_urlsafe(),
             no_proxy="127.0.0.1",
         )
-        # Only now, since the application reads its settings when it is imported.
+        # These imports come late, because the application reads its settings when it is imported.
         from postroad.demo.simulation.run import Run
         from postroad.demo.simulation.view import report
 
-        findings = Run(cleanup, store, portal).play(seconds, kills)
+        findings = Run(cleanup, store, portal).execute(seconds, kills)
     return report(findings)

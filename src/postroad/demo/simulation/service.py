@@ -12,8 +12,9 @@ from postroad import PostroadError
 from postroad.operations import NoStore, Operations
 from postroad.operations.reports.overview import Worker
 
-# Its standard input closes when the demo ends, however that happens, and it then takes its workers along.
-_LEASHED = """
+# The service's standard input closes when the demo exits, even by SIGKILL. The service then kills its own
+# process group, so that no worker is left behind.
+_RUN_UNTIL_STDIN_CLOSES = """
 import os, runpy, signal, threading
 threading.Thread(target=lambda: (os.read(0, 1), os.killpg(0, signal.SIGKILL)), daemon=True).start()
 runpy.run_module("postroad", run_name="__main__")
@@ -25,9 +26,10 @@ class Service:
         self.size = workers
         self.operations = Operations(store, operator="demo")
         self._log = log
+        arguments = ["run", target, f"--workers={workers}", "--json"]
         with log.open("wb") as output:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _LEASHED, "run", target, f"--workers={workers}", "--json"],
+                [sys.executable, "-P", "-c", _RUN_UNTIL_STDIN_CLOSES, *arguments],
                 cwd=log.parent,
                 env=os.environ | {"POSTROAD_STORE": store},
                 stdin=subprocess.PIPE,
@@ -38,7 +40,7 @@ class Service:
 
     def workers(self) -> list[Worker]:
         if self._process.poll() is not None:
-            raise PostroadError(f"{self._log.stem} has stopped: {self._last_words()}")
+            raise PostroadError(f"{self._log.stem} has stopped: {self._last_log_message()}")
         try:
             return [worker for worker in self.operations.overview.workers() if self._owns(worker.pid)]
         except NoStore:
@@ -54,7 +56,7 @@ class Service:
         return next(filter(None, (source.problem for source in sources)), None)
 
     def kill_if_busy(self, worker: Worker) -> int:
-        """SIGKILL it if it holds messages, and return how many. It is frozen first, so the count is true."""
+        """Kill the worker if it has claimed messages, and return how many. SIGSTOP keeps the count exact."""
         with suppress(ProcessLookupError):
             os.kill(worker.pid, signal.SIGSTOP)
             held = 0
@@ -66,7 +68,7 @@ class Service:
         return 0
 
     def close(self) -> None:
-        """Nothing is gained by a gentle stop, as the audit is over."""
+        """Kill the service. The audit is over, so a graceful shutdown would gain nothing."""
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.communicate()
@@ -77,7 +79,7 @@ class Service:
             return os.getpgid(pid) == self._process.pid
         return False
 
-    def _last_words(self) -> str:
+    def _last_log_message(self) -> str:
         last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
         with suppress(ValueError, TypeError, KeyError):
             return str(json.loads(last)["message"])

@@ -1,4 +1,4 @@
-"""The outside world's bus. Its suppliers read the orders that really reach them, and answer by the script."""
+"""The outside world's bus. Its suppliers parse the orders that reach them, and answer by the scenario."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,19 +8,19 @@ from postroad.demo.retail import settings
 from postroad.demo.retail.documents.model import SupplierOrder
 from postroad.demo.retail.messages import Units, requisition_of
 from postroad.demo.retail.pricing import AskPrice, Quote
-from postroad.demo.simulation import paperwork, script
-from postroad.demo.simulation.script import Story
+from postroad.demo.simulation import scenario, supplier_documents
+from postroad.demo.simulation.scenario import Case
 from postroad.endpoints import File, FolderSink, FolderSource
 from postroad.formats import EdifactMessage, read_messages, read_xml
 
 RECEIVED_FOLDER = settings.FOLDER / "received by suppliers"
 
-_NAMES = {supplier.gln: supplier.id for supplier in script.SUPPLIERS}
+_NAMES = {supplier.gln: supplier.id for supplier in scenario.SUPPLIERS}
 _WRITERS = {
-    "edi": paperwork.ordrsp,
-    "xml": paperwork.order_response,
-    "csv": paperwork.csv,
-    "xlsx": paperwork.excel,
+    "edi": supplier_documents.ordrsp,
+    "xml": supplier_documents.order_response,
+    "csv": supplier_documents.csv,
+    "xlsx": supplier_documents.excel,
 }
 
 
@@ -71,12 +71,11 @@ bus.include(
 
 def _quoting(supplier: str) -> Callable[[AskPrice, Context], Quote | None]:
     def quote(ask: AskPrice, ctx: Context) -> Quote | None:
-        if script.is_slow(supplier, ask.requisition):
-            ctx.reply(
-                Quote(supplier, script.price(supplier, ask.requisition)), delay=settings.QUOTES_DEADLINE * 1.2
-            )
+        answer = Quote(supplier, scenario.price(supplier, ask.requisition))
+        if scenario.is_slow(supplier, ask.requisition):
+            ctx.reply(answer, delay=settings.QUOTES_DEADLINE * 1.2)
             return None
-        return Quote(supplier, script.price(supplier, ask.requisition))
+        return answer
 
     return quote
 
@@ -125,29 +124,27 @@ def _from_ubl(file: File) -> Received:
 def _answer(received: Received, ctx: Context) -> None:
     order, ordered = received.order, received.units
     requisition = requisition_of(order)
-    story = script.story_of(requisition)
-    own = {"north": "edi", "south": "xml", "west": "csv" if int(requisition) % 2 else "xlsx"}[
-        received.supplier
-    ]
+    case = scenario.case_of(requisition)
+    formats = {"north": "edi", "south": "xml", "west": "csv" if int(requisition) % 2 else "xlsx"}
+    own_format = formats[received.supplier]
 
     def confirm(version: int, units: Units, suffix: str, delay: float, note: str = "") -> None:
         content = _WRITERS[suffix](order, version, ordered, units)
-        ctx.send(
-            ConfirmationFile(f"{received.supplier}_order_{order}-v{version}{note}.{suffix}", content),
-            delay=delay,
-        )
+        name = f"{received.supplier}_order_{order}-v{version}{note}.{suffix}"
+        ctx.send(ConfirmationFile(name, content), delay=delay)
 
     ctx.send(received)
-    confirmation, *amendments = script.answers(order, ordered)
+    confirmation, *amendments = scenario.answers(order, ordered)
     if confirmation:
-        confirm(1, confirmation, own, 0)
-    if story is Story.CONFIRMED_TWICE:
+        confirm(1, confirmation, own_format, 0)
+    if case is Case.CONFIRMED_TWICE:
         confirm(1, confirmation, "csv", 1, "-again")
-    for version, units in enumerate(amendments, 2):  # the later overtakes the earlier; UBL has no versions
-        confirm(version, units, "csv" if own == "xml" else own, 4 - version)
-    if shipped := {item: quantity for item, quantity in script.promised(order, ordered).items() if quantity}:
-        delay = settings.DESPATCH_DEADLINE * 1.4 if story is Story.SLOW_DESPATCH else 2.5
-        ctx.send(
-            DespatchFile(f"{received.supplier}_order_{order}.edi", paperwork.desadv(order, shipped)),
-            delay=delay,
-        )
+    # The later amendment arrives first. UBL has no version numbers, so its amendments go as CSV.
+    for version, units in enumerate(amendments, 2):
+        confirm(version, units, "csv" if own_format == "xml" else own_format, 4 - version)
+    if shipped := {
+        item: quantity for item, quantity in scenario.promised(order, ordered).items() if quantity
+    }:
+        delay = settings.DESPATCH_DEADLINE * 1.4 if case is Case.SLOW_DESPATCH else 2.5
+        content = supplier_documents.desadv(order, shipped)
+        ctx.send(DespatchFile(f"{received.supplier}_order_{order}.edi", content), delay=delay)

@@ -1,4 +1,4 @@
-"""What the bank, the catalogue's publisher and the distribution centres send, with their bad habits."""
+"""The incoming payments, catalogue and shortages. Some messages are duplicated or out of order."""
 
 from collections import Counter, deque
 from datetime import UTC, datetime, timedelta
@@ -6,40 +6,40 @@ from random import Random
 
 from postroad.demo.retail.payments import BookPayment
 from postroad.demo.retail.replenishment import Shortage
-from postroad.demo.simulation import script
+from postroad.demo.simulation import scenario
 
 _ACCOUNTS = 50
-_PAYMENTS_A_SECOND, _REPEATED = 100, 0.1
+_PAYMENTS_A_SECOND, _DUPLICATE_RATE = 100, 0.1
 _FIRST_SHORTAGE, _BETWEEN_SHORTAGES = 3.0, 0.5
 # Products come first and what they refer to after them, children before their parents.
 _CATALOGUE: list[tuple[float, object]] = [
-    *((0.0, each) for each in [*script.CENTRES, *script.PRODUCTS]),
-    *((1.0 + 0.15 * at, category) for at, category in enumerate(script.CATEGORIES)),
-    *((2.0 + 0.2 * at, supplier) for at, supplier in enumerate(script.SUPPLIERS)),
+    *((0.0, each) for each in [*scenario.CENTRES, *scenario.PRODUCTS]),
+    *((1.0 + 0.15 * at, category) for at, category in enumerate(scenario.CATEGORIES)),
+    *((2.0 + 0.2 * at, supplier) for at, supplier in enumerate(scenario.SUPPLIERS)),
 ]
 
 
 class Traffic:
-    """Keeps its own totals, which owe nothing to the bus."""
+    """Keeps its own totals, independently of the bus, for the audit."""
 
     def __init__(self) -> None:
         self.payments: Counter[str] = Counter()  # by account
         self.cents: Counter[str] = Counter()
-        self.repeats = 0
+        self.duplicates = 0
         self.requisitions: list[str] = []
         self._catalogue = deque(_CATALOGUE)
         self._recent: deque[BookPayment] = deque(maxlen=500)
         self._random = Random(1)
 
     def due(self, seconds: float) -> list[object]:
-        """All that has yet to be sent by so many seconds into the run."""
+        """The messages that are due `seconds` into the run and have not been returned yet."""
         messages: list[object] = []
         while self._catalogue and self._catalogue[0][0] <= seconds:
             messages.append(self._catalogue.popleft()[1])
         for _ in range(int(seconds * _PAYMENTS_A_SECOND) - self.payments.total()):
             messages.append(self._payment())
-            if self._random.random() < _REPEATED:
-                self.repeats += 1
+            if self._random.random() < _DUPLICATE_RATE:
+                self.duplicates += 1
                 messages.append(self._random.choice(self._recent))
         while _FIRST_SHORTAGE + len(self.requisitions) * _BETWEEN_SHORTAGES <= seconds:
             messages.append(self._shortage())
@@ -56,8 +56,8 @@ class Traffic:
         return self._recent[-1]
 
     def _shortage(self) -> Shortage:
-        number = script.FIRST_REQUISITION + len(self.requisitions)
+        number = scenario.FIRST_REQUISITION + len(self.requisitions)
         self.requisitions.append(requisition := str(number))
-        hours = -1 if script.story_of(requisition) is script.Story.PAST_CUT_OFF else 1
+        hours = -1 if scenario.case_of(requisition) is scenario.Case.PAST_CUT_OFF else 1
         cut_off = datetime.now(UTC) + timedelta(hours=hours)
-        return Shortage(requisition, script.CENTRES[number % 2].id, script.needs(requisition), cut_off)
+        return Shortage(requisition, scenario.CENTRES[number % 2].id, scenario.needs(requisition), cut_off)

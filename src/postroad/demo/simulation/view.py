@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from postroad.demo.simulation.audit import Finding
-from postroad.demo.simulation.watch import News, OrderRow, Scene
+from postroad.demo.simulation.monitor import Event, OrderRow, Snapshot
 
 _COLOURS = {
     "kill": "bold red",
@@ -38,26 +38,26 @@ def _console() -> Console:
 
 
 def _text(value: str, style: str = "") -> Text:
-    """Some of it comes from a person's file, which must not steer the terminal."""
+    """Blank out control characters, because some text comes from the user's files."""
     return Text("".join(each if each.isprintable() else " " for each in value), style)
 
 
 class View:
-    def __init__(self, places: Mapping[str, str]) -> None:
+    def __init__(self, locations: Mapping[str, str]) -> None:
         self._console = console = _console()
-        self._places = places
+        self._locations = locations
         self._live = (
             Live(console=console, auto_refresh=False, transient=True) if console.is_interactive else None
         )
-        self._news: deque[News] = deque(maxlen=50)
+        self._events: deque[Event] = deque(maxlen=50)
         self._phase = ""
         self._next_frame = self._next_line = 0.0
 
     def __enter__(self) -> Self:
-        # Above the live part, and left for the terminal to wrap, so that they can be clicked and copied.
+        # These lines stay above the live view, unwrapped, so that they can be clicked and copied.
         self._console.print(Text.assemble(("Postroad demo", "bold"), ": a retailer's payments and orders\n"))
-        for name, place in self._places.items():
-            self._console.print(Text.assemble((f"{name:<13}", "dim"), _text(place)), soft_wrap=True)
+        for name, location in self._locations.items():
+            self._console.print(Text.assemble((f"{name:<13}", "dim"), _text(location)), soft_wrap=True)
         self._console.print()
         if self._live:
             self._live.start()
@@ -71,29 +71,29 @@ class View:
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_frame
 
-    def show(self, phase: str, scene: Scene) -> None:
+    def show(self, phase: str, snapshot: Snapshot) -> None:
         self._next_frame = time.monotonic() + 0.2
         if self._live:
-            self._news.extend(scene.news)
-            self._live.update(self._frame(phase, scene), refresh=True)
+            self._events.extend(snapshot.events)
+            self._live.update(self._frame(phase, snapshot), refresh=True)
             return
-        news = [News(scene.seconds, "demo", phase)] * (phase != self._phase) + scene.news
-        if scene.seconds >= self._next_line and any(each.done for each in scene.progress):
-            self._next_line = scene.seconds + _BETWEEN_LINES
-            counts = (f"{each.name.lower()} {each.done:,} of {each.total:,}" for each in scene.progress)
-            news.append(News(scene.seconds, "done", ", ".join(counts)))
+        events = [Event(snapshot.seconds, "demo", phase)] * (phase != self._phase) + snapshot.events
+        if snapshot.seconds >= self._next_line and any(each.done for each in snapshot.progress):
+            self._next_line = snapshot.seconds + _BETWEEN_LINES
+            counts = (f"{each.name.lower()} {each.done:,} of {each.total:,}" for each in snapshot.progress)
+            events.append(Event(snapshot.seconds, "done", ", ".join(counts)))
         self._phase = phase
-        for each in sorted(news, key=lambda each: each.seconds):
+        for each in sorted(events, key=lambda each: each.seconds):
             self._console.print(_line(each), soft_wrap=True)
 
-    def _frame(self, phase: str, scene: Scene) -> RenderableType:
-        rows = max(2, min(12, (self._console.height - len(self._places) - _FIXED_LINES) // 2))
-        orders, lines = scene.orders[-rows:], [_line(each) for each in self._news][-rows:]
+    def _frame(self, phase: str, snapshot: Snapshot) -> RenderableType:
+        rows = max(2, min(12, (self._console.height - len(self._locations) - _FIXED_LINES) // 2))
+        orders, lines = snapshot.orders[-rows:], [_line(each) for each in self._events][-rows:]
         for line in lines:
             line.no_wrap, line.overflow = True, "ellipsis"
         return Group(
-            _rule(f"{phase} ({scene.seconds:.0f} s)"),
-            _progress(scene),
+            _rule(f"{phase} ({snapshot.seconds:.0f} s)"),
+            _progress(snapshot),
             _rule("Orders"),
             _orders(orders),
             *[""] * (rows - len(orders)),
@@ -106,23 +106,23 @@ def _rule(title: str) -> Rule:
     return Rule(Text.assemble(("── ", "blue"), _text(title, "bold")), style="blue", align="left")
 
 
-def _line(news: News) -> Text:
-    kind = f"{news.kind:<13}", _COLOURS.get(news.kind, "")
-    return Text.assemble((f"{news.seconds:5.1f} s  ", "dim"), kind, _text(news.text))
+def _line(event: Event) -> Text:
+    kind = f"{event.kind:<13}", _COLOURS.get(event.kind, "")
+    return Text.assemble((f"{event.seconds:5.1f} s  ", "dim"), kind, _text(event.text))
 
 
-def _progress(scene: Scene) -> Table:
+def _progress(snapshot: Snapshot) -> Table:
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold")
     table.add_column(width=12)
     table.add_column(justify="right", min_width=13, no_wrap=True)
     table.add_column(style="dim", no_wrap=True)
-    for each in scene.progress:
+    for each in snapshot.progress:
         bar = ProgressBar(each.total or 1, each.done, complete_style="cyan", finished_style="green")
         table.add_row(each.name, bar, f"{each.done:,} / {each.total:,}", each.remark)
-    lamps = Text("● " * len(scene.workers), "green") + Text("○ " * (2 - len(scene.workers)), "red")
-    held = sum(worker.running for worker in scene.workers)
-    table.add_row("Workers", lamps, f"{held:,}", "messages in hand")
+    indicators = Text("● " * len(snapshot.workers), "green") + Text("○ " * (2 - len(snapshot.workers)), "red")
+    held = sum(worker.running for worker in snapshot.workers)
+    table.add_row("Workers", indicators, f"{held:,}", "messages in flight")
     return table
 
 

@@ -1,4 +1,4 @@
-"""One `postroad run`, kept going as a service manager would, with its own clock and line to the store."""
+"""One `postroad run`, with its own clock and proxy, restarted as a service manager would restart it."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from servers import Proxy
 
 from torture import CHECKOUT
 
-_RESTART_PAUSE = 1.5
+_RESTART_DELAY = 1.5
 
 
 def children(parent: int) -> list[int]:
@@ -40,7 +40,7 @@ def launch(module: str, *arguments: object, env: dict[str, str], log: Path) -> s
         )
 
 
-class Site:
+class Service:
     def __init__(self, bus: str, workers: int, env: dict[str, str], log: Path, proxy: Proxy | None) -> None:
         self.name = log.stem
         self.bus = bus
@@ -59,7 +59,7 @@ class Site:
 
     @property
     def has_ended(self) -> bool:
-        """It is not reaped here, so its process id stays its own until `close`."""
+        """The process is not reaped here, so its id cannot be reused before `close`."""
         try:
             return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
         except ChildProcessError:  # another thread is starting it again
@@ -69,10 +69,10 @@ class Site:
     def has_been_ready(self) -> bool:
         return len(re.findall(r"worker \d+ is ready", self.log.read_text())) >= self._workers
 
-    def keep_going(self) -> None:
+    def restart_if_ended(self) -> None:
         if self.lock.acquire(blocking=False):
             try:
-                if self.has_ended and time.monotonic() > self._started_at + _RESTART_PAUSE:
+                if self.has_ended and time.monotonic() > self._started_at + _RESTART_DELAY:
                     self.close()
                     self._start()
             finally:

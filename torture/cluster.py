@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Self
 
 from servers import Kafka, Postgres, Proxy, RabbitMQ, Server
-from servers.base import PATIENCE, Command
+from servers.base import TIMEOUT, Command
 
 from torture import database
 from torture.clock import Clock
 from torture.disk import Disk
-from torture.site import Site, children
+from torture.service import Service, children
 
-SITES = [("bank", 1), ("bank", 1), ("shop", 2)]  # each supervisor's bus and workers
+SERVICES = [("bank", 1), ("bank", 1), ("shop", 2)]  # each supervisor's bus and workers
 
 
 class _Postgres(Postgres):
@@ -28,31 +28,31 @@ class _Postgres(Postgres):
         return [process.pid, *children(process.pid)] if process and process.poll() is None else []
 
 
-class Rig:
+class Cluster:
     def __init__(self, setup: str, folder: Path) -> None:
         self.setup = setup
         self.folder = folder
-        self.at_work = folder / "at-work"
+        self.markers = folder / "markers"
         self.postgres: _Postgres | None = None
         self.broker: Server | None = None
         self.broker_proxy: Proxy | None = None
         self.store_proxies: list[Proxy] = []
-        self.sites: list[Site] = []
+        self.services: list[Service] = []
         self.clocks: list[Clock] = []
         self.stopping = threading.Event()
         self._locks: dict[object, threading.Lock] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as self._stack:
-            self.at_work.mkdir(parents=True)
+            self.markers.mkdir(parents=True)
             self.disk = self._stack.enter_context(Disk(self.folder / "disk"))
             self._start_broker()
             self._start_store()
-            for number, (bus, workers) in enumerate(SITES, 1):
+            for number, (bus, workers) in enumerate(SERVICES, 1):
                 env, proxy = self.environment(bus)
-                site = Site(bus, workers, env, self.folder / f"{bus}-{number}.log", proxy)
-                self.sites.append(self._stack.enter_context(closing(site)))
-            self._await_sites()
+                service = Service(bus, workers, env, self.folder / f"{bus}-{number}.log", proxy)
+                self.services.append(self._stack.enter_context(closing(service)))
+            self._await_services()
             self._stack = self._stack.pop_all()
         return self
 
@@ -82,7 +82,7 @@ class Rig:
             database.create_tables(url)
 
     def environment(self, bus: str) -> tuple[dict[str, str], Proxy | None]:
-        """For a process with a line of its own to the store. On SQLite all are on one machine's clock."""
+        """Give a process its own proxy and clock. On SQLite there is no proxy, and all share one clock."""
         url, proxy = self.url_of[bus], None
         if self.postgres:
             proxy = self._stack.enter_context(Proxy(self.postgres))
@@ -91,25 +91,25 @@ class Rig:
         if self.postgres or not self.clocks:
             self.clocks.append(Clock(self.folder / f"clock-{len(self.clocks) + 1}"))
         broker = self.broker_proxy.url if self.broker_proxy else ""
-        env = {"POSTROAD_STORE": url, "POSTROAD_BROKER": broker, "TORTURE_AT_WORK": str(self.at_work)}
+        env = {"POSTROAD_STORE": url, "POSTROAD_BROKER": broker, "TORTURE_MARKERS": str(self.markers)}
         return env | self.clocks[-1].environment(), proxy
 
-    def _await_sites(self) -> None:
-        deadline = time.monotonic() + PATIENCE
-        for site in self.sites:
-            while not site.has_been_ready:
-                if site.has_ended or time.monotonic() > deadline:
-                    raise RuntimeError(f"{site.name} did not start:\n{site.log.read_text()[-3000:]}")
+    def _await_services(self) -> None:
+        deadline = time.monotonic() + TIMEOUT
+        for service in self.services:
+            while not service.has_been_ready:
+                if service.has_ended or time.monotonic() > deadline:
+                    raise RuntimeError(f"{service.name} did not start:\n{service.log.read_text()[-3000:]}")
                 time.sleep(0.1)
 
     def lock(self, target: object) -> threading.Lock:
-        """Faults overlap, but two of a kind on one target take turns."""
+        """Faults may overlap, but this lock serializes the faults on one target."""
         return self._locks.setdefault(target, threading.Lock())
 
     def store_writers(self) -> list[int]:
         if self.postgres:
             return self.postgres.pids()
-        return [pid for site in self.sites for pid in (site.pid, *site.workers())]
+        return [pid for service in self.services for pid in (service.pid, *service.workers())]
 
 
 @contextmanager

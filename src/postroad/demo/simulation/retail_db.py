@@ -1,4 +1,4 @@
-"""The retailer's database, as an outsider reads it."""
+"""Plain SQL access to the retailer's tables, which does not go through the bus."""
 
 import sqlite3
 from typing import Any, cast
@@ -14,7 +14,7 @@ _TABLES = {
 }
 
 
-class Books:
+class RetailDatabase:
     def __init__(self, url: str) -> None:
         self.address = address = Address.of(url)
         try:

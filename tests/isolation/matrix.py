@@ -1,4 +1,4 @@
-"""Which drivers meet which stores, and the tables that the applications use."""
+"""The combinations of store and driver to test, and the tables that the applications use."""
 
 import pytest
 
@@ -13,8 +13,8 @@ CHILD = """create table child (
 )"""
 
 
-def places(stores=("sqlite", "postgres", "pgbouncer"), drivers=None):
-    """Runs a test for each of these stores with each of these drivers that serves it."""
+def on_stores(stores=("sqlite", "postgres", "pgbouncer"), drivers=None):
+    """Parametrize a test over these stores, each with those of the drivers that support it."""
     pairs = [
         (store, driver)
         for store in stores
@@ -25,4 +25,4 @@ def places(stores=("sqlite", "postgres", "pgbouncer"), drivers=None):
 
 
 def on_postgres(drivers=None):
-    return places(("postgres", "pgbouncer"), drivers)
+    return on_stores(("postgres", "pgbouncer"), drivers)

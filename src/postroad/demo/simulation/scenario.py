@@ -1,4 +1,4 @@
-"""What the outside world will do. The suppliers act on it, and the audit holds the books against it."""
+"""What the outside world does. The suppliers follow this scenario, and the audit checks against it."""
 
 from enum import Enum, auto
 from random import Random
@@ -35,11 +35,11 @@ PRODUCTS = [
 ]
 DELISTED_ITEM, UNKNOWN_ITEM = PRODUCTS[0].item, _gs1(29_999_999_999)
 FIRST_REQUISITION = 1001
-FILE_PREFIXES = tuple(f"{supplier.id}_order_" for supplier in SUPPLIERS)  # any other file is a person's
+FILE_PREFIXES = tuple(f"{supplier.id}_order_" for supplier in SUPPLIERS)  # other files are the user's
 
 
-class Story(Enum):
-    """Requisitions take these in turn, so that a short run shows them all."""
+class Case(Enum):
+    """Requisitions cycle through these cases, so that a short run shows them all."""
 
     PLAIN = auto()
     REFUSED_AT_FIRST = auto()
@@ -54,43 +54,43 @@ class Story(Enum):
     DELISTED_PRODUCT = auto()
 
 
-def story_of(requisition: str) -> Story:
-    return list(Story)[(int(requisition) - FIRST_REQUISITION) % len(Story)]
+def case_of(requisition: str) -> Case:
+    return list(Case)[(int(requisition) - FIRST_REQUISITION) % len(Case)]
 
 
 def needs(requisition: str) -> Units:
     random = Random(requisition)
     items = [product.item for product in random.sample(PRODUCTS[1:], random.randint(3, 6))]
-    odd = {Story.UNKNOWN_PRODUCT: [UNKNOWN_ITEM], Story.DELISTED_PRODUCT: [DELISTED_ITEM]}
-    return {item: 12 * random.randint(1, 9) for item in items + odd.get(story_of(requisition), [])}
+    odd = {Case.UNKNOWN_PRODUCT: [UNKNOWN_ITEM], Case.DELISTED_PRODUCT: [DELISTED_ITEM]}
+    return {item: 12 * random.randint(1, 9) for item in items + odd.get(case_of(requisition), [])}
 
 
 def price(supplier: str, requisition: str) -> int:
-    """Each is the cheapest in turn."""
+    """The suppliers take turns at being the cheapest."""
     rank = ([each.id for each in SUPPLIERS].index(supplier) - int(requisition)) % len(SUPPLIERS)
     return sum(needs(requisition).values()) * (150 + 5 * rank)
 
 
 def is_slow(supplier: str, requisition: str) -> bool:
-    """It is the one with the best price, so that the deadline is seen to decide."""
+    """The slow supplier is the cheapest one, so that missing the deadline changes the winner."""
     best = min(price(each.id, requisition) for each in SUPPLIERS)
-    return story_of(requisition) is Story.SLOW_QUOTE and price(supplier, requisition) == best
+    return case_of(requisition) is Case.SLOW_QUOTE and price(supplier, requisition) == best
 
 
 def answers(order: str, ordered: Units) -> list[Units]:
     """The supplier's confirmation, and then its amendments."""
-    story, (first, *others) = story_of(requisition_of(order)), ordered
-    if story is Story.REFUSED_AT_FIRST and order.endswith("-1"):
+    case, (first, *others) = case_of(requisition_of(order)), ordered
+    if case is Case.REFUSED_AT_FIRST and order.endswith("-1"):
         return [dict.fromkeys(ordered, 0)]
-    if story is Story.LINE_UNANSWERED:
+    if case is Case.LINE_UNANSWERED:
         return [{item: ordered[item] for item in others}]
-    if story is Story.SHORT_DELIVERY:
+    if case is Case.SHORT_DELIVERY:
         return [ordered | dict.fromkeys(others[:1], 0) | {first: ordered[first] // 2}]
-    if story is Story.AMENDED:
+    if case is Case.AMENDED:
         return [ordered, {first: ordered[first] // 4}, {first: ordered[first] // 2}]
     return [ordered]
 
 
 def promised(order: str, ordered: Units) -> Units:
-    """The supplier's last word on each line."""
+    """Each line's quantity after the supplier's last amendment."""
     return {item: quantity for version in answers(order, ordered) for item, quantity in version.items()}

@@ -1,4 +1,4 @@
-"""The suppliers' side of each document."""
+"""Writes the confirmations and despatch advices that the suppliers send."""
 
 import io
 import zipfile
@@ -49,7 +49,7 @@ def _interchange(type: str, segments: list[Segment], reference: str) -> bytes:
 
 
 def order_response(order: str, version: int, ordered: Units, units: Units) -> bytes:
-    """As terse as real ones: a refusal has no lines, and a line only its number."""
+    """As in real UBL responses, a refusal has no lines, and a line has a number but no item."""
     is_refusal = units == dict.fromkeys(ordered, 0)
     kind = "OrderResponseSimple" if is_refusal else "OrderResponse"
     root = ubl.new_document(kind, f"R{order}", date.today().isoformat())
