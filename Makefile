@@ -2,21 +2,46 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench torture
+.PHONY: demo test test-quick lint docs bench torture
+
+PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
+
+# Something from every package, without the tests that kill processes or wait for a lease to expire.
+QUICK_TESTS := \
+	tests/contracts tests/core tests/drivers tests/formats tests/operations tests/stores \
+	tests/patterns --ignore tests/patterns/test_kills.py \
+	tests/brokers/test_intake.py tests/brokers/test_ordering.py tests/brokers/test_urls.py \
+	tests/brokers/test_wire.py tests/brokers/test_wiring.py \
+	tests/cli/test_status.py tests/console/test_pages.py tests/demo/test_rules.py \
+	tests/docs/test_api_reference.py tests/docs/test_links.py \
+	tests/endpoints/test_folder_sink.py tests/endpoints/test_http_client.py tests/endpoints/test_http_source.py \
+	tests/engine/test_batch_sizer.py tests/engine/test_handlers.py tests/engine/test_retries.py \
+	tests/engine/test_wait.py tests/isolation/test_middleware.py \
+	tests/subscriptions/test_hops.py tests/subscriptions/test_matching.py tests/subscriptions/test_renaming.py \
+	tests/subscriptions/test_versions.py tests/telemetry/test_metrics.py \
+	tests/testing/test_harness.py tests/testing/test_requests_and_patterns.py
 
 demo: .venv/.base
 	$(BIN)/postroad demo $(ARGS)
 
-# More processes than a small machine has cores, as many tests wait for a server or a lease.
+# This uses more processes than a small machine has cores, because many tests wait for a server or a lease.
 test: .venv/.with-dev
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	$(PYTEST) --numprocesses 4 $(ARGS)
+
+test-quick: .venv/.with-dev
+	$(BIN)/python -m compileall -q src
+	$(PYTEST) --numprocesses 3 -k 'not (postgres or pgbouncer or rabbitmq or kafka)' $(QUICK_TESTS) $(ARGS)
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/api_reference.py --check
+
+docs: .venv/.with-dev
+	$(BIN)/python scripts/api_reference.py
 
 bench: .venv/.with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
