@@ -11,7 +11,7 @@ QUICK_TESTS := \
 	tests/contracts tests/core tests/drivers tests/formats tests/operations tests/stores \
 	tests/patterns --ignore tests/patterns/test_kills.py \
 	tests/brokers/test_intake.py tests/brokers/test_ordering.py tests/brokers/test_urls.py \
-	tests/brokers/test_wire.py tests/brokers/test_wiring.py \
+	tests/brokers/test_routing.py tests/brokers/test_wire.py \
 	tests/cli/test_status.py tests/console/test_pages.py tests/demo/test_rules.py \
 	tests/docs/test_api_reference.py tests/docs/test_links.py \
 	tests/endpoints/test_folder_sink.py tests/endpoints/test_http_client.py tests/endpoints/test_http_source.py \

@@ -130,7 +130,8 @@ class Reference:
     def _class(self, cls: Class) -> Iterator[str]:
         members = public_members(cls)
         init = members.pop("__init__", None)
-        # Applications do not construct supporting types. A dataclass's `__init__` only restates its fields.
+        # Applications do not construct supporting types. A dataclass's generated `__init__`, which has no
+        # line number, only restates its fields.
         is_exported = cls.path in self._exported
         constructor = init if is_exported and isinstance(init, Function) and init.lineno else None
         documented = documented_names(cls, "attributes")
