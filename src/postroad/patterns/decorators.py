@@ -16,7 +16,7 @@ from postroad.patterns.content_enricher import ContentEnricher, IfMissing
 from postroad.patterns.content_filter import ContentFilter
 from postroad.patterns.message_filter import MessageFilter
 from postroad.patterns.message_translator import MessageTranslator
-from postroad.patterns.normalizer import Normalizer
+from postroad.patterns.normalizer import Normalizer, NormalizerSubscription
 from postroad.patterns.process_manager import ProcessManager
 from postroad.patterns.recipient_list import RecipientList
 from postroad.patterns.resequencer import OnGap, Resequencer
@@ -40,6 +40,7 @@ class PatternDecorators:
     """
 
     def subscribe(self, subscription: Subscription) -> None:
+        """Add a subscription. `Handlers` implements this."""
         raise NotImplementedError
 
     def _decorator(
@@ -234,9 +235,9 @@ class PatternDecorators:
         Raises:
             DeclarationError: `canonical` is not a message class, `on` is missing, or an option is invalid.
         """
-        normalizer = Normalizer(canonical, options)
-        self.subscribe(normalizer)
-        return normalizer
+        subscription = NormalizerSubscription(canonical, options)
+        self.subscribe(subscription)
+        return Normalizer(subscription)
 
     @overload
     def splitter(self, function: Declared, /) -> Declared: ...

@@ -53,9 +53,7 @@ class _Match(NamedTuple):
     argument: Any
 
 
-class Normalizer(Subscription):
-    """Translates several formats into one canonical message type. `Handlers.normalizer` creates it."""
-
+class NormalizerSubscription(Subscription):
     pattern = "normalizer"
 
     def __init__(self, canonical: type, given: HandlerOptions) -> None:
@@ -65,6 +63,41 @@ class Normalizer(Subscription):
         super().__init__([], Inputs(options.name, Envelope, options.on), options)
         self._canonical = canonical
         self._formats: list[_Format] = []
+
+    def add_format(self, added: _Format) -> None:
+        self._formats.append(added)
+        self.functions = [*self.functions, added.function]
+
+    def emits(self) -> list[str]:
+        return [self.options.to or message_type(self._canonical).name]
+
+    def decode(self, delivery: Delivery) -> _Match:
+        envelope, mismatches = super().decode(delivery), []
+        for each in self._formats:
+            try:
+                return _Match(envelope, each.function, each.read(delivery, envelope))
+            except Exception as error:
+                mismatches.append(f"{each.function.name}: {error}")
+        raise InvalidMessage(
+            f"no translator knows this form, from {delivery.source!r}. {'; '.join(mismatches)}"
+        )
+
+    def admits(self, message: _Match) -> bool:
+        return super().admits(message.envelope)
+
+    async def step(self, work: UnitOfWork) -> None:
+        _, function, argument = work.message
+        result = await work.call(function, argument)
+        if type(result) is not self._canonical:
+            raise Reject(f"{function.name} must return a {self._canonical.__name__}, not {result!r:.80}")
+        replace(work, result)
+
+
+class Normalizer:
+    """Translates several formats into one canonical message type. `Handlers.normalizer` creates it."""
+
+    def __init__(self, subscription: NormalizerSubscription) -> None:
+        self._subscription = subscription
 
     @overload
     def translator(self, function: Declared, /) -> Declared: ...
@@ -101,32 +134,7 @@ class Normalizer(Subscription):
         """
 
         def declare(call: Declared) -> Declared:
-            self._formats.append(_Format(Function(call), source, when))
-            self.functions = [each.function for each in self._formats]
+            self._subscription.add_format(_Format(Function(call), source, when))
             return call
 
         return declare if function is None else declare(function)
-
-    def emits(self) -> list[str]:
-        return [self.options.to or message_type(self._canonical).name]
-
-    def decode(self, delivery: Delivery) -> _Match:
-        envelope, mismatches = super().decode(delivery), []
-        for each in self._formats:
-            try:
-                return _Match(envelope, each.function, each.read(delivery, envelope))
-            except Exception as error:
-                mismatches.append(f"{each.function.name}: {error}")
-        raise InvalidMessage(
-            f"no translator knows this form, from {delivery.source!r}. {'; '.join(mismatches)}"
-        )
-
-    def admits(self, message: _Match) -> bool:
-        return super().admits(message.envelope)
-
-    async def step(self, work: UnitOfWork) -> None:
-        _, function, argument = work.message
-        result = await work.call(function, argument)
-        if type(result) is not self._canonical:
-            raise Reject(f"{function.name} must return a {self._canonical.__name__}, not {result!r:.80}")
-        replace(work, result)
