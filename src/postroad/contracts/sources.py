@@ -1,4 +1,4 @@
-"""Where contracts are kept: in a file, and in the store of a running service."""
+"""Reads and writes contracts files, and reads the contracts in a running service's store."""
 
 import json
 import os
@@ -10,9 +10,8 @@ import msgspec
 from postroad.core.address import Address
 from postroad.core.errors import PostroadError
 from postroad.core.handlers.contract import Contract
-from postroad.operations.access import Access
+from postroad.operations.access import require_store
 from postroad.stores.opening import open_store
-from postroad.stores.subscriptions.contracts import recorded
 
 MAX_FILE = 32 * 1024 * 1024
 
@@ -41,7 +40,7 @@ def read_file(path: Path) -> Services:
     try:
         if len(content) > MAX_FILE:
             raise ValueError(f"it is over {MAX_FILE // 2**20} MiB")
-        return msgspec.convert(json.loads(content, object_pairs_hook=_once_each), _File).services
+        return msgspec.convert(json.loads(content, object_pairs_hook=_reject_duplicate_keys), _File).services
     except (ValueError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise ContractsDamaged(
@@ -50,8 +49,8 @@ def read_file(path: Path) -> Services:
         ) from None
 
 
-def _once_each(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """A careless merge leaves both sides of a conflict, and the last would win unseen."""
+def _reject_duplicate_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """A bad merge can leave both sides of a conflict in the file, and the last would silently win."""
     members: dict[str, object] = {}
     for name, value in pairs:
         if name in members:
@@ -63,20 +62,20 @@ def _once_each(pairs: list[tuple[str, object]]) -> dict[str, object]:
 def write_file(path: Path, services: Services) -> None:
     content = msgspec.json.encode(_File(1, dict(sorted(services.items()))))
     target = path.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
+    temporary = target.with_name(f".{target.name}.{os.getpid()}")
     try:
-        draft.write_bytes(msgspec.json.format(content) + b"\n")
-        draft.replace(target)
+        temporary.write_bytes(msgspec.json.format(content) + b"\n")
+        temporary.replace(target)
     except OSError as error:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
         raise ContractsUnreadable(f"cannot write {path}: {error.strerror}") from None
 
 
 def read_store(url: str) -> Services:
-    """It only reads, and so neither creates nor migrates a store."""
+    """This only reads: it neither creates nor migrates the store."""
     store = open_store(Address.of(url))
     try:
-        with Access(store, "check").reading() as sql:
-            return recorded(sql)
+        require_store(store)
+        return store.registry.contracts()
     finally:
         store.close()

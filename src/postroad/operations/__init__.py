@@ -1,7 +1,8 @@
-"""What an operator can see and do, from the store alone. The command line and the console share it."""
+"""Inspect and manage a store without the application's code. The CLI and the console use this API."""
 
-from postroad.operations.access import NO_HANDLER, NoStore, NotFound, Refused
 from postroad.operations.api import Operations
 from postroad.operations.dead.selection import Selection
+from postroad.operations.directory import NO_HANDLER
+from postroad.operations.errors import NoStore, NotFound, Refused
 
 __all__ = ["NO_HANDLER", "NoStore", "NotFound", "Operations", "Refused", "Selection"]

@@ -1,18 +1,18 @@
-"""The one object through which all operations are reached."""
+"""The entry point of the operations API."""
 
 from collections.abc import Iterator
 
 from postroad.core.address import Address
 from postroad.operations.access import Access
-from postroad.operations.controls import actions
-from postroad.operations.controls.actions import Action
+from postroad.operations.controls.actions import Action, describe_action
 from postroad.operations.controls.control import Control
 from postroad.operations.controls.subscriptions import Subscriptions
-from postroad.operations.dead.fixing import Mending
+from postroad.operations.dead.fixing import Fixes
 from postroad.operations.dead.letters import DeadLetters
 from postroad.operations.dead.transfer import Transfer
+from postroad.operations.directory import Directory
 from postroad.operations.reports.history import Trace, read_trace
-from postroad.operations.reports.messages import Content, Found, Log, Message
+from postroad.operations.reports.messages import Content, Message, MessageView, SearchResult
 from postroad.operations.reports.overview import Overview
 from postroad.operations.reports.status import Status, read_status
 from postroad.operations.reports.tail import Seen, tail
@@ -22,11 +22,25 @@ from postroad.stores.protocol import Store
 
 
 class Operations:
-    """Takes a store or its URL; unset, that comes from `POSTROAD_STORE`. Safe across threads.
+    """Reports on a store, and actions on its dead letters and subscriptions. It is thread-safe.
 
-    Actions are recorded under the name of `operator`. Any call may raise `NoStore`, and those that
-    take a name or an id `NotFound` and `Refused`. Sensitive fields come masked, but the text in a
-    result is the users' own: escape it for wherever it is shown.
+    Every method, here and on the attributes, raises `NoStore` if the store does not exist, and
+    `StoreUnavailable` if it cannot be reached. Results have their sensitive fields masked. Their text
+    still comes from messages, so escape it wherever you show it.
+
+    Args:
+        store: A store or its URL. The default is `POSTROAD_STORE`.
+        operator: The name under which actions are recorded.
+
+    Attributes:
+        store: The store in use.
+        overview: The flow of messages, throughput, lag and workers.
+        waiting: Waiting messages, and open groups, gaps and process instances.
+        dead: Lists and shows dead letters.
+        mending: Retries, discards, edits and dry-runs dead letters.
+        transfer: Exports and imports dead letters.
+        control: Pauses, limits and detours subscriptions.
+        subscriptions: Replays, renames and removes subscriptions.
     """
 
     def __init__(self, store: Store | str | None = None, operator: str = "unknown") -> None:
@@ -35,38 +49,98 @@ class Operations:
         self.overview = Overview(access)
         self.waiting = Waiting(access)
         self.dead = DeadLetters(access)
-        self.mending = Mending(access)
+        self.mending = Fixes(access)
         self.transfer = Transfer(access)
         self.control = Control(access)
         self.subscriptions = Subscriptions(access)
 
     def status(self, depth: int = 1) -> Status:
-        """Counts stop at their limits, times `depth`, and `at_least` then names them."""
-        absent = self._access.absent_workers()
-        with self._access.reading() as sql:
-            return read_status(sql, depth, absent)
+        """Count each subscription's messages by state.
 
-    def search(self, text: str, before: int | None = None, limit: int = 50) -> Found:
-        """Messages with this id, key or correlation id, from one stretch of the log."""
-        with self._access.reading() as sql:
-            return Log(sql).search(text, before, limit)
+        Args:
+            depth: Multiplies the limits at which counting stops.
+
+        Returns:
+            The counts, the live workers and any problems.
+        """
+        stalled = self._access.store.presence.stalled_workers()
+        with self._access.reader() as reader:
+            return read_status(reader, depth, stalled)
+
+    def search(self, text: str, before: int | None = None, limit: int = 50) -> SearchResult:
+        """Find messages by id, key or correlation id, in one stretch of the log at a time.
+
+        The first call also finds messages of any age that have this id, or that block or are blocked
+        under this key.
+
+        Args:
+            text: The exact id, key or correlation id.
+            before: The `older` of the previous result, to continue the search.
+            limit: The most matches to take from the stretch.
+
+        Returns:
+            The messages, and where to continue.
+        """
+        with self._access.reader() as reader:
+            return MessageView(reader).search(text, before, limit)
 
     def trace(self, id: str, limit: int = 500) -> Trace:
-        with self._access.reading() as sql:
-            return read_trace(Log(sql), id, limit)
+        """Follow a message back to its first cause, and forward to all its effects.
+
+        Args:
+            id: The message's id.
+            limit: The most causes, and the most effects, to follow.
+
+        Returns:
+            The messages, and a timeline of what happened to them.
+
+        Raises:
+            NotFound: No message in the log has this id.
+        """
+        with self._access.reader() as reader:
+            return read_trace(MessageView(reader), id, limit)
 
     def content(self, message: Message) -> Content:
-        with self._access.reading() as sql:
-            return Log(sql).content(message)
+        """Read a message's body and headers.
+
+        Args:
+            message: A message from another result.
+
+        Returns:
+            The masked content, which is empty if the message has been pruned since.
+        """
+        with self._access.reader() as reader:
+            return MessageView(reader).content(message)
 
     def tail(self, topic: str) -> Iterator[Seen | None]:
-        """Messages on a channel or pattern as they are accepted, and None whenever there is no news."""
+        """Watch messages as they are accepted, without subscribing.
+
+        Args:
+            topic: A channel, or a pattern such as `orders.*`.
+
+        Returns:
+            An endless iterator of new messages. It yields None once it is watching, and again after
+            each poll that finds nothing, so that the caller can stop.
+
+        Raises:
+            DeclarationError: `topic` is not a valid channel or pattern.
+        """
         return tail(self._access, topic)
 
     def actions(self, before: int | None = None, limit: int = 50) -> list[Action]:
-        """What operators have done, newest first. `before` is an action's number."""
-        with self._access.reading() as sql:
-            return actions.recent(sql, limit, before)
+        """Read the audit log.
+
+        Args:
+            before: An action's `number`. Only older actions are returned.
+            limit: The most actions to return.
+
+        Returns:
+            The actions, newest first.
+        """
+        with self._access.reader() as reader:
+            directory = Directory(reader)
+            return [describe_action(directory, each) for each in reader.actions.recent(limit, before)]
 
     def close(self) -> None:
+        """Close the store's idle connections. A later call opens new ones."""
         self.store.close()

@@ -1,4 +1,4 @@
-"""Counts and durations in words, alike on the command line and in the console."""
+"""Formats counts and durations in the same way for the command line and the console."""
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 

@@ -1,4 +1,4 @@
-"""What a store does. The conformance suite in the tests holds every store to it."""
+"""The interface of a store. The conformance tests check every implementation against it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -17,6 +17,7 @@ from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.settlement import Settlement
 from postroad.core.runs.state import StateRow
 from postroad.drivers.protocol import Awaited, Connection, HandlerConnection
+from postroad.stores.admin.access import Admin
 from postroad.stores.log.pruning import Pruning
 from postroad.stores.log.reading import Log
 from postroad.stores.pool import Slots
@@ -31,14 +32,14 @@ from postroad.stores.sql import Database, Setup
 from postroad.stores.subscriptions.registry import Registry
 from postroad.stores.subscriptions.relays import Relays
 
-LOOKAHEAD = 5000  # blocked messages that one claim may pass over
+LOOKAHEAD = 5000  # blocked messages that one claim may skip
 MAX_BATCH = 1000  # messages in one claim, or one batch from a broker
-MAX_CLAIM_BYTES = 8 * 1024 * 1024  # unless one body alone is larger
-RATE_BURST = 0.05  # seconds of unused rate that may be caught up on
+MAX_CLAIM_BYTES = 8 * 1024 * 1024  # of bodies in one claim, unless the first alone is larger
+RATE_BURST = 0.05  # seconds of unused rate limit that a subscription may save up
 
 
 class Accepted(msgspec.Struct):
-    """Which of the messages sent were not new, by their index."""
+    """The indexes of the sent messages that were duplicates (`repeats`) or conflicts."""
 
     repeats: list[int] = []
     conflicts: list[int] = []
@@ -65,14 +66,14 @@ class Transaction(ABC):
         return False
 
     async def undo_run(self) -> bool:
-        """Undo the last run alone. Returns False if that takes a rollback of all."""
+        """Undo only the last run. Returns False if the whole transaction must be rolled back instead."""
         return False
 
     @abstractmethod
     async def commit(self, settlement: Settlement, begins_next: bool) -> None:
-        """Settle and commit, or raise and await a `rollback`. Raises `ClaimLost` if any claim has gone.
+        """Settle and commit. After an error, such as `ClaimLost`, the caller must call `rollback`.
 
-        `begins_next` says that another run follows at once, so it may leave a new transaction open.
+        `begins_next` says that another run follows at once, so a new transaction may be left open.
         """
 
     @abstractmethod
@@ -80,7 +81,7 @@ class Transaction(ABC):
 
     @abstractmethod
     async def discard(self, blocking: Callable[..., Awaitable[Any]]) -> None:
-        """End the transaction of a connection that may not answer. `blocking` makes a blocking call."""
+        """End the transaction of an unresponsive connection. Blocking calls go through `blocking`."""
 
     @abstractmethod
     def abort(self) -> None:
@@ -95,7 +96,7 @@ class Store(ABC):
     All are safe across threads, and raise `StoreUnavailable` for a transient error.
     """
 
-    has_one_writer: bool  # whether an open transaction keeps all others from writing
+    has_one_writer: bool  # whether an open transaction blocks all other writers
     unpooled_connections: int  # how many a worker may open beside those in `slots`
 
     def __init__(self, address: Address, database: Database, presence: Presence) -> None:
@@ -111,6 +112,7 @@ class Store(ABC):
         self.lag = Lag(database)
         self.alerts = Alerts(database)
         self.workers = Workers(database, presence)
+        self.admin = Admin(database, self.hint)
 
     @property
     @abstractmethod
@@ -119,11 +121,11 @@ class Store(ABC):
 
     @abstractmethod
     def limit_idle_transactions(self, seconds: float) -> None:
-        """Have a server end this process's own idle transactions, so that it cannot freeze with locks."""
+        """Have the server time out this process's idle transactions, so a frozen process keeps no locks."""
 
     @abstractmethod
     def _prepare(self, setup: Setup, tx: Connection | None) -> bool:
-        """Migrate, then run `setup`. Returns False if that had to be done in `tx`, and may be rolled back."""
+        """Migrate, then run `setup`. Returns False if this ran in `tx`, and so may still be rolled back."""
 
     def migrate(self) -> None:
         """Create the store, or bring it to this version's format."""
@@ -131,7 +133,7 @@ class Store(ABC):
 
     @abstractmethod
     def exists(self) -> bool:
-        """Whether the store is there, in this version's format. Asking creates and changes nothing."""
+        """Whether the store exists, in this version's format. The check creates and changes nothing."""
 
     @abstractmethod
     def append(self, chunks: Iterable[Sequence[Outgoing]]) -> Accepted:
@@ -139,21 +141,21 @@ class Store(ABC):
 
     @abstractmethod
     async def check(self, tx: Connection) -> None:
-        """Refuse a connection to any other database, leaving its transaction usable."""
+        """Raise `StoreError` if `tx` is connected to another database. Its transaction stays usable."""
 
     @abstractmethod
     async def enqueue(
         self, tx: Connection, messages: Sequence[Outgoing], newest_subscription: int = 0
     ) -> Accepted:
-        """Store messages in someone else's transaction, which must be able to see that subscription."""
+        """Store messages in the caller's transaction, whose snapshot must include `newest_subscription`."""
 
     @abstractmethod
     def as_one(self, tx: Connection) -> AbstractAsyncContextManager[None]:
-        """Makes several calls of `enqueue` all or nothing, even on a connection in autocommit."""
+        """Make several calls of `enqueue` atomic, even on a connection in autocommit."""
 
     @abstractmethod
     def with_work(self, subscriptions: Sequence[int]) -> list[int]:
-        """Those on which a claim would have something to do. Cheap enough to poll."""
+        """The subscriptions for which a claim would have something to do. This is cheap enough to poll."""
 
     @abstractmethod
     def claim(
@@ -169,35 +171,38 @@ class Store(ABC):
     ) -> list[Delivery]:
         """Commit a claim on the oldest messages whose keys are free, and return them in order.
 
-        They form up to `lanes` batches of about `size`, with tokens from `token` up. A key is in one
-        batch only, and a message that was in a crash is claimed by itself. Unless it `looks_ahead`,
-        a claim may look at the head of the line alone, and leave blocked messages ready. The bodies
-        have `max_bytes` in all, unless the first alone has more. It stops at one above `max_body`.
+        They form up to `lanes` batches of about `size` messages, with tokens counting up from `token`. All
+        messages of a key are in one batch, and a message that was running in a crash is claimed alone.
+        Without `looks_ahead`, a claim may look only at the head of the queue, and leave blocked messages
+        marked as ready. The bodies total at most `max_bytes`, unless the first alone is larger. The claim
+        stops at a body that is larger than `max_body`.
         """
 
     @abstractmethod
-    def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]: ...
+    def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:
+        """Read a pattern's state by key and part. A part of None reads all the parts of its key."""
 
     @abstractmethod
     def transaction(
         self, db: HandlerConnection, worker: int, claim: int, isolation: Isolation | None
-    ) -> Transaction: ...
+    ) -> Transaction:
+        """Manage the transactions of one claim's handlers on `db`."""
 
     @abstractmethod
     def commit(self, settlements: Sequence[Settlement]) -> None:
-        """Settle in one transaction of the store's own. Raises `ClaimLost` if any claim has gone."""
+        """Settle in one transaction of the store's own. Raises `ClaimLost` if any claim was taken over."""
 
     def owes_no_answer(self, awaited: Awaited, worker: int, claim: int) -> bool:
-        """Whether a claim's connection waits for a server that is known not to be at work for it."""
+        """Whether a claim's connection awaits a response that the server is known not to be working on."""
         return False
 
     @abstractmethod
     def is_transient(self, error: BaseException) -> bool:
-        """Whether an error in a handler's transaction is the database's doing, such as a deadlock."""
+        """Whether an error in a handler's transaction is a transient database error, such as a deadlock."""
 
     @abstractmethod
     def hint(self, is_committed: bool = True) -> None:
-        """Tell listeners that there may be work, or soon will be. It never fails, as they poll too."""
+        """Notify listeners of new or imminent work. Errors are ignored, because listeners also poll."""
 
     @abstractmethod
     def listen(self, wake: Callable[[], None], stop: Event) -> None:
@@ -205,7 +210,7 @@ class Store(ABC):
 
     @abstractmethod
     def tidy(self) -> None:
-        """Keep claims fast. Called every few seconds."""
+        """Do the maintenance that keeps claims fast, such as a vacuum. Called every few seconds."""
 
     @abstractmethod
     def close(self) -> None:

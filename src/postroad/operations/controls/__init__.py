@@ -1,1 +1,1 @@
-"""What an operator can change about a subscription, and the record of it."""
+"""Changes to subscriptions, and the audit log."""

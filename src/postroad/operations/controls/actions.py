@@ -1,18 +1,30 @@
-"""The record of what operators did. An action is written in the transaction that takes it."""
+"""The audit log. An action is recorded in the same transaction as the change that it makes."""
 
 from datetime import datetime
-from typing import Any
 
 import msgspec
 
-from postroad.core.limits import storable
-from postroad.operations.access import Directory, moment
-from postroad.stores.sql import Queries, Session
-
-QUERIES = Queries(__file__)
+from postroad.operations.directory import Directory
+from postroad.operations.timestamps import to_datetime
+from postroad.stores.admin.access import AdminTransaction
+from postroad.stores.admin.actions import StoredAction
 
 
 class Action(msgspec.Struct):
+    """An entry in the audit log.
+
+    Attributes:
+        number: Its place in the audit log.
+        at: When it was taken.
+        operator: Who took it.
+        verb: What was done, such as `retry` or `pause`.
+        subscription: The subscription that it applied to, if there was exactly one.
+        detail: Its arguments, as text.
+        letters: How many dead letters it applied to.
+        original: In a message's history, the number of the message that an edit replaced.
+        message: In a message's history, the number of that message.
+    """
+
     number: int
     at: datetime
     operator: str
@@ -20,50 +32,34 @@ class Action(msgspec.Struct):
     subscription: str | None
     detail: str
     letters: int
-    original: int | None  # for an edit, the number of the message as it was
-    message: int | None  # the number of the one message, where this is part of its history
+    original: int | None
+    message: int | None
 
 
-class Recording:
-    """One action, which may take several transactions."""
+def describe_action(directory: Directory, stored: StoredAction) -> Action:
+    return Action(
+        number=stored.id,
+        at=to_datetime(stored.at),
+        operator=stored.operator,
+        verb=stored.verb,
+        subscription=None if stored.subscription is None else directory.name(stored.subscription),
+        detail=stored.detail,
+        letters=stored.letters,
+        original=stored.original,
+        message=stored.message,
+    )
 
-    def __init__(self, operator: str, verb: str, detail: str = "", subscription: int | None = None) -> None:
-        self._who_and_what = {"operator": storable(operator), "verb": verb}
-        self._detail = storable(detail)
-        self._subscription = subscription
+
+class LetterAction:
+    """An action on dead letters, which may span transactions. It is recorded once it affects a letter."""
+
+    def __init__(self, operator: str, verb: str, detail: str) -> None:
+        self._description = operator, verb, detail
         self._id: int | None = None
 
-    def write(self, sql: Session) -> None:
-        if self._id is None:
-            [(self._id,)] = sql(
-                QUERIES.begin, subscription=self._subscription, detail=self._detail, **self._who_and_what
-            )
-
-    def touch(
-        self, sql: Session, subscription: int, messages: list[int], original: int | None = None
+    def record(
+        self, tx: AdminTransaction, subscription: int, messages: list[int], original: int | None = None
     ) -> None:
         if messages:
-            self.write(sql)
-            sql(QUERIES.count, id=self._id, letters=len(messages))
-            sql(
-                QUERIES.touch,
-                subscription=subscription,
-                messages=messages,
-                original=original,
-                **self._who_and_what,
-            )
-
-
-def recent(sql: Session, limit: int, before: int | None) -> list[Action]:
-    directory = Directory(sql)
-    return [_action(directory, *row) for row in sql(QUERIES.recent, limit=limit, before=before or 2**62)]
-
-
-def on_messages(sql: Session, directory: Directory, messages: list[int]) -> list[Action]:
-    return [_action(directory, *row) for row in sql(QUERIES.on_messages, messages=messages)]
-
-
-def _action(directory: Directory, *row: Any) -> Action:
-    id, at, operator, verb, subscription, detail, letters, original, message = row
-    name = None if subscription is None else directory.name(subscription)
-    return Action(id, moment(at), operator, verb, name, detail, letters, original, message or None)
+            self._id = self._id or tx.actions.add(*self._description)
+            tx.actions.add_letters(self._id, subscription, messages, original)

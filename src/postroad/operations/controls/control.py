@@ -1,4 +1,4 @@
-"""The control bus. Its settings are in the store, where every claim reads them and restarts keep them."""
+"""The control bus. Its settings are in the store, so every claim reads them and they survive restarts."""
 
 import time
 from collections.abc import Iterator
@@ -7,118 +7,183 @@ from contextlib import contextmanager
 import msgspec
 
 from postroad.core.errors import DeclarationError
-from postroad.operations.access import Access, Directory, NotFound, Refused, Registered
-from postroad.operations.controls.actions import Recording
-from postroad.stores.sql import Queries, Session
-from postroad.stores.subscriptions import detours
-
-QUERIES = Queries(__file__)
+from postroad.operations.access import Access
+from postroad.operations.directory import Directory
+from postroad.operations.errors import NotFound, Refused
+from postroad.stores.admin.access import AdminTransaction
+from postroad.stores.admin.subscriptions import StoredSubscription
 
 MAX_CONCURRENCY = 10_000
 MIN_RATE, MAX_RATE = 1e-6, 1e9
 
 
 class Detour(msgspec.Struct):
+    """A filter that an operator has put in front of a subscription.
+
+    Attributes:
+        subscription: The subscription whose messages are diverted.
+        via: The filter's subscription.
+        channels: The channels that now go to the filter.
+        exit: The channel on which the filter passes messages on.
+    """
+
     subscription: str
     via: str
     channels: list[str]
     exit: str
 
 
-class _NotEmpty(Refused):
-    """Rolls the lifting of a detour back."""
+class _FilterIsBusy(Refused):
+    """The detour cannot be removed yet, because its filter has unfinished messages."""
 
 
 class Control:
+    """Changes how subscriptions run. The settings survive restarts and deploys.
+
+    A subscription is given by its name, or as `bus/name`. Every method that takes one raises `NotFound`
+    if there is no such subscription, and `Refused` if several buses have the name.
+    """
+
     def __init__(self, access: Access) -> None:
         self._access = access
 
     @contextmanager
-    def _acting(self, verb: str, subscription: str, detail: str = "") -> Iterator[tuple[Session, Registered]]:
-        with self._access.writing() as sql:
-            found = Directory(sql).find(subscription)
-            yield sql, found
-            Recording(self._access.operator, verb, detail, found.id).write(sql)
+    def _action(
+        self, verb: str, subscription: str, detail: str = ""
+    ) -> Iterator[tuple[AdminTransaction, StoredSubscription]]:
+        with self._access.transaction() as tx:
+            found = Directory(tx).find(subscription)
+            yield tx, found
+            tx.actions.add(self._access.operator, verb, detail, found.id)
 
     def pause(self, subscription: str) -> None:
-        """What is running finishes. Messages are still accepted."""
-        with self._acting("pause", subscription) as (sql, found):
-            sql(QUERIES.pause, id=found.id, paused=True)
+        """Stop workers from claiming messages. Running handlers finish, and sends are still accepted.
+
+        Args:
+            subscription: The subscription to pause.
+        """
+        with self._action("pause", subscription) as (tx, found):
+            tx.subscriptions.set_paused(found.id, True)
 
     def resume(self, subscription: str) -> None:
-        with self._acting("resume", subscription) as (sql, found):
-            sql(QUERIES.pause, id=found.id, paused=False)
+        """Let workers claim messages again.
+
+        Args:
+            subscription: The subscription to resume.
+        """
+        with self._action("resume", subscription) as (tx, found):
+            tx.subscriptions.set_paused(found.id, False)
 
     def set_concurrency(self, subscription: str, concurrency: int | None) -> None:
-        """Across all workers. None goes back to what the code declares."""
+        """Override how many messages may run at once, across all workers.
+
+        Args:
+            subscription: The subscription to limit.
+            concurrency: From 1 to 10,000, or None to restore what the code declares.
+
+        Raises:
+            Refused: `concurrency` is out of range.
+        """
         if concurrency is not None and not 1 <= concurrency <= MAX_CONCURRENCY:
             raise Refused(f"concurrency is from 1 to {MAX_CONCURRENCY:,}: to stop a subscription, pause it")
-        with self._acting("concurrency", subscription, str(concurrency or "as declared")) as (sql, found):
-            value = concurrency or found.declaration.concurrency
-            sql(QUERIES.concurrency, id=found.id, override=concurrency, value=value)
+        with self._action("concurrency", subscription, str(concurrency or "as declared")) as (tx, found):
+            tx.subscriptions.override_concurrency(found, concurrency)
 
     def set_rate(self, subscription: str, rate: float | None) -> None:
-        """Messages a second, across all workers. None goes back to what the code declares."""
+        """Override the rate limit, across all workers.
+
+        Args:
+            subscription: The subscription to limit.
+            rate: Messages a second, from 1e-6 to 1e9, or None to restore what the code declares.
+
+        Raises:
+            Refused: `rate` is out of range.
+        """
         if rate is not None and not MIN_RATE <= rate <= MAX_RATE:
             raise Refused(f"a rate is from {MIN_RATE:f} to {MAX_RATE:,.0f}: to stop a subscription, pause it")
-        with self._acting("rate", subscription, f"{rate:g}" if rate else "as declared") as (sql, found):
-            sql(QUERIES.rate, id=found.id, override=rate, value=rate or found.declaration.rate)
+        with self._action("rate", subscription, f"{rate:g}" if rate else "as declared") as (tx, found):
+            tx.subscriptions.override_rate(found, rate)
 
     def detours(self) -> list[Detour]:
-        with self._access.reading() as sql:
-            name = Directory(sql).name
-            return [Detour(name(id), name(via), moved, exit) for id, via, exit, moved in detours.detours(sql)]
+        """List the detours.
+
+        Returns:
+            Every detour that is in force.
+        """
+        with self._access.reader() as reader:
+            name = Directory(reader).name
+            return [
+                Detour(name(each.subscription), name(each.via), each.topics, each.exit)
+                for each in reader.subscriptions.detours()
+            ]
 
     def add_detour(self, subscription: str, via: str) -> None:
-        """From now on the subscription's messages go to `via`, and it gets what that sends."""
-        with self._acting("detour", subscription, f"via {via}") as (sql, found):
-            through = Directory(sql).find(via)
-            exit = _exit(sql, found, through)
+        """Send a subscription's new messages to a filter, and give the subscription what the filter sends.
+
+        Args:
+            subscription: The subscription whose messages are diverted.
+            via: The filter's subscription.
+
+        Raises:
+            Refused: Either is part of a detour already, the filter lacks channels of its own, or the
+                subscription is only a wire tap or a relay.
+        """
+        with self._action("detour", subscription, f"via {via}") as (tx, found):
+            filter = Directory(tx).find(via)
+            exit = _exit_channel(tx, found, filter)
             roles = {route.role for route in found.declaration.routes}
             if not roles or roles & {"tap", "relay"}:
                 raise Refused(f"{found.name} only takes copies, so it has no messages of its own to detour")
-            role = "handler" if "handler" in roles else "subscriber"
-            sql(QUERIES.add_exit, id=found.id, topic=exit, role=role, sorts=found.declaration.sorts)
             try:
-                detours.lay(sql, found.id, through.id, exit)
+                tx.subscriptions.add_detour(found, filter.id, exit)
             except DeclarationError as error:
                 raise Refused(str(error)) from None
 
-    def remove_detour(self, subscription: str, patience: float = 10.0) -> None:
-        """Waits for a moment when the filter has nothing in line, which later messages would overtake."""
-        deadline = time.monotonic() + patience
+    def remove_detour(self, subscription: str, timeout: float = 10.0) -> None:
+        """End a detour as soon as its filter's queue is empty, so that no message overtakes another.
+
+        Args:
+            subscription: The subscription whose messages are diverted.
+            timeout: How many seconds to wait for the filter.
+
+        Raises:
+            NotFound: The subscription has no detour.
+            Refused: The filter still had messages after `timeout`.
+        """
+        deadline = time.monotonic() + timeout
         while True:
             try:
-                return self._lift(subscription)
-            except _NotEmpty:
+                return self._remove_detour_now(subscription)
+            except _FilterIsBusy:
                 if time.monotonic() >= deadline:
                     raise
             time.sleep(0.05)
 
-    def _lift(self, subscription: str) -> None:
-        with self._acting("end detour", subscription) as (sql, found):
-            detour = next((each for each in detours.detours(sql) if each.subscription == found.id), None)
+    def _remove_detour_now(self, subscription: str) -> None:
+        with self._action("end detour", subscription) as (tx, found):
+            detour = next(
+                (each for each in tx.subscriptions.detours() if each.subscription == found.id), None
+            )
             if detour is None:
                 raise NotFound(f"{found.name} has no detour")
-            if sql(QUERIES.unfinished, id=detour.via):
-                raise _NotEmpty(
-                    f"{Directory(sql).name(detour.via)} still has messages that later ones would overtake: "
-                    "mend its dead letters or pause the senders, and let it catch up"
+            if tx.queues.has_queued(detour.via):
+                raise _FilterIsBusy(
+                    f"{Directory(tx).name(detour.via)} still has messages that later ones would overtake: "
+                    "fix its dead letters or pause the senders, and let it catch up"
                 )
-            detours.lift(sql, detour)
+            tx.subscriptions.remove_detour(detour)
 
 
-def _exit(sql: Session, found: Registered, through: Registered) -> str:
-    taken = {id for each in detours.detours(sql) for id in (each.subscription, each.via)}
-    if found.id == through.id or taken & {found.id, through.id}:
+def _exit_channel(tx: AdminTransaction, detoured: StoredSubscription, filter: StoredSubscription) -> str:
+    in_detours = {id for each in tx.subscriptions.detours() for id in (each.subscription, each.via)}
+    if detoured.id == filter.id or in_detours & {detoured.id, filter.id}:
         raise Refused(
             "a detour takes two subscriptions, and neither may be part of another: see `detour list`"
         )
-    sends = through.declaration.emits
-    if len(sends) != 1 or sends[0] in (*found.topics, *through.topics):
-        raise Refused(
-            f"{through.name} must send to one channel of its own: give it a to=, and start it again"
-        )
-    if any(id != found.id for (id,) in sql(QUERIES.takers, topic=sends[0])):
-        raise Refused(f"another handler takes {sends[0]}: give {through.name} a to= of its own")
+    sends = filter.declaration.emits
+    if len(sends) != 1 or sends[0] in (*detoured.topics, *filter.topics):
+        raise Refused(f"{filter.name} must send to one channel of its own: give it a to=, and start it again")
+    others = (route for route in tx.subscriptions.routes() if route.subscription != detoured.id)
+    if any(route.topic == sends[0] and route.role in ("handler", "subscriber") for route in others):
+        raise Refused(f"another handler takes {sends[0]}: give {filter.name} a to= of its own")
     return sends[0]

@@ -1,89 +1,103 @@
-"""A subscription's life: replay, rename and end."""
+"""Replays, renames and removes subscriptions."""
 
 from datetime import datetime
 
 from postroad.core.errors import DeclarationError
 from postroad.core.handlers.options import Options
-from postroad.operations.access import Access, Directory, Refused, now
-from postroad.operations.controls.actions import Recording
-from postroad.stores.queues import backlog_jobs
-from postroad.stores.sql import Queries, Session
-from postroad.stores.subscriptions import registration, relays, renaming
-from postroad.stores.subscriptions.detours import detours
-
-QUERIES = Queries(__file__)
+from postroad.operations.access import Access
+from postroad.operations.directory import Directory
+from postroad.operations.errors import Refused
 
 
 class Subscriptions:
-    """`replay` and `unsubscribe` order work, which `finish` or any running bus then does in steps."""
+    """Replays, renames and removes subscriptions.
+
+    `replay` and `unsubscribe` only start a backlog job. `finish`, or any running bus, then does the job in
+    small steps. Every method that takes a `name` also accepts `bus/name`. It raises `NotFound` if there is
+    no such subscription, and `Refused` if several buses have the name.
+    """
 
     def __init__(self, access: Access) -> None:
         self._access = access
 
     def replay(self, name: str, since: datetime, until: datetime | None = None) -> None:
-        """Deliver again the events accepted from `since` to just before `until`, ahead of later ones."""
-        with self._access.writing() as sql:
-            found = Directory(sql).find(name)
+        """Deliver past events again, ahead of later ones.
+
+        Args:
+            name: The subscription that gets the events.
+            since: Replay the events accepted at or after this time.
+            until: Stop just before this time. The default is now.
+
+        Raises:
+            Refused: The subscription takes no events, or the range is empty.
+        """
+        with self._access.transaction() as tx:
+            found = Directory(tx).find(name)
             if not any(route.role in ("subscriber", "tap") for route in found.declaration.routes):
                 raise Refused(f"{found.name} takes no events, and a command is never replayed: send it anew")
-            end = now(sql) if until is None else min(until.timestamp(), now(sql))
+            end = tx.now() if until is None else min(until.timestamp(), tx.now())
             if since.timestamp() >= end:
                 raise Refused("the range is empty: give a start that is in the past, and before its end")
-            backlog_jobs.order(sql, "replay", found.id, since=since.timestamp(), until=end)
-            self._record(sql, "replay", f"from {since} to {until or 'now'}", found.id)
+            tx.subscriptions.request_replay(found.id, since.timestamp(), end)
+            tx.actions.add(self._access.operator, "replay", f"from {since} to {until or 'now'}", found.id)
 
     def rename(self, name: str, new_name: str) -> None:
-        """Its backlog, dead letters and state stay with it."""
+        """Rename a subscription. It keeps its backlog, dead letters and state.
+
+        Args:
+            name: The current name.
+            new_name: The new name, on the same bus.
+
+        Raises:
+            Refused: The new name is invalid or taken.
+        """
         try:
             Options.of(new_name, {})
         except DeclarationError as error:
             raise Refused(str(error)) from None
-        with self._access.writing() as sql:
-            directory = Directory(sql)
+        with self._access.transaction() as tx:
+            directory = Directory(tx)
             found = directory.find(name)
             if any((each.bus, each.name) == (found.bus, new_name) for each in directory):
                 raise Refused(
                     f"{found.bus}/{new_name} exists already: choose another name, or unsubscribe it"
                 )
-            renaming.rename(sql, found.id, found.bus, new_name)
-            self._record(sql, "rename", f"from {found.name} to {new_name}", found.id)
+            tx.subscriptions.rename(found, new_name)
+            tx.actions.add(self._access.operator, "rename", f"from {found.name} to {new_name}", found.id)
 
     def unsubscribe(self, name: str, force: bool = False) -> None:
-        """Its commands wait for another handler. Only with `force` does it drop unfinished events."""
-        with self._access.writing() as sql:
-            found = Directory(sql).find(name)
-            if any(found.id in (each.subscription, each.via) for each in detours(sql)):
+        """Remove a subscription. Its unfinished commands then wait for another handler.
+
+        Args:
+            name: The subscription to remove.
+            force: Remove it even if workers still run it, and drop its unfinished events and open state.
+
+        Raises:
+            Refused: It is part of a detour, or removing it needs `force`.
+        """
+        with self._access.transaction() as tx:
+            found = Directory(tx).find(name)
+            if any(found.id in (each.subscription, each.via) for each in tx.subscriptions.detours()):
                 raise Refused(f"{found.name} is part of a detour: end that with `postroad detour remove`")
-            if not force and sql(QUERIES.has_workers, id=found.id):
+            if not force and tx.subscriptions.has_workers(found.id):
                 raise Refused(
                     f"running workers still have {found.name}: deploy code without it first, or add --force"
                 )
-            if not force and sql(QUERIES.would_lose, id=found.id):
+            if not force and tx.subscriptions.removal_loses_work(found.id):
                 raise Refused(
                     f"{found.name} has unfinished work. To keep it, add was={found.name!r} to the handler "
                     "that takes over; to drop it, add --force"
                 )
-            relays.give_up(sql, found.id)
-            for route in found.declaration.routes:
-                registration.drop_route(sql, found.id, route)
-            sql(renaming.QUERIES.keep_name, id=found.id)
-            for query in (QUERIES.drop_routes, QUERIES.drop_feeds, QUERIES.drop):
-                sql(query, id=found.id)
-            backlog_jobs.order(sql, "remove", found.id)
-            self._record(sql, "unsubscribe", found.full_name, None)
+            tx.subscriptions.remove(found)
+            tx.actions.add(self._access.operator, "unsubscribe", found.full_name)
 
     def finish(self, seconds: float) -> bool:
-        """Do the work that was ordered, for up to about this long. Returns whether it is all done."""
+        """Work on the pending backlog jobs in this process.
+
+        Args:
+            seconds: Stop after about this long.
+
+        Returns:
+            Whether all the jobs are done.
+        """
         return self._access.store.backlog_jobs.work(seconds)
-
-    def _record(self, sql: Session, verb: str, detail: str, subscription: int | None) -> None:
-        Recording(self._access.operator, verb, detail, subscription).write(sql)
-
-
-def problems(sql: Session) -> list[str]:
-    return [renaming.undeclared_warning(bus, name) for bus, name in sql(QUERIES.undeclared)]
-
-
-def being_reshaped(sql: Session) -> set[tuple[str, str]]:
-    """The bus and name of those that claim nothing until a replay or a hand-over is done."""
-    return {(bus, name) for bus, name in sql(QUERIES.reshaped)}

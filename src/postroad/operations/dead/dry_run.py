@@ -1,7 +1,7 @@
 """Runs a dead letter's handler as a worker would, and then rolls back instead of settling."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -9,17 +9,16 @@ from postroad.core.messages.ids import new_worker_id
 from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.settlement import Settlement
 from postroad.drivers.protocol import Connection
-from postroad.operations.access import Access, Refused, now
-from postroad.operations.controls.actions import Recording
+from postroad.operations.access import Access
+from postroad.operations.controls.actions import LetterAction
 from postroad.operations.dead.editing import Editor
-from postroad.operations.dead.selection import Row
+from postroad.operations.errors import Refused
 from postroad.operations.reports.masking import Body, Masks
-from postroad.stores.sql import Queries
+from postroad.stores.admin.dead_letters import StoredLetter
+from postroad.stores.admin.messages import StoredMessage
 from postroad.worker.application import Application
 from postroad.worker.executor import Executor
 from postroad.worker.runtime import Runtime
-
-QUERIES = Queries(__file__)
 
 WARNING = (
     "The handler really runs. Its writes through `db` and its messages are rolled back, "
@@ -28,6 +27,16 @@ WARNING = (
 
 
 class WouldSend(msgspec.Struct):
+    """A message that the handler sent in a dry run.
+
+    Attributes:
+        channel: Where it would go.
+        type: Its type's name.
+        key: Its ordering key.
+        delay: How many seconds it would be delayed.
+        body: Its body, with sensitive fields masked.
+    """
+
     channel: str
     type: str
     key: str | None
@@ -36,45 +45,85 @@ class WouldSend(msgspec.Struct):
 
 
 class DryRun(msgspec.Struct):
+    """The result of a dry run.
+
+    Attributes:
+        outcome: `handled`, `filtered`, `waiting` or `failed`.
+        sent: The messages that would have been sent.
+        error: The error, or what the message would wait for.
+        traceback: The error's traceback.
+    """
+
     outcome: Literal["handled", "filtered", "waiting", "failed"]
     sent: list[WouldSend]
-    error: str | None = None  # or what it would wait for
+    error: str | None = None
     traceback: str | None = None
 
 
 class _Unregistered(Application):
-    """The code under trial may not be deployed yet, so it must not change any route."""
+    """The code in a dry run may not be deployed yet, so it must not register or change any route."""
 
     def register(self, *, in_charge: bool, tx: Connection | None = None) -> dict[str, int]:
         self.store.migrate()
         return {each.name: each.id for each in self.store.registry.subscriptions(self.name)}
 
 
-def dry_run(access: Access, app: Application, row: Row, body: bytes | None) -> DryRun:
-    with access.writing() as sql:
-        editor = Editor(access, sql)
-        bus, name = editor.log.directory.bus(row.subscription), editor.log.directory.name(row.subscription)
+def dry_run(access: Access, app: Application, letter: StoredLetter, body: bytes | None) -> DryRun:
+    with access.transaction() as tx:
+        editor = Editor(tx)
+        bus, name = editor.directory.bus(letter.subscription), editor.directory.name(letter.subscription)
         subscriptions = [each for each in app.subscriptions if (app.name, each.name) == (bus, name)]
         if not subscriptions or app.store.address != access.store.address:
             raise Refused(f"the letter belongs to {bus}/{name}: give the application that has that handler")
-        # As claimed for a first attempt, by the token 1.
-        claimed: list[Any] = [row.position, row.message, 1, row.key, 0, 0, 0, 0, None, None, None, now(sql)]
-        delivery = Delivery(*claimed, *sql(QUERIES.delivery, seq=row.message)[0])
+        message = editor.message(letter.message)
+        delivery = _first_attempt(letter, message, tx.now())
         if body is not None:
-            delivery.body = editor.unmasked(body, editor.stored(row.message))
-        Recording(access.operator, "dry run", delivery.id).touch(sql, row.subscription, [row.message])
+            delivery.body = editor.unmasked(body, message)
+        LetterAction(access.operator, "dry run", message.id).record(tx, letter.subscription, [letter.message])
 
     fields = {field.name: getattr(app, field.name) for field in dataclasses.fields(app)}
     fields.update(subscriptions=subscriptions)
     with Runtime(_Unregistered(**fields), new_worker_id()) as runtime:
         settlement = _run(runtime, delivery)
-        if [transition.state for transition in settlement.transitions] == [
-            "ready"
-        ]:  # a pattern has sorted it
+        # A pattern's first run may only work out the message's key and queue it again.
+        if [transition.state for transition in settlement.transitions] == ["ready"]:
             delivery.key = settlement.transitions[0].key
             settlement = _run(runtime, delivery)
-    with access.reading() as sql:
-        return _report(Masks(sql), settlement)
+    with access.reader() as reader:
+        return _report(Masks(reader), settlement)
+
+
+def _first_attempt(letter: StoredLetter, message: StoredMessage, now: float) -> Delivery:
+    """The letter as a worker would claim it after a retry."""
+    return Delivery(
+        position=letter.position,
+        message=letter.message,
+        claim=1,
+        key=letter.key,
+        attempts=0,
+        crash_count=0,
+        sole_crash_count=0,
+        interruptions=0,
+        encoded_wait=None,
+        waiting_since=None,
+        wait_until=None,
+        claimed_at=now,
+        id=message.id,
+        channel=message.channel,
+        type=message.type,
+        source=message.source,
+        message_key=message.key,
+        version=message.version,
+        body=message.body,
+        content_type=message.content_type,
+        encoded_headers=message.encoded_headers,
+        correlation_id=message.correlation_id,
+        causation_id=message.causation_id,
+        hops=message.hops,
+        accepted_at=message.accepted_at,
+        expires_at=None,
+        kind=message.kind,
+    )
 
 
 def _run(runtime: Runtime, delivery: Delivery) -> Settlement:

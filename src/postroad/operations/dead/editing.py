@@ -1,13 +1,12 @@
 """Gives a dead letter another body.
 
-The log is never changed, since other subscriptions read the same message and repeats are compared
-with it. The edit is a new message, caused by the original, that takes over the letter's place in line.
+A message in the log never changes, because other subscriptions read it and duplicates are compared with it.
+So an edit is a new message, caused by the original, that takes the letter's place in the queue.
 """
 
-import re
 from contextlib import suppress
 from datetime import datetime, time
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
 
 import msgspec
@@ -22,192 +21,155 @@ from postroad.core.messages.outgoing import ANY_SOURCE
 from postroad.core.messages.sensitive import MASK, restored_json, scrubbed
 from postroad.core.messages.types import type_named
 from postroad.core.serialization.schemas import Schema, field_aliases, field_traits
-from postroad.operations.access import Access, NotFound, Refused
-from postroad.operations.controls.actions import Recording
-from postroad.operations.dead.selection import Row
+from postroad.operations.controls.actions import LetterAction
 from postroad.operations.dead.validation import misfit
-from postroad.operations.reports.messages import Log
-from postroad.stores.queues.workers import request_unblock
-from postroad.stores.sql import Queries, Session
-from postroad.stores.subscriptions import contracts
+from postroad.operations.directory import Directory
+from postroad.operations.errors import NotFound, Refused
+from postroad.operations.reports.masking import Masks
+from postroad.stores.admin.access import AdminTransaction
+from postroad.stores.admin.dead_letters import StoredLetter
+from postroad.stores.admin.messages import StoredMessage
 
-QUERIES = Queries(__file__)
-
-_EDIT_SCOPE = re.compile(r"^ edit \d+ ")  # before the original's own
-# By their traits, the types of which JSON has several spellings for one value.
-_RESPELLED = {"date-time": datetime, "time": time, "uuid": UUID, "number": float}
+# The types for which JSON has several spellings of one value, by their trait in a schema.
+_NORMALISED_TYPES = {"date-time": datetime, "time": time, "uuid": UUID, "number": float}
 
 
 class Edited(msgspec.Struct):
+    """A dead letter after an edit.
+
+    Attributes:
+        id: The message's id, which changes if the edit changed the fields that it is made from.
+        ref: The letter's new ref.
+        is_validated: False if the store has no schema for the message's type and version.
+    """
+
     id: str
-    ref: str  # the letter's new one
-    is_validated: bool  # False if the store knows no schema for its type and version
-
-
-class Stored(NamedTuple):
-    id: str
-    channel: str
-    scope: str
-    type: str
-    kind: str
-    key: str | None
-    version: int
-    content_type: str | None
-    body: bytes | None
-
-
-def original_scope(scope: str) -> str:
-    return _EDIT_SCOPE.sub("", scope)
+    ref: str
+    is_validated: bool
 
 
 class Editor:
-    """Works in one transaction. Where it raises `Refused`, it has written nothing."""
+    """Edits letters in one transaction. A refused edit changes nothing, so others can follow it."""
 
-    def __init__(self, access: Access, sql: Session) -> None:
-        self._sql = sql
-        self._next_number = getattr(QUERIES, f"next_number_{access.store.address.dialect}")
-        self.log = Log(sql)
-        self._contracts = contracts.recorded(sql)
+    def __init__(self, tx: AdminTransaction) -> None:
+        self.tx = tx
+        self.directory = Directory(tx)
+        self._masks = Masks(tx)
+        self._contracts = tx.subscriptions.contracts()
 
-    def next_number(self) -> int:
-        return int(self._sql(self._next_number)[0][0])
+    def message(self, number: int) -> StoredMessage:
+        if (stored := self.tx.messages.get(number)) is None:
+            raise NotFound("the message has just been pruned, so it is no longer a dead letter")
+        return stored
 
-    def stored(self, number: int) -> Stored:
-        return Stored(*self._sql(QUERIES.message, seq=number)[0])
-
-    def with_identity(self, id: str, channel: str, scope: str) -> int | None:
-        rows = self._sql(QUERIES.with_identity, id=id, channel=channel, scope=scope)
-        return rows[0][0] if rows else None
-
-    def unmasked(self, body: bytes, stored: Stored) -> bytes:
-        if MASK.encode() not in body or not self.log.masks.names(stored.type, stored.channel):
+    def unmasked(self, body: bytes, stored: StoredMessage) -> bytes:
+        """Replace each mask in a new body with the stored value that it stands for."""
+        if MASK.encode() not in body or not self._masks.names(stored.type, stored.channel):
             return body
         if (restored := restored_json(body, stored.body)) is None:
             raise Refused(f"the body must be JSON, and may keep {MASK} only where the original has a value")
         return restored
 
-    def edit(self, row: Row, body: bytes, recording: Recording) -> Edited:
-        stored = self.stored(row.message)
-        body, contract = self.unmasked(body, stored), self._contract(row, stored)
+    def edit(self, letter: StoredLetter, body: bytes, action: LetterAction) -> Edited:
+        stored = self.message(letter.message)
+        body, contract = self.unmasked(body, stored), self._contract(letter, stored)
         try:
-            value, is_validated = self._checked(body, stored, contract)
+            value, is_validated = _validate(body, stored, contract)
             schema = contract.schema if contract else None
-            key = _changed("key", value, stored, stored.key, contract.key if contract else [], schema)
-            own_id = stored.id if original_scope(stored.scope)[:1] in (ANY_SOURCE, " ") else None
-            business_id = _changed("id", value, stored, own_id, contract.id if contract else [], schema)
+            key = _recompute("key", value, stored, stored.key, contract.key if contract else [], schema)
+            old_id = stored.id if stored.has_business_id else None
+            business_id = _recompute("id", value, stored, old_id, contract.id if contract else [], schema)
         except InvalidMessage as error:
-            reason = scrubbed(str(error), self.log.masks.names(stored.type, stored.channel), body)
+            reason = scrubbed(str(error), self._masks.names(stored.type, stored.channel), body)
             raise Refused(f"the edit is refused: {reason}") from None
-        id, is_new_id = business_id or stored.id, business_id != own_id
-        if is_new_id and self.with_identity(id, stored.channel, ANY_SOURCE):
+        id, is_new_id = business_id or stored.id, business_id != old_id
+        if is_new_id and self.tx.messages.with_identity(id, stored.channel, ANY_SOURCE):
             raise Refused(
                 f"the edit gives it the id {id!r}, which another message has: discard this one instead"
             )
 
-        copy = self.next_number()
-        # Only a command takes its new id for good: an event's other subscriptions may need it too.
-        scope = (
-            ANY_SOURCE
-            if is_new_id and stored.kind != "event"
-            else f" edit {copy} {original_scope(stored.scope)}"
-        )
         content_type = JSON if contract and not is_json(stored.content_type) else stored.content_type
-        is_copied = self._sql(
-            QUERIES.copy,
-            seq=row.message,
-            subscription=row.subscription,
-            copy=copy,
-            id=id,
-            scope=scope,
-            key=key,
-            content_type=content_type,
-            body=body,
-        )
-        if not is_copied:
+        edited = msgspec.structs.replace(stored, id=id, key=key, content_type=content_type, body=body)
+        # An event does not reserve its new id, since its other subscriptions may need the same edit.
+        copy = self.tx.messages.add_edit(edited, letter.subscription, is_new_id and stored.kind != "event")
+        if copy is None:
             raise Refused(
                 "its subscription is handing commands over: edit it once a running bus has done that"
             )
-        self._point(row, copy, len(body), key)
-        recording.touch(self._sql, row.subscription, [copy], original=row.message)
-        return Edited(id, letter_ref(copy, row.subscription), is_validated)
+        queue_key = letter.key if self.directory.sorts(letter.subscription) else key
+        if not self.tx.dead_letters.replace_message(letter, copy, len(body), queue_key):
+            raise NotFound(f"{letter.ref} is no longer a dead letter: someone else has just acted on it")
+        action.record(self.tx, letter.subscription, [copy], original=letter.message)
+        return Edited(id, letter_ref(copy, letter.subscription), is_validated)
 
-    def _point(self, row: Row, copy: int, size: int, key: str | None) -> None:
-        subscription = self.log.directory.by_id.get(row.subscription)
-        if subscription and subscription.declaration.sorts:
-            key = row.key  # a pattern works out its own
-        place = {"seq": row.message, "subscription": row.subscription}
-        if not self._sql(
-            QUERIES.point_at_copy, copy=copy, size=size, key=key, holds=bool(row.holds and key), **place
-        ):
-            raise NotFound(f"{row.ref} is no longer a dead letter: someone else has just acted on it")
-        if key != row.key:
-            request_unblock(self._sql, [(row.subscription, row.key)])
-
-    def _contract(self, row: Row, stored: Stored) -> MessageContract | None:
-        """That of the letter's own bus if it has one, for its type or else its channel's."""
-        names = [stored.type, *(name for (name,) in self._sql(QUERIES.channel_type, channel=stored.channel))]
-        buses = sorted(self._contracts, key=lambda bus: bus != self.log.directory.bus(row.subscription))
+    def _contract(self, letter: StoredLetter, stored: StoredMessage) -> MessageContract | None:
+        """The contract for the message's type, or else for its channel's. The letter's bus comes first."""
+        channels = self.tx.subscriptions.channels()
+        names = [stored.type, *(channel.type for channel in channels if channel.name == stored.channel)]
+        buses = sorted(self._contracts, key=lambda bus: bus != self.directory.bus(letter.subscription))
         known = (self._contracts[bus].messages.get(name) for name in names for bus in buses)
         return next(filter(None, known), None)
 
-    def _checked(self, body: bytes, stored: Stored, contract: MessageContract | None) -> tuple[Any, bool]:
-        limits.check_size(body)
-        if not contract and not is_json(stored.content_type):
-            return None, False
-        limits.check_nesting(body)
-        try:
-            value = msgspec.json.decode(body)
-        except ValueError as error:
-            raise InvalidMessage(f"the body is not JSON: {error}") from None
-        schema = contract.schema if contract and contract.version == stored.version else None
-        if schema and (problem := misfit(value, schema)):
-            raise InvalidMessage(problem)
-        # The code may be at hand, as in a mounted console.
-        if contract and (declared := type_named(stored.type)):
-            declared.decode(body, stored.version)
-        return value, schema is not None
+
+def _validate(body: bytes, stored: StoredMessage, contract: MessageContract | None) -> tuple[Any, bool]:
+    """Returns the decoded JSON, and whether there was a schema to check it against."""
+    limits.check_size(body)
+    if not contract and not is_json(stored.content_type):
+        return None, False
+    limits.check_nesting(body)
+    try:
+        value = msgspec.json.decode(body)
+    except ValueError as error:
+        raise InvalidMessage(f"the body is not JSON: {error}") from None
+    schema = contract.schema if contract and contract.version == stored.version else None
+    if schema and (problem := misfit(value, schema)):
+        raise InvalidMessage(problem)
+    # The message's class may be loaded in this process, as it is in a mounted console.
+    if contract and (declared := type_named(stored.type)):
+        declared.decode(body, stored.version)
+    return value, schema is not None
 
 
-def _changed(
-    what: str, value: Any, stored: Stored, before: str | None, fields: list[str], schema: Schema | None
+def _recompute(
+    what: str, value: Any, stored: StoredMessage, before: str | None, fields: list[str], schema: Schema | None
 ) -> str | None:
-    """A key or id after an edit. Unless its fields have changed, it stays as the code spelled it."""
+    """The key or id after an edit. If its fields are unchanged, it keeps the text that the sender gave it."""
     try:
         original = msgspec.json.decode(stored.body or b"")
     except (ValueError, RecursionError):
         original = None
-    now, was = _found(value, fields, schema), _found(original, fields, schema)
+    now, was = _field_values(value, fields, schema), _field_values(original, fields, schema)
     if not fields or (now == was and (before is not None or not all(now))):
         return before
     for field, found in zip(fields, now, strict=True):
-        _check_readable(what, field, found, schema)
+        _check_unambiguous(what, field, found, schema)
     if not all(now):
         return before
     values = [next(iter(found.values())) for found in now]
     if before is not None and [[each] for each in values] == [list(found.values()) for found in was]:
         return before  # the same values under other names
-    text = key_text(tuple(map(_decoded, values, (field_traits(schema, field) for field in fields))))
+    text = key_text(tuple(map(_normalise, values, (field_traits(schema, field) for field in fields))))
     return text and limits.check_text(what, text)
 
 
-def _decoded(value: Any, traits: list[str]) -> Any:
-    """As the code would have it, since a key is spelled after decoding."""
-    for trait, cls in _RESPELLED.items():
+def _normalise(value: Any, traits: list[str]) -> Any:
+    """Decode a value as its class would, because senders make a key from decoded values."""
+    for trait, cls in _NORMALISED_TYPES.items():
         if trait in traits and not (type(value) is int and "integer" in traits):
             with suppress(msgspec.ValidationError):
                 return msgspec.convert(value, cls)
     return value
 
 
-def _found(body: Any, fields: list[str], schema: Schema | None) -> list[dict[str, Any]]:
-    """For each field, what the body has under its name and under its aliases."""
+def _field_values(body: Any, fields: list[str], schema: Schema | None) -> list[dict[str, Any]]:
+    """For each field, the body's values under the field's name and under its aliases."""
     members = body if isinstance(body, dict) else {}
     names = ([field, *(field_aliases(schema, field) or ())] for field in fields)
     return [{name: members[name] for name in each if name in members} for each in names]
 
 
-def _check_readable(what: str, field: str, found: dict[str, Any], schema: Schema | None) -> None:
-    """A schema says neither which of a field's names wins, nor where a nested alias looks."""
+def _check_unambiguous(what: str, field: str, found: dict[str, Any], schema: Schema | None) -> None:
+    """A schema does not say which of a field's names takes precedence, or where a nested alias points."""
     values = list(found.values())
     if any(each != values[0] for each in values):
         names = " and ".join(f"`{name}`" for name in found)

@@ -1,39 +1,53 @@
-"""Acts on dead letters. Only a letter that is still dead changes, so each changes once."""
+"""Retries, discards and edits dead letters."""
 
 import time
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from typing import Literal
 
 import msgspec
 
-from postroad.operations.access import Access, Refused
-from postroad.operations.controls.actions import Recording
+from postroad.operations.access import Access
+from postroad.operations.controls.actions import LetterAction
 from postroad.operations.dead.dry_run import DryRun, dry_run
 from postroad.operations.dead.editing import Edited, Editor
-from postroad.operations.dead.selection import STEP, Row, Scan, Selection
+from postroad.operations.dead.selection import BATCH_SIZE, Scan, Selection
+from postroad.operations.errors import Refused
 from postroad.patterns.aggregator import CLOSED, OPEN, read_group
 from postroad.patterns.stateful import TIMER
-from postroad.stores.queues.workers import request_unblock
-from postroad.stores.sql import Queries, Session
+from postroad.stores.admin.access import AdminTransaction
+from postroad.stores.admin.dead_letters import StoredLetter
 from postroad.worker.application import Application
-
-QUERIES = Queries(__file__)
 
 # A conflict's id has had its effect already, and an expired message was not meant to run late.
 RETRIED_ONLY_BY_NAME = ("conflict", "expired")
 
-_POLL = 0.05
+_POLL_INTERVAL = 0.05
 
 
 class ActionResult(msgspec.Struct):
+    """The result of a retry or a discard.
+
+    Attributes:
+        count: How many letters were changed.
+        left_out: How many conflicts and expired letters a retry skipped, by reason.
+    """
+
     count: int = 0
-    left_out: dict[str, int] = {}  # by reason
+    left_out: dict[str, int] = {}
 
 
 class Progress(msgspec.Struct):
-    """Of a paced retry. Letters that wait or are held count as neither handled nor failed."""
+    """The progress of a paced retry. A letter that now waits or is held is neither handled nor failed.
+
+    Attributes:
+        retried: Letters that have been queued again.
+        handled: Retried letters that succeeded.
+        failed: Retried letters that failed again.
+        left_out: How many conflicts and expired letters were skipped, by reason.
+        stopped: Why it stopped early: too many `failures`, or `stalled` because no worker finished a letter.
+    """
 
     retried: int = 0
     handled: int = 0
@@ -42,116 +56,189 @@ class Progress(msgspec.Struct):
     stopped: Literal["failures", "stalled"] | None = None
 
 
-class Mending:
+class Fixes:
+    """Actions on dead letters. If several operators act on a letter at once, only one of them changes it."""
+
     def __init__(self, access: Access) -> None:
         self._access = access
 
     def retry(self, selection: Selection) -> ActionResult:
-        """Conflicts and expired letters are left out, unless named by id, reason or group."""
-        done, recording = ActionResult(left_out=Counter()), self._recording("retry", selection)
-        for step in self._retriable(selection, done.left_out):
-            done.count += len(self._change(QUERIES.revive, step, recording))
-        return done
+        """Queue dead letters again with all their attempts, ahead of the messages that they blocked.
+
+        Args:
+            selection: Which letters. Conflicts and expired letters are skipped, unless the selection names
+                ids, a reason or a group.
+
+        Returns:
+            How many letters were retried and skipped.
+
+        Raises:
+            NotFound: The selection names something that does not exist.
+            Refused: The selection is invalid or ambiguous.
+        """
+        result, action = ActionResult(left_out=Counter()), self._action("retry", selection)
+        for batch in self._retriable(selection, result.left_out):
+            result.count += len(self._apply(_retry, batch, action))
+        return result
 
     def discard(self, selection: Selection) -> ActionResult:
-        """With a group's timeout goes the group, which nothing else would ever close."""
-        recording = self._recording("discard", selection)
-        steps = Scan(self._access, selection).steps()
-        return ActionResult(sum(len(self._change(QUERIES.discard, step, recording)) for step in steps))
+        """Delete dead letters, and unblock the messages behind them.
+
+        Discarding the timeout of an aggregator's group also closes the group, since nothing else would.
+
+        Args:
+            selection: Which letters.
+
+        Returns:
+            How many letters were discarded.
+
+        Raises:
+            NotFound: The selection names something that does not exist.
+            Refused: The selection is invalid or ambiguous.
+        """
+        action, batches = self._action("discard", selection), Scan(self._access, selection).batches()
+        return ActionResult(sum(len(self._apply(_discard, batch, action)) for batch in batches))
 
     def edit(self, id: str, body: bytes) -> Edited:
-        """It stays dead, under a new ref. A mask left in the body keeps the value that it stands for."""
+        """Give a dead letter a new body. It stays dead, under a new ref, until it is retried.
+
+        Args:
+            id: The message's id, or the letter's `ref`.
+            body: The new body. A sensitive field that is left masked keeps its value.
+
+        Returns:
+            The letter's id and ref after the edit.
+
+        Raises:
+            NotFound: There is no such dead letter.
+            Refused: Several letters match, the body is invalid, its new id is taken, or the subscription
+                is handing commands over.
+        """
         selection = Selection(ids=(id,))
-        row = Scan(self._access, selection).one()
-        with self._access.writing() as sql:
-            return Editor(self._access, sql).edit(row, body, self._recording("edit", selection))
+        letter = Scan(self._access, selection).one()
+        with self._access.transaction() as tx:
+            return Editor(tx).edit(letter, body, self._action("edit", selection))
 
     def dry_run(self, app: Application, id: str, body: bytes | None = None) -> DryRun:
-        """Show `dry_run.WARNING` first. `app` is `bus.application()`, and `body` tries an edit out."""
+        """Run a dead letter's handler in this process, and roll back its writes and messages.
+
+        The handler's outside calls, such as HTTP and email, are real. Warn the operator first.
+
+        Args:
+            app: The result of `bus.application()`. Its code need not be deployed.
+            id: The message's id, or the letter's `ref`.
+            body: A body to try in place of the stored one.
+
+        Returns:
+            The outcome, and the messages that the handler would send.
+
+        Raises:
+            NotFound: There is no such dead letter.
+            Refused: Several letters match, `app` lacks the letter's handler, or a mask in `body` stands
+                for no value.
+        """
         return dry_run(self._access, app, Scan(self._access, Selection(ids=(id,))).one(), body)
 
     def paced(
-        self, selection: Selection, rate: float, max_failures: int = 3, patience: float = 60.0
+        self, selection: Selection, rate: float, max_failures: int = 3, timeout: float = 60.0
     ) -> Iterator[Progress]:
-        """Retry up to `rate` letters a second while it is iterated, and watch what becomes of them.
+        """Retry dead letters at a limited rate, and stop if they fail again. It runs only while iterated.
 
-        It stops after `max_failures`, or when workers have settled none for `patience` seconds.
+        Args:
+            selection: Which letters, as for `retry`.
+            rate: The most letters to retry a second.
+            max_failures: Stop once this many have failed again.
+            timeout: Stop if workers finish no retried letter for this many seconds.
+
+        Returns:
+            An iterator that yields the same `Progress`, updated, about 20 times a second.
+
+        Raises:
+            NotFound: The selection names something that does not exist.
+            Refused: The selection is invalid or ambiguous, or `rate` or `max_failures` is not positive.
         """
         if not rate > 0 or max_failures < 1:
             raise Refused("a paced retry needs a rate above 0, and must allow at least one failure")
         progress = Progress(left_out=Counter())
-        recording = self._recording("retry", selection, f" at {rate:g} a second")
-        rows = (row for step in self._retriable(selection, progress.left_out) for row in step)
-        upcoming, under_way = next(rows, None), list[Row]()
-        next_at = last_news = time.monotonic()
-        while (upcoming or under_way) and not progress.stopped:
+        action = self._action("retry", selection, f" at {rate:g} a second")
+        letters = chain.from_iterable(self._retriable(selection, progress.left_out))
+        upcoming, in_flight = next(letters, None), list[StoredLetter]()
+        next_at = progressed_at = time.monotonic()
+        while (upcoming or in_flight) and not progress.stopped:
             now = time.monotonic()
-            next_at = max(next_at, now - 2 * _POLL)
-            # Trust is earned: no more are at risk than have succeeded, beyond the failures allowed.
-            room = min(STEP, max_failures - progress.failed + progress.handled) - len(under_way)
+            next_at = max(next_at, now - 2 * _POLL_INTERVAL)
+            # As in TCP's slow start, the window begins at `max_failures` and grows with each success.
+            room = min(BATCH_SIZE, max_failures - progress.failed + progress.handled) - len(in_flight)
             if upcoming and (size := min(room, int((now - next_at) * rate + 1))) > 0 and now >= next_at:
-                step = [upcoming, *islice(rows, size - 1)]
-                upcoming, next_at = next(rows, None), next_at + len(step) / rate
-                revived = self._change(QUERIES.revive, step, recording)
-                progress.retried += len(revived)
-                last_news = last_news if under_way else now
-                under_way += revived
-            time.sleep(_POLL)
-            still = self._watch(under_way, progress)
-            last_news, under_way = now if len(still) < len(under_way) else last_news, still
+                batch = [upcoming, *islice(letters, size - 1)]
+                upcoming, next_at = next(letters, None), next_at + len(batch) / rate
+                retried = self._apply(_retry, batch, action)
+                progress.retried += len(retried)
+                progressed_at = progressed_at if in_flight else now
+                in_flight += retried
+            time.sleep(_POLL_INTERVAL)
+            remaining = self._count_finished(in_flight, progress)
+            progressed_at = now if len(remaining) < len(in_flight) else progressed_at
+            in_flight = remaining
             if progress.failed >= max_failures:
                 progress.stopped = "failures"
-            elif under_way and now - last_news > patience:
+            elif in_flight and now - progressed_at > timeout:
                 progress.stopped = "stalled"
             yield progress
         yield progress
 
-    def _watch(self, under_way: list[Row], progress: Progress) -> list[Row]:
-        """Count the letters that have come to something, and return the rest."""
-        with self._access.reading() as sql:
-            found = sql(QUERIES.progress, messages=[0, *(row.message for row in under_way)])
-        standing = {(message, id): (state, attempts) for message, id, state, attempts in found}
-        still = []
-        for row in under_way:
-            state, attempts = standing.get((row.message, row.subscription), (None, 0))
-            if state is None:
+    def _count_finished(self, in_flight: list[StoredLetter], progress: Progress) -> list[StoredLetter]:
+        """Add the letters that succeeded or failed to `progress`, and return those still in flight."""
+        with self._access.reader() as reader:
+            found = reader.queues.deliveries([letter.message for letter in in_flight])
+        deliveries = {(each.message, each.subscription): each for each in found}
+        remaining = []
+        for letter in in_flight:
+            delivery = deliveries.get((letter.message, letter.subscription))
+            if delivery is None:
                 progress.handled += 1
-            elif state == "dead" or attempts:
+            elif delivery.state == "dead" or delivery.attempts:
                 progress.failed += 1
-            elif state in ("ready", "running", "retrying"):
-                still.append(row)
-        return still
+            elif delivery.state in ("ready", "running", "retrying"):
+                remaining.append(letter)
+        return remaining
 
-    def _recording(self, verb: str, selection: Selection, manner: str = "") -> Recording:
-        return Recording(self._access.operator, verb, f"{selection}{manner}")
+    def _action(self, verb: str, selection: Selection, suffix: str = "") -> LetterAction:
+        return LetterAction(self._access.operator, verb, f"{selection}{suffix}")
 
-    def _retriable(self, selection: Selection, left_out: dict[str, int]) -> Iterator[list[Row]]:
-        spared = () if selection.ids or selection.reason or selection.group else RETRIED_ONLY_BY_NAME
-        for step in Scan(self._access, selection).steps():
-            for row in step:
-                if row.reason in spared:
-                    left_out[row.reason] += 1
-            if rows := [row for row in step if row.reason not in spared]:
-                yield rows
+    def _retriable(self, selection: Selection, left_out: dict[str, int]) -> Iterator[list[StoredLetter]]:
+        skipped = () if selection.ids or selection.reason or selection.group else RETRIED_ONLY_BY_NAME
+        for batch in Scan(self._access, selection).batches():
+            for letter in batch:
+                if letter.reason in skipped:
+                    left_out[letter.reason] += 1
+            if letters := [letter for letter in batch if letter.reason not in skipped]:
+                yield letters
 
-    def _change(self, query: str, rows: list[Row], recording: Recording) -> list[Row]:
+    def _apply(
+        self,
+        change: Callable[[AdminTransaction, int, list[int]], list[int]],
+        letters: list[StoredLetter],
+        action: LetterAction,
+    ) -> list[StoredLetter]:
+        """Change the letters in one transaction, and return those that were still dead."""
         changed: set[tuple[int, int]] = set()
-        with self._access.writing() as sql:
-            for id in sorted({row.subscription for row in rows}):
-                asked = [row.message for row in rows if row.subscription == id]
-                found = sql(query, subscription=id, messages=asked)
-                request_unblock(sql, [(id, key) for _, key in found])
-                messages = [message for message, _ in found]
-                recording.touch(sql, id, messages)
+        with self._access.transaction() as tx:
+            # Subscriptions are always taken in the same order, so that two operators cannot deadlock.
+            for id in sorted({letter.subscription for letter in letters}):
+                messages = change(tx, id, [each.message for each in letters if each.subscription == id])
+                action.record(tx, id, messages)
                 changed.update((message, id) for message in messages)
-                if messages and query == QUERIES.discard:
-                    _close_groups(sql, id, messages)
-        return [row for row in rows if (row.message, row.subscription) in changed]
+        return [letter for letter in letters if (letter.message, letter.subscription) in changed]
 
 
-def _close_groups(sql: Session, subscription: int, discarded: list[int]) -> None:
-    timed = sql(QUERIES.timed_groups, subscription=subscription, messages=discarded, open=OPEN, timer=TIMER)
-    for timer, key, group in timed:
-        if read_group(group).timer == timer:
-            sql(QUERIES.forget_group, subscription=subscription, key=key)
-            sql(QUERIES.close_group, subscription=subscription, key=key, closed=CLOSED, value=b"discarded")
+def _retry(tx: AdminTransaction, subscription: int, messages: list[int]) -> list[int]:
+    return tx.dead_letters.retry(subscription, messages)
+
+
+def _discard(tx: AdminTransaction, subscription: int, messages: list[int]) -> list[int]:
+    discarded = tx.dead_letters.discard(subscription, messages)
+    for group in tx.pattern_state.groups_of_timers(subscription, discarded, TIMER, OPEN):
+        if read_group(group.value).timer == group.timer_id:
+            tx.pattern_state.replace(subscription, group.key, CLOSED, b"discarded")
+    return discarded

@@ -1,39 +1,55 @@
-"""Finds the dead letters that an operator means."""
+"""Finds the dead letters that match an operator's selection."""
 
 import hashlib
 import heapq
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import islice, starmap
-from typing import NamedTuple, get_args
+from itertools import chain, islice
+from typing import get_args
 
 import msgspec
 
-from postroad.core.messages.alerts import letter_ref
 from postroad.core.runs.delivery import Reason
-from postroad.operations.access import Access, Directory, NotFound, Refused
-from postroad.operations.reports.messages import Log, is_storable
-from postroad.stores.sql import Queries, Session
+from postroad.operations.access import Access
+from postroad.operations.directory import Directory
+from postroad.operations.errors import NotFound, Refused
+from postroad.operations.reports.messages import is_storable
+from postroad.stores.admin.dead_letters import StoredLetter
 
-QUERIES = Queries(__file__)
-
-STEP = 500
+BATCH_SIZE = 500
+_MAX_WITH_ID = 1000
 _REF = re.compile(r"@(\d{1,18})\.(\d{1,9})")
-_PARTICULARS = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*"|[\w.-]*\d[\w.:-]*)""")
+_VARIABLE_PARTS = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*"|[\w.-]*\d[\w.:-]*)""")
 
 
 class Selection(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Dead letters that meet every condition given. With none, all of them."""
+    """The dead letters that meet every given condition. An empty selection matches all of them.
 
-    ids: tuple[str, ...] = ()  # message ids, or refs
+    A method that takes a selection raises `NotFound` if the subscription does not exist, or if one of
+    the `ids` is not a dead letter. It raises `Refused` if the reason or channel is invalid, if several
+    buses have the subscription's name, or if several dead messages share one of the `ids`.
+
+    Attributes:
+        ids: Message ids, or the `ref` of each letter.
+        subscription: A subscription's name, `bus/name`, or `NO_HANDLER`.
+        reason: Why the letters died, such as `failed` or `invalid`.
+        group: The `id` of a group from `DeadLetters.groups`.
+        channel: The exact channel.
+        key: The exact key.
+        error: Text that the error contains, in any letter case.
+        since: Only letters that died at or after this time.
+        until: Only letters that died at or before this time.
+    """
+
+    ids: tuple[str, ...] = ()
     subscription: str | None = None
     reason: str | None = None
     group: str | None = None
     channel: str | None = None
     key: str | None = None
-    error: str | None = None  # a part of it, in any letter case
-    since: datetime | None = None  # when it died
+    error: str | None = None
+    since: datetime | None = None
     until: datetime | None = None
 
     def __str__(self) -> str:
@@ -43,45 +59,18 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         )
 
 
-class Row(NamedTuple):
-    position: int
-    subscription: int
-    message: int
-    reason: str
-    error: str
-    attempts: int
-    key: str | None
-    holds: bool
-    died_at: float
-
-    @property
-    def ref(self) -> str:
-        return letter_ref(self.message, self.subscription)
-
-    @property
-    def group(self) -> str:
-        digest = hashlib.sha256(cause_of(self.error).encode()).hexdigest()[:8]
-        return f"{self.subscription}-{self.reason}-{digest}"
-
-
 def cause_of(error: str) -> str:
     """An error's first line without its numbers and quoted values, which differ from letter to letter."""
-    return _PARTICULARS.sub("…", error[:200].partition("\n")[0])
+    return _VARIABLE_PARTS.sub("…", error[:200].partition("\n")[0])
 
 
-def lines(sql: Session, subscriptions: list[int]) -> list[tuple[int, str]]:
-    """Each subscription with each reason for which it has dead letters. The index is in that order."""
-    found = []
-    for id in subscriptions:
-        reason = ""
-        while rows := sql(QUERIES.reasons, id=id, after=reason):
-            reason = rows[0][0]
-            found.append((id, reason))
-    return found
+def group_of(letter: StoredLetter) -> str:
+    digest = hashlib.sha256(cause_of(letter.error).encode()).hexdigest()[:8]
+    return f"{letter.subscription}-{letter.reason}-{digest}"
 
 
 class Scan:
-    """Walks a selection in the order of the line, a step at a time, holding no connection in between."""
+    """Reads a selection in queue order, in batches, and holds no connection between the batches."""
 
     def __init__(self, access: Access, selection: Selection) -> None:
         if selection.reason not in (None, *get_args(Reason)):
@@ -90,95 +79,102 @@ class Scan:
             raise Refused(f"{selection.channel!r} is no channel name")
         self._access = access
         self._selection = selection
-        with access.reading() as sql:
-            self._subscriptions = Directory(sql).ids(selection.subscription)
+        with access.reader() as reader:
+            self._directory = Directory(reader)
+        self._subscriptions = self._directory.ids(selection.subscription)
 
-    def steps(self) -> Iterator[list[Row]]:
+    def batches(self) -> Iterator[list[StoredLetter]]:
         """Oldest first, so that each key's letters keep their order."""
         candidates = iter(self._named()) if self._selection.ids else self.candidates()
-        while step := list(islice(candidates, STEP)):
-            if matching := self.matching(step):
+        while batch := list(islice(candidates, BATCH_SIZE)):
+            if matching := self.matching(batch):
                 yield matching
 
-    def one(self) -> Row:
-        rows = list(islice((row for step in self.steps() for row in step), 10))
-        if len(rows) > 1:
-            raise self._ambiguous(str(self._selection), rows)
-        if not rows:
+    def one(self) -> StoredLetter:
+        letters = list(islice(chain.from_iterable(self.batches()), 10))
+        if len(letters) > 1:
+            raise self._ambiguous(str(self._selection), letters)
+        if not letters:
             raise NotFound(f"no dead letter matches {self._selection}")
-        return rows[0]
+        return letters[0]
 
     def candidates(
-        self, newest_first: bool = False, after: tuple[int, int] | None = None, step: int = STEP
-    ) -> Iterator[Row]:
-        """The letters of the lines that may match, past a position and subscription."""
-        with self._access.reading() as sql:
+        self, newest_first: bool = False, after: tuple[int, int] | None = None, first_size: int = BATCH_SIZE
+    ) -> Iterator[StoredLetter]:
+        """The letters whose subscription and reason match, past a given position and subscription.
+
+        The store lists letters for one subscription and reason at a time, so this merges those lists.
+        """
+        with self._access.reader() as reader:
             wanted = [
                 (id, reason)
-                for id, reason in lines(sql, self._subscriptions)
+                for id in self._subscriptions
+                for reason in reader.dead_letters.reasons(id)
                 if self._selection.reason in (None, reason)
                 and (self._selection.group or f"{id}-{reason}-").startswith(f"{id}-{reason}-")
             ]
-        position, subscription = after or ((2**62, 0) if newest_first else (0, 0))
-        sign = -1 if newest_first else 1
-        # An event has one position in every line, so the later lines have yet to give that one.
-        starts = [position - sign if sign * (id - subscription) > 0 else position for id, _ in wanted]
-        query = QUERIES.newest if newest_first else QUERIES.oldest
-        walks = [self._walk(query, *line, start, step) for line, start in zip(wanted, starts, strict=True)]
-        return heapq.merge(*walks, reverse=newest_first)
+        lists = [self._read(id, reason, newest_first, after, first_size) for id, reason in wanted]
+        return heapq.merge(*lists, reverse=newest_first)
 
-    def _walk(self, query: str, id: int, reason: str, position: int, step: int) -> Iterator[Row]:
+    def _read(
+        self, id: int, reason: str, newest_first: bool, after: tuple[int, int] | None, size: int
+    ) -> Iterator[StoredLetter]:
+        past = None
+        if after:
+            # An event has the same position in every subscription. If this subscription sorts after the
+            # cursor's, its letter at the cursor's position has not been returned yet.
+            position, subscription = after
+            step = -1 if newest_first else 1
+            past = position - step if step * (id - subscription) > 0 else position
         while True:
-            with self._access.reading() as sql:
-                rows = list(starmap(Row, sql(query, id=id, reason=reason, position=position, limit=step)))
-            yield from rows
-            if len(rows) < step:
+            with self._access.reader() as reader:
+                letters = reader.dead_letters.page(id, reason, size, newest_first=newest_first, past=past)
+            yield from letters
+            if len(letters) < size:
                 return
-            position, step = rows[-1].position, STEP
+            past, size = letters[-1].position, BATCH_SIZE
 
-    def matching(self, rows: list[Row]) -> list[Row]:
+    def matching(self, letters: list[StoredLetter]) -> list[StoredLetter]:
         asked = self._selection
-        rows = [
-            row
-            for row in rows
-            if row.subscription in self._subscriptions
-            and asked.reason in (None, row.reason)
-            and asked.key in (None, row.key)
-            and (asked.error is None or asked.error.lower() in row.error.lower())
-            and (asked.since is None or row.died_at >= asked.since.timestamp())
-            and (asked.until is None or row.died_at <= asked.until.timestamp())
-            and (asked.group is None or asked.group == row.group)
+        letters = [
+            each
+            for each in letters
+            if each.subscription in self._subscriptions
+            and asked.reason in (None, each.reason)
+            and asked.key in (None, each.key)
+            and (asked.error is None or asked.error.lower() in each.error.lower())
+            and (asked.since is None or each.died_at >= asked.since.timestamp())
+            and (asked.until is None or each.died_at <= asked.until.timestamp())
+            and (asked.group is None or asked.group == group_of(each))
         ]
-        if asked.channel is None or not rows:
-            return rows
-        with self._access.reading() as sql:
-            found = sql(QUERIES.on_channel, messages=[row.message for row in rows], channel=asked.channel)
-        on_channel = {seq for (seq,) in found}
-        return [row for row in rows if row.message in on_channel]
+        if asked.channel is None or not letters:
+            return letters
+        with self._access.reader() as reader:
+            on_channel = reader.messages.on_channel(asked.channel, [each.message for each in letters])
+        return [each for each in letters if each.message in on_channel]
 
-    def _named(self) -> list[Row]:
-        named: set[Row] = set()
+    def _named(self) -> list[StoredLetter]:
+        named: set[StoredLetter] = set()
         for id in self._selection.ids:
-            rows = self.matching(self._with_id(id))
-            if not rows:
+            letters = self.matching(self._with_id(id))
+            if not letters:
                 raise NotFound(f"{id} is not a dead letter: `postroad trace` shows what became of a message")
-            # Say a failed payment and its conflict. To retry both would be to pay twice.
-            if len({row.message for row in rows}) > 1:
-                raise self._ambiguous(id, rows)
-            named.update(rows)
+            # A failed payment and its conflict share an id, and retrying both would pay twice.
+            if len({each.message for each in letters}) > 1:
+                raise self._ambiguous(id, letters)
+            named.update(letters)
         return sorted(named)
 
-    def _with_id(self, id: str) -> list[Row]:
-        with self._access.reading() as sql:
-            ref = _REF.fullmatch(id)
-            numbers = [int(ref[1])] if ref else Log(sql).with_id(id)
-            rows = list(starmap(Row, sql(QUERIES.of_messages, messages=numbers or [0])))
-        return [row for row in rows if not ref or row.ref == id]
+    def _with_id(self, id: str) -> list[StoredLetter]:
+        if not is_storable(id):
+            return []
+        with self._access.reader() as reader:
+            if ref := _REF.fullmatch(id):
+                return [each for each in reader.dead_letters.of_messages([int(ref[1])]) if each.ref == id]
+            return reader.dead_letters.of_messages(reader.messages.with_id(id, _MAX_WITH_ID))
 
-    def _ambiguous(self, asked: str, rows: list[Row]) -> Refused:
-        with self._access.reading() as sql:
-            directory = Directory(sql)
+    def _ambiguous(self, asked: str, letters: list[StoredLetter]) -> Refused:
         choices = ", ".join(
-            f"{row.ref} ({directory.name(row.subscription)}, {row.reason})" for row in rows[:10]
+            f"{each.ref} ({self._directory.name(each.subscription)}, {each.reason})" for each in letters[:10]
         )
         return Refused(f"{asked} names several dead letters: give one of {choices}")

@@ -1,4 +1,4 @@
-"""Holds a body against the JSON Schema that its handler's bus has recorded."""
+"""Validates a body against the JSON Schema that its handler's bus has recorded."""
 
 import uuid
 from collections.abc import Iterator
@@ -22,14 +22,14 @@ _FORMATS = {
 
 
 def misfit(value: Any, schema: Schema) -> str | None:
-    """What is wrong and where, without quoting any value."""
+    """Describe the validation error, if there is one. It quotes no value, since a value may be sensitive."""
     import jsonschema
     import referencing
 
     formats = jsonschema.FormatChecker(())
     for name, cls in _FORMATS.items():
         formats.checks(name, msgspec.ValidationError)(partial(_converts, cls))
-    # An empty registry, so that no reference is ever fetched.
+    # The registry is empty, so that no `$ref` is ever fetched over the network.
     validator = jsonschema.Draft202012Validator(
         _as_decoded(schema, set(_names_in(value))), format_checker=formats, registry=referencing.Registry()
     )
@@ -57,7 +57,7 @@ def _names_in(value: Any) -> Iterator[str]:
 
 
 def _as_decoded(schema: Any, names: set[str]) -> Any:
-    """A decimal is written as a string, and read from a number too. A field is read from an alias too."""
+    """Widen a schema to all that decoding accepts: a number for a decimal, and an alias for a field."""
     if isinstance(schema, dict):
         widened = {"type": ["string", "number"]} if schema.get("format") == "decimal" else {}
         schema = under_aliases(schema, names) if schema.get("type") == "object" else schema

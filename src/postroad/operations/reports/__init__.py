@@ -1,1 +1,1 @@
-"""What an operator can see."""
+"""Read-only reports."""

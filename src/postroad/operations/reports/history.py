@@ -1,21 +1,32 @@
-"""All that caused a message and came of it."""
+"""Traces a message's causes and effects."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import msgspec
 
-from postroad.operations.access import NotFound, moment
-from postroad.operations.controls import actions
-from postroad.operations.reports.messages import Log, Message
-from postroad.stores.sql import Queries
-
-QUERIES = Queries(__file__)
+from postroad.operations.controls.actions import describe_action
+from postroad.operations.errors import NotFound
+from postroad.operations.reports.messages import Message, MessageView, is_storable
+from postroad.operations.timestamps import to_datetime
+from postroad.stores.admin.messages import MessageReader
 
 _MAX_FAILURES = 500
 
+_What: TypeAlias = Literal["accepted", "failed", "died", "action"]
+
 
 class Failure(msgspec.Struct):
+    """A failed attempt.
+
+    Attributes:
+        message: The message's number.
+        subscription: The subscription whose handler failed.
+        at: When it failed.
+        error: The error, with sensitive values masked.
+        traceback: The traceback, masked likewise.
+    """
+
     message: int
     subscription: str
     at: datetime
@@ -23,24 +34,49 @@ class Failure(msgspec.Struct):
     traceback: str | None
 
 
-class Happening(msgspec.Struct):
+class TimelineEntry(msgspec.Struct):
+    """Something that happened to a message in a trace.
+
+    Attributes:
+        at: When it happened.
+        what: `accepted`, `failed`, `died`, or an operator's `action`.
+        message: The message's number.
+        id: The message's id.
+        channel: The message's channel.
+        by: The sender, the subscription or the operator.
+        detail: The error, the reason or the action.
+    """
+
     at: datetime
-    what: Literal["accepted", "failed", "died", "action"]
+    what: _What
     message: int
     id: str
     channel: str
-    by: str  # the sender, the subscription or the operator
+    by: str
     detail: str = ""
 
 
 class Trace(msgspec.Struct):
+    """A message with its causes and effects.
+
+    Attributes:
+        id: The id that was traced.
+        messages: In the order of the log, so a cause comes before its effects.
+        timeline: What happened to the messages, oldest first.
+        is_cut: Whether the trace stopped at its limit.
+    """
+
     id: str
-    messages: list[Message]  # in the order of the log, so a cause comes before its effects
-    timeline: list[Happening]
+    messages: list[Message]
+    timeline: list[TimelineEntry]
     is_cut: bool
 
     def effects(self) -> dict[int | None, list[Message]]:
-        """By the number of their cause, or under None if that is not in the trace."""
+        """Arrange the messages as a tree.
+
+        Returns:
+            The messages by the number of their cause. Those whose cause is not in the trace are under None.
+        """
         numbers = {message.number for message in self.messages}
         effects: dict[int | None, list[Message]] = {}
         for message in self.messages:
@@ -48,83 +84,75 @@ class Trace(msgspec.Struct):
         return effects
 
 
-def read_trace(log: Log, id: str, limit: int) -> Trace:
-    own = log.with_id(id, limit)
+def read_trace(view: MessageView, id: str, limit: int) -> Trace:
+    log = view.reader.messages
+    own = log.with_id(id, limit) if is_storable(id) else []
     if not own:
         raise NotFound(
             f"no message has the id {id!r}: it may be past its retention, or be a key to search for"
         )
     causes = _causes(log, own, limit)
     effects = _effects(log, own, limit)
-    messages = log.messages({*own, *causes, *filter(None, causes.values()), *effects})
-    for message in messages:
+    messages = view.messages({*own, *causes, *filter(None, causes.values()), *effects})
+    for message in messages.values():
         message.cause = message.cause or causes.get(message.number)
-    return Trace(id, messages, _timeline(log, messages), max(map(len, (own, causes, effects))) >= limit)
+    is_cut = max(map(len, (own, causes, effects))) >= limit
+    return Trace(id, list(messages.values()), _timeline(view, messages), is_cut)
 
 
-def _causes(log: Log, numbers: list[int], limit: int) -> dict[int, int | None]:
+def _causes(log: MessageReader, numbers: list[int], limit: int) -> dict[int, int | None]:
     causes: dict[int, int | None] = {}
     pending = list(numbers)
     while pending and len(causes) < limit:
         if (number := pending.pop()) not in causes:
-            rows = log.sql(QUERIES.cause, seq=number)
-            causes[number] = cause = rows[0][0] if rows else None
+            causes[number] = cause = log.cause(number)
             pending += [cause] if cause else []
     return causes
 
 
-def _effects(log: Log, generation: list[int], limit: int) -> list[int]:
+def _effects(log: MessageReader, generation: list[int], limit: int) -> list[int]:
     effects: list[int] = []
     while generation and len(effects) < limit:
-        generation = [
-            seq for (seq,) in log.sql(QUERIES.effects, messages=generation, limit=limit - len(effects))
-        ]
+        generation = log.effects(generation, limit - len(effects))
         effects += generation
     return effects
 
 
-def failures(log: Log, messages: list[Message], subscription: int | None = None) -> list[Failure]:
+def failures(
+    view: MessageView, messages: dict[int, Message], subscription: int | None = None
+) -> list[Failure]:
     """Oldest first."""
-    by_number = {message.number: message for message in messages}
-    rows = log.sql(QUERIES.failures, messages=list(by_number), limit=_MAX_FAILURES)
     return [
         Failure(
-            number,
-            log.directory.name(id),
-            moment(at),
-            log.error(error, by_number[number]),
-            traceback and log.error(traceback, by_number[number]),
+            message=each.message,
+            subscription=view.directory.name(each.subscription),
+            at=to_datetime(each.at),
+            error=view.error(each.error, messages[each.message]),
+            traceback=each.traceback and view.error(each.traceback, messages[each.message]),
         )
-        for number, id, at, error, traceback in reversed(rows)
-        if subscription in (None, id)
+        for each in view.reader.messages.failures(list(messages), _MAX_FAILURES)
+        if subscription in (None, each.subscription)
     ]
 
 
-def _timeline(log: Log, messages: list[Message]) -> list[Happening]:
-    by_number = {message.number: message for message in messages}
+def _timeline(view: MessageView, messages: dict[int, Message]) -> list[TimelineEntry]:
     timeline = []
 
-    def add(
-        at: datetime, what: Literal["accepted", "failed", "died", "action"], number: int, by: str, detail: str
-    ) -> None:
+    def add(at: datetime, what: _What, number: int, by: str, detail: str) -> None:
         timeline.append(
-            Happening(at, what, number, by_number[number].id, by_number[number].channel, by, detail)
+            TimelineEntry(at, what, number, messages[number].id, messages[number].channel, by, detail)
         )
 
-    for message in messages:
+    for message in messages.values():
         add(message.accepted_at, "accepted", message.number, message.sender or message.source, "")
-    for failure in failures(log, messages):
+    for failure in failures(view, messages):
         add(failure.at, "failed", failure.message, failure.subscription, failure.error)
-    for message in messages:
+    for message in messages.values():
         for standing in message.unfinished:
             if standing.died_at:
                 add(standing.died_at, "died", message.number, standing.subscription, standing.reason or "")
-    for action in actions.on_messages(log.sql, log.directory, list(by_number)):
-        add(
-            action.at,
-            "action",
-            action.message or 0,
-            action.operator,
-            f"{action.verb} for {action.subscription}",
-        )
-    return sorted(timeline, key=lambda happening: happening.at)
+    for stored in view.reader.actions.on_messages(list(messages)):
+        action = describe_action(view.directory, stored)
+        detail = f"{action.verb} for {action.subscription}"
+        add(action.at, "action", action.message or 0, action.operator, detail)
+    return sorted(timeline, key=lambda entry: entry.at)

@@ -1,4 +1,4 @@
-"""Masks sensitive fields by what the store knows of them."""
+"""Masks sensitive fields, using the field names that the store has recorded."""
 
 import base64
 from typing import Literal
@@ -7,25 +7,30 @@ import msgspec
 
 from postroad.core.messages.envelope import is_json
 from postroad.core.messages.sensitive import masked_json, scrubbed
-from postroad.stores.sql import Queries, Session
-
-QUERIES = Queries(__file__)
+from postroad.stores.admin.access import AdminReader
 
 
 class Body(msgspec.Struct):
+    """A message body, ready to be shown.
+
+    Attributes:
+        text: The body in the given form.
+        form: `json` is indented, and `base64` is for a body that is not UTF-8. A body is `hidden` if its
+            type has sensitive fields and it is not JSON, since it then cannot be masked.
+        size: The stored size in bytes.
+        is_masked: Whether its type has sensitive fields.
+    """
+
     text: str
-    # `hidden` has sensitive fields and is not JSON, so none of it can be shown.
     form: Literal["json", "text", "base64", "hidden", "none"]
     size: int
     is_masked: bool = False
 
 
 class Masks:
-    def __init__(self, sql: Session) -> None:
-        self._sql = sql
-        self._names: dict[str, set[str]] = {}
-        for name, field in sql(QUERIES.sensitive):
-            self._names.setdefault(name, set()).add(field)
+    def __init__(self, reader: AdminReader) -> None:
+        self._messages = reader.messages
+        self._names = reader.messages.sensitive_fields()
 
     def names(self, *types_or_channels: str) -> set[str]:
         return {name for each in types_or_channels for name in self._names.get(each, ())}
@@ -34,11 +39,11 @@ class Masks:
         return self.names(*self._names)
 
     def error(self, text: str, message: int, type: str, channel: str) -> str:
-        """Workers mask what they record, but one that takes an `Envelope` may not know the type."""
+        """Workers mask errors before storing them, but a handler of `Envelope` may not know the type."""
         if not (names := self.names(type, channel)):
             return text
-        rows = self._sql(QUERIES.body, seq=message)
-        return scrubbed(text, names, rows[0][0] if rows else None)
+        stored = self._messages.get(message)
+        return scrubbed(text, names, stored.body if stored else None)
 
     def body(self, content: bytes | None, content_type: str | None, type: str, channel: str) -> Body:
         if content is None:

@@ -1,4 +1,4 @@
-"""Messages in the log, and where each stands."""
+"""Messages in the log, and their state in each subscription."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -7,22 +7,34 @@ import msgspec
 
 from postroad.core.messages.alerts import letter_ref
 from postroad.core.messages.sensitive import masked
-from postroad.core.waits import decode_wait
-from postroad.operations.access import Directory, optional_moment
+from postroad.operations.directory import Directory
 from postroad.operations.reports.masking import Body, Masks
-from postroad.stores.sql import Queries, Session
+from postroad.operations.timestamps import to_optional_datetime
+from postroad.stores.admin.access import AdminReader
+from postroad.stores.admin.messages import MessageSummary
+from postroad.stores.admin.queues import StoredDelivery
+from postroad.stores.admin.subscriptions import NO_HANDLER_ID
 
-QUERIES = Queries(__file__)
-
-SEARCH_WINDOW = 150_000  # keys have no index, as every send would pay for one
-_END_OF_LOG = 2**62
+SEARCH_WINDOW = 150_000  # messages that one search scans; an index on keys would slow down every send
 
 
 class Standing(msgspec.Struct):
-    """Where a message stands with a subscription that has yet to finish it."""
+    """A message's state in a subscription that has not finished it.
+
+    Attributes:
+        subscription: The subscription's name.
+        ref: Identifies this message in this subscription, should it be a dead letter.
+        state: `ready`, `held`, `running`, `scheduled`, `retrying`, `waiting` or `dead`.
+        attempts: How many attempts have failed.
+        due_at: When a scheduled message or a retry is due.
+        awaits: What a waiting message waits for.
+        reason: Why it is dead.
+        error: The latest error.
+        died_at: When it became a dead letter.
+    """
 
     subscription: str
-    ref: str  # names it as a dead letter
+    ref: str
     state: str
     attempts: int
     due_at: datetime | None
@@ -33,7 +45,28 @@ class Standing(msgspec.Struct):
 
 
 class Message(msgspec.Struct):
-    number: int  # its place in the log
+    """A message in the log. `Operations.content` reads its body and headers.
+
+    Attributes:
+        number: Its place in the log.
+        id: The id that its sender gave it.
+        channel: The channel that it was sent to.
+        type: Its type's name.
+        kind: Whether it is a command, an event or a document.
+        source: The bus or outside system that sent it.
+        key: Its ordering key.
+        version: Its type's version.
+        correlation_id: The id of the conversation that it belongs to.
+        causation_id: The id of the message that caused it.
+        cause: The number of the message that caused it.
+        sender: The subscription whose handler sent it.
+        accepted_at: When the store accepted it.
+        due_at: When a delayed message is due.
+        expires_at: When it expires.
+        unfinished: Its state in each subscription that has not finished it.
+    """
+
+    number: int
     id: str
     channel: str
     type: str
@@ -43,99 +76,107 @@ class Message(msgspec.Struct):
     version: int
     correlation_id: str | None
     causation_id: str | None
-    cause: int | None  # the number of the message that caused it
-    sender: str | None  # the subscription that sent it
+    cause: int | None
+    sender: str | None
     accepted_at: datetime
     due_at: datetime | None
     expires_at: datetime | None
-    unfinished: list[Standing] = []  # empty once every subscription is done with it
+    unfinished: list[Standing] = []
 
 
 class Content(msgspec.Struct):
+    """A message's content, with sensitive fields masked.
+
+    Attributes:
+        body: The body.
+        content_type: The body's media type.
+        headers: The headers.
+    """
+
     body: Body
     content_type: str | None
     headers: dict[str, str | int | bool]
 
 
-class Found(msgspec.Struct):
-    messages: list[Message]  # newest first
-    older: int | None  # the `before` that searches on, unless the log has been searched to its start
+class SearchResult(msgspec.Struct):
+    """The matches in one stretch of the log.
+
+    Attributes:
+        messages: The matches, newest first.
+        older: The `before` that continues the search, or None if it has reached the start of the log.
+    """
+
+    messages: list[Message]
+    older: int | None
 
 
 def is_storable(text: str) -> bool:
-    """What no store can hold is in none, and would only upset the driver."""
+    """Text that no store can hold matches nothing, and a query for it would make the driver raise."""
     return "\0" not in text and text == text.encode(errors="replace").decode()
 
 
-class Log:
-    """Reads messages through one session."""
+class MessageView:
+    """Reads messages as an operator sees them: with subscriptions named and sensitive fields masked."""
 
-    def __init__(self, sql: Session) -> None:
-        self.sql = sql
-        self.directory = Directory(sql)
-        self.masks = Masks(sql)
+    def __init__(self, reader: AdminReader) -> None:
+        self.reader = reader
+        self.directory = Directory(reader)
+        self.masks = Masks(reader)
 
-    def messages(self, numbers: Iterable[int]) -> list[Message]:
-        """In the order of the log."""
+    def messages(self, numbers: Iterable[int]) -> dict[int, Message]:
+        """By number, in the order of the log, without those that have been pruned."""
         if not (wanted := list(numbers)):
-            return []
-        found: dict[int, Message] = {}
-        for *head, sender, accepted_at, due_at, expires_at in self.sql(QUERIES.summaries, messages=wanted):
-            head += [
-                sender and self.directory.name(sender),
-                *map(optional_moment, (accepted_at, due_at, expires_at)),
-            ]
-            found[head[0]] = Message(*head)
-        for number, id, state, attempts, due_at, awaits, reason, error, died_at in self.sql(
-            QUERIES.deliveries, messages=list(found) or [0]
-        ):
-            message = found[number]
-            message.unfinished.append(
-                Standing(
-                    self.directory.name(id),
-                    letter_ref(number, id),
-                    state,
-                    attempts,
-                    optional_moment(due_at),
-                    str(decode_wait(awaits)) if awaits and id else None,
-                    reason,
-                    error and self.error(error, message),
-                    optional_moment(died_at),
-                )
-            )
-        return list(found.values())
+            return {}
+        found = {each.number: self._message(each) for each in self.reader.messages.summaries(wanted)}
+        for delivery in self.reader.queues.deliveries(list(found)):
+            message = found[delivery.message]
+            message.unfinished.append(self._standing(delivery, message))
+        return found
+
+    def _message(self, stored: MessageSummary) -> Message:
+        fields = msgspec.structs.asdict(stored)
+        fields["sender"] = stored.sender and self.directory.name(stored.sender)
+        for name in "accepted_at", "due_at", "expires_at":
+            fields[name] = to_optional_datetime(fields[name])
+        return Message(**fields)
+
+    def _standing(self, delivery: StoredDelivery, message: Message) -> Standing:
+        return Standing(
+            subscription=self.directory.name(delivery.subscription),
+            ref=letter_ref(delivery.message, delivery.subscription),
+            state=delivery.state,
+            attempts=delivery.attempts,
+            due_at=to_optional_datetime(delivery.due_at),
+            awaits=str(delivery.wait) if delivery.wait and delivery.subscription != NO_HANDLER_ID else None,
+            reason=delivery.reason,
+            error=delivery.error and self.error(delivery.error, message),
+            died_at=to_optional_datetime(delivery.died_at),
+        )
 
     def error(self, text: str, message: Message) -> str:
         return self.masks.error(text, message.number, message.type, message.channel)
 
     def content(self, message: Message) -> Content:
-        [(body, content_type, headers)] = self.sql(QUERIES.content, seq=message.number) or [(None,) * 3]
+        if (stored := self.reader.messages.get(message.number)) is None:
+            return Content(Body("", "none", 0), None, {})
         return Content(
-            self.masks.body(body, content_type, message.type, message.channel),
-            content_type,
-            masked(msgspec.json.decode(headers or "{}"), self.masks.names(message.type, message.channel)),
+            self.masks.body(stored.body, stored.content_type, message.type, message.channel),
+            stored.content_type,
+            masked(stored.headers, self.masks.names(message.type, message.channel)),
         )
 
-    def with_id(self, id: str, limit: int = 1000) -> list[int]:
-        return [seq for (seq,) in self.sql(QUERIES.with_id, id=id, limit=limit)] if is_storable(id) else []
-
-    def search(self, text: str, before: int | None, limit: int) -> Found:
-        """An id, and the messages that hold or are held under a key, are found whatever their age."""
+    def search(self, text: str, before: int | None, limit: int) -> SearchResult:
         if not is_storable(text):
-            return Found([], None)
-        numbers: set[int] = set()
+            return SearchResult([], None)
+        log, queues = self.reader.messages, self.reader.queues
+        indexed: list[int] = []
         if before is None:
-            numbers.update(self.with_id(text, limit))
+            indexed += log.with_id(text, limit)
             for id in self.directory.by_id:
-                held = self.sql(QUERIES.unfinished_with_key, id=id, text=text, limit=limit)
-                numbers.update(number for (number,) in held)
-        last = self.newest(before)
+                indexed += queues.blocking(id, text, limit) + queues.held(id, text, limit)
+        last = log.newest(before)
         after = last - SEARCH_WINDOW
-        matching = [
-            seq for (seq,) in self.sql(QUERIES.matching, after=after, last=last, text=text, limit=limit)
-        ]
-        older = matching[-1] if len(matching) == limit else after + 1
-        return Found(self.messages(numbers.union(matching))[::-1], older if self.newest(older) else None)
-
-    def newest(self, before: int | None = None) -> int:
-        return self.sql(QUERIES.newest, before=_END_OF_LOG if before is None else before)[0][0] or 0
+        scanned = log.with_key_or_correlation_id(text, after, last, limit)
+        older = scanned[-1] if len(scanned) == limit else after + 1
+        found = self.messages({*indexed, *scanned})
+        return SearchResult(list(reversed(found.values())), older if log.newest(older) else None)

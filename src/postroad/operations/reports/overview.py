@@ -5,47 +5,98 @@ from datetime import datetime
 import msgspec
 
 from postroad.core.messages import topics
-from postroad.operations.access import Access, Directory, moment, now
+from postroad.operations.access import Access
+from postroad.operations.directory import Directory
 from postroad.operations.reports.status import SubscriptionStatus, read_status
-from postroad.stores.queues.lag import KEPT_MINUTES, lag
-from postroad.stores.sql import Queries, Session
-
-QUERIES = Queries(__file__)
+from postroad.operations.timestamps import to_datetime
+from postroad.stores.admin.access import AdminReader
+from postroad.stores.admin.monitoring import Counters, LagSample
+from postroad.stores.admin.subscriptions import NO_HANDLER_ID
+from postroad.stores.queues.lag import KEPT_MINUTES
 
 
 class Node(msgspec.Struct):
-    id: str  # `bus/name`
+    """A subscription in the flow map.
+
+    Attributes:
+        id: Its name as `bus/name`.
+        status: Its counts and settings.
+        takes: The channels that it takes.
+        sends: The channels that its annotations say it sends to.
+        is_tap: Whether it is a wire tap.
+        handled_per_second: Messages handled, averaged over this minute and the one before.
+        failed_per_second: Failed attempts, averaged likewise.
+    """
+
+    id: str
     status: SubscriptionStatus
-    takes: list[str]  # channels
+    takes: list[str]
     sends: list[str]
     is_tap: bool
-    handled_per_second: float  # over this minute and the one before
+    handled_per_second: float
     failed_per_second: float
 
 
 class Channel(msgspec.Struct):
-    name: str  # or a pattern that no known channel matches
+    """A channel in the flow map.
+
+    Attributes:
+        name: Its name, or a pattern that matches no known channel.
+        kind: The kind of message that it is declared to carry.
+        without_handler: How many commands wait on it for a handler.
+    """
+
+    name: str
     kind: str | None
     without_handler: int = 0
 
 
 class FlowMap(msgspec.Struct):
+    """The graph of channels and subscriptions.
+
+    Attributes:
+        channels: The channels, ordered by name.
+        nodes: The subscriptions.
+    """
+
     channels: list[Channel]
     nodes: list[Node]
 
 
 class Point(msgspec.Struct):
-    at: datetime  # the minute's start
+    """The statistics of one minute.
+
+    Attributes:
+        at: The start of the minute.
+        handled: Messages that were handled.
+        filtered: Messages that were filtered out.
+        failed: Attempts that failed.
+        dead: Messages that became dead letters.
+        seconds: Time spent in handlers that succeeded.
+        lag_seconds: The worst lag that was sampled.
+    """
+
+    at: datetime
     handled: int = 0
     filtered: int = 0
-    failed: int = 0  # attempts
+    failed: int = 0
     dead: int = 0
-    seconds: float = 0.0  # spent in handlers that succeeded
-    lag_seconds: float = 0.0  # the worst seen
+    seconds: float = 0.0
+    lag_seconds: float = 0.0
 
 
 class Total(msgspec.Struct):
-    """Since the subscription was made."""
+    """A subscription's statistics since it was created.
+
+    Attributes:
+        bus: Its bus.
+        subscription: Its name.
+        handled: Messages that were handled.
+        filtered: Messages that were filtered out.
+        failed: Attempts that failed.
+        dead: Messages that became dead letters.
+        seconds: Time spent in handlers that succeeded.
+    """
 
     bus: str
     subscription: str
@@ -57,12 +108,33 @@ class Total(msgspec.Struct):
 
 
 class Health(msgspec.Struct):
+    """What a worker last reported about a source or a broker.
+
+    Attributes:
+        name: The source or broker.
+        problem: What is wrong, or None if it is healthy.
+        since: When the worker reported this state.
+    """
+
     name: str
     problem: str | None
     since: datetime
 
 
 class Worker(msgspec.Struct):
+    """A worker process that is registered in the store.
+
+    Attributes:
+        id: Its id in the store.
+        bus: The bus that it runs.
+        host: Its host name.
+        pid: Its process id.
+        started_at: When it started.
+        is_alive: False if it has died or stalled, and nobody has taken over its claims yet.
+        running: How many messages it has claimed.
+        sources: The health of its sources and brokers.
+    """
+
     id: int
     bus: str
     host: str
@@ -70,105 +142,137 @@ class Worker(msgspec.Struct):
     started_at: datetime
     is_alive: bool
     running: int
-    sources: list[Health]  # brokers and folders among them
+    sources: list[Health]
 
 
 class Overview:
+    """Reports on the system as a whole."""
+
     def __init__(self, access: Access) -> None:
         self._access = access
 
     def flow(self) -> FlowMap:
-        """The routes are the store's, so a detour shows. What a node sends is as its annotations say."""
-        with self._access.reading() as sql:
-            statuses, directory, time = read_status(sql, 1).subscriptions, Directory(sql), now(sql)
-            kinds = {name: kind for name, kind, _ in sql(QUERIES.channels)}
-            routes = sql(QUERIES.routes)
-            rates = {each.id: _rates(sql, each.id, time) for each in directory}
+        """Map which subscriptions take and send to which channels.
+
+        Returns:
+            The map, drawn from the routes in force, so that detours show.
+        """
+        with self._access.reader() as reader:
+            statuses, directory, now = read_status(reader, 1).subscriptions, Directory(reader), reader.now()
+            kinds = {channel.name: channel.kind for channel in reader.subscriptions.channels()}
+            routes = reader.subscriptions.routes()
+            rates = {each.id: _rates(reader, each.id, now) for each in directory}
         unhandled = {each.channel: each.waiting for each in statuses if not each.bus}
         by_name = {(each.bus, each.name): each for each in statuses}
         sent = {name for each in directory for name in each.declaration.emits}
         known = sorted(
-            {*unhandled, *sent, *(topic for _, topic, _ in routes if not topics.is_pattern(topic))}
+            {*unhandled, *sent, *(route.topic for route in routes if not topics.is_pattern(route.topic))}
         )
         nodes = []
         for each in directory:
-            own = [(topic, role) for id, topic, role in routes if id == each.id]
-            takes = [
-                name for topic, _ in own for name in [n for n in known if topics.matches(topic, n)] or [topic]
-            ]
-            is_tap = bool(own) and all(role == "tap" for _, role in own)
+            own = [route for route in routes if route.subscription == each.id]
+            takes = list(dict.fromkeys(name for route in own for name in _expand(route.topic, known)))
+            is_tap = bool(own) and all(route.role == "tap" for route in own)
             if status := by_name.get((each.bus, each.name)):
-                takes, sends = list(dict.fromkeys(takes)), each.declaration.emits
-                nodes.append(Node(each.full_name, status, takes, sends, is_tap, *rates[each.id]))
+                nodes.append(
+                    Node(each.full_name, status, takes, each.declaration.emits, is_tap, *rates[each.id])
+                )
         names = sorted({*known, *(name for node in nodes for name in node.takes)})
         return FlowMap([Channel(name, kinds.get(name), unhandled.get(name, 0)) for name in names], nodes)
 
     def topics(self) -> dict[str, str | None]:
-        """Every channel and pattern that is declared or taken, with the type that it is declared to carry."""
-        with self._access.reading() as sql:
-            taken = dict.fromkeys(topic for _, topic, _ in sql(QUERIES.routes))
-            return taken | {name: type for name, _, type in sql(QUERIES.channels)}
+        """List every channel and pattern that is declared or subscribed to.
+
+        Returns:
+            For each, the name of the type that it is declared to carry, or None.
+        """
+        with self._access.reader() as reader:
+            subscribed = dict.fromkeys(route.topic for route in reader.subscriptions.routes())
+            return subscribed | {channel.name: channel.type for channel in reader.subscriptions.channels()}
 
     def series(self, minutes: int = 60, subscription: str | None = None) -> list[Point]:
-        """A point for every minute up to this one, for one subscription or for all together."""
+        """Read throughput and lag, minute by minute.
+
+        Args:
+            minutes: How many minutes to cover, up to a week.
+            subscription: Only this subscription. The default adds all of them up.
+
+        Returns:
+            A point for every minute, ending with the current one.
+
+        Raises:
+            NotFound: There is no such subscription.
+            Refused: Several buses have that name.
+        """
         minutes = min(max(minutes, 1), KEPT_MINUTES)
-        with self._access.reading() as sql:
-            ids, last = Directory(sql).ids(subscription), int(now(sql) // 60)
+        with self._access.reader() as reader:
+            ids, last = Directory(reader).ids(subscription), int(reader.now() // 60)
             first = last - minutes + 1
-            points = {minute: Point(moment(minute * 60)) for minute in range(first, last + 1)}
+            points = {minute: Point(to_datetime(minute * 60)) for minute in range(first, last + 1)}
             for id in ids:
-                for minute, handled, filtered, failed, dead, seconds in sql(
-                    QUERIES.tallies, id=id, first=first
-                ):
+                for minute, counters in reader.monitoring.counters_by_minute(id, first).items():
                     if point := points.get(minute):
-                        point.handled += handled
-                        point.filtered += filtered
-                        point.failed += failed
-                        point.dead += dead
-                        point.seconds += seconds
-            lags = [*sql(QUERIES.lags, first=first), *((last, id, lag(sql, id)) for id in ids if id)]
-        for minute, id, seconds in lags:
-            if id in ids and (point := points.get(minute)):
-                point.lag_seconds = max(point.lag_seconds, seconds)
+                        point.handled += counters.handled
+                        point.filtered += counters.filtered
+                        point.failed += counters.failed
+                        point.dead += counters.dead
+                        point.seconds += counters.seconds
+            lags = reader.monitoring.lag_samples(first)
+            lags += [LagSample(last, id, reader.queues.lag(id)) for id in ids if id != NO_HANDLER_ID]
+        for lag in lags:
+            if lag.subscription in ids and (point := points.get(lag.minute)):
+                point.lag_seconds = max(point.lag_seconds, lag.seconds)
         return list(points.values())
 
     def totals(self) -> list[Total]:
-        with self._access.reading() as sql:
-            directory = Directory(sql)
-            sums = {id: rest for id, *rest in sql(QUERIES.totals)}
-        totals = []
-        for each in directory:
-            handled, filtered, failed, dead, seconds = sums.get(each.id, [0] * 5)
-            counts = int(handled), int(filtered), int(failed), int(dead)
-            totals.append(Total(each.bus, each.name, *counts, float(seconds)))
-        return totals
+        """Read the statistics since each subscription was created.
+
+        Returns:
+            One entry for each subscription.
+        """
+        with self._access.reader() as reader:
+            directory, counters = Directory(reader), reader.monitoring.counters_by_subscription()
+        return [
+            Total(each.bus, each.name, **msgspec.structs.asdict(counters.get(each.id, Counters())))
+            for each in directory
+        ]
 
     def workers(self) -> list[Worker]:
-        with self._access.reading() as sql:
-            rows, health = sql(QUERIES.workers), sql(QUERIES.health)
-            running: dict[int, int] = dict(map(tuple, sql(QUERIES.running)))
-        absent = self._access.absent_workers()
+        """List the registered workers.
+
+        Returns:
+            The workers, ordered by bus and start.
+        """
+        with self._access.reader() as reader:
+            workers, health = reader.monitoring.workers(), reader.monitoring.health()
+            running = reader.monitoring.running_by_worker()
+        stalled = self._access.store.presence.stalled_workers()
         return [
             Worker(
-                id,
-                bus,
-                host,
-                pid,
-                moment(started_at),
-                id not in absent,
-                running.get(id, 0),
-                [
-                    Health(name, problem, moment(since))
-                    for worker, name, problem, since in health
-                    if worker == id
+                id=worker.id,
+                bus=worker.bus,
+                host=worker.host,
+                pid=worker.pid,
+                started_at=to_datetime(worker.started_at),
+                is_alive=worker.id not in stalled,
+                running=running.get(worker.id, 0),
+                sources=[
+                    Health(each.name, each.problem, to_datetime(each.since))
+                    for each in health
+                    if each.worker == worker.id
                 ],
             )
-            for id, bus, host, pid, started_at in rows
+            for worker in workers
         ]
 
 
-def _rates(sql: Session, id: int, time: float) -> tuple[float, float]:
-    first = int(time // 60) - 1
-    rows = sql(QUERIES.tallies, id=id, first=first)
-    seconds = time - first * 60
-    return sum(row[1] for row in rows) / seconds, sum(row[3] for row in rows) / seconds
+def _expand(topic: str, channels: list[str]) -> list[str]:
+    return [channel for channel in channels if topics.matches(topic, channel)] or [topic]
+
+
+def _rates(reader: AdminReader, subscription: int, now: float) -> tuple[float, float]:
+    """Messages handled and attempts failed a second, since the start of the previous minute."""
+    first = int(now // 60) - 1
+    minutes = reader.monitoring.counters_by_minute(subscription, first).values()
+    seconds = now - first * 60
+    return sum(each.handled for each in minutes) / seconds, sum(each.failed for each in minutes) / seconds

@@ -1,20 +1,27 @@
 """How many messages each subscription has in each state."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection
+from typing import get_args
 
 import msgspec
 
-from postroad.operations.access import NO_HANDLER, Directory, Registered
-from postroad.operations.controls import subscriptions
+from postroad.operations.directory import NO_HANDLER, Directory
 from postroad.operations.reports.counting import STUCK_LIMIT, UNFINISHED_LIMIT, Budget
-from postroad.stores.queues.lag import lag
-from postroad.stores.sql import Queries, Session
-
-QUERIES = Queries(__file__)
+from postroad.stores.admin.access import AdminReader
+from postroad.stores.admin.queues import CountedState, QueueReader
+from postroad.stores.admin.subscriptions import NO_HANDLER_ID, StoredSubscription
+from postroad.stores.subscriptions.renaming import undeclared_warning
 
 
 class OpenCount(msgspec.Struct):
-    """A pattern's open groups, gaps or process instances."""
+    """How many groups, gaps or process instances a pattern has open.
+
+    Attributes:
+        label: `group`, `gap` or `instance`.
+        count: How many are open.
+        oldest_seconds: The age of the oldest.
+    """
 
     label: str
     count: int
@@ -22,34 +29,75 @@ class OpenCount(msgspec.Struct):
 
 
 class SubscriptionStatus(msgspec.Struct, kw_only=True):
+    """A subscription's messages by state, and its settings.
+
+    Attributes:
+        name: Its name, or `NO_HANDLER` for the commands of a channel that has no handler.
+        channel: The channels that it takes, joined by commas.
+        ready: Messages that are queued.
+        running: Messages that a worker has claimed.
+        scheduled: Messages that are delayed or await a retry.
+        waiting: Messages that wait for another message, a deploy or a handler.
+        held: Messages that are blocked behind an earlier one with the same key.
+        dead: Dead letters.
+        oldest_seconds: The lag: the age of the oldest message that is ready, running, awaiting a retry or
+            without a handler.
+        retrying: The part of `scheduled` that awaits a retry.
+        bus: Its bus, which is empty for `NO_HANDLER`.
+        pattern: The pattern that it implements.
+        paused: Whether an operator has paused it.
+        catching_up: Whether it claims nothing until a replay or a hand-over of commands is done.
+        concurrency: The limit in force on messages that run at once.
+        rate: The limit in force on messages a second.
+        overridden: Which of `concurrency` and `rate` an operator has set.
+        open: Its open groups, gaps and process instances.
+        at_least: The names of the counts that stopped at their limit.
+    """
+
     name: str
-    channel: str  # several are joined by commas
+    channel: str
     ready: int = 0
     running: int = 0
-    scheduled: int = 0  # delayed, or awaiting a retry
+    scheduled: int = 0
     waiting: int = 0
     held: int = 0
     dead: int = 0
-    oldest_seconds: float = 0.0  # of what is ready, running, awaiting a retry or without a handler
-    retrying: int = 0  # the part of `scheduled` that has failed
+    oldest_seconds: float = 0.0
+    retrying: int = 0
     bus: str = ""
     pattern: str = ""
     paused: bool = False
-    catching_up: bool = False  # it claims nothing until a replay or a hand-over is done
+    catching_up: bool = False
     concurrency: int | None = None
     rate: float | None = None
-    overridden: list[str] = []  # which of those two an operator has set
+    overridden: list[str] = []
     open: list[OpenCount] = []
-    at_least: list[str] = []  # the counts that stopped at their limit
+    at_least: list[str] = []
 
 
 class Status(msgspec.Struct):
+    """The state of a store.
+
+    Attributes:
+        subscriptions: One entry for each subscription, then one for each channel that lacks a handler.
+        workers: How many workers are alive, by bus.
+        problems: Failing sources and brokers, and subscriptions that the code no longer has.
+    """
+
     subscriptions: list[SubscriptionStatus]
-    workers: dict[str, int]  # by bus
-    problems: list[str]  # of sources and brokers, and subscriptions that the code no longer has
+    workers: dict[str, int]
+    problems: list[str]
 
     def alarms(self, max_lag: float, max_dead: int) -> list[str]:
-        """What is past a threshold, in words."""
+        """Check every subscription against two thresholds.
+
+        Args:
+            max_lag: The most seconds that a subscription may be behind.
+            max_dead: The most dead letters that a subscription may have.
+
+        Returns:
+            A sentence for each threshold that is exceeded, followed by `problems`.
+        """
         alarms = []
         for each in self.subscriptions:
             name = each.name if each.bus else f"{each.channel} {each.name}"
@@ -60,75 +108,80 @@ class Status(msgspec.Struct):
         return alarms + self.problems
 
 
-def read_status(sql: Session, depth: int, absent_workers: Sequence[int] = ()) -> Status:
-    directory, absent = Directory(sql), [0, *absent_workers]
+def read_status(reader: AdminReader, depth: int, stalled_workers: Collection[int] = ()) -> Status:
+    directory = Directory(reader)
     unfinished, dead = Budget(UNFINISHED_LIMIT * depth), Budget(STUCK_LIMIT * depth)
-    rows = {each.id: _counted(sql, each, unfinished, dead) for each in directory}
-    unhandled = _add_waiting(sql, rows, Budget(STUCK_LIMIT * depth))
-    _add_open(sql, rows, Budget(STUCK_LIMIT * depth))
-    reshaped = subscriptions.being_reshaped(sql)
-    for row in rows.values():
-        row.catching_up = (row.bus, row.name) in reshaped
-    return Status(
-        [*rows.values(), *unhandled],
-        dict(map(tuple, sql(QUERIES.workers, absent=absent))),
-        [f"{name}: {problem}" for name, problem in sql(QUERIES.problems, absent=absent)]
-        + subscriptions.problems(sql),
-    )
+    statuses = {each.id: _count(reader.queues, each, unfinished, dead) for each in directory}
+    unhandled = _add_waiting(reader, statuses, Budget(STUCK_LIMIT * depth))
+    _add_open(reader, statuses, Budget(STUCK_LIMIT * depth))
+    for id in reader.subscriptions.with_backlog_jobs() & statuses.keys():
+        statuses[id].catching_up = True
+    workers = Counter(each.bus for each in reader.monitoring.workers() if each.id not in stalled_workers)
+    problems = {
+        f"{each.name}: {each.problem}"
+        for each in reader.monitoring.health()
+        if each.problem is not None and each.worker not in stalled_workers
+    }
+    undeclared = [undeclared_warning(each.bus, each.name) for each in directory if each.undeclared]
+    return Status([*statuses.values(), *unhandled], dict(workers), sorted(problems) + undeclared)
 
 
-def _counted(sql: Session, each: Registered, unfinished: Budget, dead: Budget) -> SubscriptionStatus:
-    overrides = {"concurrency": each.concurrency_override, "rate": each.rate_override}
-    row = SubscriptionStatus(
-        name=each.name,
-        channel=", ".join(each.topics),
-        oldest_seconds=round(lag(sql, each.id), 3),
-        bus=each.bus,
-        pattern=each.declaration.pattern,
-        paused=each.paused,
-        concurrency=each.concurrency,
-        rate=each.rate,
+def _count(
+    queues: QueueReader, subscription: StoredSubscription, unfinished: Budget, dead: Budget
+) -> SubscriptionStatus:
+    overrides = {"concurrency": subscription.concurrency_override, "rate": subscription.rate_override}
+    status = SubscriptionStatus(
+        name=subscription.name,
+        channel=", ".join(subscription.topics),
+        oldest_seconds=round(queues.lag(subscription.id), 3),
+        bus=subscription.bus,
+        pattern=subscription.declaration.pattern,
+        paused=subscription.paused,
+        concurrency=subscription.concurrency,
+        rate=subscription.rate,
         overridden=[name for name, value in overrides.items() if value is not None],
     )
-    for state in ("running", "ready", "held", "dead"):
+    for state in get_args(CountedState):
         budget = dead if state == "dead" else unfinished
-        count, is_cut = budget.count(sql, getattr(QUERIES, state), id=each.id)
-        setattr(row, state, count)
-        if is_cut:
-            row.at_least.append(state)
-    timed: dict[str, int] = dict(map(tuple, sql(QUERIES.timed, id=each.id, limit=unfinished.limit)))
-    row.retrying = timed.get("retrying", 0)
-    row.scheduled = timed.get("scheduled", 0) + row.retrying
+        count = queues.count(subscription.id, state, budget.limit)
+        setattr(status, state, count)
+        if budget.spend(count):
+            status.at_least.append(state)
+    timed = queues.count_timed(subscription.id, unfinished.limit)
+    status.retrying = timed.get("retrying", 0)
+    status.scheduled = timed.get("scheduled", 0) + status.retrying
     if unfinished.spend(sum(timed.values())):
-        row.at_least += ["scheduled", "retrying"]
-    return row
+        status.at_least += ["scheduled", "retrying"]
+    return status
 
 
 def _add_waiting(
-    sql: Session, rows: dict[int, SubscriptionStatus], budget: Budget
+    reader: AdminReader, statuses: dict[int, SubscriptionStatus], budget: Budget
 ) -> list[SubscriptionStatus]:
-    """Returns a row for each channel whose messages have no handler yet."""
+    """Fill in `waiting`, and return a further status for each channel whose commands have no handler."""
     unhandled: dict[str, SubscriptionStatus] = {}
-    counts = sql(QUERIES.awaiting, limit=budget.limit)
-    for subscription, channel, state, count, first in counts:
-        if subscription == 0:
-            row = unhandled.setdefault(channel, SubscriptionStatus(name=NO_HANDLER, channel=channel))
-            setattr(row, state, count)
-            if state == "waiting":
-                row.oldest_seconds = round(max([0.0, *(age for (age,) in sql(QUERIES.age, seq=first))]), 3)
-        elif state == "waiting" and subscription in rows:
-            rows[subscription].waiting = count
-    if budget.spend(sum(count for *_, count, _ in counts)):
-        for row in (*rows.values(), *unhandled.values()):
-            row.at_least.append("waiting")
-    return sorted(unhandled.values(), key=lambda row: row.channel)
+    counts = reader.queues.count_waiting(budget.limit)
+    for each in counts:
+        if each.subscription == NO_HANDLER_ID:
+            status = unhandled.setdefault(
+                each.channel, SubscriptionStatus(name=NO_HANDLER, channel=each.channel)
+            )
+            setattr(status, each.state, each.count)
+            if each.state == "waiting":
+                status.oldest_seconds = round(reader.messages.age(each.first_message), 3)
+        elif each.state == "waiting" and each.subscription in statuses:
+            statuses[each.subscription].waiting = each.count
+    if budget.spend(sum(each.count for each in counts)):
+        for status in (*statuses.values(), *unhandled.values()):
+            status.at_least.append("waiting")
+    return sorted(unhandled.values(), key=lambda status: status.channel)
 
 
-def _add_open(sql: Session, rows: dict[int, SubscriptionStatus], budget: Budget) -> None:
-    counts = sql(QUERIES.open, limit=budget.limit)
-    is_cut = budget.spend(sum(count for _, _, count, _ in counts))
-    for subscription, label, count, age in counts:
-        if row := rows.get(subscription):
-            row.open.append(OpenCount(label, count, round(max(0.0, age), 3)))
-            if is_cut and "open" not in row.at_least:
-                row.at_least.append("open")
+def _add_open(reader: AdminReader, statuses: dict[int, SubscriptionStatus], budget: Budget) -> None:
+    counts = reader.pattern_state.count_open(budget.limit)
+    is_cut = budget.spend(sum(each.count for each in counts))
+    for each in counts:
+        if status := statuses.get(each.subscription):
+            status.open.append(OpenCount(each.label, each.count, round(max(0.0, each.oldest_seconds), 3)))
+            if is_cut and "open" not in status.at_least:
+                status.at_least.append("open")

@@ -1,4 +1,4 @@
-"""Watches a channel live, by reading the log. It subscribes to nothing, so it cannot hold anything up."""
+"""Watches a channel by polling the log. It subscribes to nothing, so it cannot block any message."""
 
 import time
 from collections import deque
@@ -8,49 +8,49 @@ import msgspec
 
 from postroad.core.messages import topics
 from postroad.operations.access import Access
-from postroad.operations.reports.messages import Content, Log, Message
+from postroad.operations.reports.messages import Content, Message, MessageView
 
-_BETWEEN = (
-    "select seq, channel from postroad.message where seq > :after and seq <= :last and channel like :like"
-)
-
-_POLL = 0.2
-_STEP = 2000
-# Numbers commit out of order, so each look goes over the latest ones again.
+_POLL_INTERVAL = 0.2
+_MAX_ADVANCE = 2000  # message numbers for each poll
+# A message can commit after one with a higher number, so each poll reads the latest numbers again.
 _LOOK_BACK_SECONDS, _LOOK_BACK_NUMBERS = 10.0, 20_000
 
 
 class Seen(msgspec.Struct):
+    """A message that `Operations.tail` has seen.
+
+    Attributes:
+        message: The message.
+        content: Its body and headers.
+    """
+
     message: Message
     content: Content
 
 
 def tail(access: Access, topic: str) -> Iterator[Seen | None]:
-    """Endless. It gives None once it is watching, and again after each look that found nothing new."""
-    like = topics.rough_like(topics.check_topic(topic))
-    with access.reading() as sql:
-        last = Log(sql).newest()
-    marks, seen = deque([(time.monotonic(), last)]), set[int]()
+    topics.check_topic(topic)
+    with access.reader() as reader:
+        last = reader.messages.newest()
+    polls = deque([(time.monotonic(), last)])  # when each recent poll ran, and the number that it reached
+    seen: set[int] = set()
     yield None
     while True:
-        while len(marks) > 1 and marks[1][0] < time.monotonic() - _LOOK_BACK_SECONDS:
-            marks.popleft()
-        after = max(marks[0][1], last - _LOOK_BACK_NUMBERS)
-        with access.reading() as sql:
-            log = Log(sql)
-            newest = log.newest()
-            last = max(last, min(newest, last + _STEP))
-            rows = sql(_BETWEEN, after=after, last=last, like=like)
-            fresh = log.messages(
-                seq for seq, channel in rows if seq not in seen and topics.matches(topic, channel)
-            )
-        seen = {seq for seq, _ in rows}
-        marks.append((time.monotonic(), last))
-        for message in fresh:
-            with access.reading() as sql:
-                content = Log(sql).content(message)
+        while len(polls) > 1 and polls[1][0] < time.monotonic() - _LOOK_BACK_SECONDS:
+            polls.popleft()
+        after = max(polls[0][1], last - _LOOK_BACK_NUMBERS)
+        with access.reader() as reader:
+            newest = reader.messages.newest()
+            last = max(last, min(newest, last + _MAX_ADVANCE))
+            matching = reader.messages.on_topic(topic, after, last)
+            new = MessageView(reader).messages(matching - seen)
+        seen = matching
+        polls.append((time.monotonic(), last))
+        for message in new.values():
+            with access.reader() as reader:
+                content = MessageView(reader).content(message)
             yield Seen(message, content)
-        if not fresh:
+        if not new:
             yield None
         if last >= newest:
-            time.sleep(_POLL)
+            time.sleep(_POLL_INTERVAL)

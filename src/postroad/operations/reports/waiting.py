@@ -1,4 +1,4 @@
-"""What waits for what: parked messages, and the groups, gaps and process instances that are open."""
+"""Waiting messages, and the groups, gaps and process instances that are open."""
 
 from datetime import datetime
 from typing import Any
@@ -6,91 +6,147 @@ from typing import Any
 import msgspec
 
 from postroad.core.messages.sensitive import masked
-from postroad.core.waits import decode_wait
-from postroad.operations.access import Access, moment, now, optional_moment
+from postroad.operations.access import Access
 from postroad.operations.reports.counting import STUCK_LIMIT, Budget
-from postroad.operations.reports.messages import Log, Message, is_storable
+from postroad.operations.reports.messages import Message, MessageView, is_storable
+from postroad.operations.timestamps import to_datetime, to_optional_datetime
 from postroad.patterns.openings import describe
-from postroad.stores.sql import Queries
-
-QUERIES = Queries(__file__)
 
 
 class Awaited(msgspec.Struct):
-    awaits: str  # such as `suppliers.saved 4`, or `a handler`
+    """The messages of one subscription that wait for the same thing.
+
+    Attributes:
+        awaits: What they wait for, such as `suppliers.saved 4` or `a handler`.
+        subscription: The subscription's name.
+        count: How many messages wait.
+        since: When the first began to wait.
+        until: When the first wait times out.
+        first: The oldest of the messages.
+    """
+
+    awaits: str
     subscription: str
     count: int
     since: datetime
-    until: datetime | None  # when the first of them gives up
+    until: datetime | None
     first: Message
 
 
 class Waits(msgspec.Struct):
-    awaited: list[Awaited]  # those with the most messages first
-    is_cut: bool  # there are more than were counted
+    """Waiting messages, grouped by what they wait for.
+
+    Attributes:
+        awaited: The groups, largest first.
+        is_cut: Whether there are more messages or groups than were counted.
+    """
+
+    awaited: list[Awaited]
+    is_cut: bool
 
 
 class Opening(msgspec.Struct):
+    """An aggregator's open group, a resequencer's gap, or a process instance.
+
+    Attributes:
+        subscription: The pattern's subscription.
+        label: `group`, `gap` or `instance`.
+        key: The key that the pattern correlates by.
+        opened_at: When it was opened.
+        age_seconds: How long it has been open.
+        summary: Its progress, in one line.
+        timers: When each timer is due, by name.
+        details: Data such as a group's `missing` parts, or an instance's `state`.
+    """
+
     subscription: str
-    label: str  # `group`, `gap` or `instance`
+    label: str
     key: str
     opened_at: datetime
     age_seconds: float
     summary: str
-    timers: dict[str, str]  # by name, when each is due
-    details: dict[str, Any]  # such as `missing`, or an instance's `state`
+    timers: dict[str, str]
+    details: dict[str, Any]
 
 
 class Waiting:
+    """Reports on what is waiting, and for what."""
+
     def __init__(self, access: Access) -> None:
         self._access = access
 
     def messages(self, subscription: str | None = None, limit: int = 100, depth: int = 1) -> Waits:
-        with self._access.reading() as sql:
-            log, budget = Log(sql), Budget(STUCK_LIMIT * depth)
-            rows = sql(
-                QUERIES.awaited, ids=log.directory.ids(subscription), limit=budget.limit, groups=limit + 1
-            )
-            _, is_cut = budget.count(sql, QUERIES.count_awaiting)
-            first = {message.number: message for message in log.messages(row[3] for row in rows)}
+        """Group the waiting messages by what they wait for.
+
+        Args:
+            subscription: Only this subscription's messages.
+            limit: The most groups to return.
+            depth: Multiplies the limit at which counting stops.
+
+        Returns:
+            The largest groups.
+
+        Raises:
+            NotFound: There is no such subscription.
+            Refused: Several buses have that name.
+        """
+        with self._access.reader() as reader:
+            view, budget = MessageView(reader), Budget(STUCK_LIMIT * depth)
+            groups = reader.queues.wait_groups(view.directory.ids(subscription), budget.limit, limit + 1)
+            is_cut = budget.spend(sum(each.count for each in reader.queues.count_waiting(budget.limit)))
+            messages = view.messages(group.first_message for group in groups)
         awaited = [
             Awaited(
-                str(decode_wait(awaits)),
-                log.directory.name(id),
-                count,
-                optional_moment(since) or first[number].accepted_at,
-                optional_moment(until),
-                first[number],
+                awaits=str(group.wait),
+                subscription=view.directory.name(group.subscription),
+                count=group.count,
+                since=to_optional_datetime(group.since) or first.accepted_at,
+                until=to_optional_datetime(group.until),
+                first=first,
             )
-            for awaits, id, count, number, since, until in rows[:limit]
-            if number in first
+            for group in groups[:limit]
+            if (first := messages.get(group.first_message))
         ]
-        return Waits(awaited, is_cut or len(rows) > limit)
+        return Waits(awaited, is_cut or len(groups) > limit)
 
     def openings(
         self, subscription: str | None = None, key: str | None = None, limit: int = 100
     ) -> list[Opening]:
-        """The oldest first. `status` has their number."""
-        with self._access.reading() as sql:
-            log, time = Log(sql), now(sql)
-            ids, found = log.directory.ids(subscription), []
-            if key is not None:
-                for id in ids if is_storable(key) else ():
-                    rows = sql(QUERIES.open_with_key, id=id, key=key)
-                    found += [(opened, id, key, part, label) for part, label, opened in rows]
+        """List open groups, gaps and process instances. `Operations.status` counts them.
+
+        Args:
+            subscription: Only this subscription's.
+            key: Only those with this key.
+            limit: The most to return.
+
+        Returns:
+            The oldest first.
+
+        Raises:
+            NotFound: There is no such subscription.
+            Refused: Several buses have that name.
+        """
+        with self._access.reader() as reader:
+            view, now, states = MessageView(reader), reader.now(), reader.pattern_state
+            ids = view.directory.ids(subscription)
+            if key is None:
+                found = states.oldest_open(ids, limit, limit if subscription is None else 10 * STUCK_LIMIT)
             else:
-                label, within = "", limit if subscription is None else 10 * STUCK_LIMIT
-                while rows := sql(QUERIES.labels, after=label):
-                    label = rows[0][0]
-                    rows = sql(QUERIES.open, label=label, ids=ids, within=within, limit=limit)
-                    found += [(opened, id, key, part, label) for id, key, part, opened in rows]
-            # A process may copy a field of any message into its state.
-            sensitive, openings = log.masks.all_names(), []
-            for opened, id, key, part, label in sorted(found)[:limit]:
-                for (value,) in sql(QUERIES.value, id=id, key=key, part=part):
-                    details = describe(label, value)
-                    shown = details.pop("summary"), details.pop("timers"), masked(details, sensitive)
-                    openings.append(
-                        Opening(log.directory.name(id), label, key, moment(opened), time - opened, *shown)
+                found = [each for id in ids if is_storable(key) for each in states.open_with_key(id, key)]
+            # A process may copy a field of any message into its state, so every sensitive name is masked.
+            sensitive, openings = view.masks.all_names(), []
+            for state in sorted(found)[:limit]:
+                if (value := states.value(state)) is not None:
+                    details = describe(state.label, value)
+                    opening = Opening(
+                        subscription=view.directory.name(state.subscription),
+                        label=state.label,
+                        key=state.key,
+                        opened_at=to_datetime(state.opened_at),
+                        age_seconds=now - state.opened_at,
+                        summary=details.pop("summary"),
+                        timers=details.pop("timers"),
+                        details=masked(details, sensitive),
                     )
+                    openings.append(opening)
         return openings

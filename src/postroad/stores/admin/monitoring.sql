@@ -1,24 +1,20 @@
--- name: routes
-select subscription, topic, role from postroad.route order by subscription, topic;
-
--- name: channels
-select name, kind, type from postroad.channel;
-
--- name: tallies
+-- name: counters_by_minute
 select minute, handled, filtered, failed, dead, seconds from postroad.tally
 where subscription = :id and minute >= :first;
 
--- name: lags
-select minute, subscription, seconds from postroad.lag where minute >= :first;
-
--- name: totals
-select subscription, sum(handled), sum(filtered), sum(failed), sum(dead), sum(seconds)
+-- name: counters_by_subscription
+-- Without the casts, PostgreSQL would return decimals.
+select subscription, cast(sum(handled) as bigint), cast(sum(filtered) as bigint), cast(sum(failed) as bigint),
+    cast(sum(dead) as bigint), sum(seconds)
 from postroad.tally group by subscription;
+
+-- name: lag_samples
+select minute, subscription, seconds from postroad.lag where minute >= :first;
 
 -- name: workers
 select id, bus, host, pid, started_at from postroad.worker order by bus, started_at;
 
--- name: running
+-- name: running_by_worker
 select worker, count(*) from postroad.delivery where claim is not null group by worker;
 
 -- name: health

@@ -1,0 +1,1 @@
+"""The typed queries and changes behind `postroad.operations`. Start at `access.py`."""

@@ -1,0 +1,95 @@
+"""Dead letters. Every change applies only to a letter that is still dead, so it happens at most once."""
+
+import msgspec
+
+from postroad.core.limits import storable
+from postroad.core.messages.alerts import letter_ref
+from postroad.core.runs.delivery import Reason
+from postroad.stores.admin.query_group import AFTER_ALL, QueryGroup
+from postroad.stores.queues.workers import request_unblock
+from postroad.stores.sql import Queries
+
+QUERIES = Queries(__file__)
+
+
+class StoredLetter(msgspec.Struct, frozen=True, order=True, gc=False):
+    """Letters sort in queue order. The letters of one event have the same position in every subscription."""
+
+    position: int
+    subscription: int
+    message: int
+    reason: Reason
+    error: str
+    attempts: int
+    key: str | None
+    died_at: float
+    holds: bool  # whether it blocks the later messages of its key
+
+    @property
+    def ref(self) -> str:
+        return letter_ref(self.message, self.subscription)
+
+
+class DeadLetterReader(QueryGroup):
+    def _letters(self, query: str, /, **parameters: object) -> list[StoredLetter]:
+        return [
+            StoredLetter(position, subscription, message, reason, error, attempts, key, died_at, bool(holds))
+            for position, subscription, message, reason, error, attempts, key, died_at, holds in self._sql(
+                query, **parameters
+            )
+        ]
+
+    def reasons(self, subscription: int) -> list[str]:
+        """The reasons for which a subscription has dead letters."""
+        return self._distinct(QUERIES.next_reason, id=subscription)
+
+    def page(
+        self, subscription: int, reason: str, limit: int, *, newest_first: bool, past: int | None = None
+    ) -> list[StoredLetter]:
+        """The next letters past a position, or the first ones."""
+        query, start = (QUERIES.newest, AFTER_ALL) if newest_first else (QUERIES.oldest, 0)
+        position = start if past is None else past
+        return self._letters(query, id=subscription, reason=reason, position=position, limit=limit)
+
+    def of_messages(self, messages: list[int]) -> list[StoredLetter]:
+        return self._letters(QUERIES.of_messages, messages=messages)
+
+
+class DeadLetterWriter(DeadLetterReader):
+    def retry(self, subscription: int, messages: list[int]) -> list[int]:
+        """Queue the letters again with all their attempts. Returns the messages that were still dead."""
+        return self._change(QUERIES.retry, subscription, messages)
+
+    def discard(self, subscription: int, messages: list[int]) -> list[int]:
+        """Returns the messages that were still dead."""
+        return self._change(QUERIES.discard, subscription, messages)
+
+    def _change(self, query: str, subscription: int, messages: list[int]) -> list[int]:
+        keys = self._mapping(query, subscription=subscription, messages=messages)
+        request_unblock(self._sql, [(subscription, key) for key in keys.values()])
+        return list(keys)
+
+    def replace_message(self, letter: StoredLetter, message: int, size: int, key: str | None) -> bool:
+        """Put another message in a letter's place in the queue. Returns whether the letter was still dead."""
+        old = {"old_message": letter.message, "subscription": letter.subscription}
+        holds = letter.holds and bool(key)
+        if not self._sql(QUERIES.replace_message, message=message, size=size, key=key, holds=holds, **old):
+            return False
+        if key != letter.key:
+            request_unblock(self._sql, [(letter.subscription, letter.key)])
+        return True
+
+    def add(
+        self,
+        message: int,
+        subscription: int,
+        *,
+        sorts: bool,
+        reason: Reason,
+        error: str,
+        attempts: int,
+        died_at: float,
+    ) -> None:
+        """Make a message a dead letter. A subscription that `sorts` works out the key itself."""
+        death = {"reason": reason, "error": storable(error), "attempts": attempts, "died_at": died_at}
+        self._sql(QUERIES.add, message=message, subscription=subscription, sorts=sorts, **death)

@@ -1,0 +1,60 @@
+"""Statistics, lag samples and workers. A minute is counted from the epoch."""
+
+import msgspec
+
+from postroad.stores.admin.query_group import QueryGroup
+from postroad.stores.sql import Queries
+
+QUERIES = Queries(__file__)
+
+
+class Counters(msgspec.Struct):
+    handled: int = 0
+    filtered: int = 0
+    failed: int = 0
+    dead: int = 0
+    seconds: float = 0.0
+
+
+class LagSample(msgspec.Struct):
+    minute: int
+    subscription: int
+    seconds: float
+
+
+class StoredWorker(msgspec.Struct):
+    id: int
+    bus: str
+    host: str
+    pid: int
+    started_at: float
+
+
+class StoredHealth(msgspec.Struct):
+    worker: int
+    name: str
+    problem: str | None
+    since: float
+
+
+class MonitoringReader(QueryGroup):
+    def counters_by_minute(self, subscription: int, first_minute: int) -> dict[int, Counters]:
+        rows = self._sql(QUERIES.counters_by_minute, id=subscription, first=first_minute)
+        return {minute: Counters(*counters) for minute, *counters in rows}
+
+    def counters_by_subscription(self) -> dict[int, Counters]:
+        return {id: Counters(*counters) for id, *counters in self._sql(QUERIES.counters_by_subscription)}
+
+    def lag_samples(self, first_minute: int) -> list[LagSample]:
+        return self._records(LagSample, QUERIES.lag_samples, first=first_minute)
+
+    def workers(self) -> list[StoredWorker]:
+        """All that are registered, including stalled ones, ordered by bus and start."""
+        return self._records(StoredWorker, QUERIES.workers)
+
+    def running_by_worker(self) -> dict[int, int]:
+        return self._mapping(QUERIES.running_by_worker)
+
+    def health(self) -> list[StoredHealth]:
+        """What each worker last reported about each of its sources, ordered by source."""
+        return self._records(StoredHealth, QUERIES.health)

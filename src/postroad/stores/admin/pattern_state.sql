@@ -1,0 +1,36 @@
+-- `|| ''` hides a column from the planner, so that it looks rows up by their primary key.
+
+-- name: count_open
+select subscription, label, count(*), postroad.now() - min(created_at) from (
+    select subscription, label, created_at from postroad.state where label is not null
+    order by label, created_at limit :limit
+) as labelled group by subscription, label order by subscription, label;
+
+-- name: next_label
+select label from postroad.state where label is not null and label > :after order by label limit 1;
+
+-- name: oldest_open
+select created_at, subscription, key, part, label from (
+    select created_at, subscription, key, part, label from postroad.state where label = :label
+    order by created_at limit :scan_limit
+) as oldest where subscription in :ids order by created_at limit :limit;
+
+-- name: open_with_key
+select created_at, subscription, key, part, label from postroad.state
+where subscription = :id and key = :key and label || '' <> '';
+
+-- name: value
+select value from postroad.state where subscription = :id and key = :key and part = :part;
+
+-- name: groups_of_timers
+select m.id, s.key, s.value from postroad.message m
+join postroad.state s on s.subscription = :id and s.key = m.key and s.part = :part
+where m.seq in :messages and m.type || '' = :timer_type and s.label || '' = 'group';
+
+-- name: delete
+delete from postroad.state where subscription = :id and key = :key;
+
+-- name: add_expiring
+insert into postroad.state (subscription, key, part, value, created_at, expires_at)
+select s.id, :key, :part, :value, postroad.now(), postroad.now() + b.retention
+from postroad.subscription s join postroad.bus b on b.name = s.bus where s.id = :id;

@@ -1,0 +1,54 @@
+-- Each `order by` before a `limit` leads the planner to the partial index for that state.
+
+-- name: deliveries
+select awaits, message, subscription, state, attempts, due_at, reason, error, died_at
+from postroad.delivery where message in :messages order by message, subscription;
+
+-- name: has_queued
+select 1 where exists (select 1 from postroad.delivery where subscription = :id and state = 'ready')
+    or exists (select 1 from postroad.delivery where subscription = :id and state = 'held')
+    or exists (select 1 from postroad.delivery where subscription = :id and claim is not null)
+    or exists (select 1 from postroad.delivery where subscription = :id and holds);
+
+-- name: ready
+select 1 from postroad.delivery where subscription = :id and state = 'ready' order by position limit :limit;
+
+-- name: held
+select 1 from postroad.delivery where subscription = :id and state = 'held' order by key, position limit :limit;
+
+-- name: running
+select 1 from postroad.delivery where subscription = :id and claim is not null limit :limit;
+
+-- name: dead
+select 1 from postroad.delivery where subscription = :id and state = 'dead' order by reason, position limit :limit;
+
+-- name: count_timed
+select state, count(*) from (
+    select state from postroad.delivery where subscription = :id and due_at is not null order by due_at limit :limit
+) as timed group by state;
+
+-- name: count_waiting
+-- A command without a handler belongs to subscription 0, and its wait is the name of its channel.
+select subscription, case when subscription = 0 then awaits else '' end, state, count(*), min(message) from (
+    select subscription, awaits, state, message from postroad.delivery where awaits is not null
+    order by awaits limit :limit
+) as awaiting group by 1, 2, 3;
+
+-- name: wait_groups
+select awaits, subscription, count(*), min(message), min(waiting_since), min(wait_until) from (
+    select awaits, subscription, state, message, waiting_since, wait_until from postroad.delivery
+    where awaits is not null order by awaits limit :limit
+) as awaiting where state = 'waiting' and subscription in :ids
+group by awaits, subscription order by 3 desc, 4 limit :max_groups;
+
+-- name: blocking
+select message from postroad.delivery where subscription = :id and key = :key and holds limit :limit;
+
+-- name: held_with_key
+select message from postroad.delivery where subscription = :id and key = :key and state = 'held'
+order by position limit :limit;
+
+-- name: count_held_by_key
+select key, count(*) from (
+    select key from postroad.delivery where subscription = :id and state = 'held' order by key, position limit :limit
+) as held group by key;

@@ -1,0 +1,48 @@
+-- name: all
+select id, bus, name, declaration, paused, undeclared, concurrency, rate, concurrency_override, rate_override
+from postroad.subscription order by bus, name;
+
+-- name: routes
+select subscription, topic, role from postroad.route order by subscription, topic;
+
+-- name: channels
+select name, kind, type from postroad.channel;
+
+-- name: with_backlog_jobs
+select subscription from postroad.reshaping;
+
+-- name: has_workers
+select 1 from postroad.subscription s join postroad.worker w on w.bus = s.bus where s.id = :id and not s.undeclared;
+
+-- name: removal_loses_work
+select 1 from postroad.delivery d
+where d.subscription = :id and (select channel from postroad.message where seq = d.message) not in (
+    select topic from postroad.route where subscription = :id and role = 'handler'
+)
+union all
+select 1 from postroad.state where subscription = :id and label is not null
+limit 1;
+
+-- name: set_paused
+update postroad.subscription set paused = :paused where id = :id;
+
+-- name: override_concurrency
+update postroad.subscription set concurrency_override = :override, concurrency = :value where id = :id;
+
+-- name: override_rate
+-- Resetting `next_run_at` ends any delay that the previous rate imposed.
+update postroad.subscription set rate_override = :override, rate = :value, next_run_at = 0 where id = :id;
+
+-- name: add_route
+insert into postroad.route (subscription, topic, role, sorts) values (:id, :topic, :role, :sorts)
+on conflict (topic, subscription) do nothing;
+
+-- name: delete_routes
+delete from postroad.route where subscription = :id;
+
+-- name: delete_links
+-- Backpressure records which subscriptions send to which.
+delete from postroad.feed where sender = :id or recipient = :id;
+
+-- name: delete
+delete from postroad.subscription where id = :id;
