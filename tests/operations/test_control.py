@@ -5,40 +5,11 @@ from postroad.supervisor.alerts import announce_dead_letters
 from postroad.testing.worker import SteppedWorker
 from tests.support.waiting import eventually
 
-JOBS = """
-import time
-
-@command("jobs")
-@dataclass
-class Job:
-    number: int
-
-bus = Bus("b")
-
-@bus.handler(concurrency=1, max_pending=int(os.environ.get("LIMIT", 1000)))
-def work(job: Job) -> None:
-    (HERE / f"began-{job.number}").touch()
-    while not (HERE / "go").exists():
-        time.sleep(0.01)
-"""
-
-SCREEN = """
-from {module} import Place
-
-bus = Bus("screening")
-
-@bus.handler(on="orders.inspect", to="orders.inspected")
-def screen(order: Place) -> Place:
-    order.item = order.item.upper()
-    return order
-
-@bus.handler(on="orders.idle")
-def careless(order: Place) -> Place: ...
-"""
+JOBS = "tests.operations.apps.jobs"
 
 
-def test_controls_reach_a_running_worker_and_outlast_a_deploy(project, ops):
-    app = project.write(JOBS)
+def test_controls_reach_a_running_worker_and_survive_a_deploy(project, ops):
+    app = project.load(JOBS)
     service = project.start().ready()
 
     def began():
@@ -78,8 +49,8 @@ def test_a_wrong_control_is_refused_and_not_recorded(shop, ops):
     assert ops.actions() == []
 
 
-def test_a_detour_keeps_order_and_outlasts_a_deploy(project, shop, ops):
-    screening = project.write(SCREEN.format(module=shop.__name__), "screening")
+def test_a_detour_keeps_order_and_survives_a_deploy(project, shop, ops):
+    screening = project.load("tests.operations.apps.screening", "screening", SHOP_MODULE=shop.__name__)
     screening.bus.register()
     with pytest.raises(Refused, match="give it a to="):
         ops.control.add_detour("place", "careless")
@@ -87,12 +58,12 @@ def test_a_detour_keeps_order_and_outlasts_a_deploy(project, shop, ops):
     shop.bus.send(shop.Place("1", "a"))
     ops.control.add_detour("place", "screen")
     shop.bus.send(shop.Place("2", "a"))
-    shop.bus.retention += 1  # so that it registers anew
+    shop.bus.retention += 1  # so that it registers again
     shop.bus.application().start()
     shop.bus.send(shop.Place("3", "a"))
     assert [(each.channels, each.via) for each in ops.control.detours()] == [(["orders.place"], "screen")]
     with pytest.raises(Refused, match="later ones would overtake"):
-        ops.control.remove_detour("place", patience=0)
+        ops.control.remove_detour("place", timeout=0)
 
     with pytest.raises(Refused, match="part of a detour"):
         ops.subscriptions.unsubscribe("screen", force=True)
@@ -125,31 +96,7 @@ def test_tail_gives_each_new_matching_message_once(shop, ops):
 
 
 def test_a_dead_letter_is_announced_once_and_a_failing_alert_does_not_loop(project):
-    app = project.write("""
-        @command("work", id="name")
-        @dataclass
-        class Work:
-            name: str
-            size: int = 0
-
-        bus = Bus("b")
-
-        @bus.handler
-        def work(job: Work) -> Work:
-            if job.name.startswith("page"):
-                return Work(f"doomed {job.name}")
-            raise Reject("no")
-
-        @bus.handler
-        def alert(letter: DeadLettered) -> Work:
-            with (HERE / "alerts").open("a") as file:
-                print(letter.id, letter.subscription, letter.reason, file=file)
-            return Work(f"page {letter.ref}")
-
-        @bus.handler
-        def broken(letter: DeadLettered) -> None:
-            raise Reject("the pager is down")
-    """)
+    app = project.load("tests.operations.apps.alerts")
     app.bus.send_many([app.Work("a"), app.Work("a", 1)])
     project.run_until_idle()
 
@@ -173,7 +120,7 @@ def test_nothing_is_announced_while_no_handler_listens(shop, ops):
 
 def test_a_worker_that_was_killed_with_its_supervisor_is_not_counted(sqlite_url, new_project):
     project = new_project(sqlite_url)
-    project.write(JOBS)
+    project.load(JOBS)
     service, ops = project.start().ready(), Operations(sqlite_url)
     assert ops.status().workers == {"b": 1}
 

@@ -12,7 +12,7 @@ def numbers(shop):
     return [order.number for order in shop.placed]
 
 
-def test_a_retried_letter_goes_before_what_it_held(shop, ops):
+def test_a_retried_letter_goes_before_what_it_blocked(shop, ops):
     shop.bus.send_many([shop.Place("1", "a", "gold"), shop.Place("2", "a"), shop.Place("3", "b")])
     shop.drain()
     letter = ops.dead.show("1")
@@ -34,7 +34,7 @@ def test_a_retried_letter_goes_before_what_it_held(shop, ops):
         ops.mending.retry(Selection(ids=("1",)))
 
 
-def test_a_discard_lets_the_key_go_on(shop, ops):
+def test_a_discard_unblocks_the_key(shop, ops):
     shop.bus.send_many([shop.Place("1", "a", "gold"), shop.Place("2", "a")])
     shop.drain()
 
@@ -45,7 +45,7 @@ def test_a_discard_lets_the_key_go_on(shop, ops):
     assert list(ops.dead.each()) == []
 
 
-def test_operators_who_retry_at_once_revive_each_letter_once(shop, ops):
+def test_operators_who_retry_at_once_queue_each_letter_once(shop, ops):
     shop.bus.send_many(shop.Place(str(n), str(n), "gold") for n in range(40))
     shop.drain()
     shop.sold_out.clear()
@@ -111,13 +111,8 @@ def test_letters_are_grouped_by_cause_and_selected_by_group(shop, ops):
         assert [letter.id for letter in ops.dead.each(selection)] == expected
 
 
-def test_pages_give_each_letter_once_and_a_flood_is_counted_as_at_least(project, ops, monkeypatch):
-    app = project.write("""
-        bus = Bus("b")
-        for name in "xyz":
-            @bus.handler(name=name, on="in")
-            def take(envelope: Envelope) -> None: ...
-    """)
+def test_pages_give_each_letter_once_and_a_large_backlog_is_counted_as_at_least(project, ops, monkeypatch):
+    app = project.load("tests.operations.apps.three_subscribers")
     app.bus.send_many(
         Envelope(id=str(n // 2), channel="in", type="t", source="s", body=b"%d" % n) for n in range(14)
     )
@@ -130,7 +125,7 @@ def test_pages_give_each_letter_once_and_a_flood_is_counted_as_at_least(project,
     assert refs == [letter.ref for letter in ops.dead.each()][::-1]
 
     monkeypatch.setattr(letters, "STUCK_LIMIT", 10)
-    monkeypatch.setattr("postroad.operations.reports.counting._LEAST", 2)
+    monkeypatch.setattr("postroad.operations.reports.counting._MIN_LIMIT", 2)
     assert [(each.count, "count" in each.at_least) for each in ops.dead.groups()] == [
         (7, False),
         (3, True),

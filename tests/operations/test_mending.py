@@ -49,14 +49,14 @@ def test_an_edit_keeps_the_place_the_secret_and_the_original(shop, ops):
     with ops.store.database.writing() as sql:
         sql("update postroad.message set accepted_at = 0")
     list(ops.store.pruning.prune())
-    shop.bus.send(original)  # still a repeat, and no conflict
+    shop.bus.send(original)  # still a duplicate, and no conflict
     ops.mending.retry(Selection())
     shop.drain()
     assert shop.placed == [shop.Place("1", "a"), shop.Place("2", "a")]
     assert list(ops.dead.each()) == []
 
 
-def test_a_mended_invalid_command_takes_its_key_and_id(shop, ops):
+def test_a_fixed_invalid_command_takes_its_key_and_id(shop, ops):
     shop.bus.send(Envelope(id="x", channel="orders.place", type="theirs", source="s", body=b"number=7"))
     shop.drain()
 
@@ -96,26 +96,7 @@ def test_a_letter_is_not_edited_behind_a_hand_over(shop, ops):
 
 @pytest.mark.parametrize("is_handled", [False, True])
 def test_a_replay_gives_a_subscription_its_own_edit_once(project, ops, is_handled):
-    app = project.write("""
-        @event("read", key="meter")
-        @dataclass
-        class Read:
-            meter: str
-            units: int
-
-        bus = Bus("b")
-        billed, audited = [], []
-
-        @bus.handler
-        def bill(read: Read) -> None:
-            if read.units < 0:
-                raise Reject("negative")
-            billed.append(read.units)
-
-        @bus.handler
-        def audit(read: Read) -> None:
-            audited.append(read.units)
-    """)
+    app = project.load("tests.operations.apps.meters")
     with Harness(app.bus, store=project.url, raise_errors=False) as harness:
         wrong, _ = app.bus.send_many([app.Read("a", -1), app.Read("a", 2)])
         harness.drain()
@@ -138,28 +119,13 @@ def test_a_replay_gives_a_subscription_its_own_edit_once(project, ops, is_handle
 
 
 def test_an_edit_spells_a_key_and_an_id_as_the_code_would(project, ops):
-    app = project.write("""
-        from datetime import datetime
-        from uuid import UUID
-
-        @command("book", key="at", id=("room", "at"))
-        @dataclass
-        class Book:
-            room: UUID
-            at: datetime
-
-        bus = Bus("b")
-
-        @bus.handler
-        def book(booking: Book) -> None:
-            raise Reject("closed")
-    """)
-    mended = b'{"room": "%s", "at": "2030-01-01T12:00:00+02:00"}' % (b"AB" * 16)
-    booking = msgspec.json.decode(mended, type=app.Book)
+    app = project.load("tests.operations.apps.bookings")
+    fixed = b'{"room": "%s", "at": "2030-01-01T12:00:00+02:00"}' % (b"AB" * 16)
+    booking = msgspec.json.decode(fixed, type=app.Book)
     with Harness(app.bus, store=project.url, raise_errors=False) as harness:
         first = app.bus.send(app.Book(booking.room, datetime(2000, 1, 1, tzinfo=UTC)))
         harness.drain()
-        edited = ops.mending.edit(first, mended)
+        edited = ops.mending.edit(first, fixed)
 
         assert ops.dead.show(edited.ref).key == "2030-01-01T10:00:00Z"
         assert app.bus.send(booking) == edited.id
@@ -168,21 +134,7 @@ def test_an_edit_spells_a_key_and_an_id_as_the_code_would(project, ops):
 @pytest.fixture
 def aliased(project):
     """An application with one dead letter, whose key and id fields have one-way aliases."""
-    app = project.write("""
-        from pydantic import AliasPath, BaseModel, Field
-
-        @command("charge", key=("account", "branch"), id="number")
-        class Charge(BaseModel):
-            number: str = Field(serialization_alias="No")
-            account: str = Field(validation_alias="Acct")
-            branch: int = Field(1, validation_alias=AliasPath("bank", "branch"))
-
-        bus = Bus("b")
-
-        @bus.handler
-        def charge(message: Charge) -> None:
-            raise Reject("closed")
-    """)
+    app = project.load("tests.operations.apps.aliases")
     with Harness(app.bus, store=project.url, raise_errors=False) as harness:
         app.bus.send(app.Charge(number="1", Acct="a"))
         harness.drain()
@@ -204,19 +156,7 @@ def test_an_edit_whose_key_the_schema_cannot_tell_is_refused(aliased, ops):
 
 
 def test_discarding_a_groups_dead_timeout_closes_the_group(project, ops):
-    app = project.write("""
-        @event("parts", key="job")
-        @dataclass
-        class Part:
-            job: str
-            number: int
-
-        bus = Bus("b")
-
-        @bus.aggregator(by="job", size=2, unique="number", timeout=60)
-        def gather(group: Group[Part]) -> None:
-            raise Reject("not today")
-    """)
+    app = project.load("tests.operations.apps.parts")
     with Harness(app.bus, store=project.url, raise_errors=False) as harness:
         app.bus.send_many([app.Part("a", 1), app.Part("b", 1), app.Part("c", 1), app.Part("c", 2)])
         harness.drain()
@@ -233,29 +173,13 @@ def test_discarding_a_groups_dead_timeout_closes_the_group(project, ops):
 
 
 def test_a_dry_run_shows_what_would_be_sent_and_leaves_nothing(project, ops):
-    app = project.write("""
-        @command("pay", sensitive="card")
-        @dataclass
-        class Pay:
-            cents: int
-            card: str
-
-        bus = Bus("b")
-        is_mended = False
-
-        @bus.handler(to="paid")
-        def pay(payment: Pay, db: Db) -> Pay:
-            execute(db, "insert into ledger values (?)", payment.cents)
-            if not is_mended or payment.cents < 0:
-                raise Reject("not yet")
-            return payment
-    """)
+    app = project.load("tests.operations.apps.payments")
     project.query("create table ledger (cents integer)")
     with Harness(app.bus, store=project.url, raise_errors=False) as harness:
         id = app.bus.send(app.Pay(5, "4111"))
         harness.drain()
         assert ops.mending.dry_run(app.bus.application(), id).error == "Reject: not yet"
-        app.is_mended = True
+        app.is_fixed = True
         run = ops.mending.dry_run(app.bus.application(), id)
         edited = ops.mending.dry_run(app.bus.application(), id, b'{"cents": -1, "card": "********"}')
 
@@ -272,7 +196,7 @@ def test_a_paced_retry_stops_when_failures_return_and_finishes_when_they_do_not(
     shop.bus.send_many(shop.Place(str(n), str(n), "gold") for n in range(20))
     shop.drain()
 
-    *_, stalled = ops.mending.paced(Selection(key="0"), 1000, patience=0)
+    *_, stalled = ops.mending.paced(Selection(key="0"), 1000, timeout=0)
     assert (stalled.retried, stalled.stopped) == (1, "stalled")
     shop.drain()
     for failing in ops.mending.paced(Selection(), 1000, max_failures=2):
@@ -281,10 +205,10 @@ def test_a_paced_retry_stops_when_failures_return_and_finishes_when_they_do_not(
     assert (failing.failed, failing.stopped) == (2, "failures")
 
     shop.sold_out.clear()
-    for mended in ops.mending.paced(Selection(), 1000):
+    for fixed in ops.mending.paced(Selection(), 1000):
         shop.drain()
-        assert mended.retried <= 2 * mended.handled + 3
-    assert (mended.retried, mended.handled, mended.stopped) == (20, 20, None)
+        assert fixed.retried <= 2 * fixed.handled + 3
+    assert (fixed.retried, fixed.handled, fixed.stopped) == (20, 20, None)
     assert [order.number for order in shop.placed] == [str(n) for n in range(20)]
 
 

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from postroad.operations import NoStore, NotFound, Operations, Selection
@@ -86,21 +88,7 @@ def test_waiting_messages_are_counted_by_what_they_await(shop, ops):
 
 
 def test_open_groups_and_gaps_show_with_what_they_lack(project, ops):
-    app = project.write("""
-        @event("lines", key="order")
-        @dataclass
-        class Line:
-            order: str
-            number: int
-
-        bus = Bus("b")
-
-        @bus.aggregator(by="order", size=lambda line: 3, unique="number", timeout=600)
-        def confirm(group: Group[Line]) -> None: ...
-
-        @bus.resequencer(by="order", number="number", timeout=600)
-        def amend(line: Line) -> None: ...
-    """)
+    app = project.load("tests.operations.apps.order_lines")
     with Harness(app.bus, store=project.url) as harness:
         app.bus.send_many([app.Line("a", 2), app.Line("b", 3)])
         harness.drain()
@@ -132,3 +120,16 @@ def test_no_report_makes_a_store(ops):
         with pytest.raises(NoStore):
             report()
     assert not ops.store.exists()
+
+
+def test_finishing_backlog_jobs_makes_no_store(ops):
+    with pytest.raises(NoStore):
+        ops.subscriptions.finish(1)
+
+
+def test_a_message_that_expires_at_the_end_of_time_is_reported(shop, ops):
+    shop.bus.send(shop.Place("1", "a", "gold"), expires=datetime.max.replace(tzinfo=UTC))
+    shop.drain()
+
+    messages = [*ops.search("1").messages, *ops.trace("1").messages, ops.dead.show("1").message]
+    assert [message.expires_at.year for message in messages] == [9999] * 3
