@@ -6,12 +6,14 @@ BIN := .venv/bin
 
 PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
-# Something from every package, without the tests that kill processes or wait for a lease to expire.
+# A sample of every package's tests. It leaves out the slowest, such as those that wait for a lease to expire.
 QUICK_TESTS := \
-	tests/contracts tests/core tests/drivers tests/formats tests/operations tests/stores \
+	tests/contracts tests/drivers tests/formats tests/operations \
+	tests/core --ignore tests/core/test_fidelity_properties.py \
+	tests/stores --ignore tests/stores/test_upgrade.py \
 	tests/patterns --ignore tests/patterns/test_kills.py \
 	tests/brokers/test_intake.py tests/brokers/test_ordering.py tests/brokers/test_urls.py \
-	tests/brokers/test_routing.py tests/brokers/test_wire.py \
+	tests/brokers/test_routing.py tests/brokers/test_transports.py tests/brokers/test_wire.py \
 	tests/cli/test_status.py tests/console/test_pages.py tests/demo/test_rules.py \
 	tests/docs/test_api_reference.py tests/docs/test_links.py \
 	tests/endpoints/test_folder_sink.py tests/endpoints/test_http_client.py tests/endpoints/test_http_source.py \
