@@ -23,9 +23,9 @@ from tests.support.waiting import eventually
 class _ThreadSafeProject(Project):
     _loading = threading.Lock()  # an application reads the environment, which all the threads share
 
-    def load(self, module, name="app"):
+    def load(self, source, name="app"):
         with self._loading:
-            return super().load(module, name)
+            return super().load(source, name)
 
 
 def concurrently(*setups):

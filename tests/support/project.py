@@ -4,10 +4,10 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
-import textwrap
 import uuid
 from contextlib import suppress
 from pathlib import Path
@@ -16,18 +16,6 @@ from tests.support import database
 from tests.support.waiting import eventually
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-
-PRELUDE = """\
-import os
-from dataclasses import dataclass
-from pathlib import Path
-
-from postroad import *
-from tests.support.database import connection_type, execute
-
-HERE = Path(__file__).parent
-Db = connection_type(os.environ["POSTROAD_STORE"])
-"""
 
 
 class Project:
@@ -39,22 +27,15 @@ class Project:
         self._services = []
         self._buses = []
 
-    def load(self, module, name="app", **settings):
-        """Copy the module with this dotted name into the project as `name`.py, and return it imported.
+    def load(self, source, name="app", **settings):
+        """Copy the module whose dotted name is `source` into the project as `name`.py, and import it.
 
         Every call runs the module afresh, so each test has its own bus. `settings` become environment
         variables, both for this import and for the commands that the project starts afterwards.
         """
         self.env |= {variable: str(value) for variable, value in settings.items()}
-        return self._import(Path(importlib.util.find_spec(module).origin).read_text(), name)
-
-    def write(self, source, name="app"):
-        """As `load`, for a few lines of source that follow PRELUDE."""
-        return self._import(PRELUDE + textwrap.dedent(source), name)
-
-    def _import(self, source, name):
         path = self.folder / f"{name}.py"
-        path.write_text(source)
+        shutil.copyfile(importlib.util.find_spec(source).origin, path)
         for variable, value in self.env.items():
             self._monkeypatch.setenv(variable, value)
         self._monkeypatch.setattr(sys, "dont_write_bytecode", True)

@@ -1,18 +1,17 @@
 """Runs the application in `shop_app.py` inside the test's own process."""
 
 from contextlib import contextmanager
-from pathlib import Path
 
 from postroad.testing import Harness
 
 CARD = "4111-1111"
-SHOP = Path(__file__).with_name("shop_app.py").read_text()
+SHOP = "tests.support.shop_app"
 
 
 @contextmanager
 def in_this_process(project, source):
     """The application's module, with `drain` to run its handlers."""
-    app = project.write(source)
+    app = project.load(source)
     with Harness(app.bus, store=project.url, raise_errors=False) as harness:
         app.drain = harness.drain
         yield app
