@@ -47,6 +47,7 @@ INTERNAL = {
     "Intake.accept",
     "Intake.accept_with_retry",
     "Intake.report",
+    "Normalizer.__init__",
     "Process.__init__",
     "Store",
     "Subscription",
