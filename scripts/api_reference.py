@@ -57,6 +57,7 @@ INTRODUCTION = """\
 # API reference
 
 <!-- `make docs` generates this page from the docstrings. Do not edit it. -->
+<!-- fmt:off -->
 
 Every public name, by module. The [glossary](glossary.md) defines the terms. The last section has the types
 that appear in these signatures but that you do not need to import.
