@@ -32,7 +32,9 @@ def test_no_sql_and_no_dialect_test_stands_outside_the_stores_and_drivers():
 
 def test_the_walkthrough_names_only_what_exists():
     text = WALKTHROUGH.read_text()
-    assert [path for path in re.findall(r"`([\w/]+\.(?:py|sql))`", text) if not (SOURCE / path).exists()] == []
+    assert [
+        path for path in re.findall(r"`([\w/]+\.(?:py|sql))`", text) if not (SOURCE / path).exists()
+    ] == []
     rows = re.findall(r"^\| `([\w.]+)` \| `([\w/]+\.py)` \|", text, re.MULTILINE)
     assert len(rows) > 20
     for name, path in rows:

@@ -1,6 +1,7 @@
 """A group of handlers, patterns, resources and middleware. `Bus` is a subclass."""
 
 from collections.abc import Callable
+from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any, Unpack, overload
 
@@ -165,7 +166,16 @@ class Handlers(PatternDecorators):
 
         Args:
             source: The source. Adding it again does nothing.
+
+        Raises:
+            DeclarationError: It has no `name`, or no sync `serve` method.
         """
+        serve = getattr(source, "serve", None)
+        is_source = isinstance(getattr(source, "name", None), str) and not isinstance(source, type)
+        if not is_source or not callable(serve) or iscoroutinefunction(serve):
+            raise DeclarationError(
+                f"{source!r} is not a source: pass an object with a `name` and a plain `def serve(intake)`"
+            )
         if source not in self.sources:
             self.sources.append(source)
             for includer in self._includers:

@@ -11,6 +11,7 @@ import pydantic
 import pytest
 
 from postroad import Bus, command, event
+from postroad.contracts.asyncapi import asyncapi
 from postroad.contracts.check import Check
 
 
@@ -182,3 +183,19 @@ def test_a_new_version_must_still_read_stored_messages():
     ]
     assert problems(old, contract(order(c=int), version=2, upcast={1: dict})) == []
     assert problems(contract(order(a=int), reads=False), contract(order(c=int), reads=False, version=2)) == []
+
+
+def test_another_wire_format_is_a_break():
+    class Packed:
+        content_type = "application/msgpack"
+        encode = staticmethod(msgspec.msgpack.encode)
+        decode = staticmethod(msgspec.msgpack.decode)
+
+    old, new = contract(order(total=int)), contract(order(total=int), codec=Packed())
+    assert problems(old, new) == ["its content type changed from application/json to application/msgpack"]
+    found = [each.problem for each in Check("shop", new, {"depot": old}).today()]
+    assert "shop sends application/msgpack, and depot reads application/json" in found
+    assert (
+        asyncapi("shop", new, "1")["components"]["messages"]["changes.order"]["contentType"]
+        == Packed.content_type
+    )

@@ -290,3 +290,25 @@ def test_a_custom_json_codec_is_upcast(bus):
 def test_an_unknown_option_is_named():
     with pytest.raises(TypeError, match="@event has no option 'codecs'"):
         event("codecs.wrong", codecs=Csv())
+
+
+def test_a_json_codec_that_renames_a_sensitive_field_is_refused():
+    class Short:
+        content_type = "application/json"
+
+        def encode(self, message):
+            return json.dumps({"c": message.card}).encode()
+
+        def decode(self, body):
+            return Charge(json.loads(body)["c"])
+
+    @command("codecs.renamed", sensitive="card", codec=Short())
+    @dataclass
+    class Charge:
+        card: str
+
+    bus = Bus("shop")
+    with Harness(bus) as test:
+        with pytest.raises(DeclarationError, match="`card` under that name"):
+            bus.send(Charge("4111"))
+        assert test.sent(Charge) == []

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from postroad import Bus, Envelope, InvalidMessage, Overloaded, StoreUnavailable, event
+from postroad import Bus, DeclarationError, Envelope, InvalidMessage, Overloaded, StoreUnavailable, event
 from postroad.endpoints import Intake, WorkerStopping
 from postroad.testing import Harness
 from tests.support.waiting import eventually
@@ -128,3 +128,22 @@ def test_a_refusal_fails_until_idle(sqlite_url, new_project):
     project.load("tests.endpoints.apps.own_source", REFUSAL="the password is wrong")
     service = project.start("--until-idle", "--workers", 1)
     assert service.wait() == 1 and "the password is wrong" in service.log
+
+
+def test_a_source_that_always_fails_ends_no_worker_and_fails_until_idle(sqlite_url, new_project):
+    project = new_project(sqlite_url)
+    project.load("tests.endpoints.apps.own_source", ALWAYS_FAILS="yes")
+    service = project.start("--until-idle", "--workers", 1)
+    assert service.wait() == 1 and "the source tickets keeps failing: KeyError" in service.log
+    assert service.log.count("is ready") == 1
+
+
+def test_what_is_not_a_source_is_refused():
+    class Async:
+        name = "feed"
+
+        async def serve(self, intake): ...
+
+    for wrong in Async(), Async, print:
+        with pytest.raises(DeclarationError, match="is not a source"):
+            Bus("meters").add_source(wrong)

@@ -5,6 +5,7 @@ from typing import Any
 
 from postroad.core.handlers.contract import Contract, MessageContract, SubscriptionContract
 from postroad.core.messages import topics
+from postroad.core.messages.envelope import JSON
 
 Json = dict[str, Any]
 
@@ -29,7 +30,7 @@ def asyncapi(bus: str, contract: Contract, version: str) -> Json:
     return {
         "asyncapi": "3.0.0",
         "info": {"title": bus, "version": version},
-        "defaultContentType": "application/json",
+        "defaultContentType": JSON,
         "channels": document.channels,
         "operations": document.operations,
         "components": {"messages": document.messages, "schemas": document.schemas},
@@ -87,6 +88,8 @@ class _Document:
 
     def _message(self, name: str, message: MessageContract) -> Json:
         described: Json = {"name": name, "tags": [{"name": message.kind}]}
+        if message.content_type != JSON:
+            described["contentType"] = message.content_type
         if message.schema is not None:
             for title, schema in message.schema.get("$defs", {}).items():
                 self.schemas[self._key(name, title)] = self._draft_7(schema, name)

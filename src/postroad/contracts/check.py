@@ -77,6 +77,9 @@ class Check:
 
         if new.kind != old.kind:
             yield broken(f"it was declared as @{old.kind} and is now @{new.kind}", "give it a new name")
+        if new.content_type != old.content_type:
+            problem = f"its content type changed from {old.content_type} to {new.content_type}"
+            yield broken(problem, "give it a new name, or run --update once its codec reads both")
         if new.version < old.version:
             yield broken(f"its version went back from {old.version} to {new.version}", "keep the version")
         elif new.version == old.version:
@@ -153,6 +156,9 @@ def _incompatibilities(sender: str, sending: Contract, reader: str, reading: Con
         if (written.kind == "event") != (read.kind == "event"):
             problem = f"{sender} declares it as @{written.kind}, and {reader} as @{read.kind}"
             yield Finding("break", name, problem, "declare it alike in both", readers)
+        if written.content_type != read.content_type:
+            problem = f"{sender} sends {written.content_type}, and {reader} reads {read.content_type}"
+            yield Finding("break", name, problem, "use the same codec in both", readers)
         if written.version > read.version:
             problem = f"{sender} sends version {written.version}, and {reader} knows only {read.version}"
             yield Finding("warning", name, problem, f"the messages wait until {reader} is deployed", readers)

@@ -24,6 +24,7 @@ from postroad.worker.connection_watchdog import watch_connections
 from postroad.worker.dispatcher import Dispatcher
 from postroad.worker.pipe import CannotStart, Exiting, Limits, Ready, SourceStatus, StartWorker, TimedOut
 from postroad.worker.runtime import Runtime
+from postroad.worker.sources import run_source
 from postroad.worker.watchdog import CANCELLATION_GRACE, Watchdog
 
 _TICK = 0.1
@@ -94,7 +95,7 @@ class Worker:
         intake = Intake(
             self._runtime.app, self._runtime.worker, source.name, self._stop, self._dispatcher.wake
         )
-        return intake, _start(source.name, lambda: source.serve(intake))
+        return intake, _start(source.name, lambda: run_source(source, intake))
 
 
 def _start(name: str, serve: Callable[[], None]) -> threading.Thread:

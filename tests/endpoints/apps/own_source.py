@@ -1,12 +1,11 @@
 """A user's source, which fails once between sending a ticket and acknowledging it."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from postroad import Bus, event
-from postroad.endpoints import Intake, WorkerStopping
+from postroad.endpoints import Intake
 from tests.support.database import connection_type, execute
 
 HERE = Path(__file__).parent
@@ -24,16 +23,18 @@ class Tickets:
 
     def serve(self, intake: Intake) -> None:
         intake.refusal = os.environ.get("REFUSAL")
-        with suppress(WorkerStopping):
-            while not intake.stop.wait(0.05):
-                files = sorted(HERE.glob("*.ticket"))
-                intake.is_idle = not files
-                for file in files:
-                    intake.send(Ticket(int(file.stem)))
-                    if file.stem == "3" and not (HERE / "failed").exists():
-                        (HERE / "failed").touch()
-                        raise ConnectionError("the helpdesk hung up")
-                    file.unlink(missing_ok=True)
+        if os.environ.get("ALWAYS_FAILS"):
+            raise KeyError("url")
+        while not intake.stop.wait(0.05):
+            files = sorted(HERE.glob("*.ticket"))
+            if not files:
+                return
+            for file in files:
+                intake.send(Ticket(int(file.stem)))
+                if file.stem == "3" and not (HERE / "failed").exists():
+                    (HERE / "failed").touch()
+                    raise ConnectionError("the helpdesk hung up")
+                file.unlink(missing_ok=True)
 
 
 bus = Bus("support")

@@ -74,8 +74,9 @@ class MessageType:
         self.json_names = json_names(cls) if codec is None else field_names(cls)
         self.key_fields = self._existing("key", key)
         self.id_fields = self._existing("id", id)
-        self.sensitive = self._sensitive(self._existing("sensitive", sensitive))
-        self.codec: Codec[Any] = json_codec(cls) if codec is None else CustomCodec(cls, codec)
+        masked = {field: self.json_names[field] for field in self._existing("sensitive", sensitive)}
+        self.sensitive = self._sensitive(tuple(masked))
+        self.codec: Codec[Any] = json_codec(cls) if codec is None else CustomCodec(cls, codec, masked)
         self.round_trip = RoundTrip(cls, self.codec)
         self._is_json = is_json(self.codec.content_type)
         if upcast and not self._is_json:

@@ -1,6 +1,6 @@
 """Adapts a user's codec, and reports any way in which it breaks the `Codec` interface."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from inspect import iscoroutinefunction, signature
 from typing import Any, Protocol, TypeAlias
 
@@ -8,6 +8,7 @@ import msgspec
 
 from postroad.core.errors import DeclarationError, InvalidMessage, describe
 from postroad.core.limits import check_text
+from postroad.core.messages.envelope import is_json
 from postroad.core.serialization.codecs import Codec, Message, json_names
 from postroad.core.serialization.schemas import Schema, json_schema
 
@@ -33,9 +34,12 @@ class SchemaCodec(Codec[Message], Protocol[Message]):
 
 
 class CustomCodec:
-    """The codec or factory that a declaration gives as `codec=`, with its results checked."""
+    """The codec or factory that a declaration gives as `codec=`, with its results checked.
 
-    def __init__(self, cls: type, given: Any) -> None:
+    `sensitive` has the JSON name of each sensitive field.
+    """
+
+    def __init__(self, cls: type, given: Any, sensitive: Mapping[str, str]) -> None:
         self._cls = cls
         is_factory = isinstance(given, type) or (callable(given) and not hasattr(given, "decode"))
         self._codec = self._build(given) if is_factory else given
@@ -49,6 +53,8 @@ class CustomCodec:
             self.content_type = check_text("content_type", self._codec.content_type)
         except (AttributeError, InvalidMessage) as error:
             raise self._error(f"{_INTERFACE}, but {error}") from None
+        # Operators see any other kind of body hidden whole.
+        self._masked_by_name = sensitive if is_json(self.content_type) else {}
 
     def _build(self, factory: Any) -> Any:
         try:
@@ -67,6 +73,12 @@ class CustomCodec:
         body = self._codec.encode(message)
         if not isinstance(body, bytes | bytearray | memoryview):
             raise self._error(f"the codec's encode returned a {type(body).__name__}: make it return bytes")
+        for field, name in self._masked_by_name.items():
+            if getattr(message, field, None) and f'"{name}"'.encode().lower() not in bytes(body).lower():
+                raise self._error(
+                    f"the codec does not write the sensitive field `{name}` under that name, so it could not "
+                    "be masked: keep the name, or use a content_type other than JSON"
+                )
         return bytes(body)
 
     def decode(self, body: bytes) -> Any:

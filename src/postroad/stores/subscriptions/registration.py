@@ -12,7 +12,7 @@ from postroad.core.handlers.inputs import Route
 from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages import topics
 from postroad.core.messages.types import MessageType
-from postroad.core.serialization.schemas import field_traits, json_schema
+from postroad.core.serialization.schemas import field_traits
 from postroad.stores.queues import backlog_jobs
 from postroad.stores.sql import Queries, Session, json_text
 from postroad.stores.subscriptions import relays
@@ -67,7 +67,7 @@ class _Channel(NamedTuple):
     def of(cls, name: str, declared: MessageType) -> "_Channel":
         names = declared.json_names
         key, id = (
-            json_text({names[each]: field_traits(json_schema(declared.cls), names[each]) for each in fields})
+            json_text({names[each]: field_traits(declared.schema, names[each]) for each in fields})
             for fields in (declared.key_fields, declared.id_fields)
         )
         return cls(name, declared.name, declared.kind, declared.version, key, id)

@@ -1,0 +1,37 @@
+"""Runs a source, so that its failures cost the worker's handlers nothing."""
+
+import time
+
+from postroad.core.errors import describe
+from postroad.sending.intake import Intake, Source, WorkerStopping
+from postroad.telemetry.logs import log
+
+_MIN_BACKOFF, _MAX_BACKOFF = 0.25, 10.0  # seconds
+_MAX_FAILURES = 5  # in a row, after which `--until-idle` stops waiting for the source
+
+
+def run_source(source: Source, intake: Intake) -> None:
+    """Call `serve` until it returns, and again with backoff after an exception."""
+    failures, backoff = 0, _MIN_BACKOFF
+    while True:
+        began = time.monotonic()
+        try:
+            source.serve(intake)
+        except WorkerStopping:
+            return
+        except Exception as error:
+            log.exception("the source %s failed; starting it again", source.name)
+            if time.monotonic() - began > _MAX_BACKOFF:  # it worked for a while, so this is a new problem
+                failures, backoff = 0, _MIN_BACKOFF
+            failures += 1
+            intake.is_idle = False
+            intake.set_problem(describe(error))
+            if failures >= _MAX_FAILURES:
+                intake.refusal = f"the source {source.name} keeps failing: {describe(error)}"
+        else:
+            intake.is_idle = True
+            return
+        if intake.stop.wait(backoff):
+            return
+        intake.set_problem(None)
+        backoff = min(backoff * 2, _MAX_BACKOFF)
