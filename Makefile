@@ -17,8 +17,8 @@ QUICK_TESTS := \
 	tests/cli/test_status.py tests/console/test_pages.py tests/demo/test_rules.py \
 	tests/docs/test_api_reference.py tests/docs/test_links.py \
 	tests/endpoints/test_folder_sink.py tests/endpoints/test_http_client.py tests/endpoints/test_http_source.py \
-	tests/engine/test_batch_sizer.py tests/engine/test_handlers.py tests/engine/test_retries.py \
-	tests/engine/test_wait.py tests/isolation/test_middleware.py \
+	tests/worker/test_batch_sizer.py tests/worker/test_handlers.py tests/worker/test_retries.py \
+	tests/worker/test_wait.py tests/isolation/test_middleware.py \
 	tests/subscriptions/test_hops.py tests/subscriptions/test_matching.py tests/subscriptions/test_renaming.py \
 	tests/subscriptions/test_versions.py tests/telemetry/test_metrics.py \
 	tests/testing/test_harness.py tests/testing/test_requests_and_patterns.py

@@ -11,12 +11,12 @@ from postroad.core.address import Address
 from postroad.core.coroutines import AWAITING, BLOCKING, run_now
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage
-from postroad.core.handlers.contract import Contract
-from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages.headers import SendHook, SendHooks, checked_propagate
 from postroad.core.messages.outgoing import SendOptions
 from postroad.core.messages.topics import check_channel, check_topic, is_pattern
 from postroad.core.messages.types import MessageType, message_type
+from postroad.core.subscriptions.contract import Contract
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.handlers import Handlers
 from postroad.sending.polling import Polling, poll_with_backoff
 from postroad.sending.requester import Request
@@ -24,7 +24,7 @@ from postroad.sending.sender import Sender
 from postroad.stores.opening import open_store
 from postroad.stores.protocol import Store
 from postroad.worker.application import Application
-from postroad.worker.middleware.protocol import Extension
+from postroad.worker.middleware_protocol import Extension
 
 Reply = TypeVar("Reply")
 Hook = TypeVar("Hook", bound=SendHook)

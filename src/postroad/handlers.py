@@ -7,11 +7,11 @@ from typing import Any, Unpack, overload
 
 from postroad.core.errors import DeclarationError
 from postroad.core.handlers.functions import Declared, Function
-from postroad.core.handlers.inputs import Inputs
 from postroad.core.handlers.middleware import UserMiddleware
 from postroad.core.handlers.options import HandlerOptions, Options
 from postroad.core.handlers.resources import Resource
-from postroad.core.handlers.subscription import Subscription
+from postroad.core.subscriptions.inputs import Inputs
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.patterns.decorators import PatternDecorators
 from postroad.sending.intake import Source
 

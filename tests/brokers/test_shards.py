@@ -101,7 +101,7 @@ def test_an_overlapping_store_is_refused_and_partitions_must_stay_a_multiple(rig
 def test_a_store_stays_the_shard_that_it_first_was(store_url):
     def register(broker):
         with closing(Bus("bank", store_url, broker)) as bus:
-            bus.application().register(in_charge=True)
+            bus.application().register(runs_handlers=True)
 
     register(f"{NOWHERE}?share=1/2")
     for other in f"{NOWHERE}?share=0/2", f"{NOWHERE}?share=1/4", NOWHERE, "":

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft7Validator, Draft202012Validator
 
-from postroad.contracts.compatibility import misfits
+from postroad.contracts.compatibility import find_mismatches
 
 # Where Apicurio's verdict differs from ours: ours, and for a change that we refuse a value that it breaks.
 DISPUTED = {
@@ -17,7 +17,7 @@ DISPUTED = {
 
 
 def verdict(original, updated):
-    is_backward, is_forward = not misfits(original, updated), not misfits(updated, original)
+    is_backward, is_forward = not find_mismatches(original, updated), not find_mismatches(updated, original)
     return ["none", "forward", "backward", "both"][2 * is_backward + is_forward]
 
 
@@ -93,7 +93,7 @@ SCHEMAS = st.recursive(
 def test_what_is_called_safe_refuses_no_value(first, second):
     alike = first | second if isinstance(first, dict) and isinstance(second, dict) else first
     for writer, reader in (first, second), (first, alike), (alike, first), (second, alike):
-        if not misfits(writer, reader):
+        if not find_mismatches(writer, reader):
             written, read = Draft202012Validator(writer), Draft202012Validator(reader)
             assert [value for value in VALUES if written.is_valid(value) and not read.is_valid(value)] == []
 
@@ -120,4 +120,4 @@ def nested(depth, leaf):
     ids=range(9),
 )
 def test_what_cannot_be_judged_is_a_mismatch(writer, reader):
-    assert {each.problem for each in misfits(writer, reader)} == {"unjudged"}
+    assert {each.problem for each in find_mismatches(writer, reader)} == {"unjudged"}

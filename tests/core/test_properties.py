@@ -38,7 +38,7 @@ def words_match(pattern, words):
 )
 def test_patterns_match_word_by_word_and_the_rough_test_misses_nothing(pattern, channels):
     topic = ".".join(pattern)
-    rough = ".*".join(map(re.escape, topics.rough_like(topic).split("%")))
+    rough = ".*".join(map(re.escape, topics.like_prefilter(topic).split("%")))
     for words in channels:
         expected = words_match(pattern, words)
         assert topics.matches(topic, ".".join(words)) == expected

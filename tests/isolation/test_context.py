@@ -28,9 +28,9 @@ from postroad import (
     event,
 )
 from postroad.testing import Harness
-from tests.engine.inline import drain
 from tests.support.database import connection_type, execute
 from tests.support.records import bodies
+from tests.worker.inline import drain
 
 
 @command("context.charge", id="invoice", key="key")

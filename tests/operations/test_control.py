@@ -62,6 +62,7 @@ def test_a_detour_keeps_order_and_survives_a_deploy(project, shop, ops):
     shop.bus.application().start()
     shop.bus.send(shop.Place("3", "a"))
     assert [(each.channels, each.via) for each in ops.control.detours()] == [(["orders.place"], "screen")]
+    assert [each.bus for each in ops.control.detours()] == ["shop"]
     with pytest.raises(Refused, match="later ones would overtake"):
         ops.control.remove_detour("place", timeout=0)
 

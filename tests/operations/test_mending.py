@@ -83,7 +83,7 @@ def test_a_letter_is_not_edited_behind_a_hand_over(shop, ops):
     shop.drain()
     with ops.store.database.writing() as sql:
         [(place,)] = sql("select id from postroad.subscription where name = 'place'")
-        backlog_jobs.order(sql, "release", place, "orders.place")
+        backlog_jobs.create(sql, "release", place, "orders.place")
         sql(backlog_jobs.QUERIES.begin, id=sql(backlog_jobs.QUERIES.pending)[0][0])
 
     with suppress(Refused):

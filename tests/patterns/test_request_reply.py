@@ -21,7 +21,7 @@ from postroad import (
     event,
 )
 from postroad.core.messages.outgoing import prepare
-from postroad.core.messages.replies import outside_channel
+from postroad.core.messages.replies import reply_channel
 from postroad.testing import Harness
 from tests.support.database import query
 
@@ -185,7 +185,7 @@ def test_a_reply_reaches_a_caller_with_a_store_of_its_own(store_url, tmp_path):
         return wire
 
     caller, oracle = Bus("caller"), Bus("oracle")
-    requests, replies = carried(caller, "replying.ask"), carried(oracle, outside_channel("caller"))
+    requests, replies = carried(caller, "replying.ask"), carried(oracle, reply_channel("caller"))
 
     @oracle.handler
     def answer(ask: Ask) -> Answer:

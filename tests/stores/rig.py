@@ -65,11 +65,11 @@ class Rig:
     def append(self, *messages, **options):
         return self.store.append([[prepare(message, "test", options) for message in messages]])
 
-    def claim(self, size=100, lanes=1, worker=1, name="jobs", looks_ahead=True):
+    def claim(self, size=100, batches=1, worker=1, name="jobs", looks_ahead=True):
         if worker not in self._joined:
             self.store.presence.join(worker, "test", 0)
             self._joined.add(worker)
-        deliveries = self.store.claim(self.ids[name], worker, next(self._tokens), lanes, size, looks_ahead)
+        deliveries = self.store.claim(self.ids[name], worker, next(self._tokens), batches, size, looks_ahead)
         self.claimants |= {each.claim: (self.ids[name], worker) for each in deliveries}
         return deliveries
 

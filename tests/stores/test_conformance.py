@@ -47,7 +47,7 @@ def test_equal_bodies_alone_are_no_duplicate(harness):
 def test_a_key_is_in_one_batch_and_messages_without_one_spread(harness):
     harness.append(*(Job(key, number) for number, key in enumerate(["a", "b", "a", None, None, "a"])))
     batches = {}
-    for delivery in harness.claim(size=2, lanes=4):
+    for delivery in harness.claim(size=2, batches=4):
         batches.setdefault(delivery.claim, []).append(int(delivery.id))
     assert sorted(batches.values()) == [[0, 2], [1], [3], [4]]
     assert harness.claim(worker=2) == []
@@ -79,7 +79,7 @@ def test_a_run_of_one_key_is_cut_where_a_held_message_lies(harness):
     first = harness.claim(size=1)
     assert harness.claim(worker=2) == []  # this claim marks 2, 3 and 4 as held
     harness.finish(first)
-    assert harness.claim(size=1, lanes=0) == []  # this claim makes only 2 ready
+    assert harness.claim(size=1, batches=0) == []  # this claim makes only 2 ready
     harness.append(Job("a", 5), Job(None, 6), Job("a", 7), Job("b", 8))
     second = harness.claim()
     assert numbers(second) == [2, 6, 8]
@@ -135,7 +135,7 @@ def test_after_a_crash_messages_are_claimed_singly_and_only_one_that_ran_alone_i
 def test_a_claim_that_its_worker_never_heard_of_is_released(harness):
     harness.append(Job("a", 1), Job("b", 2))
     [known], _ = harness.claim(size=1), harness.claim(size=1)
-    harness.store.workers.release_strays(1, {known.claim})
+    harness.store.workers.release_orphans(1, {known.claim})
     assert [(each.id, each.attempts, each.crash_count) for each in harness.claim()] == [("2", 0, 0)]
 
 

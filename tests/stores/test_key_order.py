@@ -48,14 +48,16 @@ class History:
             self.queue += entries
 
     def claim(self, looks_ahead=None):
-        worker, lanes, size = (self.random.choice(each) for each in (WORKERS, [1, 1, 2, 5], [1, 2, 3, 50]))
+        worker, most_batches, size = (
+            self.random.choice(each) for each in (WORKERS, [1, 1, 2, 5], [1, 2, 3, 50])
+        )
         self.queue += [each for due, _, each in sorted(self.delayed) if due <= self.harness.now]
         self.delayed = [each for each in self.delayed if each[0] > self.harness.now]
         looks_ahead = looks_ahead or self.random.random() < 0.8
         batches = {}
-        for delivery in self.harness.claim(size, lanes, worker, looks_ahead=looks_ahead):
+        for delivery in self.harness.claim(size, most_batches, worker, looks_ahead=looks_ahead):
             batches.setdefault(delivery.claim, []).append(delivery)
-        assert len(batches) <= lanes
+        assert len(batches) <= most_batches
         for batch in batches.values():
             taken = []
             for entry in map(self._entry, batch):

@@ -5,7 +5,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from postroad.core.runs.delivery import Delivery
+from postroad.core.messages.delivery import Delivery
 from postroad.core.runs.settlement import StateWrite
 from postroad.core.waits import PatternWait
 from postroad.stores.postgres.store import CLAIM, QUERIES
@@ -48,7 +48,7 @@ def test_a_batch_reads_no_more_rows_once_there_is_a_backlog(postgres_harness, se
         harness.append(*(Job("dead", number) for number in range(1000, 2000)))
         harness.append(*(Job(str(number), number) for number in range(2000, 3000)))
         harness.append(*(Job(str(number), number) for number in range(3000, 4000)), delay=100)
-        firsts = harness.claim(size=1, lanes=2020)
+        firsts = harness.claim(size=1, batches=2020)
         harness.store.commit([harness.settlement(kept=[(first, harness.dead(first)) for first in firsts])])
         harness.append(*(Job(str(number), number) for number in range(4000, 5000)))
         harness.claim(size=1)  # marks the messages behind the first dead letter as held

@@ -24,7 +24,7 @@ def test_python_agrees_with_rabbitmq(rows):
 def test_postgresql_agrees_with_rabbitmq(rows, postgres_url):
     with database.connect(postgres_url) as db:
         for topic, key, expected in rows:
-            arguments = key, topics.rough_like(topic), topics.dotted(key), topics.regex(topic)
+            arguments = key, topics.like_prefilter(topic), topics.dotted(key), topics.regex(topic)
             assert database.execute(db, "select ? like ? and ? ~ ?", *arguments) == [(expected,)], (
                 topic,
                 key,

@@ -21,7 +21,7 @@ def test_a_deploy_that_swaps_a_handler_for_a_broker_sends_the_backlog_first(new_
 
     after = new_bus(broker=BROKER)
     collect(after, "money", Refund)
-    relay = after.application().register(in_charge=True)[RELAY]
+    relay = after.application().register(runs_handlers=True)[RELAY]
     after.send(Bill("a", 2))
 
     assert claimed(after, relay) == []
@@ -35,7 +35,7 @@ def test_a_command_that_two_relays_have_comes_back_once(new_bus):
 
     after = new_bus(broker=BROKER)
     collect(after, "bills", Bill)
-    ids = after.application().register(in_charge=True)
+    ids = after.application().register(runs_handlers=True)
 
     assert after.store.backlog_jobs.work(60)
     assert (claimed(after, ids["bills"]), claimed(after, ids[RELAY])) == ([1, 2], [])
@@ -46,7 +46,7 @@ def test_an_event_still_goes_out_when_its_channel_gets_a_handler(new_bus):
 
     after = new_bus(broker=BROKER)
     collect(after, "bills", Bill)
-    ids = after.application().register(in_charge=True)
+    ids = after.application().register(runs_handlers=True)
 
     assert after.store.backlog_jobs.work(60)
     assert claimed(after, ids[RELAY]) == [1]

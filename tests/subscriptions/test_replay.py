@@ -54,7 +54,7 @@ def test_a_replay_survives_interruptions_and_pruning(new_bus, monkeypatch):
     bus.store.presence.join(1, "shop", 1)
 
     sent = 30
-    while jobs := (fresh := BacklogJobs(bus.store.database, bus.store.hint))._pending():
+    while jobs := (fresh := BacklogJobs(bus.store.database, bus.store.notify))._pending():
         assert bus.store.claim(id, 1, 1, 1, 10) == []
         bus.send(Opened("a", sent))
         sent += 1

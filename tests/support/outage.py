@@ -4,4 +4,4 @@
 def workers_down_for(test, seconds):
     test._clock.move_to(test._clock.now + seconds)
     for worker in test._workers:
-        worker.show_life()
+        worker.heartbeat()

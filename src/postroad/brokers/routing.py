@@ -11,9 +11,7 @@ from postroad.core.messages import topics
 
 Broker: TypeAlias = str | Transport
 
-# Prefixes of Postroad's own channels that other services send to. No pattern of a user's matches them.
-REPLY_CHANNELS = (topics.OUTSIDE_REPLIES, topics.PRIVATE)
-INTERNAL_CHANNELS = (*REPLY_CHANNELS, topics.EMPTY_SPLITS)
+INTERNAL_CHANNELS = (*topics.REPLY_CHANNELS, topics.EMPTY_SPLITS)
 
 
 class Binding(NamedTuple):

@@ -9,11 +9,11 @@ from postroad.brokers.relay.link import BrokerLink
 from postroad.brokers.relay.subscription import Relay
 from postroad.brokers.routing import Routing
 from postroad.brokers.sharding import ShardCheck
-from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages import topics
-from postroad.core.messages.replies import outside_channel
+from postroad.core.messages.replies import reply_channel
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.sending.intake import Source
-from postroad.worker.middleware.protocol import Extension
+from postroad.worker.middleware_protocol import Extension
 
 
 def broker_parts(
@@ -33,7 +33,7 @@ def broker_parts(
 
 def _interests(bus: str, subscriptions: Sequence[Subscription]) -> Iterator[Interest]:
     """A wire tap adds no interest, because it sees only the messages that pass through its own store."""
-    yield Interest(outside_channel(bus), "event")
+    yield Interest(reply_channel(bus), "event")
     for subscription in subscriptions:
         for topic, role in subscription.routes(bus):
             if role == "subscriber":

@@ -4,14 +4,14 @@ from functools import partial
 from typing import Any
 
 from postroad.brokers.protocol import Shard
-from postroad.brokers.routing import REPLY_CHANNELS
-from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages import topics
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import REPLIER, Outgoing
+from postroad.core.messages.topics import REPLY_CHANNELS
 from postroad.core.messages.types import type_named
-from postroad.core.runs.delivery import Delivery
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.worker import failure_policy
-from postroad.worker.middleware.protocol import Middleware, Screen
+from postroad.worker.middleware_protocol import Middleware, Screen
 from postroad.worker.screening import FILTERED
 
 _CORRELATING = ("aggregator", "resequencer", "process")

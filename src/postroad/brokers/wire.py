@@ -17,9 +17,10 @@ import msgspec
 from postroad.brokers.protocol import Received
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
-from postroad.core.messages.envelope import HOPS, JSON, Envelope, is_json
+from postroad.core.messages.envelope import HOPS, Envelope
 from postroad.core.messages.outgoing import REPLY_TO
 from postroad.core.messages.types import Kind
+from postroad.core.serialization.content_types import JSON, is_json
 from postroad.formats.cloudevents import from_structured
 
 ORIGINAL = "original"  # The header that keeps an unusable message's channel, properties and headers.

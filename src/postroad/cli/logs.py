@@ -4,14 +4,14 @@ import logging
 from datetime import UTC, datetime
 
 from postroad.cli.output import escape, escaped_json
-from postroad.core.messages.sensitive import for_record
+from postroad.core.messages.sensitive import mask_for_log
 
 
 class _TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
-        line = f"{time} {record.levelname:<7} {escape(for_record(record.getMessage()))}"
-        trace = for_record(self.formatException(record.exc_info)) if record.exc_info else ""
+        line = f"{time} {record.levelname:<7} {escape(mask_for_log(record.getMessage()))}"
+        trace = mask_for_log(self.formatException(record.exc_info)) if record.exc_info else ""
         return "\n".join([line, *(f"    {escape(part)}" for part in trace.splitlines())])
 
 
@@ -31,7 +31,7 @@ class _JsonFormatter(logging.Formatter):
 
 
 def _encodable(text: str) -> str:
-    return for_record(text).encode(errors="backslashreplace").decode()
+    return mask_for_log(text).encode(errors="backslashreplace").decode()
 
 
 def configure_logging(as_json: bool, level: str) -> None:

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from postroad.core.handlers.contract import Contract, MessageContract, SubscriptionContract
 from postroad.core.messages import topics
-from postroad.core.messages.envelope import JSON
+from postroad.core.serialization.content_types import JSON
+from postroad.core.subscriptions.contract import Contract, MessageContract, SubscriptionContract
 
 Json = dict[str, Any]
 

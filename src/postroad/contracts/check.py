@@ -5,10 +5,10 @@ from typing import Literal
 
 import msgspec
 
-from postroad.contracts.compatibility import Mismatch, misfits
-from postroad.core.handlers.contract import Contract, MessageContract, SubscriptionContract
+from postroad.contracts.compatibility import Mismatch, find_mismatches
 from postroad.core.messages import topics
 from postroad.core.messages.types import Kind
+from postroad.core.subscriptions.contract import Contract, MessageContract, SubscriptionContract
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -179,7 +179,7 @@ def _mismatches_after_upcast(written: MessageContract, read: MessageContract) ->
 def _mismatches(written: MessageContract, read: MessageContract, every_field: bool = False) -> list[Mismatch]:
     if written.schema is None or read.schema is None:
         return [Mismatch("", "unjudged", read="it has a field that JSON Schema cannot describe")]
-    return misfits(written.schema, read.schema, closed=True, every_field=every_field)
+    return find_mismatches(written.schema, read.schema, closed=True, every_field=every_field)
 
 
 def _fields(names: list[str]) -> str:

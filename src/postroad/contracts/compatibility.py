@@ -49,7 +49,9 @@ class Mismatch(NamedTuple):
     read: str = ""
 
 
-def misfits(writer: Any, reader: Any, *, closed: bool = False, every_field: bool = False) -> list[Mismatch]:
+def find_mismatches(
+    writer: Any, reader: Any, *, closed: bool = False, every_field: bool = False
+) -> list[Mismatch]:
     """List the ways in which `reader` may reject a value that `writer` allows.
 
     A `closed` writer writes only the properties that it declares, as a class does. With `every_field`, the

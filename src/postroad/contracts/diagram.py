@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from postroad.core.handlers.contract import Contract, SubscriptionContract
 from postroad.core.messages import topics
 from postroad.core.messages.types import Kind
+from postroad.core.subscriptions.contract import Contract, SubscriptionContract
 
 # Mermaid interprets HTML, Markdown, icons and formulas in a label. So everything is escaped except letters,
 # digits and harmless punctuation between them.

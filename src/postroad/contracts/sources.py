@@ -9,7 +9,7 @@ import msgspec
 
 from postroad.core.address import Address
 from postroad.core.errors import PostroadError
-from postroad.core.handlers.contract import Contract
+from postroad.core.subscriptions.contract import Contract
 from postroad.operations.access import require_store
 from postroad.stores.opening import open_store
 

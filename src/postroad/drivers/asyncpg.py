@@ -16,7 +16,7 @@ from postroad.drivers.errors import CommitRefused
 from postroad.drivers.guards import dirtied_by, has_prepare, refuse_finished_run, refuse_sql_after_rollback
 from postroad.drivers.internals import asyncpg_fileno, nest_asyncpg_transactions
 from postroad.drivers.postgres import PostgresHandlerConnection, numbered
-from postroad.drivers.protocol import STATEMENT_TIMEOUT, Awaited, DbProvider, Rows
+from postroad.drivers.protocol import STATEMENT_TIMEOUT, DbProvider, PendingResponse, Rows
 
 Result = TypeVar("Result")
 
@@ -204,9 +204,9 @@ class AsyncpgHandlerConnection(PostgresHandlerConnection):
     def is_broken(self) -> bool:
         return self._raw.is_closed()
 
-    def pending_response(self) -> Awaited | None:
+    def pending_response(self) -> PendingResponse | None:
         since = self._raw.waiting_since
-        return None if since is None else Awaited(since, *self._endpoints)
+        return None if since is None else PendingResponse(since, *self._endpoints)
 
     def check_out(self) -> object:
         self._raw.is_checked_out = True

@@ -10,13 +10,13 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from postroad.core.address import Address
 from postroad.core.errors import DeclarationError, StoreError
-from postroad.drivers import catalogue
+from postroad.drivers import registry
 from postroad.drivers.django_connections import FreshConnections, ReusableConnection, supplying
 from postroad.drivers.errors import CommitRefused
 from postroad.drivers.guards import has_prepare, refuse_sql_after_rollback
 from postroad.drivers.internals import add_django_execute_wrapper, take_django_commit_hooks
 from postroad.drivers.postgres import UNLOCK, PostgresHandlerConnection
-from postroad.drivers.protocol import Awaited, Connection, DbProvider
+from postroad.drivers.protocol import Connection, DbProvider, PendingResponse
 from postroad.drivers.sqlite import SqliteHandlerConnection
 
 _IDLE, _ACTIVE = 0, 1  # libpq's status outside a transaction, and while a statement is under way
@@ -28,7 +28,7 @@ def adapt(tx: Any) -> Connection:
         raise StoreError(f"Django is connected to {tx.vendor}, and it must be connected to the bus's store")
     tx.ensure_connection()
     tx.validate_no_broken_transaction()
-    return catalogue.adapt_dbapi(tx.vendor, tx.connection, tx.connection)
+    return registry.adapt_dbapi(tx.vendor, tx.connection, tx.connection)
 
 
 def url_of(db: Any) -> str:
@@ -217,11 +217,11 @@ class DjangoOnPostgres(PostgresHandlerConnection):
     def is_broken(self) -> bool:
         return self._raw is not None and bool(self._raw.closed)
 
-    def pending_response(self) -> Awaited | None:
+    def pending_response(self) -> PendingResponse | None:
         raw, since = self._raw, self._reusable.resetting_since or self._since
         with suppress(Exception):  # The connection may have just been closed.
             if since is not None and raw.info.transaction_status == _ACTIVE:
-                return Awaited(since, raw.fileno(), raw.info.backend_pid)
+                return PendingResponse(since, raw.fileno(), raw.info.backend_pid)
         return None
 
     def check_out(self) -> object:

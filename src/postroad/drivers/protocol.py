@@ -15,7 +15,7 @@ STATEMENT_TIMEOUT = 15.0  # seconds that one of Postroad's own statements may ta
 PROBE_AFTER = 3.0  # seconds without a response after which we ask PostgreSQL if a statement is running
 
 
-class Awaited(NamedTuple):
+class PendingResponse(NamedTuple):
     """A response from PostgreSQL that a connection is waiting for."""
 
     since: float  # on the monotonic clock
@@ -71,7 +71,7 @@ class HandlerConnection:
     def is_broken(self) -> bool:
         return False
 
-    def pending_response(self) -> Awaited | None:
+    def pending_response(self) -> PendingResponse | None:
         """Called from the connection watchdog's thread."""
         return None
 

@@ -16,7 +16,7 @@ from postroad.drivers.errors import CommitRefused
 from postroad.drivers.guards import dirtied_by, has_prepare, refuse_finished_run, refuse_sql_after_rollback
 from postroad.drivers.internals import PsycopgWaitHook, restore_psycopg_attributes
 from postroad.drivers.postgres import PostgresHandlerConnection
-from postroad.drivers.protocol import PROBE_AFTER, STATEMENT_TIMEOUT, Awaited, DbProvider, Rows
+from postroad.drivers.protocol import PROBE_AFTER, STATEMENT_TIMEOUT, DbProvider, PendingResponse, Rows
 
 _DEFAULTS = {
     "application_name": "postroad",
@@ -38,14 +38,18 @@ class _Deadlines(PsycopgWaitHook):
     statement_timeout: float | None = STATEMENT_TIMEOUT
     is_pooled = False  # behind a pooler such as PgBouncer, where a session keeps no state
     is_checked_out = False  # A handler's statements are limited by the handler's timeout instead.
-    probe: Callable[[Awaited], bool] | None = None  # asks the server whether a response is lost, and blocks
+    probe: Callable[[PendingResponse], bool] | None = (
+        None  # asks the server whether a response is lost, and blocks
+    )
     pgconn: Any
     _next_probe = PROBE_AFTER
 
-    def pending_response(self) -> Awaited | None:
+    def pending_response(self) -> PendingResponse | None:
         since = self.waiting_since
         try:
-            return None if since is None else Awaited(since, self.pgconn.socket, self.pgconn.backend_pid)
+            return (
+                None if since is None else PendingResponse(since, self.pgconn.socket, self.pgconn.backend_pid)
+            )
         except psycopg.OperationalError:  # The connection has just been closed.
             return None
 
@@ -213,7 +217,7 @@ class PsycopgHandlerConnection(PostgresHandlerConnection):
     def is_broken(self) -> bool:
         return bool(self._raw.closed)
 
-    def pending_response(self) -> Awaited | None:
+    def pending_response(self) -> PendingResponse | None:
         return _Deadlines.pending_response(self._raw)
 
     def check_out(self) -> object:

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session, scoped_session
 
 from postroad.core.address import Address
 from postroad.core.errors import StoreError
-from postroad.drivers import catalogue, internals
+from postroad.drivers import internals, registry
 from postroad.drivers.errors import IsolationRefused
 from postroad.drivers.protocol import Connection, DbProvider
 
@@ -25,7 +25,7 @@ def adapt(tx: Session | scoped_session[Any] | AlchemyConnection) -> Connection:
     pooled, dialect = connection.connection, connection.dialect
     if dialect.name not in ("sqlite", "postgresql"):
         raise StoreError(f"tx= is a connection to {dialect.name}, and it must be one to the bus's store")
-    return catalogue.adapt_dbapi(
+    return registry.adapt_dbapi(
         "sqlite" if dialect.name == "sqlite" else "postgresql",
         pooled.dbapi_connection,
         pooled.driver_connection,
@@ -124,13 +124,13 @@ class AsyncAlchemyProvider(AlchemyProvider):
 
 
 async def open_for_handlers(address: Address, wanted: type) -> DbProvider:
-    is_async = catalogue.driver_for(wanted).is_async
+    is_async = registry.driver_for(wanted).is_async
     if address.dialect == "sqlite":
-        driver, raw_type = catalogue.SQLITE, sqlite3.Connection
+        driver, raw_type = registry.SQLITE, sqlite3.Connection
     else:
         import psycopg
 
-        driver, raw_type = catalogue.PSYCOPG, psycopg.AsyncConnection if is_async else psycopg.Connection  # type: ignore[assignment]
+        driver, raw_type = registry.PSYCOPG, psycopg.AsyncConnection if is_async else psycopg.Connection  # type: ignore[assignment]
     inner = await driver.open(address, raw_type)
     raw = inner.connection.connection.raw
     provider: AlchemyProvider

@@ -9,8 +9,8 @@ from postroad.core.address import Address
 from postroad.drivers.dbapi import DbapiConnection
 from postroad.drivers.errors import CommitRefused
 from postroad.drivers.guards import dirtied_by
-from postroad.drivers.marks import MARKS_TABLE
 from postroad.drivers.protocol import DbProvider, HandlerConnection
+from postroad.drivers.savepoint_markers import MARKS_TABLE
 
 BUSY_TIMEOUT = 10.0
 WAL_LIMIT = 4_000_000  # bytes: just below the size at which an application's connections would checkpoint

@@ -15,7 +15,8 @@ import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
-from postroad.core.messages.envelope import JSON, Envelope, is_json
+from postroad.core.messages.envelope import Envelope
+from postroad.core.serialization.content_types import JSON, is_json
 
 __all__ = ["CONTENT_TYPE", "from_structured", "to_structured"]
 

@@ -15,7 +15,7 @@ from postroad.operations.reports.history import Trace, read_trace
 from postroad.operations.reports.messages import Content, Message, MessageView, SearchResult
 from postroad.operations.reports.overview import Overview
 from postroad.operations.reports.status import Status, read_status
-from postroad.operations.reports.tail import Seen, tail
+from postroad.operations.reports.tail import TailedMessage, tail
 from postroad.operations.reports.waiting import Waiting
 from postroad.stores.opening import open_store
 from postroad.stores.protocol import Store
@@ -112,7 +112,7 @@ class Operations:
         with self._access.reader() as reader:
             return MessageView(reader).content(message)
 
-    def tail(self, topic: str) -> Iterator[Seen | None]:
+    def tail(self, topic: str) -> Iterator[TailedMessage | None]:
         """Watch messages as they are accepted, without subscribing.
 
         Args:

@@ -12,12 +12,12 @@ from postroad.core.durations import Duration
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.handlers.functions import Function
 from postroad.core.handlers.options import HandlerOptions
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.keys import key_text
 from postroad.core.messages.outgoing import SPLIT
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.canonical import same_content
-from postroad.patterns.openings import GroupState, StoredMessage
+from postroad.patterns.open_state import GroupState, StoredMessage
 from postroad.patterns.pattern import Pattern
 from postroad.patterns.splitter import MAX_PARTS, read_stamps, stamps_of, stamps_text
 from postroad.patterns.stateful import (

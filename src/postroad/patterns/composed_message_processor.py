@@ -6,14 +6,14 @@ from typing import Any
 from postroad.core.durations import Duration
 from postroad.core.errors import InvalidMessage
 from postroad.core.handlers.functions import Function
-from postroad.core.handlers.inputs import Route
 from postroad.core.handlers.options import HandlerOptions
-from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages import topics
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Headers
-from postroad.core.runs.delivery import Delivery
+from postroad.core.subscriptions.inputs import Route
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.patterns.aggregator import Aggregator, Part
-from postroad.patterns.openings import GroupState
+from postroad.patterns.open_state import GroupState
 from postroad.patterns.splitter import EmptySplit, Splitter, Stamp, empty_splits, stamps_of, stamps_text
 from postroad.patterns.stateful import whole_number
 

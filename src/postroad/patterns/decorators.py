@@ -8,7 +8,7 @@ from postroad.core.durations import Duration
 from postroad.core.errors import DeclarationError
 from postroad.core.handlers.functions import Declared, Function
 from postroad.core.handlers.options import HandlerOptions, WaitingOptions
-from postroad.core.handlers.subscription import Subscription
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.patterns.aggregator import Aggregator, Group, GroupRules, KeyedAggregator
 from postroad.patterns.composed_message_processor import SplitAggregator
 from postroad.patterns.content_based_router import ContentBasedRouter

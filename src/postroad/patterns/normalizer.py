@@ -9,15 +9,15 @@ import msgspec
 from postroad.core import limits
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.handlers.functions import Declared, Function
-from postroad.core.handlers.inputs import Inputs
 from postroad.core.handlers.options import HandlerOptions, Options
-from postroad.core.handlers.subscription import Subscription
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.types import is_message, message_type, type_named
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.codecs import json_codec
+from postroad.core.subscriptions.inputs import Inputs
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.patterns.message_translator import replace
 
 

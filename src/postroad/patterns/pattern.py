@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.handlers.functions import Function
-from postroad.core.handlers.inputs import Inputs
 from postroad.core.handlers.options import HandlerOptions, Options
-from postroad.core.handlers.subscription import Subscription
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import ANY_SOURCE, Outgoing, prepare
 from postroad.core.messages.topics import check_channel
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.core.subscriptions.inputs import Inputs
+from postroad.core.subscriptions.subscription import Subscription
 
 
 class Pattern(Subscription):

@@ -11,17 +11,17 @@ from postroad.core import limits
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage, PostroadError
 from postroad.core.handlers.functions import Function, union_members
-from postroad.core.handlers.inputs import Inputs, NotForUs
 from postroad.core.handlers.options import HandlerOptions, Options
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import REPLY_TO, SendOptions, add_headers, follow, prepare
 from postroad.core.messages.replies import ANSWERS, TOKEN, Done, Fault
 from postroad.core.messages.types import message_type
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.codecs import json_codec, json_names
-from postroad.core.serialization.fidelity import RoundTrip
-from postroad.patterns.openings import Compensation, InstanceState, PendingTimer
+from postroad.core.serialization.round_trip import RoundTrip
+from postroad.core.subscriptions.inputs import Filtered, Inputs
+from postroad.patterns.open_state import Compensation, InstanceState, PendingTimer
 from postroad.patterns.stateful import Getter, Selector, Stateful, Timer, correlation_key, is_private_channel
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -252,7 +252,7 @@ class ProcessManager(Stateful):
         message = super().decode(delivery)
         is_also_published = type(message) in self._keys and message_type(type(message)).kind == "event"
         if type(message) is Done or (is_private_channel(delivery) and is_also_published):
-            raise NotForUs
+            raise Filtered
         return message
 
     def admits(self, message: Any) -> bool:

@@ -15,10 +15,10 @@ import msgspec
 from postroad.core.durations import Duration
 from postroad.core.handlers.functions import Function
 from postroad.core.handlers.options import HandlerOptions
-from postroad.core.runs.delivery import Delivery
+from postroad.core.messages.delivery import Delivery
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.canonical import canonical_bytes
-from postroad.patterns.openings import GapState, NumberRange
+from postroad.patterns.open_state import GapState, NumberRange
 from postroad.patterns.pattern import Pattern
 from postroad.patterns.stateful import Selector, Stateful, Timer, correlation_key, queued_at, whole_number
 

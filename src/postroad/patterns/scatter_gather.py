@@ -12,14 +12,14 @@ from postroad.core.durations import Duration
 from postroad.core.errors import DeclarationError
 from postroad.core.handlers.functions import Function, union_members
 from postroad.core.handlers.options import HandlerOptions
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers
 from postroad.core.messages.replies import ANSWERS, TOKEN, Done, Fault, return_address
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.aggregator import CLOSED, OPEN, read_group, state_name
-from postroad.patterns.openings import GroupState, StoredMessage
+from postroad.patterns.open_state import GroupState, StoredMessage
 from postroad.patterns.pattern import Pattern, forward
 from postroad.patterns.recipient_list import recipients_in
 from postroad.patterns.stateful import Stateful, Timer, is_late, is_private_channel

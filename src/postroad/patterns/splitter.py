@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import msgspec
 
 from postroad.core.errors import InvalidMessage
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import SPLIT, Outgoing, SendOptions, add_headers
 from postroad.core.messages.replies import return_address
 from postroad.core.messages.topics import EMPTY_SPLITS
 from postroad.core.messages.types import event
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork, as_messages
 from postroad.patterns.pattern import Pattern

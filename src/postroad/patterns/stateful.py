@@ -11,16 +11,17 @@ import msgspec
 from postroad.core import limits
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage
-from postroad.core.handlers.inputs import Route
-from postroad.core.handlers.subscription import Subscription
-from postroad.core.messages.envelope import JSON, Headers
+from postroad.core.messages.delivery import Delivery, Transition
+from postroad.core.messages.envelope import Headers
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.keys import key_text
 from postroad.core.messages.outgoing import Outgoing, follow
 from postroad.core.messages.topics import PRIVATE
 from postroad.core.messages.types import MessageType
-from postroad.core.runs.delivery import Delivery, Transition
 from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.core.serialization.content_types import JSON
+from postroad.core.subscriptions.inputs import Route
+from postroad.core.subscriptions.subscription import Subscription
 
 # The name of a field, a tuple of names, or a function of the message.
 Selector: TypeAlias = str | tuple[str, ...] | Callable[[Any], Any]
@@ -83,11 +84,11 @@ class Stateful(Subscription):
         """Return the return address of an earlier request that this message's run would have answered."""
         return {}
 
-    def death_notices(self, bus: str, delivery: Delivery, transition: Transition) -> list[Outgoing]:
+    def dead_letter_messages(self, bus: str, delivery: Delivery, transition: Transition) -> list[Outgoing]:
         if transition.reason in ("failed", "crashed"):
             with suppress(InvalidMessage, msgspec.DecodeError):
                 delivery = with_headers(delivery, {**delivery.headers, **self.requester(delivery)})
-        return super().death_notices(bus, delivery, transition)
+        return super().dead_letter_messages(bus, delivery, transition)
 
     def duration(self, option: str, given: Duration) -> float:
         value = seconds(f"{self.name}: {option}=", given, DeclarationError)

@@ -3,12 +3,12 @@
 from typing import Any
 
 from postroad.core.handlers.functions import Function
-from postroad.core.handlers.inputs import Inputs, NotForUs, Route
 from postroad.core.handlers.options import HandlerOptions, Options
-from postroad.core.handlers.subscription import Subscription
+from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.outgoing import Outgoing
-from postroad.core.runs.delivery import Delivery, Transition
 from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.core.subscriptions.inputs import Filtered, Inputs, Route
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.patterns.stateful import TIMER
 
 
@@ -25,10 +25,10 @@ class WireTap(Subscription):
 
     def decode(self, delivery: Delivery) -> Any:
         if delivery.type == TIMER:
-            raise NotForUs
+            raise Filtered
         return super().decode(delivery)
 
-    def death_notices(self, bus: str, delivery: Delivery, transition: Transition) -> list[Outgoing]:
+    def dead_letter_messages(self, bus: str, delivery: Delivery, transition: Transition) -> list[Outgoing]:
         return []
 
     async def step(self, work: UnitOfWork) -> None:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from postroad.core.coroutines import IOMode
 from postroad.core.errors import Overloaded
-from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages.outgoing import Outgoing
 from postroad.core.messages.types import type_named
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.sending.polling import Polling
 from postroad.stores.protocol import Accepted, Store
 from postroad.stores.queues.backpressure import Destination, Limit
@@ -57,7 +57,7 @@ class Admission:
         self._gauge = Gauge(store)
         self.any_limit = True  # until the store says otherwise
 
-    def note(self, accepted: Accepted) -> None:
+    def update(self, accepted: Accepted) -> None:
         """Every enqueue reports whether the store has limits, so that without any a send checks nothing."""
         self.any_limit = accepted.any_limit
 
@@ -101,7 +101,7 @@ class Throttle:
         self._sent_to: dict[int, set[Destination]] = {}  # by sender, since its last claim
         self._next_reload = 0.0
 
-    def note_sent(self, sender: int, messages: Sequence[Outgoing]) -> None:
+    def record_sent(self, sender: int, messages: Sequence[Outgoing]) -> None:
         """Learn where a handler sends, as its annotations may not tell."""
         if (destinations := self._sent_to.get(sender)) is not None:
             destinations.update({(message.channel, message.kind) for message in messages})

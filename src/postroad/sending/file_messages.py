@@ -12,14 +12,14 @@ from io import BufferedIOBase
 from typing import IO, Unpack, cast
 
 from postroad.core.errors import InvalidMessage, PostroadError, describe
-from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages.chunks import chunked
-from postroad.core.messages.envelope import JSON
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import ANY_SOURCE, Outgoing, prepare
 from postroad.core.messages.sensitive import scrubbed, without_quoted
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.types import MessageType, type_named
+from postroad.core.serialization.content_types import JSON
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.formats import ReadSettings, Record, UnreadableFile, read_records
 from postroad.sending import spool
 

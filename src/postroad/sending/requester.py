@@ -9,7 +9,7 @@ from postroad.core.durations import Duration, seconds
 from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable
 from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.outgoing import REPLY_TO, SendOptions, add_headers, prepare
-from postroad.core.messages.replies import TOKEN, Done, Fault, RequestFailed, RequestTimeout, outside_channel
+from postroad.core.messages.replies import TOKEN, Done, Fault, RequestFailed, RequestTimeout, reply_channel
 from postroad.core.messages.types import message_type, type_named
 from postroad.core.runs.unit_of_work import current_work
 from postroad.core.serialization.canonical import canonical_bytes
@@ -26,7 +26,7 @@ class Request:
                 "use ctx.send(message, reply_to=...), and take the reply in another handler"
             )
         self._sender, self._service = sender, sender.service
-        self._channel = outside_channel(sender.service.name)
+        self._channel = reply_channel(sender.service.name)
         self._expected = reply and message_type(reply)
         self._timeout = seconds("timeout=", timeout, InvalidMessage)
         self._request = request = prepare(message, sender.service.name, options, unknown="command")

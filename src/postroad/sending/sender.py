@@ -8,15 +8,15 @@ from typing import Any
 from postroad.core.coroutines import AWAITING, BLOCKING, IOMode, run_now
 from postroad.core.errors import PostroadError, StoreError
 from postroad.core.messages.chunks import chunked
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.headers import add_default_headers
 from postroad.core.messages.name_conflicts import check_sent
 from postroad.core.messages.outgoing import Outgoing, SendOptions, prepare
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.unit_of_work import UnitOfWork, current_work, sends_at_once
-from postroad.drivers import catalogue
-from postroad.drivers.marks import leave_mark
+from postroad.drivers import registry
 from postroad.drivers.protocol import Connection
+from postroad.drivers.savepoint_markers import add_marker
 from postroad.sending.backpressure import Admission
 from postroad.sending.service import Service
 from postroad.stores.protocol import Accepted
@@ -36,7 +36,7 @@ class Sender:
         """Migrate and register, unless that has been done. Several threads may call this at once."""
         if (
             self._newest_subscription is None
-            and (ids := self.service.register(in_charge=False, tx=tx)) is not None
+            and (ids := self.service.register(runs_handlers=False, tx=tx)) is not None
         ):
             self._newest_subscription = max(ids.values(), default=0)
 
@@ -63,7 +63,7 @@ class Sender:
         self, messages: Iterable[object], tx: Any, options: SendOptions, io_mode: IOMode
     ) -> list[str]:
         # Inside a handler, messages join its commit. Otherwise they go through `tx`, or commit now.
-        is_usable = tx is not None and (io_mode is AWAITING or not catalogue.driver_for(type(tx)).is_async)
+        is_usable = tx is not None and (io_mode is AWAITING or not registry.driver_for(type(tx)).is_async)
         cause, propagated = None, None
         work = current_work.get()  # a task that a handler started inherits it, and may outlive it
         if work:
@@ -84,7 +84,7 @@ class Sender:
         if self._admission.any_limit:
             outgoing = await self._wait_for_room(outgoing, tx, io_mode)
         if tx is not None:  # not on a thread, as a sync connection may belong to this one
-            await catalogue.on_connection(tx, self._enqueue, *_split_first_chunk(outgoing))
+            await registry.on_connection(tx, self._enqueue, *_split_first_chunk(outgoing))
         elif io_mode is BLOCKING:  # spares the commonest send a coroutine
             self._commit(outgoing)
         else:
@@ -135,7 +135,7 @@ class Sender:
             return Accepted()
         self.register()
         accepted = self._store.append([first] if rest is None else itertools.chain([first], rest))
-        self._admission.note(accepted)
+        self._admission.update(accepted)
         return accepted
 
     async def _enqueue(self, tx: Connection, first: list[Outgoing], rest: Chunks | None) -> None:
@@ -145,17 +145,17 @@ class Sender:
         await self._store.check(tx)
         newest = self._newest_subscription or 0
         if rest is None:
-            self._admission.note(await self._store.enqueue(tx, first, newest))
+            self._admission.update(await self._store.enqueue(tx, first, newest))
         else:
-            async with self._store.as_one(tx):
+            async with self._store.atomic(tx):
                 for chunk in itertools.chain([first], rest):
-                    self._admission.note(await self._store.enqueue(tx, chunk, newest))
-        self._store.hint(is_committed=False)
+                    self._admission.update(await self._store.enqueue(tx, chunk, newest))
+        self._store.notify(is_committed=False)
 
 
 def _is_same(tx: Any, db: object) -> bool:
     """Django's `connection` is a proxy, which equals what it stands for."""
-    return tx is db or (db is not None and catalogue.driver_for(type(tx)) is catalogue.DJANGO and tx == db)
+    return tx is db or (db is not None and registry.driver_for(type(tx)) is registry.DJANGO and tx == db)
 
 
 async def _add_to_run(
@@ -174,7 +174,7 @@ async def _add_to_run(
         raise
     if db is not None:
         work.marked += (work.outgoing[earlier:],)
-        await catalogue.on_connection(db, leave_mark, len(work.marked) - 1)
+        await registry.on_connection(db, add_marker, len(work.marked) - 1)
     return ids
 
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from postroad.core.handlers.contract import Contract
-from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages.headers import SendHooks
 from postroad.core.messages.name_conflicts import check_message_names
 from postroad.core.messages.types import MessageType
+from postroad.core.subscriptions.contract import Contract
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.drivers.protocol import Connection
 from postroad.sending.polling import Polling
 from postroad.stores.protocol import Store
@@ -44,6 +44,6 @@ class Service:
             self.name, self.retention, self.subscriptions, self.propagate, self.shard, self.contract
         )
 
-    def register(self, *, in_charge: bool, tx: Connection | None = None) -> dict[str, int] | None:
+    def register(self, *, runs_handlers: bool, tx: Connection | None = None) -> dict[str, int] | None:
         """See `Registry.register`."""
-        return self.store.registry.register(self.declared, in_charge=in_charge, tx=tx)
+        return self.store.registry.register(self.declared, runs_handlers=runs_handlers, tx=tx)

@@ -12,11 +12,11 @@ from postroad.core.address import Address
 from postroad.core.errors import StoreError
 from postroad.core.handlers.options import Isolation
 from postroad.core.limits import MAX_BODY
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import Outgoing
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.settlement import Settlement
 from postroad.core.runs.state import StateRow
-from postroad.drivers.protocol import Awaited, Connection, HandlerConnection
+from postroad.drivers.protocol import Connection, HandlerConnection, PendingResponse
 from postroad.stores.admin.access import Admin
 from postroad.stores.log.pruning import Pruning
 from postroad.stores.log.reading import Log
@@ -107,12 +107,12 @@ class Store(ABC):
         self.log = Log(database)
         self.pruning = Pruning(database)
         self.backlog = Backlog(database)
-        self.backlog_jobs = BacklogJobs(database, self.hint)
+        self.backlog_jobs = BacklogJobs(database, self.notify)
         self.backpressure = Backpressure(database)
         self.lag = Lag(database)
         self.alerts = Alerts(database)
         self.workers = Workers(database, presence)
-        self.admin = Admin(database, self.hint)
+        self.admin = Admin(database, self.notify)
 
     @property
     @abstractmethod
@@ -150,7 +150,7 @@ class Store(ABC):
         """Store messages in the caller's transaction, whose snapshot must include `newest_subscription`."""
 
     @abstractmethod
-    def as_one(self, tx: Connection) -> AbstractAsyncContextManager[None]:
+    def atomic(self, tx: Connection) -> AbstractAsyncContextManager[None]:
         """Make several calls of `enqueue` atomic, even on a connection in autocommit."""
 
     @abstractmethod
@@ -163,7 +163,7 @@ class Store(ABC):
         subscription: int,
         worker: int,
         token: int,
-        lanes: int,
+        batches: int,
         size: int,
         looks_ahead: bool = True,
         max_bytes: int = MAX_CLAIM_BYTES,
@@ -171,7 +171,7 @@ class Store(ABC):
     ) -> list[Delivery]:
         """Commit a claim on the oldest messages whose keys are free, and return them in order.
 
-        They form up to `lanes` batches of about `size` messages, with tokens counting up from `token`. All
+        They form up to `batches` batches of about `size` messages, with tokens counting up from `token`. All
         messages of a key are in one batch, and a message that was running in a crash is claimed alone.
         Without `looks_ahead`, a claim may look only at the head of the queue, and leave blocked messages
         marked as ready. The bodies total at most `max_bytes`, unless the first alone is larger. The claim
@@ -192,7 +192,7 @@ class Store(ABC):
     def commit(self, settlements: Sequence[Settlement]) -> None:
         """Settle in one transaction of the store's own. Raises `ClaimLost` if any claim was taken over."""
 
-    def owes_no_answer(self, awaited: Awaited, worker: int, claim: int) -> bool:
+    def is_response_lost(self, awaited: PendingResponse, worker: int, claim: int) -> bool:
         """Whether a claim's connection awaits a response that the server is known not to be working on."""
         return False
 
@@ -201,15 +201,15 @@ class Store(ABC):
         """Whether an error in a handler's transaction is a transient database error, such as a deadlock."""
 
     @abstractmethod
-    def hint(self, is_committed: bool = True) -> None:
+    def notify(self, is_committed: bool = True) -> None:
         """Notify listeners of new or imminent work. Errors are ignored, because listeners also poll."""
 
     @abstractmethod
     def listen(self, wake: Callable[[], None], stop: Event) -> None:
-        """Call `wake` at each hint, until `stop` is set."""
+        """Call `wake` at each notification, until `stop` is set."""
 
     @abstractmethod
-    def tidy(self) -> None:
+    def vacuum(self) -> None:
         """Do the maintenance that keeps claims fast, such as a vacuum. Called every few seconds."""
 
     @abstractmethod

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import msgspec
 
 from postroad.core.address import Dialect
-from postroad.core.runs.delivery import Delivery, Transition
+from postroad.core.messages.delivery import Delivery, Transition
 from postroad.drivers.protocol import Rows
 
 PARAMETER = re.compile(r"(?<![:\w]):(\w+)")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from postroad.core.messages.alerts import DEAD_CHANNEL
 from postroad.core.messages.outgoing import ALERT, Outgoing, prepare
 from postroad.stores.protocol import Store
 from postroad.stores.queues.alerts import UnannouncedLetter
@@ -11,7 +12,7 @@ _STEP = 200
 
 def announce_dead_letters(store: Store) -> bool:
     """Announce some of them. Returns whether there were any."""
-    listeners = store.alerts.listeners()
+    listeners = store.registry.listeners(DEAD_CHANNEL)
     letters = store.alerts.unannounced(_STEP) if listeners else []
     if not letters:
         return False

@@ -40,7 +40,7 @@ class Maintenance:
         self._every(0.25, "backlog-jobs", lambda: store.backlog_jobs.work(2.0))
         self._every(1.0, "rolling-deploy", lambda: self._deploy.follow(self._own_ids()))
         self._every(10.0, "pruning", self._prune)
-        self._every(2.0, "vacuum", store.tidy)
+        self._every(2.0, "vacuum", store.vacuum)
         self._every(10.0, "lag", store.lag.sample)
         self._every(0.5, "alerts", self._announce)
         self._every(1.0, "idle-connections", lambda: store.slots.close_idle(IDLE_SECONDS))
@@ -97,7 +97,7 @@ class Maintenance:
                 del worker.timeouts[0]
             self._store.workers.take_over(worker.id, worker.crash)
             self._exited.popleft()
-            self._store.hint()
+            self._store.notify()
 
     def _take_over_stalled(self) -> None:
         # A worker must be stalled twice in a row, so that its own supervisor, which knows why, comes first.

@@ -3,8 +3,8 @@
 import time
 from functools import cached_property
 
-from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages import topics
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.sending.service import Service
 from postroad.stores.subscriptions.deployment import Deployment
 
@@ -31,7 +31,7 @@ class RollingDeploy:
             self._others_seen_at = time.monotonic()
         have_gone = time.monotonic() > self._others_seen_at + _GONE_AFTER
         if not others and have_gone and deployment.extra_topics and not self._is_finished:
-            ids = self._service.register(in_charge=True) or {}
+            ids = self._service.register(runs_handlers=True) or {}
             for each in self._service.subscriptions:
                 self._withdraw(each, ids[each.name])
             self._is_finished = True

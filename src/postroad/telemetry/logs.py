@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 
-from postroad.core.runs.delivery import Delivery, Transition
+from postroad.core.messages.delivery import Delivery, Transition
 
 log = logging.getLogger("postroad")
 

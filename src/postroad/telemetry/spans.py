@@ -16,8 +16,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import Outgoing
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.signals import Snooze, Wait
 from postroad.core.runs.unit_of_work import UnitOfWork
 

@@ -6,10 +6,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from postroad.bus import Bus
+from postroad.core.messages.delivery import UNSORTED, Delivery
 from postroad.core.messages.types import type_named
-from postroad.core.runs.delivery import UNSORTED, Delivery
 from postroad.testing.faults import Faults, Place
-from postroad.testing.harness import Harness, Lane, describe
+from postroad.testing.harness import Consumer, Harness, describe
 from postroad.testing.worker import SteppedWorker
 from postroad.worker.runner import SubscriptionRunner
 
@@ -53,16 +53,16 @@ class ChaosHarness(Harness):
         self._resent: set[str] = set()
         self._last_moment: datetime | None = None
 
-    def _take_turns(self, lanes: list[Lane]) -> bool:
+    def _run_round(self, consumers: list[Consumer]) -> bool:
         __tracebackhide__ = True
-        has_claimed = sum(self._claim(*lane) for lane in lanes) > 0
+        has_claimed = sum(self._claim(*consumer) for consumer in consumers) > 0
         while self._claimed:
             chosen = min(self._claimed, key=lambda each: each.due)
             self._claimed.remove(chosen)
             self._run(chosen)
             for _ in range(2):  # A claim may wake a message that another subscription is waiting for.
-                for lane in self._lanes_with_work():
-                    self._claim(*lane)
+                for consumer in self._consumers_with_work():
+                    self._claim(*consumer)
         return has_claimed
 
     def _claim(self, worker: SteppedWorker, runner: SubscriptionRunner) -> bool:

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from postroad.core.errors import InvalidMessage
+from postroad.core.messages.delivery import Reason, State
 from postroad.core.messages.types import message_type, type_named
-from postroad.core.runs.delivery import Reason, State
 from postroad.stores.protocol import Store
 
 

@@ -12,9 +12,9 @@ from postroad.core import durations
 from postroad.core.address import Address
 from postroad.core.errors import DeclarationError, PostroadError, StoreError
 from postroad.core.handlers.retry import jitter
-from postroad.core.runs.delivery import Delivery
+from postroad.core.messages.delivery import Delivery
 from postroad.core.runs.signals import Reject
-from postroad.drivers import catalogue
+from postroad.drivers import registry
 from postroad.sending.polling import poll_with_backoff
 from postroad.stores.manual_clock import ManualClock
 from postroad.stores.protocol import MAX_BATCH, Store
@@ -26,7 +26,7 @@ from postroad.worker.executor import Executor
 from postroad.worker.runner import SubscriptionRunner
 
 Message = TypeVar("Message")
-Lane = tuple[SteppedWorker, SubscriptionRunner]
+Consumer = tuple[SteppedWorker, SubscriptionRunner]
 
 
 class Harness:
@@ -122,8 +122,8 @@ class Harness:
         __tracebackhide__ = True
         store, counts = self._store, None
         with self._lock:
-            while lanes := self._lanes_with_work():
-                if self._take_turns(lanes):
+            while consumers := self._consumers_with_work():
+                if self._run_round(consumers):
                     counts = None
                 elif counts == (counts := store.backlog.counts_by_state()):
                     return
@@ -156,10 +156,10 @@ class Harness:
         yield
         while self._clock.now < end:
             with self._lock:
-                moment = self._store.backlog.next_due_time([runner.id for _, runner in self._lanes()])
+                moment = self._store.backlog.next_due_time([runner.id for _, runner in self._consumers()])
                 self._clock.move_to(max(self._clock.now, end if moment is None else min(moment, end)))
                 for worker in self._workers:
-                    worker.show_life()
+                    worker.heartbeat()
                 self.drain()
             yield
 
@@ -197,7 +197,7 @@ class Harness:
         Raises:
             PostroadError: The harness is not open.
         """
-        return catalogue.native(self._store.address).connect_plain(self._store.address)
+        return registry.native(self._store.address).connect_plain(self._store.address)
 
     def execute(self, sql: str, parameters: Sequence[object] | Mapping[str, object] = ()) -> list[Any]:
         """Run SQL in the store's database, and commit. The driver's own errors propagate.
@@ -213,22 +213,22 @@ class Harness:
             PostroadError: The harness is not open.
         """
         with closing(self.connect()) as db, db:
-            return list(catalogue.native(self._store.address).execute_plain(db, sql, parameters))
+            return list(registry.native(self._store.address).execute_plain(db, sql, parameters))
 
-    def _lanes(self) -> list[Lane]:
+    def _consumers(self) -> list[Consumer]:
         return [(worker, runner) for worker in self._workers for runner in worker.runners]
 
-    def _lanes_with_work(self) -> list[Lane]:
+    def _consumers_with_work(self) -> list[Consumer]:
         announce_dead_letters(self._store)  # In production, the supervisor does this.
-        lanes = self._lanes()
-        with_work = self._store.with_work([runner.id for _, runner in lanes])
-        return [(worker, runner) for worker, runner in lanes if runner.id in with_work]
+        consumers = self._consumers()
+        with_work = self._store.with_work([runner.id for _, runner in consumers])
+        return [(worker, runner) for worker, runner in consumers if runner.id in with_work]
 
-    def _take_turns(self, lanes: list[Lane]) -> bool:
+    def _run_round(self, consumers: list[Consumer]) -> bool:
         """Run one claim for each subscription. Returns whether any had a message."""
         __tracebackhide__ = True
         has_run = False
-        for worker, runner in lanes:
+        for worker, runner in consumers:
             if deliveries := worker.claim(runner, MAX_BATCH if runner.shares_runs else 1):
                 has_run = True
                 self._check(worker.run(runner, deliveries))

@@ -8,8 +8,8 @@ from typing import Any
 
 from postroad.bus import Bus
 from postroad.core.errors import ClaimLost
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.ids import new_worker_id
-from postroad.core.runs.delivery import Delivery
 from postroad.worker.completer import Completer
 from postroad.worker.executor import Executor
 from postroad.worker.runner import SubscriptionRunner
@@ -43,13 +43,13 @@ class SteppedWorker:
     def runners(self) -> list[SubscriptionRunner]:
         return self._runtime.runners
 
-    def show_life(self) -> None:
+    def heartbeat(self) -> None:
         """Send a heartbeat, because after a jump of the clock the worker would look stalled."""
         self._runtime.store.presence.join(self._id, self.bus.name, os.getpid())
 
-    def claim(self, runner: SubscriptionRunner, size: int, lanes: int = 1) -> list[Delivery]:
-        token, self._next_token = self._next_token, self._next_token + lanes
-        return self._runtime.store.claim(runner.id, self._id, token, lanes, size)
+    def claim(self, runner: SubscriptionRunner, size: int, batches: int = 1) -> list[Delivery]:
+        token, self._next_token = self._next_token, self._next_token + batches
+        return self._runtime.store.claim(runner.id, self._id, token, batches, size)
 
     def run(self, runner: SubscriptionRunner, deliveries: list[Delivery], commits: bool = True) -> Executor:
         runtime = self._runtime
@@ -65,7 +65,7 @@ class SteppedWorker:
             completer.close(executor)
             completer.flush()
         if executor.is_refused and commits:
-            runtime.store.workers.release_strays(self._id, set(range(self._next_token)) - {executor.token})
+            runtime.store.workers.release_orphans(self._id, set(range(self._next_token)) - {executor.token})
         return executor
 
     def stop(self) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 
 from postroad.core.handlers.middleware import UserMiddleware
 from postroad.core.handlers.resources import Resource
-from postroad.core.handlers.subscription import Subscription
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.sending.intake import Source
 from postroad.sending.service import Service
 from postroad.worker.dependencies import Dependencies
-from postroad.worker.middleware.protocol import Extension
+from postroad.worker.middleware_protocol import Extension
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class Application(Service):
             self.dependencies(subscription)
             for declared in subscription.inputs.types.values():
                 declared.check()
-        return self.register(in_charge=True) or {}
+        return self.register(runs_handlers=True) or {}
 
     def dependencies(self, subscription: Subscription, replaced: Collection[Any] = ()) -> Dependencies:
         """`replaced` are the types of the resources for which a test gives its own."""

@@ -56,18 +56,18 @@ class BatchSizer:
         fitting = int(budget / self.seconds_each) if self.seconds_each else MAX_BATCH
         self.size = max(1, min(max(self.size, claimed * _GROWTH), fitting, MAX_BATCH))
 
-    def note_claim(self, claimed: int, seconds: float) -> None:
+    def observe_claim(self, claimed: int, seconds: float) -> None:
         """A distant or busy server makes every claim slow, and small batches would make it busier."""
         fixed_cost = seconds - claimed * _CLAIM_SECONDS_EACH
         wanted = min(max(self._least_budget, _CLAIM_MULTIPLE * fixed_cost), _LONGEST_BATCH)
         self.budget = _average(self.budget, wanted)
 
-    def note_cut_short(self, claimed: int, runs: int) -> None:
+    def observe_cut_short(self, claimed: int, runs: int) -> None:
         """A pattern woke a parked message, so the rest of its key was claimed only to be given back."""
         if runs < claimed / 2:
             self.size = min(self.size, 2 * runs)
 
-    def note_deadlock(self) -> None:
+    def observe_deadlock(self) -> None:
         self._deadlocked_at = time.monotonic()
 
     def start_over(self) -> None:

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from postroad.core.errors import ClaimLost, InvalidMessage
+from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.headers import add_default_headers, propagated_headers
-from postroad.core.runs.delivery import Delivery, Transition
 from postroad.core.runs.settlement import Settlement
 from postroad.core.runs.unit_of_work import DeadLetter, UnitOfWork
 from postroad.core.waits import AnyWait
@@ -120,7 +120,7 @@ class Claim:
             self._stopped.add(work.key)
             self.has_woken = True
 
-    def pass_on(self, delivery: Delivery) -> None:
+    def record_published(self, delivery: Delivery) -> None:
         """Record a message that a broker has taken. It ends no `Wait`, as nothing here has handled it."""
         with self._lock:
             self._successes.finish(delivery)
@@ -159,7 +159,7 @@ class Claim:
             return
         settlement.keep(delivery, transition)
         if transition.state == "dead":
-            for notice in self._subscription.death_notices(self._bus, delivery, transition):
+            for notice in self._subscription.dead_letter_messages(self._bus, delivery, transition):
                 notice.sender = settlement.subscription
                 # Headers that are at their limit must not keep a dead letter from settling.
                 with suppress(InvalidMessage):

@@ -67,7 +67,7 @@ class Completer:
                 time.sleep(backoff)
                 backoff = min(backoff * 2, 1.0)
         for executor, settlement in items:
-            executor.runtime.note_settled(executor.runner, executor.deliveries, settlement)
+            executor.runtime.record_settled(executor.runner, executor.deliveries, settlement)
 
     def _refused(self, executor: Executor, settlement: Settlement, error: Exception) -> None:
         executor.is_refused = executor.is_stopping = True

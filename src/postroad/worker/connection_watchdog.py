@@ -7,7 +7,7 @@ disconnect the driver raises its usual error for a lost connection, which is tra
 import time
 from collections.abc import Callable
 
-from postroad.drivers.protocol import PROBE_AFTER, Awaited
+from postroad.drivers.protocol import PROBE_AFTER, PendingResponse
 from postroad.telemetry.logs import log
 from postroad.worker.executor import Executor
 
@@ -17,13 +17,15 @@ _MAX_BACKOFF = 30.0  # seconds between probes of one statement
 
 def watch_connections(executors: Callable[[], list[Executor]]) -> None:
     """Runs for as long as the worker does."""
-    next_probes: dict[Awaited, float] = {}
+    next_probes: dict[PendingResponse, float] = {}
     while True:
         time.sleep(_INTERVAL)
         next_probes = _probe_overdue(executors(), next_probes)
 
 
-def _probe_overdue(executors: list[Executor], earlier: dict[Awaited, float]) -> dict[Awaited, float]:
+def _probe_overdue(
+    executors: list[Executor], earlier: dict[PendingResponse, float]
+) -> dict[PendingResponse, float]:
     next_probes = {}
     for executor in executors:
         if pending := executor.transactions.pending_response():
@@ -35,7 +37,7 @@ def _probe_overdue(executors: list[Executor], earlier: dict[Awaited, float]) -> 
     return next_probes
 
 
-def _probe(executor: Executor, pending: Awaited) -> None:
+def _probe(executor: Executor, pending: PendingResponse) -> None:
     async def disconnect() -> None:
         if executor.transactions.pending_response() == pending and pending.is_socket_idle():
             name = executor.runner.subscription.name
@@ -43,6 +45,6 @@ def _probe(executor: Executor, pending: Awaited) -> None:
             pending.disconnect()
 
     runtime = executor.runtime
-    if runtime.store.owes_no_answer(pending, runtime.worker, executor.token):
+    if runtime.store.is_response_lost(pending, runtime.worker, executor.token):
         # An async handler's loop may have read the response without delivering it yet, so check there.
         runtime.complete(executor.runner, disconnect())

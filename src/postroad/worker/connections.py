@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from postroad.core.coroutines import run_now
 from postroad.core.errors import DeclarationError
-from postroad.drivers import catalogue
+from postroad.drivers import registry
 from postroad.drivers.protocol import DbProvider
 from postroad.stores.pool import SPARE, PoolExhausted
 from postroad.stores.protocol import Store
@@ -74,7 +74,7 @@ class Connections:
             idle = await self._blocking(self.reserve, db_class, owner)
         if idle is not None:
             return idle.provider
-        driver = catalogue.driver_for(db_class)
+        driver = registry.driver_for(db_class)
         try:
             opening = driver.open(self._store.address, db_class)
             if driver.is_async and not self._loop.is_current:
@@ -99,7 +99,7 @@ class Connections:
             with suppress(Exception):
                 await provider.close()
 
-        if catalogue.driver_for(db_class).is_async:
+        if registry.driver_for(db_class).is_async:
             self._loop.start([close()])
         else:
             run_now(close())

@@ -8,10 +8,10 @@ from postroad.core.errors import DeclarationError
 from postroad.core.handlers.functions import Function, union_members
 from postroad.core.handlers.middleware import UserMiddleware
 from postroad.core.handlers.resources import Resource
-from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages.envelope import Envelope
 from postroad.core.runs.context import Context
-from postroad.drivers import catalogue
+from postroad.core.subscriptions.subscription import Subscription
+from postroad.drivers import registry
 
 
 def is_per_message(resource: Resource, resources: Mapping[Any, Resource], path: tuple[Any, ...] = ()) -> bool:
@@ -32,7 +32,7 @@ def is_per_message(resource: Resource, resources: Mapping[Any, Resource], path: 
 
 
 def _db_classes(annotation: Any) -> list[type]:
-    return [cls for member in union_members(annotation) if (cls := catalogue.db_class(member))]
+    return [cls for member in union_members(annotation) if (cls := registry.db_class(member))]
 
 
 class Dependencies:
@@ -85,7 +85,7 @@ class Dependencies:
     def _find_handlers_db(self) -> None:
         for function in self._subscription.functions:
             for wanted in self._unprovided(function):
-                if cls := catalogue.db_class(wanted):
+                if cls := registry.db_class(wanted):
                     if self.db_class not in (None, cls):
                         raise DeclarationError(
                             f"{self._subscription.name} asks for two kinds of `db`, and a commit has only one"
@@ -102,8 +102,8 @@ class Dependencies:
         required = (classes[0] for _, wanted, classes in asked if type(None) not in union_members(wanted))
         chosen = self.db_class or next(required, None)
         for function, wanted, classes in asked:
-            if chosen and not any(catalogue.is_compatible(chosen, cls) for cls in classes):
-                takes, runs_with = catalogue.class_name(classes[0]), catalogue.class_name(chosen)
+            if chosen and not any(registry.is_compatible(chosen, cls) for cls in classes):
+                takes, runs_with = registry.class_name(classes[0]), registry.class_name(chosen)
                 raise DeclarationError(
                     f"{function.name} takes a {takes}, but {self._subscription.name} runs with a "
                     f"{runs_with}, and a commit has only one `db`: use one type in both, or declare "
@@ -114,7 +114,7 @@ class Dependencies:
                 self._give_db(function, wanted, chosen)
 
     def _give_db(self, function: Function, annotation: Any, cls: type) -> None:
-        catalogue.check_db_parameter(cls, function, self._store)
+        registry.check_db_parameter(cls, function, self._store)
         self.db_class = cls
         self.db_annotations.add(annotation)
         self.db_users.append(function)

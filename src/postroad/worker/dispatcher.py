@@ -9,14 +9,14 @@ from typing import cast
 from postroad.core.coroutines import run_now
 from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable
 from postroad.core.limits import MAX_BODY
-from postroad.core.runs.delivery import Delivery
+from postroad.core.messages.delivery import Delivery
 from postroad.stores.protocol import MAX_CLAIM_BYTES
 from postroad.telemetry.logs import log, report_transient_error
 from postroad.worker.completer import Completer
 from postroad.worker.executor import Executor
 from postroad.worker.pipe import MAX_BYTES
 from postroad.worker.quarantine import Quarantine
-from postroad.worker.runner import Room, SubscriptionRunner
+from postroad.worker.runner import Capacity, SubscriptionRunner
 from postroad.worker.runtime import Runtime
 
 # Polling finds all work, and notifications only make that quicker. It backs off while the bus is idle.
@@ -97,18 +97,18 @@ class Dispatcher:
         if time.monotonic() >= self._next_orphan_check:
             self._next_orphan_check = time.monotonic() + _ORPHAN_CHECK
             tokens = {executor.token for executor in self.executors()} | self._quarantine.tokens()
-            self._store.workers.release_strays(self._runtime.worker, tokens)
+            self._store.workers.release_orphans(self._runtime.worker, tokens)
             self._runtime.wake_newer_versions()
         if suspect := self._quarantine.next_to_start(self._runtime.runners):
             self._start(suspect[0], [[suspect[1]]])
         now = time.monotonic()
-        busy = {id for id, runner in self._runners.items() if runner.executors or runner.resting_until > now}
+        busy = {id for id, runner in self._runners.items() if runner.executors or runner.paused_until > now}
         if self._runtime.has_sent and (not busy or now >= self._next_notification):
             self._runtime.has_sent, self._next_notification = False, now + _NOTIFY_INTERVAL
-            self._store.hint()
+            self._store.notify()
         if busy:
             self._follow_overrides()
-        with_room = self._runners.keys() - {id for id in busy if self._runners[id].room().lanes <= 0}
+        with_room = self._runners.keys() - {id for id in busy if self._runners[id].capacity().batches <= 0}
         likely = with_room & self._likely.copy()
         has_claimed = self._claim_for(likely)
         with_work = self._store.with_work(list(with_room - likely)) if with_room - likely else []
@@ -125,7 +125,7 @@ class Dispatcher:
         return has_claimed
 
     def _follow_overrides(self) -> None:
-        """A claim keeps to a lower concurrency by itself, but a higher one needs more lanes here."""
+        """A claim keeps to a lower concurrency by itself, but a higher one needs more batches here."""
         if time.monotonic() >= self._next_override_check:
             self._next_override_check = time.monotonic() + _OVERRIDE_CHECK
             overrides = self._store.workers.concurrency_overrides()
@@ -133,35 +133,35 @@ class Dispatcher:
                 runner.concurrency = overrides.get(runner.id, runner.subscription.options.concurrency)
             self._runtime.resize_pool()
 
-    def _room(self, runner: SubscriptionRunner, running: list[Executor], free_bytes: int) -> Room:
+    def _capacity(self, runner: SubscriptionRunner, running: list[Executor], free_bytes: int) -> Capacity:
         """Its own room, within the limits that all subscriptions share."""
-        lanes, size, beside = runner.room()
+        batches, size, beside = runner.capacity()
         if (free_bytes <= 0 and runner.executors) or self._quarantine.excludes(runner):
-            lanes = 0
+            batches = 0
         if runner.driver:
             in_use = sum(each.runner.driver is not None for each in running)
-            lanes = min(lanes, self._store.slots.handler_room(in_use, has_any=bool(runner.executors)))
-        return Room(lanes, size, beside)
+            batches = min(batches, self._store.slots.handler_room(in_use, has_any=bool(runner.executors)))
+        return Capacity(batches, size, beside)
 
     def _claim(self, runner: SubscriptionRunner) -> bool:
         running = self.executors()
         free_bytes = self._max_bytes - sum(each.size for each in running)
-        lanes, size, beside = self._room(runner, running, free_bytes)
+        batches, size, beside = self._capacity(runner, running, free_bytes)
         del running  # a finished executor's bodies must not stay in memory while the next ones are read
-        if lanes <= 0:
+        if batches <= 0:
             self._likely.add(runner.id)  # so that it has its turn as soon as there is room
             return False
         if (
             allowed := self._runtime.throttle.allowance(runner.id, runner.subscription, runner.count_claimed)
         ) is not None:
-            lanes = min(lanes, allowed)  # even a claim of nothing applies the pending unblocks
-            size = max(1, min(size, allowed // max(1, lanes)))
-        token, self._next_token = self._next_token, self._next_token + lanes
+            batches = min(batches, allowed)  # even a claim of nothing applies the pending unblocks
+            size = max(1, min(size, allowed // max(1, batches)))
+        token, self._next_token = self._next_token, self._next_token + batches
         began = time.monotonic()
         max_bytes = min(max(free_bytes, _SMALL_CLAIM), MAX_CLAIM_BYTES)
         max_body = MAX_BODY if free_bytes > 0 else _SMALL_CLAIM
         deliveries = self._store.claim(
-            runner.id, self._runtime.worker, token, lanes, size, beside is None, max_bytes, max_body
+            runner.id, self._runtime.worker, token, batches, size, beside is None, max_bytes, max_body
         )
         if not deliveries:
             if free_bytes <= 0:
@@ -170,10 +170,10 @@ class Dispatcher:
                 beside.has_all_keys = True
             return False
         self._last_to_claim, runner.last_claim = [runner.id], token
-        if len(deliveries) >= lanes * size:
+        if len(deliveries) >= batches * size:
             self.wake()  # there may be more; otherwise a poll now would only hold up the handler's start
         if not self._store.has_one_writer:  # with one writer, a claim's time is mostly the wait for the lock
-            runner.sizer.note_claim(len(deliveries), time.monotonic() - began)
+            runner.sizer.observe_claim(len(deliveries), time.monotonic() - began)
         if not self._quarantine.admit(runner, deliveries[0]):
             by_claim: dict[int, list[Delivery]] = {}
             for delivery in deliveries:
@@ -202,12 +202,12 @@ class Dispatcher:
             executor.is_refused |= not isinstance(error, StoreUnavailable)
             if isinstance(error, StoreError):
                 report_transient_error(error)
-                executor.runner.rest(_ERROR_BACKOFF)
+                executor.runner.pause(_ERROR_BACKOFF)
             elif not isinstance(error, ClaimLost):
                 log.exception(
                     "%s: a batch failed, and goes back to the queue", executor.runner.subscription.name
                 )
-                executor.runner.rest(_ORPHAN_CHECK)
+                executor.runner.pause(_ORPHAN_CHECK)
         finally:
             self.completer.close(executor)
 

@@ -14,8 +14,8 @@ from functools import partial
 from typing import Any
 
 from postroad.core.errors import ClaimLost, StoreUnavailable
+from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.versions import NewerVersion
-from postroad.core.runs.delivery import Delivery, Transition
 from postroad.core.runs.scope import Scope
 from postroad.core.runs.settlement import Settlement
 from postroad.core.runs.signals import HandlerTimeout, Snooze, Wait
@@ -147,7 +147,7 @@ class Executor:
             if claim.reruns:
                 sizer.start_over()
             elif claim.has_woken:
-                sizer.note_cut_short(len(self.deliveries), self._runs)
+                sizer.observe_cut_short(len(self.deliveries), self._runs)
 
     async def _read_ahead(self) -> None:
         """Read from the store, in bulk, what the runs will need."""
@@ -311,7 +311,7 @@ class Executor:
             self.claim.record(lost[0], transition, has_run=True)
             return
         if is_transient and len(lost) > 1:
-            self.runner.sizer.note_deadlock()
+            self.runner.sizer.observe_deadlock()
         self._record_failure(lost, error, work.earlier_messages if work else ())
 
     def _record_failure(

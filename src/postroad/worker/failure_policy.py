@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from postroad.core.errors import describe
 from postroad.core.handlers.options import Options
 from postroad.core.limits import storable
-from postroad.core.messages.sensitive import for_record
+from postroad.core.messages.delivery import UNSORTED, Delivery, Reason, State, Transition
+from postroad.core.messages.sensitive import mask_for_log
 from postroad.core.messages.versions import NewerVersion
-from postroad.core.runs.delivery import UNSORTED, Delivery, Reason, State, Transition
 from postroad.core.runs.signals import Reject, RetryAfter, Snooze, Wait
 from postroad.core.waits import AnyWait, DeployWait, PatternWait
 from postroad.worker.tracebacks import traceback_of
@@ -81,7 +81,7 @@ def rekeyed(delivery: Delivery, key: str | None) -> Transition:
 
 def dead(delivery: Delivery, options: Options, reason: Reason, error: str, holds: bool = True) -> Transition:
     transition = _transition(delivery, "dead")
-    transition.reason, transition.error = reason, storable(for_record(error, delivery))
+    transition.reason, transition.error = reason, storable(mask_for_log(error, delivery))
     has_own_key = delivery.key not in (None, UNSORTED)
     transition.holds = holds and has_own_key and options.on_dead == "hold" and reason not in _HOLD_NOTHING
     return transition
@@ -129,9 +129,9 @@ def failed(
             delivery, "retrying", error.pause(backoff) if isinstance(error, RetryAfter) else backoff
         )
     transition.attempts = attempts
-    transition.error = storable(for_record(describe(error), delivery, *earlier_messages))
+    transition.error = storable(mask_for_log(describe(error), delivery, *earlier_messages))
     if error.__traceback__:
-        transition.traceback = storable(for_record(traceback_of(error), delivery, *earlier_messages))
+        transition.traceback = storable(mask_for_log(traceback_of(error), delivery, *earlier_messages))
     return transition
 
 
@@ -174,10 +174,10 @@ def waiting(
 
 def awaiting_version(delivery: Delivery, newer: NewerVersion) -> Transition:
     """It keeps its place in its key, for a worker that knows its version."""
-    return set_aside(delivery, newer.wait, delivery.claimed_at, None, str(newer))
+    return deferred(delivery, newer.wait, delivery.claimed_at, None, str(newer))
 
 
-def set_aside(
+def deferred(
     delivery: Delivery, wait: AnyWait, since: float, pause: float | None, why: str | None
 ) -> Transition:
     """It keeps its place in its key, and is tried again after `pause` or when it is woken."""
@@ -192,4 +192,4 @@ def awaiting_deploy(delivery: Delivery, options: Options, error: str) -> Transit
     if delivery.claimed_at - since >= _LONGEST_DEPLOY:
         return dead(delivery, options, "invalid", error)
     why = error if delivery.waiting_since is None else None
-    return set_aside(delivery, DeployWait(delivery.channel), since, _DEPLOY_RECHECK, why)
+    return deferred(delivery, DeployWait(delivery.channel), since, _DEPLOY_RECHECK, why)

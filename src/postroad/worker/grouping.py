@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.headers import propagated_headers
-from postroad.core.runs.delivery import Delivery
 
 
 def may_share(first: Delivery, other: Delivery, headers: Sequence[str], reruns: Collection[int]) -> bool:

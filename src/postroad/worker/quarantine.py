@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from postroad.core.runs.delivery import Delivery
+from postroad.core.messages.delivery import Delivery
 from postroad.worker.failure_policy import ALONE_FROM, MAX_CRASHES
 from postroad.worker.runner import SubscriptionRunner
 

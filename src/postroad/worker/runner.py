@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from postroad.core.handlers.subscription import Subscription
-from postroad.core.runs.delivery import Delivery
-from postroad.drivers import catalogue
+from postroad.core.messages.delivery import Delivery
+from postroad.core.subscriptions.subscription import Subscription
+from postroad.drivers import registry
 from postroad.sending.service import Service
 from postroad.stores.protocol import MAX_BATCH
 from postroad.worker.batch_sizer import BATCH_SECONDS, TRANSACTION_SECONDS, BatchSizer
@@ -30,10 +30,10 @@ class Running(Protocol):
     has_all_keys: bool
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """How many more batches to claim now, and of what size."""
 
-    lanes: int
+    batches: int
     size: int
     # A running batch that will end soon. Its keys are not marked as blocked, which saves two
     # writes a message.
@@ -54,11 +54,11 @@ class SubscriptionRunner:
         self.first_name = first_name
         self.dependencies = dependencies
         self.executors: set[Running] = set()
-        self.resting_until = 0.0
+        self.paused_until = 0.0
         self.last_claim = 0  # the token of its latest claim
         self.concurrency = subscription.options.concurrency  # unless an operator sets another
         self.db_class = dependencies.db_class
-        self.driver = driver = catalogue.driver_for(self.db_class) if self.db_class else None
+        self.driver = driver = registry.driver_for(self.db_class) if self.db_class else None
 
         options, takes_lists = subscription.options, subscription.inputs.is_batch
         self._has_one_writer = app.store.has_one_writer
@@ -82,10 +82,10 @@ class SubscriptionRunner:
     @property
     def may_connect(self) -> bool:
         """Whether each of its executors is likely to need a connection."""
-        return self.driver is not None or (not self.executes_on_loop and catalogue.is_django_set_up())
+        return self.driver is not None or (not self.executes_on_loop and registry.is_django_set_up())
 
     @property
-    def max_lanes(self) -> int:
+    def max_executors(self) -> int:
         if self.driver is None:
             return self.concurrency or (_MAX_TASKS if self.executes_on_loop else _MAX_THREADS)
         return 1 if self._has_one_writer or self.blocks_loop else self.concurrency or _MAX_TRANSACTIONS
@@ -93,27 +93,27 @@ class SubscriptionRunner:
     def count_claimed(self) -> int:
         return sum(len(each.deliveries) for each in list(self.executors))
 
-    def rest(self, seconds: float) -> None:
-        self.resting_until = time.monotonic() + seconds
+    def pause(self, seconds: float) -> None:
+        self.paused_until = time.monotonic() + seconds
 
-    def room(self) -> Room:
+    def capacity(self) -> Capacity:
         size, each, now = self.sizer.size, self.sizer.seconds_each, time.monotonic()
-        lanes = self.max_lanes - len(self.executors) if now >= self.resting_until else 0
+        batches = self.max_executors - len(self.executors) if now >= self.paused_until else 0
         if each is None and self.executors:  # the first run has not ended, and has taken at least this long
             each = now - min((one.claimed_at for one in list(self.executors)), default=now)
             each = each if each > _SLOW_FIRST_RUN else None
         is_quick = (each or 0) < _QUICK_IN_TRANSACTION if self.driver else each is not None and each < _QUICK
         if not is_quick and not self.subscription.inputs.is_batch:
-            return Room(min(lanes, _EXECUTORS_PER_CLAIM, max(1, MAX_BATCH // size)), size)
+            return Capacity(min(batches, _EXECUTORS_PER_CLAIM, max(1, MAX_BATCH // size)), size)
         width = self._quick_batches_at_once() if size > 1 else 1
         size = min(size, MAX_BATCH // width)
         recently = now - _SLOW_BATCH * self.sizer.budget
         under_way = [each for each in list(self.executors) if each.claimed_at > recently]
         if not under_way:
-            return Room(min(lanes, 1), size)
+            return Capacity(min(batches, 1), size)
         oldest = min(under_way, key=lambda executor: executor.token)
         has_room = len(under_way) < width and not oldest.has_all_keys
-        return Room(min(lanes, 1) if has_room else 0, size, beside=oldest)
+        return Capacity(min(batches, 1) if has_room else 0, size, beside=oldest)
 
     def _quick_batches_at_once(self) -> int:
         """With several, the worker runs one while the server works for another."""

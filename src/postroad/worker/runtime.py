@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 from postroad.core.coroutines import run_now
 from postroad.core.errors import DeclarationError
 from postroad.core.handlers.resources import Resource
-from postroad.core.runs.delivery import Delivery
+from postroad.core.messages.delivery import Delivery
 from postroad.core.runs.settlement import Settlement
 from postroad.sending.backpressure import Throttle
 from postroad.telemetry.logs import log_failures
@@ -151,11 +151,11 @@ class Runtime:
         """The store's clock now, from what it read at a claim."""
         return claimed_at + time.monotonic() - claimed_at_monotonic
 
-    def note_settled(
+    def record_settled(
         self, runner: SubscriptionRunner, deliveries: Sequence[Delivery], settlement: Settlement
     ) -> None:
         if settlement.outgoing:
             self.has_sent = True
-            self.throttle.note_sent(runner.id, settlement.outgoing)
+            self.throttle.record_sent(runner.id, settlement.outgoing)
         if settlement.transitions:
             log_failures(runner.subscription.name, deliveries, settlement.transitions)

@@ -3,10 +3,10 @@
 from typing import Any, Final
 
 from postroad.core.errors import InvalidMessage, describe
-from postroad.core.handlers.inputs import NotForUs, UnknownChannel
-from postroad.core.handlers.subscription import Subscription
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.versions import NewerVersion
-from postroad.core.runs.delivery import Delivery
+from postroad.core.subscriptions.inputs import Filtered, UnknownChannel
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.worker import failure_policy
 
 FILTERED: Final = object()
@@ -21,7 +21,7 @@ def screen(subscription: Subscription, errors: dict[int, BaseException], deliver
         return unfit
     try:
         message = subscription.decode(delivery)
-    except NotForUs:
+    except Filtered:
         return FILTERED
     except UnknownChannel as error:
         return failure_policy.awaiting_deploy(delivery, options, str(error))

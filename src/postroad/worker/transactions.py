@@ -10,17 +10,17 @@ from typing import Any
 
 from postroad.core.coroutines import run_now
 from postroad.core.errors import ClaimLost, StoreError, StoreUnavailable, describe
-from postroad.core.runs.delivery import Delivery
+from postroad.core.messages.delivery import Delivery
 from postroad.core.runs.signals import HandlerTimeout
 from postroad.core.runs.unit_of_work import UnitOfWork
-from postroad.drivers import catalogue
+from postroad.drivers import registry
 from postroad.drivers.errors import IsolationRefused, is_conflict, is_too_late_for_isolation
-from postroad.drivers.marks import take_marks
-from postroad.drivers.protocol import Awaited, DbProvider
+from postroad.drivers.protocol import DbProvider, PendingResponse
+from postroad.drivers.savepoint_markers import take_markers
 from postroad.stores.protocol import Transaction
 from postroad.worker import grouping
 from postroad.worker.claim import Claim
-from postroad.worker.middleware.protocol import Middleware, Step
+from postroad.worker.middleware_protocol import Middleware, Step
 from postroad.worker.runner import SubscriptionRunner
 from postroad.worker.runtime import Runtime
 
@@ -79,7 +79,7 @@ class TransactionStrategy(Middleware, ABC):
     def abort(self) -> None:
         """Release the locks of a stuck run."""
 
-    def pending_response(self) -> Awaited | None:
+    def pending_response(self) -> PendingResponse | None:
         return None
 
 
@@ -140,7 +140,7 @@ class DbTransactions(TransactionStrategy):
         try:
             if self._provider is None:
                 self._provider = await runtime.connections.take(self._db_class, self._runner.id)
-                is_sync_orm = self._provider.is_orm and not catalogue.driver_for(self._db_class).is_async
+                is_sync_orm = self._provider.is_orm and not registry.driver_for(self._db_class).is_async
                 self._has_sync_orm_in_task = is_sync_orm and self._runner.is_async
                 isolation = self._runner.subscription.options.isolation
                 self._transaction = runtime.store.transaction(
@@ -184,7 +184,7 @@ class DbTransactions(TransactionStrategy):
             raise
         await self._on_db(work, provider.check_in(True))
         if work.marked:
-            kept = await take_marks(provider.connection.connection)
+            kept = await take_markers(provider.connection.connection)
             undone = {
                 id(each) for number, sent in enumerate(work.marked) if number not in kept for each in sent
             }
@@ -213,7 +213,7 @@ class DbTransactions(TransactionStrategy):
             return ()
         settlement, hooks = self._claim.begin_commit(), self._provider.hooks
         await self._transaction.commit(settlement, begins_next and not hooks)
-        self._runtime.note_settled(self._runner, self._claim.deliveries, settlement)
+        self._runtime.record_settled(self._runner, self._claim.deliveries, settlement)
         self._claim.end_commit()
         return hooks
 
@@ -287,6 +287,6 @@ class DbTransactions(TransactionStrategy):
                 self._transaction.abort()
             self._until_end.close()
 
-    def pending_response(self) -> Awaited | None:
+    def pending_response(self) -> PendingResponse | None:
         provider = self._provider
         return provider.connection.pending_response() if provider else None

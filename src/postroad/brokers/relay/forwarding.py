@@ -12,14 +12,14 @@ from collections.abc import Sequence
 from postroad.brokers.protocol import BEHIND, Departure, Outcome
 from postroad.brokers.relay.subscription import Relay
 from postroad.core.messages import topics
-from postroad.core.messages.replies import outside_channel
-from postroad.core.runs.delivery import Delivery, Transition
+from postroad.core.messages.delivery import Delivery, Transition
+from postroad.core.messages.replies import reply_channel
 from postroad.core.waits import BrokerWait
 from postroad.sending.service import Service
 from postroad.telemetry import tracing
 from postroad.worker import failure_policy
 from postroad.worker.claim import Claim
-from postroad.worker.middleware.protocol import Middleware, ProcessClaim
+from postroad.worker.middleware_protocol import Middleware, ProcessClaim
 from postroad.worker.runner import SubscriptionRunner
 
 # All times are in seconds.
@@ -92,12 +92,12 @@ class Forwarding(Middleware):
         others = (runner for runner in self._runners if runner is not self._runner)
         oldest = (each.deliveries[0] for runner in others for each in list(runner.executors))
         lag = max((each.claimed_at - each.accepted_at for each in oldest), default=0.0)
-        self._runner.rest(min(lag * _LINGER_OF_LAG, count * _LINGER_PER_MESSAGE, _MAX_LINGER))
+        self._runner.pause(min(lag * _LINGER_OF_LAG, count * _LINGER_PER_MESSAGE, _MAX_LINGER))
 
     def _is_local(self, delivery: Delivery) -> bool:
         """Whether it is an event on one of the service's own internal channels."""
         return delivery.kind == "event" and (
-            delivery.channel == outside_channel(self._service.name)
+            delivery.channel == reply_channel(self._service.name)
             or delivery.channel.startswith(topics.PRIVATE)
         )
 
@@ -114,13 +114,13 @@ class Forwarding(Middleware):
             return outcomes
         if any(each.is_up for each in self._relay.links.values()):
             return [_UNREACHABLE] * len(batch)  # Parked, they do not hold up the other brokers' messages.
-        self._runner.rest(_OUTAGE_DELAY)
+        self._runner.pause(_OUTAGE_DELAY)
         self._runner.sizer.size = 1  # Claim and release as little as possible during the outage.
         return [BEHIND] * len(batch)
 
     def _record(self, claim: Claim, delivery: Delivery, outcome: Outcome) -> None:
         if outcome.status == "confirmed":
-            claim.pass_on(delivery)
+            claim.record_published(delivery)
             _wake_parked(claim, delivery)
         elif outcome == BEHIND or claim.is_stopped(delivery.key):
             claim.release(delivery)
@@ -140,7 +140,7 @@ class Forwarding(Middleware):
             delay = min(max(_MIN_RETRY_DELAY, waited), _MAX_RETRY_DELAY)
         wait = BrokerWait(self._runner.id, delivery.channel)
         to_log = reason if is_probe and delivery.waiting_since is None else None
-        return failure_policy.set_aside(delivery, wait, since, delay, to_log)
+        return failure_policy.deferred(delivery, wait, since, delay, to_log)
 
 
 def _dead_letter(claim: Claim, delivery: Delivery, transition: Transition) -> None:

@@ -12,9 +12,10 @@ import msgspec
 
 from postroad.brokers.backoff import backoff
 from postroad.brokers.protocol import BrokerError, Departure, Interest, Outcome, Publisher, Transport
-from postroad.brokers.routing import INTERNAL_CHANNELS, REPLY_CHANNELS
+from postroad.brokers.routing import INTERNAL_CHANNELS
 from postroad.core.errors import DeclarationError, PostroadError, StoreError
 from postroad.core.messages.outgoing import REPLY_TO
+from postroad.core.messages.topics import REPLY_CHANNELS
 from postroad.sending.intake import Intake
 from postroad.stores.protocol import Store
 from postroad.telemetry.logs import log
@@ -109,7 +110,7 @@ class BrokerLink:
                     problem = self._connect()
                     intake.report(None if self.intake_problem else problem)  # Report an outage only once.
                 if (ticks := ticks + 1) % _TICKS_BETWEEN_SWEEPS == 0:
-                    intake.app.store.relays.offer_stragglers()
+                    intake.app.store.relays.offer_missed_commands()
             if self.is_up:
                 delays = backoff()
             intake.stop.wait(_TICK if self.is_up else next(delays))

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from postroad.brokers.relay.link import BrokerLink
 from postroad.brokers.routing import Routing
-from postroad.core.handlers.inputs import Inputs, Route
 from postroad.core.handlers.options import Options
-from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages.envelope import Envelope
+from postroad.core.subscriptions.inputs import Inputs, Route
+from postroad.core.subscriptions.subscription import Subscription
 
 RELAY = "postroad.relay"
 

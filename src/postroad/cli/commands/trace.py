@@ -8,7 +8,7 @@ from postroad.cli.arguments import AsJson, Limit, StoreUrl, SubscriptionFilter
 from postroad.cli.loading import COUNT_DEPTH, open_operations
 from postroad.cli.output import print_json, show, table, text, timestamp
 from postroad.operations.reports.history import Trace
-from postroad.operations.reports.messages import Standing
+from postroad.operations.reports.messages import DeliveryStatus
 from postroad.operations.wording import duration
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def _tree(found: Trace) -> list["Text"]:
     return rows
 
 
-def _delivery_state(each: Standing, with_error: bool = False) -> "Text":
+def _delivery_state(each: DeliveryStatus, with_error: bool = False) -> "Text":
     detail = ""
     if each.state == "dead":
         detail = f" ({each.reason}): {each.error}" if with_error else f" ({each.reason})"

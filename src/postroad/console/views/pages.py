@@ -8,7 +8,7 @@ from starlette.responses import Response
 from postroad.console.context import RequestContext
 from postroad.console.drawing import charts, flow_map
 from postroad.console.rendering import MAX_TEXT_LENGTH
-from postroad.core.runs.delivery import Reason
+from postroad.core.messages.delivery import Reason
 from postroad.operations import NotFound
 from postroad.operations.dead.dry_run import WARNING
 from postroad.operations.dead.letters import Detail
@@ -117,13 +117,13 @@ def subscription(ctx: RequestContext) -> Response:
     node = next((each for each in nodes if name in (each.id, each.status.name)), None)
     if node is None:
         raise NotFound(f"there is no subscription {name!r}")
-    own = node.status
+    own, detours = node.status, ctx.api.control.detours()
     return ctx.page(
         "subscription",
         node=node,
         others=[each for each in nodes if each is not node and len(each.sends) == 1],
         groups=ctx.api.dead.groups(node.id) if own.dead else [],
-        detour=next((each for each in ctx.api.control.detours() if each.subscription == own.name), None),
+        detour=next((each for each in detours if (each.bus, each.subscription) == (own.bus, own.name)), None),
         **chart_values,
     )
 

@@ -8,7 +8,7 @@ from starlette.responses import Response, StreamingResponse
 
 from postroad.console.context import RequestContext
 from postroad.console.rendering import TEMPLATES
-from postroad.operations.reports.tail import Seen
+from postroad.operations.reports.tail import TailedMessage
 
 _MAX_PER_SECOND = 50  # Nobody can read more, and sending more would make the stream fall behind.
 
@@ -40,6 +40,6 @@ def _stream(ctx: RequestContext, channel: str) -> Iterator[str]:
             tail = ctx.api.tail(channel)
 
 
-def _event(ctx: RequestContext, seen: Seen | None) -> str:
+def _event(ctx: RequestContext, seen: TailedMessage | None) -> str:
     html = TEMPLATES.get_template("tap_event.html").render(seen=seen, url=ctx.url)
     return "".join(f"data: {line}\n" for line in html.splitlines()) + "\n"

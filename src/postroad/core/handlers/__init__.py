@@ -1,1 +1,1 @@
-"""What an application declares: subscriptions, their options, resources and middleware."""
+"""An application's functions and their options: handlers, resources and middleware."""

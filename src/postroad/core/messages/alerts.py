@@ -36,5 +36,5 @@ class DeadLettered(msgspec.Struct, frozen=True):
     attempts: int
 
 
-def letter_ref(message: int, subscription: int) -> str:
+def dead_letter_ref(message: int, subscription: int) -> str:
     return f"@{message}.{subscription}"

@@ -6,16 +6,11 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from postroad.core.serialization.content_types import JSON, is_json
+
 Headers: TypeAlias = Mapping[str, str | int | bool]
 
-JSON = "application/json"
 HOPS = "postroadhops"  # the header that carries the hop count from one store to another
-
-
-def is_json(content_type: str | None) -> bool:
-    """Whether a content type denotes JSON. A missing content type does not."""
-    media_type = (content_type or "").partition(";")[0].strip().lower()
-    return media_type.endswith(("/json", "+json"))
 
 
 class Tombstone(msgspec.Struct, frozen=True):

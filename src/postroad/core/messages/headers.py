@@ -9,9 +9,9 @@ import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import DeclarationError, InvalidMessage, PostroadError
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Envelope, Headers
 from postroad.core.messages.outgoing import REPLY_TO, Outgoing, add_headers
-from postroad.core.runs.delivery import Delivery
 
 SendHook: TypeAlias = Callable[[Envelope], Mapping[str, str | int | bool | None] | None]
 

@@ -8,11 +8,12 @@ import msgspec
 from postroad.core import limits
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import InvalidMessage
-from postroad.core.messages.envelope import HOPS, Envelope, Headers, is_json
+from postroad.core.messages.delivery import Delivery
+from postroad.core.messages.envelope import HOPS, Envelope, Headers
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.topics import OUTSIDE_REPLIES, check_channel
 from postroad.core.messages.types import Kind, message_type, type_named
-from postroad.core.runs.delivery import Delivery
+from postroad.core.serialization.content_types import is_json
 
 ANY_SOURCE = ""  # the deduplication scope of a business id, which is unique whoever sends it
 

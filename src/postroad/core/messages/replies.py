@@ -6,12 +6,12 @@ import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage, PostroadError
+from postroad.core.messages.delivery import Delivery, Reason, Transition
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers, prepare
 from postroad.core.messages.topics import OUTSIDE_REPLIES, check_channel
 from postroad.core.messages.types import document
-from postroad.core.runs.delivery import Delivery, Reason, Transition
 
 TOKEN = "postroadtoken"  # on a request: a value by which the requester recognises the reply
 ANSWERS = "postroadanswers"  # on a reply: the request's token
@@ -66,7 +66,7 @@ class RequestTimeout(PostroadError, TimeoutError):
     """
 
 
-def outside_channel(bus: str) -> str:
+def reply_channel(bus: str) -> str:
     """Return the channel for replies to `bus.request`. It has no subscribers: the caller polls the log."""
     return OUTSIDE_REPLIES + bus
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.types import sensitive_fields, type_named
-from postroad.core.runs.delivery import Delivery
 
 MASK = "********"
 
@@ -87,7 +87,7 @@ def scrubbed(text: str, names: Collection[str], body: bytes | None = None) -> st
     return re.sub(rf"""(\b(?:{fields})(?:=|['"]: ?))(?:{_VALUE})""", rf"\1{MASK}", text, flags=re.IGNORECASE)
 
 
-def for_record(text: str, *deliveries: Delivery | None) -> str:
+def mask_for_log(text: str, *deliveries: Delivery | None) -> str:
     """Mask an error or a log line, using the sensitive fields of the types that this process declares."""
     for delivery in deliveries:
         if delivery and (declared := type_named(delivery.type) or type_named(delivery.channel)):

@@ -12,6 +12,8 @@ _CHANNEL = re.compile(r"[^\s.*#\x00-\x1f\x7f]+(\.[^\s.*#\x00-\x1f\x7f]+)*")
 PRIVATE = "postroad.private."  # a subscription's timers and replies
 EMPTY_SPLITS = "postroad.splits."  # a splitter's notices of a split with no parts
 OUTSIDE_REPLIES = "postroad.replies."  # the replies to `bus.request`, which no topic pattern receives
+# Prefixes of Postroad's own channels that other services send to. No pattern of a user's matches them.
+REPLY_CHANNELS = (OUTSIDE_REPLIES, PRIVATE)
 
 _MAX_HASHES = 2  # RabbitMQ refuses a binding with more `#` wildcards.
 
@@ -61,7 +63,7 @@ def dotted(channel: str) -> str:
     return f".{channel}" if channel else ""
 
 
-def rough_like(topic: str) -> str:
+def like_prefilter(topic: str) -> str:
     """Return a LIKE pattern that accepts every matching channel, as a cheap filter before `regex`."""
     return re.sub(r"\.?#\.?|[*\\]", "%", topic)
 

@@ -10,13 +10,13 @@ import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import DeclarationError, InvalidMessage
-from postroad.core.messages.envelope import is_json
 from postroad.core.messages.keys import key_text
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.versions import NewerVersion, Upcaster, Upcasters
 from postroad.core.serialization.codecs import Codec, json_codec, json_names, validation_aliases
+from postroad.core.serialization.content_types import is_json
 from postroad.core.serialization.custom import CodecFactory, CustomCodec, field_names
-from postroad.core.serialization.fidelity import RoundTrip
+from postroad.core.serialization.round_trip import RoundTrip
 from postroad.core.serialization.schemas import Schema, json_schema
 
 Kind: TypeAlias = Literal["command", "event", "document"]

@@ -1,1 +1,1 @@
-"""One run of a handler: the claimed message, its context, and the effects of its commit."""
+"""One run of a handler: its context, the signals that it may raise, and what its commit does."""

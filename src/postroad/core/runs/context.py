@@ -7,10 +7,10 @@ from typing import Protocol, Unpack
 
 from postroad.core.durations import Duration
 from postroad.core.errors import PostroadError
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Envelope, Headers
 from postroad.core.messages.headers import CommonHeaders
 from postroad.core.messages.outgoing import REPLY_TO, Outgoing, SendOptions, prepare
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.scope import Scope
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.outgoing import Outgoing
-from postroad.core.runs.delivery import Delivery, Transition
 from postroad.core.waits import AnyWait
 
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from postroad.core.errors import InvalidMessage, PostroadError
 from postroad.core.handlers.functions import Function
+from postroad.core.messages.delivery import Delivery, Reason
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.headers import add_default_headers, propagated_headers
 from postroad.core.messages.name_conflicts import check_sent
 from postroad.core.messages.outgoing import REPLY_TO, Outgoing, SendOptions, prepare
 from postroad.core.messages.replies import TOKEN, Done, addressed
 from postroad.core.runs.context import Context
-from postroad.core.runs.delivery import Delivery, Reason
 from postroad.core.runs.scope import Scope
 from postroad.core.runs.settlement import StateWrite
 from postroad.core.runs.signals import Reject

@@ -9,9 +9,9 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 from postroad.core.errors import DeclarationError, InvalidMessage
-from postroad.core.messages.envelope import JSON
 from postroad.core.serialization.aliases import Renamer, read_paths
 from postroad.core.serialization.comparison import difference
+from postroad.core.serialization.content_types import JSON
 from postroad.core.serialization.diagnostics import for_difference
 from postroad.core.serialization.members import SETS, declared_fields, is_pydantic, members
 

@@ -8,8 +8,8 @@ import msgspec
 
 from postroad.core.errors import DeclarationError, InvalidMessage, describe
 from postroad.core.limits import check_text
-from postroad.core.messages.envelope import is_json
 from postroad.core.serialization.codecs import Codec, Message, json_names
+from postroad.core.serialization.content_types import is_json
 from postroad.core.serialization.schemas import Schema, json_schema
 
 CodecFactory: TypeAlias = Callable[[type[Any]], Codec[Any]]

@@ -17,8 +17,8 @@ from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError
 from postroad.core.runs.signals import Reject
 from postroad.core.serialization.codecs import json_codec
-from postroad.core.serialization.fidelity import RoundTrip
 from postroad.core.serialization.members import declared_fields
+from postroad.core.serialization.round_trip import RoundTrip
 from postroad.endpoints.blobs.references import PREFIX, REFERENCE, referenced
 from postroad.endpoints.blobs.storage import BlobStore, hold_name, timed_name
 from postroad.endpoints.maintenance import MaintenanceTask

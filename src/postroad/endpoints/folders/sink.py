@@ -16,14 +16,14 @@ from typing import Unpack
 from urllib.parse import quote
 
 from postroad.core.handlers.functions import Function
-from postroad.core.handlers.inputs import Inputs
 from postroad.core.handlers.options import HandlerOptions, Options
-from postroad.core.handlers.subscription import Subscription
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.types import message_type
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.core.subscriptions.inputs import Inputs
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.endpoints.folders import disk
 from postroad.endpoints.folders.files import File, digest_of
 from postroad.endpoints.maintenance import MaintenanceTask

@@ -16,9 +16,9 @@ import msgspec
 
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError
-from postroad.core.messages.envelope import JSON
 from postroad.core.messages.types import is_message, message_type
 from postroad.core.runs.signals import Reject, RetryAfter
+from postroad.core.serialization.content_types import JSON
 from postroad.endpoints.http.idempotency import KEY_HEADER, with_idempotency_key
 
 _MAX_RETRY_AFTER = 86400.0

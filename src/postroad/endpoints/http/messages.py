@@ -9,9 +9,10 @@ import msgspec
 
 from postroad.brokers import wire
 from postroad.core.errors import InvalidMessage
-from postroad.core.messages.envelope import JSON, Envelope, is_json
+from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.outgoing import REPLY_TO, Outgoing, prepare
 from postroad.core.messages.types import MessageType, type_named
+from postroad.core.serialization.content_types import JSON, is_json
 from postroad.endpoints.http.callers import ANYONE
 from postroad.formats import cloudevents
 

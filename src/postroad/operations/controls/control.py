@@ -25,12 +25,14 @@ class Detour(msgspec.Struct):
         via: The filter's subscription.
         channels: The channels that now go to the filter.
         exit: The channel on which the filter passes messages on.
+        bus: The bus of the diverted subscription.
     """
 
     subscription: str
     via: str
     channels: list[str]
     exit: str
+    bus: str
 
 
 class _FilterIsBusy(Refused):
@@ -111,9 +113,12 @@ class Control:
             Every detour that is in force.
         """
         with self._access.reader() as reader:
-            name = Directory(reader).name
+            directory = Directory(reader)
+            name, bus = directory.name, directory.bus
             return [
-                Detour(name(each.subscription), name(each.via), each.topics, each.exit)
+                Detour(
+                    name(each.subscription), name(each.via), each.topics, each.exit, bus(each.subscription)
+                )
                 for each in reader.subscriptions.detours()
             ]
 

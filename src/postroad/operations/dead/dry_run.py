@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.ids import new_worker_id
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.settlement import Settlement
 from postroad.drivers.protocol import Connection
 from postroad.operations.access import Access
@@ -63,7 +63,7 @@ class DryRun(msgspec.Struct):
 class _Unregistered(Application):
     """The code in a dry run may not be deployed yet, so it must not register or change any route."""
 
-    def register(self, *, in_charge: bool, tx: Connection | None = None) -> dict[str, int]:
+    def register(self, *, runs_handlers: bool, tx: Connection | None = None) -> dict[str, int]:
         self.store.migrate()
         return {each.name: each.id for each in self.store.registry.subscriptions(self.name)}
 

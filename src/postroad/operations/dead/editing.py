@@ -13,16 +13,16 @@ import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
-from postroad.core.handlers.contract import MessageContract
-from postroad.core.messages.alerts import letter_ref
-from postroad.core.messages.envelope import JSON, is_json
+from postroad.core.messages.alerts import dead_letter_ref
 from postroad.core.messages.keys import key_text
 from postroad.core.messages.outgoing import ANY_SOURCE
 from postroad.core.messages.sensitive import MASK, restored_json, scrubbed
 from postroad.core.messages.types import type_named
+from postroad.core.serialization.content_types import JSON, is_json
 from postroad.core.serialization.schemas import Schema, field_aliases, field_traits
+from postroad.core.subscriptions.contract import MessageContract
 from postroad.operations.controls.actions import LetterAction
-from postroad.operations.dead.validation import misfit
+from postroad.operations.dead.validation import validation_error
 from postroad.operations.directory import Directory
 from postroad.operations.errors import NotFound, Refused
 from postroad.operations.reports.masking import Masks
@@ -100,7 +100,7 @@ class Editor:
         if not self.tx.dead_letters.replace_message(letter, copy, len(body), queue_key):
             raise NotFound(f"{letter.ref} is no longer a dead letter: someone else has just acted on it")
         action.record(self.tx, letter.subscription, [copy], original=letter.message)
-        return Edited(id, letter_ref(copy, letter.subscription), is_validated)
+        return Edited(id, dead_letter_ref(copy, letter.subscription), is_validated)
 
     def _contract(self, letter: StoredLetter, stored: StoredMessage) -> MessageContract | None:
         """The contract for the message's type, or else for its channel's. The letter's bus comes first."""
@@ -122,7 +122,7 @@ def _validate(body: bytes, stored: StoredMessage, contract: MessageContract | No
     except ValueError as error:
         raise InvalidMessage(f"the body is not JSON: {error}") from None
     schema = contract.schema if contract and contract.version == stored.version else None
-    if schema and (problem := misfit(value, schema)):
+    if schema and (problem := validation_error(value, schema)):
         raise InvalidMessage(problem)
     # The message's class may be loaded in this process, as it is in a mounted console.
     if contract and (declared := type_named(stored.type)):

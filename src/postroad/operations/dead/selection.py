@@ -10,7 +10,7 @@ from typing import get_args
 
 import msgspec
 
-from postroad.core.runs.delivery import Reason
+from postroad.core.messages.delivery import Reason
 from postroad.operations.access import Access
 from postroad.operations.directory import Directory
 from postroad.operations.errors import NotFound, Refused

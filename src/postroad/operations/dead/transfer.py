@@ -10,13 +10,13 @@ import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
-from postroad.core.messages.envelope import is_json
+from postroad.core.messages.delivery import Reason
 from postroad.core.messages.outgoing import Outgoing
 from postroad.core.messages.sensitive import masked, masked_json
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.types import Kind
-from postroad.core.runs.delivery import Reason
 from postroad.core.serialization.canonical import same_content
+from postroad.core.serialization.content_types import is_json
 from postroad.operations.access import Access
 from postroad.operations.controls.actions import LetterAction
 from postroad.operations.dead.editing import Editor

@@ -21,7 +21,7 @@ _FORMATS = {
 }
 
 
-def misfit(value: Any, schema: Schema) -> str | None:
+def validation_error(value: Any, schema: Schema) -> str | None:
     """Describe the validation error, if there is one. It quotes no value, since a value may be sensitive."""
     import jsonschema
     import referencing

@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
-from postroad.core.messages.envelope import is_json
 from postroad.core.messages.sensitive import masked_json, scrubbed
+from postroad.core.serialization.content_types import is_json
 from postroad.stores.admin.access import AdminReader
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from postroad.core.messages.alerts import letter_ref
+from postroad.core.messages.alerts import dead_letter_ref
 from postroad.core.messages.sensitive import masked
 from postroad.operations.directory import Directory
 from postroad.operations.reports.masking import Body, Masks
@@ -18,7 +18,7 @@ from postroad.stores.admin.subscriptions import NO_HANDLER_ID
 SEARCH_WINDOW = 150_000  # messages that one search scans; an index on keys would slow down every send
 
 
-class Standing(msgspec.Struct):
+class DeliveryStatus(msgspec.Struct):
     """A message's state in a subscription that has not finished it.
 
     Attributes:
@@ -81,7 +81,7 @@ class Message(msgspec.Struct):
     accepted_at: datetime
     due_at: datetime | None
     expires_at: datetime | None
-    unfinished: list[Standing] = []
+    unfinished: list[DeliveryStatus] = []
 
 
 class Content(msgspec.Struct):
@@ -140,10 +140,10 @@ class MessageView:
             fields[name] = to_optional_datetime(fields[name])
         return Message(**fields)
 
-    def _standing(self, delivery: StoredDelivery, message: Message) -> Standing:
-        return Standing(
+    def _standing(self, delivery: StoredDelivery, message: Message) -> DeliveryStatus:
+        return DeliveryStatus(
             subscription=self.directory.name(delivery.subscription),
-            ref=letter_ref(delivery.message, delivery.subscription),
+            ref=dead_letter_ref(delivery.message, delivery.subscription),
             state=delivery.state,
             attempts=delivery.attempts,
             due_at=to_optional_datetime(delivery.due_at),

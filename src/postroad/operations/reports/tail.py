@@ -16,7 +16,7 @@ _MAX_ADVANCE = 2000  # message numbers for each poll
 _LOOK_BACK_SECONDS, _LOOK_BACK_NUMBERS = 10.0, 20_000
 
 
-class Seen(msgspec.Struct):
+class TailedMessage(msgspec.Struct):
     """A message that `Operations.tail` has seen.
 
     Attributes:
@@ -28,7 +28,7 @@ class Seen(msgspec.Struct):
     content: Content
 
 
-def tail(access: Access, topic: str) -> Iterator[Seen | None]:
+def tail(access: Access, topic: str) -> Iterator[TailedMessage | None]:
     topics.check_topic(topic)
     with access.reader() as reader:
         last = reader.messages.newest()
@@ -49,7 +49,7 @@ def tail(access: Access, topic: str) -> Iterator[Seen | None]:
         for message in new.values():
             with access.reader() as reader:
                 content = MessageView(reader).content(message)
-            yield Seen(message, content)
+            yield TailedMessage(message, content)
         if not new:
             yield None
         if last >= newest:

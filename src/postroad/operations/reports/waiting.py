@@ -10,7 +10,7 @@ from postroad.operations.access import Access
 from postroad.operations.reports.counting import STUCK_LIMIT, Budget
 from postroad.operations.reports.messages import Message, MessageView, is_storable
 from postroad.operations.timestamps import to_datetime, to_optional_datetime
-from postroad.patterns.openings import describe
+from postroad.patterns.open_state import describe
 
 
 class Awaited(msgspec.Struct):

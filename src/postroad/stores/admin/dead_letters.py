@@ -3,8 +3,8 @@
 import msgspec
 
 from postroad.core.limits import storable
-from postroad.core.messages.alerts import letter_ref
-from postroad.core.runs.delivery import Reason
+from postroad.core.messages.alerts import dead_letter_ref
+from postroad.core.messages.delivery import Reason
 from postroad.stores.admin.query_group import AFTER_ALL, QueryGroup
 from postroad.stores.queues.workers import request_unblock
 from postroad.stores.sql import Queries
@@ -27,7 +27,7 @@ class StoredLetter(msgspec.Struct, frozen=True, order=True, gc=False):
 
     @property
     def ref(self) -> str:
-        return letter_ref(self.message, self.subscription)
+        return dead_letter_ref(self.message, self.subscription)
 
 
 class DeadLetterReader(QueryGroup):

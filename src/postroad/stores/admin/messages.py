@@ -100,7 +100,9 @@ class MessageReader(QueryGroup):
 
     def on_topic(self, topic: str, after: int, last: int) -> set[int]:
         """The messages in a range of numbers whose channel matches a name or pattern."""
-        channels = self._mapping(QUERIES.channels_like, like=topics.rough_like(topic), after=after, last=last)
+        channels = self._mapping(
+            QUERIES.channels_like, like=topics.like_prefilter(topic), after=after, last=last
+        )
         matching = {channel for channel in set(channels.values()) if topics.matches(topic, channel)}
         return {number for number, channel in channels.items() if channel in matching}
 

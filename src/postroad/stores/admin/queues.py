@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from postroad.core.runs.delivery import Reason, State
+from postroad.core.messages.delivery import Reason, State
 from postroad.core.waits import AnyWait, decode_wait
 from postroad.stores.admin.query_group import QueryGroup
 from postroad.stores.queues.lag import lag

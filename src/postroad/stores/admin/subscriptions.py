@@ -2,7 +2,7 @@
 
 import msgspec
 
-from postroad.core.handlers.contract import Contract
+from postroad.core.subscriptions.contract import Contract
 from postroad.stores.admin.query_group import QueryGroup
 from postroad.stores.queues import backlog_jobs
 from postroad.stores.sql import Queries
@@ -102,13 +102,13 @@ class SubscriptionWriter(SubscriptionReader):
         declared = subscription.declaration
         role = "handler" if any(route.role == "handler" for route in declared.routes) else "subscriber"
         self._sql(QUERIES.add_route, id=subscription.id, topic=exit, role=role, sorts=declared.sorts)
-        detours.lay(self._sql, subscription.id, via, exit)
+        detours.add(self._sql, subscription.id, via, exit)
 
     def remove_detour(self, detour: Detour) -> None:
-        detours.lift(self._sql, detour)
+        detours.remove(self._sql, detour)
 
     def request_replay(self, id: int, since: float, until: float) -> None:
-        backlog_jobs.order(self._sql, "replay", id, since=since, until=until)
+        backlog_jobs.create(self._sql, "replay", id, since=since, until=until)
 
     def rename(self, subscription: StoredSubscription, name: str) -> None:
         renaming.rename(self._sql, subscription.id, subscription.bus, name)
@@ -121,4 +121,4 @@ class SubscriptionWriter(SubscriptionReader):
             registration.drop_route(self._sql, id, route)
         for query in renaming.QUERIES.keep_name, QUERIES.delete_routes, QUERIES.delete_links, QUERIES.delete:
             self._sql(query, id=id)
-        backlog_jobs.order(self._sql, "remove", id)
+        backlog_jobs.create(self._sql, "remove", id)

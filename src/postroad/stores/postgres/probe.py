@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import psycopg
 
 from postroad.core.address import Address
-from postroad.drivers.protocol import PROBE_AFTER, STATEMENT_TIMEOUT, Awaited
+from postroad.drivers.protocol import PROBE_AFTER, STATEMENT_TIMEOUT, PendingResponse
 from postroad.drivers.psycopg import OwnConnection, connect
 
 # The result is null if there is no such session. Another role's session hides its state, and counts as busy.
@@ -24,7 +24,7 @@ _HAS_LONG_BEEN_IDLE = """
 _probing = threading.Lock()  # Probes run one at a time, so that a process needs only one extra connection.
 
 
-def is_response_lost(address: Address, pending: Awaited, transaction: str | None = None) -> bool:
+def is_response_lost(address: Address, pending: PendingResponse, transaction: str | None = None) -> bool:
     """Whether the server is known not to be running the statement that the client waits for.
 
     Behind a pooler the backend's process id is unknown, so the session is found by its `transaction` name.
@@ -37,7 +37,7 @@ def is_response_lost(address: Address, pending: Awaited, transaction: str | None
         _probing.release()
 
 
-def _probe(address: Address, pending: Awaited, transaction: str | None) -> bool:
+def _probe(address: Address, pending: PendingResponse, transaction: str | None) -> bool:
     with suppress(psycopg.Error), closing(connect(address, OwnConnection, PROBE_AFTER)) as connection:
         parameters = [PROBE_AFTER - 1, pending.backend, transaction]
         [(is_idle,)] = connection.execute(_HAS_LONG_BEEN_IDLE, parameters)

@@ -17,13 +17,13 @@ from postroad.core.errors import StoreUnavailable, describe
 from postroad.core.handlers.options import Isolation
 from postroad.core.limits import MAX_BODY
 from postroad.core.messages.chunks import chunked
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import Outgoing
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.settlement import Settlement
 from postroad.core.runs.state import StateRow
 from postroad.drivers.errors import sqlstate
 from postroad.drivers.postgres import PostgresHandlerConnection
-from postroad.drivers.protocol import Awaited, Connection, HandlerConnection
+from postroad.drivers.protocol import Connection, HandlerConnection, PendingResponse
 from postroad.drivers.psycopg import OwnConnection, PsycopgConnection
 from postroad.stores.pool import Slots
 from postroad.stores.postgres.database import Database, session, transaction_name
@@ -119,7 +119,7 @@ class PostgresStore(Store):
                 for chunk in itertools.chain(first, remaining):
                     accepted.extend(run_now(self.enqueue(PsycopgConnection(connection), chunk)), offset)
                     offset += len(chunk)
-        self.hint()
+        self.notify()
         return accepted
 
     def _append_one(self, chunk: Sequence[Outgoing]) -> Accepted:
@@ -161,7 +161,7 @@ class PostgresStore(Store):
         return accepted
 
     @asynccontextmanager
-    async def as_one(self, tx: Connection) -> AsyncIterator[None]:
+    async def atomic(self, tx: Connection) -> AsyncIterator[None]:
         keep, undo = "release postroad_send", ["rollback to postroad_send", "release postroad_send"]
         try:
             await tx.fetch("savepoint postroad_send")
@@ -189,7 +189,7 @@ class PostgresStore(Store):
         subscription: int,
         worker: int,
         token: int,
-        lanes: int,
+        batches: int,
         size: int,
         looks_ahead: bool = True,
         max_bytes: int = MAX_CLAIM_BYTES,
@@ -200,7 +200,7 @@ class PostgresStore(Store):
             subscription,
             worker,
             token,
-            lanes,
+            batches,
             size,
             LEASE,
             lookahead,
@@ -232,7 +232,7 @@ class PostgresStore(Store):
                     run_now(self.enqueue(PsycopgConnection(connection), chunk))
                 connection.execute(QUERIES.settle.encode(), settle_arguments(settlement))
 
-    def owes_no_answer(self, awaited: Awaited, worker: int, claim: int) -> bool:
+    def is_response_lost(self, awaited: PendingResponse, worker: int, claim: int) -> bool:
         return is_response_lost(self.address, awaited, transaction_name(worker, claim))
 
     def is_transient(self, error: BaseException) -> bool:
@@ -241,7 +241,7 @@ class PostgresStore(Store):
         has_stale_plan = code == _NOT_SUPPORTED and "cached" in describe(error)
         return code.startswith(_TRANSIENT) or has_stale_plan
 
-    def hint(self, is_committed: bool = True) -> None:
+    def notify(self, is_committed: bool = True) -> None:
         if is_committed:
             self._notifier.send()
         else:
@@ -250,7 +250,7 @@ class PostgresStore(Store):
     def listen(self, wake: Callable[[], None], stop: Event) -> None:
         self._notifier.listen(wake, stop)
 
-    def tidy(self) -> None:
+    def vacuum(self) -> None:
         # Autovacuum runs once a minute, and by then dead rows at the head of the queue slow every claim.
         with self.database.connection(timeout=600) as connection:
             for (table,) in session(connection)(QUERIES.clogged):

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from postroad.core.messages.alerts import DEAD_CHANNEL, DeadLettered, letter_ref
+from postroad.core.messages.alerts import DeadLettered, dead_letter_ref
 from postroad.core.messages.envelope import Headers
 from postroad.stores.sql import Database, Queries
-from postroad.stores.subscriptions.registration import Declaration
 
 QUERIES = Queries(__file__)
 
@@ -26,12 +25,6 @@ class Alerts:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def listeners(self) -> dict[int, Declaration]:
-        """The subscriptions that take `DeadLettered`."""
-        with self._database.reading() as sql:
-            rows = sql(QUERIES.listeners, channel=DEAD_CHANNEL)
-        return {id: msgspec.json.decode(text, type=Declaration) for id, text in rows}
-
     def unannounced(self, limit: int) -> list[UnannouncedLetter]:
         with self._database.reading() as sql:
             rows = sql(QUERIES.unannounced, step=limit)
@@ -42,7 +35,7 @@ class Alerts:
                 died_at,
                 sender,
                 msgspec.json.decode(headers or "{}"),
-                DeadLettered(id, letter_ref(message, subscription), *details),
+                DeadLettered(id, dead_letter_ref(message, subscription), *details),
             )
             for message, subscription, died_at, sender, headers, id, *details in rows
         ]

@@ -1,7 +1,3 @@
--- name: listeners
-select s.id, s.declaration from postroad.route r join postroad.subscription s on s.id = r.subscription
-where r.topic = :channel;
-
 -- name: unannounced
 select d.message, d.subscription, d.died_at, m.sender, m.headers,
     m.id, coalesce(s.bus, ''), coalesce(s.name, ''), m.channel, m.key, d.reason, d.error, d.attempts

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from postroad.core.messages.alerts import DEAD_CHANNEL
-from postroad.core.runs.delivery import Reason, State
+from postroad.core.messages.delivery import Reason, State
 from postroad.core.waits import VERSION_PREFIX, AnyWait, MessageWait, VersionWait, decode_wait
 from postroad.stores.queues.workers import request_unblock
 from postroad.stores.sql import Database, Queries, Session

@@ -34,7 +34,7 @@ class _Job(NamedTuple):
     last: int | None  # None until every message that the job must see is there
 
 
-def order(
+def create(
     sql: Session,
     verb: Verb,
     subscription: int,
@@ -42,7 +42,7 @@ def order(
     since: float = 0.0,
     until: float = math.inf,
 ) -> None:
-    sql(QUERIES.order, subscription=subscription, verb=verb, channel=channel, since=since, until=until)
+    sql(QUERIES.create, subscription=subscription, verb=verb, channel=channel, since=since, until=until)
 
 
 class BacklogJobs:

@@ -6,7 +6,7 @@ where not exists (
 )
 order by id;
 
--- name: order
+-- name: create
 insert into postroad.reshaping (subscription, verb, channel, since, until)
 values (:subscription, :verb, :channel, :since, :until);
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from postroad.core.handlers.inputs import Route
 from postroad.core.messages import topics
+from postroad.core.subscriptions.inputs import Route
 from postroad.stores.sql import Database, Queries
 
 QUERIES = Queries(__file__)

@@ -53,7 +53,7 @@ class Workers:
             request_unblock(sql, [(subscription, key) for subscription, _, key in released])
         return len(released)
 
-    def release_strays(self, worker: int, tokens: Collection[int]) -> None:
+    def release_orphans(self, worker: int, tokens: Collection[int]) -> None:
         """Release a live worker's claims except `tokens`. It has others if a claim's answer was lost."""
         with self._database.reading() as sql:
             orphans = [claim for (claim,) in sql(QUERIES.claims, worker=worker) if claim not in tokens]

@@ -6,7 +6,7 @@ from itertools import starmap
 
 import msgspec
 
-from postroad.core.runs.delivery import Delivery
+from postroad.core.messages.delivery import Delivery
 from postroad.core.runs.settlement import Statistics
 from postroad.stores.protocol import LOOKAHEAD, RATE_BURST
 from postroad.stores.sql import DELIVERY_COLUMNS, Queries, json_text
@@ -25,13 +25,13 @@ class Claim:
         self._subscription = subscription
 
     def take(
-        self, worker: int, token: int, lanes: int, size: int, max_bytes: int, max_body: int
+        self, worker: int, token: int, batches: int, size: int, max_bytes: int, max_body: int
     ) -> list[Delivery]:
         has_adopted_all = self._adopt()
         freed = self._apply_unblocks() | self._promote()
         any_held, any_holding = self._db.execute(QUERIES.obstacles, [self._subscription]).fetchone()
         if any_held:
-            self._release(freed, lanes * size, size)
+            self._release(freed, batches * size, size)
 
         limits = self._db.execute(QUERIES.limits, [self._subscription]).fetchone()
         if limits is None or not has_adopted_all:
@@ -39,8 +39,8 @@ class Claim:
         concurrency, rate, next_run_at = limits
         if concurrency is not None:
             running = self._db.execute(QUERIES.count_running, [self._subscription]).fetchone()[0]
-            lanes = min(lanes, concurrency - running)
-        wanted = lanes * size
+            batches = min(batches, concurrency - running)
+        wanted = batches * size
         if rate is not None:
             next_run_at = max(next_run_at, self._now - RATE_BURST)
             wanted = min(wanted, math.floor((self._now - next_run_at) * rate) + 1)
@@ -48,7 +48,7 @@ class Claim:
             return []
 
         picked = self._pick(wanted, any_held or any_holding, max_bytes, max_body)
-        claimed = self._mark_running(picked, worker, token, lanes, size)
+        claimed = self._mark_running(picked, worker, token, batches, size)
         if rate is not None and claimed:
             self._db.execute(QUERIES.spend_rate, [next_run_at + len(claimed) / rate, self._subscription])
         rows = self._db.execute(_DELIVERIES, [self._subscription, json_text(claimed), self._now])
@@ -127,24 +127,25 @@ class Claim:
         return picked
 
     def _mark_running(
-        self, picked: list[tuple[int, str | None]], worker: int, token: int, lanes: int, size: int
+        self, picked: list[tuple[int, str | None]], worker: int, token: int, batches: int, size: int
     ) -> list[int]:
         """Divide the keys among the batches, and return the messages claimed, in order."""
-        batches = [[message for message, _ in picked]]
-        if lanes > 1:
+        groups = [[message for message, _ in picked]]
+        if batches > 1:
             by_key: dict[str | int, list[int]] = {}
             for message, key in picked:
                 by_key.setdefault(message if key is None else key, []).append(message)
             runs = [run[:size] for run in by_key.values()]
-            batches = [
-                [each for run in runs[lane::lanes] for each in run] for lane in range(min(lanes, len(runs)))
+            groups = [
+                [each for run in runs[number::batches] for each in run]
+                for number in range(min(batches, len(runs)))
             ]
         self._db.executemany(
             QUERIES.run,
             [
                 (worker, claim, self._subscription, json_text(batch))
-                for claim, batch in enumerate(batches, token)
+                for claim, batch in enumerate(groups, token)
             ],
         )
-        claimed = {message for batch in batches for message in batch}
+        claimed = {message for batch in groups for message in batch}
         return [message for message, _ in picked if message in claimed]

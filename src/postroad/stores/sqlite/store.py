@@ -13,8 +13,8 @@ from postroad.core.address import Address
 from postroad.core.errors import StoreError
 from postroad.core.handlers.options import Isolation
 from postroad.core.limits import MAX_BODY
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import Outgoing
-from postroad.core.runs.delivery import Delivery
 from postroad.core.runs.settlement import Settlement
 from postroad.core.runs.state import StateRow
 from postroad.drivers.dbapi import DbapiConnection
@@ -146,7 +146,7 @@ class SqliteStore(Store):
             return enqueue(db, self.database.clock(), messages)
 
     @asynccontextmanager
-    async def as_one(self, tx: Connection) -> AsyncIterator[None]:
+    async def atomic(self, tx: Connection) -> AsyncIterator[None]:
         with self.database.within(cast(DbapiConnection, tx)):
             yield
 
@@ -160,7 +160,7 @@ class SqliteStore(Store):
         subscription: int,
         worker: int,
         token: int,
-        lanes: int,
+        batches: int,
         size: int,
         looks_ahead: bool = True,
         max_bytes: int = MAX_CLAIM_BYTES,
@@ -169,7 +169,7 @@ class SqliteStore(Store):
         # A claim outlives its process without a sync, and a power cut ends every worker anyway.
         with self.database.transaction(durable=False) as db:
             return claim.Claim(db.raw, self.database.clock(), subscription).take(
-                worker, token, lanes, size, max_bytes, max_body
+                worker, token, batches, size, max_bytes, max_body
             )
 
     def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:
@@ -197,7 +197,7 @@ class SqliteStore(Store):
     def is_transient(self, error: BaseException) -> bool:
         return is_busy(error) or (error.__cause__ is not None and is_busy(error.__cause__))
 
-    def hint(self, is_committed: bool = True) -> None:
+    def notify(self, is_committed: bool = True) -> None:
         pass  # listeners see every commit
 
     def listen(self, wake: Callable[[], None], stop: Event) -> None:
@@ -212,7 +212,7 @@ class SqliteStore(Store):
                         wake()
             stop.wait(1)
 
-    def tidy(self) -> None:
+    def vacuum(self) -> None:
         pass  # a deleted row is gone at once
 
     def close(self) -> None:

@@ -4,20 +4,20 @@ from collections.abc import Callable
 
 import msgspec
 
-from postroad.core.handlers.contract import Contract
+from postroad.core.subscriptions.contract import Contract
 from postroad.stores.sql import Queries, Session, json_text
 
 QUERIES = Queries(__file__)
 
 
 def record(
-    sql: Session, lock: Callable[[], None], bus: str, contract: Callable[[], Contract], in_charge: bool
+    sql: Session, lock: Callable[[], None], bus: str, contract: Callable[[], Contract], runs_handlers: bool
 ) -> None:
     """A process that only sends may be a version behind, so it keeps what workers have recorded."""
     text, is_from_workers = next(iter(sql(QUERIES.recorded, bus=bus)), (None, False))
-    if (in_charge or not is_from_workers) and text != (current := json_text(contract())):
+    if (runs_handlers or not is_from_workers) and text != (current := json_text(contract())):
         lock()
-        sql(QUERIES.record, bus=bus, contract=current, is_from_workers=in_charge)
+        sql(QUERIES.record, bus=bus, contract=current, is_from_workers=runs_handlers)
 
 
 def recorded(sql: Session) -> dict[str, Contract]:

@@ -26,7 +26,7 @@ def detours(sql: Session) -> list[Detour]:
     return [Detour(id, via, exit, msgspec.json.decode(moved)) for id, via, exit, moved in sql(QUERIES.all)]
 
 
-def lay(sql: Session, id: int, via: int, exit: str) -> None:
+def add(sql: Session, id: int, via: int, exit: str) -> None:
     """The subscription must already have a route from `exit`."""
     own, filters = ([topic for (topic,) in sql(QUERIES.topics, id=each)] for each in (id, via))
     moved = [topic for topic in own if topic != exit and not topic.startswith(topics.PRIVATE)]
@@ -39,7 +39,7 @@ def lay(sql: Session, id: int, via: int, exit: str) -> None:
     sql(QUERIES.record, id=id, via=via, exit=exit, topics=json_text(moved))
 
 
-def lift(sql: Session, detour: Detour) -> None:
+def remove(sql: Session, detour: Detour) -> None:
     """The route from the exit stays, for any message that is still on its way."""
     sql(QUERIES.move, id=detour.via, target=detour.subscription, topics=detour.topics)
     sql(QUERIES.forget, id=detour.subscription)
@@ -49,16 +49,16 @@ def keeping_detours(setup: Setup) -> Setup:
     """Lets a registration see the routes as the code declares them."""
 
     def run(sql: Session, lock: Callable[[], None]) -> None:
-        lifted: list[Detour] = []
+        removed: list[Detour] = []
 
-        def lock_and_lift() -> None:
+        def lock_and_remove() -> None:
             lock()
             for detour in detours(sql):
-                lift(sql, detour)
-                lifted.append(detour)
+                remove(sql, detour)
+                removed.append(detour)
 
-        setup(sql, lock_and_lift)
-        for detour in lifted:
-            lay(sql, detour.subscription, detour.via, detour.exit)
+        setup(sql, lock_and_remove)
+        for detour in removed:
+            add(sql, detour.subscription, detour.via, detour.exit)
 
     return run

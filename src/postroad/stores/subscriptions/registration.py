@@ -8,11 +8,11 @@ from typing import NamedTuple
 import msgspec
 
 from postroad.core.errors import DeclarationError
-from postroad.core.handlers.inputs import Route
-from postroad.core.handlers.subscription import Subscription
 from postroad.core.messages import topics
 from postroad.core.messages.types import MessageType
 from postroad.core.serialization.schemas import field_traits
+from postroad.core.subscriptions.inputs import Route
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.stores.queues import backlog_jobs
 from postroad.stores.sql import Queries, Session, json_text
 from postroad.stores.subscriptions import relays
@@ -76,7 +76,7 @@ class _Channel(NamedTuple):
 class Registration:
     """A `Setup` that registers a bus, and then has its subscriptions' `ids` by name.
 
-    Only a process that runs the handlers is `in_charge`. A process that only sends may be a version
+    Only a process that runs the handlers is `runs_handlers`. A process that only sends may be a version
     behind, so it adds only what the store never had, and takes nothing away. In a rolling deploy a worker may
     be behind too, so while workers with other code run, it keeps their event routes.
     """
@@ -86,12 +86,12 @@ class Registration:
         bus: str,
         retention: float,
         subscriptions: Sequence[Subscription],
-        in_charge: bool,
+        runs_handlers: bool,
         propagate: Sequence[str] = (),
     ) -> None:
         self._bus = bus
         self._retention = retention
-        self._in_charge = in_charge
+        self._in_charge = runs_handlers
         self._declared = {each.name: Declaration.of(each, bus, propagate) for each in subscriptions}
         self._options = {each.name: each.options for each in subscriptions}
         self._routes = {name: each.routes for name, each in self._declared.items()}
@@ -128,9 +128,9 @@ class Registration:
         if self._is_current(sql):
             return
         lock()
-        sql(QUERIES.set_retention, bus=self._bus, retention=self._retention, in_charge=self._in_charge)
+        sql(QUERIES.set_retention, bus=self._bus, retention=self._retention, runs_handlers=self._in_charge)
         for channel in sorted(self._channels):
-            sql(QUERIES.set_channel, **channel._asdict(), in_charge=self._in_charge)
+            sql(QUERIES.set_channel, **channel._asdict(), runs_handlers=self._in_charge)
         self.ids = NameMatcher(sql, self._bus, self._options, self._routes, self._in_charge).ids()
         # All give their routes up before any takes one, as a command may move between two of them.
         for name in self.ids:
@@ -213,7 +213,7 @@ class Registration:
             QUERIES.add_route,
             id=id,
             sorts=declared.sorts,
-            rough_like=topics.rough_like(route.topic) if is_pattern else None,
+            rough_like=topics.like_prefilter(route.topic) if is_pattern else None,
             regex=topics.regex(route.topic) if is_pattern else None,
             **route._asdict(),
         )
@@ -232,7 +232,7 @@ def drop_route(sql: Session, id: int, route: Route) -> None:
         declared.dropped.append(route.topic)
         sql(QUERIES.declare, id=id, declaration=json_text(declared))
     if route.role == "handler" and not route.topic.startswith(topics.PRIVATE):
-        backlog_jobs.order(sql, "release", id, route.topic)
+        backlog_jobs.create(sql, "release", id, route.topic)
         relays.offer(sql, route.topic)
 
 

@@ -7,14 +7,14 @@ select retention from postroad.bus where name = :bus;
 -- name: set_retention
 insert into postroad.bus as b values (:bus, :retention)
 on conflict (name) do update set retention = excluded.retention
-where :in_charge or excluded.retention > b.retention
+where :runs_handlers or excluded.retention > b.retention
     or not exists (select 1 from postroad.contract where bus = :bus and is_from_workers);
 
 -- name: set_channel
 insert into postroad.channel as c values (:name, :type, :kind, :version, :key_fields, :id_fields)
 on conflict (name) do update set type = excluded.type, kind = excluded.kind, version = excluded.version,
     key_fields = excluded.key_fields, id_fields = excluded.id_fields
-where :in_charge or excluded.version > c.version;
+where :runs_handlers or excluded.version > c.version;
 
 -- name: other_handlers
 select s.id, s.bus, s.name, r.role from postroad.route r join postroad.subscription s on s.id = r.subscription

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from postroad.core.handlers.contract import Contract
-from postroad.core.handlers.subscription import Subscription
+import msgspec
+
+from postroad.core.subscriptions.contract import Contract
+from postroad.core.subscriptions.subscription import Subscription
 from postroad.drivers.protocol import Connection
 from postroad.stores.sql import Database, Queries, Session, Setup
 from postroad.stores.subscriptions import contracts, renaming, shards
 from postroad.stores.subscriptions.deployment import Deployment
 from postroad.stores.subscriptions.detours import keeping_detours
-from postroad.stores.subscriptions.registration import Registration
+from postroad.stores.subscriptions.registration import Declaration, Registration
 from postroad.stores.subscriptions.sensitive_fields import register_sensitive_fields
 
 QUERIES = Queries(__file__)
@@ -26,8 +28,8 @@ class DeclaredService(NamedTuple):
     shard: str | None  # as in `1/4`
     contract: Callable[[], Contract] | None
 
-    def registration(self, in_charge: bool) -> Registration:
-        return Registration(self.name, self.retention, self.subscriptions, in_charge, self.propagate)
+    def registration(self, runs_handlers: bool) -> Registration:
+        return Registration(self.name, self.retention, self.subscriptions, runs_handlers, self.propagate)
 
 
 class Registry:
@@ -36,27 +38,27 @@ class Registry:
         self._prepare = prepare
 
     def register(
-        self, service: DeclaredService, *, in_charge: bool, tx: Connection | None = None
+        self, service: DeclaredService, *, runs_handlers: bool, tx: Connection | None = None
     ) -> dict[str, int] | None:
-        """Migrate the store and register a service. A process that runs its handlers is `in_charge`.
+        """Migrate the store and register a service. A process that runs its handlers is `runs_handlers`.
 
         Returns the subscriptions' ids by name, or None if this was done in `tx` and may be rolled back.
         """
-        registration = service.registration(in_charge)
+        registration = service.registration(runs_handlers)
 
         def set_up(sql: Session, lock: Callable[[], None]) -> None:
-            if service.shard or in_charge:  # a process that only sends need not know the broker's URL
+            if service.shard or runs_handlers:  # a process that only sends need not know the broker's URL
                 shards.record(sql, lock, service.name, service.shard)
             keeping_detours(registration)(sql, lock)
             register_sensitive_fields(sql, lock)
             if service.contract:
-                contracts.record(sql, lock, service.name, service.contract, in_charge)
+                contracts.record(sql, lock, service.name, service.contract, runs_handlers)
 
         return registration.ids if self._prepare(set_up, tx) else None
 
     def deployment(self, service: DeclaredService) -> Deployment:
         """This version of a service's code, among others that may be running."""
-        return Deployment(self._database, service.registration(in_charge=True))
+        return Deployment(self._database, service.registration(runs_handlers=True))
 
     def buses(self) -> list[str]:
         with self._database.reading() as sql:
@@ -65,6 +67,12 @@ class Registry:
     def subscriptions(self, bus: str) -> list[renaming.Stored]:
         with self._database.reading() as sql:
             return [each for each in renaming.read_stored(sql) if each.bus == bus]
+
+    def listeners(self, channel: str) -> dict[int, Declaration]:
+        """The subscriptions with a route for exactly this channel, by id."""
+        with self._database.reading() as sql:
+            rows = sql(QUERIES.listeners, channel=channel)
+        return {id: msgspec.json.decode(text, type=Declaration) for id, text in rows}
 
     def first_names(self) -> dict[int, tuple[str, str]]:
         """The bus and name that each subscription had before any renaming, by its id."""

@@ -18,7 +18,7 @@ class Relays:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def offer_stragglers(self) -> None:
+    def offer_missed_commands(self) -> None:
         """Offer commands whose transaction was open when the broker was set, or whose binding is stale."""
         with self._database.reading() as sql:
             channels = [channel for channel in _waiting_channels(sql) if _lacking(sql, channel)]
@@ -52,14 +52,14 @@ def recall(sql: Session, channel: str) -> None:
     """Give a new handler the commands that are still here. Sent out, they would return as duplicates."""
     if not channel.startswith(topics.PRIVATE):
         for relay in {relay for relay, topic in sql(QUERIES.routes) if topics.matches(topic, channel)}:
-            backlog_jobs.order(sql, "release", relay, channel)
+            backlog_jobs.create(sql, "release", relay, channel)
 
 
 def give_up(sql: Session, subscription: int) -> None:
     """If it is a relay, its commands go back to waiting for a handler."""
     if any(relay == subscription for relay, _ in sql(QUERIES.routes)):
         for (channel,) in sql(QUERIES.command_channels, relay=subscription):
-            backlog_jobs.order(sql, "release", subscription, channel)
+            backlog_jobs.create(sql, "release", subscription, channel)
             offer(sql, channel)
 
 

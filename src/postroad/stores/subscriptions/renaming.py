@@ -5,9 +5,9 @@ from datetime import datetime
 from typing import NamedTuple
 
 from postroad.core.errors import DeclarationError
-from postroad.core.handlers.inputs import Route
 from postroad.core.handlers.options import Options
 from postroad.core.messages import topics
+from postroad.core.subscriptions.inputs import Route
 from postroad.stores.queues import backlog_jobs
 from postroad.stores.sql import Queries, Session
 
@@ -51,13 +51,13 @@ class NameMatcher:
         bus: str,
         options: Mapping[str, Options],
         routes: Mapping[str, Sequence[Route]],
-        in_charge: bool,
+        runs_handlers: bool,
     ) -> None:
         self._sql = sql
         self._bus = bus
         self._options = options
         self._routes = routes
-        self._in_charge = in_charge
+        self._in_charge = runs_handlers
         stored = read_stored(sql)
         self._ids = {each.name: each.id for each in stored if each.bus == bus and each.name in options}
         self._unclaimed = {each.id: each for each in stored if each.id not in self._ids.values()}
@@ -131,7 +131,7 @@ class NameMatcher:
             raise DeclarationError(f"{name}: start= is in the future: give a time that has passed, or 'now'")
         self._ids[name] = self._sql(QUERIES.subscribe, bus=self._bus, name=name)[0][0]
         if start != "now":
-            backlog_jobs.order(self._sql, "replay", self._ids[name], since=since)
+            backlog_jobs.create(self._sql, "replay", self._ids[name], since=since)
 
 
 def _overlap(first: str, second: str) -> bool:

@@ -10,7 +10,7 @@ from postroad.core.handlers.middleware import YIELD_ONCE, UserMiddleware
 from postroad.core.handlers.resources import Resource
 from postroad.core.runs.scope import Scheduler
 from postroad.core.runs.unit_of_work import UnitOfWork
-from postroad.worker.middleware.protocol import Middleware, Step
+from postroad.worker.middleware_protocol import Middleware, Step
 
 _RETURNED: Final = object()
 

@@ -11,7 +11,7 @@ from postroad.core.errors import MissingExtra
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.drivers.django_connections import FreshConnections, ReusableConnection, supplier
 from postroad.worker.invoker import Invoker
-from postroad.worker.middleware.protocol import Middleware, Step
+from postroad.worker.middleware_protocol import Middleware, Step
 from postroad.worker.runner import SubscriptionRunner
 from postroad.worker.runtime import Runtime
 

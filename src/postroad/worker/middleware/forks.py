@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from postroad.core.runs.unit_of_work import UnitOfWork, current_work
 from postroad.worker.children import exit_now
-from postroad.worker.middleware.protocol import Middleware, Step
+from postroad.worker.middleware_protocol import Middleware, Step
 
 
 def _leave_run() -> None:

@@ -6,7 +6,7 @@ from postroad.core.errors import StoreError
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.stores.protocol import Store
-from postroad.worker.middleware.protocol import Middleware, Step
+from postroad.worker.middleware_protocol import Middleware, Step
 from postroad.worker.runtime import Runtime
 
 _LONGEST_TRAIL = 20

@@ -1,12 +1,12 @@
 """The order in which middleware wraps a subscription's step."""
 
-from postroad.drivers import catalogue
+from postroad.drivers import registry
 from postroad.worker.invoker import Invoker
 from postroad.worker.middleware.application import ApplicationMiddleware
 from postroad.worker.middleware.forks import ForkGuard
 from postroad.worker.middleware.hop_limit import HopLimit
-from postroad.worker.middleware.protocol import Middleware, ProcessClaim, Screen, Step
 from postroad.worker.middleware.tracing import Tracing
+from postroad.worker.middleware_protocol import Middleware, ProcessClaim, Screen, Step
 from postroad.worker.runner import SubscriptionRunner
 from postroad.worker.runtime import Runtime
 from postroad.worker.transactions import TransactionStrategy
@@ -23,7 +23,7 @@ def pipeline(
     app, subscription = runtime.app, runner.subscription
     extended = (extension(app, runner, runtime.runners) for extension in app.extensions)
     layers: list[Middleware] = [layer for layer in extended if layer]  # outermost first
-    if catalogue.is_django_set_up():
+    if registry.is_django_set_up():
         from postroad.worker.middleware.django import DjangoRequest
 
         layers.append(DjangoRequest(runtime, runner, invoker))

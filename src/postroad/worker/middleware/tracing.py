@@ -1,7 +1,7 @@
 """Gives each run a span, once the application has set a tracer provider."""
 
 from postroad.telemetry import tracing
-from postroad.worker.middleware.protocol import Middleware, Step
+from postroad.worker.middleware_protocol import Middleware, Step
 
 
 class Tracing(Middleware):

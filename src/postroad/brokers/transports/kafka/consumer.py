@@ -12,12 +12,11 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from postroad.brokers import wire
 from postroad.brokers.protocol import BrokerError, Interest, Received, Routes
-from postroad.brokers.routing import REPLY_CHANNELS
 from postroad.brokers.transports.kafka.groups import check_no_overlap, group_of
 from postroad.brokers.transports.kafka.health import Health
 from postroad.brokers.transports.kafka.settings import Settings
 from postroad.brokers.transports.kafka.topics import Topics
-from postroad.core.messages.topics import is_pattern
+from postroad.core.messages.topics import REPLY_CHANNELS, is_pattern
 
 METADATA_SECONDS = 3  # Between checks for new topics, deleted topics and a lost cluster.
 IDLE_SECONDS = 1  # Without a call for this long, the keep-alive thread polls instead.

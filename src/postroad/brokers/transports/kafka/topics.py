@@ -13,11 +13,10 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Interest, Routes
-from postroad.brokers.routing import REPLY_CHANNELS
 from postroad.brokers.transports.kafka.health import Health
 from postroad.brokers.transports.kafka.settings import Settings
 from postroad.core.errors import DeclarationError
-from postroad.core.messages.topics import is_pattern, matches
+from postroad.core.messages.topics import REPLY_CHANNELS, is_pattern, matches
 
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 

@@ -158,10 +158,10 @@ language sql stable as $$
     ) as d
 $$;
 
--- Claims up to `lanes` batches of about `size` messages. Batch n has the token `token + n`, and all
+-- Claims up to `batches` batches of about `size` messages. Batch n has the token `token + n`, and all
 -- of a key's messages are in one batch.
 create or replace function postroad.claim(
-    sub integer, claimant bigint, token bigint, lanes integer, size integer,
+    sub integer, claimant bigint, token bigint, batches integer, size integer,
     lease float8, lookahead integer, max_bytes integer, max_body integer, burst float8
 ) returns table (
     "position" bigint, message bigint, claim bigint, key text, attempts integer, crash_count integer,
@@ -179,7 +179,7 @@ declare
     limits postroad.subscription;
     freed text[];
     wanted integer;
-    lane_size integer := size;
+    batch_size integer := size;
     head record;
     barrier bigint;
     passed tid[] := '{}';
@@ -202,7 +202,7 @@ begin
         freed := freed || postroad.promote(sub, moment);
     end if;
     if exists (select from postroad.delivery where subscription = sub and state = 'held') then
-        perform postroad.release(sub, freed, lanes * lane_size, lane_size);
+        perform postroad.release(sub, freed, batches * batch_size, batch_size);
     end if;
 
     select s.* into limits from postroad.subscription s
@@ -216,13 +216,13 @@ begin
         return;
     end if;
     if limits.concurrency is not null then
-        lanes := least(lanes, limits.concurrency - (
+        batches := least(batches, limits.concurrency - (
             select count(*) from (
                 select distinct worker, claim from postroad.delivery where subscription = sub and claim is not null
             ) as running
         ));
     end if;
-    wanted := lanes * lane_size;
+    wanted := batches * batch_size;
     if limits.rate is not null then
         limits.next_run_at := greatest(limits.next_run_at, moment - burst);
         wanted := least(wanted, floor((moment - limits.next_run_at) * limits.rate) + 1);
@@ -256,14 +256,14 @@ begin
     end if;
 
     tokens := array_fill(token, array[taken]);
-    if lanes > 1 and taken > 1 then
-        select array_agg(row_id), array_agg(token + lane) into row_ids, tokens from (
-            select row_id, (dense_rank() over (order by first) - 1) % lanes as lane from (
+    if batches > 1 and taken > 1 then
+        select array_agg(row_id), array_agg(token + batch) into row_ids, tokens from (
+            select row_id, (dense_rank() over (order by first) - 1) % batches as batch from (
                 select row_id, row_number() over of_key as nth, first_value(place) over of_key as first
                 from unnest(row_ids, keys) with ordinality as picked (row_id, key, place)
                 window of_key as (partition by key collate "C", case when key is null then place end order by place)
             ) as ranked
-            where nth <= lane_size
+            where nth <= batch_size
         ) as dealt;
     end if;
     if limits.rate is not null then

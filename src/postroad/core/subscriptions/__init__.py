@@ -1,0 +1,1 @@
+"""A subscription: the messages that it takes, the step that each goes through, and its contract."""

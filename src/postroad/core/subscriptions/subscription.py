@@ -1,0 +1,79 @@
+"""A subscription: a durable name, the messages that it consumes, and the step that processes each."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from postroad.core.errors import DeclarationError
+from postroad.core.handlers.functions import Function
+from postroad.core.handlers.options import Options
+from postroad.core.messages.delivery import Delivery, Transition
+from postroad.core.messages.outgoing import Outgoing
+from postroad.core.messages.replies import fault_for
+from postroad.core.messages.types import MessageType
+from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.core.subscriptions.inputs import Inputs, Route
+
+
+class Subscription:
+    """A plain handler, and the base class of patterns, which override `step`."""
+
+    pattern = "handler"
+    keeps_state = False
+    asks = False  # whether it sends requests, and receives the replies on a private channel
+    sorts = False  # whether `sort_key` may differ from the message's own key
+
+    def __init__(self, functions: Sequence[Function], inputs: Inputs, options: Options) -> None:
+        self.functions = functions
+        self.inputs = inputs
+        self.options = options
+        self.name = options.name
+
+    def require(self, condition: object, remedy: str) -> None:
+        if not condition:
+            raise DeclarationError(f"{self.name}: {remedy}")
+
+    def link(self, subscriptions: Sequence["Subscription"]) -> None:
+        """Look up related subscriptions. It is called with all those of the bus, before `routes`."""
+
+    def prepare(self) -> None:
+        """Raise any error that would stop the subscription from running, before the worker reports ready."""
+
+    def routes(self, bus: str) -> list[Route]:
+        return self.inputs.routes
+
+    def emits(self) -> list[str]:
+        """Return the channels that it sends to, as far as the annotations show."""
+        if self.options.to:
+            return [self.options.to]
+        return list(dict.fromkeys(sent.name for function in self.functions for sent in function.sends))
+
+    def message_types(self) -> Iterator[MessageType]:
+        """Yield every message type that it consumes or returns."""
+        yield from self.inputs.types.values()
+        for function in self.functions:
+            with suppress(DeclarationError):  # A return type may be imported only under TYPE_CHECKING.
+                yield from function.sends
+
+    def decode(self, delivery: Delivery) -> Any:
+        return self.inputs.decode(delivery)
+
+    def admits(self, message: Any) -> bool:
+        return self.options.where is None or bool(self.options.where(message))
+
+    def sort_key(self, delivery: Delivery, message: Any) -> str | None:
+        """Return the key by which messages are ordered and share state. An error means `invalid`."""
+        return delivery.key
+
+    def state_parts(self, delivery: Delivery) -> Sequence[str]:
+        """Name the state that `step` will read, so that one query can prefetch it for a whole batch."""
+        return ()
+
+    def dead_letter_messages(self, bus: str, delivery: Delivery, transition: Transition) -> list[Outgoing]:
+        """Return the messages to send in the commit that makes a dead letter. This must not raise."""
+        return fault_for(delivery, transition, bus, self.name)
+
+    async def step(self, work: UnitOfWork) -> None:
+        await work.run(self.functions[0], work.message)
+        if work.delivery.encoded_headers or work.members:
+            work.answer()

@@ -1,0 +1,193 @@
+"""The records that stateful patterns store, and their descriptions for operators.
+
+Each open group, gap or process instance has one labelled row, which can be read without the application's
+code. The field names are stored, so they must not change.
+"""
+
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from postroad.core.messages.delivery import Delivery
+from postroad.core.messages.outgoing import Outgoing
+
+MAX_SHOWN = 100  # the most missing numbers that a description lists
+
+
+class StoredMessage(msgspec.Struct, array_like=True, gc=False):
+    """A message saved undecoded, so that after a deploy it is decoded and upcast like any other."""
+
+    rank: int | str  # its sort order within the group
+    id: str
+    channel: str
+    type: str
+    source: str
+    message_key: str | None
+    version: int
+    body: bytes | None
+    content_type: str | None
+    encoded_headers: str | None
+
+    @staticmethod
+    def pack(rank: int | str, part: Delivery) -> bytes:
+        identity = part.id, part.channel, part.type, part.source, part.message_key
+        return _pack(
+            StoredMessage(rank, *identity, part.version, part.body, part.content_type, part.encoded_headers)
+        )
+
+    @staticmethod
+    def unpack(value: bytes) -> "StoredMessage":
+        return _unpack(value)
+
+    def as_delivery(self, current: Delivery) -> Delivery:
+        fields = msgspec.structs.asdict(self)
+        del fields["rank"]
+        return msgspec.structs.replace(current, **fields)
+
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(StoredMessage).decode
+
+
+class GroupState(msgspec.Struct, omit_defaults=True):
+    """An open group. Every part rewrites this row, so it stays small and the parts have their own rows."""
+
+    key: str
+    deadline: float
+    timer: str
+    count: int = 0
+    bytes_held: int = 0
+    size: int | None = None
+    numbers: bytes | None = b""  # bit n is set once part n has arrived; None if parts are not numbered
+    expected: list[str] | None = None  # for a scatter-gather, the repliers that have not answered yet
+    replies: int = 0
+    outer: str | None = None  # the stamps of the enclosing splits that all of its parts belong to
+
+    def has(self, number: int) -> bool:
+        bits = self.numbers or b""
+        return number // 8 < len(bits) and bool(bits[number // 8] >> number % 8 & 1)
+
+    def mark(self, number: int) -> None:
+        if self.numbers is not None:
+            bits = bytearray(self.numbers.ljust(number // 8 + 1, b"\0"))
+            bits[number // 8] |= 1 << number % 8
+            self.numbers = bytes(bits)
+
+    @property
+    def highest(self) -> int:
+        return max(0, int.from_bytes(self.numbers or b"", "little").bit_length() - 1)
+
+    def missing(self) -> list[int]:
+        if self.numbers is None or self.count == self.size or self.highest > (self.size or self.highest):
+            return []
+        return [number for number in range(1, (self.size or self.highest) + 1) if not self.has(number)]
+
+
+class NumberRange(msgspec.Struct, array_like=True):
+    """Consecutive numbers in a resequencer's buffer, and when the earliest of them arrived."""
+
+    first: int
+    last: int
+    since: float
+
+
+class GapState(msgspec.Struct):
+    """A resequencer's buffer for one key, while it waits for the number `next`."""
+
+    next: int
+    runs: list[NumberRange] = []
+    deadline: float = 0.0
+    timer: str | None = None
+    overdue: bool = False
+
+    @property
+    def buffered(self) -> int:
+        return sum(run.last - run.first + 1 for run in self.runs)
+
+    def missing(self) -> list[int]:
+        starts = [self.next, *(run.last + 1 for run in self.runs)]
+        holes = (range(start, run.first) for start, run in zip(starts, self.runs, strict=False))
+        return list(islice((number for hole in holes for number in hole), MAX_SHOWN))
+
+
+class PendingTimer(msgspec.Struct):
+    id: str
+    due: float
+
+
+class Compensation(msgspec.Struct):
+    """A message that `Process.abort` will send."""
+
+    outgoing: Outgoing
+    body: str | None  # text rather than base64, so that blob cleanup can find claim check references in it
+
+    @classmethod
+    def of(cls, outgoing: Outgoing) -> "Compensation":
+        body = None if outgoing.body is None else outgoing.body.decode("latin-1")
+        return cls(msgspec.structs.replace(outgoing, body=None), body)
+
+    def restored(self) -> Outgoing:
+        body = None if self.body is None else self.body.encode("latin-1")
+        return msgspec.structs.replace(self.outgoing, body=body)
+
+
+class InstanceState(msgspec.Struct):
+    state: msgspec.Raw
+    step: str  # the name of the step that ran last
+    timers: dict[str, PendingTimer] = {}
+    compensations: list[Compensation] = []
+
+
+def describe(label: str, value: bytes) -> dict[str, Any]:
+    """Describe a labelled row as JSON data, with one line under "summary" and due times under "timers"."""
+    if label == "group":
+        return _group(msgspec.json.decode(value, type=GroupState))
+    if label == "gap":
+        return _gap(msgspec.json.decode(value, type=GapState))
+    if label == "instance":
+        return _instance(msgspec.json.decode(value, type=InstanceState))
+    return {"summary": label, "timers": {}}
+
+
+def _group(group: GroupState) -> dict[str, Any]:
+    missing = (group.expected or group.missing())[:MAX_SHOWN]
+    of = "" if group.size is None else f" of {group.size:,}"
+    return {
+        "summary": f"has {group.count:,}{of}" + (f", lacks {_listed(missing)}" if missing else ""),
+        "key": group.key,
+        "received": group.count,
+        "size": group.size,
+        "missing": missing,
+        "timers": {"timeout": _time(group.deadline)},
+    }
+
+
+def _gap(gap: GapState) -> dict[str, Any]:
+    missing = gap.missing()
+    lacks = f"lacks {_listed(missing)}" if missing else f"releases {gap.next}"
+    return {
+        "summary": f"{lacks}, holds {gap.buffered:,}" + (", timed out" if gap.overdue else ""),
+        "next": gap.next,
+        "buffered": gap.buffered,
+        "missing": missing,
+        "timers": {} if gap.overdue else {"timeout": _time(gap.deadline)},
+    }
+
+
+def _instance(instance: InstanceState) -> dict[str, Any]:
+    return {
+        "summary": f"last ran {instance.step}",
+        "state": msgspec.json.decode(instance.state),
+        "compensations": [each.outgoing.type for each in instance.compensations],
+        "timers": {name: _time(timer.due) for name, timer in instance.timers.items()},
+    }
+
+
+def _listed(items: list[Any]) -> str:
+    return ", ".join(map(str, items[:5])) + (" and more" if len(items) > 5 else "")
+
+
+def _time(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="seconds")

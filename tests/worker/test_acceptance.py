@@ -1,0 +1,92 @@
+"""10,000 payments with duplicates and transient failures, on three workers that are killed 20 times."""
+
+import os
+import random
+import signal
+from collections import Counter
+from contextlib import closing, suppress
+
+import pytest
+
+from tests.support.database import connect, execute, is_sqlite
+from tests.support.records import bodies, failures, unfinished
+from tests.support.waiting import eventually
+
+PAYMENTS, ACCOUNTS, KILLS, BATCHES = 10_000, 200, 20, 40
+
+
+BUSY_WORKERS = """
+    select distinct w.pid from postroad.delivery d join postroad.worker w on w.id = d.worker
+    where d.claim is not null
+"""
+
+
+def kill_a_busy_worker(db, service, rng):
+    """Kill a worker that holds claimed messages, and return True. It is frozen first, to be sure of that."""
+
+    def busy():
+        return {pid for (pid,) in execute(db, BUSY_WORKERS)} & set(service.workers())
+
+    with suppress(IndexError, ProcessLookupError):
+        victim = rng.choice(sorted(busy()))
+        os.kill(victim, signal.SIGSTOP)
+        is_busy = victim in busy()
+        os.kill(victim, signal.SIGKILL if is_busy else signal.SIGCONT)
+        return is_busy
+    return False
+
+
+def by_account(entries):
+    numbers = {}
+    for account, number in entries:
+        numbers.setdefault(account, []).append(number)
+    return numbers
+
+
+@pytest.mark.timeout(600)
+def test_the_balances_are_exact_after_duplicates_failures_and_kills(any_project):
+    project, rng = any_project, random.Random(2)
+    app = project.load("tests.worker.apps.bank")
+    project.query("create table account (id integer primary key, cents bigint)")
+    project.query(
+        "create table entry (id integer primary key autoincrement, account integer, number integer)"
+    )
+    project.query("insert into account values " + ", ".join(f"({id}, 0)" for id in range(ACCOUNTS)))
+    payments = [
+        app.ApplyPayment(number, rng.randrange(ACCOUNTS), rng.randint(1, 99_999), number % 50 == 7)
+        for number in range(PAYMENTS)
+    ]
+    service = project.start("--workers", 3).ready(3)
+
+    kills, size = 0, PAYMENTS // BATCHES
+    with closing(connect(project.url)) as db:
+        if not is_sqlite(project.url):
+            db.autocommit = True  # an open transaction would keep dead rows in the index that claims scan
+
+        def count(table):
+            return execute(db, f"select count(*) from {table}")[0][0]
+
+        for start in range(0, PAYMENTS, size):
+            batch = payments[start : start + size]
+            app.bus.send_many(batch + rng.choices(payments[: start + size], k=size // 10))
+            if kills < KILLS and kills <= start // size * 2 / 3:  # spread over the first 3/4 of the batches
+                moment = start + rng.randrange(size // 2)
+                eventually(lambda moment=moment: count("entry") >= moment)
+                while count("postroad.delivery"):
+                    if kill_a_busy_worker(db, service, rng):
+                        kills += 1
+                        break
+        eventually(lambda: not count("postroad.delivery"), timeout=180)
+    assert service.stop() == 0
+
+    assert service.log.count("ended by signal 9") == kills == KILLS
+    balances = Counter()
+    for payment in payments:
+        balances[payment.account] += payment.cents
+    assert dict(project.query("select id, cents from account")) == balances
+    in_order = by_account((payment.account, payment.number) for payment in payments)
+    assert by_account(project.query("select account, number from entry order by id")) == in_order
+    events = bodies(project, "payments.applied")
+    assert by_account((event["account"], event["number"]) for event in events) == in_order
+    assert failures(project).count("ConnectionError: a transient failure") == PAYMENTS // 50
+    assert unfinished(project) == []
