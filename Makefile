@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 
 # A sample of every package's tests. It leaves out the slowest, such as those that wait for a lease to expire.
 QUICK_TESTS := \
-	tests/contracts tests/drivers tests/formats tests/operations \
+	tests/test_layout.py tests/contracts tests/drivers tests/formats tests/operations \
 	tests/core --ignore tests/core/test_fidelity_properties.py \
 	tests/stores --ignore tests/stores/test_upgrade.py \
 	tests/patterns --ignore tests/patterns/test_kills.py \

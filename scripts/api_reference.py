@@ -20,6 +20,7 @@ WIDTH = 110
 
 MODULES = [
     "postroad",
+    "postroad.codecs",
     "postroad.testing",
     "postroad.endpoints",
     "postroad.formats",

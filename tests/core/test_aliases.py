@@ -13,7 +13,7 @@ from pydantic import AliasChoices, AliasGenerator, AliasPath, BaseModel, Field
 from pydantic.alias_generators import to_camel, to_pascal
 
 from postroad import Bus, InvalidMessage, command
-from postroad.contracts.compatibility import misfits
+from postroad.contracts.compatibility import find_mismatches
 from postroad.core.messages.outgoing import prepare
 from postroad.core.messages.sensitive import masked_json
 from postroad.core.messages.types import message_type
@@ -135,9 +135,9 @@ def test_the_schema_describes_the_body_and_accepts_the_aliases():
     assert schema["properties"].keys() == json.loads(OWN).keys()
     assert misfit(json.loads(OWN), schema) is misfit({"Qty": 1, "price": "2"}, schema) is None
     assert "$.Qty" in misfit({"Qty": "many"}, schema)
-    assert misfits(json_schema(Foreign), schema, closed=True) == []
-    assert [each.path for each in misfits(json_schema(Mistyped), schema, closed=True)] == ["Qty"]
-    assert [each.path for each in misfits(schema, json_schema(Reader), closed=True)] == ["UnitPrice"]
+    assert find_mismatches(json_schema(Foreign), schema, closed=True) == []
+    assert [each.path for each in find_mismatches(json_schema(Mistyped), schema, closed=True)] == ["Qty"]
+    assert [each.path for each in find_mismatches(schema, json_schema(Reader), closed=True)] == ["UnitPrice"]
 
 
 def test_files_are_written_with_the_written_names_and_read_with_any():

@@ -169,7 +169,7 @@ def test_a_timer_that_is_already_due_can_still_be_cancelled(bus, start):
     test = start(bus, payments())
     bus.send(Placed("a"))
     while not test.sent(Charged):
-        test._run_round(test._lanes_with_work())
+        test._run_round(test._consumers_with_work())
     workers_down_for(test, 500)
     test.drain()
 

@@ -2,7 +2,7 @@
 
 from postroad.formats.edifact import EdifactMessage, Segment, SegmentGroup
 from postroad.formats.reading import format_of, read_messages, read_records, read_xml
-from postroad.formats.records import ReadSettings, Record, Settings, UnreadableFile
+from postroad.formats.records import ReadSettings, Record, UnreadableFile
 from postroad.formats.writers import to_csv, to_edifact, to_json, to_xml
 
 __all__ = [
@@ -11,7 +11,6 @@ __all__ = [
     "Record",
     "Segment",
     "SegmentGroup",
-    "Settings",
     "UnreadableFile",
     "format_of",
     "read_messages",

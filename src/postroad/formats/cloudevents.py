@@ -21,6 +21,8 @@ from postroad.core.serialization.content_types import JSON, is_json
 __all__ = ["CONTENT_TYPE", "from_structured", "to_structured"]
 
 CONTENT_TYPE = "application/cloudevents+json"
+"""The media type of a CloudEvent in structured mode."""
+
 MAX_EVENT = limits.MAX_BODY * 4 // 3 + 2 * limits.MAX_HEADERS  # Leaves room for the largest body in base64.
 
 _REQUIRED = ("specversion", "id", "source", "type")

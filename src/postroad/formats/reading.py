@@ -65,7 +65,7 @@ def read_records(
         message: A dataclass, Struct or Pydantic model to validate each record against.
         name: The file name of a stream or bytes. Its suffix gives the format.
         channel: The channel to put in the envelopes of CloudEvents.
-        **settings: The fields of `Settings`, such as `encoding` or `columns`.
+        **settings: The fields of `ReadSettings`, such as `encoding` or `columns`.
 
     Yields:
         A `Record` for each record, in the file's order.
@@ -94,7 +94,7 @@ def read_messages(
         file: A path, a binary stream or bytes. A stream is left open.
         message: A dataclass, Struct or Pydantic model.
         name: The file name of a stream or bytes. Its suffix gives the format.
-        **settings: The fields of `Settings`, such as `encoding` or `columns`.
+        **settings: The fields of `ReadSettings`, such as `encoding` or `columns`.
 
     Yields:
         An instance of `message` for each record.

@@ -49,7 +49,19 @@ class Record(msgspec.Struct, gc=False):
 
 
 class ReadSettings(TypedDict, total=False):
-    """The keyword arguments of functions that read files. `Settings` describes and validates them."""
+    """The keyword arguments of the functions that read files. A reader ignores other formats' settings.
+
+    Attributes:
+        format: "json", "csv", "excel", "xml" or "edifact". By default the file's name decides.
+        encoding: The text encoding. By default it is UTF-8, or what an XML or EDIFACT file declares.
+        separator: The character between CSV cells. By default it is detected from the header.
+        decimal: The decimal mark, "." or ",". By default it is inferred from the first 1,000 rows.
+        date_order: "dmy", "mdy" or "ymd". By default it is inferred from the first 1,000 rows.
+        sheet: The name of the Excel sheet. By default it is the only visible one that has the columns.
+        columns: Maps a field's name to its column's heading, or to its XML path.
+        element: The name of the XML element that is a record.
+        translate: A function that turns an `EdifactMessage` into an instance of the message class.
+    """
 
     format: str | None
     encoding: str | None
@@ -64,18 +76,7 @@ class ReadSettings(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """How to read a file, where the file itself does not say. A reader ignores other formats' settings.
-
-    Attributes:
-        format: "json", "csv", "excel", "xml" or "edifact". By default the file's name decides.
-        encoding: The text encoding. By default it is UTF-8, or what an XML or EDIFACT file declares.
-        separator: The character between CSV cells. By default it is detected from the header.
-        decimal: The decimal mark, "." or ",". By default it is inferred from the first 1,000 rows.
-        date_order: "dmy", "mdy" or "ymd". By default it is inferred from the first 1,000 rows.
-        sheet: The name of the Excel sheet. By default it is the only visible one that has the columns.
-        columns: Maps a field's name to its column's heading, or to its XML path.
-        element: The name of the XML element that is a record.
-        translate: A function that turns an `EdifactMessage` into an instance of the message class.
+    """The `ReadSettings` with their defaults, validated.
 
     Raises:
         DeclarationError: A setting has an invalid value.

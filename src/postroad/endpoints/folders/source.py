@@ -26,7 +26,7 @@ from postroad.endpoints.folders.claimed_file import ClaimedFile
 from postroad.endpoints.folders.corrected_files import CorrectedFiles, renumbered
 from postroad.endpoints.folders.files import digest_of
 from postroad.endpoints.folders.scanner import FileState, FolderScanner, open_no_follow
-from postroad.formats import ReadSettings, Settings
+from postroad.formats.records import ReadSettings, Settings
 from postroad.sending import spool
 from postroad.sending.intake import Intake, WorkerStopping
 from postroad.telemetry.logs import log
