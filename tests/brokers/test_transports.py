@@ -173,3 +173,38 @@ def test_only_a_worker_needs_the_client_library(scheme, client, new_site, monkey
 )
 def test_an_interest_matches_as_the_built_in_brokers_route(interest, kind, matches):
     assert interest.matches("a.b", kind) is matches
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error"),
+    [
+        *(
+            (each, "return a list with one Outcome for each")
+            for each in ("none", "status", "strings", "short")
+        ),
+        ("envelopes", "Connection.receive returned the wrong list: return a list of Received"),
+        ("drained", "return True or False"),
+        ("publisher", "Faulty.publisher returned the wrong NoneType"),
+        ("raises", "Connection.acknowledge raised KeyError at"),
+    ],
+)
+def test_a_mistake_in_a_transport_is_named_and_fails_until_idle(sqlite_url, new_project, mistake, error):
+    project = new_project(sqlite_url)
+    project.load("tests.brokers.apps.faulty_transport", MISTAKE=mistake)
+    service = project.start("--until-idle", "--workers", 1)
+    assert service.wait() == 1
+    assert error in service.log and "hunter2" not in service.log
+
+
+def test_a_publisher_that_raises_a_socket_error_is_replaced(sqlite_url, new_project):
+    project = new_project(sqlite_url)
+    project.load("tests.brokers.apps.faulty_transport", MISTAKE="drops")
+    log = project.run_until_idle("--workers", 1).log
+    assert "raised BrokenPipeError" in log and "hunter2" not in log
+    assert project.query("select count(*) from postroad.delivery") == [(0,)]
+
+
+def test_an_entry_point_that_takes_no_url_is_refused(install):
+    install("wrong", "wrong = threading:Event")
+    with pytest.raises(DeclarationError, match="wrong:// raised TypeError: it must take the URL"):
+        open_transport("wrong://user:hunter2@host")

@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from postroad.brokers.backoff import backoff
+from postroad.brokers.checked import CheckedConsumer
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Consumer, Received, Shard
 from postroad.brokers.relay.link import BrokerLink
 from postroad.brokers.sharding import admits
@@ -63,7 +64,7 @@ class BrokerIntake:
                 while _retrying(intake, intake.app.store.relays.is_recalling):
                     _sleep(intake, _MAX_STORE_DELAY)
                 try:
-                    with closing(link.transport.consumer(service, link.interests)) as consumer:
+                    with closing(CheckedConsumer(link.transport, service, link.interests)) as consumer:
                         self._report(intake, None)
                         while not intake.stop.is_set():
                             self._take(intake, consumer)

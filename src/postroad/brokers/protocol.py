@@ -107,7 +107,7 @@ class Received(NamedTuple):
         problem: Why the message is unusable, which makes it a dead letter. The envelope then has the body
             as it came, and everything else in its `original` header. If that does not fit in a header, the
             body is a JSON object of `original` and `body_base64`.
-        kind: "command" or "document" if it was published as one, and otherwise None.
+        kind: "command" or "document" if it was published as one, and None for an event.
     """
 
     envelope: Envelope
@@ -245,7 +245,8 @@ class Consumer(Protocol):
     A service may have several consumers at once. A message may be delivered more than once, but never
     while an earlier one with its key and channel is unacknowledged and was given only to another consumer.
     So a consumer that takes over starts at the first unacknowledged message. Postroad may hold a batch, or
-    make no call, for any length of time, and that must not lose a message.
+    make no call, for any length of time, and that must not lose a message. The broker must also requeue
+    what is unacknowledged when a consumer's process is killed, and so never calls `close`.
     """
 
     def receive(self, limit: int, timeout: float) -> list[Received]:

@@ -25,7 +25,7 @@ def checked_broker(broker: object) -> Broker | None:
     if isinstance(broker, str):
         return broker.strip()
     # The error names only the type, because the object's repr may hold a password.
-    what = f"the class {broker.__name__}" if isinstance(broker, type) else f"a {type(broker).__name__}"
+    what = f"the class {broker.__name__}" if isinstance(broker, type) else f"this {type(broker).__name__}"
     raise DeclarationError(
         f"{what} is no broker: give a URL, or an instance of a subclass of postroad.brokers.Transport"
     )

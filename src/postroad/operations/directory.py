@@ -25,7 +25,7 @@ class Directory:
     def bus(self, id: int) -> str:
         return self.by_id[id].bus if id in self.by_id else ""
 
-    def sorts(self, id: int) -> bool:
+    def rekeys(self, id: int) -> bool:
         """Whether the subscription is a pattern that works out its own keys."""
         return id in self.by_id and self.by_id[id].declaration.sorts
 

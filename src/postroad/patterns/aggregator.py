@@ -236,7 +236,7 @@ class KeyedAggregator(Aggregator):
         self.require(
             not isinstance(size, int) or self.is_number(size), f"size= must be from 1 to {self.max_parts:,}"
         )
-        self.sorts = not self.is_declared_key(by)
+        self.rekeys = not self.is_declared_key(by)
         self._by = self.getter("by", by)
         self._size = (lambda _: size) if size is None or isinstance(size, int) else self.getter("size", size)
         self._last = self.getter("last", last) if last else None

@@ -19,7 +19,7 @@ from postroad.patterns.stateful import whole_number
 
 
 class SplitAggregator(Aggregator):
-    sorts = True
+    rekeys = True
 
     def __init__(
         self, function: Function, options: HandlerOptions, timeout: Duration, splitter: str | None

@@ -194,7 +194,7 @@ class Process:
 class ProcessManager(Stateful):
     asks = True
     pattern = "process"
-    sorts = True  # replies do not carry the instance's key
+    rekeys = True  # replies do not carry the instance's key
 
     def __init__(self, cls: type, given: HandlerOptions, by: Selector, early: Duration) -> None:
         self._cls, self._fields, self._codec = cls, set(json_names(cls)), json_codec(cls)

@@ -46,7 +46,7 @@ class Resequencer(Stateful, Pattern):
         self.require(type(first) is int, "first= takes a whole number")
         self.require(type(max_buffer) is int and max_buffer > 0, "max_buffer= takes a whole number from 1")
         self.require(on_gap in ("wait", "skip"), "on_gap= takes 'wait' or 'skip'")
-        self.sorts = not self.is_declared_key(by)
+        self.rekeys = not self.is_declared_key(by)
         self._by, self._number = self.getter("by", by), self.getter("number", number)
         self._timeout = self.duration("timeout", timeout)
         self._first, self._max_buffer, self._on_gap = first, max_buffer, on_gap

@@ -92,7 +92,7 @@ class _Token(NamedTuple):
 class ScatterGather(Stateful, Pattern):
     asks = True
     pattern = "scatter-gather"
-    sorts = True
+    rekeys = True
 
     def __init__(
         self, function: Function, options: HandlerOptions, timeout: Duration, addressing: Recipients

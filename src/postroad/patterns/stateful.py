@@ -60,7 +60,7 @@ class Stateful(Subscription):
     def admits(self, message: Any) -> bool:
         return type(message) is Timer or super().admits(message)
 
-    def sort_key(self, delivery: Delivery, message: Any) -> str:
+    def ordering_key(self, delivery: Delivery, message: Any) -> str:
         return limits.check_text(
             "correlation key", message.key if type(message) is Timer else self.key_of(delivery, message)
         )

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from postroad.bus import Bus
-from postroad.core.messages.delivery import UNSORTED, Delivery
+from postroad.core.messages.delivery import AWAITING_REKEY, Delivery
 from postroad.core.messages.types import type_named
 from postroad.testing.faults import Faults, Place
 from postroad.testing.harness import Consumer, Harness, describe
@@ -72,7 +72,7 @@ class ChaosHarness(Harness):
             deliveries = worker.claim(runner, 1, _KEYS_AT_ONCE)
         for claim in dict.fromkeys(delivery.claim for delivery in deliveries):
             batch = [delivery for delivery in deliveries if delivery.claim == claim]
-            if all(delivery.key == UNSORTED for delivery in batch):
+            if all(delivery.key == AWAITING_REKEY for delivery in batch):
                 self._check(worker.run(runner, batch))  # This only assigns keys, and calls no handler.
                 self._claim(worker, runner)
                 continue

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from postroad.core.errors import describe
 from postroad.core.handlers.options import Options
 from postroad.core.limits import storable
-from postroad.core.messages.delivery import UNSORTED, Delivery, Reason, State, Transition
+from postroad.core.messages.delivery import AWAITING_REKEY, Delivery, Reason, State, Transition
 from postroad.core.messages.sensitive import mask_for_log
 from postroad.core.messages.versions import NewerVersion
 from postroad.core.runs.signals import Reject, RetryAfter, Snooze, Wait
@@ -82,7 +82,7 @@ def rekeyed(delivery: Delivery, key: str | None) -> Transition:
 def dead(delivery: Delivery, options: Options, reason: Reason, error: str, holds: bool = True) -> Transition:
     transition = _transition(delivery, "dead")
     transition.reason, transition.error = reason, storable(mask_for_log(error, delivery))
-    has_own_key = delivery.key not in (None, UNSORTED)
+    has_own_key = delivery.key not in (None, AWAITING_REKEY)
     transition.holds = holds and has_own_key and options.on_dead == "hold" and reason not in _HOLD_NOTHING
     return transition
 

@@ -36,7 +36,7 @@ def screen(subscription: Subscription, errors: dict[int, BaseException], deliver
         errors[delivery.message] = error
         return failure_policy.failed(delivery, options, error, is_final=True)
     try:
-        key = subscription.sort_key(delivery, message)
+        key = subscription.ordering_key(delivery, message)
     except BaseException as error:
         return _invalid(subscription, delivery, error)
     return message if key == delivery.key else failure_policy.rekeyed(delivery, key)

@@ -37,6 +37,7 @@ _MAX_PROBE_DELAY = 5.0  # The longest that a message stays parked once its queue
 _MIN_RETRY_DELAY, _MAX_RETRY_DELAY = 30.0, 600.0
 
 _NO_BROKER = Outcome("later", "no broker carries this channel: set one, or bind the channel to one")
+_RELEASE = Outcome("later", "every broker is out of reach")
 _UNREACHABLE = Outcome("later", "its broker is out of reach")
 
 
@@ -116,13 +117,13 @@ class Forwarding(Middleware):
             return [_UNREACHABLE] * len(batch)  # Parked, they do not hold up the other brokers' messages.
         self._runner.pause(_OUTAGE_DELAY)
         self._runner.sizer.size = 1  # Claim and release as little as possible during the outage.
-        return [BEHIND] * len(batch)
+        return [_RELEASE] * len(batch)
 
     def _record(self, claim: Claim, delivery: Delivery, outcome: Outcome) -> None:
         if outcome.status == "confirmed":
             claim.record_published(delivery)
             _wake_parked(claim, delivery)
-        elif outcome == BEHIND or claim.is_stopped(delivery.key):
+        elif outcome in (BEHIND, _RELEASE) or claim.is_stopped(delivery.key):
             claim.release(delivery)
         elif outcome.status == "undeliverable":
             dead = failure_policy.dead(delivery, self._relay.options, "undeliverable", outcome.reason)

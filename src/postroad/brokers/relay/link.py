@@ -11,6 +11,7 @@ from contextlib import suppress
 import msgspec
 
 from postroad.brokers.backoff import backoff
+from postroad.brokers.checked import CheckedPublisher, TransportBug, call
 from postroad.brokers.protocol import BrokerError, Departure, Interest, Outcome, Publisher, Transport
 from postroad.brokers.routing import INTERNAL_CHANNELS
 from postroad.core.errors import DeclarationError, PostroadError, StoreError
@@ -50,6 +51,7 @@ class BrokerLink:
             if transport.shard and channel.startswith(REPLY_CHANNELS)
         }
         self._publisher: Publisher | None = None
+        self._bug: str | None = None  # It outlasts a reconnection, until a batch has been published.
         self._withdrawn: set[str] = set()
         self._lock = threading.Lock()
 
@@ -59,7 +61,7 @@ class BrokerLink:
 
         def declare() -> None:
             with suppress(PostroadError):  # Intake will get the same error, and report it.
-                self.transport.declare(self.service, self._events_and_replies)
+                call(self.transport, "declare", self.service, self._events_and_replies)
 
         if self.transport.declares_before_ready:
             declaring = threading.Thread(target=declare, name="postroad-declare", daemon=True)
@@ -79,8 +81,10 @@ class BrokerLink:
                 return None
             try:
                 self._withdraw(store, {envelope.channel for envelope, kind in batch if kind != "event"})
-                return self._publisher.publish(batch)
+                outcomes, self._bug = self._publisher.publish(batch), None
+                return outcomes
             except BrokerError as error:
+                self._bug = str(error) if isinstance(error, TransportBug) else None
                 log.warning("%s: %s; connecting again", self.name, error)
                 self._disconnect()
                 return None
@@ -95,7 +99,7 @@ class BrokerLink:
         """A command whose handler has left this service must no longer be routed to the service's queue."""
         if unseen := channels - self._withdrawn:
             if abandoned := store.relays.abandoned(list(unseen)):
-                self.transport.withdraw(self.service, abandoned)
+                call(self.transport, "withdraw", self.service, abandoned)
             self._withdrawn.update(abandoned)
 
     def serve(self, intake: Intake) -> None:
@@ -106,9 +110,10 @@ class BrokerLink:
         delays, ticks = backoff(), 0
         while not intake.stop.is_set():
             with suppress(StoreError):  # The dispatcher reports the store's errors.
-                if not self.is_up:
-                    problem = self._connect()
-                    intake.report(None if self.intake_problem else problem)  # Report an outage only once.
+                problem = None if self.is_up else self._connect()
+                intake.refusal = self._bug
+                # An outage that intake has reported is not reported again.
+                intake.report(self._bug or (None if self.intake_problem else problem))
                 if (ticks := ticks + 1) % _TICKS_BETWEEN_SWEEPS == 0:
                     intake.app.store.relays.offer_missed_commands()
             if self.is_up:
@@ -121,9 +126,10 @@ class BrokerLink:
         """Return the problem, if there is one."""
         try:
             if self.intake_problem:  # Intake may not have declared the reply channels.
-                self.transport.declare(self.service, self._events_and_replies)
-            self._publisher = self.transport.publisher()
+                call(self.transport, "declare", self.service, self._events_and_replies)
+            self._publisher = CheckedPublisher(self.transport)
         except (BrokerError, DeclarationError) as error:
+            self._bug = str(error) if isinstance(error, TransportBug) else self._bug
             return str(error)
         return None
 

@@ -48,7 +48,14 @@ def create_transport(url: str) -> Transport:
             "amqp://user:password@host:5672/vhost or kafka://host:9092"
         )
     scheme = found[1].lower()
-    transport = _load_factory(scheme)(url)
+    factory = _load_factory(scheme)
+    try:
+        transport = factory(url)
+    except TypeError as error:
+        raise DeclarationError(
+            f"the entry point for {scheme}:// raised TypeError: it must take the URL, and return a Transport "
+            "that implements declare, publisher and consumer"
+        ) from error
     if not isinstance(transport, Transport):
         raise DeclarationError(
             f"the entry point for {scheme}:// returned a {type(transport).__name__}: "

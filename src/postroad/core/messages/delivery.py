@@ -16,7 +16,7 @@ Reason: TypeAlias = Literal[
 
 # A pattern orders messages by a key of its own, which only its code can work out. Until it has, they
 # share this key, so they get their own keys one after another, in the order they came.
-UNSORTED = ""
+AWAITING_REKEY = ""
 
 _LAST_SECOND = 253_402_300_799  # as a float, `datetime.max` rounds up into the year 10000
 
@@ -29,7 +29,8 @@ class Delivery(msgspec.Struct, gc=False):
     claim: int  # the token that settling checks; one for each batch
     key: str | None  # what it is ordered by
     attempts: int  # failed so far
-    crash_count: int  # workers that died while holding it, since it last ran to an end
+    # Workers that died while holding it, since it last ran to an end. Above 0 it is claimed by itself.
+    crash_count: int
     sole_crash_count: int  # those of them that held nothing else
     interruptions: int  # runs that a transient database error ended
     encoded_wait: str | None

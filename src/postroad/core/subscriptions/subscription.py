@@ -21,7 +21,7 @@ class Subscription:
     pattern = "handler"
     keeps_state = False
     asks = False  # whether it sends requests, and receives the replies on a private channel
-    sorts = False  # whether `sort_key` may differ from the message's own key
+    rekeys = False  # whether `ordering_key` may differ from the message's own key
 
     def __init__(self, functions: Sequence[Function], inputs: Inputs, options: Options) -> None:
         self.functions = functions
@@ -61,7 +61,7 @@ class Subscription:
     def admits(self, message: Any) -> bool:
         return self.options.where is None or bool(self.options.where(message))
 
-    def sort_key(self, delivery: Delivery, message: Any) -> str | None:
+    def ordering_key(self, delivery: Delivery, message: Any) -> str | None:
         """Return the key by which messages are ordered and share state. An error means `invalid`."""
         return delivery.key
 

@@ -96,7 +96,7 @@ class Editor:
             raise Refused(
                 "its subscription is handing commands over: edit it once a running bus has done that"
             )
-        queue_key = letter.key if self.directory.sorts(letter.subscription) else key
+        queue_key = letter.key if self.directory.rekeys(letter.subscription) else key
         if not self.tx.dead_letters.replace_message(letter, copy, len(body), queue_key):
             raise NotFound(f"{letter.ref} is no longer a dead letter: someone else has just acted on it")
         action.record(self.tx, letter.subscription, [copy], original=letter.message)

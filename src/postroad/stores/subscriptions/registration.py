@@ -27,7 +27,7 @@ class Declaration(msgspec.Struct):
     pattern: str
     routes: list[Route]
     emits: list[str]
-    sorts: bool
+    sorts: bool  # `Subscription.rekeys`, under the name that stores have for it
     concurrency: int | None
     rate: float | None
     max_pending: int | None
@@ -41,7 +41,7 @@ class Declaration(msgspec.Struct):
             subscription.pattern,
             subscription.routes(bus),
             subscription.emits(),
-            subscription.sorts,
+            subscription.rekeys,
             options.concurrency,
             options.rate,
             options.max_pending,
