@@ -1,14 +1,17 @@
 """Connections that stop responding without being closed, and the transactions that they leave open."""
 
+import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import asyncpg
 import psycopg
 import pytest
 from servers import Proxy
 
 from postroad import StoreUnavailable
+from postroad.drivers.asyncpg import open_for_handlers
 from postroad.drivers.protocol import PROBE_AFTER
 from tests.stores.rig import Job, Rig
 from tests.support.database import query
@@ -101,3 +104,39 @@ def test_a_frozen_maintenance_task_loses_its_locks(rig, postgres_url):
     with pytest.raises(StoreUnavailable), rig.store.database.writing() as sql:
         sql("select pg_advisory_xact_lock(1)")
         eventually(lambda: query(postgres_url, "select pg_try_advisory_xact_lock(1)")[0][0], timeout=20)
+
+
+LAZY_ROWS = {
+    "executemany": lambda db, rows: db.executemany("insert into numbers values ($1)", rows),
+    "keyword": lambda db, rows: db.executemany("insert into numbers values ($1)", args=rows),
+    "copy": lambda db, rows: db.copy_records_to_table("numbers", records=rows),
+}
+
+
+@pytest.mark.parametrize("call", LAZY_ROWS.values(), ids=LAZY_ROWS)
+def test_asyncpg_is_watched_until_it_reads_the_handlers_rows(rig, proxy, call):
+    async def run():
+        connection = (await open_for_handlers(rig.store.address, asyncpg.Connection)).connection
+        while_producing = []
+
+        def rows():
+            while_producing.append(connection.pending_response())
+            yield (1,)
+
+        try:
+            await connection.execute("begin; create table numbers (n integer)")
+            db = connection.check_out()
+            await call(db, rows())
+            assert (while_producing, await db.fetchval("select sum(n) from numbers")) == ([None], 1)
+
+            await db.reload_schema_state()  # The next call must prepare its statement again.
+            proxy.silence()
+            stuck = asyncio.ensure_future(call(db, rows()))
+            pending = await asyncio.to_thread(eventually, connection.pending_response, 5)
+            pending.disconnect()
+            await asyncio.gather(stuck, return_exceptions=True)
+            assert connection.is_broken
+        finally:
+            await connection.close()
+
+    asyncio.run(run())

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from contextvars import Context
 from functools import partial, wraps
 from typing import Any, TypeVar
@@ -85,7 +85,16 @@ class _GuardedRequests(asyncpg.Connection):
         refuse_finished_run()
         if self.is_checked_out and not self.is_in_transaction() and not self.is_closed():
             raise CommitRefused  # Outside a transaction, the statement would commit by itself.
-        if self.waiting_since is not None or _may_wait_for_client(method.__name__, arguments, named):
+        if self.waiting_since is not None:
+            return await method(*arguments, **named)
+        # While the user's code produces or consumes rows, an idle server is no sign of a dead connection.
+        name = method.__name__
+        if name.endswith("many"):
+            arguments = tuple(map(self._unwatched_if_lazy, arguments))
+            named = {key: self._unwatched_if_lazy(each) for key, each in named.items()}
+        elif name == "copy_records_to_table" and _is_sync_iterable(named.get("records")):
+            named["records"] = self._unwatched(named["records"])
+        elif name.startswith("copy"):
             return await method(*arguments, **named)
         self.waiting_since = time.monotonic()
         try:
@@ -93,12 +102,18 @@ class _GuardedRequests(asyncpg.Connection):
         finally:
             self.waiting_since = None
 
+    def _unwatched_if_lazy(self, argument: Any) -> Any:
+        return self._unwatched(argument) if isinstance(argument, Iterator) else argument
 
-def _may_wait_for_client(name: str, arguments: tuple[Any, ...], named: dict[str, Any]) -> bool:
-    """While the user's code produces or consumes rows, an idle server is no sign of a dead connection."""
-    if name.endswith("many"):
-        return any(isinstance(each, Iterator) for each in (*arguments, *named.values()))
-    return name.startswith("copy")
+    def _unwatched(self, rows: Iterable[Any]) -> Iterator[Any]:
+        """Stop watching at the first row. Until then, asyncpg waits for the server to prepare a statement."""
+        self.waiting_since = None
+        for row in rows:  # noqa: UP028 (`yield from` would close the user's generator or file with ours)
+            yield row
+
+
+def _is_sync_iterable(rows: object) -> bool:
+    return isinstance(rows, Iterable) and not isinstance(rows, AsyncIterable)
 
 
 def _is_request(method: Any) -> bool:
