@@ -1,5 +1,6 @@
 import json
-from contextlib import suppress
+import socket
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 
 import msgspec
@@ -7,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from postroad import DeclarationError, Envelope, command
+from postroad import Bus, DeclarationError, Envelope, command
 from postroad.core.messages.sensitive import MASK, masked_json, restored_json, scrubbed
 from postroad.core.messages.types import message_type
 from postroad.operations import NO_HANDLER, NotFound, Operations, Refused, Selection
@@ -190,6 +191,19 @@ def test_a_dry_run_shows_what_would_be_sent_and_leaves_nothing(project, ops):
     assert project.query("select * from ledger") == []
     assert project.query("select channel from postroad.message") == [("pay",)]
     assert [action.verb for action in ops.dead.show(id).actions] == ["dry run"] * 3
+
+
+def test_a_dry_run_of_a_message_for_a_broker_is_refused(project, ops):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        bus = Bus("shop", project.url, f"amqp://127.0.0.1:{unused.getsockname()[1]}?timeout=1")
+        with closing(bus.store):
+            bus.send(Envelope(id="x", channel="pay", type="pay", source="shop", body=b"{}"))
+            with ops.store.database.writing() as sql:
+                sql("update postroad.delivery set state = 'dead', reason = 'undeliverable'")
+                sql("update postroad.delivery set error = 'too large', died_at = 1")
+            assert ops.dead.show("x").subscription == "postroad.relay"
+            with pytest.raises(Refused, match="no handler to run"):
+                ops.mending.dry_run(bus.application(), "x")
 
 
 def test_a_paced_retry_stops_when_failures_return_and_finishes_when_they_do_not(shop, ops):

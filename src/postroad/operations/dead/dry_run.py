@@ -75,6 +75,8 @@ def dry_run(access: Access, app: Application, letter: StoredLetter, body: bytes 
         subscriptions = [each for each in app.subscriptions if (app.name, each.name) == (bus, name)]
         if not subscriptions or app.store.address != access.store.address:
             raise Refused(f"the letter belongs to {bus}/{name}: give the application that has that handler")
+        if subscriptions[0].pattern == "relay":
+            raise Refused("the letter was on its way to a broker, so there is no handler to run: retry it")
         message = editor.message(letter.message)
         delivery = _first_attempt(letter, message, tx.now())
         if body is not None:
