@@ -7,6 +7,7 @@ import pytest
 from postroad import Bus, DeclarationError, Envelope, InvalidMessage, Overloaded, StoreUnavailable, event
 from postroad.endpoints import Intake, WorkerStopping
 from postroad.testing import Harness
+from postroad.worker.sources import run_source
 from tests.support.waiting import eventually
 
 
@@ -136,6 +137,22 @@ def test_a_source_that_always_fails_ends_no_worker_and_fails_until_idle(sqlite_u
     service = project.start("--until-idle", "--workers", 1)
     assert service.wait() == 1 and "the source tickets keeps failing: KeyError" in service.log
     assert service.log.count("is ready") == 1
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_source_that_returns_is_idle_unless_it_was_stopped(is_stopped):
+    class Meter:
+        name = "meter"
+
+        def serve(self, intake):
+            if is_stopped:
+                intake.stop.set()
+
+    bus, _ = recording()
+    with Harness(bus):
+        intake = intake_of(bus)
+        run_source(Meter(), intake)
+    assert intake.is_idle is not is_stopped
 
 
 def test_what_is_not_a_source_is_refused():

@@ -29,7 +29,8 @@ def run_source(source: Source, intake: Intake) -> None:
             if failures >= _MAX_FAILURES:
                 intake.refusal = f"the source {source.name} keeps failing: {describe(error)}"
         else:
-            intake.is_idle = True
+            if not intake.stop.is_set():  # A source that was stopped may have left messages unread.
+                intake.is_idle = True
             return
         if intake.stop.wait(backoff):
             return
