@@ -1,7 +1,7 @@
 """A group of handlers, patterns, resources and middleware. `Bus` is a subclass."""
 
 from collections.abc import Callable
-from inspect import iscoroutinefunction
+from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from types import ModuleType
 from typing import Any, Unpack, overload
 
@@ -172,9 +172,11 @@ class Handlers(PatternDecorators):
         """
         serve = getattr(source, "serve", None)
         is_source = isinstance(getattr(source, "name", None), str) and not isinstance(source, type)
-        if not is_source or not callable(serve) or iscoroutinefunction(serve):
+        lazy = iscoroutinefunction, isgeneratorfunction, isasyncgenfunction  # Calling these runs nothing.
+        if not is_source or not callable(serve) or any(is_kind(serve) for is_kind in lazy):
             raise DeclarationError(
-                f"{source!r} is not a source: pass an object with a `name` and a plain `def serve(intake)`"
+                f"{source!r} is not a source: pass an object with a `name`, and a plain `def serve(intake)` "
+                "that calls intake.send"
             )
         if source not in self.sources:
             self.sources.append(source)

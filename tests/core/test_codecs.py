@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import msgspec
 import pytest
 
-from postroad import Bus, DeclarationError, Envelope, Group, InvalidMessage, Reject, command, event
+from postroad import Bus, Context, DeclarationError, Envelope, Group, InvalidMessage, Reject, command, event
 from postroad.codecs import Codec, SchemaCodec, json_codec
 from postroad.contracts.check import Check
-from postroad.operations import Operations
+from postroad.operations import Operations, Refused, Selection
 from postroad.testing import Harness
 
 
@@ -312,3 +312,30 @@ def test_a_json_codec_that_renames_a_sensitive_field_is_refused():
         with pytest.raises(DeclarationError, match="`card` under that name"):
             bus.send(Charge("4111"))
         assert test.sent(Charge) == []
+
+
+def test_a_letter_that_is_not_json_is_masked_in_errors_and_can_be_edited():
+    @command("codecs.zipped_charge", key="account", sensitive="card", codec=Gzip)
+    @dataclass
+    class Charge:
+        account: str
+        card: str
+
+    bus, seen = Bus("shop"), []
+
+    @bus.handler
+    def charge(message: Charge, ctx: Context) -> None:
+        if message.card.startswith("4"):
+            raise Reject(f"bad card {message.card}")
+        seen.append((message, ctx.envelope.key, ctx.envelope.content_type))
+
+    with Harness(bus) as test, closing(Operations(test.url)) as ops:
+        id = bus.send(Charge("a", "4111111111111111"))
+        test.drain()
+        assert [each.error for each in test.dead] == ["Reject: bad card ********"]
+        with pytest.raises(Refused):
+            ops.mending.edit(id, b'{"account": "b", "card": "5"}')
+        ops.mending.edit(id, Gzip(Charge).encode(Charge("b", "5")))
+        ops.mending.retry(Selection(ids=(id,)))
+        test.drain()
+    assert seen == [(Charge("b", "5"), "b", "application/gzip")]

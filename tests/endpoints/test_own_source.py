@@ -1,13 +1,14 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 
 from postroad import Bus, DeclarationError, Envelope, InvalidMessage, Overloaded, StoreUnavailable, event
 from postroad.endpoints import Intake, WorkerStopping
 from postroad.testing import Harness
-from postroad.worker.sources import run_source
+from postroad.worker.sources import run_source, unique_names
 from tests.support.waiting import eventually
 
 
@@ -161,6 +162,14 @@ def test_what_is_not_a_source_is_refused():
 
         async def serve(self, intake): ...
 
-    for wrong in Async(), Async, print:
+    class Generator(Async):
+        def serve(self, intake):
+            yield Reading(1)
+
+    for wrong in Async(), Generator(), Async, print:
         with pytest.raises(DeclarationError, match="is not a source"):
             Bus("meters").add_source(wrong)
+
+
+def test_sources_of_one_name_report_apart():
+    assert list(unique_names([SimpleNamespace(name=name) for name in "aba"])) == ["a", "b", "a (2)"]

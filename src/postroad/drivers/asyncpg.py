@@ -13,7 +13,13 @@ import asyncpg
 
 from postroad.core.address import Address, Dialect
 from postroad.drivers.errors import CommitRefused
-from postroad.drivers.guards import dirtied_by, has_prepare, refuse_finished_run, refuse_sql_after_rollback
+from postroad.drivers.guards import (
+    dirtied_by,
+    has_ddl,
+    has_prepare,
+    refuse_other_runs,
+    refuse_sql_after_rollback,
+)
 from postroad.drivers.internals import asyncpg_fileno, nest_asyncpg_transactions
 from postroad.drivers.postgres import PostgresHandlerConnection, numbered
 from postroad.drivers.protocol import STATEMENT_TIMEOUT, DbProvider, PendingResponse, Rows
@@ -79,10 +85,11 @@ class _GuardedRequests(asyncpg.Connection):
     """Passes each of asyncpg's public coroutine methods through `request`."""
 
     is_checked_out = False
+    owner: object = None
     waiting_since: float | None = None
 
     async def request(self, method: Callable[..., Awaitable[Any]], /, *arguments: Any, **named: Any) -> Any:
-        refuse_finished_run()
+        refuse_other_runs(self)
         if self.is_checked_out and not self.is_in_transaction() and not self.is_closed():
             raise CommitRefused  # Outside a transaction, the statement would commit by itself.
         if self.waiting_since is not None:
@@ -190,9 +197,22 @@ class GuardedConnection(_GuardedRequests):
         if self.is_checked_out and not args:  # With parameters, the server accepts only one statement.
             refuse_sql_after_rollback(query)
             self.is_dirty |= has_prepare(query)
+            if has_ddl(query):
+                return self._execute_ddl(query, **options)
         return self.request(asyncpg.Connection.execute, self, query, *args, **options)
 
+    async def _execute_ddl(self, query: str, **options: Any) -> Any:
+        # A cached statement keeps its parameters' types, which may be those of an earlier run's table.
+        await self.reload_schema_state()
+        return await self.request(asyncpg.Connection.execute, self, query, **options)
+
+    async def copy_records_to_table(self, *arguments: Any, **named: Any) -> Any:
+        # asyncpg takes the columns' types from a cached statement that it never runs, and so never checks.
+        await self.reload_schema_state()
+        return await super().copy_records_to_table(*arguments, **named)
+
     async def prepare(self, *arguments: Any, **named: Any) -> Any:
+        self.is_dirty |= bool(named.get("name"))  # A later run could not use the same name.
         return _GuardedStatement(self, await super().prepare(*arguments, **named))
 
     def cursor(self, *arguments: Any, **named: Any) -> Any:

@@ -1,6 +1,7 @@
 """Checks that keep a handler's writes inside its transaction, and its state away from later runs."""
 
 import re
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,13 +17,27 @@ _QUOTES_AND_COMMENTS = re.compile(
     re.DOTALL,
 )
 _PREPARE = re.compile(r"(?:^|;)\s*prepare\s", re.IGNORECASE | re.MULTILINE)
+_DDL = re.compile(r"\b(?:create|alter)\s", re.IGNORECASE)
 
 
-def refuse_finished_run() -> None:
-    """Refuse a statement from a task that has outlived its run. It would commit without its message."""
-    if (work := current_work.get()) and not work.open:
+def give_to_current_run(connection: Any) -> None:
+    """The reference is weak, so that an idle connection keeps no message in memory."""
+    work = current_work.get()
+    connection.owner = work and weakref.ref(work)
+
+
+def refuse_other_runs(connection: Any) -> None:
+    """Refuse a statement from any run but the connection's own. It would commit without its message."""
+    if (work := current_work.get()) is None:
+        return
+    if not work.open:
         raise PostroadError(
             "this handler has ended, so its `db` is closed: await its tasks before it returns"
+        )
+    if connection.owner and connection.owner() is not work:
+        raise PostroadError(
+            "this `db`, cursor or prepared statement belongs to another run: use the `db` that this "
+            "handler is given, and keep nothing of it for later"
         )
 
 
@@ -42,6 +57,11 @@ def refuse_sql_after_rollback(sql: str) -> None:
 def has_prepare(sql: str) -> bool:
     """Whether a script creates a prepared statement, which would outlast its transaction."""
     return _PREPARE.search(sql) is not None
+
+
+def has_ddl(sql: str) -> bool:
+    """Whether a script may change a table's columns. A false alarm costs only time."""
+    return _DDL.search(sql) is not None
 
 
 def dirtied_by(*names: str) -> Callable[[Class], Class]:

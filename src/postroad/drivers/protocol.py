@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from postroad.core.address import Dialect
+from postroad.drivers.guards import give_to_current_run
 
 Rows: TypeAlias = Sequence[Any]
 
@@ -95,7 +96,9 @@ class DbProvider:
         self.hooks: Sequence[Callable[[], object]] = ()
 
     async def check_out(self) -> object:
-        return self.connection.check_out()
+        db = self.connection.check_out()
+        give_to_current_run(db)
+        return db
 
     async def flush(self) -> None:
         """Write the changes that the run has left pending."""

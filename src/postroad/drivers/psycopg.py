@@ -13,7 +13,7 @@ from psycopg.sql import Composable
 
 from postroad.core.address import Address, Dialect
 from postroad.drivers.errors import CommitRefused
-from postroad.drivers.guards import dirtied_by, has_prepare, refuse_finished_run, refuse_sql_after_rollback
+from postroad.drivers.guards import dirtied_by, has_prepare, refuse_other_runs, refuse_sql_after_rollback
 from postroad.drivers.internals import PsycopgWaitHook, restore_psycopg_attributes
 from postroad.drivers.postgres import PostgresHandlerConnection
 from postroad.drivers.protocol import PROBE_AFTER, STATEMENT_TIMEOUT, DbProvider, PendingResponse, Rows
@@ -143,10 +143,11 @@ class _GuardedAsyncCursor(psycopg.AsyncCursor[Any]):
 class _Guards(_Deadlines):
     is_dirty = False
     rolled_back = False
+    owner: object = None
     _run_adapters: AdaptersMap | None = None
 
     def before_request(self) -> None:
-        refuse_finished_run()
+        refuse_other_runs(self)
         if self.is_checked_out and self.pgconn.transaction_status == TransactionStatus.IDLE:
             raise CommitRefused  # Further writes could commit without the acknowledgement.
 
@@ -226,10 +227,10 @@ class PsycopgHandlerConnection(PostgresHandlerConnection):
 
     async def check_in(self, succeeded: bool) -> None:
         raw = self._raw
-        rolled_back = raw.rolled_back
+        rolled_back, owner = raw.rolled_back, raw.owner
         self.is_dirty |= raw.is_dirty
         restore_psycopg_attributes(raw, self._attributes)
-        raw.prepare_threshold = self._prepare_threshold
+        raw.prepare_threshold, raw.owner = self._prepare_threshold, owner
         if succeeded and rolled_back:
             raise CommitRefused("rolled back")
         if succeeded and raw.pgconn.transaction_status != TransactionStatus.INTRANS:

@@ -174,13 +174,13 @@ class Source(Protocol):
 
     @property
     def name(self) -> str:
-        """What `postroad status` and the logs call this source. It must be unique within the bus."""
+        """What `postroad status` and the logs call this source. A second of one name gets a number."""
 
     def serve(self, intake: Intake) -> None:
         """Fetch messages and send them through `intake`, until `intake.stop` is set.
 
-        Every worker process calls this once, on a thread of its own. An exception ends that worker, and the
-        supervisor starts another.
+        Every worker process calls this on a thread of its own. After an exception it is called again, with
+        backoff. Once it returns, the source counts as idle.
 
         Args:
             intake: Stores the messages, and tells the source when to stop.

@@ -62,8 +62,9 @@ class Sender:
     async def _send(
         self, messages: Iterable[object], tx: Any, options: SendOptions, io_mode: IOMode
     ) -> list[str]:
+        if tx is not None and io_mode is BLOCKING and registry.driver_for(type(tx)).is_async:
+            raise StoreError(f"a {type(tx).__name__} must be awaited: use `await bus.asend(...)`")
         # Inside a handler, messages join its commit. Otherwise they go through `tx`, or commit now.
-        is_usable = tx is not None and (io_mode is AWAITING or not registry.driver_for(type(tx)).is_async)
         cause, propagated = None, None
         work = current_work.get()  # a task that a handler started inherits it, and may outlive it
         if work:
@@ -74,11 +75,8 @@ class Sender:
             propagated = work.propagated
             if work.scope.store == self._store.address:
                 if work.open and not sends_at_once.get() and (tx is None or _is_same(tx, work.scope.db)):
-                    # An async connection cannot be marked by `send`, so no savepoint of it can undo that.
-                    return await _add_to_run(work, messages, options, tx if is_usable else None)
+                    return await _add_to_run(work, messages, options, tx)
                 cause = work.delivery if (work.open or work.is_in_hooks) and not work.members else None
-        if tx is not None and not is_usable:
-            raise StoreError(f"a {type(tx).__name__} must be awaited: use `await bus.asend(...)`")
         ids: list[str] = []
         outgoing = self._prepare_each(messages, options, cause, propagated, ids)
         if self._admission.any_limit:

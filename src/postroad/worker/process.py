@@ -24,7 +24,7 @@ from postroad.worker.connection_watchdog import watch_connections
 from postroad.worker.dispatcher import Dispatcher
 from postroad.worker.pipe import CannotStart, Exiting, Limits, Ready, SourceStatus, StartWorker, TimedOut
 from postroad.worker.runtime import Runtime
-from postroad.worker.sources import run_source
+from postroad.worker.sources import run_source, unique_names
 from postroad.worker.watchdog import CANCELLATION_GRACE, Watchdog
 
 _TICK = 0.1
@@ -49,7 +49,8 @@ class Worker:
         _start("completer", dispatcher.completer.serve)
         _start("connections", lambda: watch_connections(dispatcher.executors))
         _start("listener", lambda: store.listen(dispatcher.on_notification, self._stop))
-        sources = [self._start_source(source) for source in self._runtime.app.sources]
+        declared = self._runtime.app.sources
+        sources = list(map(self._start_source, declared, unique_names(declared)))
         reported, exit_by = SourceStatus(False), math.inf
         while dispatching.is_alive() and time.monotonic() < exit_by:
             dispatching.join(_TICK)
@@ -91,11 +92,9 @@ class Worker:
         if any(each.runner.is_async for each in unfinished):
             dispatching.join(CANCELLATION_GRACE)
 
-    def _start_source(self, source: Source) -> tuple[Intake, threading.Thread]:
-        intake = Intake(
-            self._runtime.app, self._runtime.worker, source.name, self._stop, self._dispatcher.wake
-        )
-        return intake, _start(source.name, lambda: run_source(source, intake))
+    def _start_source(self, source: Source, name: str) -> tuple[Intake, threading.Thread]:
+        intake = Intake(self._runtime.app, self._runtime.worker, name, self._stop, self._dispatcher.wake)
+        return intake, _start(name, lambda: run_source(source, intake))
 
 
 def _start(name: str, serve: Callable[[], None]) -> threading.Thread:

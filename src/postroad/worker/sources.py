@@ -1,6 +1,8 @@
 """Runs a source, so that its failures cost the worker's handlers nothing."""
 
 import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from postroad.core.errors import describe
 from postroad.sending.intake import Intake, Source, WorkerStopping
@@ -8,6 +10,14 @@ from postroad.telemetry.logs import log
 
 _MIN_BACKOFF, _MAX_BACKOFF = 0.25, 10.0  # seconds
 _MAX_FAILURES = 5  # in a row, after which `--until-idle` stops waiting for the source
+
+
+def unique_names(sources: Sequence[Source]) -> Iterator[str]:
+    """Health is stored by name, so a healthy source would hide the problem of another with its name."""
+    seen: Counter[str] = Counter()
+    for source in sources:
+        seen[source.name] += 1
+        yield source.name if seen[source.name] == 1 else f"{source.name} ({seen[source.name]})"
 
 
 def run_source(source: Source, intake: Intake) -> None:
@@ -19,7 +29,7 @@ def run_source(source: Source, intake: Intake) -> None:
             source.serve(intake)
         except WorkerStopping:
             return
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             log.exception("the source %s failed; starting it again", source.name)
             if time.monotonic() - began > _MAX_BACKOFF:  # it worked for a while, so this is a new problem
                 failures, backoff = 0, _MIN_BACKOFF

@@ -33,6 +33,8 @@ class Envelope(msgspec.Struct, frozen=True, kw_only=True):
     A handler can take an `Envelope` instead of a typed message, and `send` accepts one. The attributes
     correspond to those of a CloudEvent.
 
+    Its constructor takes keyword arguments only.
+
     Attributes:
         id: The message's id. Two messages with the same id, source and channel are duplicates.
         channel: The channel that it travels on.

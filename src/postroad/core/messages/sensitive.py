@@ -5,6 +5,7 @@ A name is matched at any depth and in any letter case, since an invalid body may
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from decimal import Decimal
 from itertools import islice
 from typing import Any
@@ -12,7 +13,8 @@ from typing import Any
 import msgspec
 
 from postroad.core.messages.delivery import Delivery
-from postroad.core.messages.types import sensitive_fields, type_named
+from postroad.core.messages.types import MessageType, sensitive_fields, type_named
+from postroad.core.serialization.content_types import is_json
 
 MASK = "********"
 
@@ -91,8 +93,18 @@ def mask_for_log(text: str, *deliveries: Delivery | None) -> str:
     """Mask an error or a log line, using the sensitive fields of the types that this process declares."""
     for delivery in deliveries:
         if delivery and (declared := type_named(delivery.type) or type_named(delivery.channel)):
-            text = scrubbed(text, declared.sensitive, delivery.body)
+            text = scrubbed(text, declared.sensitive, _as_json(declared, delivery))
     return scrubbed(text, {field for _, field in sensitive_fields()})
+
+
+def _as_json(declared: MessageType, delivery: Delivery) -> bytes | None:
+    """The body, or a JSON copy of its sensitive fields if only its codec can find them."""
+    if declared.sensitive and not is_json(declared.codec.content_type):
+        with suppress(Exception):  # If it cannot be decoded, no handler has seen its values either.
+            message = declared.decode(delivery.body, delivery.version)
+            fields = {name: getattr(message, name, None) for name in declared.sensitive}
+            return msgspec.json.encode(fields, enc_hook=lambda value: getattr(value, "__dict__", str(value)))
+    return delivery.body
 
 
 def _secrets(value: Any, names: set[str], is_within: bool = False) -> Iterator[str]:

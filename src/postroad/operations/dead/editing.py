@@ -6,7 +6,7 @@ So an edit is a new message, caused by the original, that takes the letter's pla
 
 from contextlib import suppress
 from datetime import datetime, time
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -18,7 +18,7 @@ from postroad.core.messages.keys import key_text
 from postroad.core.messages.outgoing import ANY_SOURCE
 from postroad.core.messages.sensitive import MASK, restored_json, scrubbed
 from postroad.core.messages.types import type_named
-from postroad.core.serialization.content_types import JSON, is_json
+from postroad.core.serialization.content_types import is_json
 from postroad.core.serialization.schemas import Schema, field_aliases, field_traits
 from postroad.core.subscriptions.contract import MessageContract
 from postroad.operations.controls.actions import LetterAction
@@ -73,12 +73,10 @@ class Editor:
     def edit(self, letter: StoredLetter, body: bytes, action: LetterAction) -> Edited:
         stored = self.message(letter.message)
         body, contract = self.unmasked(body, stored), self._contract(letter, stored)
+        old_id = stored.id if stored.has_business_id else None
         try:
-            value, is_validated = _validate(body, stored, contract)
-            schema = contract.schema if contract else None
-            key = _recompute("key", value, stored, stored.key, contract.key if contract else [], schema)
-            old_id = stored.id if stored.has_business_id else None
-            business_id = _recompute("id", value, stored, old_id, contract.id if contract else [], schema)
+            read = _read_with_codec if contract and not is_json(contract.content_type) else _read_json
+            key, business_id, is_validated = read(body, stored, contract, old_id)
         except InvalidMessage as error:
             reason = scrubbed(str(error), self._masks.names(stored.type, stored.channel), body)
             raise Refused(f"the edit is refused: {reason}") from None
@@ -88,7 +86,9 @@ class Editor:
                 f"the edit gives it the id {id!r}, which another message has: discard this one instead"
             )
 
-        content_type = JSON if contract and not is_json(stored.content_type) else stored.content_type
+        content_type = stored.content_type
+        if contract and not (is_json(content_type) and is_json(contract.content_type)):
+            content_type = contract.content_type
         edited = msgspec.structs.replace(stored, id=id, key=key, content_type=content_type, body=body)
         # An event does not reserve its new id, since its other subscriptions may need the same edit.
         copy = self.tx.messages.add_edit(edited, letter.subscription, is_new_id and stored.kind != "event")
@@ -109,6 +109,36 @@ class Editor:
         buses = sorted(self._contracts, key=lambda bus: bus != self.directory.bus(letter.subscription))
         known = (self._contracts[bus].messages.get(name) for name in names for bus in buses)
         return next(filter(None, known), None)
+
+
+class _Identity(NamedTuple):
+    key: str | None
+    business_id: str | None
+    is_validated: bool
+
+
+def _read_json(
+    body: bytes, stored: StoredMessage, contract: MessageContract | None, old_id: str | None
+) -> _Identity:
+    value, is_validated = _validate(body, stored, contract)
+    if contract is None:
+        return _Identity(stored.key, old_id, is_validated)
+    key = _recompute("key", value, stored, stored.key, contract.key, contract.schema)
+    return _Identity(key, _recompute("id", value, stored, old_id, contract.id, contract.schema), is_validated)
+
+
+def _read_with_codec(
+    body: bytes, stored: StoredMessage, contract: MessageContract | None, old_id: str | None
+) -> _Identity:
+    """A body that is not JSON can be read only where its class is imported."""
+    limits.check_size(body)
+    if (declared := type_named(stored.type)) is None:
+        raise InvalidMessage(
+            f"only its codec can read a {stored.type}: edit it through `Operations` or a mounted console, "
+            "in a process that has imported its class"
+        )
+    message = declared.decode(body, stored.version)
+    return _Identity(declared.key_of(message) or stored.key, declared.id_of(message) or old_id, True)
 
 
 def _validate(body: bytes, stored: StoredMessage, contract: MessageContract | None) -> tuple[Any, bool]:
