@@ -112,7 +112,8 @@ def test_a_kill_between_the_commit_and_the_acknowledgement_has_one_effect(
     await_death(2)
     send_plain("tip", b'{"cents": 5}')  # An equal body does not make it a duplicate.
     send_plain("tip", b'{"cents": 6}')
-    assert bank.await_effects(4) == [("a", "1"), ("tip", "5"), ("tip", "5"), ("tip", "6")]
+    # Tips have no key, and so no order.
+    assert sorted(bank.await_effects(4)) == [("a", "1"), ("tip", "5"), ("tip", "5"), ("tip", "6")]
     assert bank.service.log.count("starting another") == 2
     eventually(lambda: bank.unfinished() == ([("dead", "conflict", 0)] if is_rabbitmq else []))
 

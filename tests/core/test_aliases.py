@@ -19,7 +19,7 @@ from postroad.core.messages.sensitive import masked_json
 from postroad.core.messages.types import message_type
 from postroad.core.serialization.schemas import json_schema
 from postroad.formats import read_messages, to_csv, to_xml
-from postroad.operations.dead.validation import misfit
+from postroad.operations.dead.validation import validation_error
 from postroad.testing import Harness
 from tests.support.database import query
 
@@ -133,8 +133,12 @@ def test_the_schema_describes_the_body_and_accepts_the_aliases():
 
     schema = json_schema(Line)
     assert schema["properties"].keys() == json.loads(OWN).keys()
-    assert misfit(json.loads(OWN), schema) is misfit({"Qty": 1, "price": "2"}, schema) is None
-    assert "$.Qty" in misfit({"Qty": "many"}, schema)
+    assert (
+        validation_error(json.loads(OWN), schema)
+        is validation_error({"Qty": 1, "price": "2"}, schema)
+        is None
+    )
+    assert "$.Qty" in validation_error({"Qty": "many"}, schema)
     assert find_mismatches(json_schema(Foreign), schema, closed=True) == []
     assert [each.path for each in find_mismatches(json_schema(Mistyped), schema, closed=True)] == ["Qty"]
     assert [each.path for each in find_mismatches(schema, json_schema(Reader), closed=True)] == ["UnitPrice"]

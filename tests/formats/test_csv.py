@@ -17,13 +17,13 @@ from hypothesis import strategies as st
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.formats import (
     ReadSettings,
-    Settings,
     UnreadableFile,
     read_messages,
     read_records,
     to_csv,
     to_json,
 )
+from postroad.formats.records import Settings
 
 
 @dataclass
