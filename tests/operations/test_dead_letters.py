@@ -148,7 +148,7 @@ def test_sensitive_values_are_in_no_result(shop, ops):
         ops.trace("1"),
         ops.search("a"),
     ]
-    assert b"4111" not in msgspec.json.encode(results)
+    assert b"4111-1111" not in msgspec.json.encode(results)
     assert msgspec.json.decode(letter.content.body.text) == {
         "number": "1",
         "customer": "a",

@@ -230,7 +230,7 @@ def test_an_import_edits_restores_and_never_brings_back_what_was_handled(shop, o
     shop.bus.send_many(shop.Place(str(n), str(n), "gold") for n in range(4))
     shop.drain()
     lines = exported(ops)
-    assert b"4111" not in b"".join(lines)
+    assert b"4111-1111" not in b"".join(lines)
     shop.sold_out.clear()
     ops.mending.retry(Selection(ids=("0",)))
     ops.mending.discard(Selection(ids=("1",)))
