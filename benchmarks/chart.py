@@ -5,14 +5,17 @@ from html import escape
 from benchmarks.lab import CHECKOUT
 
 PAGE = CHECKOUT / "docs" / "benchmarks.md"
-ROW, LEFT, BAR, WIDTH = 46, 300, 340, 780
+ROW, LEFT, BAR, WIDTH = 46, 320, 340, 800
 TITLES = {
-    "update a row": "PostgreSQL: update a row, emit an event",
+    "`update`: update a row": "PostgreSQL: update, emit an event (default)",
+    "`update` with `batch=1000`": "The same with batch=1000",
     "list[T]": "The same as a list handler",
     "empty-postgres": "PostgreSQL: empty handler",
     "empty-sqlite": "SQLite: empty handler",
-    "`rabbitmq`": "RabbitMQ in, update, event out",
-    "`kafka`": "Kafka in, update, event out",
+    "`rabbitmq`:": "RabbitMQ in, update, event out (default)",
+    "`rabbitmq` with": "The same with batch=1000",
+    "`kafka`:": "Kafka in, update, event out (default)",
+    "`kafka` with": "The same with batch=1000",
     "400-line": "Split, handle and aggregate",
 }
 
