@@ -8,12 +8,12 @@ from typing import TypeVar
 
 import msgspec
 
-from postroad.brokers.backoff import backoff
 from postroad.brokers.checked import CheckedConsumer
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Consumer, Received, Shard
 from postroad.brokers.relay.link import BrokerLink
 from postroad.brokers.sharding import admits
 from postroad.core import limits
+from postroad.core.backoff import backoff
 from postroad.core.errors import DeclarationError, InvalidMessage, Overloaded, StoreError
 from postroad.core.messages import topics
 from postroad.core.messages.ids import new_id

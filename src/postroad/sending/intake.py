@@ -5,6 +5,7 @@ from contextlib import suppress
 from threading import Event
 from typing import Protocol, Unpack
 
+from postroad.core.backoff import backoff
 from postroad.core.errors import InvalidMessage, Overloaded, PostroadError, StoreError, describe
 from postroad.core.limits import storable
 from postroad.core.messages.name_conflicts import check_sent
@@ -125,7 +126,7 @@ class Intake:
         Raises:
             WorkerStopping: The worker began to shut down during the wait.
         """
-        backoff = _MIN_BACKOFF
+        delays = backoff(_MIN_BACKOFF, _MAX_BACKOFF)
         while True:
             try:
                 self.accept(messages)
@@ -133,9 +134,8 @@ class Intake:
                 self._try_report(self._problem if isinstance(error, Overloaded) else describe(error))
             else:
                 return self._try_report(self._problem)
-            if self.stop.wait(backoff):
+            if self.stop.wait(next(delays)):
                 raise WorkerStopping("the worker is stopping: return from serve, and acknowledge nothing")
-            backoff = min(backoff * 2, _MAX_BACKOFF)
 
     def report(self, problem: str | None) -> None:
         """For the built-in sources: write the source's health, and fail if the store is unavailable.

@@ -4,6 +4,7 @@ import queue
 import time
 from collections.abc import Callable
 
+from postroad.core.backoff import backoff
 from postroad.core.errors import ClaimLost, StoreUnavailable, describe
 from postroad.core.runs.settlement import Settlement
 from postroad.stores.protocol import Store
@@ -55,7 +56,7 @@ class Completer:
                 self._refused(*items[0], error)
 
     def _commit(self, items: list[_Item]) -> None:
-        backoff = 0.02
+        delays = backoff(0.02, 1.0)
         while True:
             try:
                 self._store.commit(_merged([settlement for _, settlement in items]))
@@ -64,8 +65,7 @@ class Completer:
                 report_transient_error(error)
                 for item in items:
                     _refund_attempts(*item)
-                time.sleep(backoff)
-                backoff = min(backoff * 2, 1.0)
+                time.sleep(next(delays))
         for executor, settlement in items:
             executor.runtime.record_settled(executor.runner, executor.deliveries, settlement)
 

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from postroad.core.backoff import backoff
 from postroad.core.errors import describe
 from postroad.sending.intake import Intake, Source, WorkerStopping
 from postroad.telemetry.logs import log
@@ -22,7 +23,7 @@ def unique_names(sources: Sequence[Source]) -> Iterator[str]:
 
 def run_source(source: Source, intake: Intake) -> None:
     """Call `serve` until it returns, and again with backoff after an exception."""
-    failures, backoff = 0, _MIN_BACKOFF
+    failures, delays = 0, backoff(_MIN_BACKOFF, _MAX_BACKOFF)
     while True:
         began = time.monotonic()
         try:
@@ -32,7 +33,7 @@ def run_source(source: Source, intake: Intake) -> None:
         except (Exception, SystemExit) as error:
             log.exception("the source %s failed; starting it again", source.name)
             if time.monotonic() - began > _MAX_BACKOFF:  # it worked for a while, so this is a new problem
-                failures, backoff = 0, _MIN_BACKOFF
+                failures, delays = 0, backoff(_MIN_BACKOFF, _MAX_BACKOFF)
             failures += 1
             intake.is_idle = False
             intake.set_problem(describe(error))
@@ -42,7 +43,6 @@ def run_source(source: Source, intake: Intake) -> None:
             if not intake.stop.is_set():  # A source that was stopped may have left messages unread.
                 intake.is_idle = True
             return
-        if intake.stop.wait(backoff):
+        if intake.stop.wait(next(delays)):
             return
         intake.set_problem(None)
-        backoff = min(backoff * 2, _MAX_BACKOFF)

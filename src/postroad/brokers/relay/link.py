@@ -10,10 +10,10 @@ from contextlib import suppress
 
 import msgspec
 
-from postroad.brokers.backoff import backoff
 from postroad.brokers.checked import CheckedPublisher, TransportBug, call
 from postroad.brokers.protocol import BrokerError, Departure, Interest, Outcome, Publisher, Transport
 from postroad.brokers.routing import INTERNAL_CHANNELS
+from postroad.core.backoff import backoff
 from postroad.core.errors import DeclarationError, PostroadError, StoreError
 from postroad.core.messages.outgoing import REPLY_TO
 from postroad.core.messages.topics import REPLY_CHANNELS
