@@ -108,6 +108,12 @@ class GuardedConnection(sqlite3.Connection):
     is_dirty = False
     rolled_back = False
 
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        # A cached statement bypasses the authorizer. After SQLite has rolled back, a cached SAVEPOINT would
+        # begin a new transaction, and releasing it would commit the writes of a failed run.
+        named["cached_statements"] = 0
+        super().__init__(*arguments, **named)
+
     def commit(self) -> None:
         pass
 
