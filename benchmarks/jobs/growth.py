@@ -13,7 +13,7 @@ MEASURED = 30_000
 
 
 def handled(database: Database) -> int:
-    return int(database.value("select coalesce(sum(handled), 0) from postroad.tally"))
+    return int(database.value("select coalesce(sum(handled), 0) from postroad.statistics"))
 
 
 def with_backlog(store: str, backlog: int, lab: Lab) -> dict[str, Result]:

@@ -17,7 +17,7 @@ def postroad(bus: str, store: str, count: int, lab: Lab, workers: int = 1) -> Re
     with lab.database(store) as database:
         on(getattr(payments, bus), database).send_many(payments.payments(count))
         result = drain(f"payments:{bus}", database, count, workers)
-        expect(database.value("select sum(handled) from postroad.tally"), count, "messages handled")
+        expect(database.value("select sum(handled) from postroad.statistics"), count, "messages handled")
         if bus not in ("empty", "slow"):
             check_balances(database, count)
             expect(database.value("select count(*) from postroad.message"), 2 * count, "payments and events")

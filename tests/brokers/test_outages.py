@@ -70,7 +70,7 @@ def test_a_broker_that_is_down_silent_or_emptied_is_reported_and_then_resumed(br
     bank.await_effects(20)
     assert bank.by_key() == numbered(20, 1)
     assert "Traceback" not in bank.service.log + shop.service.log
-    assert shop.project.query("select coalesce(sum(failed), 0) from postroad.tally")[0][0] == 0
+    assert shop.project.query("select coalesce(sum(failed), 0) from postroad.statistics")[0][0] == 0
 
 
 def test_while_the_store_is_down_nothing_is_acknowledged(broker, new_site, postgres, postgres_url):

@@ -58,7 +58,7 @@ def test_replies_faults_expiry_splits_and_hops_cross_the_broker(broker, new_site
     assert back.project.query("select max(hops) from postroad.message")[0][0] == 10
     timers = "select count(*) from postroad.message where type = 'postroad' || '.timer'"
     assert front.project.query(timers)[0][0] > 0
-    relayed = "select sum(handled) from postroad.tally join postroad.subscription on id = subscription"
+    relayed = "select sum(handled) from postroad.statistics join postroad.subscription on id = subscription"
     eventually(lambda: front.project.query(f"{relayed} where name like '%.relay'")[0][0] == 3 + 1 + 6 + 3)
 
 

@@ -112,7 +112,9 @@ def test_a_filter_spends_no_rate_and_is_counted(new_bus, harness, store_url):
         [dead] = test.dead
     assert (dead.message.n, dead.reason) == (0, "failed")
     assert "ZeroDivisionError" in dead.error
-    assert database.query(store_url, "select sum(handled), sum(filtered) from postroad.tally") == [(2, 38)]
+    assert database.query(store_url, "select sum(handled), sum(filtered) from postroad.statistics") == [
+        (2, 38)
+    ]
 
 
 def test_an_async_filter_is_refused():

@@ -116,7 +116,7 @@ def test_sigterm_releases_a_handler_that_outlasts_the_grace_with_no_attempt_spen
     assert service.stop() == 0
 
     assert effects(project) == done(project) == failures(project) == []
-    assert project.query("select state, attempts, suspicion from postroad.delivery") == [("ready", 0, 0)]
+    assert project.query("select state, attempts, crash_count from postroad.delivery") == [("ready", 0, 0)]
 
 
 def test_four_processes_on_sqlite_finish_while_a_fifth_holds_the_write_lock(sqlite_url, new_project):

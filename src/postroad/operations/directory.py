@@ -27,7 +27,7 @@ class Directory:
 
     def rekeys(self, id: int) -> bool:
         """Whether the subscription is a pattern that works out its own keys."""
-        return id in self.by_id and self.by_id[id].declaration.sorts
+        return id in self.by_id and self.by_id[id].declaration.rekeys
 
     def find(self, name: str) -> StoredSubscription:
         """Look a subscription up by its name, or by `bus/name`."""

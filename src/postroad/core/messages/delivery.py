@@ -52,6 +52,8 @@ class Delivery(msgspec.Struct, gc=False):
     accepted_at: float
     expires_at: float | None
     kind: Kind
+    tenant: str | None = None
+    priority: int = 0  # as it was sent
 
     @property
     def headers(self) -> Headers:

@@ -76,6 +76,8 @@ class Outgoing(msgspec.Struct, gc=False, omit_defaults=True):
     local: bool = False  # never relayed to a broker
     invalid: str | None = None  # if set, it is stored as an `invalid` dead letter with this error
     conflict: str | None = None  # the same with the reason `conflict`, for a possible duplicate
+    tenant: str | None = None
+    priority: int = 0
 
 
 def prepare(

@@ -280,7 +280,7 @@ def _add_letter(
     editor.tx.dead_letters.add(
         number,
         subscription,
-        sorts=editor.directory.rekeys(subscription),
+        rekeys=editor.directory.rekeys(subscription),
         reason=line.reason,
         error=line.error,
         attempts=line.attempts,

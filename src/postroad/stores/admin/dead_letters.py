@@ -84,12 +84,12 @@ class DeadLetterWriter(DeadLetterReader):
         message: int,
         subscription: int,
         *,
-        sorts: bool,
+        rekeys: bool,
         reason: Reason,
         error: str,
         attempts: int,
         died_at: float,
     ) -> None:
-        """Make a message a dead letter. A subscription that `sorts` works out the key itself."""
+        """Make a message a dead letter. A subscription that `rekeys` works out the key itself."""
         death = {"reason": reason, "error": storable(error), "attempts": attempts, "died_at": died_at}
-        self._sql(QUERIES.add, message=message, subscription=subscription, sorts=sorts, **death)
+        self._sql(QUERIES.add, message=message, subscription=subscription, rekeys=rekeys, **death)

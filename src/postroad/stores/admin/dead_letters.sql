@@ -24,7 +24,7 @@ where message in :messages and state || '' = 'dead' order by position, subscript
 update postroad.delivery set
     state = case when subscription = 0 then 'waiting' else 'ready' end,
     awaits = case when subscription = 0 then awaits end,
-    holds = false, revived = true, announced = false, attempts = 0, suspicion = 0, crashes = 0, interruptions = 0,
+    holds = false, revived = true, announced = false, attempts = 0, crash_count = 0, sole_crash_count = 0, interruptions = 0,
     due_at = null, waiting_since = null, wait_until = null, reason = null, error = null, died_at = null
 where message in :messages and subscription + 0 = :subscription and state || '' = 'dead'
 returning message, key;
@@ -44,5 +44,5 @@ insert into postroad.delivery (
     message, subscription, position, size, attempts, announced, state, key, awaits, reason, error, died_at
 )
 select seq, :subscription, seq, coalesce(length(body), 0), :attempts, true, 'dead',
-    case when :sorts then '' else key end, case when :subscription = 0 then channel end, :reason, :error, :died_at
+    case when :rekeys then '' else key end, case when :subscription = 0 then channel end, :reason, :error, :died_at
 from postroad.message where seq = :message;

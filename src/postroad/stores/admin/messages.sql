@@ -74,5 +74,5 @@ insert into postroad.message (
 select :copy, seq, postroad.now(), sender, version, hops, :id, channel, :scope, source, type, kind, :key,
     correlation_id, causation_id, :content_type, headers, :body
 from postroad.message where seq = :number
-    and not exists (select 1 from postroad.reshaping where subscription = :subscription and verb <> 'replay')
+    and not exists (select 1 from postroad.backlog_job where subscription = :subscription and verb <> 'replay')
 returning 1;

@@ -1,12 +1,12 @@
 -- name: counters_by_minute
-select minute, handled, filtered, failed, dead, seconds from postroad.tally
+select minute, handled, filtered, failed, dead, seconds from postroad.statistics
 where subscription = :id and minute >= :first;
 
 -- name: counters_by_subscription
 -- Without the casts, PostgreSQL would return decimals.
 select subscription, cast(sum(handled) as bigint), cast(sum(filtered) as bigint), cast(sum(failed) as bigint),
     cast(sum(dead) as bigint), sum(seconds)
-from postroad.tally group by subscription;
+from postroad.statistics group by subscription;
 
 -- name: lag_samples
 select minute, subscription, seconds from postroad.lag where minute >= :first;

@@ -101,7 +101,7 @@ class SubscriptionWriter(SubscriptionReader):
         """Raises `DeclarationError` if the filter shares a channel with the subscription."""
         declared = subscription.declaration
         role = "handler" if any(route.role == "handler" for route in declared.routes) else "subscriber"
-        self._sql(QUERIES.add_route, id=subscription.id, topic=exit, role=role, sorts=declared.sorts)
+        self._sql(QUERIES.add_route, id=subscription.id, topic=exit, role=role, rekeys=declared.rekeys)
         detours.add(self._sql, subscription.id, via, exit)
 
     def remove_detour(self, detour: Detour) -> None:

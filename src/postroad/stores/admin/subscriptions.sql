@@ -9,7 +9,7 @@ select subscription, topic, role from postroad.route order by subscription, topi
 select name, kind, type from postroad.channel;
 
 -- name: with_backlog_jobs
-select subscription from postroad.reshaping;
+select subscription from postroad.backlog_job;
 
 -- name: has_workers
 select 1 from postroad.subscription s join postroad.worker w on w.bus = s.bus where s.id = :id and not s.undeclared;
@@ -34,7 +34,7 @@ update postroad.subscription set concurrency_override = :override, concurrency =
 update postroad.subscription set rate_override = :override, rate = :value, next_run_at = 0 where id = :id;
 
 -- name: add_route
-insert into postroad.route (subscription, topic, role, sorts) values (:id, :topic, :role, :sorts)
+insert into postroad.route (subscription, topic, role, rekeys) values (:id, :topic, :role, :rekeys)
 on conflict (topic, subscription) do nothing;
 
 -- name: delete_routes
@@ -42,7 +42,7 @@ delete from postroad.route where subscription = :id;
 
 -- name: delete_links
 -- Backpressure records which subscriptions send to which.
-delete from postroad.feed where sender = :id or recipient = :id;
+delete from postroad.flow where sender = :id or recipient = :id;
 
 -- name: delete
 delete from postroad.subscription where id = :id;

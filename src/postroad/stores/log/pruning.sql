@@ -10,7 +10,7 @@ delete from postroad.message as m
 where seq > :after and seq <= :last and accepted_at < :cutoff
     and (kind <> 'event' or coalesce(due_at, 0) < :cutoff)  -- a delayed event may yet come back from a broker
     and not exists (select 1 from postroad.delivery d where d.message = m.seq)
-    and not exists (select 1 from postroad.reshaping j where j.verb = 'replay' and j.reached < m.seq)
+    and not exists (select 1 from postroad.backlog_job j where j.verb = 'replay' and j.reached < m.seq)
     and not exists (select 1 from postroad.action a where a.original = m.seq)  -- an edited message stays as long as its edit
 returning seq;
 
@@ -29,11 +29,11 @@ delete from postroad.state where expires_at < postroad.now() and (subscription, 
 );
 
 -- name: take_old_statistics
-delete from postroad.tally where minute > 0 and minute < :cutoff / 60
+delete from postroad.statistics where minute > 0 and minute < :cutoff / 60
 returning subscription, handled, filtered, failed, dead, seconds;
 
 -- name: add_to_total
-insert into postroad.tally as t values (:subscription, 0, :handled, :filtered, :failed, :dead, :seconds)
+insert into postroad.statistics as t values (:subscription, 0, :handled, :filtered, :failed, :dead, :seconds)
 on conflict (subscription, minute) do update set
     handled = t.handled + excluded.handled, filtered = t.filtered + excluded.filtered,
     failed = t.failed + excluded.failed, dead = t.dead + excluded.dead, seconds = t.seconds + excluded.seconds;

@@ -1,6 +1,6 @@
 -- name: is_busy
 select 1 where exists (select 1 from postroad.note where subscription in :ids)
-    or exists (select 1 from postroad.reshaping)
+    or exists (select 1 from postroad.backlog_job)
     or exists (select 1 from postroad.route where topic = :alerts and subscription in :ids)
         and exists (select 1 from postroad.delivery where died_at is not null and not announced)
     or exists (select 1 from postroad.delivery where claim is not null and subscription in :ids)

@@ -122,12 +122,12 @@ def _replay(sql: Session, job: _Job, upto: int) -> None:
         if any(topics.matches(topic, channel) for topic, _ in routes)
     ]
     if channels:
-        sorts = routes[0][1]
-        replayed = sql(QUERIES.replay, **job._asdict(), upto=upto, channels=channels, sorts=sorts)
+        rekeys = routes[0][1]
+        replayed = sql(QUERIES.replay, **job._asdict(), upto=upto, channels=channels, rekeys=rekeys)
         for original, edit in _latest_edits(sql, job.subscription, [seq for (seq,) in replayed]).items():
             # The edit takes the original's place, unless it is unfinished and so has a place already.
             for query in (QUERIES.replay_edit, QUERIES.drop_original):
-                sql(query, subscription=job.subscription, original=original, edit=edit, sorts=sorts)
+                sql(query, subscription=job.subscription, original=original, edit=edit, rekeys=rekeys)
 
 
 def _latest_edits(sql: Session, subscription: int, messages: list[int]) -> dict[int, int]:

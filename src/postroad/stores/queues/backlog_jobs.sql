@@ -1,24 +1,24 @@
 -- name: pending
 -- One subscription's jobs run in the order they were created, and so do one channel's.
-select id, subscription, verb, channel, since, until, reached, last from postroad.reshaping j
+select id, subscription, verb, channel, since, until, reached, last from postroad.backlog_job j
 where not exists (
-    select 1 from postroad.reshaping e where (e.subscription = j.subscription or e.channel = j.channel) and e.id < j.id
+    select 1 from postroad.backlog_job e where (e.subscription = j.subscription or e.channel = j.channel) and e.id < j.id
 )
 order by id;
 
 -- name: create
-insert into postroad.reshaping (subscription, verb, channel, since, until)
+insert into postroad.backlog_job (subscription, verb, channel, since, until)
 values (:subscription, :verb, :channel, :since, :until);
 
 -- name: begin
-update postroad.reshaping set last = (select coalesce(max(seq), 0) from postroad.message)
+update postroad.backlog_job set last = (select coalesce(max(seq), 0) from postroad.message)
 where id = :id and last is null;
 
 -- name: advance
-update postroad.reshaping set reached = :upto where id = :id and reached = :reached returning id;
+update postroad.backlog_job set reached = :upto where id = :id and reached = :reached returning id;
 
 -- name: finish
-delete from postroad.reshaping where id = :id;
+delete from postroad.backlog_job where id = :id;
 
 -- name: next_in_log
 select max(seq) from (
@@ -31,7 +31,7 @@ select max(message) from (
 ) as step;
 
 -- name: routes
-select topic, sorts from postroad.route where subscription = :subscription and role in ('subscriber', 'tap');
+select topic, rekeys from postroad.route where subscription = :subscription and role in ('subscriber', 'tap');
 
 -- name: channels
 select distinct channel from postroad.message where seq > :reached and seq <= :upto and kind = 'event';
@@ -41,7 +41,7 @@ select distinct channel from postroad.message where seq > :reached and seq <= :u
 insert into postroad.delivery (message, subscription, position, size, state, key, due_at)
 select seq, :subscription, seq, coalesce(length(body), 0),
     case when due_at > postroad.now() then 'scheduled' else 'ready' end,
-    case when :sorts then '' else key end,
+    case when :rekeys then '' else key end,
     case when due_at > postroad.now() then due_at end
 from postroad.message
 where seq > :reached and seq <= :upto and kind = 'event' and channel in :channels
@@ -61,7 +61,7 @@ where original in :messages and subscription in (0, :subscription) order by mess
 update postroad.delivery set
     message = :edit,
     size = (select coalesce(length(body), 0) from postroad.message where seq = :edit),
-    key = case when :sorts then '' else (select key from postroad.message where seq = :edit) end
+    key = case when :rekeys then '' else (select key from postroad.message where seq = :edit) end
 where message = :original and subscription + 0 = :subscription and not exists (
     select 1 from postroad.delivery d where d.message = :edit and d.subscription + 0 in (0, :subscription)
 );
@@ -114,7 +114,7 @@ delete from postroad.state where subscription = :subscription and (key, part) in
 delete from postroad.note where subscription = :subscription;
 
 -- name: remove_statistics
-delete from postroad.tally where subscription = :subscription;
+delete from postroad.statistics where subscription = :subscription;
 
 -- The rest are for PostgreSQL alone.
 

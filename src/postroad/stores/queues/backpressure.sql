@@ -36,7 +36,7 @@ select (
 );
 
 -- name: flows
-select sender, recipient from postroad.feed;
+select sender, recipient from postroad.flow;
 
 -- name: add_flow
-insert into postroad.feed values (:sender, :recipient) on conflict do nothing;
+insert into postroad.flow values (:sender, :recipient) on conflict do nothing;

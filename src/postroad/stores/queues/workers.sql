@@ -25,7 +25,7 @@ select distinct claim from postroad.delivery where claim is not null and worker 
 -- name: release
 update postroad.delivery
 set state = 'ready', holds = false, worker = null, claim = null,
-    suspicion = suspicion + :crash_count, crashes = crashes + :sole_crash_count
+    crash_count = crash_count + :crash_count, sole_crash_count = sole_crash_count + :sole_crash_count
 where claim is not null and worker = :worker and claim in :claims
 returning subscription, message, key;
 

@@ -13,7 +13,7 @@ where exists (select 1 from postroad_note where subscription = s.id)
     );
 
 -- name: unadopted
-select message, r.sorts from postroad_adopter r cross join postroad_delivery indexed by postroad_delivery_awaiting
+select message, r.rekeys from postroad_adopter r cross join postroad_delivery indexed by postroad_delivery_awaiting
 on awaits = r.topic where r.subscription = ? limit ?;
 
 -- name: adopt
@@ -45,7 +45,7 @@ returning subscription, key;
 insert into postroad_note (subscription, keys) values (?, json_array(?));
 
 -- name: add_statistics
-insert into postroad_tally as t values (:subscription, :minute, :handled, :filtered, :failed, :dead, :seconds)
+insert into postroad_statistics as t values (:subscription, :minute, :handled, :filtered, :failed, :dead, :seconds)
 on conflict (subscription, minute) do update set
     handled = t.handled + excluded.handled, filtered = t.filtered + excluded.filtered,
     failed = t.failed + excluded.failed, dead = t.dead + excluded.dead, seconds = t.seconds + excluded.seconds;
@@ -87,7 +87,7 @@ update postroad_delivery set state = 'ready' where subscription = ?1 and message
 -- name: limits
 select concurrency, rate, next_run_at from postroad_subscription where id = ?1 and not paused
     and not exists (
-        select 1 from postroad_reshaping
+        select 1 from postroad_backlog_job
         where subscription = ?1 or channel in (select topic from postroad_route where subscription = ?1)
     );
 
@@ -108,7 +108,7 @@ select
             where subscription = :subscription and key = d.key and state = 'held' and position < d.position
         )
     ),
-    d.message, d.key, d.size, d.suspicion
+    d.message, d.key, d.size, d.crash_count
 from postroad_delivery d indexed by postroad_delivery_ready
 where d.subscription = :subscription and d.state = 'ready' order by d.position limit :length;
 
@@ -123,11 +123,11 @@ where subscription = ? and message in (select value from json_each(?));
 update postroad_subscription set next_run_at = ? where id = ?;
 
 -- name: deliveries
-select d.position, d.message, d.claim, d.key, d.attempts, d.suspicion as crash_count, d.crashes as sole_crash_count,
+select d.position, d.message, d.claim, d.key, d.attempts, d.crash_count, d.sole_crash_count,
     d.interruptions, d.awaits as encoded_wait, d.waiting_since, d.wait_until, ?3 as claimed_at,
     m.id, m.channel, m.type, m.source, m.key as message_key, m.version, m.body, m.content_type,
     m.headers as encoded_headers, m.correlation_id, m.causation_id, case when d.revived then 0 else m.hops end as hops,
-    m.accepted_at, case when not d.revived then m.expires_at end as expires_at, m.kind
+    m.accepted_at, case when not d.revived then m.expires_at end as expires_at, m.kind, m.tenant, m.priority
 from json_each(?2) as listed
 cross join postroad_delivery d on d.message = listed.value and d.subscription = ?1
 cross join postroad_message m on m.seq = d.message;

@@ -75,6 +75,8 @@ def _row(seq: int, now: float, message: Outgoing) -> tuple[object, ...]:
         message.content_type,
         message.headers,
         message.body,
+        message.tenant,
+        message.priority,
     )
 
 
@@ -92,20 +94,20 @@ def _as_conflict(message: Outgoing) -> Outgoing:
 
 def _deliver(db: DbapiConnection, routing: _Routing, seqs: list[int]) -> None:
     shared = {"messages": json_text(seqs), "reason": routing.reason, "error": routing.error}
-    for subscription, sorts in _recipients(db, routing).items():
-        db.execute(QUERIES.deliver, {"subscription": subscription, "sorts": sorts, **shared})
+    for subscription, rekeys in _recipients(db, routing).items():
+        db.execute(QUERIES.deliver, {"subscription": subscription, "rekeys": rekeys, **shared})
 
 
 def _recipients(db: DbapiConnection, routing: _Routing) -> dict[int, bool]:
     routes = [
-        (subscription, sorts, role)
-        for subscription, sorts, role, topic in db.execute(QUERIES.routes, routing._asdict())
+        (subscription, rekeys, role)
+        for subscription, rekeys, role, topic in db.execute(QUERIES.routes, routing._asdict())
         if topic == routing.channel or topics.matches(topic, routing.channel)
     ]
     is_taken = routing.kind != "event" and any(role in ("handler", "subscriber") for _, _, role in routes)
     if routing.local or is_taken:
         routes = [route for route in routes if route[2] != "relay"]
-    recipients = {subscription: sorts for subscription, sorts, _ in routes}
+    recipients = {subscription: rekeys for subscription, rekeys, _ in routes}
     if (routing.kind != "event" or routing.reason) and all(role == "tap" for _, _, role in routes):
         recipients[0] = False
     return recipients

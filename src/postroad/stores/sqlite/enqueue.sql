@@ -4,8 +4,8 @@ update postroad_store set last_seq = last_seq + ? returning last_seq;
 -- name: insert_message
 insert into postroad_message (
     seq, cause, accepted_at, due_at, expires_at, sender, version, hops, id, channel, scope, source,
-    type, kind, key, correlation_id, causation_id, content_type, headers, body
-) values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    type, kind, key, correlation_id, causation_id, content_type, headers, body, tenant, priority
+) values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 on conflict (id, channel, scope) do nothing;
 
 -- name: stored_since
@@ -15,9 +15,9 @@ select seq from postroad_message where seq >= ?;
 select body from postroad_message where id = ? and channel = ? and scope = ?;
 
 -- name: routes
-select subscription, sorts, role, topic from postroad_route where topic = :channel and rough_like is null
+select subscription, rekeys, role, topic from postroad_route where topic = :channel and rough_like is null
 union all
-select subscription, sorts, role, topic from postroad_route indexed by postroad_route_by_pattern
+select subscription, rekeys, role, topic from postroad_route indexed by postroad_route_by_pattern
 where rough_like is not null and :channel like rough_like and (:kind = 'event' or role in ('tap', 'relay'));
 
 -- name: deliver
@@ -29,7 +29,7 @@ select seq, :subscription, seq, coalesce(length(body), 0),
         when due_at is not null then 'scheduled'
         else 'ready'
     end,
-    case when :sorts then '' else m.key end,
+    case when :rekeys then '' else m.key end,
     case when :reason is null then due_at end,
     case when :subscription = 0 then channel end,
     :reason, :error,

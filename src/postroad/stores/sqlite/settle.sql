@@ -10,8 +10,8 @@ update postroad_delivery set
     state = case when :recheck_after is null or awaits = :wait then :state else 'retrying' end,
     due_at = :now + case when :recheck_after is null or awaits = :wait then :delay else :recheck_after end,
     key = :key, holds = :holds, worker = null, claim = null, attempts = :attempts,
-    crashes = case when :crash_count > 0 then crashes else 0 end,
-    suspicion = :crash_count, interruptions = :interruptions,
+    sole_crash_count = case when :crash_count > 0 then sole_crash_count else 0 end,
+    crash_count = :crash_count, interruptions = :interruptions,
     awaits = :wait, waiting_since = :waiting_since, wait_until = :wait_until,
     reason = :reason, error = coalesce(:error, error),
     died_at = case when :state = 'dead' then :now end

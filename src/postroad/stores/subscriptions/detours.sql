@@ -6,7 +6,7 @@ select topic from postroad.route where subscription = :id and role in ('handler'
 
 -- name: move
 update postroad.route
-set subscription = :target, sorts = exists (select 1 from postroad.route where subscription = :target and sorts)
+set subscription = :target, rekeys = exists (select 1 from postroad.route where subscription = :target and rekeys)
 where subscription = :id and topic in :topics;
 
 -- name: record

@@ -21,13 +21,13 @@ from postroad.stores.subscriptions.renaming import NameMatcher, read_stored
 QUERIES = Queries(__file__)
 
 
-class Declaration(msgspec.Struct):
+class Declaration(msgspec.Struct, rename={"rekeys": "sorts"}):
     """What the store knows of a subscription's code, for operators who do not have it."""
 
     pattern: str
     routes: list[Route]
     emits: list[str]
-    sorts: bool  # `Subscription.rekeys`, under the name that stores have for it
+    rekeys: bool
     concurrency: int | None
     rate: float | None
     max_pending: int | None
@@ -177,7 +177,7 @@ class Registration:
             declared = msgspec.structs.replace(
                 declared, dropped=sorted(dropped - dict(declared.routes).keys())
             )
-            sql(QUERIES.set_sorts, id=id, sorts=declared.sorts)
+            sql(QUERIES.set_rekeys, id=id, rekeys=declared.rekeys)
             if before != declared:
                 sql(QUERIES.forget_flows, id=id)
         elif not self._in_charge:
@@ -212,7 +212,7 @@ class Registration:
         is_new = sql(
             QUERIES.add_route,
             id=id,
-            sorts=declared.sorts,
+            rekeys=declared.rekeys,
             rough_like=topics.like_prefilter(route.topic) if is_pattern else None,
             regex=topics.regex(route.topic) if is_pattern else None,
             **route._asdict(),

@@ -22,7 +22,7 @@ where r.topic = :topic and (r.role = 'handler' and :role in ('handler', 'subscri
     or r.role = 'subscriber' and :role = 'handler');
 
 -- name: add_route
-insert into postroad.route values (:id, :topic, :role, :sorts, :rough_like, :regex)
+insert into postroad.route values (:id, :topic, :role, :rekeys, :rough_like, :regex)
 on conflict (topic, subscription) do nothing returning 1;
 
 -- name: other_code
@@ -46,11 +46,11 @@ set concurrency = coalesce(concurrency_override, :concurrency), rate = coalesce(
     max_pending = :max_pending, undeclared = false
 where id = :id;
 
--- name: set_sorts
-update postroad.route set sorts = :sorts where subscription = :id;
+-- name: set_rekeys
+update postroad.route set rekeys = :rekeys where subscription = :id;
 
 -- name: forget_flows
-delete from postroad.feed where sender = :id;
+delete from postroad.flow where sender = :id;
 
 -- name: mark_undeclared
 -- An undeclared subscription loses its `max_pending`, as no worker would ever make room again.

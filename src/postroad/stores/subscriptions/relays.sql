@@ -9,14 +9,14 @@ on conflict (topic, subscription) do nothing;
 select awaits from postroad.delivery where awaits > :after order by awaits limit 1;
 
 -- name: being_released
-select distinct channel from postroad.reshaping where verb = 'release';
+select distinct channel from postroad.backlog_job where verb = 'release';
 
 -- name: command_channels
 select distinct m.channel from postroad.delivery d join postroad.message m on m.seq = d.message
 where d.subscription = :relay and m.kind <> 'event';
 
 -- name: is_recalling
-select 1 from postroad.reshaping j join postroad.route r on r.subscription = j.subscription
+select 1 from postroad.backlog_job j join postroad.route r on r.subscription = j.subscription
 where r.role = 'relay' limit 1;
 
 -- name: abandoned

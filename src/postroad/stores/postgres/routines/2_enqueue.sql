@@ -17,7 +17,7 @@ create type postroad.outgoing as (
     id text, channel text, type text, kind text, source text, scope text, key text, version integer,
     body text, content_type text, headers text, correlation_id text, causation_id text, cause bigint,
     sender integer, hops integer, delay float8, lifetime float8, expires_at float8, local boolean,
-    invalid text, conflict text
+    invalid text, conflict text, tenant text, priority smallint
 );
 
 -- Puts stored messages of one channel and kind in the queue of each subscription that gets them.
@@ -31,15 +31,15 @@ declare
     route record;
     is_taken boolean := false;
     recipients integer[] := '{}';
-    sorting integer[];
+    rekeying integer[];
     recipient integer;
     relays integer[];
 begin
     for route in
-        select r.subscription, r.sorts, r.role from postroad.route r
+        select r.subscription, r.rekeys, r.role from postroad.route r
         where r.topic = channel and r.rough_like is null
         union all
-        select r.subscription, r.sorts, r.role from postroad.route r
+        select r.subscription, r.rekeys, r.role from postroad.route r
         where r.rough_like is not null and (kind = 'event' or r.role in ('tap', 'relay'))
             and case when channel like r.rough_like then '.' || channel ~ r.regex end
     loop
@@ -50,8 +50,8 @@ begin
         else
             recipients := recipients || route.subscription;
         end if;
-        if route.sorts then
-            sorting := sorting || route.subscription;
+        if route.rekeys then
+            rekeying := sorting || route.subscription;
         end if;
     end loop;
     if relays <> '{}' and local is not true and (kind = 'event' or not is_taken) then
@@ -71,7 +71,7 @@ begin
                 when m.delay is not null then 'scheduled'
                 else 'ready'
             end,
-            case when recipient = any (sorting) then '' else m.key end,
+            case when recipient = any (rekeying) then '' else m.key end,
             case when why is null then moment + m.delay end,
             case when recipient = 0 then channel end,
             why, coalesce(conflict, invalid), case when why is not null then moment end
@@ -92,11 +92,11 @@ begin
         number := nextval('postroad.seq');
         insert into postroad.message (
             seq, cause, accepted_at, due_at, expires_at, sender, version, hops, id, channel, scope, source,
-            type, kind, key, correlation_id, causation_id, content_type, headers, body
+            type, kind, key, correlation_id, causation_id, content_type, headers, body, tenant, priority
         ) values (
             number, m.cause, moment, moment + m.delay, coalesce(m.expires_at, moment + m.lifetime), m.sender,
             m.version, coalesce(m.hops, 0), m.id, m.channel, m.scope, m.source, m.type, m.kind, m.key,
-            m.correlation_id, m.causation_id, m.content_type, m.headers, content
+            m.correlation_id, m.causation_id, m.content_type, m.headers, content, m.tenant, coalesce(m.priority, 0)
         ) on conflict (id, channel, scope) do nothing;
         exit when found;
 
@@ -134,11 +134,11 @@ begin
         ), stored as (
             insert into postroad.message (
                 seq, cause, accepted_at, due_at, expires_at, sender, version, hops, id, channel, scope, source,
-                type, kind, key, correlation_id, causation_id, content_type, headers, body
+                type, kind, key, correlation_id, causation_id, content_type, headers, body, tenant, priority
             )
             select seq, cause, moment, moment + delay, coalesce(expires_at, moment + lifetime), sender, version,
                 coalesce(hops, 0), id, channel, scope, source, type, kind, key, correlation_id, causation_id,
-                content_type, headers, decode(body, 'base64')
+                content_type, headers, decode(body, 'base64'), tenant, coalesce(priority, 0)
             from incoming
             -- One order for all senders, so that two batches with the same ids cannot deadlock.
             order by id collate "C", seq

@@ -12,12 +12,12 @@ $$;
 
 create or replace function postroad.adopt(sub integer) returns void language plpgsql as $$
 declare
-    sorts boolean := (select bool_or(r.sorts) from postroad.route r where r.subscription = sub);
+    rekeys boolean := (select bool_or(r.rekeys) from postroad.route r where r.subscription = sub);
 begin
     update postroad.delivery set
         subscription = sub,
         awaits = null,
-        key = case when sorts and not holds then '' else key end,
+        key = case when rekeys and not holds then '' else key end,
         state = case when state = 'dead' then state when due_at is null then 'ready' else 'scheduled' end
     where ctid = any (array(select row_id from postroad.unadopted(sub) limit 10000));
 end $$;
@@ -86,7 +86,7 @@ begin
         update postroad.subscription s set next_run_at = s.next_run_at - total.unspent / s.rate
         from total where s.id = sub and s.rate is not null and total.unspent > 0
     )
-    insert into postroad.tally as t
+    insert into postroad.statistics as t
     select sub, floor(moment / 60), handled, filtered, failed, dead, seconds from total
     on conflict (subscription, minute) do update set
         handled = t.handled + excluded.handled, filtered = t.filtered + excluded.filtered,
@@ -140,7 +140,7 @@ end $$;
 create or replace function postroad.line(sub integer, length integer)
 returns table (row_id tid, "position" bigint, key text, size integer, is_suspect boolean, barrier bigint)
 language sql stable as $$
-    select row_id, position, key, size, suspicion > 0, case
+    select row_id, position, key, size, crash_count > 0, case
         when key = previous_key then null
         when exists (select from postroad.delivery where subscription = sub and holds)
             and exists (select from postroad.delivery b where b.subscription = sub and b.key = d.key and b.holds offset 0)
@@ -152,7 +152,7 @@ language sql stable as $$
         else 9223372036854775807
     end
     from (
-        select ctid as row_id, position, key, size, suspicion,
+        select ctid as row_id, position, key, size, crash_count,
             lag(key) over (order by position rows current row) as previous_key
         from postroad.delivery where subscription = sub and state = 'ready' order by position limit length
     ) as d
@@ -168,7 +168,7 @@ create or replace function postroad.claim(
     sole_crash_count integer, interruptions integer, encoded_wait text, waiting_since float8, wait_until float8,
     claimed_at float8, id text, channel text, type text, source text, message_key text, version integer,
     body bytea, content_type text, encoded_headers text, correlation_id text, causation_id text, hops integer,
-    accepted_at float8, expires_at float8, kind text
+    accepted_at float8, expires_at float8, kind text, tenant text, priority smallint
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
 set jit = off set plan_cache_mode = force_generic_plan
@@ -208,7 +208,7 @@ begin
     select s.* into limits from postroad.subscription s
     where s.id = sub and not s.paused
         and not exists (
-            select from postroad.reshaping j
+            select from postroad.backlog_job j
             where j.subscription = sub or j.channel in (select topic from postroad.route where subscription = sub)
         )
         and exists (select from postroad.worker w where w.id = claimant and w.seen_at > moment - lease);
@@ -277,11 +277,11 @@ begin
         from (select unnest(row_ids), unnest(tokens)) as t (row_id, claim) where d.ctid = t.row_id
         returning d.*
     )
-    select d.position, d.message, d.claim, d.key::text, d.attempts, d.suspicion, d.crashes, d.interruptions,
+    select d.position, d.message, d.claim, d.key::text, d.attempts, d.crash_count, d.sole_crash_count, d.interruptions,
         d.awaits::text, d.waiting_since, d.wait_until, moment, m.id::text, m.channel::text, m.type::text, m.source,
         m.key::text, m.version, m.body, m.content_type, m.headers, m.correlation_id::text, m.causation_id::text,
         case when d.revived then 0 else m.hops end, m.accepted_at, case when not d.revived then m.expires_at end,
-        m.kind
+        m.kind, m.tenant::text, m.priority
     from claimed d, lateral (select * from postroad.message m where m.seq = d.message offset 0) m;
 end $$;
 

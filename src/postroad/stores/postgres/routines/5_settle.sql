@@ -73,13 +73,13 @@ begin
         by_message := outcomes::jsonb;
         with changed as (
             update postroad.delivery d set (
-                state, due_at, key, holds, worker, claim, attempts, crashes, suspicion, interruptions,
+                state, due_at, key, holds, worker, claim, attempts, sole_crash_count, crash_count, interruptions,
                 awaits, waiting_since, wait_until, reason, error, died_at
             ) = (
                 select case when o.recheck_after is null or d.awaits = o.wait then o.state else 'retrying' end,
                     moment + case when o.recheck_after is null or d.awaits = o.wait then o.delay else o.recheck_after end,
                     o.key, o.holds is true, null::bigint, null::bigint, o.attempts,
-                    case when o.crash_count > 0 then d.crashes else 0 end,
+                    case when o.crash_count > 0 then d.sole_crash_count else 0 end,
                     coalesce(o.crash_count, 0), coalesce(o.interruptions, 0),
                     o.wait, o.waiting_since, o.wait_until, o.reason, coalesce(o.error, d.error),
                     case when o.state = 'dead' then moment end
