@@ -32,6 +32,8 @@ class CommonOptions(TypedDict, total=False):
         retry: The number of attempts and the backoff between them. The default is `Retry()`.
         concurrency: The maximum number of runs at once, across all workers.
         rate: The maximum number of runs per second, across all workers.
+        tenant_concurrency: The maximum number of runs at once for each tenant, across all workers.
+        tenant_rate: The maximum number of runs per second for each tenant, across all workers.
         max_pending: The maximum backlog. At the limit, senders wait and then get `Overloaded`.
         on_dead: Whether a dead letter blocks the later messages of its key (`"hold"`, the default) or lets
             them run (`"skip"`).
@@ -50,6 +52,8 @@ class CommonOptions(TypedDict, total=False):
     retry: Retry
     concurrency: int
     rate: float
+    tenant_concurrency: int
+    tenant_rate: float
     max_pending: int
     on_dead: Literal["hold", "skip"]
     batch: int
@@ -91,6 +95,8 @@ class Options:
     timeout: float | None = 900.0
     concurrency: int | None = None
     rate: float | None = None
+    tenant_concurrency: int | None = None
+    tenant_rate: float | None = None
     max_pending: int | None = None
     on_dead: Literal["hold", "skip"] = "hold"
     batch: int | None = None
@@ -135,6 +141,11 @@ class Options:
             "timeout": (self.timeout != 0, "more than zero, or None for no limit"),
             "concurrency": (_is_positive(self.concurrency, int), "a whole number from 1"),
             "rate": (_is_positive(self.rate, float), "a number of messages a second, above zero"),
+            "tenant_concurrency": (_is_positive(self.tenant_concurrency, int), "a whole number from 1"),
+            "tenant_rate": (
+                _is_positive(self.tenant_rate, float),
+                "a number of messages a second, above zero",
+            ),
             "max_pending": (_is_positive(self.max_pending, int), "a whole number from 1"),
             "on_dead": (self.on_dead in ("hold", "skip"), "'hold' or 'skip'"),
             "batch": (_is_positive(self.batch, int), "a whole number from 1"),

@@ -11,7 +11,8 @@ where :runs_handlers or excluded.retention > b.retention
     or not exists (select 1 from postroad.contract where bus = :bus and is_from_workers);
 
 -- name: set_channel
-insert into postroad.channel as c values (:name, :type, :kind, :version, :key_fields, :id_fields)
+insert into postroad.channel as c (name, type, kind, version, key_fields, id_fields)
+values (:name, :type, :kind, :version, :key_fields, :id_fields)
 on conflict (name) do update set type = excluded.type, kind = excluded.kind, version = excluded.version,
     key_fields = excluded.key_fields, id_fields = excluded.id_fields
 where :runs_handlers or excluded.version > c.version;

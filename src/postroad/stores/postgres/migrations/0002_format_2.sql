@@ -13,3 +13,4 @@ alter table postroad.delivery rename crashes to sole_crash_count;
 alter table postroad.message add tenant text collate "C";
 alter table postroad.message add priority smallint not null default 0;
 alter view postroad.adopter rename sorts to rekeys;
+alter table postroad.channel add tenant_fields text not null default '{}', add priority smallint not null default 0;

@@ -9,3 +9,5 @@ alter table postroad_delivery rename suspicion to crash_count;
 alter table postroad_delivery rename crashes to sole_crash_count;
 alter table postroad_message add tenant text;
 alter table postroad_message add priority integer not null default 0;
+alter table postroad_channel add tenant_fields text not null default '{}';
+alter table postroad_channel add priority integer not null default 0;
