@@ -92,6 +92,7 @@ class Bus(Handlers):
                 the type's own. `delay`, a duration before it is due. `expires`, a duration or `datetime`
                 after which it becomes a dead letter. `headers`, a mapping of names to strings, integers or
                 booleans. `correlation_id`. `reply_to`, the channel or message type for its reply or `Fault`.
+                `tenant`, whom it is for. `priority`, from -100 to 100, where higher goes first.
 
         Returns:
             The message's id.

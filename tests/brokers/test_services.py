@@ -183,6 +183,15 @@ def test_one_service_uses_both_brokers_and_an_outage_of_one_spares_the_other(
     assert auditor.by_key() == numbered(20, 4)
 
 
+def test_the_tenant_and_priority_cross_the_broker_and_the_tenant_comes_back(broker, new_site):
+    bank = new_site("bank", broker.url).load("payments", "bank", "noting_tenants").start().connected()
+    shop = new_site("shop", broker.url).load("payments", "shop", "noting_tenants").start().connected()
+    shop.bus.send(shop.app.Pay("p", "a", 1), tenant="ünï", priority=-3, headers={"tenant": "header"})
+    shop.await_effects(2)
+    assert bank.by_key()["tenant"] == ["['ünï', -3, 'header']"]
+    assert shop.by_key()["tenant"] == ["['ünï', 0, None]"]
+
+
 def test_propagated_headers_cross_the_broker_and_come_back(broker, new_site):
     bank = new_site("bank", broker.url).load("payments", "bank", "propagating").start().connected()
     shop = new_site("shop", broker.url).load("payments", "shop", "propagating").start().connected()

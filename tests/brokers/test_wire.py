@@ -16,7 +16,20 @@ from postroad.core.messages.outgoing import REPLY_TO
 
 names = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=20)
 loaded_names = st.sampled_from(
-    ["id", "time", "ce_id", "ce-x", "cloudEvents_id", "content-type", "CC", "dataversion", *wire.PREFIXES]
+    [
+        "id",
+        "time",
+        "ce_id",
+        "ce-x",
+        "cloudEvents_id",
+        "content-type",
+        "CC",
+        "dataversion",
+        "tenant",
+        "priority",
+        "postroadtenant",
+        *wire.PREFIXES,
+    ]
 ) | st.sampled_from([wire.KIND, wire.NO_BODY, wire.EXACT_HEADERS, REPLY_TO, "specversion", "expirytime"])
 envelopes = st.builds(
     Envelope,
@@ -27,6 +40,8 @@ envelopes = st.builds(
     body=st.none() | st.binary(max_size=20),
     content_type=st.sampled_from([None, "application/json", "application/cloudevents+json"]),
     key=st.none() | names,
+    tenant=st.none() | names,
+    priority=st.none() | st.integers(-100, 100).filter(bool),
     version=st.integers(1, 10**8),
     correlation_id=st.none() | names,
     causation_id=st.none() | names,

@@ -373,12 +373,21 @@ class Stub:
     number: int
     key: str | None
     headers: dict
+    tenant: str | None
 
 
-@given(st.lists(st.tuples(st.sampled_from([None, "k", "l", "m"]), st.sampled_from([{}, {"t": 1}, {"t": 2}]))))
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([None, "k", "l", "m"]),
+            st.sampled_from([{}, {"t": 1}, {"t": 2}]),
+            st.sampled_from([None, "a"]),
+        )
+    )
+)
 def test_grouping_by_headers_keeps_every_message_and_each_keys_order(drawn):
     messages = [Stub(number, *each) for number, each in enumerate(drawn)]
-    grouped = grouping.by_headers(messages, ["t"])
+    grouped = grouping.grouped(messages, ["t"])
     assert sorted(each.number for each in grouped) == list(range(len(drawn)))
     for key in "klm":
         assert [each for each in grouped if each.key == key] == [each for each in messages if each.key == key]

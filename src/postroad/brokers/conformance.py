@@ -115,6 +115,8 @@ class TransportConformance:
             "replyto": "some.replies",
             "traceparent": "00-ab-cd-01",
             "X-Tenant": "Zoë",
+            "tenant": "a header",
+            "priority": "high",
             "empty": "",
             "count": 7,
             "huge": 2**62,
@@ -136,6 +138,8 @@ class TransportConformance:
             version=3,
             correlation_id="conversation",
             causation_id="cause",
+            tenant="Müller & Söhne",
+            priority=-7,
             headers=headers,
             expires_at=datetime(2001, 2, 3, 4, 5, 6, 789, tzinfo=UTC),  # Only the store acts on expiry.
         )

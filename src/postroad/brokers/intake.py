@@ -16,8 +16,10 @@ from postroad.core import limits
 from postroad.core.backoff import backoff
 from postroad.core.errors import DeclarationError, InvalidMessage, Overloaded, StoreError
 from postroad.core.messages import topics
+from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import Outgoing, prepare
+from postroad.core.messages.scheduling import foreign_priority, foreign_tenant
 from postroad.core.messages.types import Kind, type_named
 from postroad.sending.intake import Intake
 from postroad.stores.protocol import MAX_BATCH, Store
@@ -117,6 +119,10 @@ class BrokerIntake:
 
     def _storable(self, received: Received) -> Outgoing:
         envelope, problem = received.envelope, received.problem
+        if envelope.tenant is not None or envelope.priority is not None:
+            # A transport of the user's own may pass on whatever its broker delivered.
+            tenant, priority = foreign_tenant(envelope.tenant), foreign_priority(envelope.priority)
+            envelope = msgspec.structs.replace(envelope, tenant=tenant, priority=priority)
         declared = type_named(envelope.type) or type_named(envelope.channel)
         kind = self._kinds.get(envelope.channel) or received.kind or (declared.kind if declared else "event")
         if problem is None:
@@ -126,11 +132,10 @@ class BrokerIntake:
                 return message
             except InvalidMessage as error:
                 problem = limits.storable(str(error))
-        return _invalid(received, kind, problem)
+        return _invalid(envelope, kind, problem)
 
 
-def _invalid(received: Received, kind: Kind, problem: str) -> Outgoing:
-    envelope = received.envelope
+def _invalid(envelope: Envelope, kind: Kind, problem: str) -> Outgoing:
     return Outgoing(
         envelope.id,
         envelope.channel,
@@ -147,6 +152,8 @@ def _invalid(received: Received, kind: Kind, problem: str) -> Outgoing:
         envelope.causation_id,
         local=True,
         invalid=problem,
+        tenant=envelope.tenant,
+        priority=envelope.priority or 0,
     )
 
 

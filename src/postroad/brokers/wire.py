@@ -18,7 +18,8 @@ from postroad.brokers.protocol import Received
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.envelope import HOPS, Envelope
-from postroad.core.messages.outgoing import REPLY_TO
+from postroad.core.messages.outgoing import REPLY_TO, stated_priority
+from postroad.core.messages.scheduling import PRIORITY, TENANT, foreign_priority, foreign_tenant
 from postroad.core.messages.types import Kind
 from postroad.core.serialization.content_types import JSON, is_json
 from postroad.formats.cloudevents import from_structured
@@ -34,6 +35,7 @@ PREFIXES = ("cloudEvents_", "cloudEvents:", "ce_", "ce-")
 _RESERVED = {
     *("specversion", "id", "source", "type", "datacontenttype", "data", "dataversion"),
     *("partitionkey", "correlationid", "causationid", "expirytime", KIND, NO_BODY, EXACT_HEADERS),
+    *(TENANT, PRIORITY),
 }
 _USUAL_ATTRIBUTES = {prefix + name: name for prefix in PREFIXES for name in (*_RESERVED, HOPS)}
 _ATTRIBUTE_NAME = re.compile(r"[a-z0-9]{1,200}")
@@ -62,6 +64,7 @@ class Arrival(msgspec.Struct):
 
 def headers_of(envelope: Envelope, kind: Kind, prefix: str) -> dict[str, str]:
     """Encode all of an envelope but its channel, content type and body. Attributes start with `prefix`."""
+    priority = stated_priority(envelope)
     attributes = {
         "specversion": "1.0",
         "id": envelope.id,
@@ -74,6 +77,8 @@ def headers_of(envelope: Envelope, kind: Kind, prefix: str) -> dict[str, str]:
         "expirytime": envelope.expires_at.astimezone(UTC).isoformat() if envelope.expires_at else None,
         KIND: None if kind == "event" else kind,
         NO_BODY: "true" if envelope.body is None else None,
+        TENANT: envelope.tenant,
+        PRIORITY: None if priority is None else str(priority),
     }
     headers = {prefix + name: value for name, value in attributes.items() if value is not None}
     exact = {}
@@ -158,6 +163,8 @@ def _read(arrival: Arrival) -> Received:
         causation_id=_name(attributes, "causationid"),
         headers=headers,
         expires_at=_expiry(attributes.get("expirytime")),
+        tenant=foreign_tenant(attributes[TENANT]) if TENANT in attributes else None,
+        priority=foreign_priority(attributes[PRIORITY]) if PRIORITY in attributes else None,
     )
     if not envelope.id:
         return _without_id(arrival, envelope)
@@ -170,7 +177,11 @@ def _split(wire_headers: Mapping[Any, object]) -> tuple[dict[str, str], dict[str
     headers: dict[str, Any] = {}
     for name, value in wire_headers.items():
         if value and (usual := _USUAL_ATTRIBUTES.get(name)):
-            attributes[usual] = value if type(value) is str else _text(name, value)
+            try:
+                attributes[usual] = value if type(value) is str else _text(name, value)
+            except InvalidMessage:
+                if usual not in (TENANT, PRIORITY):
+                    raise
         elif not isinstance(name, str):
             raise InvalidMessage(f"the header name {name!r:.80} is not UTF-8 text: encode it as UTF-8")
         elif value is None:

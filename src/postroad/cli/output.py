@@ -87,6 +87,11 @@ def key_values(**values: object) -> "Table":
     return grid
 
 
+def scheduling(tenant: str | None, priority: int) -> str:
+    """Describe a message's tenant and priority, where they are set, for the end of a line about it."""
+    return (f", tenant {tenant}" if tenant else "") + (f", priority {priority}" if priority else "")
+
+
 def print_stderr(line: str) -> None:
     print(escape(line), file=sys.stderr)
 

@@ -16,6 +16,8 @@ import msgspec
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.envelope import Envelope
+from postroad.core.messages.outgoing import stated_priority
+from postroad.core.messages.scheduling import PRIORITY, TENANT, foreign_priority, foreign_tenant
 from postroad.core.serialization.content_types import JSON, is_json
 
 __all__ = ["CONTENT_TYPE", "from_structured", "to_structured"]
@@ -67,6 +69,8 @@ def from_structured(json: bytes, channel: str) -> Envelope:
         data, data_base64 = members.pop("data", None), members.pop("data_base64", None)
         decoded = {name: msgspec.json.decode(value) for name, value in members.items()}
         attributes = {name: value for name, value in decoded.items() if value is not None}
+        tenant = foreign_tenant(attributes.pop(TENANT, None))
+        priority = foreign_priority(attributes.pop(PRIORITY, None))
         _check_attributes(attributes)
         content_type = attributes.get("datacontenttype", None if data is None else JSON)
         body = _body(data, data_base64, content_type)
@@ -93,6 +97,8 @@ def from_structured(json: bytes, channel: str) -> Envelope:
         version=version,
         headers=headers,
         expires_at=None if expiry is None else _timestamp("expirytime", expiry),
+        tenant=None if tenant and _FORBIDDEN.search(tenant) else tenant,
+        priority=priority,
         **_envelope_text(attributes),
     )
 
@@ -110,7 +116,7 @@ def to_structured(envelope: Envelope) -> bytes:
         InvalidMessage: A header or field is not valid as a CloudEvents attribute.
     """
     for name in envelope.headers:
-        if name in _MAPPED or name == "data":
+        if name in _MAPPED or name in ("data", TENANT, PRIORITY):
             raise InvalidMessage(f"header `{name}` has the name of a CloudEvent attribute: rename it")
     attributes = {
         "specversion": "1.0",
@@ -120,6 +126,8 @@ def to_structured(envelope: Envelope) -> bytes:
         "datacontenttype": envelope.content_type,
         **{name: getattr(envelope, field) for name, field in _ENVELOPE_TEXT.items()},
         "expirytime": envelope.expires_at and envelope.expires_at.astimezone(UTC).isoformat(),
+        TENANT: envelope.tenant,
+        PRIORITY: stated_priority(envelope),
         **envelope.headers,
         **({"dataversion": envelope.version} if envelope.version != 1 else {}),
     }

@@ -72,7 +72,7 @@ class PatternDecorators:
     ) -> Any:
         """Declare a content-based router: forward each message to the channel that the function returns.
 
-        The forwarded message keeps its id, key, body, headers and expiry.
+        The forwarded message keeps its id, key, tenant, priority, body, headers and expiry.
 
         Args:
             function: Takes the message, and returns a channel name, an `Enum` member whose value is one, or

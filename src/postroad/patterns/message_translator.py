@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from postroad.core.messages.envelope import Headers
-from postroad.core.messages.outgoing import REPLIER, SendOptions
+from postroad.core.messages.outgoing import REPLIER, SendOptions, keep_priority
 from postroad.core.messages.replies import ANSWERS
 from postroad.core.messages.types import type_named
 from postroad.core.runs.signals import Reject
@@ -23,7 +23,7 @@ class MessageTranslator(Pattern):
 
 
 def replace(work: UnitOfWork, message: Any, headers: Headers | None = None) -> None:
-    """Send a message with the current one's expiry and headers, and its key if the new type has none."""
+    """Send a message with the current one's expiry and headers, and its key and priority by default."""
     name, to, old = work.scope.options.name, work.scope.options.to, work.delivery
     if message is None or isinstance(message, list | tuple | Mapping):
         raise Reject(f"{name} must return one message, not {type(message).__name__}")
@@ -36,3 +36,4 @@ def replace(work: UnitOfWork, message: Any, headers: Headers | None = None) -> N
     if new.key is None and not (declared and declared.key_fields):
         new.key = old.message_key
     new.expires_at = old.expires_at
+    keep_priority(new, old)

@@ -29,13 +29,14 @@ class StoredMessage(msgspec.Struct, array_like=True, gc=False):
     body: bytes | None
     content_type: str | None
     encoded_headers: str | None
+    tenant: str | None = None
+    priority: int = 0
 
     @staticmethod
     def pack(rank: int | str, part: Delivery) -> bytes:
         identity = part.id, part.channel, part.type, part.source, part.message_key
-        return _pack(
-            StoredMessage(rank, *identity, part.version, part.body, part.content_type, part.encoded_headers)
-        )
+        content = part.version, part.body, part.content_type, part.encoded_headers
+        return _pack(StoredMessage(rank, *identity, *content, part.tenant, part.priority))
 
     @staticmethod
     def unpack(value: bytes) -> "StoredMessage":

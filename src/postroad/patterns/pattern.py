@@ -35,7 +35,7 @@ class Pattern(Subscription):
 
 
 def forward(work: UnitOfWork, channel: object) -> Outgoing:
-    """Send the current message to another channel, with the same id, key, body and headers."""
+    """Send the current message to another channel, with the same id, key, tenant, priority and content."""
     channel = channel.value if isinstance(channel, Enum) else channel
     try:
         if not isinstance(channel, str):

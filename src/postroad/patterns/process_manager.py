@@ -174,6 +174,8 @@ class Process:
             InvalidMessage: The message or an option is invalid.
         """
         compensation = prepare(message, self._work.scope.bus, options)
+        # It undoes this step's work, so it has this step's tenant, whichever message aborts the instance.
+        compensation.tenant = compensation.tenant or self._work.delivery.tenant
         self._instance.compensations.append(Compensation.of(compensation))
 
     def abort(self) -> None:

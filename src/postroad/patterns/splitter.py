@@ -7,7 +7,7 @@ import msgspec
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.ids import new_id
-from postroad.core.messages.outgoing import SPLIT, Outgoing, SendOptions, add_headers
+from postroad.core.messages.outgoing import SPLIT, Outgoing, SendOptions, add_headers, keep_priority
 from postroad.core.messages.replies import return_address
 from postroad.core.messages.topics import EMPTY_SPLITS
 from postroad.core.messages.types import event
@@ -49,14 +49,15 @@ class Splitter(Pattern):
         stamps = [*stamps_of(whole), stamp]
         options: SendOptions = {"to": self.options.to} if self.options.to else {}
         for stamp.position, part in enumerate(parts, 1):
-            _stamp(work.send(part, options), stamps)
+            _stamp(work.send(part, options), whole, stamps)
         if not parts:
             notice = work.send(EmptySplit(), {"to": empty_splits(work.scope.bus, self.name)})
             notice.key = whole.message_key  # A sharded service accepts only messages with a key.
-            _stamp(notice, stamps)
+            _stamp(notice, whole, stamps)
 
 
-def _stamp(part: Outgoing, stamps: Sequence[Stamp]) -> None:
+def _stamp(part: Outgoing, whole: Delivery, stamps: Sequence[Stamp]) -> None:
+    keep_priority(part, whole)
     add_headers(part, {SPLIT: stamps_text(stamps)})
 
 

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from io import BufferedIOBase
 from typing import IO, Unpack, cast
 
+import msgspec
+
 from postroad.core.errors import InvalidMessage, PostroadError, describe
 from postroad.core.messages.chunks import chunked
 from postroad.core.messages.ids import new_id
@@ -37,7 +39,8 @@ class FileMessages:
 
     `types` are the types that the channel carries. With `fresh_ids`, as for standard input, or if the stream
     is not seekable, a record without an id is a new message on every pass. `add_headers` is called with each
-    message while the file is checked. If it raises, reading stops.
+    message while the file is checked. If it raises, reading stops. A CloudEvent keeps the tenant and
+    priority that it states only if the file `is_trusted`.
     """
 
     def __init__(
@@ -49,6 +52,7 @@ class FileMessages:
         *,
         name: str = "",
         fresh_ids: bool = False,
+        is_trusted: bool = False,
         add_headers: Callable[[Outgoing], None] | None = None,
         **settings: Unpack[ReadSettings],
     ) -> None:
@@ -58,6 +62,7 @@ class FileMessages:
         self._declared = types[0] if len(types) == 1 else None
         self._source = source
         self._name = name
+        self._is_trusted = is_trusted
         self._add_headers = add_headers
         self._settings = settings
         self._has_digest = not fresh_ids and stream.seekable()
@@ -148,8 +153,10 @@ class FileMessages:
 
     def _outgoing(self, record: Record, prefix: str, number: int) -> Outgoing:
         declared, channel, source = self._declared, self._channel, self._source
-        if record.envelope:
-            outgoing = prepare(record.envelope, source, {})
+        if envelope := record.envelope:
+            if not self._is_trusted:
+                envelope = msgspec.structs.replace(envelope, tenant=None, priority=None)
+            outgoing = prepare(envelope, source, {})
         elif len(self._types) > 1:
             names = " and ".join(each.name for each in self._types)
             raise UnreadableFile(
@@ -161,6 +168,9 @@ class FileMessages:
         if declared:
             outgoing.kind = declared.kind
             outgoing.key = declared.key_of(record.message) or outgoing.key
+            outgoing.tenant = outgoing.tenant or declared.tenant_of(record.message)
+            if envelope is None or envelope.priority is None:
+                outgoing.priority = declared.priority
             if business_id := declared.id_of(record.message):
                 outgoing.id, outgoing.scope = business_id, ANY_SOURCE
         if not outgoing.id:

@@ -30,6 +30,8 @@ class Request:
         self._expected = reply and message_type(reply)
         self._timeout = seconds("timeout=", timeout, InvalidMessage)
         self._request = request = prepare(message, sender.service.name, options, unknown="command")
+        if work:
+            work.pass_on(request)
         if request.kind == "event":
             raise InvalidMessage(
                 f"{request.type} is an event, with any number of repliers: use scatter_gather"

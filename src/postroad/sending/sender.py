@@ -9,8 +9,6 @@ from postroad.core.coroutines import AWAITING, BLOCKING, IOMode, run_now
 from postroad.core.errors import PostroadError, StoreError
 from postroad.core.messages.chunks import chunked
 from postroad.core.messages.delivery import Delivery
-from postroad.core.messages.envelope import Headers
-from postroad.core.messages.headers import add_default_headers
 from postroad.core.messages.name_conflicts import check_sent
 from postroad.core.messages.outgoing import Outgoing, SendOptions, prepare
 from postroad.core.runs.unit_of_work import UnitOfWork, current_work, sends_at_once
@@ -65,20 +63,19 @@ class Sender:
         if tx is not None and io_mode is BLOCKING and registry.driver_for(type(tx)).is_async:
             raise StoreError(f"a {type(tx).__name__} must be awaited: use `await bus.asend(...)`")
         # Inside a handler, messages join its commit. Otherwise they go through `tx`, or commit now.
-        cause, propagated = None, None
+        cause = None
         work = current_work.get()  # a task that a handler started inherits it, and may outlive it
         if work:
             if work.has_failed:
                 raise PostroadError(
                     "the handler that started this task or thread has failed, so it may send nothing"
                 )
-            propagated = work.propagated
             if work.scope.store == self._store.address:
                 if work.open and not sends_at_once.get() and (tx is None or _is_same(tx, work.scope.db)):
                     return await _add_to_run(work, messages, options, tx)
                 cause = work.delivery if (work.open or work.is_in_hooks) and not work.members else None
         ids: list[str] = []
-        outgoing = self._prepare_each(messages, options, cause, propagated, ids)
+        outgoing = self._prepare_each(messages, options, cause, work, ids)
         if self._admission.any_limit:
             outgoing = await self._wait_for_room(outgoing, tx, io_mode)
         if tx is not None:  # not on a thread, as a sync connection may belong to this one
@@ -94,7 +91,7 @@ class Sender:
         messages: Iterable[object],
         options: SendOptions,
         cause: Delivery | None,
-        propagated: Headers | None,
+        work: UnitOfWork | None,
         ids: list[str],
     ) -> Iterator[Outgoing]:
         spans, hooks = tracing.spans(), self.service.send_hooks
@@ -102,8 +99,8 @@ class Sender:
             outgoing = prepare(message, self.service.name, options, cause)
             if taken := self.service.taken_types.get(outgoing.type):
                 check_sent(self.service.name, taken, message)
-            if propagated:
-                add_default_headers(outgoing, propagated)
+            if work:
+                work.pass_on(outgoing)
             if hooks:
                 hooks.add_defaults(outgoing)
             if spans:

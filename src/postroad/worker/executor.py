@@ -79,7 +79,7 @@ class Executor:
         self._last_context = Context()
         self._last_seconds_left = 0.0
         self._runs, self._seconds = 0, 0.0
-        ordered = grouping.by_headers(deliveries, runner.grouped_by) if runner.grouped_by else deliveries
+        ordered = grouping.grouped(deliveries, runner.grouped_by) if runner.shares_runs else deliveries
         self.claim = Claim(runtime.app, runner, runtime.worker, ordered, self._submit_unless_abandoned)
         self.transactions: TransactionStrategy = (
             DbTransactions(runtime, runner, self.claim, self.token, commits)

@@ -7,8 +7,8 @@ from postroad.core.messages.headers import propagated_headers
 
 
 def may_share(first: Delivery, other: Delivery, headers: Sequence[str], reruns: Collection[int]) -> bool:
-    """They must agree on the propagated `headers`, which middleware may have set a tenant by."""
-    if _runs_alone(first, reruns) or _runs_alone(other, reruns):
+    """They must agree on the tenant and propagated `headers`, which middleware may set up a session by."""
+    if first.tenant != other.tenant or _runs_alone(first, reruns) or _runs_alone(other, reruns):
         return False
     if not headers or first.encoded_headers == other.encoded_headers:
         return True
@@ -20,13 +20,15 @@ def _runs_alone(delivery: Delivery, reruns: Collection[int]) -> bool:
     return bool(delivery.attempts or delivery.encoded_wait) or delivery.message in reruns
 
 
-def by_headers(deliveries: Sequence[Delivery], headers: Sequence[str]) -> list[Delivery]:
-    """The same messages, with those that agree on `headers` together, as far as each key's order allows."""
+def grouped(deliveries: Sequence[Delivery], headers: Sequence[str]) -> Sequence[Delivery]:
+    """Put messages that agree on the tenant and `headers` together, as far as each key's order allows."""
+    if not headers and len({each.tenant for each in deliveries}) < 2:
+        return deliveries
     groups: list[list[Delivery]] = []
     latest_with_values: dict[object, int] = {}
     latest_with_key: dict[str | None, int] = {}
     for delivery in deliveries:
-        values = tuple(propagated_headers(delivery, headers).items())
+        values = delivery.tenant, tuple(propagated_headers(delivery, headers).items()) if headers else ()
         index = latest_with_values.get(values, -1)
         if index < latest_with_key.get(delivery.key, 0):
             index = latest_with_values[values] = len(groups)

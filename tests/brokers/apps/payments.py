@@ -79,6 +79,13 @@ def propagating():
         yield
 
 
+def noting_tenants():
+    @bus.middleware
+    def note_tenant(ctx: Context, db: Db):
+        record(db, "tenant", [ctx.tenant, ctx.priority, ctx.headers.get("tenant")])
+        yield
+
+
 def paid_on_other_broker():
     bus.bind(Paid, broker=os.environ["OTHER_BROKER"])
 

@@ -23,6 +23,7 @@ from postroad.core.messages import topics
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.headers import SendHooks
 from postroad.core.messages.outgoing import Outgoing, add_headers
+from postroad.core.messages.scheduling import checked_priority, checked_tenant
 from postroad.core.messages.types import MessageType, type_named
 from postroad.operations.wording import counted
 
@@ -55,6 +56,8 @@ def send(
     header: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="A header for every record. Repeatable.")
     ] = None,
+    tenant: Annotated[str | None, typer.Option(help="The tenant of every record.")] = None,
+    priority: Annotated[int | None, typer.Option(help="From -100 to 100. Higher goes first.")] = None,
     as_json: AsJson = False,
     store: StoreUrl = None,
     broker: BrokerUrl = None,
@@ -63,6 +66,8 @@ def send(
     from postroad.sending.file_messages import FileMessages
 
     headers = _parse_headers(header)
+    tenant = None if tenant is None else checked_tenant(tenant)
+    priority = None if priority is None else checked_priority(priority)
     bus = load_bus(target, store, broker)
     with input_file.open_input(file) as stream:
         messages = FileMessages(
@@ -72,7 +77,8 @@ def send(
             bus.name,
             name="" if file == "-" else file,
             fresh_ids=file == "-",
-            add_headers=partial(_apply_headers, bus.sender.service.send_hooks, headers),
+            is_trusted=True,
+            add_headers=partial(_apply_options, bus.sender.service.send_hooks, headers, tenant, priority),
             format=format and format.lower(),
             encoding=encoding,
             separator=separator,
@@ -130,8 +136,14 @@ def _parse_headers(pairs: list[str] | None) -> Headers:
     return headers
 
 
-def _apply_headers(hooks: SendHooks | None, given: Headers, outgoing: Outgoing) -> None:
+def _apply_options(
+    hooks: SendHooks | None, given: Headers, tenant: str | None, priority: int | None, outgoing: Outgoing
+) -> None:
     """`--header` overrides the bus's `on_send` hooks, and the hooks override the file's own headers."""
+    if tenant is not None:
+        outgoing.tenant = tenant
+    if priority is not None:
+        outgoing.priority = priority
     if hooks:
         hooks.override(outgoing)
     add_headers(outgoing, given)

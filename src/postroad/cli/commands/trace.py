@@ -6,7 +6,7 @@ import typer
 
 from postroad.cli.arguments import AsJson, Limit, StoreUrl, SubscriptionFilter
 from postroad.cli.loading import COUNT_DEPTH, open_operations
-from postroad.cli.output import print_json, show, table, text, timestamp
+from postroad.cli.output import print_json, scheduling, show, table, text, timestamp
 from postroad.operations.reports.history import Trace
 from postroad.operations.reports.messages import DeliveryStatus
 from postroad.operations.wording import duration
@@ -49,6 +49,7 @@ def _tree(found: Trace) -> list["Text"]:
             + text(f"{message.channel}  ", "cyan")
             + text(message.id, "bold" if message.id == found.id else "")
             + text(f"  {timestamp(message.accepted_at)} from {message.sender or message.source}", "dim")
+            + text(scheduling(message.tenant, message.priority), "dim")
         )
         margin = text(stem + ("│ " if children else "  "), "dim")
         rows += [margin + text(note, "dim") for note in notes.get(message.number, [])]
@@ -91,13 +92,15 @@ def search(
     messages = [by_number[number] for number in sorted(by_number, reverse=True)[:limit]]
     if as_json:
         return print_json(messages)
-    grid = table("id", "channel", "key", "accepted", "state", no_wrap=["id"])
+    used = [name for name in ("tenant", "priority") if any(getattr(each, name) for each in messages)]
+    grid = table("id", "channel", "key", *used, "accepted", "state", no_wrap=["id"])
     for each in messages:
         state = text(", ").join(map(_delivery_state, each.unfinished)) or text("finished", "green")
         grid.add_row(
             text(each.id, "bold"),
             text(each.channel),
             text(each.key or ""),
+            *(text(getattr(each, name) or "") for name in used),
             timestamp(each.accepted_at),
             state,
         )

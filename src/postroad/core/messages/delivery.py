@@ -81,6 +81,8 @@ class Delivery(msgspec.Struct, gc=False):
             if self.expires_at is None
             else datetime.fromtimestamp(min(self.expires_at, _LAST_SECOND), UTC),
             accepted_at=datetime.fromtimestamp(self.accepted_at, UTC),
+            tenant=self.tenant,
+            priority=self.priority,
         )
 
 

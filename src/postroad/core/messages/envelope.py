@@ -50,6 +50,10 @@ class Envelope(msgspec.Struct, frozen=True, kw_only=True):
             extensions.
         expires_at: The time after which the message is dead-lettered instead of being handled.
         accepted_at: When the store accepted it, by the store's clock. It is None until then.
+        tenant: Whom the message is for. With None, `send` takes it from the type's `tenant=` field, or else
+            from the message being handled.
+        priority: From -100 to 100, where higher goes first. With None, `send` takes the type's priority. It
+            is never None in a handler.
     """
 
     id: str
@@ -65,6 +69,8 @@ class Envelope(msgspec.Struct, frozen=True, kw_only=True):
     headers: Headers = {}
     expires_at: datetime | None = None
     accepted_at: datetime | None = None
+    tenant: str | None = None
+    priority: int | None = None
 
     @property
     def data(self) -> Any:

@@ -94,6 +94,8 @@ def _envelope_of(outgoing: Outgoing) -> Envelope:
         correlation_id=outgoing.correlation_id,
         causation_id=outgoing.causation_id,
         headers=MappingProxyType(_headers_of(outgoing)),  # read-only, as a change would have no effect
+        tenant=outgoing.tenant,
+        priority=outgoing.priority,
     )
 
 

@@ -1,7 +1,9 @@
 """Prepares a message for the store: encodes it, validates it, and applies the send options."""
 
+from contextlib import suppress
 from datetime import datetime
 from typing import TypedDict
+from uuid import UUID
 
 import msgspec
 
@@ -11,6 +13,7 @@ from postroad.core.errors import InvalidMessage
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import HOPS, Envelope, Headers
 from postroad.core.messages.ids import new_id
+from postroad.core.messages.scheduling import checked_priority, checked_tenant
 from postroad.core.messages.topics import OUTSIDE_REPLIES, check_channel
 from postroad.core.messages.types import Kind, message_type, type_named
 from postroad.core.serialization.content_types import is_json
@@ -40,6 +43,9 @@ class SendOptions(TypedDict, total=False):
         correlation_id: The id of the conversation. The default is that of the message being handled, or else
             the new message's own id.
         reply_to: The channel for the reply or `Fault`, or a message class whose channel to use.
+        tenant: Whom the message is for, as 1 to 255 bytes of text, an int or a UUID. The default is the
+            type's `tenant=` field, or else the tenant of the message being handled.
+        priority: A whole number from -100 to 100, where higher goes first. The default is the type's.
     """
 
     id: str | None
@@ -49,6 +55,8 @@ class SendOptions(TypedDict, total=False):
     headers: Headers | None
     correlation_id: str | None
     reply_to: str | type | None
+    tenant: str | int | UUID | None
+    priority: int | None
 
 
 class Outgoing(msgspec.Struct, gc=False, omit_defaults=True):
@@ -102,7 +110,7 @@ def _from_typed(message: object, source: str) -> Outgoing:
     declared = message_type(type(message))
     body, checked = declared.round_trip.encode(message)
     business_id = declared.id_of(checked)
-    return Outgoing(
+    outgoing = Outgoing(
         business_id or new_id(),
         declared.name,
         declared.name,
@@ -114,6 +122,10 @@ def _from_typed(message: object, source: str) -> Outgoing:
         body,
         declared.codec.content_type,
     )
+    if declared.tenant_fields:
+        outgoing.tenant = declared.tenant_of(checked)
+    outgoing.priority = declared.priority
+    return outgoing
 
 
 def _from_envelope(envelope: Envelope, channel: str, unknown: Kind) -> Outgoing:
@@ -144,12 +156,21 @@ def _from_envelope(envelope: Envelope, channel: str, unknown: Kind) -> Outgoing:
     )
     if not 0 < envelope.version < 2**31:
         raise InvalidMessage(f"the version counts from 1, so it cannot be {envelope.version}")
-    if declared and (declared.key_fields or declared.id_fields):
+    if envelope.tenant is not None:
+        outgoing.tenant = checked_tenant(envelope.tenant)
+    if envelope.priority is not None:
+        outgoing.priority = checked_priority(envelope.priority)
+    elif declared:
+        outgoing.priority = declared.priority
+    if declared and (declared.key_fields or declared.id_fields or declared.tenant_fields):
         is_newer = envelope.version > declared.version
         try:
             # A body of a newer version is decoded only for its key and id, so that a duplicate is recognised
             # both before and after the deploy.
             message = declared.decode(envelope.body, min(envelope.version, declared.version))
+            if declared.tenant_fields and outgoing.tenant is None:
+                with suppress(InvalidMessage):  # The message can be handled without a tenant.
+                    outgoing.tenant = declared.tenant_of(message)
             if not (is_newer and outgoing.key):
                 outgoing.key = declared.key_of(message) or outgoing.key
             # A reply keeps its own id, because equal replies to two requests are not duplicates.
@@ -162,19 +183,34 @@ def _from_envelope(envelope: Envelope, channel: str, unknown: Kind) -> Outgoing:
     return outgoing
 
 
+def stated_priority(envelope: Envelope) -> int | None:
+    """The priority to write for another system. The usual 0 is left out, unless it overrides the type's."""
+    if envelope.priority != 0:
+        return envelope.priority
+    declared = type_named(envelope.type)
+    return 0 if declared and declared.priority else None
+
+
 def _optional(what: str, text: str | None) -> str | None:
     return None if text is None else limits.check_text(what, text)
 
 
 def follow(outgoing: Outgoing, cause: Delivery) -> None:
-    """Record the message's cause, and inherit its correlation id, hop count and internal headers."""
+    """Record the message's cause, and inherit its correlation id, tenant, hop count and internal headers."""
     outgoing.cause = cause.message
     outgoing.causation_id = cause.id
     outgoing.correlation_id = cause.correlation_id or cause.id
     outgoing.hops = cause.hops + 1
+    if outgoing.tenant is None:
+        outgoing.tenant = cause.tenant
     if cause.encoded_headers:
         headers = cause.headers
         add_headers(outgoing, {name: headers[name] for name in INHERITED_HEADERS if name in headers})
+
+
+def keep_priority(outgoing: Outgoing, cause: Delivery) -> None:
+    """For a message that carries on its cause's work, such as a reply. Its type's own priority wins."""
+    outgoing.priority = outgoing.priority or cause.priority
 
 
 def add_headers(outgoing: Outgoing, headers: Headers) -> None:
@@ -196,6 +232,10 @@ def _apply(outgoing: Outgoing, options: SendOptions) -> None:
         outgoing.channel = check_channel(channel)
     if (correlation_id := options.get("correlation_id")) is not None:
         outgoing.correlation_id = limits.check_text("correlation id", correlation_id)
+    if (tenant := options.get("tenant")) is not None:
+        outgoing.tenant = checked_tenant(tenant)
+    if (priority := options.get("priority")) is not None:
+        outgoing.priority = checked_priority(priority)
     if (delay := options.get("delay")) is not None:
         outgoing.delay = seconds("delay=", delay, InvalidMessage) or None
         if outgoing.delay:

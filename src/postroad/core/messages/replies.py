@@ -9,7 +9,7 @@ from postroad.core.errors import InvalidMessage, PostroadError
 from postroad.core.messages.delivery import Delivery, Reason, Transition
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.ids import new_id
-from postroad.core.messages.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers, prepare
+from postroad.core.messages.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers, keep_priority, prepare
 from postroad.core.messages.topics import OUTSIDE_REPLIES, check_channel
 from postroad.core.messages.types import document
 
@@ -88,6 +88,7 @@ def addressed(message: Outgoing, request: Delivery, replier: str) -> Outgoing:
         reply.id = limits.check_text("reply's id", f"{token}:{reply.id}")
     elif channel != message.channel:
         reply.kind = "document"
+    keep_priority(reply, request)
     add_headers(reply, {REPLIER: replier} | ({} if token is None else {ANSWERS: token}))
     return reply
 

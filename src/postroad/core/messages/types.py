@@ -11,6 +11,7 @@ import msgspec
 from postroad.core import limits
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.messages.keys import key_text
+from postroad.core.messages.scheduling import checked_priority, tenant_text
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.versions import NewerVersion, Upcaster, Upcasters
 from postroad.core.serialization.codecs import Codec, json_codec, json_names, validation_aliases
@@ -33,6 +34,9 @@ class MessageOptions(TypedDict, total=False):
             sent. Without a key, or where its value is None, there is no ordering.
         id: A field, or a tuple of fields, that is a business id. Messages with equal ids on one channel
             are duplicates, whoever sent them.
+        tenant: A field, or a tuple of fields, that says whom the message is for. A subscription serves its
+            tenants in turn. Where the value is None, a message that a handler sends inherits the tenant.
+        priority: A whole number from -100 to 100. Higher goes first, and the default is 0.
         version: The version of the body's schema, counting from 1.
         upcast: Maps an older version to a function that converts its fields, as a dict, to those of the
             next version. It needs JSON bodies.
@@ -43,6 +47,8 @@ class MessageOptions(TypedDict, total=False):
 
     key: Fields
     id: Fields
+    tenant: Fields
+    priority: int
     version: int
     upcast: Mapping[int, Upcaster] | None
     sensitive: Fields
@@ -50,7 +56,7 @@ class MessageOptions(TypedDict, total=False):
 
 
 class MessageType:
-    """A declared message class: its name, kind, version, key, id and codec."""
+    """A declared message class: its name, kind, version, key, id, tenant, priority and codec."""
 
     def __init__(
         self,
@@ -63,9 +69,15 @@ class MessageType:
         upcast: Mapping[int, Upcaster] | None = None,
         sensitive: Fields = None,
         codec: Codec[Any] | CodecFactory | None = None,
+        tenant: Fields = None,
+        priority: int = 0,
     ) -> None:
         if type(version) is not int or not 1 <= version < 2**31:
             raise DeclarationError(f"{cls.__name__}: version= counts from 1, so it cannot be {version!r}")
+        try:
+            self.priority = checked_priority(priority)
+        except InvalidMessage as error:
+            raise DeclarationError(f"{cls.__name__}: {error}") from None
         self.cls = cls
         self.kind = kind
         self.name = name
@@ -74,6 +86,7 @@ class MessageType:
         self.json_names = json_names(cls) if codec is None else field_names(cls)
         self.key_fields = self._existing("key", key)
         self.id_fields = self._existing("id", id)
+        self.tenant_fields = self._existing("tenant", tenant)
         masked = {field: self.json_names[field] for field in self._existing("sensitive", sensitive)}
         self.sensitive = self._sensitive(tuple(masked))
         self.codec: Codec[Any] = json_codec(cls) if codec is None else CustomCodec(cls, codec, masked)
@@ -86,6 +99,7 @@ class MessageType:
             )
         self._key = attrgetter(*self.key_fields) if self.key_fields else None
         self._id = attrgetter(*self.id_fields) if self.id_fields else None
+        self._tenant = attrgetter(*self.tenant_fields) if self.tenant_fields else None
 
     def _existing(self, option: str, fields: Fields) -> tuple[str, ...]:
         names = tuple(fields) if isinstance(fields, tuple | list) else () if fields is None else (fields,)
@@ -102,6 +116,11 @@ class MessageType:
             raise DeclarationError(
                 f"{self.cls.__name__}: `{min(shown)}` cannot be sensitive, since keys and ids are shown "
                 "everywhere: take another field for key= and id=, such as a digest of it"
+            )
+        if shown := {*fields} & {*self.tenant_fields}:
+            raise DeclarationError(
+                f"{self.cls.__name__}: `{min(shown)}` cannot be sensitive, since tenants are shown "
+                "everywhere: take another field for tenant=, such as a digest of it"
             )
         aliases = (alias for field in fields for alias in validation_aliases(self.cls, field))
         return frozenset({*fields, *(self.json_names[field] for field in fields), *aliases})
@@ -169,6 +188,10 @@ class MessageType:
         key = key_text(self._key(message)) if self._key else None
         return key and limits.check_text("key", key)
 
+    def tenant_of(self, message: object) -> str | None:
+        value = self._tenant(message) if self._tenant else None
+        return None if value is None else tenant_text(value)
+
     def id_of(self, message: object) -> str | None:
         """Return the business id, or None if the type declares none."""
         if self._id is None:
@@ -218,7 +241,8 @@ def command(name: str, **options: Unpack[MessageOptions]) -> Callable[[Class], C
 
     Args:
         name: The name of the message type, and its default channel, such as `"orders.place"`.
-        **options: `key`, `id`, `version`, `upcast`, `sensitive` and `codec`. See `MessageOptions`.
+        **options: `key`, `id`, `tenant`, `priority`, `version`, `upcast`, `sensitive` and `codec`. See
+            `MessageOptions`.
 
     Returns:
         A decorator for a dataclass, `msgspec.Struct` or Pydantic model, which returns the class unchanged.
@@ -236,7 +260,8 @@ def event(name: str, **options: Unpack[MessageOptions]) -> Callable[[Class], Cla
 
     Args:
         name: The name of the message type, and its default channel, such as `"orders.placed"`.
-        **options: `key`, `id`, `version`, `upcast`, `sensitive` and `codec`. See `MessageOptions`.
+        **options: `key`, `id`, `tenant`, `priority`, `version`, `upcast`, `sensitive` and `codec`. See
+            `MessageOptions`.
 
     Returns:
         A decorator for a dataclass, `msgspec.Struct` or Pydantic model, which returns the class unchanged.
@@ -254,7 +279,8 @@ def document(name: str, **options: Unpack[MessageOptions]) -> Callable[[Class], 
 
     Args:
         name: The name of the message type, and its default channel, such as `"quotes.given"`.
-        **options: `key`, `id`, `version`, `upcast`, `sensitive` and `codec`. See `MessageOptions`.
+        **options: `key`, `id`, `tenant`, `priority`, `version`, `upcast`, `sensitive` and `codec`. See
+            `MessageOptions`.
 
     Returns:
         A decorator for a dataclass, `msgspec.Struct` or Pydantic model, which returns the class unchanged.

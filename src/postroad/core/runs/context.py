@@ -95,6 +95,16 @@ class Context:
         return (self._delivery or self._work.delivery).attempts + 1
 
     @property
+    def tenant(self) -> str | None:
+        """The message's tenant, or None if it has none. All the messages of a list have the same one."""
+        return (self._delivery or self._work.delivery).tenant
+
+    @property
+    def priority(self) -> int:
+        """The priority that the message was sent with. For a list, that of its first message."""
+        return (self._delivery or self._work.delivery).priority
+
+    @property
     def headers(self) -> Headers:
         """The message's headers.
 

@@ -125,12 +125,19 @@ class UnitOfWork:
         if not self.open:
             raise PostroadError("this handler has ended, so nothing can join its commit: use bus.send")
         outgoing.sender = self.scope.subscription_id
-        if self.propagated:
-            add_default_headers(outgoing, self.propagated)
+        if self.propagated or self.delivery.tenant:
+            self.pass_on(outgoing)
         if self.scope.send_hooks:
             self.scope.send_hooks.add_defaults(outgoing)
         self.outgoing.append(outgoing)
         return outgoing
+
+    def pass_on(self, outgoing: Outgoing) -> None:
+        """Give a message the run's tenant and propagated headers, also if it has no single cause."""
+        if outgoing.tenant is None:
+            outgoing.tenant = self.delivery.tenant
+        if self.propagated:
+            add_default_headers(outgoing, self.propagated)
 
     def send_result(self, result: Any) -> None:
         """Send what a function returned: nothing, a message, or several."""

@@ -22,17 +22,16 @@ class MessageContract(msgspec.Struct, omit_defaults=True):
     upcasts: list[int]  # the versions that have an upcaster
     schema: Schema | None
     content_type: str = JSON
+    tenant: list[str] = []
 
     @classmethod
     def of(cls, declared: MessageType) -> "MessageContract":
-        key, id = (
+        key, id, tenant = (
             [declared.json_names[field] for field in fields]
-            for fields in (declared.key_fields, declared.id_fields)
+            for fields in (declared.key_fields, declared.id_fields, declared.tenant_fields)
         )
-        upcasts = declared.upcasters.versions
-        return cls(
-            declared.kind, declared.version, key, id, upcasts, declared.schema, declared.codec.content_type
-        )
+        upcasts, content_type = declared.upcasters.versions, declared.codec.content_type
+        return cls(declared.kind, declared.version, key, id, upcasts, declared.schema, content_type, tenant)
 
 
 class SubscriptionContract(msgspec.Struct):

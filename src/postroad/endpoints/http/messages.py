@@ -72,10 +72,13 @@ def message_of(
             kept[CALLER] = caller.removeprefix(f"{ANYONE}:")
         if envelope.source != caller and re.match(f"{ANYONE}($|:(?!//))", envelope.source):
             raise InvalidMessage("this source stands for another caller: use one of your own")
-        outgoing = prepare(msgspec.structs.replace(envelope, headers=kept), caller, {})
+        # A caller must not jump the queue, or spend another tenant's turns and limits.
+        envelope = msgspec.structs.replace(envelope, headers=kept, tenant=None, priority=None)
+        outgoing = prepare(envelope, caller, {})
     except InvalidMessage as error:
         raise HttpError(400, str(error)) from None
     if declared:
+        outgoing.priority = declared.priority
         _check_type(declared, outgoing)
     if signed_id and mode == "binary" and outgoing.scope:
         outgoing.scope = caller  # ce-source is not signed, so a replay could change it.
@@ -136,5 +139,6 @@ def _check_type(declared: MessageType, outgoing: Outgoing) -> None:
         message = declared.decode(outgoing.body, outgoing.version)
         declared.key_of(message)
         declared.id_of(message)
+        outgoing.tenant = declared.tenant_of(message)
     except InvalidMessage as error:
         raise HttpError(422, str(error)) from None

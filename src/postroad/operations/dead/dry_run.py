@@ -35,6 +35,8 @@ class WouldSend(msgspec.Struct):
         key: Its ordering key.
         delay: How many seconds it would be delayed.
         body: Its body, with sensitive fields masked.
+        tenant: Its tenant.
+        priority: Its priority.
     """
 
     channel: str
@@ -42,6 +44,8 @@ class WouldSend(msgspec.Struct):
     key: str | None
     delay: float | None
     body: Body
+    tenant: str | None = None
+    priority: int = 0
 
 
 class DryRun(msgspec.Struct):
@@ -125,6 +129,8 @@ def _first_attempt(letter: StoredLetter, message: StoredMessage, now: float) -> 
         accepted_at=message.accepted_at,
         expires_at=None,
         kind=message.kind,
+        tenant=message.tenant,
+        priority=message.priority,
     )
 
 
@@ -144,6 +150,8 @@ def _report(masks: Masks, settlement: Settlement) -> DryRun:
             each.key,
             each.delay,
             masks.body(each.body, each.content_type, each.type, each.channel),
+            each.tenant,
+            each.priority,
         )
         for each in settlement.outgoing
     ]

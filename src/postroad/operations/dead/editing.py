@@ -76,7 +76,7 @@ class Editor:
         old_id = stored.id if stored.has_business_id else None
         try:
             read = _read_with_codec if contract and not is_json(contract.content_type) else _read_json
-            key, business_id, is_validated = read(body, stored, contract, old_id)
+            key, business_id, tenant, is_validated = read(body, stored, contract, old_id)
         except InvalidMessage as error:
             reason = scrubbed(str(error), self._masks.names(stored.type, stored.channel), body)
             raise Refused(f"the edit is refused: {reason}") from None
@@ -89,7 +89,9 @@ class Editor:
         content_type = stored.content_type
         if contract and not (is_json(content_type) and is_json(contract.content_type)):
             content_type = contract.content_type
-        edited = msgspec.structs.replace(stored, id=id, key=key, content_type=content_type, body=body)
+        edited = msgspec.structs.replace(
+            stored, id=id, key=key, tenant=tenant or stored.tenant, content_type=content_type, body=body
+        )
         # An event does not reserve its new id, since its other subscriptions may need the same edit.
         copy = self.tx.messages.add_edit(edited, letter.subscription, is_new_id and stored.kind != "event")
         if copy is None:
@@ -114,6 +116,7 @@ class Editor:
 class _Identity(NamedTuple):
     key: str | None
     business_id: str | None
+    tenant: str | None
     is_validated: bool
 
 
@@ -122,9 +125,13 @@ def _read_json(
 ) -> _Identity:
     value, is_validated = _validate(body, stored, contract)
     if contract is None:
-        return _Identity(stored.key, old_id, is_validated)
+        return _Identity(stored.key, old_id, stored.tenant, is_validated)
     key = _recompute("key", value, stored, stored.key, contract.key, contract.schema)
-    return _Identity(key, _recompute("id", value, stored, old_id, contract.id, contract.schema), is_validated)
+    id = _recompute("id", value, stored, old_id, contract.id, contract.schema)
+    tenant = _recompute("tenant", value, stored, stored.tenant, contract.tenant, contract.schema)
+    if tenant == key_text("") != stored.tenant:
+        raise InvalidMessage("the tenant is empty: give it a value")
+    return _Identity(key, id, tenant, is_validated)
 
 
 def _read_with_codec(
@@ -138,7 +145,16 @@ def _read_with_codec(
             "in a process that has imported its class"
         )
     message = declared.decode(body, stored.version)
-    return _Identity(declared.key_of(message) or stored.key, declared.id_of(message) or old_id, True)
+    tenant = declared.tenant_of(message)
+    with suppress(InvalidMessage):
+        # The sender may have given another tenant than the field's, which stays unless the field changes.
+        if (
+            tenant
+            and stored.tenant
+            and tenant == declared.tenant_of(declared.decode(stored.body, stored.version))
+        ):
+            tenant = stored.tenant
+    return _Identity(declared.key_of(message) or stored.key, declared.id_of(message) or old_id, tenant, True)
 
 
 def _validate(body: bytes, stored: StoredMessage, contract: MessageContract | None) -> tuple[Any, bool]:
@@ -163,7 +179,7 @@ def _validate(body: bytes, stored: StoredMessage, contract: MessageContract | No
 def _recompute(
     what: str, value: Any, stored: StoredMessage, before: str | None, fields: list[str], schema: Schema | None
 ) -> str | None:
-    """The key or id after an edit. If its fields are unchanged, it keeps the text that the sender gave it."""
+    """The key, id or tenant after an edit. If its fields are unchanged, it keeps the sender's text."""
     try:
         original = msgspec.json.decode(stored.body or b"")
     except (ValueError, RecursionError):

@@ -12,6 +12,7 @@ from postroad.core import limits
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.delivery import Reason
 from postroad.core.messages.outgoing import Outgoing
+from postroad.core.messages.scheduling import checked_priority
 from postroad.core.messages.sensitive import masked, masked_json
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.types import Kind
@@ -49,6 +50,8 @@ class ExportedLetter(msgspec.Struct, kw_only=True, omit_defaults=True):
         scope: Together with `channel` and `id`, this identifies the message.
         version: Its type's version.
         key: Its ordering key.
+        tenant: Its tenant.
+        priority: Its priority.
         correlation_id: The id of the conversation that it belongs to.
         causation_id: The id of the message that caused it.
         content_type: The body's media type.
@@ -71,6 +74,8 @@ class ExportedLetter(msgspec.Struct, kw_only=True, omit_defaults=True):
     scope: str
     version: Annotated[int, msgspec.Meta(ge=1, lt=2**31)]
     key: str | None = None
+    tenant: str | None = None
+    priority: int = 0
     correlation_id: str | None = None
     causation_id: str | None = None
     content_type: str | None = None
@@ -181,6 +186,8 @@ def _export(view: MessageView, letter: StoredLetter, message: StoredMessage, rev
         scope=message.scope,
         version=message.version,
         key=message.key,
+        tenant=message.tenant,
+        priority=message.priority,
         correlation_id=message.correlation_id,
         causation_id=message.causation_id,
         content_type=message.content_type,
@@ -200,9 +207,10 @@ def _parse(text: bytes) -> ExportedLetter:
     except (ValueError, RecursionError) as error:
         raise InvalidMessage(f"not a line of `postroad dead export`: {error}") from None
     check_channel(line.channel)
-    for name in "id", "type", "key", "correlation_id", "causation_id", "content_type":
+    for name in "id", "type", "key", "tenant", "correlation_id", "causation_id", "content_type":
         if (value := getattr(line, name)) is not None:
             limits.check_text(name, value)
+    checked_priority(line.priority)
     limits.check_text("source", line.source, limits.MAX_SOURCE)
     limits.check_text("scope", line.scope or "-", 2 * limits.MAX_SOURCE)
     return line
@@ -265,6 +273,8 @@ def _message(line: ExportedLetter, body: bytes | None) -> Outgoing:
         source=line.source,
         scope=original_scope(line.scope),
         key=line.key,
+        tenant=line.tenant,
+        priority=line.priority,
         version=line.version,
         body=body,
         content_type=line.content_type,

@@ -64,6 +64,8 @@ class Message(msgspec.Struct):
         due_at: When a delayed message is due.
         expires_at: When it expires.
         unfinished: Its state in each subscription that has not finished it.
+        tenant: Its tenant.
+        priority: The priority that it was sent with.
     """
 
     number: int
@@ -82,6 +84,8 @@ class Message(msgspec.Struct):
     due_at: datetime | None
     expires_at: datetime | None
     unfinished: list[DeliveryStatus] = []
+    tenant: str | None = None
+    priority: int = 0
 
 
 class Content(msgspec.Struct):

@@ -2,12 +2,12 @@
 
 -- name: get
 select seq, id, channel, type, kind, source, key, version, correlation_id, causation_id, cause, sender,
-    accepted_at, due_at, expires_at, scope, hops, content_type, headers, body
+    accepted_at, due_at, expires_at, tenant, priority, scope, hops, content_type, headers, body
 from postroad.message where seq = :number;
 
 -- name: summaries
 select seq, id, channel, type, kind, source, key, version, correlation_id, causation_id, cause, sender,
-    accepted_at, due_at, expires_at
+    accepted_at, due_at, expires_at, tenant, priority
 from postroad.message where seq in :numbers order by seq;
 
 -- name: age
@@ -59,20 +59,20 @@ select nextval('postroad.seq');
 -- name: add
 insert into postroad.message (
     seq, accepted_at, version, hops, id, channel, scope, source, type, kind, key, correlation_id, causation_id,
-    content_type, headers, body
+    content_type, headers, body, tenant, priority
 ) values (
     :number, postroad.now(), :version, 0, :id, :channel, :scope, :source, :type, :kind, :key, :correlation_id,
-    :causation_id, :content_type, :headers, :body
+    :causation_id, :content_type, :headers, :body, :tenant, :priority
 );
 
 -- name: add_edit
 -- A hand-over or removal that is under way stops at a fixed message number, so it would miss the copy.
 insert into postroad.message (
     seq, cause, accepted_at, sender, version, hops, id, channel, scope, source, type, kind, key,
-    correlation_id, causation_id, content_type, headers, body
+    correlation_id, causation_id, content_type, headers, body, tenant, priority
 )
 select :copy, seq, postroad.now(), sender, version, hops, :id, channel, :scope, source, type, kind, :key,
-    correlation_id, causation_id, :content_type, headers, :body
+    correlation_id, causation_id, :content_type, headers, :body, :tenant, priority
 from postroad.message where seq = :number
     and not exists (select 1 from postroad.backlog_job where subscription = :subscription and verb <> 'replay')
 returning 1;

@@ -38,7 +38,7 @@ class Log:
     def latest_reply(self, channel: str, token: str) -> Envelope | None:
         """The latest, because an operator's retry may have followed a fault with a reply."""
         rows = self._query(QUERIES.latest_reply, after=f"{token}:", before=f"{token};", channel=channel)
-        fields = ("id", "type", "source", "version", "body", "content_type")
+        fields = ("id", "type", "source", "version", "body", "content_type", "tenant", "priority")
         return Envelope(channel=channel, **dict(zip(fields, rows[0], strict=True))) if rows else None
 
     def known_prefixes(self, channel: str, prefixes: Sequence[str]) -> set[str]:
@@ -49,6 +49,9 @@ class Log:
     def origin(self, message: int) -> Origin | None:
         """None if the message has been pruned."""
         return next((Origin(*row) for row in self._query(QUERIES.cause, seq=message)), None)
+
+    def tenants(self, messages: list[int]) -> dict[int, str | None]:
+        return dict(map(tuple, self._query(QUERIES.tenants, numbers=messages)))
 
     def bodies_of_type(self, type_name: str) -> list[StoredBody]:
         """In the order they were accepted, without conflicts."""

@@ -1,6 +1,6 @@
 -- name: latest_reply
 -- A reply's id begins with its request's token and a colon, so the identity index finds it.
-select id, type, source, version, body, content_type from postroad.message
+select id, type, source, version, body, content_type, tenant, priority from postroad.message
 where id > :after and id < :before and channel = :channel order by id desc limit 1;
 
 -- name: known_prefixes_sqlite
@@ -18,6 +18,9 @@ select value from json_array_elements_text(cast(:prefixes as json)) as prefix wh
 -- A message that came through a broker names its cause only by id.
 select m.channel, s.name, coalesce(m.cause, (select max(seq) from postroad.message where id = m.causation_id))
 from postroad.message m left join postroad.subscription s on s.id = m.sender where m.seq = :seq;
+
+-- name: tenants
+select seq, tenant from postroad.message where seq in :numbers;
 
 -- name: of_type
 -- A conflict is kept under a scope that starts with a space.

@@ -62,15 +62,17 @@ class _Channel(NamedTuple):
     version: int
     key_fields: str  # JSON: the traits of each field, by its name
     id_fields: str
+    tenant_fields: str
+    priority: int
 
     @classmethod
     def of(cls, name: str, declared: MessageType) -> "_Channel":
         names = declared.json_names
-        key, id = (
+        key, id, tenant = (
             json_text({names[each]: field_traits(declared.schema, names[each]) for each in fields})
-            for fields in (declared.key_fields, declared.id_fields)
+            for fields in (declared.key_fields, declared.id_fields, declared.tenant_fields)
         )
-        return cls(name, declared.name, declared.kind, declared.version, key, id)
+        return cls(name, declared.name, declared.kind, declared.version, key, id, tenant, declared.priority)
 
 
 class Registration:

@@ -1,5 +1,6 @@
 -- name: channels
-select name, type, kind, version, key_fields, id_fields from postroad.channel where name in :names;
+select name, type, kind, version, key_fields, id_fields, tenant_fields, priority
+from postroad.channel where name in :names;
 
 -- name: retention
 select retention from postroad.bus where name = :bus;
@@ -11,10 +12,11 @@ where :runs_handlers or excluded.retention > b.retention
     or not exists (select 1 from postroad.contract where bus = :bus and is_from_workers);
 
 -- name: set_channel
-insert into postroad.channel as c (name, type, kind, version, key_fields, id_fields)
-values (:name, :type, :kind, :version, :key_fields, :id_fields)
+insert into postroad.channel as c (name, type, kind, version, key_fields, id_fields, tenant_fields, priority)
+values (:name, :type, :kind, :version, :key_fields, :id_fields, :tenant_fields, :priority)
 on conflict (name) do update set type = excluded.type, kind = excluded.kind, version = excluded.version,
-    key_fields = excluded.key_fields, id_fields = excluded.id_fields
+    key_fields = excluded.key_fields, id_fields = excluded.id_fields, tenant_fields = excluded.tenant_fields,
+    priority = excluded.priority
 where :runs_handlers or excluded.version > c.version;
 
 -- name: other_handlers

@@ -24,6 +24,7 @@ from postroad.cli.output import (
     print_json,
     print_result,
     print_stderr,
+    scheduling,
     show,
     text,
 )
@@ -175,7 +176,11 @@ def _show_dry_run(run: DryRun) -> None:
     show(text(*verdicts[run.outcome]), *([lines(run.traceback, "dim")] if run.traceback else []))
     for each in run.sent:
         after = f", after {duration(each.delay)}" if each.delay else ""
-        show("", text(f"{each.channel}{after}", "cyan"), lines(each.body.text))
+        show(
+            "",
+            text(f"{each.channel}{after}{scheduling(each.tenant, each.priority)}", "cyan"),
+            lines(each.body.text),
+        )
 
 
 @app.command()

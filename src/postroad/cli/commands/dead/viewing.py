@@ -111,6 +111,8 @@ def _show(letter: Detail) -> None:
             subscription=letter.subscription,
             channel=letter.channel,
             key=letter.key,
+            tenant=letter.message.tenant,
+            priority=letter.message.priority or None,
             reason=letter.reason,
             error=letter.error,
             accepted=timestamp(letter.message.accepted_at),

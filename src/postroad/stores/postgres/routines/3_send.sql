@@ -46,7 +46,7 @@ begin
     return null;
 end $$;
 
--- The key or business id that a body makes. `fields` has the traits of each field in it, by name.
+-- The key, business id or tenant that a body makes. `fields` has the traits of each field in it, by name.
 create or replace function postroad.key_text(body jsonb, fields json) returns text
 language plpgsql stable as $$
 declare
@@ -59,8 +59,8 @@ begin
         if field.given is null and field.traits ?| array['default', 'unknown'] or field.given <> 'null' then
             part := case when field.given is not null then postroad.spelled(field.given, field.traits) end;
             perform postroad.require(part is not null, format(
-                'cannot tell the key or id that Python would make of `%s`: give it a value in its plain form, '
-                'or send this message from Python', field.name
+                'cannot tell the key, id or tenant that Python would make of `%s`: give it a value in its plain '
+                'form, or send this message from Python', field.name
             ));
         end if;
         parts := parts || part;
@@ -73,8 +73,11 @@ begin
     end;
 end $$;
 
+-- Format 1's function had no tenant and priority. Beside this one, it would make every call ambiguous.
+drop function if exists postroad.send(text, jsonb, text, text, interval, interval, jsonb, text, text, text);
+
 -- Sends one message in the caller's transaction, and returns its id. Where a bus has declared the
--- channel, its kind, type, version, key and business id follow from that.
+-- channel, its kind, type, version, key, business id, tenant and priority follow from that.
 create or replace function postroad.send(
     channel text,
     body jsonb,
@@ -85,7 +88,9 @@ create or replace function postroad.send(
     headers jsonb default null,
     correlation_id text default null,
     source text default 'sql',
-    kind text default null
+    kind text default null,
+    tenant text default null,
+    priority integer default null
 ) returns text language plpgsql as $$
 #variable_conflict use_variable
 declare
@@ -100,6 +105,11 @@ begin
     perform postroad.require(business_id = id, 'this channel takes its id from the body: leave id out');
     id := coalesce(business_id, id, gen_random_uuid()::text);
     kind := coalesce(declared.kind, kind, 'command');
+    priority := coalesce(priority, declared.priority, 0);
+    if tenant is null and declared.tenant_fields <> '{}' then
+        tenant := postroad.key_text(body, declared.tenant_fields::json);
+        perform postroad.require(tenant <> '""', 'the field that holds the tenant is empty: give it a value');
+    end if;
 
     perform postroad.require(
             coalesce(channel ~ '^[^\s.*#[:cntrl:]]+(\.[^\s.*#[:cntrl:]]+)*$', false),
@@ -111,6 +121,8 @@ begin
                 where octet_length(name) not between 1 and 255),
             'a channel, id, key or correlation id holds 1 to 255 bytes'
         ),
+        postroad.require(octet_length(tenant) between 1 and 255, 'a tenant holds 1 to 255 bytes'),
+        postroad.require(priority between -100 and 100, 'a priority is from -100 to 100, where higher goes first'),
         postroad.require(coalesce(octet_length(source), 0) between 1 and 1024, 'a source holds 1 to 1,024 bytes'),
         postroad.require(length(content) <= 16 * 1024 * 1024, 'the body is over 16 MiB: send a reference instead'),
         postroad.require(
@@ -132,7 +144,7 @@ begin
         'source', source, 'scope', case when business_id is null then source else '' end,
         'key', key, 'version', coalesce(declared.version, 1),
         'body', encode(content, 'base64'), 'content_type', 'application/json', 'headers', headers::text,
-        'correlation_id', correlation_id,
+        'correlation_id', correlation_id, 'tenant', tenant, 'priority', priority,
         'delay', nullif(date_part('epoch', delay), 0), 'lifetime', date_part('epoch', expires)
     )::text);
     return id;
