@@ -17,7 +17,7 @@ from postroad.drivers.guards import has_prepare, refuse_sql_after_rollback
 from postroad.drivers.internals import add_django_execute_wrapper, take_django_commit_hooks
 from postroad.drivers.postgres import UNLOCK, PostgresHandlerConnection
 from postroad.drivers.protocol import Connection, DbProvider, PendingResponse
-from postroad.drivers.sqlite import SqliteHandlerConnection
+from postroad.drivers.sqlite import NO_STATEMENT_CACHE, SqliteHandlerConnection
 
 _IDLE, _ACTIVE = 0, 1  # libpq's status outside a transaction, and while a statement is under way
 _LIBPQ = ("ssl", "service", "passfile")  # prefixes of the OPTIONS that libpq may need to connect
@@ -103,7 +103,10 @@ class DjangoOnSqlite(SqliteHandlerConnection):
         self._atomic = _Atomic()
 
     def attach(self) -> None:
-        self._adopt(adapt(self._atomic.begin()).raw)
+        db = self._atomic.begin()
+        # The settings are copied, because the application's other connections share them.
+        db.settings_dict = db.settings_dict | {"OPTIONS": db.settings_dict["OPTIONS"] | NO_STATEMENT_CACHE}
+        self._adopt(adapt(db).raw)
 
     def detach(self) -> None:
         self._atomic.end()

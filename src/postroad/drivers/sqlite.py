@@ -3,6 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
 from postroad.core.address import Address
@@ -15,6 +16,11 @@ from postroad.drivers.savepoint_markers import MARKS_TABLE
 BUSY_TIMEOUT = 10.0
 WAL_LIMIT = 4_000_000  # bytes: just below the size at which an application's connections would checkpoint
 
+# A cached statement bypasses the authorizer. After SQLite has rolled back, a cached SAVEPOINT would begin
+# a new transaction, and releasing it would commit the writes of a failed run.
+NO_STATEMENT_CACHE: dict[str, Any] = {"cached_statements": 0}
+
+_CACHED_STATEMENTS = 128  # as in sqlite3
 _INTERRUPT_AFTER = 0.5  # seconds
 _CREATES = {
     getattr(sqlite3, f"SQLITE_CREATE_{what}")
@@ -104,15 +110,26 @@ class Authorizer:
 class GuardedConnection(sqlite3.Connection):
     """Code written to own its connection runs unchanged, but cannot commit apart from its message."""
 
+    __slots__ = ("__dict__", "_prepare_cached")  # The dictionary is cleared after each run.
+
     is_checked_out = False
     is_dirty = False
     rolled_back = False
 
     def __init__(self, *arguments: Any, **named: Any) -> None:
-        # A cached statement bypasses the authorizer. After SQLite has rolled back, a cached SAVEPOINT would
-        # begin a new transaction, and releasing it would commit the writes of a failed run.
-        named["cached_statements"] = 0
-        super().__init__(*arguments, **named)
+        super().__init__(*arguments, **named | NO_STATEMENT_CACHE)
+        self._prepare_cached = lru_cache(_CACHED_STATEMENTS)(super().__call__)
+
+    def __call__(self, sql: str, /) -> Any:
+        """Every cursor calls this to prepare a statement that sqlite3 has not cached itself.
+
+        Our cache is used only inside the transaction, so the authorizer sees all that comes after it.
+        """
+        return self._prepare_cached(sql) if self.in_transaction else super().__call__(sql)
+
+    def really_close(self) -> None:
+        self._prepare_cached.cache_clear()  # SQLite keeps a connection open while it has statements.
+        super().close()
 
     def commit(self) -> None:
         pass
@@ -206,7 +223,7 @@ class Sqlite3HandlerConnection(SqliteHandlerConnection):
         self._authorizer.may_have_changed_schema = True  # Another connection may have changed the schema.
 
     async def close(self) -> None:
-        sqlite3.Connection.close(self._raw)
+        self._raw.really_close()
 
     @property
     def is_pristine(self) -> bool:
