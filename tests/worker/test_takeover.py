@@ -223,3 +223,36 @@ def test_fast_wake_up_returns_after_the_listening_connection_is_killed_or_goes_s
     finally:
         stop.set()
         listening.join()
+
+
+def step_clock(project, seconds):
+    project.query(
+        "create or replace function postroad.now() returns float8 language sql volatile "
+        f"as $$ select date_part('epoch', clock_timestamp()) + {seconds} $$"
+    )
+
+
+@concurrently("postgres")
+def test_a_live_worker_keeps_its_messages_when_the_stores_clock_steps_forward(project):
+    first = start_stuck(project)
+    second = project.start().ready()
+    store = project.load("tests.worker.apps.stuck").bus.store
+    # A takeover needs two looks between heartbeats, so one step would show the fault only now and then.
+    for step in range(1, 101):
+        step_clock(project, 60 * step)
+        time.sleep(0.05)  # the time between steps
+    assert store.presence.stalled_workers() == []
+    (project.folder / "go").touch()
+    wait_until_finished(project)
+    assert "took over" not in first.log + second.log
+    assert failures(project) == []
+    assert_one_effect_each(project)
+
+
+@concurrently("postgres")
+def test_a_dead_worker_is_taken_over_when_the_stores_clock_has_stepped_back(project):
+    start_stuck(project).kill()
+    step_clock(project, -3600)
+    eventually(project.load("tests.worker.apps.stuck").bus.store.presence.stalled_workers)
+    project.run_until_idle()
+    assert_one_effect_each(project)

@@ -16,7 +16,11 @@ class Presence(ABC):
 
     @abstractmethod
     def stalled_workers(self) -> list[int]:
-        """Workers that are registered or hold claims, and are not alive."""
+        """Workers that are registered or hold claims, and are not alive. This is for reports."""
+
+    def lost_workers(self) -> list[int]:
+        """The stalled workers whose claims may be taken over. It may take repeated calls to find them."""
+        return self.stalled_workers()
 
     @abstractmethod
     def terminate(self, worker: int, claim: int | None = None) -> None:

@@ -101,7 +101,7 @@ class Maintenance:
 
     def _take_over_stalled(self) -> None:
         # A worker must be stalled twice in a row, so that its own supervisor, which knows why, comes first.
-        stalled = set(self._store.presence.stalled_workers()) - self._own_ids()
+        stalled = set(self._store.presence.lost_workers()) - self._own_ids()
         for worker in stalled & self._was_stalled:
             if released := self._store.workers.take_over(worker, "the worker went silent"):
                 log.warning("took over %d messages from a worker that went silent", released)
