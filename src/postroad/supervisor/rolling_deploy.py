@@ -1,4 +1,4 @@
-"""Finishes a rolling deploy: drops the event routes that only other code takes, once it has gone."""
+"""Finishes a rolling deploy: once other code has gone, drops its event routes and replaces its keys."""
 
 import time
 from functools import cached_property
@@ -16,6 +16,7 @@ class RollingDeploy:
         self._service = service
         self._others_seen_at = time.monotonic()
         self._is_finished = False
+        self._has_own_keys = False
 
     @cached_property
     def _deployment(self) -> Deployment:
@@ -29,6 +30,10 @@ class RollingDeploy:
             deployment.add_workers(others & own_workers)
         if others:
             self._others_seen_at = time.monotonic()
+        if others - own_workers:
+            self._has_own_keys = False
+        elif not others and not self._has_own_keys:
+            self._has_own_keys = self._service.store.registry.rekey(self._service.declared)
         have_gone = time.monotonic() > self._others_seen_at + _GONE_AFTER
         if not others and have_gone and deployment.extra_topics and not self._is_finished:
             ids = self._service.register(runs_handlers=True) or {}

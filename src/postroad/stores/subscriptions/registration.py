@@ -16,6 +16,7 @@ from postroad.core.subscriptions.subscription import Subscription
 from postroad.stores.queues import backlog_jobs
 from postroad.stores.sql import Queries, Session, json_text
 from postroad.stores.subscriptions import relays
+from postroad.stores.subscriptions.key_definitions import KeyRecord, key_digest
 from postroad.stores.subscriptions.renaming import NameMatcher, read_stored
 
 QUERIES = Queries(__file__)
@@ -33,6 +34,7 @@ class Declaration(msgspec.Struct, rename={"rekeys": "sorts"}):
     max_pending: int | None
     dropped: list[str] = []  # topics that it once took, which older code must not bring back
     propagate: list[str] = []  # the headers that its bus passes on
+    keys: KeyRecord = KeyRecord()  # kept by `Rekeying`
 
     @classmethod
     def of(cls, subscription: Subscription, bus: str, propagate: Sequence[str] = ()) -> "Declaration":
@@ -49,7 +51,7 @@ class Declaration(msgspec.Struct, rename={"rekeys": "sorts"}):
         )
 
     def is_same(self, stored: str) -> bool:
-        return bool(stored) and msgspec.structs.replace(_decode(stored), dropped=[]) == self
+        return bool(stored) and msgspec.structs.replace(_decode(stored), dropped=[], keys=self.keys) == self
 
 
 _decode = msgspec.json.Decoder(Declaration).decode
@@ -96,6 +98,7 @@ class Registration:
         self._in_charge = runs_handlers
         self._declared = {each.name: Declaration.of(each, bus, propagate) for each in subscriptions}
         self._options = {each.name: each.options for each in subscriptions}
+        self._subscriptions = subscriptions
         self._routes = {name: each.routes for name, each in self._declared.items()}
         self._channels = {
             _Channel.of(name, expected[0])
@@ -107,10 +110,11 @@ class Registration:
 
     @cached_property
     def _code(self) -> str:
-        return hashlib.sha256(json_text(self._routes).encode()).hexdigest()[:16]
+        keys = [key_digest(each) for each in self._subscriptions]
+        return hashlib.sha256(json_text([self._routes, keys]).encode()).hexdigest()[:16]
 
     def other_code(self, sql: Session) -> set[int]:
-        """The bus's workers that are not known to declare the same routes."""
+        """The bus's workers that are not known to declare the same routes and keys."""
         return {worker for (worker,) in sql(QUERIES.other_code, bus=self._bus, code=self._code)}
 
     def extra_topics(self, sql: Session) -> dict[str, list[str]]:
@@ -177,7 +181,7 @@ class Registration:
                     drop_route(sql, id, route)
                     dropped.add(route.topic)
             declared = msgspec.structs.replace(
-                declared, dropped=sorted(dropped - dict(declared.routes).keys())
+                declared, dropped=sorted(dropped - dict(declared.routes).keys()), keys=before.keys
             )
             sql(QUERIES.set_rekeys, id=id, rekeys=declared.rekeys)
             if before != declared:

@@ -1,6 +1,7 @@
 """Registers services with the store, and reads back what is registered."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ from postroad.stores.subscriptions import contracts, renaming, shards
 from postroad.stores.subscriptions.deployment import Deployment
 from postroad.stores.subscriptions.detours import keeping_detours
 from postroad.stores.subscriptions.registration import Declaration, Registration
+from postroad.stores.subscriptions.rekeying import Rekeying
 from postroad.stores.subscriptions.sensitive_fields import register_sensitive_fields
 
 QUERIES = Queries(__file__)
@@ -45,16 +47,25 @@ class Registry:
         Returns the subscriptions' ids by name, or None if this was done in `tx` and may be rolled back.
         """
         registration = service.registration(runs_handlers)
+        rekeying = Rekeying(self._database.dialect, service.name, service.subscriptions, registration)
 
         def set_up(sql: Session, lock: Callable[[], None]) -> None:
             if service.shard or runs_handlers:  # a process that only sends need not know the broker's URL
                 shards.record(sql, lock, service.name, service.shard)
             keeping_detours(registration)(sql, lock)
+            (rekeying.rekey if runs_handlers else rekeying.note_sender)(sql, lock)
             register_sensitive_fields(sql, lock)
             if service.contract:
                 contracts.record(sql, lock, service.name, service.contract, runs_handlers)
 
         return registration.ids if self._prepare(set_up, tx) else None
+
+    def rekey(self, service: DeclaredService) -> bool:
+        """Give this code's keys to what other code has sent. Returns False if a claim was in the way."""
+        registration = service.registration(runs_handlers=True)
+        rekeying = Rekeying(self._database.dialect, service.name, service.subscriptions, registration)
+        self._prepare(partial(rekeying.rekey, may_refuse=False), None)
+        return rekeying.is_complete
 
     def deployment(self, service: DeclaredService) -> Deployment:
         """This version of a service's code, among others that may be running."""
