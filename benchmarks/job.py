@@ -13,7 +13,7 @@ class Result(NamedTuple):
 
 
 class Target(NamedTuple):
-    """`first / second`, or `first` alone, must be at least or at most a figure."""
+    """`first / second`, or `first` alone, must be at least or at most a figure, or is only reported."""
 
     first: str
     second: str | None

@@ -4,7 +4,6 @@ import os
 import sqlite3
 import struct
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -13,18 +12,18 @@ from pathlib import Path
 from typing import Any
 
 import psycopg
+from servers import Kafka, Postgres, RabbitMQ
 
-CHECKOUT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(CHECKOUT / "scripts"))
-
-from servers import Kafka, Postgres, RabbitMQ  # noqa: E402
+from benchmarks import CHECKOUT
+from benchmarks.delay import DelayProxy
 
 ACCOUNTS = 1000
 
 
 class Database:
     def __init__(self, url: str, connection: Any) -> None:
-        self.url = url
+        self.url = self.direct_url = url  # `direct_url` and `connection` never go through a delay
+        self.is_profiled = False
         self.is_sqlite = url.startswith("sqlite")
         self.connection = connection
 
@@ -53,9 +52,10 @@ class Database:
 
 
 class Lab(ExitStack):
-    def __init__(self, scale: float) -> None:
+    def __init__(self, scale: float, is_profiled: bool = False) -> None:
         super().__init__()
         self._scale = scale
+        self._is_profiled = is_profiled
 
     def scaled(self, count: int) -> int:
         return max(1, int(count * self._scale))
@@ -64,6 +64,10 @@ class Lab(ExitStack):
     def postgres(self) -> Postgres:
         return self.enter_context(Postgres())
 
+    @cached_property
+    def network(self) -> DelayProxy:
+        return self.enter_context(DelayProxy(self.postgres, microseconds=1000))
+
     @contextmanager
     def broker(self, name: str) -> Iterator[str]:
         """A broker runs only while a job needs it, because even an idle broker uses CPU time."""
@@ -71,8 +75,8 @@ class Lab(ExitStack):
             yield server.url
 
     @contextmanager
-    def database(self, store: str) -> Iterator[Database]:
-        """An empty database with a table of accounts."""
+    def database(self, store: str, accounts: int = ACCOUNTS) -> Iterator[Database]:
+        """An empty database with a table of accounts. The store "remote" is PostgreSQL, 1 ms away."""
         with ExitStack() as stack:
             if store == "sqlite":
                 file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "bench.db")
@@ -81,8 +85,11 @@ class Lab(ExitStack):
                 url = self.postgres.create_database()
                 stack.callback(self.postgres.drop_database, url)
                 database = Database(url, stack.enter_context(psycopg.connect(url, autocommit=True)))
+                if store == "remote":
+                    database.url = self.network.url_for(url)
+            database.is_profiled = self._is_profiled
             database.execute("create table account (id integer primary key, cents bigint not null)")
-            database.execute(f"insert into account values {', '.join(f'({n}, 0)' for n in range(ACCOUNTS))}")
+            database.execute(f"insert into account values {', '.join(f'({n}, 0)' for n in range(accounts))}")
             yield database
 
 

@@ -35,9 +35,11 @@ def _is_measured(target: Target, results: Results) -> bool:
 
 def _verdict(target: Target, results: Results) -> str:
     value = median(results[target.first]) / (median(results[target.second]) if target.second else 1)
+    subject = f"{target.first} / {target.second}" if target.second else target.first
     if target.at_least is not None:
         is_met, aim = value >= target.at_least, f"at least {figure(target.at_least)}"
+    elif target.at_most is not None:
+        is_met, aim = value <= target.at_most, f"at most {figure(target.at_most)}"
     else:
-        is_met, aim = value <= (target.at_most or 0), f"at most {figure(target.at_most or 0)}"
-    subject = f"{target.first} / {target.second}" if target.second else target.first
+        return f"- {subject}: **{figure(value)}**"
     return f"- {subject}: **{figure(value)}** (target {aim}: {'met' if is_met else 'missed'})"

@@ -11,8 +11,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from benchmarks.environments import python_with
 from benchmarks.job import Result, expect
 from benchmarks.lab import Database
+from benchmarks.profiling import by_function, by_process
 from postroad import Bus
 
 
@@ -29,12 +31,13 @@ class Run:
     peak_megabytes: float = 0.0  # of the largest worker, once it is stopping
     _began: float = 0.0
 
-    def read_until(self, ending: str) -> None:
+    def read_until(self, ending: str, shows_problems: bool = True) -> None:
         assert self.process.stderr
         for line in self.process.stderr:
             entry = json.loads(line) if line.startswith("{") else {"level": "error", "message": line}
             if entry["level"] != "info":
-                print(entry["message"], file=sys.stderr)
+                if shows_problems:
+                    print(entry["message"], file=sys.stderr)
                 continue
             now = datetime.fromisoformat(entry["time"]).timestamp()
             if entry["message"].endswith("is ready"):
@@ -78,11 +81,25 @@ def cpu_seconds(pid: int) -> float:
     )
 
 
+def run_until_idle(target: str, database: Database) -> None:
+    """Handle what is in the store, to set up a measurement."""
+    with running(target, database, "--until-idle") as run:
+        run.read_until("stopping", shows_problems=False)
+
+
+def handled(database: Database) -> int:
+    return int(database.value("select coalesce(sum(handled), 0) from postroad.statistics"))
+
+
 def drain(target: str, database: Database, messages: int, workers: int = 1, left: int = 0) -> Result:
     """The rate at which `postroad run` drains the store."""
     database.checkpoint()
     before = database.commits()
-    with running(target, database, "--until-idle", f"--workers={workers}") as run:
+    with (
+        by_function(database, messages),
+        running(target, database, "--until-idle", f"--workers={workers}") as run,
+        by_process(database, run.process.pid, messages),
+    ):
         run.read_until("stopping")
     commits = database.commits() - before
     expect(database.value("select count(*) from postroad.delivery"), left, "unfinished messages")
@@ -90,7 +107,8 @@ def drain(target: str, database: Database, messages: int, workers: int = 1, left
 
 
 def peer_command(module: str, *arguments: object) -> list[str]:
-    return [sys.executable, "-m", f"benchmarks.peers.{module}", *map(str, arguments)]
+    python = python_with("Oban", "oban>=0.7", "asyncpg") if module == "oban_jobs" else sys.executable
+    return [python, "-m", f"benchmarks.peers.{module}", *map(str, arguments)]
 
 
 def peer(module: str, database: Database, *arguments: object, **variables: str) -> list[float]:
@@ -100,9 +118,9 @@ def peer(module: str, database: Database, *arguments: object, **variables: str) 
     return [float(word) for word in printed.split()]
 
 
-def drain_peer(module: str, database: Database, job: str, messages: int) -> Result:
-    peer(module, database, "fill", messages)
+def drain_peer(module: str, database: Database, job: str, messages: int, **settings: str) -> Result:
+    peer(module, database, "fill", messages, POSTROAD_STORE=database.direct_url, **settings)
     database.checkpoint()
     before = database.commits()
-    [seconds] = peer(module, database, job, messages)
+    [seconds] = peer(module, database, job, messages, **settings)
     return Result(messages / seconds, 1000 * (database.commits() - before) / messages)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import asyncpg
 import psycopg
 
-from postroad import Bus, command, event
+from postroad import Bus, Reject, command, event
 
 
 @command("payments.apply", key="account", id="payment_id")
@@ -84,6 +84,20 @@ def print_delay(payment: ApplyPayment) -> None:
 batched_psycopg, batched_asyncpg = Bus("payments"), Bus("payments")
 batched_psycopg.handler(apply_with_psycopg, name="apply", batch=1000)
 batched_asyncpg.handler(apply_with_asyncpg, name="apply", batch=1000)
+
+# With a network in between, most of a run is spent waiting, so more runs at once help.
+concurrent_asyncpg, concurrent_batched = Bus("payments"), Bus("payments")
+concurrent_asyncpg.handler(apply_with_asyncpg, name="apply", concurrency=64)
+concurrent_batched.handler(apply_with_asyncpg, name="apply", concurrency=64, batch=1000)
+
+rejecting = Bus("payments")
+
+
+@rejecting.handler(name="apply")
+def reject_zero(payment: ApplyPayment) -> None:
+    if not payment.cents:
+        raise Reject(f"nothing to credit to account {payment.account}")
+
 
 soaking = Bus("payments", retention=30)
 soaking.include(batched_asyncpg)

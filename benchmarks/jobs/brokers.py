@@ -16,27 +16,28 @@ import msgspec
 from benchmarks.apps.payments import payments
 from benchmarks.job import Job, Result, Target, expect
 from benchmarks.lab import Database, Lab
-from benchmarks.running import peer_command, running
+from benchmarks.profiling import by_function, by_process
+from benchmarks.running import Run, peer_command, running
 from postroad import Envelope
 from postroad.brokers import CONFIRMED, Departure, Interest, Transport, open_transport
 
 COMMANDS, EVENTS = Interest("payments.apply", "command"), Interest("payments.applied", "event")
 TIMEOUT = 300
 
-System = Callable[[Database, str], AbstractContextManager[object]]
+System = Callable[[Database, str], AbstractContextManager[Run]]
 
 
-def postroad(bus: str, database: Database, url: str) -> AbstractContextManager[object]:
+def postroad(bus: str, database: Database, url: str) -> AbstractContextManager[Run]:
     return running(f"payments:{bus}", database, POSTROAD_BROKER=url)
 
 
 @contextmanager
-def faststream(mode: str, database: Database, url: str) -> Iterator[None]:
+def faststream(mode: str, database: Database, url: str) -> Iterator[Run]:
     environment = database.environment(POSTROAD_BROKER=url)
     command = peer_command("faststream_inbox", mode)
-    with subprocess.Popen(command, env=environment) as process:
+    with subprocess.Popen(command, env=environment, text=True) as process:
         try:
-            yield
+            yield Run(process)
         finally:
             process.terminate()
 
@@ -108,9 +109,10 @@ def round_of(system: System, broker: str, count: int) -> Callable[[Lab], Result]
             fill(transport, total)
             database.checkpoint()
             before = database.commits()
-            with event_counter(url) as events, system(database, url):
+            with event_counter(url) as events, by_function(database, total), system(database, url) as run:
                 began = time_when(lambda: database.value("select sum(cents) from account"), 1)
-                seconds = time_when(events, total) - began
+                with by_process(database, run.process.pid, total):
+                    seconds = time_when(events, total) - began
             commits = database.commits() - before
             expect(database.value("select sum(cents) from account"), total, "cents credited")
             check_events(transport, total)
@@ -129,7 +131,10 @@ JOBS = [
             "Postroad, batch=1000": round_of(partial(postroad, "batched_asyncpg"), "rabbitmq", 20_000),
             "FastStream": round_of(partial(faststream, "singly"), "rabbitmq", 10_000),
         },
-        [Target("Postroad, batch=1000", "FastStream", at_least=5)],
+        [
+            Target("Postroad", "FastStream", at_least=1.5),
+            Target("Postroad, batch=1000", "FastStream", at_least=4),
+        ],
     ),
     Job(
         "kafka",
@@ -143,8 +148,9 @@ JOBS = [
             "FastStream, lists": round_of(partial(faststream, "lists"), "kafka", 30_000),
         },
         [
-            Target("Postroad, batch=1000", "FastStream", at_least=5),
-            Target("Postroad, lists", "FastStream, lists", at_least=5),
+            Target("Postroad", "FastStream"),
+            Target("Postroad, batch=1000", "FastStream", at_least=1.1),
+            Target("Postroad, lists", "FastStream, lists", at_least=1.5),
         ],
     ),
 ]

@@ -14,7 +14,7 @@ import httpx
 from benchmarks.apps import payments
 from benchmarks.job import Job, Result, Target, expect
 from benchmarks.lab import Database, Lab
-from benchmarks.running import drain, on
+from benchmarks.running import drain, on, run_until_idle
 from postroad.console import Console, serving
 
 STORES = ("postgres", "sqlite")
@@ -25,10 +25,10 @@ PAGES = {
     "overview": "/",
     "causes": "/dead",
     "letters": "/dead/letters",
-    "letter": "/dead/letter?ref=p10",
+    "letter": "/dead/letter?ref=p9",
     "waiting": "/waiting",
-    "search": "/search?q=k10",
-    "history": "/trace?id=p10",
+    "search": "/search?q=9",
+    "history": "/trace?id=p9",
     "subscription": "/subscription?name=apply",
     "workers": "/workers",
     "activity": "/activity",
@@ -38,36 +38,16 @@ PAGES = {
 STATUS = "postroad status"
 
 
-def fill(database: Database, count: int, with_failures: bool) -> None:
-    """With failures, of ten messages one is dead, one is held behind it, one is ready, and seven are done."""
-    on(payments.empty, database).register()
-    body = """'{"payment_id":"p","account":1,"cents":1}'"""
-    key = "case when n % 10 = 1 then n - 1 else n end" if with_failures else "n % 1000"
-    database.execute(
-        f"""with recursive numbers (n) as (select 1 union all select n + 1 from numbers where n < {count})
-        insert into postroad.message
-            (seq, accepted_at, version, hops, id, channel, scope, source, type, kind, key, content_type, body)
-        select n, {time.time()}, 1, 0, 'p' || n, 'payments.apply', '', 'payments', 'payments.apply',
-            'command', 'k' || ({key}), 'application/json',
-            cast({body} as {"blob" if database.is_sqlite else "bytea"})
-        from numbers"""
+def fill_with_failures(database: Database, count: int) -> None:
+    """Of ten messages one is dead, one is held behind it, one is ready, and seven are done."""
+    bus, tenth = on(payments.rejecting, database), count // 10
+    bus.send_many(
+        payments.ApplyPayment(f"p{n}", n - 1 if n % 9 == 1 else n, 0 if n % 9 == 0 else 1)
+        for n in range(9 * tenth)
     )
-
-    def deliver(where: str, **values: str) -> None:
-        database.execute(
-            f"""insert into postroad.delivery
-                (message, position, subscription, size, key, {", ".join(values)})
-            select seq, seq, (select id from postroad.subscription), 40, key, {", ".join(values.values())}
-            from postroad.message where {where}"""
-        )
-
-    deliver("seq % 10 = 2" if with_failures else "true", state="'ready'")
-    if with_failures:
-        deliver("seq % 10 = 1 and seq > 1", state="'held'")
-        dead = {"reason": "'failed'", "error": "'LookupError: no account ' || seq", "died_at": "accepted_at"}
-        deliver("seq % 10 = 0", state="'dead'", holds="true", announced="true", attempts="10", **dead)
-    on_sqlite = f"update postroad.store set last_seq = {count}"
-    database.execute(on_sqlite if database.is_sqlite else f"select setval('postroad.seq', {count})")
+    run_until_idle("payments:rejecting", database)
+    bus.send_many(payments.ApplyPayment(f"p{n}", n, 1) for n in range(9 * tenth, 10 * tenth))
+    expect(database.value("select count(*) from postroad.delivery"), 3 * tenth, "unfinished messages")
     database.checkpoint()
 
 
@@ -93,7 +73,7 @@ def signed_in(url: str) -> Iterator[httpx.Client]:
 
 def pages(store: str, count: int, lab: Lab) -> dict[str, Result]:
     with lab.database(store) as database:
-        fill(database, max(20, lab.scaled(count)), with_failures=True)
+        fill_with_failures(database, max(20, lab.scaled(count)))
         with closing(Console(database.url)) as console, serving(console) as url, signed_in(url) as client:
             results = {
                 f", {name}": milliseconds(lambda path=path: client.get(path).raise_for_status(), SAMPLES)
@@ -136,7 +116,7 @@ def open_overview(database: Database) -> Iterator[None]:
 def beside(store: str, is_open: bool, lab: Lab) -> Result:
     count = lab.scaled(200_000)
     with lab.database(store) as database:
-        fill(database, count, with_failures=False)
+        on(payments.empty, database).send_many(payments.payments(count))
         with open_overview(database) if is_open else nullcontext():
             result = drain("payments:empty", database, count)
         expect(database.value("select count(*) from postroad.failure"), 0, "failed attempts")

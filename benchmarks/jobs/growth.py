@@ -5,15 +5,11 @@ from functools import partial
 
 from benchmarks.apps import payments
 from benchmarks.job import Job, Result, Target, expect
-from benchmarks.lab import Database, Lab
-from benchmarks.running import drain, on, running
+from benchmarks.lab import Lab
+from benchmarks.running import drain, handled, on, run_until_idle, running
 
 STORES = ("postgres", "sqlite")
 MEASURED = 30_000
-
-
-def handled(database: Database) -> int:
-    return int(database.value("select coalesce(sum(handled), 0) from postroad.statistics"))
 
 
 def with_backlog(store: str, backlog: int, lab: Lab) -> dict[str, Result]:
@@ -37,21 +33,16 @@ def with_keys(store: str, keys: int, lab: Lab) -> Result:
 
 
 def with_old_messages(kind: str, store: str, count: int, lab: Lab) -> Result:
-    """Beside finished messages, or beside those that a dead letter holds. SQL puts them in that state."""
+    """Beside finished messages, or beside those that a dead letter holds."""
     count = lab.scaled(count)
+    cents, left = (1, 0) if kind == "history" else (0, count)
     with lab.database(store) as database:
-        bus = on(payments.empty, database)
-        bus.send_many(payments.ApplyPayment(f"o{number:09}", -1, 1) for number in range(count))
-        if kind == "history":
-            database.execute("delete from postroad.delivery")
-        else:
-            database.execute("update postroad.delivery set state = 'held'")
-            database.execute("update postroad.delivery set state = 'dead', holds = true where message = 1")
+        bus = on(payments.rejecting, database)
+        bus.send_many(payments.ApplyPayment(f"o{number:09}", -1, cents) for number in range(count))
+        run_until_idle("payments:rejecting", database)
         bus.send_many(payments.payments(lab.scaled(MEASURED)))
-        result = drain(
-            "payments:empty", database, lab.scaled(MEASURED), left=0 if kind == "history" else count
-        )
-        expect(handled(database), lab.scaled(MEASURED), "messages handled")
+        result = drain("payments:rejecting", database, lab.scaled(MEASURED), left=left)
+        expect(handled(database), lab.scaled(MEASURED) + count - left, "messages handled")
         return result
 
 

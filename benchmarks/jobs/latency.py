@@ -3,6 +3,7 @@
 import statistics
 import subprocess
 import time
+from collections.abc import Iterable
 from contextlib import nullcontext
 from functools import partial
 from typing import IO
@@ -12,8 +13,9 @@ import uvloop
 
 from benchmarks.apps import payments
 from benchmarks.job import Job, Result, Target, expect
-from benchmarks.lab import Lab
-from benchmarks.running import on, peer, peer_command, running
+from benchmarks.lab import Database, Lab
+from benchmarks.running import Run, on, peer, peer_command, running
+from postroad import Bus
 
 WARM_UP, SAMPLES = 20, 500
 
@@ -27,21 +29,33 @@ def percentiles(printed: IO[str] | None, count: int) -> dict[str, Result]:
     }
 
 
+def trickle(
+    bus: Bus,
+    database: Database,
+    run: Run,
+    unsent: Iterable[payments.ApplyPayment],
+    in_transaction: bool = False,
+) -> dict[str, Result]:
+    """Send a payment every 20 ms, with the time as its amount, to a handler that prints the delay."""
+    count = 0
+    for payment in unsent:
+        time.sleep(0.02)
+        with database.connection.transaction() if in_transaction else nullcontext():
+            payment.cents = time.monotonic_ns()
+            bus.send(payment, tx=database.connection if in_transaction else None)
+        count += 1
+    return percentiles(run.process.stdout, count)
+
+
 def postroad_delay(store: str, lab: Lab, in_transaction: bool = False) -> dict[str, Result]:
-    count = WARM_UP + lab.scaled(SAMPLES)
+    unsent = payments.payments(WARM_UP + lab.scaled(SAMPLES))
     with lab.database(store) as database, running("payments:stopwatch", database) as run:
-        bus = on(payments.stopwatch, database)
-        for number in range(count):
-            time.sleep(0.02)
-            with database.connection.transaction() if in_transaction else nullcontext():
-                payment = payments.ApplyPayment(f"p{number}", number, time.monotonic_ns())
-                bus.send(payment, tx=database.connection if in_transaction else None)
-        return percentiles(run.process.stdout, count)
+        return trickle(on(payments.stopwatch, database), database, run, unsent, in_transaction)
 
 
-def pgqueuer_delay(lab: Lab) -> dict[str, Result]:
+def pgqueuer_delay(store: str, lab: Lab) -> dict[str, Result]:
     count = WARM_UP + lab.scaled(SAMPLES)
-    with lab.database("postgres") as database:
+    with lab.database(store) as database:
         peer("pgqueuer_jobs", database, "fill", 0)
         command = peer_command("pgqueuer_jobs", "print_delays", count)
         with subprocess.Popen(
@@ -89,7 +103,7 @@ JOBS = [
         "ms",
         {
             "Postroad": partial(postroad_delay, "postgres"),
-            "PgQueuer": pgqueuer_delay,
+            "PgQueuer": partial(pgqueuer_delay, "postgres"),
             "Postroad with tx=": partial(postroad_delay, "postgres", in_transaction=True),
             "Postroad on SQLite": partial(postroad_delay, "sqlite"),
         },

@@ -5,9 +5,10 @@ import subprocess
 from functools import partial
 from urllib.parse import urlsplit
 
+from benchmarks import CHECKOUT
 from benchmarks.apps import orders, payments
 from benchmarks.job import Job, Result, Target, expect
-from benchmarks.lab import CHECKOUT, Lab
+from benchmarks.lab import Lab
 from benchmarks.running import drain, on, running
 
 STORES = ("postgres", "sqlite")

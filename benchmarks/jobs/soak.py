@@ -6,9 +6,8 @@ import time
 
 from benchmarks.apps import payments
 from benchmarks.job import Job, Result, Target, expect
-from benchmarks.jobs.growth import handled
 from benchmarks.lab import Lab
-from benchmarks.running import megabytes, on, running
+from benchmarks.running import handled, megabytes, on, running
 
 BACKLOG = 5000  # the sender keeps this far ahead, so the rate is the worker's
 SIZE = "select sum(pg_total_relation_size(relid)) from pg_stat_user_tables where schemaname = 'postroad'"
