@@ -66,7 +66,8 @@ class Lab(ExitStack):
 
     @cached_property
     def network(self) -> DelayProxy:
-        return self.enter_context(DelayProxy(self.postgres, microseconds=1000))
+        """It adds 1 ms each way, of which about a tenth is the time that the proxy takes to wake up."""
+        return self.enter_context(DelayProxy(self.postgres, microseconds=900))
 
     @contextmanager
     def broker(self, name: str) -> Iterator[str]:

@@ -1,15 +1,18 @@
 """The payment job, as several buses that differ in their handler."""
 
 import asyncio
+import itertools
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import asyncpg
+import msgspec
 import psycopg
 
-from postroad import Bus, Reject, command, event
+from postroad import Bus, Envelope, Reject, command, event
 
 
 @command("payments.apply", key="account", id="payment_id")
@@ -29,6 +32,20 @@ class PaymentApplied:
 
 def payments(count: int, accounts: int = 1000, first: int = 0) -> Iterator[ApplyPayment]:
     return (ApplyPayment(f"p{n:09}", n % accounts, 1) for n in range(first, first + count))
+
+
+def in_envelope(payment: ApplyPayment, tenant: str, priority: int = 0) -> Envelope:
+    """The same message with a tenant and a priority, so that the same handlers take it."""
+    return Envelope(
+        id=payment.payment_id,
+        channel="payments.apply",
+        type="payments.apply",
+        source="payments",
+        key=str(payment.account),
+        body=msgspec.json.encode(payment),
+        tenant=tenant,
+        priority=priority,
+    )
 
 
 empty, with_psycopg, with_asyncpg, with_sqlite, in_lists, slow, stopwatch = (
@@ -97,6 +114,19 @@ rejecting = Bus("payments")
 def reject_zero(payment: ApplyPayment) -> None:
     if not payment.cents:
         raise Reject(f"nothing to credit to account {payment.account}")
+
+
+LINE_EVERY = 50
+counting, counted = Bus("payments"), itertools.count(1)
+
+
+@counting.handler(name="apply")
+def print_progress(payment: ApplyPayment) -> None:
+    """Prints an empty line for every so many payments of one cent, and the delay of any other."""
+    if payment.cents != 1:
+        os.write(1, b"%d\n" % (time.monotonic_ns() - payment.cents))
+    elif next(counted) % LINE_EVERY == 0:
+        os.write(1, b"\n")
 
 
 soaking = Bus("payments", retention=30)

@@ -3,7 +3,7 @@
 import statistics
 import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from typing import IO
@@ -13,9 +13,8 @@ import uvloop
 
 from benchmarks.apps import payments
 from benchmarks.job import Job, Result, Target, expect
-from benchmarks.lab import Database, Lab
+from benchmarks.lab import Lab
 from benchmarks.running import Run, on, peer, peer_command, running
-from postroad import Bus
 
 WARM_UP, SAMPLES = 20, 500
 
@@ -29,28 +28,23 @@ def percentiles(printed: IO[str] | None, count: int) -> dict[str, Result]:
     }
 
 
-def trickle(
-    bus: Bus,
-    database: Database,
-    run: Run,
-    unsent: Iterable[payments.ApplyPayment],
-    in_transaction: bool = False,
-) -> dict[str, Result]:
-    """Send a payment every 20 ms, with the time as its amount, to a handler that prints the delay."""
-    count = 0
-    for payment in unsent:
+def trickle(run: Run, count: int, send: Callable[[int], None]) -> dict[str, Result]:
+    """Every 20 ms, `send` sends a payment whose amount is the time, to a handler that prints the delay."""
+    for number in range(count):
         time.sleep(0.02)
-        with database.connection.transaction() if in_transaction else nullcontext():
-            payment.cents = time.monotonic_ns()
-            bus.send(payment, tx=database.connection if in_transaction else None)
-        count += 1
+        send(number)
     return percentiles(run.process.stdout, count)
 
 
 def postroad_delay(store: str, lab: Lab, in_transaction: bool = False) -> dict[str, Result]:
-    unsent = payments.payments(WARM_UP + lab.scaled(SAMPLES))
+    def send(number: int) -> None:
+        with database.connection.transaction() if in_transaction else nullcontext():
+            payment = payments.ApplyPayment(f"p{number}", number, time.monotonic_ns())
+            bus.send(payment, tx=database.connection if in_transaction else None)
+
     with lab.database(store) as database, running("payments:stopwatch", database) as run:
-        return trickle(on(payments.stopwatch, database), database, run, unsent, in_transaction)
+        bus = on(payments.stopwatch, database)
+        return trickle(run, WARM_UP + lab.scaled(SAMPLES), send)
 
 
 def pgqueuer_delay(store: str, lab: Lab) -> dict[str, Result]:

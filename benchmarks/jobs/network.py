@@ -51,8 +51,8 @@ JOBS = [
             "PgQueuer": partial(pgqueuer_delay, "remote"),
         },
         [
-            Target("An empty statement", None, at_least=2),
-            Target("An empty statement", None, at_most=2.5),
+            Target("An empty statement", None, at_least=1.9),
+            Target("An empty statement", None, at_most=2.4),
             *(Target(f"Postroad, {each}", f"PgQueuer, {each}") for each in ("median", "99th percentile")),
         ],
     ),
