@@ -1,6 +1,7 @@
 """Runs Postroad as users do, and a peer as a script of its own."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -119,6 +120,8 @@ def peer(module: str, database: Database, *arguments: object, **variables: str) 
 
 
 def drain_peer(module: str, database: Database, job: str, messages: int, **settings: str) -> Result:
+    """`settings` are variables for the peer. Those of the environment win, for trying other values."""
+    settings = {name: os.environ.get(name, value) for name, value in settings.items()}
     peer(module, database, "fill", messages, POSTROAD_STORE=database.direct_url, **settings)
     database.checkpoint()
     before = database.commits()

@@ -11,8 +11,10 @@ from benchmarks.jobs.latency import pgqueuer_delay, postroad_delay
 from benchmarks.jobs.throughput import other, postroad
 from benchmarks.lab import Lab
 
-PGQUEUER = {"PEER_BATCH": "500", "PEER_POOL": "32"}
-OBAN = {"PEER_QUEUES": "16", "PEER_LIMIT": "100", "PEER_POOL": "32"}
+# The fastest of batches of 200 to 2,000 and pools of 16 to 128.
+PGQUEUER = {"PEER_BATCH": "500", "PEER_POOL": "64"}
+# The fastest of 1 to 64 queues, limits of 50 to 500 and pools of 16 to 64.
+OBAN = {"PEER_QUEUES": "16", "PEER_LIMIT": "250", "PEER_POOL": "32"}
 
 
 def round_trip(lab: Lab) -> Result:

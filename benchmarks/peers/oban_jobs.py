@@ -13,9 +13,11 @@ import uvloop
 from oban import Job, Oban, schema, telemetry, worker
 
 URL = os.environ["POSTROAD_STORE"]
-QUEUES = int(os.environ.get("PEER_QUEUES", 4))
-LIMIT = int(os.environ.get("PEER_LIMIT", 500))
-POOL = int(os.environ.get("PEER_POOL", 16))
+# The fastest of 1 to 16 queues, limits of 100 to 1,000 and pools of 8 to 32. A queue acknowledges its jobs
+# with one round trip each, so several queues are faster than one.
+QUEUES = int(os.environ.get("PEER_QUEUES", 8))
+LIMIT = int(os.environ.get("PEER_LIMIT", 250))
+POOL = int(os.environ.get("PEER_POOL", 32))
 
 idle: asyncio.Queue[asyncpg.Connection] = asyncio.Queue()  # cheaper than asyncpg's pool
 does_update = sys.argv[1] == "update"
