@@ -152,7 +152,7 @@ def test_the_retry_of_one_that_blocked_the_loop_waits_for_async_runs_and_holds_u
     apps.start("timeouts")
     eventually(lambda: apps.notes("starts"))
     apps.send("blocks_loop_twice", [Job(1)])
-    running = "select count(*) from postroad.delivery where state = 'running'"
+    running = "select count(*) from postroad.running"
     eventually(lambda: len(apps.notes("starts")) == 2 and failures(apps) and apps.query(running) == [(2,)])
 
     apps.send("quick", [Job(1)])

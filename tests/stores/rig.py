@@ -1,6 +1,7 @@
 """Calls a store's operations one by one, as workers would, on a clock that only `advance` moves."""
 
 import itertools
+import math
 import time
 from dataclasses import dataclass
 
@@ -30,11 +31,11 @@ RETRY_DELAY = 10
 
 
 class Rig:
-    def __init__(self, url):
+    def __init__(self, url, **options):
         self.url = url
         self.bus = Bus("test", url, retention=1000)
 
-        @self.bus.handler(retry=Retry(attempts=100, delay=RETRY_DELAY, max_delay=RETRY_DELAY))
+        @self.bus.handler(retry=Retry(attempts=100, delay=RETRY_DELAY, max_delay=RETRY_DELAY), **options)
         def jobs(job: Job): ...
 
         @self.bus.handler
@@ -72,6 +73,14 @@ class Rig:
         deliveries = self.store.claim(self.ids[name], worker, next(self._tokens), batches, size, looks_ahead)
         self.claimants |= {each.claim: (self.ids[name], worker) for each in deliveries}
         return deliveries
+
+    def drain(self, size=1, most=math.inf):
+        """Claim and finish one batch after another. Returns the messages' numbers."""
+        handled = []
+        while len(handled) < most and self.has_work() and (claimed := self.claim(size) or self.claim(size)):
+            self.finish(claimed)
+            handled += numbers(claimed)
+        return handled
 
     def has_work(self, name="jobs"):
         return bool(self.store.with_work([self.ids[name]]))

@@ -74,17 +74,14 @@ def test_other_keys_get_past_a_long_queue_behind_a_dead_letter(harness):
     assert not harness.has_work()
 
 
-def test_a_run_of_one_key_is_cut_where_a_held_message_lies(harness):
+def test_held_messages_run_before_later_ones_of_their_key(harness):
     harness.append(*(Job("a", number) for number in range(1, 5)))
     first = harness.claim(size=1)
     assert harness.claim(worker=2) == []  # this claim marks 2, 3 and 4 as held
     harness.finish(first)
     assert harness.claim(size=1, batches=0) == []  # this claim makes only 2 ready
     harness.append(Job("a", 5), Job(None, 6), Job("a", 7), Job("b", 8))
-    second = harness.claim()
-    assert numbers(second) == [2, 6, 8]
-    harness.finish(second)
-    assert numbers(harness.claim()) == [3, 4, 5, 7]
+    assert numbers(harness.claim()) == [2, 3, 4, 5, 6, 7, 8]
 
 
 def test_a_delayed_message_holds_nothing_and_joins_the_end_of_the_queue(harness):
@@ -197,7 +194,7 @@ def test_pruning_takes_only_what_is_finished_and_old_in_small_steps(harness, mon
     harness.keep(retried, harness.failed(retried))
     harness.finish(finished)
     harness.advance(999)
-    harness.finish(harness.claim(size=1))
+    harness.finish(harness.claim()[:1])
     harness.append(Part("young"), to="test.unheard")
     assert list(harness.store.pruning.prune()) == []
 

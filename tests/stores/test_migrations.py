@@ -51,7 +51,14 @@ def test_both_stores_have_the_same_tables_and_columns(sqlite_url, postgres_url):
         where table_schema = 'postroad' and table_type = 'BASE TABLE'""",
     )
     assert ("delivery", "holds") in in_sqlite
-    assert set(in_sqlite) ^ set(in_postgres) == {("store", "last_seq")}  # PostgreSQL has a sequence
+    # PostgreSQL has a sequence, and keeps track of what lets it pass over dead rows.
+    assert set(in_sqlite) - set(in_postgres) == {("store", "last_seq")}
+    assert {table for table, _ in set(in_postgres) - set(in_sqlite)} == {
+        "batch",
+        "queue_change",
+        "queue_state",
+        "subqueue",
+    }
 
 
 @pytest.mark.parametrize("content", [None, b"no database, but a letter" * 100])

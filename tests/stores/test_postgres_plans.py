@@ -1,5 +1,6 @@
 """A session caches its query plans, which must stay fast even if they were made for an empty queue."""
 
+from collections import Counter
 from contextlib import closing
 
 import psycopg
@@ -14,22 +15,22 @@ from tests.stores.rig import Job
 from tests.support.database import connect
 
 ROWS_READ = """
-    select sum(pg_stat_get_xact_tuples_returned(oid)) from pg_class
-    where relnamespace = 'postroad'::regnamespace and relname ~ '^(delivery|message)'
+    select relname, pg_stat_get_xact_tuples_returned(oid) from pg_class
+    where relnamespace = 'postroad'::regnamespace and relkind in ('r', 'i')
 """
 
 
 def rows_read_for_a_batch(harness, session, token):
     """Claims, settles with every kind of effect, and commits."""
-    [(before,)] = session.execute(ROWS_READ)
-    rows = session.execute(CLAIM, [harness.ids["jobs"], 1, token, 1, 10, 7.0, 5000, 10**6, 10**6, 0.05])
+    before = Counter(dict(session.execute(ROWS_READ).fetchall()))
+    rows = session.execute(CLAIM, [harness.ids["jobs"], 1, token, 1, 10, 7.0, True, 10**6, 10**6])
     *finished, failed = sorted((Delivery(*row) for row in rows), key=lambda each: each.position)
     harness.claimants[token] = (harness.ids["jobs"], 1)
     settlement = harness.settlement(finished, [(failed, harness.failed(failed))])
     settlement.wakes, settlement.cancelled = [PatternWait(1, "nothing", "a")], ["no timer"]
     settlement.writes = [StateWrite("a", "part", b"1")]
     session.execute(QUERIES.settle, settle_arguments(settlement))
-    [(after,)] = session.execute(ROWS_READ)
+    after = Counter(dict(session.execute(ROWS_READ).fetchall()))
     session.commit()
     return after - before
 
@@ -53,4 +54,5 @@ def test_a_batch_reads_no_more_rows_once_there_is_a_backlog(postgres_harness, se
         harness.append(*(Job(str(number), number) for number in range(4000, 5000)))
         harness.claim(size=1)  # marks the messages behind the first dead letter as held
         rows_read_for_a_batch(harness, session, 2)  # this also clears dead rows from the indexes
-        assert rows_read_for_a_batch(harness, session, 3) < 300
+        read = rows_read_for_a_batch(harness, session, 3)
+        assert read.total() < 300, read.most_common(3)

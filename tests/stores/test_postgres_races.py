@@ -28,7 +28,7 @@ def test_a_wake_up_during_a_claim_lets_nothing_overtake(postgres_harness):
     harness.handle_part("p")
 
     with closing(connect(harness.url)) as waker, ThreadPoolExecutor() as threads:
-        waker.execute("select postroad.read_notes(%s, 0)", [harness.ids["parts"]])
+        waker.execute("select postroad.wake(%s, '{test.part}', '{p}')", [harness.ids["parts"]])
         claim = threads.submit(harness.claim)
         eventually(lambda: claim.done() or someone_awaits_a_lock(harness.url))
         waker.commit()

@@ -30,7 +30,8 @@ def _parsed(body):
 def unfinished(store):
     rows = _query(
         store,
-        """select s.name, m.id, d.state, d.reason, d.error, d.attempts, m.body
+        """select s.name, m.id, case when d.claim is null then d.state else 'running' end,
+            d.reason, d.error, d.attempts, m.body
         from postroad.delivery d join postroad.message m on m.seq = d.message
         left join postroad.subscription s on s.id = d.subscription order by d.message, s.name""",
     )

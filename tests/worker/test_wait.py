@@ -115,7 +115,9 @@ def test_a_dependency_that_commits_between_the_check_and_the_wait_is_not_missed(
             sender = threading.Thread(target=bus.send, args=[Supplier(1)])  # outside this handler's commit
             sender.start()
             sender.join()
-            eventually(lambda: len(unfinished(url)) == 1 and not query(url, "select 1 from postroad.note"))
+            eventually(
+                lambda: len(unfinished(url)) == 1 and not query(url, "select 1 from postroad.queue_change")
+            )
         if not checks[-1]:
             raise Wait(Supplier, 1)
 

@@ -157,8 +157,8 @@ def whole_number(what: str, value: object, least: int, most: int = 2**63 - 1) ->
 
 
 def queued_at(delivery: Delivery) -> float:
-    """Return when a message was queued. A delayed one is queued after its acceptance, at a new position."""
-    return delivery.accepted_at if delivery.position == delivery.message else delivery.claimed_at
+    """Return when a message took its place in the queue."""
+    return delivery.due_at or delivery.accepted_at
 
 
 def is_late(deadline: float, delivery: Delivery) -> bool:

@@ -32,10 +32,8 @@ from postroad.stores.sql import Database, Setup
 from postroad.stores.subscriptions.registry import Registry
 from postroad.stores.subscriptions.relays import Relays
 
-LOOKAHEAD = 5000  # blocked messages that one claim may skip
 MAX_BATCH = 1000  # messages in one claim, or one batch from a broker
 MAX_CLAIM_BYTES = 8 * 1024 * 1024  # of bodies in one claim, unless the first alone is larger
-RATE_BURST = 0.05  # seconds of unused rate limit that a subscription may save up
 
 
 class Accepted(msgspec.Struct):
@@ -169,13 +167,13 @@ class Store(ABC):
         max_bytes: int = MAX_CLAIM_BYTES,
         max_body: int = MAX_BODY,
     ) -> list[Delivery]:
-        """Commit a claim on the oldest messages whose keys are free, and return them in order.
+        """Commit a claim on the messages whose turn it is, and return them in order.
 
         They form up to `batches` batches of about `size` messages, with tokens counting up from `token`. All
         messages of a key are in one batch, and a message that was running in a crash is claimed alone.
-        Without `looks_ahead`, a claim may look only at the head of the queue, and leave blocked messages
-        marked as ready. The bodies total at most `max_bytes`, unless the first alone is larger. The claim
-        stops at a body that is larger than `max_body`.
+        Without `looks_ahead`, messages whose key is running may be left ready instead of being held. The
+        bodies total at most `max_bytes`, unless the first alone is larger. The claim stops at a body that is
+        larger than `max_body`.
         """
 
     @abstractmethod

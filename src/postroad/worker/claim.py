@@ -152,7 +152,8 @@ class Claim:
 
     def _add(self, settlement: Settlement, result: _Result) -> None:
         delivery, transition, has_run = result
-        settlement.statistics.unspent += not has_run
+        if not has_run:
+            settlement.statistics.refund(delivery.tenant)
         if transition is None:
             settlement.finish(delivery)
             settlement.statistics.filtered += 1

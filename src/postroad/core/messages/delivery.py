@@ -54,6 +54,7 @@ class Delivery(msgspec.Struct, gc=False):
     kind: Kind
     tenant: str | None = None
     priority: int = 0  # as it was sent
+    due_at: float | None = None  # if it was sent with a delay
 
     @property
     def headers(self) -> Headers:

@@ -8,6 +8,8 @@ from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.outgoing import Outgoing
 from postroad.core.waits import AnyWait
 
+_PAST_ALL = 2**62  # higher than any position
+
 
 class StateWrite(msgspec.Struct, gc=False):
     """Sets one part of a pattern's state for a key. A value of None deletes it."""
@@ -19,13 +21,26 @@ class StateWrite(msgspec.Struct, gc=False):
     keep: float | None = None  # seconds until it is pruned; None keeps it
 
 
-class Statistics(msgspec.Struct, gc=False):
+class Statistics(msgspec.Struct, gc=False, omit_defaults=True):
     handled: int = 0
     filtered: int = 0
     failed: int = 0
     dead: int = 0
     seconds: float = 0.0
-    unspent: int = 0  # claimed without reaching the handler, so they do not count against `rate`
+    # Claimed without reaching the handler, so they do not count against a rate. No tenant is "".
+    unspent_by_tenant: dict[str, int] = {}
+
+    def refund(self, tenant: str | None, count: int = 1) -> None:
+        self.unspent_by_tenant[tenant or ""] = self.unspent_by_tenant.get(tenant or "", 0) + count
+
+    def add(self, other: "Statistics") -> None:
+        self.handled += other.handled
+        self.filtered += other.filtered
+        self.failed += other.failed
+        self.dead += other.dead
+        self.seconds += other.seconds
+        for tenant, count in other.unspent_by_tenant.items():
+            self.refund(tenant, count)
 
 
 class Settlement(msgspec.Struct):
@@ -35,7 +50,8 @@ class Settlement(msgspec.Struct):
     finished_claims: list[int] = []
     transitions: list[Transition] = []
     outgoing: list[Outgoing] = []
-    # These two become a pending unblock: the next claim frees held messages and wakes waiting ones by them.
+    # By these three, the next claim frees held messages and wakes waiting ones.
+    oldest: int = _PAST_ALL  # the lowest position of its messages
     keys: set[str | None] = set()
     handled_types: set[str] = set()
     writes: list[StateWrite] = []
@@ -49,6 +65,7 @@ class Settlement(msgspec.Struct):
     def finish(self, delivery: Delivery) -> None:
         self.finished.append(delivery.message)
         self.finished_claims.append(delivery.claim)
+        self.oldest = min(self.oldest, delivery.position)
         self.keys.add(delivery.key)
 
     def finish_handled(self, deliveries: Sequence[Delivery]) -> None:
@@ -60,10 +77,13 @@ class Settlement(msgspec.Struct):
             keys.add(delivery.key)
             keys.add(delivery.message_key)
             types.add(delivery.type)
+            if delivery.position < self.oldest:
+                self.oldest = delivery.position
         self.statistics.handled += len(deliveries)
 
     def keep(self, delivery: Delivery, transition: Transition) -> None:
         self.transitions.append(transition)
+        self.oldest = min(self.oldest, delivery.position)
         self.keys.add(delivery.key)
         self.keys.add(transition.key)
         if transition.state == "dead":
@@ -77,15 +97,13 @@ class Settlement(msgspec.Struct):
         self.finished_claims += other.finished_claims
         self.transitions += other.transitions
         self.outgoing += other.outgoing
+        self.oldest = min(self.oldest, other.oldest)
         self.keys |= other.keys
         self.handled_types |= other.handled_types
         self.writes += other.writes
         self.wakes += other.wakes
         self.cancelled += other.cancelled
-        counts = zip(
-            msgspec.structs.astuple(self.statistics), msgspec.structs.astuple(other.statistics), strict=True
-        )
-        self.statistics = Statistics(*(mine + theirs for mine, theirs in counts))
+        self.statistics.add(other.statistics)
 
     def net_writes(self) -> tuple[list[str], list[StateWrite]]:
         """The keys to clear, and then the last write to each part."""

@@ -1,5 +1,6 @@
 """Reads dead letters: as a list, grouped by cause, and one by one."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
@@ -239,16 +240,15 @@ class DeadLetters:
 
 
 def _cursor(letter: StoredLetter) -> str:
-    return f"{letter.position}.{letter.subscription}"
+    return f"{letter.position}.{letter.tiebreak}.{letter.subscription}"
 
 
-def _parse_cursor(after: str | None) -> tuple[int, int] | None:
+def _parse_cursor(after: str | None) -> tuple[int, ...] | None:
     if after is None:
         return None
-    position, _, subscription = after.partition(".")
-    if not (position.isdecimal() and subscription.isdecimal() and len(position) < 19 and len(after) < 30):
+    if not re.fullmatch(r"\d{1,18}\.\d{1,18}\.\d{1,9}", after):
         raise Refused("`after` takes the `next` of the page before")
-    return int(position), int(subscription)
+    return tuple(map(int, after.split(".")))
 
 
 def _letter(view: MessageView, letter: StoredLetter, message: Message) -> DeadLetter:

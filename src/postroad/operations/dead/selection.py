@@ -99,9 +99,9 @@ class Scan:
         return letters[0]
 
     def candidates(
-        self, newest_first: bool = False, after: tuple[int, int] | None = None, first_size: int = BATCH_SIZE
+        self, newest_first: bool = False, after: tuple[int, ...] | None = None, first_size: int = BATCH_SIZE
     ) -> Iterator[StoredLetter]:
-        """The letters whose subscription and reason match, past a given position and subscription.
+        """The letters whose subscription and reason match, past a given position, tiebreak and subscription.
 
         The store lists letters for one subscription and reason at a time, so this merges those lists.
         """
@@ -117,22 +117,22 @@ class Scan:
         return heapq.merge(*lists, reverse=newest_first)
 
     def _read(
-        self, id: int, reason: str, newest_first: bool, after: tuple[int, int] | None, size: int
+        self, id: int, reason: str, newest_first: bool, after: tuple[int, ...] | None, size: int
     ) -> Iterator[StoredLetter]:
         past = None
         if after:
             # An event has the same position in every subscription. If this subscription sorts after the
             # cursor's, its letter at the cursor's position has not been returned yet.
-            position, subscription = after
+            position, tiebreak, subscription = after
             step = -1 if newest_first else 1
-            past = position - step if step * (id - subscription) > 0 else position
+            past = position, tiebreak - step if step * (id - subscription) > 0 else tiebreak
         while True:
             with self._access.reader() as reader:
                 letters = reader.dead_letters.page(id, reason, size, newest_first=newest_first, past=past)
             yield from letters
             if len(letters) < size:
                 return
-            past, size = letters[-1].position, BATCH_SIZE
+            past, size = (letters[-1].position, letters[-1].tiebreak), BATCH_SIZE
 
     def matching(self, letters: list[StoredLetter]) -> list[StoredLetter]:
         asked = self._selection

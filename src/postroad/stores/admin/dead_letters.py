@@ -6,16 +6,17 @@ from postroad.core.limits import storable
 from postroad.core.messages.alerts import dead_letter_ref
 from postroad.core.messages.delivery import Reason
 from postroad.stores.admin.query_group import AFTER_ALL, QueryGroup
-from postroad.stores.queues.workers import request_unblock
+from postroad.stores.queues.changes import record_changes
 from postroad.stores.sql import Queries
 
 QUERIES = Queries(__file__)
 
 
-class StoredLetter(msgspec.Struct, frozen=True, order=True, gc=False):
+class StoredLetter(msgspec.Struct, frozen=True, order=True, gc=False, array_like=True):
     """Letters sort in queue order. The letters of one event have the same position in every subscription."""
 
     position: int
+    tiebreak: int  # for delayed messages, which may share a position
     subscription: int
     message: int
     reason: Reason
@@ -32,24 +33,28 @@ class StoredLetter(msgspec.Struct, frozen=True, order=True, gc=False):
 
 class DeadLetterReader(QueryGroup):
     def _letters(self, query: str, /, **parameters: object) -> list[StoredLetter]:
-        return [
-            StoredLetter(position, subscription, message, reason, error, attempts, key, died_at, bool(holds))
-            for position, subscription, message, reason, error, attempts, key, died_at, holds in self._sql(
-                query, **parameters
-            )
-        ]
+        rows = self._sql(query, **parameters)
+        return [msgspec.convert(list(row), StoredLetter, strict=False) for row in rows]
 
     def reasons(self, subscription: int) -> list[str]:
         """The reasons for which a subscription has dead letters."""
         return self._distinct(QUERIES.next_reason, id=subscription)
 
     def page(
-        self, subscription: int, reason: str, limit: int, *, newest_first: bool, past: int | None = None
+        self,
+        subscription: int,
+        reason: str,
+        limit: int,
+        *,
+        newest_first: bool,
+        past: tuple[int, int] | None = None,
     ) -> list[StoredLetter]:
-        """The next letters past a position, or the first ones."""
+        """The next letters past a position and tiebreak, or the first ones."""
         query, start = (QUERIES.newest, AFTER_ALL) if newest_first else (QUERIES.oldest, 0)
-        position = start if past is None else past
-        return self._letters(query, id=subscription, reason=reason, position=position, limit=limit)
+        position, tiebreak = past or (start, 0)
+        return self._letters(
+            query, id=subscription, reason=reason, position=position, tiebreak=tiebreak, limit=limit
+        )
 
     def of_messages(self, messages: list[int]) -> list[StoredLetter]:
         return self._letters(QUERIES.of_messages, messages=messages)
@@ -66,7 +71,7 @@ class DeadLetterWriter(DeadLetterReader):
 
     def _change(self, query: str, subscription: int, messages: list[int]) -> list[int]:
         keys = self._mapping(query, subscription=subscription, messages=messages)
-        request_unblock(self._sql, [(subscription, key) for key in keys.values()])
+        record_changes(self._sql, subscription, keys.items())
         return list(keys)
 
     def replace_message(self, letter: StoredLetter, message: int, size: int, key: str | None) -> bool:
@@ -76,7 +81,7 @@ class DeadLetterWriter(DeadLetterReader):
         if not self._sql(QUERIES.replace_message, message=message, size=size, key=key, holds=holds, **old):
             return False
         if key != letter.key:
-            request_unblock(self._sql, [(letter.subscription, letter.key)])
+            record_changes(self._sql, letter.subscription, [(letter.message, letter.key)])
         return True
 
     def add(

@@ -6,23 +6,24 @@ select reason from postroad.delivery where subscription = :id and state = 'dead'
 order by reason limit 1;
 
 -- name: oldest
-select position, subscription, message, reason, error, attempts, key, died_at, holds from postroad.delivery
-where subscription = :id and state = 'dead' and reason = :reason and position > :position
-order by position limit :limit;
+select position, tiebreak, subscription, message, reason, error, attempts, key, died_at, holds from postroad.delivery
+where subscription = :id and state = 'dead' and reason = :reason and (position, tiebreak) > (:position, :tiebreak)
+order by position, tiebreak limit :limit;
 
 -- name: newest
-select position, subscription, message, reason, error, attempts, key, died_at, holds from postroad.delivery
-where subscription = :id and state = 'dead' and reason = :reason and position < :position
-order by position desc limit :limit;
+select position, tiebreak, subscription, message, reason, error, attempts, key, died_at, holds from postroad.delivery
+where subscription = :id and state = 'dead' and reason = :reason and (position, tiebreak) < (:position, :tiebreak)
+order by position desc, tiebreak desc limit :limit;
 
 -- name: of_messages
-select position, subscription, message, reason, error, attempts, key, died_at, holds from postroad.delivery
-where message in :messages and state || '' = 'dead' order by position, subscription;
+select position, tiebreak, subscription, message, reason, error, attempts, key, died_at, holds from postroad.delivery
+where message in :messages and state || '' = 'dead' order by position, tiebreak, subscription;
 
 -- name: retry
 -- The letter keeps its position, and so runs before the messages that it blocked.
 update postroad.delivery set
     state = case when subscription = 0 then 'waiting' else 'ready' end,
+    turn = case when subscription <> 0 then position end,
     awaits = case when subscription = 0 then awaits end,
     holds = false, revived = true, announced = false, attempts = 0, crash_count = 0, sole_crash_count = 0, interruptions = 0,
     due_at = null, waiting_since = null, wait_until = null, reason = null, error = null, died_at = null
@@ -35,14 +36,15 @@ where message in :messages and subscription + 0 = :subscription and state || '' 
 returning message, key;
 
 -- name: replace_message
-update postroad.delivery set message = :message, size = :size, key = :key, holds = :holds
+update postroad.delivery set message = :message, size = :size, key = :key, holds = :holds,
+    tenant = (select coalesce(tenant, '') from postroad.message where seq = :message)
 where message = :old_message and subscription + 0 = :subscription and state || '' = 'dead' returning 1;
 
 -- name: add
 -- The letter does not block its key, because later messages of that key have already been free to run.
 insert into postroad.delivery (
-    message, subscription, position, size, attempts, announced, state, key, awaits, reason, error, died_at
+    message, subscription, position, size, tenant, priority, attempts, announced, state, key, awaits, reason, error, died_at
 )
-select seq, :subscription, seq, coalesce(length(body), 0), :attempts, true, 'dead',
+select seq, :subscription, seq, coalesce(length(body), 0), coalesce(tenant, ''), priority, :attempts, true, 'dead',
     case when :rekeys then '' else key end, case when :subscription = 0 then channel end, :reason, :error, :died_at
 from postroad.message where seq = :message;

@@ -1,9 +1,10 @@
 -- name: counters_by_minute
-select minute, handled, filtered, failed, dead, seconds from postroad.statistics
-where subscription = :id and minute >= :first;
+-- Without the casts, PostgreSQL would return decimals.
+select minute, cast(sum(handled) as bigint), cast(sum(filtered) as bigint), cast(sum(failed) as bigint),
+    cast(sum(dead) as bigint), sum(seconds)
+from postroad.statistics where subscription = :id and minute >= :first group by minute;
 
 -- name: counters_by_subscription
--- Without the casts, PostgreSQL would return decimals.
 select subscription, cast(sum(handled) as bigint), cast(sum(filtered) as bigint), cast(sum(failed) as bigint),
     cast(sum(dead) as bigint), sum(seconds)
 from postroad.statistics group by subscription;
@@ -15,7 +16,7 @@ select minute, subscription, seconds from postroad.lag where minute >= :first;
 select id, bus, host, pid, started_at from postroad.worker order by bus, started_at;
 
 -- name: running_by_worker
-select worker, count(*) from postroad.delivery where claim is not null group by worker;
+select worker, count(*) from postroad.running group by worker;
 
 -- name: health
 select worker, name, problem, since from postroad.health order by name;

@@ -1,23 +1,25 @@
 -- Each `order by` before a `limit` leads the planner to the partial index for that state.
 
 -- name: deliveries
-select awaits, message, subscription, state, attempts, due_at, reason, error, died_at
+select awaits, message, subscription, case when claim is null then state else 'running' end, attempts, due_at,
+    reason, error, died_at
 from postroad.delivery where message in :messages order by message, subscription;
 
 -- name: has_queued
 select 1 where exists (select 1 from postroad.delivery where subscription = :id and state = 'ready')
     or exists (select 1 from postroad.delivery where subscription = :id and state = 'held')
-    or exists (select 1 from postroad.delivery where subscription = :id and claim is not null)
     or exists (select 1 from postroad.delivery where subscription = :id and holds);
 
 -- name: ready
-select 1 from postroad.delivery where subscription = :id and state = 'ready' order by position limit :limit;
+select 1 from postroad.delivery where subscription = :id and state = 'ready' and claim is null
+    and position >= (select oldest from postroad.queue where subscription = :id)
+order by position limit :limit;
 
 -- name: held
-select 1 from postroad.delivery where subscription = :id and state = 'held' order by key, position limit :limit;
+select 1 from postroad.delivery where subscription = :id and state = 'held' and claim is null order by key limit :limit;
 
 -- name: running
-select 1 from postroad.delivery where subscription = :id and claim is not null limit :limit;
+select 1 from postroad.running where subscription = :id limit :limit;
 
 -- name: dead
 select 1 from postroad.delivery where subscription = :id and state = 'dead' order by reason, position limit :limit;
@@ -42,13 +44,18 @@ select awaits, subscription, count(*), min(message), min(waiting_since), min(wai
 group by awaits, subscription order by 3 desc, 4 limit :max_groups;
 
 -- name: blocking
-select message from postroad.delivery where subscription = :id and key = :key and holds limit :limit;
+select message from postroad.delivery where subscription = :id and key = :key and holds
+union all
+select message from postroad.running where subscription = :id and key = :key
+limit :limit;
 
 -- name: held_with_key
-select message from postroad.delivery where subscription = :id and key = :key and state = 'held'
-order by position limit :limit;
+select message from postroad.delivery where subscription = :id and key = :key and state || '' in ('ready', 'held')
+    and turn is null and claim is null
+order by position, tiebreak limit :limit;
 
 -- name: count_held_by_key
 select key, count(*) from (
-    select key from postroad.delivery where subscription = :id and state = 'held' order by key, position limit :limit
+    select key from postroad.delivery where subscription = :id and state = 'held' and claim is null
+    order by key limit :limit
 ) as held group by key;

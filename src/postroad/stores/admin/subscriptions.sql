@@ -30,8 +30,7 @@ update postroad.subscription set paused = :paused where id = :id;
 update postroad.subscription set concurrency_override = :override, concurrency = :value where id = :id;
 
 -- name: override_rate
--- Resetting `next_run_at` ends any delay that the previous rate imposed.
-update postroad.subscription set rate_override = :override, rate = :value, next_run_at = 0 where id = :id;
+update postroad.subscription set rate_override = :override, rate = :value where id = :id;
 
 -- name: add_route
 insert into postroad.route (subscription, topic, role, rekeys) values (:id, :topic, :role, :rekeys)

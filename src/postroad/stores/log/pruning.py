@@ -30,6 +30,8 @@ class Pruning:
             with self._database.writing() as sql:
                 sql(QUERIES.delete_state, step=STEP)
             yield after
+        with self._database.writing() as sql:
+            sql(QUERIES.delete_tenant_rates)
         self._fold_statistics(cutoff)
 
     def erase_all(self) -> None:
@@ -48,7 +50,7 @@ class Pruning:
             return bool(sql(QUERIES.expired_state))
 
     def _fold_statistics(self, cutoff: float) -> None:
-        names = ("subscription", "handled", "filtered", "failed", "dead", "seconds")
+        names = ("subscription", "minute", "handled", "filtered", "failed", "dead", "seconds")
         with self._database.writing() as sql:
             for row in sql(QUERIES.take_old_statistics, cutoff=cutoff):
                 sql(QUERIES.add_to_total, **dict(zip(names, row, strict=True)))

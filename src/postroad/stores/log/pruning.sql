@@ -28,13 +28,18 @@ delete from postroad.state where expires_at < postroad.now() and (subscription, 
     select subscription, key, part from postroad.state where expires_at < postroad.now() limit :step
 );
 
+-- name: delete_tenant_rates
+delete from postroad.tenant_rate where next_run_at < postroad.now() - 60;
+
 -- name: take_old_statistics
-delete from postroad.statistics where minute > 0 and minute < :cutoff / 60
-returning subscription, handled, filtered, failed, dead, seconds;
+-- A minute's parts are added up once it is over, and minutes past the retention go to minute 0.
+delete from postroad.statistics where minute > 0 and (minute < :cutoff / 60 or part > 0 and minute < postroad.now() / 60 - 1)
+returning subscription, case when minute < :cutoff / 60 then 0 else minute end, handled, filtered, failed, dead, seconds;
 
 -- name: add_to_total
-insert into postroad.statistics as t values (:subscription, 0, :handled, :filtered, :failed, :dead, :seconds)
-on conflict (subscription, minute) do update set
+insert into postroad.statistics as t (subscription, minute, part, handled, filtered, failed, dead, seconds)
+values (:subscription, :minute, 0, :handled, :filtered, :failed, :dead, :seconds)
+on conflict (subscription, minute, part) do update set
     handled = t.handled + excluded.handled, filtered = t.filtered + excluded.filtered,
     failed = t.failed + excluded.failed, dead = t.dead + excluded.dead, seconds = t.seconds + excluded.seconds;
 

@@ -1,10 +1,10 @@
 """The PostgreSQL store."""
 
 import itertools
+import re
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
-from operator import attrgetter
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -38,13 +38,12 @@ from postroad.stores.postgres.transaction import (
 )
 from postroad.stores.presence import LEASE
 from postroad.stores.protocol import (
-    LOOKAHEAD,
     MAX_CLAIM_BYTES,
-    RATE_BURST,
     Accepted,
     Store,
     Transaction,
 )
+from postroad.stores.queues import scheduling
 from postroad.stores.sql import DELIVERY_COLUMNS, Queries, Setup, json_text, scripts
 
 QUERIES = Queries(__file__)
@@ -58,6 +57,14 @@ _TRANSIENT = ("08", "25006", "40001", "40P01", "53", "55P03", "57P", "58")
 _SEND_TIMEOUT = 60.0  # A send waits for any open transaction that has sent the same id.
 
 _decode_answer = msgspec.json.Decoder(tuple[dict[int, str], bool]).decode
+
+
+def routines() -> list[str]:
+    """The store's functions and views. In them, `:NAME` is one of the constants in `scheduling`."""
+    return [
+        re.sub(r":([A-Z_]+)\b", lambda found: str(vars(scheduling).get(found[1], found[0])), script)
+        for script in scripts(Path(__file__).parent / "routines")
+    ]
 
 
 class PostgresStore(Store):
@@ -104,7 +111,7 @@ class PostgresStore(Store):
 
     def _migrate(self, connection: OwnConnection) -> None:
         if pending := self._pending(connection):
-            for script in pending + scripts(Path(__file__).parent / "routines"):
+            for script in pending + routines():
                 connection.execute(script.encode())
             session(connection)(QUERIES.set_version, version=len(MIGRATIONS))
 
@@ -195,22 +202,10 @@ class PostgresStore(Store):
         max_bytes: int = MAX_CLAIM_BYTES,
         max_body: int = MAX_BODY,
     ) -> list[Delivery]:
-        lookahead = LOOKAHEAD if looks_ahead else 0
-        arguments = [
-            subscription,
-            worker,
-            token,
-            batches,
-            size,
-            LEASE,
-            lookahead,
-            max_bytes,
-            max_body,
-            RATE_BURST,
-        ]
+        arguments = [subscription, worker, token, batches, size, LEASE, looks_ahead, max_bytes, max_body]
         with self.database.connection() as connection:
             rows = connection.execute(CLAIM, arguments, binary=True).fetchall()
-        return sorted(itertools.starmap(Delivery, rows), key=attrgetter("position", "message"))
+        return scheduling.interleave_tenants(list(itertools.starmap(Delivery, rows)))
 
     def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:
         with self.database.connection() as connection:

@@ -14,9 +14,14 @@ select postroad.store_id();
 select pg_advisory_xact_lock(x'706f7374'::integer, 0);
 
 -- name: clogged
+-- A vacuum is wasted while a transaction from before the last one is still open.
 select relname from pg_stat_user_tables
-where schemaname = 'postroad' and relname in ('delivery', 'note') and n_dead_tup > 20000 + n_live_tup / 5
-    and coalesce(last_vacuum, '-infinity') < now() - interval '5 seconds';
+where schemaname = 'postroad' and relname in ('delivery', 'queue_change') and n_dead_tup > 20000 + n_live_tup / 5
+    and coalesce(last_vacuum, '-infinity') < now() - interval '5 seconds'
+    and not exists (
+        select from pg_stat_activity
+        where datname = current_database() and backend_xmin is not null and xact_start < last_vacuum
+    );
 
 -- The rest run through any driver, so they take their parameters by position.
 
@@ -33,7 +38,7 @@ select postroad.enqueue(%s::text, %s::integer);
 select * from postroad.with_work(%s::text::integer[]);
 
 -- name: claim
-select * from postroad.claim(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s);
+select * from postroad.claim(%s, %s, %s, %s, %s, %s, %s, %s, %s);
 
 -- name: read_state
 select * from postroad.read_state(%s, %s);
@@ -41,5 +46,5 @@ select * from postroad.read_state(%s, %s);
 -- name: settle
 select 1 from postroad.settle(
     %s::integer, %s::bigint, %s::text::bigint[], %s::text::bigint[], %s::text::bigint[], %s::text, %s::text,
-    %s::text, %s::text, %s::text
+    %s::bigint, %s::text, %s::text, %s::text
 );

@@ -133,9 +133,9 @@ def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _summary(settlement: Settlement) -> tuple[str, str | None, str]:
+def _summary(settlement: Settlement) -> tuple[int | None, str, str | None, str]:
     handled_types = json_text(settlement.handled_types) if settlement.handled_types else None
-    return json_text(settlement.keys), handled_types, json_text(settlement.statistics)
+    return settlement.oldest, json_text(settlement.keys), handled_types, json_text(settlement.statistics)
 
 
 def _constants(*values: str | int | None) -> str:

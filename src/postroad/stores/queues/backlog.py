@@ -6,7 +6,7 @@ from typing import NamedTuple
 from postroad.core.messages.alerts import DEAD_CHANNEL
 from postroad.core.messages.delivery import Reason, State
 from postroad.core.waits import VERSION_PREFIX, AnyWait, MessageWait, VersionWait, decode_wait
-from postroad.stores.queues.workers import request_unblock
+from postroad.stores.queues.changes import record_changes
 from postroad.stores.sql import Database, Queries, Session
 
 QUERIES = Queries(__file__)
@@ -78,7 +78,7 @@ class Backlog:
     def _wake_some(self, wait: VersionWait, subscription: int) -> bool:
         with self._database.writing() as sql:
             woken = sql(QUERIES.wake, awaits=wait.encode(), subscription=subscription, step=_WAKE_STEP)
-            request_unblock(sql, ((subscription, key) for (key,) in woken))
+            record_changes(sql, subscription, woken)
         return len(woken) == _WAKE_STEP
 
 

@@ -1,12 +1,12 @@
 -- name: is_busy
-select 1 where exists (select 1 from postroad.note where subscription in :ids)
+select 1 where exists (select 1 from postroad.queue where subscription in :ids and has_changes)
     or exists (select 1 from postroad.backlog_job)
     or exists (select 1 from postroad.route where topic = :alerts and subscription in :ids)
         and exists (select 1 from postroad.delivery where died_at is not null and not announced)
-    or exists (select 1 from postroad.delivery where claim is not null and subscription in :ids)
+    or exists (select 1 from postroad.running where subscription in :ids)
     or exists (
         select 1 from postroad.subscription s where s.id in :ids and not s.paused and (
-            exists (select 1 from postroad.delivery where subscription = s.id and state = 'ready')
+            exists (select 1 from postroad.queue where subscription = s.id and wake_at is not null)
             or exists (select 1 from postroad.delivery where subscription = s.id and due_at <= postroad.now())
             or exists (
                 select 1 from postroad.delivery where subscription = s.id and due_at is not null and state = 'retrying'
@@ -24,22 +24,24 @@ select 1 where exists (select 1 from postroad.note where subscription in :ids)
 with watched as (
     select id from postroad.subscription where bus = :bus
     union select subscription from postroad.route where topic = :type
+), running as (
+    select * from postroad.running where subscription in (select id from watched)
 ), unfinished as (
     select (
         select message from postroad.delivery d where subscription = w.id and state = 'ready' and awaits is null
+            and position >= (select oldest from postroad.queue where subscription = w.id) and claim is null
             and not exists (
                 select 1 from postroad.delivery where subscription = w.id and key = d.key and holds
                     and awaits is not null and position < d.position
             )
+            and not exists (select 1 from running where subscription = w.id and key = d.key and awaits is not null)
         order by position limit 1
     ) as message from watched w
     union all
-    select message from postroad.delivery d
-    where claim is not null and awaits is null and subscription in (select id from watched)
-        and not exists (
-            select 1 from postroad.delivery where subscription = d.subscription and key = d.key and holds
-                and awaits is not null and position < d.position
-        )
+    select message from running d where awaits is null and not exists (
+        select 1 from running
+        where subscription = d.subscription and key = d.key and awaits is not null and position <= d.position
+    )
     union all
     select (
         select message from postroad.delivery where subscription = w.id and key = :key and holds
@@ -48,10 +50,9 @@ with watched as (
     union all
     select (
         select message from postroad.delivery where subscription = w.id and key = :key and state = 'held'
-            and not exists (
-                select 1 from postroad.delivery where subscription = w.id and key = :key and holds
-            )
-        order by position limit 1
+            and not exists (select 1 from postroad.delivery where subscription = w.id and key = :key and holds)
+            and not exists (select 1 from running where subscription = w.id and key = :key)
+        order by priority desc, position limit 1
     ) from watched w
 )
 select 1 from unfinished u join postroad.message m on m.seq = u.message
@@ -61,7 +62,8 @@ where coalesce(m.due_at, m.accepted_at) <= :deadline limit 1;
 select 1 from postroad.delivery where message = :message limit 1;
 
 -- name: unfinished
-select m.type, m.version, m.body, d.due_at, m.id, m.channel, s.name, d.state, d.attempts, d.reason, d.error
+select m.type, m.version, m.body, d.due_at, m.id, m.channel, s.name,
+    case when d.claim is null then d.state else 'running' end, d.attempts, d.reason, d.error
 from postroad.delivery d join postroad.message m on m.seq = d.message
 left join postroad.subscription s on s.id = d.subscription
 order by d.message, d.subscription;
@@ -70,15 +72,15 @@ order by d.message, d.subscription;
 select min(moment) from (
     select min(due_at) as moment from postroad.delivery where subscription in :ids and due_at > postroad.now()
     union all
-    select next_run_at from postroad.subscription s
-    where id in :ids and next_run_at > postroad.now()
-        and exists (select 1 from postroad.delivery where subscription = s.id and state = 'ready')
+    select wake_at from postroad.queue where subscription in :ids and wake_at > postroad.now()
 ) as moments;
 
 -- name: counts_by_state
-select subscription, state, count(*) from postroad.delivery group by 1, 2
+select subscription, case when claim is null then state else 'running' end, count(*) from postroad.delivery group by 1, 2
 union all
-select subscription, 'note', count(*) from postroad.note group by 1
+select subscription, 'change', count(*) from postroad.queue_change group by 1
+union all
+select subscription, 'subqueue', count(*) from postroad.subqueue where ready_at <= postroad.now() group by 1
 order by 1, 2;
 
 -- name: next_version_wait
@@ -89,8 +91,8 @@ select awaits from postroad.delivery where awaits > :after and awaits < '#deploy
 select distinct subscription from postroad.delivery where awaits = :awaits and state = 'waiting';
 
 -- name: wake
-update postroad.delivery set state = 'ready', holds = false, awaits = null, due_at = null
+update postroad.delivery set state = 'ready', turn = position, holds = false, awaits = null, due_at = null
 where awaits = :awaits and subscription = :subscription and state = 'waiting' and message in (
     select message from postroad.delivery
     where awaits = :awaits and subscription = :subscription and state = 'waiting' limit :step
-) returning key;
+) returning message, key;

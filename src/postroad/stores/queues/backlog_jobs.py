@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 from postroad.core.messages import topics
-from postroad.stores.queues.workers import request_unblock
+from postroad.stores.queues.changes import record_changes
 from postroad.stores.sql import Database, Queries, Session
 
 QUERIES = Queries(__file__)
@@ -123,11 +123,14 @@ def _replay(sql: Session, job: _Job, upto: int) -> None:
     ]
     if channels:
         rekeys = routes[0][1]
-        replayed = sql(QUERIES.replay, **job._asdict(), upto=upto, channels=channels, rekeys=rekeys)
-        for original, edit in _latest_edits(sql, job.subscription, [seq for (seq,) in replayed]).items():
+        replayed = list(sql(QUERIES.replay, **job._asdict(), upto=upto, channels=channels, rekeys=rekeys))
+        for original, edit in _latest_edits(sql, job.subscription, [seq for seq, _ in replayed]).items():
             # The edit takes the original's place, unless it is unfinished and so has a place already.
             for query in (QUERIES.replay_edit, QUERIES.drop_original):
-                sql(query, subscription=job.subscription, original=original, edit=edit, rekeys=rekeys)
+                replayed += sql(
+                    query, subscription=job.subscription, original=original, edit=edit, rekeys=rekeys
+                )
+        record_changes(sql, job.subscription, replayed)
 
 
 def _latest_edits(sql: Session, subscription: int, messages: list[int]) -> dict[int, int]:
@@ -143,7 +146,7 @@ def _release(sql: Session, job: _Job, upto: int) -> None:
     if commands := sql(QUERIES.commands, **job._asdict(), upto=upto):
         for query in (QUERIES.drop_copies, QUERIES.release):
             sql(query, **job._asdict(), messages=[message for message, _ in commands])
-        request_unblock(sql, ((job.subscription, key) for _, key in commands))
+        record_changes(sql, job.subscription, commands)
 
 
 def _remove(sql: Session, job: _Job, upto: int) -> None:
@@ -154,8 +157,8 @@ def _finish(sql: Session, job: _Job) -> None:
     if job.verb == "remove":
         if sql(QUERIES.remove_state, subscription=job.subscription, step=STEP):
             return
-        sql(QUERIES.remove_unblocks, subscription=job.subscription)
-        sql(QUERIES.remove_statistics, subscription=job.subscription)
+        for table in ("queue_change", "queue_state", "subqueue", "statistics"):
+            sql(QUERIES.remove_from.format(table=table), subscription=job.subscription)
     sql(QUERIES.finish, id=job.id)
 
 

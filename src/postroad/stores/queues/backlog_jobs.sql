@@ -38,8 +38,9 @@ select distinct channel from postroad.message where seq > :reached and seq <= :u
 
 -- name: replay
 -- Conflicts have a scope that starts with a space. An event in subscription 0 is a dead letter.
-insert into postroad.delivery (message, subscription, position, size, state, key, due_at)
-select seq, :subscription, seq, coalesce(length(body), 0),
+insert into postroad.delivery (message, subscription, position, size, tenant, priority, turn, state, key, due_at)
+select seq, :subscription, seq, coalesce(length(body), 0), coalesce(tenant, ''), priority,
+    case when due_at > postroad.now() then null else seq end,
     case when due_at > postroad.now() then 'scheduled' else 'ready' end,
     case when :rekeys then '' else key end,
     case when due_at > postroad.now() then due_at end
@@ -50,7 +51,7 @@ where seq > :reached and seq <= :upto and kind = 'event' and channel in :channel
     and seq not in (
         select message from postroad.delivery where message > :reached and message <= :upto and subscription = 0
     )
-on conflict do nothing returning message;
+on conflict do nothing returning message, key;
 
 -- name: edits
 -- The edits of these messages, for one subscription or while they had none. The latest comes last.
@@ -60,17 +61,19 @@ where original in :messages and subscription in (0, :subscription) order by mess
 -- name: replay_edit
 update postroad.delivery set
     message = :edit,
+    tenant = (select coalesce(tenant, '') from postroad.message where seq = :edit),
     size = (select coalesce(length(body), 0) from postroad.message where seq = :edit),
     key = case when :rekeys then '' else (select key from postroad.message where seq = :edit) end
 where message = :original and subscription + 0 = :subscription and not exists (
     select 1 from postroad.delivery d where d.message = :edit and d.subscription + 0 in (0, :subscription)
-);
+)
+returning message, key;
 
 -- name: drop_original
-delete from postroad.delivery where message = :original and subscription + 0 = :subscription;
+delete from postroad.delivery where message = :original and subscription + 0 = :subscription returning message, key;
 
 -- name: is_running
-select 1 from postroad.delivery where subscription = :subscription and claim is not null limit 1;
+select 1 from postroad.running where subscription = :subscription limit 1;
 
 -- name: commands
 -- A relay keeps its events, which are for other services whoever handles the channel here.
@@ -94,6 +97,9 @@ delete from postroad.delivery as d where message in :messages and subscription =
 update postroad.delivery as d set
     subscription = 0,
     awaits = :channel,
+    turn = null,
+    origin = 0,
+    priority = (select priority from postroad.message where seq = d.message),
     key = (select key from postroad.message where seq = d.message),
     holds = holds and state = 'dead',
     due_at = case when state = 'scheduled' then due_at end,
@@ -110,11 +116,8 @@ delete from postroad.state where subscription = :subscription and (key, part) in
     select key, part from postroad.state where subscription = :subscription limit :step
 ) returning 1;
 
--- name: remove_unblocks
-delete from postroad.note where subscription = :subscription;
-
--- name: remove_statistics
-delete from postroad.statistics where subscription = :subscription;
+-- name: remove_from
+delete from postroad.{table} where subscription = :subscription;
 
 -- The rest are for PostgreSQL alone.
 

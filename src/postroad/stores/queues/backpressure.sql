@@ -14,10 +14,12 @@ with recursive held_keys (key) as (
 )
 select (
     select count(*) from (
-        select 1 from postroad.delivery where subscription = :id and state = 'ready' order by position limit :limit
+        select 1 from postroad.delivery where subscription = :id and state = 'ready' and claim is null
+            and position >= (select oldest from postroad.queue where subscription = :id)
+        order by position limit :limit
     ) as ready
 ) + (
-    select count(*) from postroad.delivery where subscription = :id and claim is not null
+    select count(*) from postroad.running where subscription = :id
 ) + (
     select count(*) from (
         select state from postroad.delivery where subscription = :id and due_at is not null order by due_at limit :limit
@@ -25,8 +27,8 @@ select (
 ) + (
     select coalesce(sum((
         select count(*) from (
-            select 1 from postroad.delivery where subscription = :id and key = k.key and state = 'held'
-            order by position limit :limit
+            select 1 from postroad.delivery where subscription = :id and key = k.key and state = 'held' and claim is null
+            order by priority desc, position limit :limit
         ) as held
     )), 0)
     from held_keys k

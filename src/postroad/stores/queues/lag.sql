@@ -3,11 +3,12 @@
 select postroad.now() - min(coalesce(due_at, accepted_at)) from postroad.message where seq in (
     select message from (
         select message from postroad.delivery where subscription = :id and state = 'ready'
+            and position >= (select oldest from postroad.queue where subscription = :id)
         order by position limit 1
     ) as first_queued
     union all
     select min(message) from (
-        select message from postroad.delivery where subscription = :id and claim is not null limit 10000
+        select message from postroad.running where subscription = :id limit 10000
     ) as running
     union all
     select min(message) from (

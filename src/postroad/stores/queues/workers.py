@@ -1,11 +1,13 @@
 """The registered workers, and how the claims of one that cannot finish them go back to the queue."""
 
 import socket
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from postroad.core.limits import storable
+from postroad.drivers.protocol import Rows
 from postroad.stores.presence import Presence
-from postroad.stores.sql import Database, Queries, Session, json_text
+from postroad.stores.queues.changes import record_changes
+from postroad.stores.sql import Database, Queries, Session
 
 QUERIES = Queries(__file__)
 
@@ -40,17 +42,10 @@ class Workers:
             sql(QUERIES.forget_health, worker=worker)
             was_alone = crash is not None and sql(QUERIES.count_claimed, worker=worker)[0][0] == 1
             claims = [claim for (claim,) in sql(QUERIES.claims, worker=worker)]
-            released = sql(
-                QUERIES.release,
-                worker=worker,
-                claims=claims,
-                crash_count=int(bool(crash)),
-                sole_crash_count=int(was_alone),
-            )
+            released = _release(sql, worker, claims, int(bool(crash)), int(was_alone))
             if was_alone:
                 for subscription, message, _ in released:
                     sql(QUERIES.record_failure, message=message, subscription=subscription, error=crash)
-            request_unblock(sql, [(subscription, key) for subscription, _, key in released])
         return len(released)
 
     def release_orphans(self, worker: int, tokens: Collection[int]) -> None:
@@ -59,21 +54,20 @@ class Workers:
             orphans = [claim for (claim,) in sql(QUERIES.claims, worker=worker) if claim not in tokens]
         if orphans:
             with self._database.writing() as sql:
-                released = sql(
-                    QUERIES.release, worker=worker, claims=orphans, crash_count=0, sole_crash_count=0
-                )
-                request_unblock(sql, [(subscription, key) for subscription, _, key in released])
+                _release(sql, worker, orphans)
 
 
 def register(sql: Session, worker: int, bus: str, pid: int) -> None:
     sql(QUERIES.register, id=worker, bus=bus, host=socket.gethostname(), pid=pid)
 
 
-def request_unblock(sql: Session, freed: Iterable[tuple[int, str | None]]) -> None:
-    """Record a pending unblock, so that each subscription's next claim checks whether these keys are free."""
-    keys: dict[int, set[str | None]] = {}
-    for subscription, key in freed:
-        keys.setdefault(subscription, set()).add(key)
-    for subscription, freed_keys in keys.items():
-        if subscription:
-            sql(QUERIES.request_unblock, subscription=subscription, keys=json_text(freed_keys))
+def _release(
+    sql: Session, worker: int, claims: list[int], crash_count: int = 0, sole_crash_count: int = 0
+) -> Rows:
+    counts = {"crash_count": crash_count, "sole_crash_count": sole_crash_count}
+    released = sql(QUERIES.release, worker=worker, claims=claims, **counts)
+    for subscription in {id for id, _, _ in released}:
+        record_changes(
+            sql, subscription, [(message, key) for id, message, key in released if id == subscription]
+        )
+    return released

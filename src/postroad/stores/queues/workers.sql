@@ -4,7 +4,7 @@ values (:id, :bus, :host, :pid, postroad.now(), postroad.now())
 on conflict (id) do update set seen_at = excluded.seen_at;
 
 -- name: known
-select id from postroad.worker union select worker from postroad.delivery where claim is not null;
+select id from postroad.worker union select worker from postroad.running;
 
 -- name: forget
 delete from postroad.worker where id = :worker;
@@ -17,24 +17,22 @@ on conflict (worker, name) do update set problem = excluded.problem, since = exc
 delete from postroad.health where worker = :worker;
 
 -- name: count_claimed
-select count(*) from postroad.delivery where claim is not null and worker = :worker;
+select count(*) from postroad.running where worker = :worker;
 
 -- name: claims
-select distinct claim from postroad.delivery where claim is not null and worker = :worker;
+select distinct claim from postroad.running where worker = :worker;
 
 -- name: release
 update postroad.delivery
-set state = 'ready', holds = false, worker = null, claim = null,
+set state = 'ready', turn = coalesce(turn, position), worker = null, claim = null,
     crash_count = crash_count + :crash_count, sole_crash_count = sole_crash_count + :sole_crash_count
-where claim is not null and worker = :worker and claim in :claims
+where message in (select message from postroad.running where worker = :worker and claim in :claims)
+    and worker = :worker and claim in :claims
 returning subscription, message, key;
 
 -- name: record_failure
 insert into postroad.failure (message, subscription, at, error)
 values (:message, :subscription, postroad.now(), :error);
-
--- name: request_unblock
-insert into postroad.note (subscription, keys) values (:subscription, :keys);
 
 -- name: concurrency_overrides
 select id, concurrency_override from postroad.subscription where concurrency_override is not null;

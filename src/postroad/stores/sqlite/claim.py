@@ -1,151 +1,134 @@
-"""One claim: bring the subscription's queue up to date, then take from its head."""
+"""One claim: bring the subscription's queue up to date, then take the messages whose turn it is."""
 
 import math
 import sqlite3
+from collections import Counter
 from itertools import starmap
 
-import msgspec
-
 from postroad.core.messages.delivery import Delivery
-from postroad.core.runs.settlement import Statistics
-from postroad.stores.protocol import LOOKAHEAD, RATE_BURST
+from postroad.stores.queues import scheduling
+from postroad.stores.queues.scheduling import HOT_CHECK_INTERVAL, HOT_WINDOW, LOOKAHEAD, NEW, RATE_BURST
 from postroad.stores.sql import DELIVERY_COLUMNS, Queries, json_text
-from postroad.stores.sqlite import enqueue
+from postroad.stores.sqlite import changes
+from postroad.stores.sqlite.selection import Request, Row, Selection, deal, hot_keys
+from postroad.stores.sqlite.subqueues import Limits, Queue, Subqueue
 
 QUERIES = Queries(__file__)
-_DELIVERIES = f"select {DELIVERY_COLUMNS} from ({QUERIES.deliveries}) as claimed"
-
-_ADOPTION_STEP = 10_000
+_DELIVERIES = f"select {DELIVERY_COLUMNS} from ({QUERIES.deliveries}) as claimed order by position, tiebreak"
 
 
-class Claim:
-    def __init__(self, db: sqlite3.Connection, now: float, subscription: int) -> None:
-        self._db = db
-        self._now = now
-        self._subscription = subscription
+def claim(db: sqlite3.Connection, now: float, subscription: int, request: Request) -> list[Delivery]:
+    limits = db.execute(QUERIES.limits, [subscription]).fetchone()
+    if limits is None:
+        return []
+    queue, claimed = Queue(db, now, subscription, Limits(*limits)), []
+    if changes.adopt(queue) & changes.apply_changes(queue, request.size):
+        horizon = changes.fire_timers(queue, request.size)
+        if not queue.limits.is_stopped:
+            claimed = _Claim(queue, request, horizon).take()
+    queue.save()
+    rows = queue.run(_DELIVERIES, messages=json_text(claimed), now=now)
+    return scheduling.interleave_tenants(list(starmap(Delivery, rows)))
 
-    def take(
-        self, worker: int, token: int, batches: int, size: int, max_bytes: int, max_body: int
-    ) -> list[Delivery]:
-        has_adopted_all = self._adopt()
-        freed = self._apply_unblocks() | self._promote()
-        any_held, any_holding = self._db.execute(QUERIES.obstacles, [self._subscription]).fetchone()
-        if any_held:
-            self._release(freed, batches * size, size)
 
-        limits = self._db.execute(QUERIES.limits, [self._subscription]).fetchone()
-        if limits is None or not has_adopted_all:
-            return []
-        concurrency, rate, next_run_at = limits
-        if concurrency is not None:
-            running = self._db.execute(QUERIES.count_running, [self._subscription]).fetchone()[0]
-            batches = min(batches, concurrency - running)
-        wanted = batches * size
-        if rate is not None:
-            next_run_at = max(next_run_at, self._now - RATE_BURST)
-            wanted = min(wanted, math.floor((self._now - next_run_at) * rate) + 1)
-        if wanted <= 0:
-            return []
+class _Claim:
+    def __init__(self, queue: Queue, request: Request, horizon: float) -> None:
+        self._queue = queue
+        self._request = request
+        self._horizon = horizon
+        self._held = 0
+        limits, state = queue.limits, queue.state
+        self._batches = request.batches
+        if limits.concurrency is not None:
+            running = queue.run(QUERIES.count_running).fetchone()[0]
+            self._batches = min(self._batches, limits.concurrency - running)
+        self._wanted = self._batches * request.size
+        self._next_run_at = max(state.next_run_at, queue.clock - RATE_BURST)
+        if state.rate is not None:
+            self._wanted = min(self._wanted, math.floor((queue.clock - self._next_run_at) * state.rate) + 1)
+        self._in_use: dict[str, int] = {}  # running batches, by tenant
+        if limits.tenant_concurrency is not None:
+            self._in_use = dict(queue.run(QUERIES.running_by_tenant))
 
-        picked = self._pick(wanted, any_held or any_holding, max_bytes, max_body)
-        claimed = self._mark_running(picked, worker, token, batches, size)
-        if rate is not None and claimed:
-            self._db.execute(QUERIES.spend_rate, [next_run_at + len(claimed) / rate, self._subscription])
-        rows = self._db.execute(_DELIVERIES, [self._subscription, json_text(claimed), self._now])
-        return list(starmap(Delivery, rows))
-
-    def _adopt(self) -> bool:
-        """Take commands that were sent before this subscription existed. Returns whether none is left."""
-        rows = self._db.execute(QUERIES.unadopted, [self._subscription, _ADOPTION_STEP]).fetchall()
-        self._db.executemany(QUERIES.adopt, [(self._subscription, *row) for row in rows])
-        return len(rows) < _ADOPTION_STEP
-
-    def _apply_unblocks(self) -> set[str | None]:
-        """Act on what earlier commits have recorded, and return the keys that may have come free."""
-        freed: set[str | None] = set()
-        for keys, handled_types, statistics in self._db.execute(
-            QUERIES.take_unblocks, [self._subscription]
-        ).fetchall():
-            freed.update(msgspec.json.decode(keys))
-            if handled_types and self._db.execute(QUERIES.anyone_waits, [handled_types]).fetchall():
-                self._db.executemany(
-                    QUERIES.request_unblock, self._db.execute(QUERIES.wake, [handled_types, keys]).fetchall()
-                )
-            if statistics:
-                self._count(msgspec.json.decode(statistics, type=Statistics))
-        return freed
-
-    def _count(self, statistics: Statistics) -> None:
-        place = {"subscription": self._subscription, "minute": self._now // 60}
-        self._db.execute(QUERIES.add_statistics, place | msgspec.structs.asdict(statistics))
-        if statistics.unspent:
-            self._db.execute(QUERIES.refund, [statistics.unspent, self._subscription])
-
-    def _promote(self) -> set[str | None]:
-        """Make ready what has come due, and return its keys."""
-        due = self._db.execute(QUERIES.due, [self._subscription, self._now]).fetchall()
-        if due:
-            [(last,)] = self._db.execute(enqueue.QUERIES.take_numbers, [len(due)])
-            places = [
-                (at_the_end if state == "scheduled" else position, message, self._subscription)
-                for at_the_end, (message, state, position, _) in enumerate(due, last - len(due) + 1)
-            ]
-            self._db.executemany(QUERIES.promote, places)
-        return {key for *_, key in due}
-
-    def _release(self, freed: set[str | None], capacity: int, size: int) -> None:
-        keys = self._db.execute(QUERIES.releasable, [self._subscription, json_text(freed)]).fetchall()
-        per_key = max(1, min(size, capacity // max(1, len(keys))))
-        self._db.executemany(QUERIES.release, [(self._subscription, key, per_key) for (key,) in keys])
-
-    def _pick(
-        self, wanted: int, any_obstacle: bool, max_bytes: int, max_body: int
-    ) -> list[tuple[int, str | None]]:
-        """The first messages whose keys are free. Those passed over on the way are held."""
-        picked: list[tuple[int, str | None]] = []
-        passed: list[int] = []
-        total = 0
-        asked = {
-            "subscription": self._subscription,
-            "any_obstacle": any_obstacle,
-            "length": wanted + LOOKAHEAD,
-        }
-        head = self._db.execute(QUERIES.head_of_queue, asked)
-        for blocked, message, key, size, has_crashed in head:
-            if blocked:
-                passed.append(message)
+    def take(self) -> list[int]:
+        queue = self._queue
+        levels = queue.priority_order() if self._wanted > 0 else []
+        for _ in range(scheduling.MAX_PASSES):
+            if not levels or self._held >= LOOKAHEAD:
+                break
+            picked, is_only_subqueue = self._pick(levels[0])
+            if not picked:
+                del levels[0]
                 continue
-            total += size
-            if size > max_body or (picked and (has_crashed or total > max_bytes)):
-                break
-            picked.append((message, key))
-            if has_crashed or len(picked) == wanted:
-                break
-        head.close()
-        if passed:
-            self._db.execute(QUERIES.hold, [self._subscription, json_text(passed)])
-        return picked
+            selection, held_keys = self._select(picked, is_only_subqueue)
+            chosen = selection.fitting(self._wanted)
+            rows = [row for _, row in chosen]
+            claimed = self._mark(
+                deal(queue, rows, self._batches, self._request.size, self._in_use), levels[0]
+            )
+            is_stuck = queue.rotate(picked, max((index + 1 for index, _ in chosen), default=len(picked)))
+            queue.resume(held_keys, self._request.size)
+            if claimed:
+                return claimed
+            if is_stuck and not held_keys:
+                del levels[0]
+        return []
 
-    def _mark_running(
-        self, picked: list[tuple[int, str | None]], worker: int, token: int, batches: int, size: int
-    ) -> list[int]:
-        """Divide the keys among the batches, and return the messages claimed, in order."""
-        groups = [[message for message, _ in picked]]
-        if batches > 1:
-            by_key: dict[str | int, list[int]] = {}
-            for message, key in picked:
-                by_key.setdefault(message if key is None else key, []).append(message)
-            runs = [run[:size] for run in by_key.values()]
-            groups = [
-                [each for run in runs[number::batches] for each in run]
-                for number in range(min(batches, len(runs)))
-            ]
-        self._db.executemany(
-            QUERIES.run,
-            [
-                (worker, claim, self._subscription, json_text(batch))
-                for claim, batch in enumerate(groups, token)
-            ],
+    def _pick(self, priority: int) -> tuple[list[Subqueue], bool]:
+        """The subqueues whose turn it is, and whether the subscription has only one."""
+        queue = self._queue
+        full = [
+            each for each, count in self._in_use.items() if count >= (queue.limits.tenant_concurrency or 0)
+        ]
+        count = min(
+            self._wanted, max(self._batches, self._wanted // scheduling.QUANTUM, scheduling.MIN_SUBQUEUES)
         )
-        claimed = {message for batch in groups for message in batch}
-        return [message for message, _ in picked if message in claimed]
+        rows = queue.run(
+            QUERIES.next_subqueues, priority=priority, clock=queue.clock, full=json_text(full), count=count
+        )
+        return list(starmap(Subqueue, rows)), queue.run(QUERIES.count_subqueues).fetchone()[0] == 1
+
+    def _select(self, picked: list[Subqueue], is_only_subqueue: bool) -> tuple[Selection, set[str | None]]:
+        """While most of what it reads is blocked, hold that and read further. Also returns the held keys."""
+        # One subqueue that has little or nothing to give must not shrink the claim.
+        quota = math.ceil(self._wanted / max(1, len(picked) - 1))
+        hot, held_keys = self._hot_keys(picked), set[str | None]()
+        selection = Selection(self._queue, self._request, picked, quota, self._horizon, hot)
+        length = max(quota, HOT_WINDOW // len(picked)) if hot else quota
+        while True:
+            selection.read(length, is_fifo=is_only_subqueue and picked[0].origin == NEW and not hot)
+            if blocked := selection.blocked:
+                self._queue.run(QUERIES.hold, messages=json_text([row[0] for row in blocked]), new=NEW)
+                self._held += len(blocked)
+                held_keys.update(row[1] for row in blocked)
+            if 2 * len(blocked) < length or self._held >= LOOKAHEAD:
+                return selection, held_keys
+            length = min(4 * length, max(quota, LOOKAHEAD // len(picked)))
+
+    def _hot_keys(self, picked: list[Subqueue]) -> set[str]:
+        """Those of one subqueue, which is another one each time."""
+        state = self._queue.state
+        if state.claims % HOT_CHECK_INTERVAL and not state.has_hot_keys:
+            return set()
+        new = [each for each in picked if each.origin == NEW]
+        hot = hot_keys(self._queue, new[state.claims // HOT_CHECK_INTERVAL % len(new)]) if new else set()
+        state.has_hot_keys = bool(hot)
+        return hot
+
+    def _mark(self, batches: list[list[Row]], priority: int) -> list[int]:
+        if not batches:
+            return []
+        queue, state, request = self._queue, self._queue.state, self._request
+        claimed: list[int] = []
+        for token, batch in enumerate(batches, request.token):
+            messages = [row[0] for row in batch]
+            queue.run(QUERIES.mark, worker=request.worker, token=token, messages=json_text(messages))
+            claimed += messages
+        state.claims += 1
+        if priority < max(queue.priorities()):
+            state.aged_priority = priority
+        if state.rate is not None:
+            state.next_run_at = self._next_run_at + len(claimed) / state.rate
+        if queue.limits.tenant_rate:
+            queue.spend_tenant_rate(Counter(row[2] for batch in batches for row in batch))
+        return claimed

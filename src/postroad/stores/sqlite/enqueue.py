@@ -32,19 +32,19 @@ def enqueue(db: DbapiConnection, now: float, messages: Sequence[Outgoing]) -> Ac
     stored = {seq for (seq,) in db.execute(QUERIES.stored_since, [first])}
 
     accepted = Accepted(any_limit=bool(db.execute(QUERIES.any_limit)))
-    routed: dict[tuple[str, str, bool, str | None, str | None], list[int]] = {}
+    routed: dict[tuple[str, str, bool, str | None, str | None], dict[int, Outgoing]] = {}
     for seq, message in enumerate(messages, first):
         if seq in stored:
             way = (message.channel, message.kind, message.local, message.invalid, message.conflict)
-            routed.setdefault(way, []).append(seq)
+            routed.setdefault(way, {})[seq] = message
         elif message.conflict or _is_duplicate(db, message):
             accepted.repeats.append(seq - first)
         else:
             accepted.conflicts.append(seq - first)
 
-    for (channel, kind, local, invalid, conflict), seqs in routed.items():
+    for (channel, kind, local, invalid, conflict), sent in routed.items():
         reason = "conflict" if conflict else None if invalid is None else "invalid"
-        _deliver(db, _Routing(channel, kind, local, reason, conflict or invalid), seqs)
+        _deliver(db, _Routing(channel, kind, local, reason, conflict or invalid), sent)
     if accepted.conflicts:
         enqueue(db, now, [_as_conflict(messages[index]) for index in accepted.conflicts])
     return accepted
@@ -92,10 +92,20 @@ def _as_conflict(message: Outgoing) -> Outgoing:
     return msgspec.structs.replace(message, scope=f" {digest}", conflict=conflict, local=True)
 
 
-def _deliver(db: DbapiConnection, routing: _Routing, seqs: list[int]) -> None:
-    shared = {"messages": json_text(seqs), "reason": routing.reason, "error": routing.error}
+def _deliver(db: DbapiConnection, routing: _Routing, sent: dict[int, Outgoing]) -> None:
+    shared = {"messages": json_text(list(sent)), "reason": routing.reason, "error": routing.error}
     for subscription, rekeys in _recipients(db, routing).items():
         db.execute(QUERIES.deliver, {"subscription": subscription, "rekeys": rekeys, **shared})
+        if subscription and not routing.reason and (subqueues := _subqueues(sent)):
+            db.execute(QUERIES.record_change, [subscription, json_text(subqueues)])
+
+
+def _subqueues(sent: dict[int, Outgoing]) -> list[tuple[int, str, int]]:
+    """The priority, tenant and first position of each subqueue that these messages join now."""
+    firsts = {
+        (each.priority, each.tenant or ""): seq for seq, each in reversed(sent.items()) if each.delay is None
+    }
+    return [(priority, tenant, seq) for (priority, tenant), seq in firsts.items()]
 
 
 def _recipients(db: DbapiConnection, routing: _Routing) -> dict[int, bool]:

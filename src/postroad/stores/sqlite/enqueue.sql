@@ -21,8 +21,11 @@ select subscription, rekeys, role, topic from postroad_route indexed by postroad
 where rough_like is not null and :channel like rough_like and (:kind = 'event' or role in ('tap', 'relay'));
 
 -- name: deliver
-insert into postroad_delivery (message, subscription, position, size, state, key, due_at, awaits, reason, error, died_at)
-select seq, :subscription, seq, coalesce(length(body), 0),
+insert into postroad_delivery (
+    message, subscription, position, size, tenant, priority, turn, state, key, due_at, awaits, reason, error, died_at
+)
+select seq, :subscription, seq, coalesce(length(body), 0), coalesce(tenant, ''), priority,
+    case when :reason is null and :subscription <> 0 and due_at is null then seq end,
     case
         when :reason is not null then 'dead'
         when :subscription = 0 then 'waiting'
@@ -35,6 +38,9 @@ select seq, :subscription, seq, coalesce(length(body), 0),
     :reason, :error,
     case when :reason is not null then accepted_at end
 from json_each(:messages) as listed cross join postroad_message m on seq = listed.value;
+
+-- name: record_change
+insert into postroad_queue_change (subscription, subqueues) values (?, ?);
 
 -- name: any_limit
 select 1 from postroad_subscription where max_pending is not null limit 1;

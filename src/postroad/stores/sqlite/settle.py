@@ -37,13 +37,15 @@ def settle(db: DbapiConnection, now: float, settlement: Settlement) -> None:
         if transition.error is not None:
             db.execute(QUERIES.record_failure, values)
 
-    if settlement.writes or settlement.wakes or settlement.cancelled:
+    if settlement.writes or settlement.cancelled:
         _apply_effects(db, now, settlement)
-    handled_types = json_text(settlement.handled_types) if settlement.handled_types else None
-    db.execute(
-        QUERIES.request_unblock,
-        [subscription, json_text(settlement.keys), handled_types, json_text(settlement.statistics)],
-    )
+    woken = [
+        row for wait in settlement.wakes for row in db.execute(QUERIES.wake, [subscription, wait.encode()])
+    ]
+    requeued = [each.message for each in settlement.transitions] + [message for message, _ in woken]
+    keys = settlement.keys.union(key for _, key in woken)
+    lists = [json_text(each) if each else None for each in (requeued, keys, settlement.handled_types)]
+    db.execute(QUERIES.record_change, [subscription, *lists, json_text(settlement.statistics)])
 
 
 def _apply_effects(db: DbapiConnection, now: float, settlement: Settlement) -> None:
@@ -55,5 +57,4 @@ def _apply_effects(db: DbapiConnection, now: float, settlement: Settlement) -> N
         QUERIES.write_state,
         ((subscription, w.key, w.part, w.value, w.label, now, w.keep) for w in writes if w.value is not None),
     )
-    db.execute_many(QUERIES.wake, ((subscription, wait.encode()) for wait in settlement.wakes))
     db.execute_many(QUERIES.cancel, ((subscription, timer) for timer in settlement.cancelled))

@@ -6,7 +6,11 @@ where subscription = ? and worker = ? and +claim = ? and message in (select valu
 select changes();
 
 -- name: keep
-update postroad_delivery set
+update postroad_delivery as d set
+    turn = case when :state = 'ready' then coalesce(turn, position) end,
+    origin = case when :state = 'ready' then origin else 0 end,
+    -- Its old key may have lifted it.
+    priority = case when key is :key then priority else (select priority from postroad_message where seq = d.message) end,
     state = case when :recheck_after is null or awaits = :wait then :state else 'retrying' end,
     due_at = :now + case when :recheck_after is null or awaits = :wait then :delay else :recheck_after end,
     key = :key, holds = :holds, worker = null, claim = null, attempts = :attempts,
@@ -40,12 +44,13 @@ select key, part, value from postroad_state where subscription = ? and key = ? a
 select key, part, value from postroad_state where subscription = ? and key = ?;
 
 -- name: wake
-update postroad_delivery indexed by postroad_delivery_awaiting set state = 'ready', holds = false, awaits = null, due_at = null
-where subscription = ? and awaits = ? and state = 'waiting';
+update postroad_delivery indexed by postroad_delivery_awaiting
+set state = 'ready', turn = position, holds = false, awaits = null, due_at = null
+where subscription = ? and awaits = ? and state = 'waiting' returning message, key;
 
 -- name: cancel
 delete from postroad_delivery
 where subscription = ? and state = 'scheduled' and message in (select seq from postroad_message where id = ?);
 
--- name: request_unblock
-insert into postroad_note (subscription, keys, handled_types, tally) values (?, ?, ?, ?);
+-- name: record_change
+insert into postroad_queue_change (subscription, messages, keys, handled_types, statistics) values (?, ?, ?, ?, ?);

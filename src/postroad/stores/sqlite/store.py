@@ -27,6 +27,7 @@ from postroad.stores.sqlite import claim, settle
 from postroad.stores.sqlite.database import Database
 from postroad.stores.sqlite.enqueue import enqueue
 from postroad.stores.sqlite.presence import FileLocks
+from postroad.stores.sqlite.selection import Request
 from postroad.stores.sqlite.transaction import TAKE_WRITE_LOCK, SqliteTransaction
 
 MIGRATIONS = scripts(Path(__file__).parent / "migrations")
@@ -168,9 +169,8 @@ class SqliteStore(Store):
     ) -> list[Delivery]:
         # A claim outlives its process without a sync, and a power cut ends every worker anyway.
         with self.database.transaction(durable=False) as db:
-            return claim.Claim(db.raw, self.database.clock(), subscription).take(
-                worker, token, batches, size, max_bytes, max_body
-            )
+            request = Request(worker, token, batches, size, looks_ahead, max_bytes, max_body)
+            return claim.claim(db.raw, self.database.clock(), subscription, request)
 
     def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:
         rows: list[StateRow] = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from postroad.stores.queues.workers import request_unblock
+from postroad.stores.queues.changes import record_changes
 from postroad.stores.sql import Database, Queries
 from postroad.stores.subscriptions.registration import Registration
 
@@ -35,4 +35,5 @@ class Deployment:
             arrived = sql(QUERIES.channels_since, id=subscription, since=self._began)
         channels = [channel for (channel,) in arrived if is_unwanted(channel)]
         with self._database.writing() as sql:
-            request_unblock(sql, sql(QUERIES.withdraw, id=subscription, since=self._began, channels=channels))
+            withdrawn = sql(QUERIES.withdraw, id=subscription, since=self._began, channels=channels)
+            record_changes(sql, subscription, withdrawn)

@@ -11,4 +11,4 @@ where subscription = :id and claim is null and state <> 'dead' and attempts = 0 
     select 1 from postroad.message m
     where m.seq = d.message and m.channel in :channels and m.kind = 'event' and m.accepted_at >= :since
 )
-returning subscription, key;
+returning message, key;

@@ -35,6 +35,8 @@ class Declaration(msgspec.Struct, rename={"rekeys": "sorts"}):
     dropped: list[str] = []  # topics that it once took, which older code must not bring back
     propagate: list[str] = []  # the headers that its bus passes on
     keys: KeyRecord = KeyRecord()  # kept by `Rekeying`
+    tenant_concurrency: int | None = None
+    tenant_rate: float | None = None
 
     @classmethod
     def of(cls, subscription: Subscription, bus: str, propagate: Sequence[str] = ()) -> "Declaration":
@@ -48,6 +50,8 @@ class Declaration(msgspec.Struct, rename={"rekeys": "sorts"}):
             options.rate,
             options.max_pending,
             propagate=list(propagate),
+            tenant_concurrency=options.tenant_concurrency,
+            tenant_rate=options.tenant_rate,
         )
 
     def is_same(self, stored: str) -> bool:
@@ -195,6 +199,8 @@ class Registration:
             concurrency=declared.concurrency,
             rate=declared.rate,
             max_pending=declared.max_pending,
+            tenant_concurrency=declared.tenant_concurrency,
+            tenant_rate=declared.tenant_rate,
         )
 
     def _add_route(self, sql: Session, name: str, route: Route) -> None:

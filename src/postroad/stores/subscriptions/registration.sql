@@ -46,7 +46,8 @@ update postroad.subscription set declaration = :declaration where id = :id;
 -- name: set_limits
 update postroad.subscription
 set concurrency = coalesce(concurrency_override, :concurrency), rate = coalesce(rate_override, :rate),
-    max_pending = :max_pending, undeclared = false
+    tenant_concurrency = :tenant_concurrency, tenant_rate = :tenant_rate, max_pending = :max_pending,
+    undeclared = false
 where id = :id;
 
 -- name: set_rekeys

@@ -9,7 +9,7 @@ from postroad.core.address import Dialect
 from postroad.core.errors import DeclarationError
 from postroad.core.messages.delivery import AWAITING_REKEY, Delivery
 from postroad.core.subscriptions.subscription import Subscription
-from postroad.stores.queues.workers import request_unblock
+from postroad.stores.queues.changes import record_changes
 from postroad.stores.sql import Queries, Session, json_text
 from postroad.stores.subscriptions import registration
 from postroad.stores.subscriptions.key_definitions import KeyRecord, current_key, has_keys, key_digest
@@ -146,7 +146,11 @@ def set_keys(sql: Session, changes: Sequence[tuple[_Unfinished, str | None]], de
             is_keyed=key is not None,
             dead_holds=dead_holds,
         )
-    request_unblock(sql, [(row.subscription, row.key) for row, _ in changes])
+    for subscription in {row.subscription for row, _ in changes}:
+        own = [(row, key) for row, key in changes if row.subscription == subscription]
+        record_changes(
+            sql, subscription, [(row.message, each) for row, key in own for each in (row.key, key)]
+        )
 
 
 def _set_record(sql: Session, id: int, record: KeyRecord) -> None:

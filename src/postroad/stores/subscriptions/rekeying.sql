@@ -26,6 +26,7 @@ update postroad.delivery set
         state = 'retrying' or state = 'waiting' and subscription <> 0
         or state = 'dead' and :dead_holds and reason not in ('expired', 'conflict', 'late')
     end,
+    turn = case when state = 'held' then position else turn end,
     state = case when state = 'held' then 'ready' else state end,
     key = :key
 where message in :messages and -subscription = -cast(:subscription as integer);

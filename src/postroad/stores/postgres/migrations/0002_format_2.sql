@@ -1,6 +1,3 @@
--- The routines are created anew after every migration. Format 1's `claim` and `settle` took other
--- parameters, so they stay beside the new ones, and a worker that is still running can finish.
-
 -- The bus and name that a renamed subscription began with. Its idempotency keys are made of them.
 alter table postroad.subscription add first_bus text, add first_name text;
 
@@ -14,3 +11,122 @@ alter table postroad.message add tenant text collate "C";
 alter table postroad.message add priority smallint not null default 0;
 alter view postroad.adopter rename sorts to rekeys;
 alter table postroad.channel add tenant_fields text not null default '{}', add priority smallint not null default 0;
+
+alter table postroad.subscription drop next_run_at, add tenant_rate float8, add tenant_concurrency integer;
+
+-- A claim adds to a new part now and then, as an old snapshot keeps every version of an updated row.
+alter table postroad.statistics add part bigint not null default 0, drop constraint tally_pkey,
+    add primary key (subscription, minute, part);
+
+-- A claimed delivery keeps its state, and no index has `worker` or `claim`. So claiming adds no index entry.
+drop index postroad.delivery_running, postroad.delivery_ready, postroad.delivery_held, postroad.delivery_dead;
+alter table postroad.delivery
+    add tiebreak bigint not null default 0,  -- orders delayed messages that came due at one position
+    add turn bigint,  -- its place in its subqueue; null unless it is ready
+    add priority smallint not null default 0,  -- its own, or that of a later message of its key
+    add origin smallint not null default 0,
+    add tenant text collate "C" not null default '';
+update postroad.delivery set state = 'ready', turn = position, holds = false, worker = null, claim = null
+where state in ('ready', 'running');
+
+-- Each hot query must still have just one index to choose, so no predicate here implies another.
+create index delivery_ready on postroad.delivery (subscription, position) where state = 'ready';
+create index delivery_in_turn on postroad.delivery (subscription, priority, origin, tenant, turn, tiebreak)
+    where turn is not null;
+create index delivery_of_key on postroad.delivery (subscription, key, position, tiebreak)
+    where key is not null and state || '' in ('ready', 'held');
+create index delivery_held on postroad.delivery (subscription, key, priority desc, position) where state = 'held';
+create index delivery_dead on postroad.delivery (subscription, reason, position, tiebreak) where state = 'dead';
+
+-- What a commit leaves for the subscription's next claim, so that sending and settling need no lock.
+create table postroad.queue_change (
+    txid xid8 not null default pg_current_xact_id(),
+    oldest bigint,  -- the lowest position that it concerns, if that is known
+    due_at float8,  -- of the first delayed message that it sent
+    subscription integer not null,
+    subqueues text,  -- the rest are JSON; the priority, tenant and first position of what it sent
+    messages text,  -- those that it queued or delayed again
+    keys text,  -- those that may have come free
+    handled_types text,  -- of the messages handled under those keys
+    statistics text
+) with (vacuum_truncate = false, vacuum_index_cleanup = on);
+create index queue_change_by_txid on postroad.queue_change (subscription, txid);
+alter table postroad.queue_change alter keys set storage external, replica identity full;
+
+-- Only claims write the next four tables, under their subscription's lock.
+
+-- A subscription's ready messages of one priority, origin and tenant.
+create table postroad.subqueue (
+    ready_at float8 not null,  -- when it was last served, or when its tenant's rate next allows that
+    turn bigint not null,
+    first_turn bigint not null,  -- none of its messages has a lower turn
+    subscription integer not null,
+    priority smallint not null,
+    origin smallint not null,
+    tenant text collate "C" not null
+) with (vacuum_truncate = false, vacuum_index_cleanup = on);
+create index subqueue_in_turn on postroad.subqueue (subscription, priority, ready_at, turn) where turn > 0;
+create index subqueue_of_tenant on postroad.subqueue (tenant, subscription, priority, origin, ready_at)
+    where first_turn >= 0;
+alter table postroad.subqueue replica identity full;
+
+create table postroad.tenant_rate (
+    subscription integer not null,
+    tenant text collate "C" not null,
+    next_run_at float8 not null,
+    primary key (subscription, tenant, next_run_at)
+);
+
+-- What was claimed under one token. The deliveries say which of these messages are still running.
+create table postroad.batch (
+    id bigint generated always as identity primary key,
+    worker bigint not null,
+    token bigint not null,
+    messages bigint[] not null,
+    keys text[] collate "C" not null,
+    tenants text[] collate "C" not null
+) with (vacuum_truncate = false, vacuum_index_cleanup = on);
+alter table postroad.batch alter messages set storage external, alter keys set storage external;
+
+-- A claim replaces this row with a higher version, so that the live row is the first that a search meets.
+-- Its lower bounds let every hot query start past the dead rows that an old snapshot keeps.
+create table postroad.queue_state (
+    subscription integer not null,
+    version bigint not null,
+    claims bigint not null,  -- that took something
+    written_at float8 not null,
+    skew float8 not null,  -- how far the store's clock has stepped back; the queue's clock never does
+    rate float8,
+    next_run_at float8 not null,  -- by that rate; this and the next two follow the queue's clock
+    ready_at float8,  -- the lowest of its subqueues'
+    aging_since float8,  -- since when it has had several priorities
+    aged_priority smallint,  -- the lower priority that last had a turn
+    priorities smallint[] not null,  -- of its subqueues, highest first
+    has_hot_keys boolean not null,
+    last_placed bigint not null,  -- the position of the delayed message that last came due
+    last_held bigint not null,  -- no held message has a higher position
+    oldest bigint not null,  -- no unclaimed ready message has a lower position
+    due_from float8 not null,  -- no message is due earlier
+    batches bigint[] not null,
+    changes_from xid8 not null,  -- these two are the transactions whose changes were not yet visible
+    changes_open xid8[] not null,
+    server_start timestamptz,  -- a restored dump has transaction ids of another server
+    primary key (subscription, version)
+) with (vacuum_truncate = false, vacuum_index_cleanup = on);
+
+insert into postroad.queue_state (
+    subscription, version, claims, written_at, skew, next_run_at, priorities, has_hot_keys, last_placed,
+    last_held, oldest, due_from, batches, changes_from, changes_open
+)
+select subscription, 1, 0, 0, 0, 0, '{}', false, 0, max(position), 0, 0, '{}', '0', '{}'
+from postroad.delivery where subscription <> 0 group by subscription;
+insert into postroad.queue_change (subscription, subqueues, oldest)
+select distinct subscription, '[[0, "", 0]]', 0 from postroad.delivery where subscription <> 0 and state = 'ready';
+insert into postroad.queue_change (subscription, keys)
+select subscription, json_agg(distinct key)::text from postroad.delivery where state = 'held' group by subscription;
+insert into postroad.queue_change (subscription, keys, handled_types, statistics)
+select subscription, keys, handled_types, tally from postroad.note;
+drop table postroad.note;
+
+drop function if exists postroad.adopt, postroad.claim, postroad.deliver, postroad.line, postroad.promote,
+    postroad.read_notes, postroad.release, postroad.settle, postroad.wake;

@@ -24,7 +24,7 @@ create type postroad.outgoing as (
 -- Subscription 0 keeps those that must wait for a handler.
 create or replace function postroad.deliver(
     channel text, kind text, local boolean, invalid text, conflict text, moment float8,
-    seqs bigint[], sizes integer[], keys text[], delays float8[]
+    seqs bigint[], sizes integer[], keys text[], delays float8[], tenants text[], priorities smallint[]
 ) returns void language plpgsql as $$
 declare
     why text := case when conflict is not null then 'conflict' when invalid is not null then 'invalid' end;
@@ -34,6 +34,9 @@ declare
     rekeying integer[];
     recipient integer;
     relays integer[];
+    subqueues text;
+    oldest bigint;
+    first_due_at float8;
 begin
     for route in
         select r.subscription, r.rekeys, r.role from postroad.route r
@@ -51,7 +54,7 @@ begin
             recipients := recipients || route.subscription;
         end if;
         if route.rekeys then
-            rekeying := sorting || route.subscription;
+            rekeying := rekeying || route.subscription;
         end if;
     end loop;
     if relays <> '{}' and local is not true and (kind = 'event' or not is_taken) then
@@ -60,22 +63,48 @@ begin
         recipients := recipients || 0;
     end if;
 
+    if recipients = '{}' then
+        return;
+    elsif cardinality(seqs) = 1 then  -- which needs no query
+        oldest := seqs[1];
+        if delays[1] is null then
+            subqueues := json_build_array(json_build_array(priorities[1], tenants[1], oldest));
+        else
+            first_due_at := moment + delays[1];
+        end if;
+    else
+        select json_agg(json_build_array(priority, tenant, first)) filter (where not is_delayed),
+            min(first), moment + min(delay)
+        into subqueues, oldest, first_due_at from (
+            select priority, tenant, delay is not null as is_delayed, min(seq) as first, min(delay) as delay
+            from unnest(seqs, delays, tenants, priorities) as m (seq, delay, tenant, priority) group by 1, 2, 3
+        ) as each;
+    end if;
+
     foreach recipient in array recipients loop
-        insert into postroad.delivery (
-            message, position, subscription, size, state, key, due_at, awaits, reason, error, died_at
+        with changed as (
+            insert into postroad.queue_change (subscription, subqueues, oldest, due_at)
+            select recipient, subqueues, oldest, first_due_at where recipient <> 0 and why is null
         )
-        select m.seq, m.seq, recipient, m.size,
+        insert into postroad.delivery (
+            message, position, subscription, size, tenant, priority, state, turn, key, due_at, awaits, reason, error,
+            died_at
+        )
+        select m.seq, m.seq, recipient, m.size, m.tenant, m.priority,
             case
                 when why is not null then 'dead'
                 when recipient = 0 then 'waiting'
                 when m.delay is not null then 'scheduled'
                 else 'ready'
             end,
+            case when why is null and recipient <> 0 and m.delay is null then m.seq end,
             case when recipient = any (rekeying) then '' else m.key end,
             case when why is null then moment + m.delay end,
             case when recipient = 0 then channel end,
             why, coalesce(conflict, invalid), case when why is not null then moment end
-        from (select unnest(seqs), unnest(sizes), unnest(keys), unnest(delays)) as m (seq, size, key, delay);
+        from (
+            select unnest(seqs), unnest(sizes), unnest(keys), unnest(delays), unnest(tenants), unnest(priorities)
+        ) as m (seq, size, key, delay, tenant, priority);
     end loop;
 end $$;
 
@@ -113,7 +142,8 @@ begin
     end loop;
     perform postroad.deliver(
         m.channel, m.kind, m.local, m.invalid, m.conflict, moment,
-        array[number], array[coalesce(length(content), 0)], array[m.key], array[m.delay]
+        array[number], array[coalesce(length(content), 0)], array[m.key], array[m.delay],
+        array[coalesce(m.tenant, '')], array[coalesce(m.priority, 0)::smallint]
     );
     return verdict;
 end $$;
@@ -126,6 +156,7 @@ declare
     known integer[] := '{}';
     known_ids text[] := '{}';
     fresh bigint[] := '{}';
+    behind bigint;
 begin
     for alike in
         with incoming as materialized (
@@ -147,6 +178,7 @@ begin
         )
         select size is not null as is_new, channel collate "C", kind collate "C", local, invalid, conflict,
             array_agg(seq) as seqs, array_agg(size) as sizes, array_agg(key) as keys, array_agg(delay) as delays,
+            array_agg(coalesce(tenant, '')) as tenants, array_agg(coalesce(priority, 0)::smallint) as priorities,
             array_agg(ordinality::integer) as places, array_agg(id) filter (where size is null) as ids
         from incoming full join stored using (seq)  -- a full join is never a nested loop
         group by 1, 2, 3, 4, 5, 6
@@ -154,7 +186,7 @@ begin
         if alike.is_new then
             perform postroad.deliver(
                 alike.channel, alike.kind, alike.local, alike.invalid, alike.conflict, moment,
-                alike.seqs, alike.sizes, alike.keys, alike.delays
+                alike.seqs, alike.sizes, alike.keys, alike.delays, alike.tenants, alike.priorities
             );
             fresh := fresh || alike.seqs;
         else
@@ -168,7 +200,9 @@ begin
             select from postroad.message where id = any (known_ids) and seq + 0 > any (fresh) and seq <> all (fresh)
         ) then
             for alike in select unnest(fresh) as seq order by 1 loop
-                update postroad.delivery set position = (select nextval('postroad.seq')) where message = alike.seq;
+                behind := nextval('postroad.seq');
+                update postroad.delivery set position = behind, turn = case when turn is not null then behind end
+                where message = alike.seq;
             end loop;
         end if;
     end if;

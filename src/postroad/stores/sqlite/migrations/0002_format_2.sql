@@ -3,11 +3,110 @@ alter table postroad_subscription add first_name text;
 
 alter table postroad_reshaping rename to postroad_backlog_job;
 alter table postroad_feed rename to postroad_flow;
-alter table postroad_tally rename to postroad_statistics;
 alter table postroad_route rename sorts to rekeys;
-alter table postroad_delivery rename suspicion to crash_count;
-alter table postroad_delivery rename crashes to sole_crash_count;
 alter table postroad_message add tenant text;
 alter table postroad_message add priority integer not null default 0;
 alter table postroad_channel add tenant_fields text not null default '{}';
 alter table postroad_channel add priority integer not null default 0;
+
+alter table postroad_subscription drop next_run_at;
+alter table postroad_subscription add tenant_rate real;
+alter table postroad_subscription add tenant_concurrency integer;
+
+create table postroad_statistics (
+    subscription integer not null,
+    minute integer not null,
+    handled integer not null,
+    filtered integer not null,
+    failed integer not null,
+    dead integer not null,
+    seconds real not null,
+    part integer not null,
+    primary key (subscription, minute, part)
+) without rowid;
+insert into postroad_statistics select *, 0 from postroad_tally;
+drop table postroad_tally;
+
+alter table postroad_delivery rename suspicion to crash_count;
+alter table postroad_delivery rename crashes to sole_crash_count;
+drop index postroad_delivery_running;
+drop index postroad_delivery_held;
+drop index postroad_delivery_dead;
+alter table postroad_delivery add tiebreak integer not null default 0;
+alter table postroad_delivery add turn integer;
+alter table postroad_delivery add priority integer not null default 0;
+alter table postroad_delivery add origin integer not null default 0;
+alter table postroad_delivery add tenant text not null default '';
+update postroad_delivery set state = 'ready', turn = position, holds = false, worker = null, claim = null
+where state in ('ready', 'running');
+create index postroad_delivery_in_turn on postroad_delivery (subscription, priority, origin, tenant, turn, tiebreak)
+    where turn is not null;
+create index postroad_delivery_of_key on postroad_delivery (subscription, key, position, tiebreak)
+    where key is not null and state || '' in ('ready', 'held');
+create index postroad_delivery_held on postroad_delivery (subscription, key, priority desc, position)
+    where state = 'held';
+create index postroad_delivery_dead on postroad_delivery (subscription, reason, position, tiebreak)
+    where state = 'dead';
+create index postroad_delivery_running on postroad_delivery (subscription, key) where claim is not null;
+
+create table postroad_queue_change (
+    oldest integer,
+    due_at real,
+    subscription integer not null,
+    subqueues text,
+    messages text,
+    keys text,
+    handled_types text,
+    statistics text
+);
+create index postroad_queue_change_of_subscription on postroad_queue_change (subscription);
+
+create table postroad_subqueue (
+    subscription integer not null,
+    tenant text not null,
+    priority integer not null,
+    origin integer not null,
+    ready_at real not null,
+    turn integer not null,
+    primary key (subscription, tenant, priority, origin)
+) without rowid;
+create index postroad_subqueue_in_turn on postroad_subqueue (subscription, priority, ready_at, turn);
+
+create table postroad_tenant_rate (
+    subscription integer not null,
+    tenant text not null,
+    next_run_at real not null,
+    primary key (subscription, tenant)
+) without rowid;
+
+-- SQLite keeps no dead rows in its indexes, so this has none of the lower bounds that PostgreSQL needs.
+create table postroad_queue_state (
+    subscription integer primary key,
+    claims integer not null,
+    written_at real not null,
+    skew real not null,
+    rate real,
+    next_run_at real not null,
+    ready_at real,
+    aging_since real,
+    aged_priority integer,
+    has_hot_keys integer not null,
+    last_placed integer not null
+);
+
+create view postroad_queue as
+select id as subscription, exists (select 1 from postroad_queue_change where subscription = id) as has_changes,
+    0 as oldest, max(ready_at, next_run_at) - skew as wake_at
+from postroad_subscription left join postroad_queue_state on subscription = id;
+
+create view postroad_running as
+select subscription, worker, claim, message, position, key, awaits
+from postroad_delivery indexed by postroad_delivery_running where claim is not null;
+
+insert into postroad_queue_change (subscription, subqueues)
+select distinct subscription, '[[0, "", 0]]' from postroad_delivery where subscription <> 0 and state = 'ready';
+insert into postroad_queue_change (subscription, keys)
+select subscription, json_group_array(distinct key) from postroad_delivery where state = 'held' group by subscription;
+insert into postroad_queue_change (subscription, keys, handled_types, statistics)
+select subscription, keys, handled_types, tally from postroad_note;
+drop table postroad_note;

@@ -53,7 +53,7 @@ end $$;
 -- It joins `delivery` to nothing, since a plan made for an empty queue would walk the whole backlog.
 create or replace function postroad.settle(
     sub integer, claimant bigint, finished bigint[], claims bigint[], kept bigint[], outcomes text,
-    effects text, keys text, handled_types text, tally text
+    effects text, oldest bigint, keys text, handled_types text, statistics text
 ) returns void language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
 set jit = off set plan_cache_mode = force_generic_plan
@@ -62,6 +62,7 @@ declare
     moment float8 := postroad.now();
     by_message jsonb;
     settled integer;
+    requeued bigint[] := kept;
 begin
     with gone as (
         delete from postroad.delivery where message = any (finished) and -subscription = -sub and worker = claimant
@@ -73,10 +74,15 @@ begin
         by_message := outcomes::jsonb;
         with changed as (
             update postroad.delivery d set (
-                state, due_at, key, holds, worker, claim, attempts, sole_crash_count, crash_count, interruptions,
+                turn, origin, priority, state, due_at, key, holds, worker, claim, attempts, sole_crash_count, crash_count, interruptions,
                 awaits, waiting_since, wait_until, reason, error, died_at
             ) = (
-                select case when o.recheck_after is null or d.awaits = o.wait then o.state else 'retrying' end,
+                select case when o.state = 'ready' then coalesce(d.turn, d.position) end,
+                    case when o.state = 'ready' then d.origin else :NEW end,
+                    case when o.key is not distinct from d.key then d.priority else (  -- its old key may have lifted it
+                        select priority from postroad.message where seq = d.message
+                    ) end,
+                    case when o.recheck_after is null or d.awaits = o.wait then o.state else 'retrying' end,
                     moment + case when o.recheck_after is null or d.awaits = o.wait then o.delay else o.recheck_after end,
                     o.key, o.holds is true, null::bigint, null::bigint, o.attempts,
                     case when o.crash_count > 0 then d.sole_crash_count else 0 end,
@@ -105,13 +111,19 @@ begin
 
     if effects is not null then
         perform postroad.write_state(sub, moment, effects::json->'cleared', effects::json->'writes');
-        update postroad.delivery set state = 'ready', holds = false, awaits = null, due_at = null
-        where ctid = any (array(
-            select ctid from postroad.delivery
-            where awaits = any (array(select json_array_elements_text(effects::json->'wakes')))
-                and subscription + 0 = sub and state = 'waiting'
-            for update
-        ));
+        with woken as (
+            update postroad.delivery set state = 'ready', turn = position, holds = false, awaits = null, due_at = null
+            where ctid = any (array(
+                select ctid from postroad.delivery
+                where awaits = any (array(select json_array_elements_text(effects::json->'wakes')))
+                    and subscription + 0 = sub and state = 'waiting'
+                for update
+            ))
+            returning message, key, position
+        )
+        select requeued || array_agg(message), (keys::jsonb || coalesce(jsonb_agg(key), '[]'))::text,
+            case when count(*) = 0 then oldest end
+        into requeued, keys, oldest from woken;
         delete from postroad.delivery where ctid = any (array(
             select d.ctid from json_array_elements_text(effects::json->'cancelled') as timer,
                 lateral (select seq from postroad.message where id = timer offset 0) m,
@@ -122,14 +134,15 @@ begin
         ));
     end if;
 
-    insert into postroad.note (subscription, keys, handled_types, tally) values (sub, keys, handled_types, tally);
+    insert into postroad.queue_change (subscription, oldest, messages, keys, handled_types, statistics)
+    values (sub, oldest, to_json(nullif(requeued, '{}')), keys, handled_types, statistics);
 end $$;
 
 -- What `enqueue` and `settle` do for the usual transaction: one message finished, and at most one sent.
 -- PostgreSQL sets each expression up anew in every transaction, so the general way costs twice as much.
 create or replace procedure postroad.acknowledge(
-    sub integer, claimant bigint, finished bigint, token bigint, keys text, handled_types text, tally text,
-    sent text
+    sub integer, claimant bigint, finished bigint, token bigint, oldest bigint, keys text, handled_types text,
+    statistics text, sent text
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
 as $$
@@ -142,5 +155,6 @@ begin
     if not found then
         raise exception using errcode = 'PR001', message = 'the claim was taken over';
     end if;
-    insert into postroad.note (subscription, keys, handled_types, tally) values (sub, keys, handled_types, tally);
+    insert into postroad.queue_change (subscription, oldest, keys, handled_types, statistics)
+    values (sub, oldest, keys, handled_types, statistics);
 end $$;

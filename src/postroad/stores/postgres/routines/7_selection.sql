@@ -1,0 +1,142 @@
+-- Chooses messages from the heads of the subqueues whose turn it is.
+
+create or replace function postroad.head_of(s postroad.subqueue, length integer)
+returns table (row_id tid, message bigint, "position" bigint, key text, size integer, is_suspect boolean, nth bigint)
+language sql stable as $$
+    select ctid, message, position, key, size, crash_count > 0,
+        row_number() over (order by turn, tiebreak rows current row)
+    from postroad.delivery
+    where subscription = s.subscription and priority = s.priority and origin = s.origin and tenant = s.tenant
+        and turn >= s.first_turn and claim is null
+    order by turn, tiebreak limit length
+$$;
+
+-- What to claim from these subqueues, in order, and which blocked messages to hold.
+--
+-- A message that is ready only stands for its key: the key's first messages are what is claimed, wherever they
+-- are. With `is_fifo` the one subqueue has them all in order, so they need not be looked up.
+create or replace function postroad.select_messages(
+    q postroad.queue_state, picked postroad.subqueue[], is_fifo boolean, hot text[], length integer, quota integer,
+    wanted integer, batch_size integer, horizon bigint, looks_ahead boolean, has_tenant_limit boolean,
+    max_bytes integer, max_body integer,
+    out row_ids tid[], out messages bigint[], out keys text[], out tenants text[], out served integer,
+    out held tid[], out held_keys text[], out last_held bigint
+) language plpgsql as $$
+begin
+    -- All in one snapshot. A change that was committed since this claim applied them may have come before, or
+    -- may have freed a key whose held messages come first. So what it concerns is left for the next claim.
+    with pending as materialized (
+        select * from postroad.pending_changes(q.subscription, q.changes_from, q.changes_open)
+    ), visible as materialized (
+        select least(horizon, min(oldest) - 1) as upto from pending where subqueues is not null
+    ), head as materialized (
+        select n::integer, picked[n].origin, picked[n].tenant, h.*
+        from generate_subscripts(picked, 1) as n, postroad.head_of(
+            picked[n], case
+                when picked[n].origin = :NEW then length else greatest(quota / :QUANTUM, least(quota, :MIN_RESUMED_KEYS))
+            end
+        ) as h
+        where h.position <= (select upto from visible) and not exists (select from postroad.unadopted(q.subscription))
+    ), busy as materialized (
+        -- For each key in use, the position from which its messages are held. Those before it are left ready, as
+        -- the key's settlement makes the next claim look only at later ones.
+        select coalesce(jsonb_object_agg(key, held_after), '{}') as keys from (
+            select key, case when min(position) = 0 then 0 when looks_ahead or key = any (hot) then max(position) end
+            from (
+                select * from postroad.keys_in_use(q.subscription, q.batches, array(select key from head))
+                union all select json_array_elements_text(pending.keys::json), null from pending
+            ) as each where key is not null group by key
+        ) as each (key, held_after)
+    ), free as materialized (
+        select *, count(*) filter (where is_hot) over (partition by n) as hot_keys from (
+            select key, min(n) as n, array_agg(row_id) as row_ids, array_agg(nth order by nth) as nths,
+                bool_or(origin <> :NEW) or key = any (hot) as is_hot
+            from head where not is_fifo and not (select busy.keys from busy) ? key group by key
+        ) as each
+    ), firsts as materialized (
+        select f.n, d.row_id, d.message, f.key, d.tenant, d.size, d.is_suspect, d.j,
+            case when f.is_hot then f.nths[1] + d.j - 1 else f.nths[d.j] end as nth
+        from free f, lateral (
+            select *, row_number() over so_far as j,
+                first_value(row_id) over so_far = any (f.row_ids) and min(priority) over so_far >= picked[1].priority
+                    and (not has_tenant_limit or min(tenant) over so_far = max(tenant) over so_far) as may_run
+            from (
+                select ctid as row_id, message, position, tiebreak, priority, tenant, size, crash_count > 0 as is_suspect
+                from postroad.delivery
+                where subscription = q.subscription and key = f.key collate "C" and state || '' in ('ready', 'held')
+                    and position between q.oldest and (select upto from visible)
+                order by position, tiebreak
+                limit case when f.is_hot then greatest(1, least(batch_size, quota / f.hot_keys)) else cardinality(f.nths) end
+            ) as d
+            window so_far as (order by position, tiebreak rows unbounded preceding)
+        ) as d
+        where d.may_run
+    ), chosen as (
+        select array_agg(row_id) as row_ids, array_agg(message) as messages, array_agg(key) as keys,
+            array_agg(tenant) as tenants, max(n) as served
+        from (
+            select *, max(size) over so_far <= max_body and (
+                row_number() over so_far = 1 or sum(size) over so_far <= max_bytes and not bool_or(is_suspect) over so_far
+            ) as fits
+            from (
+                select n, row_id, message, key, tenant::text, size, is_suspect, 1 as j, nth from head
+                where key is null or is_fifo and not (select busy.keys from busy) ? key
+                union all
+                select n, row_id, message, key, tenant, size, is_suspect, j, nth from firsts
+            ) as candidate
+            window so_far as (order by nth, n, j rows unbounded preceding) limit wanted
+        ) as each
+        where fits
+    ), blocked as (
+        select array_agg(row_id) as row_ids, array_agg(key) as keys, max(position) as last from head
+        where case
+            when (select busy.keys from busy) ? key then position >= ((select busy.keys from busy)->>key)::bigint
+            else not is_fifo and key is not null and row_id not in (select row_id from firsts)
+        end
+    )
+    select chosen.*, blocked.* into row_ids, messages, keys, tenants, served, held, held_keys, last_held
+    from chosen, blocked;
+end $$;
+
+create or replace function postroad.hot_keys(s postroad.subqueue) returns text[] language plpgsql as $$
+begin
+    return array(
+        select key from postroad.head_of(s, :HOT_WINDOW) where key is not null
+        group by key having count(*) >= :HOT_MESSAGES
+    );
+end $$;
+
+-- Divides the chosen messages among the batches, and leaves out those that a limit does not allow. All of a
+-- key's messages are in one batch, and a tenant's are in no more batches than it has free slots.
+create or replace function postroad.deal(
+    q postroad.queue_state, limits postroad.subscription, clock float8, batches integer, batch_size integer,
+    inout row_ids tid[], inout messages bigint[], inout keys text[], inout tenants text[], out numbers integer[]
+) language plpgsql as $$
+begin
+    with picked as (
+        select *, row_number() over of_key as of_key, first_value(place) over of_key as first
+        from unnest(row_ids, messages, keys, tenants) with ordinality as picked (row_id, message, key, tenant, place)
+        window of_key as (partition by key collate "C", case when key is null then place end order by place)
+    ), ranked as (
+        select *, row_number() over (partition by tenant collate "C" order by place) as of_tenant,
+            case when limits.tenant_concurrency is not null then
+                (dense_rank() over (partition by tenant collate "C" order by first) - 1) % (limits.tenant_concurrency - (
+                    select count(*) from postroad.batch b where id = any (q.batches) and tenant = any (b.tenants)
+                ))
+            end as slot
+        from picked where of_key <= batch_size
+    ), allowed as (
+        select *, case when slot is null then first else min(first) over of_slot end as unit, count(*) over of_slot as of_slot
+        from ranked
+        where limits.tenant_rate is null or of_tenant <= 1 + floor(limits.tenant_rate * (
+            select clock - next_run_at from postroad.tenant_next_run_at(q.subscription, tenant, clock)
+        ))
+        window of_slot as (partition by tenant collate "C", slot order by place)
+    )
+    select array_agg(row_id), array_agg(message), array_agg(key), array_agg(tenant), array_agg(number)
+    into row_ids, messages, keys, tenants, numbers
+    from (
+        select *, (dense_rank() over (order by unit) - 1) % batches as number from allowed
+        where slot is null or of_slot <= batch_size
+    ) as dealt;
+end $$;

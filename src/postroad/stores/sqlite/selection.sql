@@ -1,0 +1,37 @@
+-- name: hot_keys
+select key from (
+    select key from postroad_delivery indexed by postroad_delivery_in_turn
+    where subscription = :subscription and priority = :priority and origin = :origin and tenant = :tenant
+        and turn is not null and claim is null
+    order by turn, tiebreak limit :window
+)
+where key is not null group by key having count(*) >= :least;
+
+-- name: head
+select message, key, tenant, size, crash_count from (
+    select message, key, tenant, size, crash_count, position from postroad_delivery indexed by postroad_delivery_in_turn
+    where subscription = ?1 and priority = ?2 and origin = ?3 and tenant = ?4 and turn is not null and claim is null
+    order by turn, tiebreak limit ?5
+)
+where position <= ?6;
+
+-- name: any_in_use
+select exists (select 1 from postroad_running where subscription = :subscription)
+    or exists (
+        select 1 from postroad_delivery indexed by postroad_delivery_holding where subscription = :subscription and holds
+    );
+
+-- name: keys_in_use
+select value, is_blocked from (
+    select value, exists (
+        select 1 from postroad_delivery indexed by postroad_delivery_holding
+        where subscription = :subscription and key = listed.value and holds
+    ) as is_blocked
+    from json_each(:keys) as listed
+)
+where is_blocked or exists (select 1 from postroad_running where subscription = :subscription and key = value);
+
+-- name: of_key
+select message, key, tenant, size, crash_count, priority from postroad_delivery indexed by postroad_delivery_of_key
+where subscription = ? and key = ? and state || '' in ('ready', 'held') and position <= ?
+order by position, tiebreak limit ?;

@@ -1,0 +1,75 @@
+-- name: state
+select * from postroad_queue_state where subscription = :subscription;
+
+-- name: save_state
+replace into postroad_queue_state values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
+
+-- name: next_priority
+select priority, ready_at from postroad_subqueue indexed by postroad_subqueue_in_turn
+where subscription = :subscription and priority = (
+    select max(priority) from postroad_subqueue indexed by postroad_subqueue_in_turn
+    where subscription = :subscription and priority < :below
+)
+order by ready_at limit 1;
+
+-- name: activate
+insert into postroad_subqueue (subscription, priority, origin, tenant, ready_at, turn) values (?, ?, ?, ?, ?, ?)
+on conflict do nothing;
+
+-- name: subqueues_of
+select min(turn), priority, origin, tenant
+from json_each(:messages) as listed cross join postroad_delivery on message = listed.value and subscription = :subscription
+where +turn is not null group by priority, origin, tenant;
+
+-- name: any_held
+select 1 from postroad_delivery indexed by postroad_delivery_held where subscription = :subscription and state = 'held';
+
+-- name: resumable
+select freed.value, first.message, first.priority, first.origin <> :new, urgent.priority, urgent.position
+from json_each(:keys) as freed
+cross join postroad_delivery urgent on urgent.subscription = :subscription and urgent.message = (
+    select message from postroad_delivery indexed by postroad_delivery_held
+    where subscription = :subscription and key = freed.value and state = 'held' order by priority desc, position limit 1
+)
+cross join postroad_delivery first on first.subscription = :subscription and first.message = (
+    select message from postroad_delivery indexed by postroad_delivery_of_key
+    where subscription = :subscription and key = freed.value and state || '' in ('ready', 'held')
+    order by position, tiebreak limit 1
+)
+where not exists (select 1 from postroad_running where subscription = :subscription and key = freed.value)
+    and not exists (
+        select 1 from postroad_delivery indexed by postroad_delivery_holding
+        where subscription = :subscription and key = freed.value and holds
+    )
+order by first.position, first.tiebreak;
+
+-- name: lift
+update postroad_delivery set priority = :priority, state = 'held', turn = null, origin = :new
+where subscription = :subscription and +priority < :priority and message in (
+    select message from postroad_delivery indexed by postroad_delivery_of_key
+    where subscription = :subscription and key = :key and state || '' in ('ready', 'held') and position <= :upto
+    order by position, tiebreak limit :size
+);
+
+-- name: resume
+update postroad_delivery set state = 'ready', origin = ?, turn = ? where message = ? and subscription = ?;
+
+-- name: tenant_next_run_at
+select next_run_at from postroad_tenant_rate where subscription = :subscription and tenant = :tenant;
+
+-- name: set_tenant_next_run_at
+replace into postroad_tenant_rate values (:subscription, :tenant, :next_run_at);
+
+-- name: sleep_until
+update postroad_subqueue set ready_at = :ready_at
+where subscription = :subscription and tenant = :tenant and max(ready_at, :ready_at) > :clock;
+
+-- name: remove_if_empty
+delete from postroad_subqueue where subscription = ?1 and priority = ?2 and origin = ?3 and tenant = ?4 and not exists (
+    select 1 from postroad_delivery indexed by postroad_delivery_in_turn
+    where subscription = ?1 and priority = ?2 and origin = ?3 and tenant = ?4 and turn is not null and claim is null
+);
+
+-- name: rotate
+update postroad_subqueue set ready_at = ?5, turn = ?6
+where subscription = ?1 and priority = ?2 and origin = ?3 and tenant = ?4;
