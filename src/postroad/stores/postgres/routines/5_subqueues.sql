@@ -53,16 +53,16 @@ end $$;
 
 -- Those of these keys that are in use. A key that is running has the last position of its running messages,
 -- and one that a retry, a wait or a dead letter blocks has 0.
-create or replace function postroad.keys_in_use(sub integer, batches bigint[], keys text[])
+create or replace function postroad.keys_in_use(sub integer, batches bigint[], wanted text[])
 returns table (key text, "position" bigint) language sql stable as $$
-    select each, 0 from unnest(keys) as each
+    select each, 0 from unnest(wanted) as each
     -- The first test saves many lookups, but for a few keys it could cost more in dead rows than it saves.
-    where (cardinality(keys) < 100 or exists (select from postroad.delivery where subscription = sub and holds))
+    where (cardinality(wanted) < 100 or exists (select from postroad.delivery where subscription = sub and holds))
         and exists (select from postroad.delivery where subscription = sub and key = each collate "C" and holds offset 0)
     union all
     select claimed.key, d.position from postroad.batch b, unnest(b.messages, b.keys) as claimed (message, key), lateral (
         select position from postroad.delivery
-        where (claimed.key in (select unnest(keys))) is true  -- written so that the planner hashes the keys
+        where (claimed.key in (select unnest(wanted))) is true  -- written so that the planner hashes the keys
             and message = claimed.message and -subscription = -sub and worker = b.worker and claim = b.token
         offset 0
     ) as d

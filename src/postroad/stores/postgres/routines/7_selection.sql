@@ -11,20 +11,45 @@ language sql stable as $$
     order by turn, tiebreak limit length
 $$;
 
--- What to claim from these subqueues, in order, and which blocked messages to hold.
---
--- A message that is ready only stands for its key: the key's first messages are what is claimed, wherever they
--- are. With `is_fifo` the one subqueue has them all in order, so they need not be looked up.
-create or replace function postroad.select_messages(
-    q postroad.queue_state, picked postroad.subqueue[], is_fifo boolean, hot text[], length integer, quota integer,
-    wanted integer, batch_size integer, horizon bigint, looks_ahead boolean, has_tenant_limit boolean,
-    max_bytes integer, max_body integer,
-    out row_ids tid[], out messages bigint[], out keys text[], out tenants text[], out served integer,
-    out held tid[], out held_keys text[], out last_held bigint
+drop type if exists postroad.selection cascade;
+create type postroad.selection as (
+    row_ids tid[], messages bigint[], keys text[], tenants text[],  -- what to claim, in order
+    served integer,  -- how many of the subqueues have had their turn
+    held tid[], held_keys text[], last_held bigint  -- the blocked messages to hold
+);
+
+-- Both selections read all in one snapshot. A change that was committed since the claim applied them may have
+-- sent earlier messages, or freed a key whose held messages come first. So what it concerns is left for later.
+
+-- For the usual queue, whose one subqueue has every key's messages in order. It selects nothing if any message
+-- at the head needs a closer look.
+create or replace function postroad.select_head(
+    q postroad.queue_state, s postroad.subqueue, wanted integer, horizon bigint, max_bytes integer,
+    out chosen postroad.selection
 ) language plpgsql as $$
 begin
-    -- All in one snapshot. A change that was committed since this claim applied them may have come before, or
-    -- may have freed a key whose held messages come first. So what it concerns is left for the next claim.
+    select head.row_ids, head.messages, head.keys, array_fill(s.tenant::text, array[count::integer]), 1
+    into chosen.row_ids, chosen.messages, chosen.keys, chosen.tenants, chosen.served from (
+        select array_agg(row_id) as row_ids, array_agg(message) as messages, array_agg(key) as keys, count(*),
+            max(position) as last
+        from postroad.head_of(s, wanted)
+        having max(position) <= horizon and sum(size) <= max_bytes and not bool_or(is_suspect)
+    ) as head
+    where not exists (select from postroad.keys_in_use(q.subscription, q.batches, head.keys))
+        and not exists (select from postroad.unadopted(q.subscription))
+        and not exists (
+            select from postroad.pending_changes(q.subscription, q.changes_from, q.changes_open) as pending
+            where pending.subqueues is not null and pending.oldest <= head.last or pending.keys::jsonb ?| head.keys
+        );
+end $$;
+
+-- A message that is ready only stands for its key: the key's first messages are selected, wherever they are.
+create or replace function postroad.select_messages(
+    q postroad.queue_state, picked postroad.subqueue[], hot text[], length integer, quota integer,
+    wanted integer, batch_size integer, horizon bigint, looks_ahead boolean, has_tenant_limit boolean,
+    max_bytes integer, max_body integer, out result postroad.selection
+) language plpgsql as $$
+begin
     with pending as materialized (
         select * from postroad.pending_changes(q.subscription, q.changes_from, q.changes_open)
     ), visible as materialized (
@@ -43,7 +68,8 @@ begin
         select coalesce(jsonb_object_agg(key, held_after), '{}') as keys from (
             select key, case when min(position) = 0 then 0 when looks_ahead or key = any (hot) then max(position) end
             from (
-                select * from postroad.keys_in_use(q.subscription, q.batches, array(select key from head))
+                select used.* from (select array(select key from head) offset 0) as wanted (keys),
+                    postroad.keys_in_use(q.subscription, q.batches, wanted.keys) as used
                 union all select json_array_elements_text(pending.keys::json), null from pending
             ) as each where key is not null group by key
         ) as each (key, held_after)
@@ -51,7 +77,7 @@ begin
         select *, count(*) filter (where is_hot) over (partition by n) as hot_keys from (
             select key, min(n) as n, array_agg(row_id) as row_ids, array_agg(nth order by nth) as nths,
                 bool_or(origin <> :NEW) or key = any (hot) as is_hot
-            from head where not is_fifo and not (select busy.keys from busy) ? key group by key
+            from head where not (select busy.keys from busy) ? key group by key
         ) as each
     ), firsts as materialized (
         select f.n, d.row_id, d.message, f.key, d.tenant, d.size, d.is_suspect, d.j,
@@ -79,8 +105,7 @@ begin
                 row_number() over so_far = 1 or sum(size) over so_far <= max_bytes and not bool_or(is_suspect) over so_far
             ) as fits
             from (
-                select n, row_id, message, key, tenant::text, size, is_suspect, 1 as j, nth from head
-                where key is null or is_fifo and not (select busy.keys from busy) ? key
+                select n, row_id, message, key, tenant::text, size, is_suspect, 1 as j, nth from head where key is null
                 union all
                 select n, row_id, message, key, tenant, size, is_suspect, j, nth from firsts
             ) as candidate
@@ -91,11 +116,10 @@ begin
         select array_agg(row_id) as row_ids, array_agg(key) as keys, max(position) as last from head
         where case
             when (select busy.keys from busy) ? key then position >= ((select busy.keys from busy)->>key)::bigint
-            else not is_fifo and key is not null and row_id not in (select row_id from firsts)
+            else key is not null and row_id not in (select row_id from firsts)
         end
     )
-    select chosen.*, blocked.* into row_ids, messages, keys, tenants, served, held, held_keys, last_held
-    from chosen, blocked;
+    select chosen.*, blocked.* into result from chosen, blocked;
 end $$;
 
 create or replace function postroad.hot_keys(s postroad.subqueue) returns text[] language plpgsql as $$

@@ -39,6 +39,27 @@ begin
     insert into postroad.queue_state select q.*;
 end $$;
 
+-- Without `numbers`, all the chosen messages form one batch.
+create or replace function postroad.record_batches(
+    claimant bigint, first_token bigint, chosen postroad.selection, numbers integer[], out ids bigint[]
+) language plpgsql as $$
+begin
+    if numbers is null then
+        insert into postroad.batch (worker, token, messages, keys, tenants)
+        values (claimant, first_token, chosen.messages, chosen.keys, '{}') returning array[id] into ids;
+        return;
+    end if;
+    with added as (
+        insert into postroad.batch (worker, token, messages, keys, tenants)
+        select claimant, first_token + number, array_agg(message), array_agg(key), array_agg(distinct tenant)
+        from (
+            select unnest(numbers), unnest(chosen.messages), unnest(chosen.keys), unnest(chosen.tenants)
+        ) as each (number, message, key, tenant)
+        group by number returning id
+    )
+    select array_agg(id) into ids from added;
+end $$;
+
 -- Claims up to `batches` batches of about `size` messages, and returns them in the order of their positions.
 -- Batch n has the token `token + n`.
 create or replace function postroad.claim(
@@ -71,12 +92,12 @@ declare
     levels smallint[];
     picked postroad.subqueue[];
     picked_ids tid[];
-    is_fifo boolean;
+    is_alone boolean;  -- whether the subscription has just one subqueue
     hot text[];
     quota integer;
     length integer;
-    chosen record;
-    dealt record;
+    chosen postroad.selection;
+    numbers integer[];
     passed integer := 0;
     passed_keys text[];
     taken integer := 0;
@@ -153,7 +174,7 @@ begin
         exit when levels[1] is null;
         select array_agg(s) filter (where is_awake), array_agg(row_id) filter (where is_awake),
             count(*) = 1 and cardinality(q.priorities) = 1 and full_tenants = '{}'
-        into picked, picked_ids, is_fifo from (
+        into picked, picked_ids, is_alone from (
             select s, s.ctid as row_id, ready_at <= clock as is_awake from postroad.subqueue s
             where subscription = sub and priority = levels[1] and ready_at >= q.ready_at and turn > 0
                 and tenant <> all (full_tenants)
@@ -176,14 +197,17 @@ begin
             ), '{}');
             q.has_hot_keys := hot <> '{}';
         end if;
-        is_fifo := is_fifo and picked[1].origin = :NEW and hot = '{}';
+        chosen := null;
+        if is_alone and picked[1].origin = :NEW and hot = '{}' then
+            chosen := postroad.select_head(q, picked[1], wanted, horizon, least(max_bytes, max_body));
+        end if;
 
         -- While most of what it reads is blocked, the claim holds that and reads further.
         length := case when hot = '{}' then quota else greatest(quota, :HOT_WINDOW / cardinality(picked)) end;
         passed_keys := '{}';
-        loop
-            select * into chosen from postroad.select_messages(
-                q, picked, is_fifo, hot, length, quota, wanted, batch_size, horizon, looks_ahead, has_tenant_limit,
+        while chosen.served is null or chosen.held is not null loop
+            chosen := postroad.select_messages(
+                q, picked, hot, length, quota, wanted, batch_size, horizon, looks_ahead, has_tenant_limit,
                 max_bytes, max_body
             );
             exit when chosen.held is null;
@@ -195,22 +219,20 @@ begin
             length := least(4 * length, greatest(quota, :LOOKAHEAD / cardinality(picked)));
         end loop;
 
+        numbers := null;
         if cardinality(chosen.row_ids) > 1 and batches > 1 or chosen.row_ids is not null and has_tenant_limit then
-            select * into dealt from postroad.deal(
+            select * into chosen.row_ids, chosen.messages, chosen.keys, chosen.tenants, numbers from postroad.deal(
                 q, limits, clock, batches, batch_size, chosen.row_ids, chosen.messages, chosen.keys, chosen.tenants
             );
-        else
-            select chosen.row_ids, chosen.messages, chosen.keys, chosen.tenants,
-                array_fill(0, array[coalesce(cardinality(chosen.row_ids), 0)]) as numbers
-            into dealt;
         end if;
-        taken := coalesce(cardinality(dealt.row_ids), 0);
+        taken := coalesce(cardinality(chosen.row_ids), 0);
         if taken > 0 then
             return query
             with claimed as (
-                update postroad.delivery d set worker = claimant, claim = first_token + t.number
-                from (select unnest(dealt.row_ids), unnest(dealt.numbers)) as t (row_id, number) where d.ctid = t.row_id
-                returning d.*
+                update postroad.delivery d set worker = claimant, claim = first_token + coalesce(t.number, 0)
+                from (select unnest(chosen.row_ids), unnest(numbers)) as t (row_id, number) where d.ctid = t.row_id
+                returning position, tiebreak, message, claim, key, attempts, crash_count, sole_crash_count, interruptions,
+                    awaits, waiting_since, wait_until, revived
             )
             select d.position, d.message, d.claim, d.key::text, d.attempts, d.crash_count, d.sole_crash_count,
                 d.interruptions, d.awaits::text, d.waiting_since, d.wait_until, moment, m.id::text, m.channel::text,
@@ -220,16 +242,7 @@ begin
             from (select * from claimed order by position, tiebreak offset 0) d,
                 lateral (select * from postroad.message m where m.seq = d.message offset 0) m;
 
-            with added as (
-                insert into postroad.batch (worker, token, messages, keys, tenants)
-                select claimant, first_token + number, array_agg(message), array_agg(key),
-                    coalesce(array_agg(distinct tenant) filter (where has_tenant_limit), '{}')
-                from (
-                    select unnest(dealt.numbers), unnest(dealt.messages), unnest(dealt.keys), unnest(dealt.tenants)
-                ) as each (number, message, key, tenant)
-                group by number returning batch.id
-            )
-            select q.batches || array_agg(added.id) into q.batches from added;
+            q.batches := q.batches || postroad.record_batches(claimant, first_token, chosen, numbers);
             q.claims := q.claims + 1;
             q.aged_priority := case when levels[1] < q.priorities[1] then levels[1] else q.aged_priority end;
             if q.rate is not null then
@@ -237,7 +250,7 @@ begin
             end if;
             if limits.tenant_rate is not null then
                 perform postroad.spend_tenant_rate(sub, clock, limits.tenant_rate, array_agg(each), array_agg(count))
-                from (select each, count(*) from unnest(dealt.tenants) as each group by each) as spent;
+                from (select each, count(*) from unnest(chosen.tenants) as each group by each) as spent;
             end if;
         end if;
 
