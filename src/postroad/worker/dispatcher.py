@@ -163,6 +163,7 @@ class Dispatcher:
         deliveries = self._store.claim(
             runner.id, self._runtime.worker, token, batches, size, beside is None, max_bytes, max_body
         )
+        runner.has_backlog = len(deliveries) >= batches * size
         if not deliveries:
             if free_bytes <= 0:
                 self._short_of_bytes.add(runner.id)
@@ -170,7 +171,7 @@ class Dispatcher:
                 beside.has_all_keys = True
             return False
         self._last_to_claim, runner.last_claim = [runner.id], token
-        if len(deliveries) >= batches * size:
+        if runner.has_backlog:
             self.wake()  # there may be more; otherwise a poll now would only hold up the handler's start
         if not self._store.has_one_writer:  # with one writer, a claim's time is mostly the wait for the lock
             runner.sizer.observe_claim(len(deliveries), time.monotonic() - began)

@@ -56,6 +56,7 @@ class SubscriptionRunner:
         self.executors: set[Running] = set()
         self.paused_until = 0.0
         self.last_claim = 0  # the token of its latest claim
+        self.has_backlog = False  # whether that claim got all that it asked for
         self.concurrency = subscription.options.concurrency  # unless an operator sets another
         self.db_class = dependencies.db_class
         self.driver = driver = registry.driver_for(self.db_class) if self.db_class else None
@@ -109,11 +110,13 @@ class SubscriptionRunner:
         size = min(size, MAX_BATCH // width)
         recently = now - _SLOW_BATCH * self.sizer.budget
         under_way = [each for each in list(self.executors) if each.claimed_at > recently]
+        # A claim costs as much as several transactions, so with a backlog half of the batches share one.
+        at_once = max(1, width // 2) if self.has_backlog else 1
         if not under_way:
-            return Capacity(min(batches, 1), size)
+            return Capacity(min(batches, at_once), size)
         oldest = min(under_way, key=lambda executor: executor.token)
-        has_room = len(under_way) < width and not oldest.has_all_keys
-        return Capacity(min(batches, 1) if has_room else 0, size, beside=oldest)
+        has_room = len(under_way) + at_once <= width and not oldest.has_all_keys
+        return Capacity(min(batches, at_once) if has_room else 0, size, beside=oldest)
 
     def _quick_batches_at_once(self) -> int:
         """With several, the worker runs one while the server works for another."""
@@ -123,4 +126,4 @@ class SubscriptionRunner:
             return _MAX_TRANSACTIONS if self.executes_on_loop else _MAX_TRANSACTIONS // 2
         if self.driver and self.executes_on_loop and not self.subscription.inputs.is_batch:
             return _MAX_TRANSACTIONS // 2
-        return 2  # more threads would only fight for the GIL
+        return int(__import__("os").environ.get("W",2))  # more threads would only fight for the GIL

@@ -20,15 +20,24 @@ create type postroad.outgoing as (
     invalid text, conflict text, tenant text, priority smallint
 );
 
+create or replace function postroad.routes_of(channel text, kind text) returns setof postroad.route
+language sql stable as $$
+    select * from postroad.route r where r.topic = channel and r.rough_like is null
+    union all
+    select * from postroad.route r
+    where r.rough_like is not null and (kind = 'event' or r.role in ('tap', 'relay'))
+        and case when channel like r.rough_like then '.' || channel ~ r.regex end
+$$;
+
 -- Puts stored messages of one channel and kind in the queue of each subscription that gets them.
 -- Subscription 0 keeps those that must wait for a handler.
 create or replace function postroad.deliver(
-    channel text, kind text, local boolean, invalid text, conflict text, moment float8,
+    routes postroad.route[], channel text, kind text, local boolean, invalid text, conflict text, moment float8,
     seqs bigint[], sizes integer[], keys text[], delays float8[], tenants text[], priorities smallint[]
 ) returns void language plpgsql as $$
 declare
     why text := case when conflict is not null then 'conflict' when invalid is not null then 'invalid' end;
-    route record;
+    route postroad.route;
     is_taken boolean := false;
     recipients integer[] := '{}';
     rekeying integer[];
@@ -38,14 +47,7 @@ declare
     oldest bigint;
     first_due_at float8;
 begin
-    for route in
-        select r.subscription, r.rekeys, r.role from postroad.route r
-        where r.topic = channel and r.rough_like is null
-        union all
-        select r.subscription, r.rekeys, r.role from postroad.route r
-        where r.rough_like is not null and (kind = 'event' or r.role in ('tap', 'relay'))
-            and case when channel like r.rough_like then '.' || channel ~ r.regex end
-    loop
+    foreach route in array routes loop
         is_taken := is_taken or route.role in ('handler', 'subscriber');
         continue when route.subscription = any (recipients || relays);
         if route.role = 'relay' then
@@ -63,24 +65,32 @@ begin
         recipients := recipients || 0;
     end if;
 
-    if recipients = '{}' then
+    if cardinality(seqs) = 1 and why is null and delays[1] is null and 0 <> all (recipients) then
+        -- The statement for many messages takes longer to start than this one takes in all.
+        foreach recipient in array recipients loop
+            with changed as (
+                insert into postroad.queue_change (subscription, subqueues, oldest)
+                values (recipient, json_build_array(json_build_array(priorities[1], tenants[1], seqs[1])), seqs[1])
+            )
+            insert into postroad.delivery (message, position, turn, subscription, size, tenant, priority, state, key)
+            values (
+                seqs[1], seqs[1], seqs[1], recipient, sizes[1], tenants[1], priorities[1], 'ready',
+                case when recipient = any (rekeying) then '' else keys[1] end
+            );
+        end loop;
         return;
-    elsif cardinality(seqs) = 1 then  -- which needs no query
-        oldest := seqs[1];
-        if delays[1] is null then
-            subqueues := json_build_array(json_build_array(priorities[1], tenants[1], oldest));
-        else
-            first_due_at := moment + delays[1];
-        end if;
-    else
-        select json_agg(json_build_array(priority, tenant, first)) filter (where not is_delayed),
-            min(first), moment + min(delay)
-        into subqueues, oldest, first_due_at from (
-            select priority, tenant, delay is not null as is_delayed, min(seq) as first, min(delay) as delay
-            from unnest(seqs, delays, tenants, priorities) as m (seq, delay, tenant, priority) group by 1, 2, 3
-        ) as each;
+    elsif recipients = '{}' then
+        return;
     end if;
 
+    select json_agg(json_build_array(priority, tenant, first)) filter (where not is_delayed), min(first), moment + min(delay)
+    into subqueues, oldest, first_due_at from (
+        select priority, tenant, delay is not null as is_delayed, min(seq) as first, min(delay) as delay
+        from (
+            select unnest(seqs), unnest(delays), unnest(tenants), unnest(priorities)
+        ) as m (seq, delay, tenant, priority)
+        group by 1, 2, 3
+    ) as each;
     foreach recipient in array recipients loop
         with changed as (
             insert into postroad.queue_change (subscription, subqueues, oldest, due_at)
@@ -112,40 +122,44 @@ end $$;
 create or replace function postroad.accept(m postroad.outgoing, moment float8) returns text
 language plpgsql as $$
 declare
-    content bytea := decode(m.body, 'base64');
     number bigint;
+    size integer;
+    routes postroad.route[];
     original bytea;
-    verdict text := 'new';
 begin
-    loop
-        number := nextval('postroad.seq');
-        insert into postroad.message (
-            seq, cause, accepted_at, due_at, expires_at, sender, version, hops, id, channel, scope, source,
-            type, kind, key, correlation_id, causation_id, content_type, headers, body, tenant, priority
-        ) values (
-            number, m.cause, moment, moment + m.delay, coalesce(m.expires_at, moment + m.lifetime), m.sender,
-            m.version, coalesce(m.hops, 0), m.id, m.channel, m.scope, m.source, m.type, m.kind, m.key,
-            m.correlation_id, m.causation_id, m.content_type, m.headers, content, m.tenant, coalesce(m.priority, 0)
-        ) on conflict (id, channel, scope) do nothing;
-        exit when found;
-
-        select body into original from postroad.message where id = m.id and channel = m.channel and scope = m.scope;
-        continue when not found;  -- pruned a moment ago, so it is new after all
-        if m.conflict is not null or postroad.same_content(original, content) then
-            return case when verdict = 'new' then 'repeat' else verdict end;
+    insert into postroad.message (
+        seq, cause, accepted_at, due_at, expires_at, sender, version, hops, id, channel, scope, source,
+        type, kind, key, correlation_id, causation_id, content_type, headers, body, tenant, priority
+    ) values (
+        nextval('postroad.seq'), m.cause, moment, moment + m.delay, coalesce(m.expires_at, moment + m.lifetime),
+        m.sender, m.version, coalesce(m.hops, 0), m.id, m.channel, m.scope, m.source, m.type, m.kind, m.key,
+        m.correlation_id, m.causation_id, m.content_type, m.headers, decode(m.body, 'base64'), m.tenant,
+        coalesce(m.priority, 0)
+    ) on conflict (id, channel, scope) do nothing
+    returning seq, coalesce(length(body), 0), array(select r from postroad.routes_of(m.channel, m.kind) as r)
+    into number, size, routes;
+    if found then
+        if routes <> '{}' or m.kind <> 'event' or coalesce(m.invalid, m.conflict) is not null then
+            perform postroad.deliver(
+                routes, m.channel, m.kind, m.local, m.invalid, m.conflict, moment, array[number], array[size],
+                array[m.key], array[m.delay], array[coalesce(m.tenant, '')], array[coalesce(m.priority, 0)::smallint]
+            );
         end if;
-        -- A conflict is stored under a scope made of its body, so that its own duplicates are recognised.
-        m.scope := ' ' || encode(sha256(convert_to(m.scope, 'utf8') || coalesce(content, '')), 'hex');
-        m.conflict := 'this id was already accepted with another body';
-        m.local := true;
-        verdict := 'conflict';
-    end loop;
-    perform postroad.deliver(
-        m.channel, m.kind, m.local, m.invalid, m.conflict, moment,
-        array[number], array[coalesce(length(content), 0)], array[m.key], array[m.delay],
-        array[coalesce(m.tenant, '')], array[coalesce(m.priority, 0)::smallint]
-    );
-    return verdict;
+        return 'new';
+    end if;
+
+    select body into original from postroad.message where id = m.id and channel = m.channel and scope = m.scope;
+    if not found then  -- pruned a moment ago, so it is new after all
+        return postroad.accept(m, moment);
+    elsif m.conflict is not null or postroad.same_content(original, decode(m.body, 'base64')) then
+        return 'repeat';
+    end if;
+    -- A conflict is stored under a scope made of its body, so that its own duplicates are recognised.
+    m.scope := ' ' || encode(sha256(convert_to(m.scope, 'utf8') || coalesce(decode(m.body, 'base64'), '')), 'hex');
+    m.conflict := 'this id was already accepted with another body';
+    m.local := true;
+    perform postroad.accept(m, moment);
+    return 'conflict';
 end $$;
 
 -- Appends those of a JSON array's messages that are new, and returns the places of the rest, from 1.
@@ -185,6 +199,7 @@ begin
     loop
         if alike.is_new then
             perform postroad.deliver(
+                array(select r from postroad.routes_of(alike.channel, alike.kind) as r),
                 alike.channel, alike.kind, alike.local, alike.invalid, alike.conflict, moment,
                 alike.seqs, alike.sizes, alike.keys, alike.delays, alike.tenants, alike.priorities
             );

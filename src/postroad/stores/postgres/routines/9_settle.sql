@@ -150,11 +150,13 @@ begin
     if sent is not null then
         sent := postroad.accept(json_populate_record(null::postroad.outgoing, sent::json), postroad.now());
     end if;
-    delete from postroad.delivery
-    where message = finished and -subscription = -sub and worker = claimant and claim is not distinct from token;
+    with gone as (
+        delete from postroad.delivery
+        where message = finished and -subscription = -sub and worker = claimant and claim = token returning 1
+    )
+    insert into postroad.queue_change (subscription, oldest, keys, handled_types, statistics)
+    select sub, oldest, keys, handled_types, statistics from gone;
     if not found then
         raise exception using errcode = 'PR001', message = 'the claim was taken over';
     end if;
-    insert into postroad.queue_change (subscription, oldest, keys, handled_types, statistics)
-    values (sub, oldest, keys, handled_types, statistics);
 end $$;
