@@ -102,6 +102,11 @@ class Rig:
     def keep(self, delivery, outcome):
         self.store.commit([self.settlement(kept=[(delivery, outcome)])])
 
+    def fix(self, verb, *letters):
+        """Retry or discard dead letters, as an operator does."""
+        with self.store.admin.transaction() as tx:
+            getattr(tx.dead_letters, verb)(self.ids["jobs"], [each.message for each in letters])
+
     def take_over(self, worker=1, crash=None):
         self._joined.discard(worker)
         return self.store.workers.take_over(worker, crash)

@@ -9,6 +9,7 @@ from postroad.core.errors import ClaimLost
 from postroad.core.messages.outgoing import prepare
 from postroad.stores.log import pruning
 from postroad.stores.protocol import MAX_CLAIM_BYTES
+from postroad.worker.failure_policy import released
 from tests.stores.rig import RETRY_DELAY, Job, Part, numbers
 from tests.support.database import query
 from tests.support.records import bodies, dead_letters, failures, unfinished
@@ -220,3 +221,22 @@ def test_a_delayed_event_is_deduplicated_from_when_it_was_due(harness):
     harness.advance(1000)
     list(harness.store.pruning.prune())
     assert harness.append(Part("a"), id="x").repeats == []
+
+
+@pytest.mark.parametrize("verb", ["wake", "retry", "discard"])
+def test_a_batch_that_is_given_back_in_two_commits_keeps_its_order(harness, verb):
+    """As a `db` handler settles the batch a1, a2, x, y, a3 when a1 does not succeed."""
+    harness.append(Job("a", 1), Job("a", 2), Job("a", 3))
+    one, two, three = harness.claim()
+    outcome = harness.waiting(one, "p") if verb == "wake" else harness.dead(one)
+    outcome.recheck_after = None
+    harness.store.commit([harness.settlement(kept=[(one, outcome), (two, released(two))])])
+    assert harness.claim(worker=2) == []
+    if verb == "wake":
+        harness.handle_part("p")
+        harness.wake_waiters()
+    else:
+        harness.fix(verb, one)
+    assert harness.claim(worker=2) == []
+    harness.keep(three, released(three))
+    assert harness.drain(size=10) == ([2, 3] if verb == "discard" else [1, 2, 3])

@@ -48,6 +48,7 @@ class History:
         self.queue = []
         self.delayed = []
         self.batches = []  # each with its worker
+        self.stopped = {}  # by claim, the keys whose further messages go back to the queue
         self.lost_batches = []
         self.dead = {}  # deliveries, by number
         self.skipped = set()
@@ -127,9 +128,9 @@ class History:
         if not self.batches:
             return
         worker, batch = self.batches.pop(self.random.randrange(len(self.batches)))
-        finished, kept, stopped = [], [], set()
+        finished, kept, stopped = [], [], self.stopped.setdefault(batch[0].claim, set())
         for index, delivery in enumerate(batch):
-            if index and not kept and self.random.random() < 0.1:  # as when each has its own transaction
+            if index and self.random.random() < 0.1:  # as when each has its own transaction
                 self.batches.append((worker, batch[index:]))
                 break
             entry = self._entry(delivery)
@@ -174,9 +175,7 @@ class History:
             return
         delivery = self.dead.pop(self.random.choice(list(self.dead)))
         entry, is_retried = self._entry(delivery), self.random.random() < 0.5
-        with self.harness.store.admin.transaction() as tx:
-            fix = tx.dead_letters.retry if is_retried else tx.dead_letters.discard
-            assert fix(self.harness.ids["jobs"], [delivery.message]) == [delivery.message]
+        self.harness.fix("retry" if is_retried else "discard", delivery)
         entry.due = entry.surely_due = 0.0
         if not is_retried:
             self.queue.remove(entry)
@@ -217,7 +216,8 @@ class History:
         full = {
             each for each, count in self._in_use().items() if self.has_limits and count >= TENANT_CONCURRENCY
         }
-        heads = {each.key or each.number: each for each in reversed(self.queue)}
+        running = {each.key for each in self.queue if each.is_running} - {None}
+        heads = {each.key or each.number: each for each in reversed(self.queue) if each.key not in running}
         assert [
             each
             for each in heads.values()

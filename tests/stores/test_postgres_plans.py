@@ -12,17 +12,19 @@ from postroad.core.waits import PatternWait
 from postroad.stores.postgres.store import CLAIM, QUERIES
 from postroad.stores.postgres.transaction import settle_arguments
 from tests.stores.rig import Job
-from tests.support.database import connect
-
-ROWS_READ = """
-    select relname, pg_stat_get_xact_tuples_returned(oid) from pg_class
-    where relnamespace = 'postroad'::regnamespace and relkind in ('r', 'i')
-"""
+from tests.support.database import connect, rows_read
 
 
 def rows_read_for_a_batch(harness, session, token):
     """Claims, settles with every kind of effect, and commits."""
-    before = Counter(dict(session.execute(ROWS_READ).fetchall()))
+    read = Counter()
+    with rows_read(session, read):
+        claim_and_settle(harness, session, token)
+    session.commit()
+    return read
+
+
+def claim_and_settle(harness, session, token):
     rows = session.execute(CLAIM, [harness.ids["jobs"], 1, token, 1, 10, 7.0, True, 10**6, 10**6])
     *finished, failed = sorted((Delivery(*row) for row in rows), key=lambda each: each.position)
     harness.claimants[token] = (harness.ids["jobs"], 1)
@@ -30,9 +32,6 @@ def rows_read_for_a_batch(harness, session, token):
     settlement.wakes, settlement.cancelled = [PatternWait(1, "nothing", "a")], ["no timer"]
     settlement.writes = [StateWrite("a", "part", b"1")]
     session.execute(QUERIES.settle, settle_arguments(settlement))
-    after = Counter(dict(session.execute(ROWS_READ).fetchall()))
-    session.commit()
-    return after - before
 
 
 @pytest.mark.parametrize("seen", [None, 0, 1, 9], ids="statistics of {} rows".format)

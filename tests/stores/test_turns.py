@@ -9,6 +9,7 @@ from postroad.core.messages.outgoing import prepare
 from postroad.stores.queues.scheduling import AGING_INTERVAL, AGING_SECONDS, HOT_WINDOW, TIMERS_STEP
 from postroad.worker import failure_policy
 from tests.stores.rig import Job, Rig, numbers
+from tests.support.database import query
 
 
 def jobs(count, first=0, key=None):
@@ -208,3 +209,36 @@ def test_a_released_message_goes_before_later_ones(harness):
     [first] = harness.claim(size=1)
     harness.keep(first, failure_policy.released(first))
     assert harness.drain() == [0, 1, 2]
+
+
+def test_a_retried_letter_of_a_running_key_does_not_stop_other_keys(harness):
+    harness.append(*(Job("a", n) for n in range(20)))
+    letters = harness.claim()
+    harness.store.commit([harness.settlement(kept=[(e, harness.dead(e, holds=False)) for e in letters])])
+    harness.append(Job("a", 50))
+    assert numbers(harness.claim()) == [50]
+    harness.fix("retry", *letters)
+    harness.append(Job("b", 100))
+    assert [n for _ in range(20) for n in numbers(harness.claim(size=1, batches=15, worker=2))] == [100]
+
+
+def test_a_trickle_of_urgent_messages_does_not_starve_the_rest(harness):
+    harness.append(*(Job(None, n) for n in range(10)))
+    handled = []
+    for n in range(1000, 1060):
+        harness.append(Job(None, n), priority=5)
+        claimed = harness.claim(size=100)
+        harness.finish(claimed)
+        handled += numbers(claimed)
+        harness.advance(1)
+    assert 0 in handled
+
+
+@pytest.mark.parametrize("rate", [None, 1000])
+def test_a_new_tenant_rate_applies_at_once(store_url, rate):
+    with closing(Rig(store_url, tenant_rate=1 / 3600)) as harness:
+        harness.append(Job(None, 1), Job(None, 2), tenant="t")
+        assert harness.drain() == [1]
+        query(store_url, "update postroad.subscription set tenant_rate = ? where name = 'jobs'", rate)
+        harness.advance(60)
+        assert harness.drain() == [2]

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import psycopg
 
@@ -38,3 +38,15 @@ def query(url, sql, *parameters):
         rows = execute(db, sql, *parameters)
         db.commit()
         return rows
+
+
+@contextmanager
+def rows_read(session, counter):
+    """Adds the rows that a PostgreSQL transaction reads meanwhile, dead or alive, by table and index."""
+    sql = """
+        select relname, pg_stat_get_xact_tuples_returned(oid) from pg_class
+        where relnamespace = 'postroad'::regnamespace and relkind in ('r', 'i')
+    """
+    counter.subtract(dict(session.execute(sql).fetchall()))
+    yield
+    counter.update(dict(session.execute(sql).fetchall()))

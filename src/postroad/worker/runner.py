@@ -126,4 +126,4 @@ class SubscriptionRunner:
             return _MAX_TRANSACTIONS if self.executes_on_loop else _MAX_TRANSACTIONS // 2
         if self.driver and self.executes_on_loop and not self.subscription.inputs.is_batch:
             return _MAX_TRANSACTIONS // 2
-        return int(__import__("os").environ.get("W",2))  # more threads would only fight for the GIL
+        return 2  # more threads would only fight for the GIL

@@ -7,7 +7,7 @@ select 1 where exists (select 1 from postroad.queue where subscription in :ids a
     or exists (
         select 1 from postroad.subscription s where s.id in :ids and not s.paused and (
             exists (select 1 from postroad.queue where subscription = s.id and wake_at is not null)
-            or exists (select 1 from postroad.delivery where subscription = s.id and due_at <= postroad.now())
+            or exists (select 1 from postroad.delivery where subscription = s.id and due_at <= (select postroad.now()))
             or exists (
                 select 1 from postroad.delivery where subscription = s.id and due_at is not null and state = 'retrying'
             )

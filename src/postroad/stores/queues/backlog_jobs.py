@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
+from postroad.core.address import Dialect
 from postroad.core.messages import topics
 from postroad.stores.queues.changes import record_changes
 from postroad.stores.sql import Database, Queries, Session
@@ -78,7 +79,7 @@ class BacklogJobs:
             walk = QUERIES.next_in_log if job.verb == "replay" else QUERIES.next_in_backlog
             [(upto,)] = sql(walk, reached=job.reached, last=job.last, step=STEP)
             if upto is None:
-                _finish(sql, job)
+                _finish(sql, job, self._database.dialect)
             elif sql(
                 QUERIES.advance, id=job.id, reached=job.reached, upto=upto
             ):  # or another process took this step
@@ -153,10 +154,12 @@ def _remove(sql: Session, job: _Job, upto: int) -> None:
     sql(QUERIES.remove, **job._asdict(), upto=upto)
 
 
-def _finish(sql: Session, job: _Job) -> None:
+def _finish(sql: Session, job: _Job, dialect: Dialect) -> None:
     if job.verb == "remove":
         if sql(QUERIES.remove_state, subscription=job.subscription, step=STEP):
             return
+        if dialect == "postgresql":
+            sql(QUERIES.remove_batches, subscription=job.subscription)
         for table in ("queue_change", "queue_state", "subqueue", "statistics"):
             sql(QUERIES.remove_from.format(table=table), subscription=job.subscription)
     sql(QUERIES.finish, id=job.id)

@@ -121,6 +121,9 @@ delete from postroad.{table} where subscription = :subscription;
 
 -- The rest are for PostgreSQL alone.
 
+-- name: remove_batches
+delete from postroad.batch where id in (select unnest(batches) from postroad.queue_state where subscription = :subscription);
+
 -- name: with_snapshots
 select l.virtualtransaction from pg_stat_activity a join pg_locks l on l.pid = a.pid and l.locktype = 'virtualxid'
 where a.datname = current_database() and a.backend_xmin is not null and a.usesysid is not null

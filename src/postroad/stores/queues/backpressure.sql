@@ -22,7 +22,9 @@ select (
     select count(*) from postroad.running where subscription = :id
 ) + (
     select count(*) from (
-        select state from postroad.delivery where subscription = :id and due_at is not null order by due_at limit :limit
+        select state from postroad.delivery where subscription = :id
+            and due_at >= (select due_from from postroad.queue where subscription = :id)
+        order by due_at limit :limit
     ) as timed where state = 'retrying'
 ) + (
     select coalesce(sum((

@@ -125,7 +125,9 @@ class _Claim:
             queue.run(QUERIES.mark, worker=request.worker, token=token, messages=json_text(messages))
             claimed += messages
         state.claims += 1
-        if priority < max(queue.priorities()):
+        priorities = queue.priorities()
+        state.aging_since = (state.aging_since or queue.clock) if len(priorities) > 1 else None
+        if priority < max(priorities):
             state.aged_priority = priority
         if state.rate is not None:
             state.next_run_at = self._next_run_at + len(claimed) / state.rate

@@ -2,7 +2,10 @@
 select s.id from json_each(:ids) as listed cross join postroad_subscription s on s.id = listed.value
 left join postroad_queue_state q on q.subscription = s.id
 where not s.paused and q.ready_at is not null
-        and (max(q.ready_at, q.next_run_at) - q.skew < :now + 0.2 or :now < q.written_at or s.rate is not q.rate)
+        and (
+            max(q.ready_at, q.next_run_at) - q.skew < :now + 0.2 or :now < q.written_at
+            or (s.rate, s.tenant_rate) is not (q.rate, q.tenant_rate)
+        )
     or exists (select 1 from postroad_queue_change where subscription = s.id)
     or exists (
         select 1 from postroad_delivery indexed by postroad_delivery_due where subscription = s.id and due_at <= :now

@@ -42,6 +42,7 @@ class State(msgspec.Struct):
     aged_priority: int | None = None
     has_hot_keys: bool = False
     last_placed: int = 0
+    tenant_rate: float | None = None
 
 
 class Queue:
@@ -52,12 +53,20 @@ class Queue:
         self.limits = limits
         self.state = state = State(*(self.run(QUERIES.state).fetchone() or [subscription]))
         self._changes_before = db.total_changes
-        self._is_outdated = now < state.written_at or limits.rate != state.rate
+        self._is_outdated = now < state.written_at or (limits.rate, limits.tenant_rate) != (
+            state.rate,
+            state.tenant_rate,
+        )
         state.skew += max(0.0, state.written_at - now)
         state.written_at = now
         self.clock = now + state.skew  # never steps back
+        # A new rate ends any delay that the previous one imposed.
         if limits.rate != state.rate:
             state.rate, state.next_run_at = limits.rate, 0.0
+        if limits.tenant_rate != state.tenant_rate:
+            state.tenant_rate = limits.tenant_rate
+            self.run(QUERIES.forget_tenant_rates)
+            self.run(QUERIES.wake_tenants, clock=self.clock)
 
     def run(self, query: str, /, **parameters: Any) -> sqlite3.Cursor:
         return self.db.execute(query, {"subscription": self.id, **parameters})
@@ -73,7 +82,7 @@ class Queue:
         if self._is_outdated or self.db.total_changes > self._changes_before:
             state, priorities = self.state, self.priorities()
             state.ready_at = min(priorities.values(), default=None)
-            state.aging_since = (state.aging_since or self.clock) if len(priorities) > 1 else None
+            state.aging_since = state.aging_since if priorities else None
             self.db.execute(QUERIES.save_state, msgspec.structs.astuple(state))
 
     def priorities(self) -> dict[int, float]:

@@ -2,7 +2,7 @@
 select * from postroad_queue_state where subscription = :subscription;
 
 -- name: save_state
-replace into postroad_queue_state values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
+replace into postroad_queue_state values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
 
 -- name: next_priority
 select priority, ready_at from postroad_subqueue indexed by postroad_subqueue_in_turn
@@ -59,6 +59,12 @@ select next_run_at from postroad_tenant_rate where subscription = :subscription 
 
 -- name: set_tenant_next_run_at
 replace into postroad_tenant_rate values (:subscription, :tenant, :next_run_at);
+
+-- name: forget_tenant_rates
+delete from postroad_tenant_rate where subscription = :subscription;
+
+-- name: wake_tenants
+update postroad_subqueue set ready_at = :clock where subscription = :subscription and ready_at > :clock;
 
 -- name: sleep_until
 update postroad_subqueue set ready_at = :ready_at

@@ -110,6 +110,8 @@ create table postroad.queue_state (
     batches bigint[] not null,
     changes_from xid8 not null,  -- these two are the transactions whose changes were not yet visible
     changes_open xid8[] not null,
+    tenant_rate float8,
+    early_keys text[] not null default '{}',  -- running keys with a held message that lies before a running one
     server_start timestamptz,  -- a restored dump has transaction ids of another server
     primary key (subscription, version)
 ) with (vacuum_truncate = false, vacuum_index_cleanup = on);

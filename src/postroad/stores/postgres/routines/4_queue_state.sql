@@ -6,7 +6,7 @@ declare
 begin
     select * into q from postroad.queue_state where subscription = sub order by version desc limit 1;
     if not found then
-        q := row(sub, 0, 0, 0, 0, null, 0, null, null, null, '{}', false, 0, 0, 0, 0, '{}', '0', '{}', null);
+        q := row(sub, 0, 0, 0, 0, null, 0, null, null, null, '{}', false, 0, 0, 0, 0, '{}', '0', '{}', null, '{}', null);
     elsif q.server_start is distinct from pg_postmaster_start_time() then
         q.changes_from := '0';
         q.changes_open := '{}';
@@ -24,24 +24,29 @@ end $$;
 
 -- Transactions commit out of order, so the last claim's snapshot is the only safe lower bound for these.
 create or replace function postroad.pending_changes(sub integer, txid_from xid8, open_txids xid8[])
-returns table (row_id tid, oldest bigint, subqueues text, keys text) language sql stable as $$
-    select ctid, oldest, subqueues, keys from postroad.queue_change where subscription = sub and txid >= txid_from
-    union all
-    select late.* from unnest(open_txids) as open, lateral (
-        select ctid, oldest, subqueues, keys from postroad.queue_change where subscription = sub and txid = open offset 0
-    ) as late
+returns table (row_id tid, oldest bigint, due_at float8, subqueues text, keys text) language sql stable as $$
+    select ctid, oldest, case when messages is null then due_at else 0 end, subqueues, keys from (
+        select ctid, * from postroad.queue_change where subscription = sub and txid >= txid_from
+        union all
+        select late.* from unnest(open_txids) as open, lateral (
+            select ctid, * from postroad.queue_change where subscription = sub and txid = open offset 0
+        ) as late
+    ) as pending
 $$;
 
--- `oldest` is a lower bound for the positions of ready messages, and `wake_at` is when one may be claimed.
-create or replace function postroad.summary_of(sub integer, out has_changes boolean, out oldest bigint, out wake_at float8)
-language plpgsql stable
+-- `oldest` and `due_from` are lower bounds for ready messages' positions and for due times. `wake_at` is when
+-- a ready message may be claimed.
+create or replace function postroad.summary_of(
+    sub integer, out has_changes boolean, out oldest bigint, out due_from float8, out wake_at float8
+) language plpgsql stable
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
 as $$
 declare
     q postroad.queue_state := postroad.state_of(sub);
 begin
-    select count(*) > 0, case when count(*) < 1000 then least(q.oldest, min(coalesce(first.oldest, 0))) else 0 end
-    into has_changes, oldest
+    select count(*) > 0, case when count(*) < 1000 then least(q.oldest, min(coalesce(first.oldest, 0))) else 0 end,
+        case when count(*) < 1000 then least(q.due_from, min(first.due_at)) else 0 end
+    into has_changes, oldest, due_from
     from (select * from postroad.pending_changes(sub, q.changes_from, q.changes_open) limit 1000) as first;
     wake_at := case when q.ready_at is not null then greatest(q.ready_at, q.next_run_at) - q.skew end;
 end $$;
@@ -92,7 +97,7 @@ begin
     return query select s.id from postroad.subscription s, postroad.state_of(s.id) as q where s.id = any (subs) and (
         not s.paused and q.ready_at is not null and (
             greatest(q.ready_at, q.next_run_at) - q.skew < moment + 0.2
-            or moment < q.written_at or s.rate is distinct from q.rate
+            or moment < q.written_at or (s.rate, s.tenant_rate) is distinct from (q.rate, q.tenant_rate)
         )
         or exists (select from postroad.pending_changes(s.id, q.changes_from, q.changes_open) offset 0)
         or exists (

@@ -56,9 +56,7 @@ end $$;
 create or replace function postroad.keys_in_use(sub integer, batches bigint[], wanted text[])
 returns table (key text, "position" bigint) language sql stable as $$
     select each, 0 from unnest(wanted) as each
-    -- The first test saves many lookups, but for a few keys it could cost more in dead rows than it saves.
-    where (cardinality(wanted) < 100 or exists (select from postroad.delivery where subscription = sub and holds))
-        and exists (select from postroad.delivery where subscription = sub and key = each collate "C" and holds offset 0)
+    where exists (select from postroad.delivery where subscription = sub and key = each collate "C" and holds offset 0)
     union all
     select claimed.key, d.position from postroad.batch b, unnest(b.messages, b.keys) as claimed (message, key), lateral (
         select position from postroad.delivery

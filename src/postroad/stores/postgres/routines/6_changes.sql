@@ -25,6 +25,9 @@ language plpgsql as $$
 declare
     names text[] := array(select type || ' ' || key from unnest(types) as type, unnest(keys) as key);
 begin
+    if not exists (select from postroad.delivery where awaits = any (names)) then
+        return;
+    end if;
     with woken as (
         update postroad.delivery set
             awaits = null,
@@ -51,14 +54,14 @@ end $$;
 
 -- Adds up what settlements report, and gives back the rate that messages were claimed under and did not use.
 create or replace function postroad.count_settled(
-    inout q postroad.queue_state, moment float8, tenant_rate float8, reports text[]
+    inout q postroad.queue_state, reports text[]
 ) language plpgsql as $$
 declare
-    clock float8 := moment + q.skew;
+    clock float8 := q.written_at + q.skew;
     refunds record;
 begin
     insert into postroad.statistics as t (subscription, minute, part, handled, filtered, failed, dead, seconds)
-    select q.subscription, floor(moment / 60), q.version / 64,
+    select q.subscription, floor(q.written_at / 60), q.version / 64,
         coalesce(sum(handled), 0), coalesce(sum(filtered), 0), coalesce(sum(failed), 0), coalesce(sum(dead), 0),
         coalesce(sum(seconds), 0)
     from json_to_recordset(('[' || array_to_string(reports, ',') || ']')::json)
@@ -66,7 +69,7 @@ begin
     on conflict (subscription, minute, part) do update set
         handled = t.handled + excluded.handled, filtered = t.filtered + excluded.filtered,
         failed = t.failed + excluded.failed, dead = t.dead + excluded.dead, seconds = t.seconds + excluded.seconds;
-    if q.rate is null and tenant_rate is null then
+    if q.rate is null and q.tenant_rate is null then
         return;
     end if;
 
@@ -76,8 +79,8 @@ begin
         group by tenant
     ) as each (tenant, count);
     q.next_run_at := q.next_run_at - coalesce(refunds.total / q.rate, 0);
-    if tenant_rate is not null and refunds.total > 0 then
-        perform postroad.spend_tenant_rate(q.subscription, clock, tenant_rate, refunds.tenants, refunds.counts);
+    if q.tenant_rate is not null and refunds.total > 0 then
+        perform postroad.spend_tenant_rate(q.subscription, clock, q.tenant_rate, refunds.tenants, refunds.counts);
         update postroad.subqueue set ready_at = clock
         where tenant = any (refunds.tenants) and subscription = q.subscription and ready_at > clock and first_turn >= 0;
         q.ready_at := case when q.ready_at is not null then least(q.ready_at, clock) end;
@@ -86,7 +89,7 @@ end $$;
 
 -- Returns how many changes it applied. If that is a full step, more may be pending.
 create or replace function postroad.apply_changes(
-    inout q postroad.queue_state, tenant_rate float8, size integer, out applied integer
+    inout q postroad.queue_state, size integer, out applied integer
 ) language plpgsql as $$
 declare
     snapshot pg_snapshot := pg_current_snapshot();  -- taken first, so that it covers nothing that is left unread
@@ -139,20 +142,29 @@ begin
         ));
     end if;
     if changes.statistics is not null then
-        q := postroad.count_settled(q, q.written_at, tenant_rate, changes.statistics);
+        q := postroad.count_settled(q, changes.statistics);
     end if;
     if changes.keys is null then
         return;
     end if;
 
+    -- A settlement only bounds the search for held messages that lie after its own.
+    if q.early_keys <> '{}' then
+        freed := q.early_keys;
+        q.early_keys := array(
+            select distinct key from postroad.keys_in_use(q.subscription, q.batches, freed) where position > 0
+        );
+        q := postroad.resume(q, clock, freed, 0, size);
+    end if;
     if q.last_held >= changes.oldest_freed then
         freed := array(select json_array_elements_text(listed::json) from unnest(changes.keys) as listed);
         q := postroad.resume(q, clock, freed, changes.oldest_freed, size);
     end if;
-    -- A wait is stored as a type, a space and a key, and `!` is the character after the space.
+    -- Many keys are looked up only if anything waits for their type. A wait is stored as a type, a space and a key,
+    -- and `!` is the character after the space.
     for handled in
         select types, array_agg(keys) as keys from unnest(changes.handled_types, changes.keys) as each (types, keys)
-        group by types having exists (
+        group by types having types is not null and sum(length(keys)) < 1000 or exists (
             select from json_array_elements_text(types::json) as type, lateral (
                 select from postroad.delivery where awaits >= type || ' ' and awaits < type || '!' limit 1
             ) as waiting

@@ -15,7 +15,7 @@ drop type if exists postroad.selection cascade;
 create type postroad.selection as (
     row_ids tid[], messages bigint[], keys text[], tenants text[],  -- what to claim, in order
     served integer,  -- how many of the subqueues have had their turn
-    held tid[], held_keys text[], last_held bigint  -- the blocked messages to hold
+    held tid[], held_keys text[], last_held bigint, early_keys text[]  -- the blocked messages to hold
 );
 
 -- Both selections read all in one snapshot. A change that was committed since the claim applied them may have
@@ -63,16 +63,15 @@ begin
         ) as h
         where h.position <= (select upto from visible) and not exists (select from postroad.unadopted(q.subscription))
     ), busy as materialized (
-        -- For each key in use, the position from which its messages are held. Those before it are left ready, as
-        -- the key's settlement makes the next claim look only at later ones.
-        select coalesce(jsonb_object_agg(key, held_after), '{}') as keys from (
-            select key, case when min(position) = 0 then 0 when looks_ahead or key = any (hot) then max(position) end
+        -- For each key in use, its last running position, or null if its messages are to be left ready.
+        select coalesce(jsonb_object_agg(key, last), '{}') as keys from (
+            select key, case when min(position) = 0 or looks_ahead or key = any (hot) then max(position) end
             from (
                 select used.* from (select array(select key from head) offset 0) as wanted (keys),
                     postroad.keys_in_use(q.subscription, q.batches, wanted.keys) as used
                 union all select json_array_elements_text(pending.keys::json), null from pending
             ) as each where key is not null group by key
-        ) as each (key, held_after)
+        ) as each (key, last)
     ), free as materialized (
         select *, count(*) filter (where is_hot) over (partition by n) as hot_keys from (
             select key, min(n) as n, array_agg(row_id) as row_ids, array_agg(nth order by nth) as nths,
@@ -113,9 +112,11 @@ begin
         ) as each
         where fits
     ), blocked as (
-        select array_agg(row_id) as row_ids, array_agg(key) as keys, max(position) as last from head
+        select array_agg(row_id) as row_ids, array_agg(key) as keys, max(position) as last,
+            array_agg(distinct key) filter (where position < ((select busy.keys from busy)->>key)::bigint)
+        from head
         where case
-            when (select busy.keys from busy) ? key then position >= ((select busy.keys from busy)->>key)::bigint
+            when (select busy.keys from busy) ? key then (select busy.keys from busy)->>key is not null
             else key is not null and row_id not in (select row_id from firsts)
         end
     )

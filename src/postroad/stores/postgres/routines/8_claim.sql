@@ -14,8 +14,24 @@ begin
     return q.priorities;
 end $$;
 
+-- A new rate ends any delay that the previous one imposed.
+create or replace function postroad.change_rates(inout q postroad.queue_state, limits postroad.subscription)
+language plpgsql as $$
+declare
+    clock float8 := q.written_at + q.skew;
+begin
+    if limits.tenant_rate is distinct from q.tenant_rate then
+        delete from postroad.tenant_rate where subscription = q.subscription;
+        update postroad.subqueue set ready_at = clock where subscription = q.subscription and ready_at > clock and turn > 0;
+        q.ready_at := case when q.ready_at is not null then least(q.ready_at, clock) end;
+    end if;
+    q.next_run_at := case when limits.rate = q.rate then q.next_run_at else 0 end;
+    q.rate := limits.rate;
+    q.tenant_rate := limits.tenant_rate;
+end $$;
+
 -- Moves the lower bounds up, and stores the queue's state.
-create or replace function postroad.save_state(q postroad.queue_state, clock float8) returns void
+create or replace function postroad.save_state(q postroad.queue_state) returns void
 language plpgsql as $$
 begin
     select coalesce(array_agg(each), '{}'), min(first.ready_at) into q.priorities, q.ready_at
@@ -24,7 +40,7 @@ begin
         where subscription = q.subscription and priority = each and ready_at >= q.ready_at and turn > 0
         order by ready_at, turn limit 1
     ) as first;
-    q.aging_since := case when cardinality(q.priorities) > 1 then coalesce(q.aging_since, clock) end;
+    q.aging_since := case when q.priorities <> '{}' then q.aging_since end;
     -- Not at every claim, since a hot key's turns would make it pass the same dead rows again and again.
     if q.version % 16 = 0 then
         q.oldest := coalesce((
@@ -111,16 +127,16 @@ begin
         return;
     end if;
     q := postroad.state_of(sub);
-    has_changed := postroad.now() < q.written_at or limits.rate is distinct from q.rate;
+    has_changed := postroad.now() < q.written_at;
     q := postroad.tick(q);
     if exists (select from postroad.unadopted(sub)) then
         perform postroad.adopt(sub);
     end if;
-    select * into step from postroad.apply_changes(q, limits.tenant_rate, batch_size);
+    select * into step from postroad.apply_changes(q, batch_size);
     q := step.q;
     has_changed := has_changed or step.applied > 0;
     if step.applied = :CHANGES_STEP then
-        perform postroad.save_state(q, q.written_at + q.skew);
+        perform postroad.save_state(q);
         return;
     end if;
 
@@ -128,9 +144,9 @@ begin
     q := postroad.tick(q);
     moment := q.written_at;
     clock := moment + q.skew;
-    if limits.rate is distinct from q.rate then
-        q.rate := limits.rate;
-        q.next_run_at := 0;
+    if (limits.rate, limits.tenant_rate) is distinct from (q.rate, q.tenant_rate) then
+        q := postroad.change_rates(q, limits);
+        has_changed := true;
     end if;
     if exists (select from postroad.delivery where subscription = sub and due_at between q.due_from and moment) then
         select * into step from postroad.fire_timers(q, moment, batch_size);
@@ -213,6 +229,7 @@ begin
             exit when chosen.held is null;
             update postroad.delivery set state = 'held', turn = null, origin = :NEW where ctid = any (chosen.held);
             q.last_held := greatest(q.last_held, chosen.last_held);
+            q.early_keys := q.early_keys || chosen.early_keys;
             passed := passed + cardinality(chosen.held);
             passed_keys := passed_keys || chosen.held_keys;
             exit when 2 * cardinality(chosen.held) < length or passed >= :LOOKAHEAD;
@@ -244,6 +261,7 @@ begin
 
             q.batches := q.batches || postroad.record_batches(claimant, first_token, chosen, numbers);
             q.claims := q.claims + 1;
+            q.aging_since := case when cardinality(q.priorities) > 1 then coalesce(q.aging_since, clock) end;
             q.aged_priority := case when levels[1] < q.priorities[1] then levels[1] else q.aged_priority end;
             if q.rate is not null then
                 q.next_run_at := greatest(q.next_run_at, clock - :RATE_BURST) + taken / q.rate;
@@ -267,6 +285,6 @@ begin
     end loop;
 
     if has_changed then
-        perform postroad.save_state(q, clock);
+        perform postroad.save_state(q);
     end if;
 end $$;

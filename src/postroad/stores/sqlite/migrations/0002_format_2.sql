@@ -91,12 +91,13 @@ create table postroad_queue_state (
     aging_since real,
     aged_priority integer,
     has_hot_keys integer not null,
-    last_placed integer not null
+    last_placed integer not null,
+    tenant_rate real
 );
 
 create view postroad_queue as
 select id as subscription, exists (select 1 from postroad_queue_change where subscription = id) as has_changes,
-    0 as oldest, max(ready_at, next_run_at) - skew as wake_at
+    0 as oldest, 0 as due_from, max(ready_at, next_run_at) - skew as wake_at
 from postroad_subscription left join postroad_queue_state on subscription = id;
 
 create view postroad_running as
