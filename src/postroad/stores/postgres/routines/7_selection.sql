@@ -21,26 +21,41 @@ create type postroad.selection as (
 -- Both selections read all in one snapshot. A change that was committed since the claim applied them may have
 -- sent earlier messages, or freed a key whose held messages come first. So what it concerns is left for later.
 
--- For the usual queue, whose one subqueue has every key's messages in order. It selects nothing if any message
--- at the head needs a closer look.
+-- For the usual queue, whose one subqueue has every key's messages in order. It selects nothing, not even an
+-- empty list, if a message at the head must be held or claimed alone.
 create or replace function postroad.select_head(
-    q postroad.queue_state, s postroad.subqueue, wanted integer, horizon bigint, max_bytes integer,
+    q postroad.queue_state, s postroad.subqueue, wanted integer, horizon bigint, looks_ahead boolean, max_bytes integer,
     out chosen postroad.selection
 ) language plpgsql as $$
+declare
+    busy text[];
+    must_hold boolean;
 begin
-    select head.row_ids, head.messages, head.keys, array_fill(s.tenant::text, array[count::integer]), 1
-    into chosen.row_ids, chosen.messages, chosen.keys, chosen.tenants, chosen.served from (
-        select array_agg(row_id) as row_ids, array_agg(message) as messages, array_agg(key) as keys, count(*),
-            max(position) as last
+    select head.row_ids, head.messages, head.keys, used.keys || pending.keys, used.has_holder or looks_ahead and used.keys <> '{}'
+    into chosen.row_ids, chosen.messages, chosen.keys, busy, must_hold
+    from (
+        select array_agg(row_id) as row_ids, array_agg(message) as messages, array_agg(key) as keys, max(position) as last
         from postroad.head_of(s, wanted)
         having max(position) <= horizon and sum(size) <= max_bytes and not bool_or(is_suspect)
-    ) as head
-    where not exists (select from postroad.keys_in_use(q.subscription, q.batches, head.keys))
-        and not exists (select from postroad.unadopted(q.subscription))
-        and not exists (
-            select from postroad.pending_changes(q.subscription, q.changes_from, q.changes_open) as pending
-            where pending.subqueues is not null and pending.oldest <= head.last or pending.keys::jsonb ?| head.keys
-        );
+    ) as head, lateral (
+        select array_agg(key) as keys, bool_or(position = 0) as has_holder
+        from postroad.keys_in_use(q.subscription, q.batches, head.keys)
+    ) as used, (
+        select min(oldest) filter (where subqueues is not null) as oldest_sent, array_agg(key) filter (where key is not null) as keys
+        from postroad.pending_changes(q.subscription, q.changes_from, q.changes_open)
+        left join lateral json_array_elements_text(keys::json) as key on true
+    ) as pending
+    where (pending.oldest_sent <= head.last) is not true and not exists (select from postroad.unadopted(q.subscription));
+    if not found or must_hold then
+        return;
+    end if;
+    if busy <> '{}' then
+        select array_agg(row_id), array_agg(message), array_agg(key) into chosen.row_ids, chosen.messages, chosen.keys
+        from (select unnest(chosen.row_ids), unnest(chosen.messages), unnest(chosen.keys)) as each (row_id, message, key)
+        where (key in (select unnest(busy))) is not true;
+    end if;
+    chosen.tenants := array_fill(s.tenant::text, array[coalesce(cardinality(chosen.keys), 0)]);
+    chosen.served := 1;
 end $$;
 
 -- A message that is ready only stands for its key: the key's first messages are selected, wherever they are.

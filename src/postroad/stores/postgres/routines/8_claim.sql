@@ -215,7 +215,7 @@ begin
         end if;
         chosen := null;
         if is_alone and picked[1].origin = :NEW and hot = '{}' then
-            chosen := postroad.select_head(q, picked[1], wanted, horizon, least(max_bytes, max_body));
+            chosen := postroad.select_head(q, picked[1], wanted, horizon, looks_ahead, least(max_bytes, max_body));
         end if;
 
         -- While most of what it reads is blocked, the claim holds that and reads further.
