@@ -17,13 +17,14 @@ SENDERS = "ab"
 
 def send(batch: Batch, direct_url: str) -> str:
     messages = [SENT[kind](*fields) for kind, *fields in batch.duplicates + batch.messages]
+    options = {"tenant": batch.tenant, "priority": batch.priority}
     while True:
         try:
             if batch.mode in ("send", "once"):
-                shop.send_many(messages)
+                shop.send_many(messages, **options)
                 return "accepted"
             with closing(database.connect(direct_url)) as db:
-                shop.send_many(messages, tx=db)
+                shop.send_many(messages, tx=db, **options)
                 if batch.mode == "rollback":
                     db.rollback()
                     return "rolled back"

@@ -19,6 +19,8 @@ class Batch(NamedTuple):
     duplicates: list[Message]  # of messages that were accepted earlier
     # "send" and "outbox" try until accepted, "once" leaves a failure in doubt, "rollback" undoes the send.
     mode: str
+    tenant: str | None
+    priority: int
 
 
 class Workload:
@@ -42,7 +44,10 @@ class Workload:
             while len(messages) < size:
                 messages.append(self._next(is_certain))
             if messages:
-                yield Batch(messages, self._random.sample(earlier, (len(earlier) + 49) // 50), mode)
+                duplicates = self._random.sample(earlier, (len(earlier) + 49) // 50)
+                [tenant] = self._random.choices([None, "x", "y"], [80, 10, 10])
+                [priority] = self._random.choices([0, 5, -5], [80, 10, 10])
+                yield Batch(messages, duplicates, mode, tenant, priority)
             if mode != "rollback":
                 left -= len(messages)
             if is_certain:

@@ -90,7 +90,7 @@ class Dispatcher:
         while not all(executor.is_abandoned for executor in self.executors()):
             self._wake.wait(_IDLE_POLL)
             self._wake.clear()
-        self._apply_pending_unblocks()
+        self._apply_pending_changes()
 
     def _dispatch(self) -> tuple[bool, bool]:
         """Returns whether it claimed anything, and whether there was work, claimed or not."""
@@ -154,7 +154,7 @@ class Dispatcher:
         if (
             allowed := self._runtime.throttle.allowance(runner.id, runner.subscription, runner.count_claimed)
         ) is not None:
-            batches = min(batches, allowed)  # even a claim of nothing applies the pending unblocks
+            batches = min(batches, allowed)  # even a claim of nothing applies the pending changes
             size = max(1, min(size, allowed // max(1, batches)))
         token, self._next_token = self._next_token, self._next_token + batches
         began = time.monotonic()
@@ -224,7 +224,7 @@ class Dispatcher:
             self._next_orphan_check = 0.0
         self.wake()
 
-    def _apply_pending_unblocks(self) -> None:
+    def _apply_pending_changes(self) -> None:
         """Claim nothing once more, as other services may be waiting for what the last commits handled."""
         try:
             for subscription in list(self._likely):
