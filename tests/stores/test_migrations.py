@@ -52,7 +52,8 @@ def test_both_stores_have_the_same_tables_and_columns(sqlite_url, postgres_url):
     )
     assert ("delivery", "holds") in in_sqlite
     # PostgreSQL has a sequence, and keeps track of what lets it pass over dead rows.
-    assert set(in_sqlite) - set(in_postgres) == {("store", "last_seq")}
+    # SQLite keeps one column so that workers of format 1 get a clear error.
+    assert set(in_sqlite) - set(in_postgres) == {("store", "last_seq"), ("subscription", "next_run_at")}
     assert {table for table, _ in set(in_postgres) - set(in_sqlite)} == {
         "batch",
         "queue_change",

@@ -34,6 +34,7 @@ from postroad.stores.subscriptions.relays import Relays
 
 MAX_BATCH = 1000  # messages in one claim, or one batch from a broker
 MAX_CLAIM_BYTES = 8 * 1024 * 1024  # of bodies in one claim, unless the first alone is larger
+DRAIN_TIMEOUT = 5.0  # seconds that a migration gives running handlers to finish
 
 
 class Accepted(msgspec.Struct):
@@ -132,6 +133,10 @@ class Store(ABC):
     @abstractmethod
     def exists(self) -> bool:
         """Whether the store exists, in this version's format. The check creates and changes nothing."""
+
+    @abstractmethod
+    def is_outdated(self) -> bool:
+        """Whether the store exists in an older format. The check creates and changes nothing."""
 
     @abstractmethod
     def append(self, chunks: Iterable[Sequence[Outgoing]]) -> Accepted:

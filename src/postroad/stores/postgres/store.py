@@ -1,11 +1,9 @@
 """The PostgreSQL store."""
 
 import itertools
-import re
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 from threading import Event
 from typing import Any
 
@@ -27,6 +25,7 @@ from postroad.drivers.protocol import Connection, HandlerConnection, PendingResp
 from postroad.drivers.psycopg import OwnConnection, PsycopgConnection
 from postroad.stores.pool import Slots
 from postroad.stores.postgres.database import Database, session, transaction_name
+from postroad.stores.postgres.migrator import MIGRATIONS, migrate
 from postroad.stores.postgres.notifications import Notifier
 from postroad.stores.postgres.presence import Heartbeats
 from postroad.stores.postgres.probe import is_response_lost
@@ -44,11 +43,10 @@ from postroad.stores.protocol import (
     Transaction,
 )
 from postroad.stores.queues import scheduling
-from postroad.stores.sql import DELIVERY_COLUMNS, Queries, Setup, json_text, scripts
+from postroad.stores.sql import DELIVERY_COLUMNS, Queries, Setup, json_text
 
 QUERIES = Queries(__file__)
 CLAIM = f"select {DELIVERY_COLUMNS} from ({QUERIES.claim}) as claimed".encode()
-MIGRATIONS = scripts(Path(__file__).parent / "migrations")
 
 _NOT_SUPPORTED = "0A000"
 _NO_TRANSACTION = "25P01"
@@ -57,14 +55,6 @@ _TRANSIENT = ("08", "25006", "40001", "40P01", "53", "55P03", "57P", "58")
 _SEND_TIMEOUT = 60.0  # A send waits for any open transaction that has sent the same id.
 
 _decode_answer = msgspec.json.Decoder(tuple[dict[int, str], bool]).decode
-
-
-def routines() -> list[str]:
-    """The store's functions and views. In them, `:NAME` is one of the constants in `scheduling`."""
-    return [
-        re.sub(r":([A-Z_]+)\b", lambda found: str(vars(scheduling).get(found[1], found[0])), script)
-        for script in scripts(Path(__file__).parent / "routines")
-    ]
 
 
 class PostgresStore(Store):
@@ -86,17 +76,14 @@ class PostgresStore(Store):
         self.database.idle_limit = seconds
 
     def _prepare(self, setup: Setup, tx: Connection | None) -> bool:
-        with self.database.connection() as connection:
-            is_behind = bool(self._pending(connection))
+        if not self.exists():
+            migrate(self.database, self._pending)
         with self.database.transaction(timeout=None) as connection:
             sql = session(connection)
 
             def lock() -> None:
                 sql(QUERIES.lock_setup)
 
-            if is_behind:
-                lock()
-                self._migrate(connection)
             self._id = sql(QUERIES.store_id)[0][0]
             setup(sql, lock)
         return True
@@ -109,11 +96,9 @@ class PostgresStore(Store):
         with self.database.connection() as connection:
             return not self._pending(connection)
 
-    def _migrate(self, connection: OwnConnection) -> None:
-        if pending := self._pending(connection):
-            for script in pending + routines():
-                connection.execute(script.encode())
-            session(connection)(QUERIES.set_version, version=len(MIGRATIONS))
+    def is_outdated(self) -> bool:
+        with self.database.connection() as connection:
+            return 0 < len(self._pending(connection)) < len(MIGRATIONS)
 
     def append(self, chunks: Iterable[Sequence[Outgoing]]) -> Accepted:
         remaining = iter(chunks)

@@ -4,9 +4,6 @@ select 1 from pg_catalog.pg_tables where schemaname = 'postroad' and tablename =
 -- name: version
 select version from postroad.store;
 
--- name: set_version
-update postroad.store set version = :version;
-
 -- name: store_id
 select postroad.store_id();
 

@@ -1,6 +1,6 @@
 -- name: register
-insert into postroad.worker (id, bus, host, pid, started_at, seen_at)
-values (:id, :bus, :host, :pid, postroad.now(), postroad.now())
+insert into postroad.worker (id, bus, host, pid, started_at, seen_at, format)
+values (:id, :bus, :host, :pid, postroad.now(), postroad.now(), 2)
 on conflict (id) do update set seen_at = excluded.seen_at;
 
 -- name: known

@@ -21,7 +21,7 @@ from postroad.drivers.dbapi import DbapiConnection
 from postroad.drivers.protocol import Connection, HandlerConnection
 from postroad.drivers.sqlite import BUSY_TIMEOUT, SqliteHandlerConnection, connect, is_busy, statements
 from postroad.stores.pool import Slots
-from postroad.stores.protocol import MAX_CLAIM_BYTES, Accepted, Store, Transaction
+from postroad.stores.protocol import DRAIN_TIMEOUT, MAX_CLAIM_BYTES, Accepted, Store, Transaction
 from postroad.stores.sql import Setup, json_text, scripts
 from postroad.stores.sqlite import claim, settle
 from postroad.stores.sqlite.database import Database
@@ -33,6 +33,7 @@ from postroad.stores.sqlite.transaction import TAKE_WRITE_LOCK, SqliteTransactio
 MIGRATIONS = scripts(Path(__file__).parent / "migrations")
 
 _OLDEST_SQLITE = (3, 35)  # for RETURNING
+_ANY_RUNNING = "select 1 from postroad_delivery where claim is not null limit 1"
 _QUICKEST_POLL, _IDLE_POLL = 0.015, 0.045  # seconds between a listener's checks of the data version
 
 
@@ -60,10 +61,19 @@ class SqliteStore(Store):
             self._check(tx)
             return self._prepare_within(cast(DbapiConnection, tx), setup)
         self._switch_to_wal()
-        if not self._is_prepared(setup):
+        if self._is_prepared(setup):
+            return True
+        deadline = time.monotonic() + DRAIN_TIMEOUT
+        while True:
             with self.database.transaction() as own:
-                self._migrate_and_set_up(own, setup)
-        return True
+                if time.monotonic() > deadline or not self._would_interrupt_handlers(own):
+                    self._migrate_and_set_up(own, setup)
+                    return True
+            time.sleep(_QUICKEST_POLL)
+
+    def _would_interrupt_handlers(self, db: DbapiConnection) -> bool:
+        """A migration queues running messages again, so a handler without `db` would run twice."""
+        return self._is_outdated(db) and bool(db.execute(_ANY_RUNNING))
 
     def _is_prepared(self, setup: Setup) -> bool:
         with suppress(_MustWrite), self.database.connection() as db:
@@ -107,6 +117,15 @@ class SqliteStore(Store):
             return False
         with self.database.connection() as db:
             return not self._pending(DbapiConnection("sqlite", db))
+
+    def is_outdated(self) -> bool:
+        if not os.path.exists(self.address.target):
+            return False
+        with self.database.connection() as db:
+            return self._is_outdated(DbapiConnection("sqlite", db))
+
+    def _is_outdated(self, db: DbapiConnection) -> bool:
+        return 0 < len(self._pending(db)) < len(MIGRATIONS)
 
     def _switch_to_wal(self) -> None:
         # The switch fails at once when the file is in use, whatever the busy timeout.

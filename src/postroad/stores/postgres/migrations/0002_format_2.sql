@@ -1,42 +1,40 @@
--- The bus and name that a renamed subscription began with. Its idempotency keys are made of them.
-alter table postroad.subscription add first_bus text, add first_name text;
+-- Format 2 adds tenants, priorities and subqueues. Nothing here reads or rewrites the log.
+
+-- 1. Names
 
 alter table postroad.reshaping rename to backlog_job;
+alter index postroad.reshaping_pkey rename to backlog_job_pkey;
+alter sequence postroad.reshaping_id_seq rename to backlog_job_id_seq;
 alter table postroad.feed rename to flow;
+alter index postroad.feed_pkey rename to flow_pkey;
 alter table postroad.tally rename to statistics;
 alter table postroad.route rename sorts to rekeys;
+alter view postroad.adopter rename sorts to rekeys;
 alter table postroad.delivery rename suspicion to crash_count;
 alter table postroad.delivery rename crashes to sole_crash_count;
-alter table postroad.message add tenant text collate "C";
-alter table postroad.message add priority smallint not null default 0;
-alter view postroad.adopter rename sorts to rekeys;
-alter table postroad.channel add tenant_fields text not null default '{}', add priority smallint not null default 0;
 
-alter table postroad.subscription drop next_run_at, add tenant_rate float8, add tenant_concurrency integer;
+-- 2. Columns
+
+alter table postroad.message add tenant text collate "C", add priority smallint not null default 0;
+alter table postroad.channel add tenant_fields text not null default '{}', add priority smallint not null default 0;
+alter table postroad.subscription
+    add first_bus text,  -- these two are what a renamed subscription began with, for its idempotency keys
+    add first_name text,
+    add tenant_rate float8,
+    add tenant_concurrency integer;
 
 -- A claim adds to a new part now and then, as an old snapshot keeps every version of an updated row.
 alter table postroad.statistics add part bigint not null default 0, drop constraint tally_pkey,
     add primary key (subscription, minute, part);
 
--- A claimed delivery keeps its state, and no index has `worker` or `claim`. So claiming adds no index entry.
-drop index postroad.delivery_running, postroad.delivery_ready, postroad.delivery_held, postroad.delivery_dead;
 alter table postroad.delivery
     add tiebreak bigint not null default 0,  -- orders delayed messages that came due at one position
     add turn bigint,  -- its place in its subqueue; null unless it is ready
     add priority smallint not null default 0,  -- its own, or that of a later message of its key
     add origin smallint not null default 0,
     add tenant text collate "C" not null default '';
-update postroad.delivery set state = 'ready', turn = position, holds = false, worker = null, claim = null
-where state in ('ready', 'running');
 
--- Each hot query must still have just one index to choose, so no predicate here implies another.
-create index delivery_ready on postroad.delivery (subscription, position) where state = 'ready';
-create index delivery_in_turn on postroad.delivery (subscription, priority, origin, tenant, turn, tiebreak)
-    where turn is not null;
-create index delivery_of_key on postroad.delivery (subscription, key, position, tiebreak)
-    where key is not null and state || '' in ('ready', 'held');
-create index delivery_held on postroad.delivery (subscription, key, priority desc, position) where state = 'held';
-create index delivery_dead on postroad.delivery (subscription, reason, position, tiebreak) where state = 'dead';
+-- 3. Tables
 
 -- What a commit leaves for the subscription's next claim, so that sending and settling need no lock.
 create table postroad.queue_change (
@@ -116,12 +114,38 @@ create table postroad.queue_state (
     primary key (subscription, version)
 ) with (vacuum_truncate = false, vacuum_index_cleanup = on);
 
+-- 4. Unfinished messages
+
+drop index postroad.delivery_running, postroad.delivery_ready, postroad.delivery_held, postroad.delivery_dead;
+
+-- What was running is queued again, and is charged no attempt and no crash.
+update postroad.delivery set state = 'ready', turn = position, holds = false, worker = null, claim = null
+where state in ('ready', 'running');
+
+-- A claimed delivery keeps its state, and no index has `worker` or `claim`. So claiming adds no index entry.
+-- Each hot query must still have just one index to choose, so no predicate here implies another.
+create index delivery_ready on postroad.delivery (subscription, position) where state = 'ready';
+create index delivery_in_turn on postroad.delivery (subscription, priority, origin, tenant, turn, tiebreak)
+    where turn is not null;
+create index delivery_of_key on postroad.delivery (subscription, key, position, tiebreak)
+    where key is not null and state || '' in ('ready', 'held');
+create index delivery_held on postroad.delivery (subscription, key, priority desc, position) where state = 'held';
+create index delivery_dead on postroad.delivery (subscription, reason, position, tiebreak) where state = 'dead';
+
+-- Format 1 gave a delayed message a new position when it came due. The next one must not overtake it.
 insert into postroad.queue_state (
-    subscription, version, claims, written_at, skew, next_run_at, priorities, has_hot_keys, last_placed,
+    subscription, version, claims, written_at, skew, rate, next_run_at, priorities, has_hot_keys, last_placed,
     last_held, oldest, due_from, batches, changes_from, changes_open
 )
-select subscription, 1, 0, 0, 0, 0, '{}', false, 0, max(position), 0, 0, '{}', '0', '{}'
-from postroad.delivery where subscription <> 0 group by subscription;
+select id, 1, 0, 0, 0, rate, next_run_at, '{}', false, coalesce(placed, 0), coalesce(held, 0), 0, 0, '{}', '0', '{}'
+from postroad.subscription left join (
+    select subscription as id, max(position) filter (where position > message) as placed,
+        max(position) filter (where state = 'held') as held
+    from postroad.delivery group by subscription
+) as last using (id);
+alter table postroad.subscription drop next_run_at;
+
+-- From these changes, each subscription's first claim makes its subqueues.
 insert into postroad.queue_change (subscription, subqueues, oldest)
 select distinct subscription, '[[0, "", 0]]', 0 from postroad.delivery where subscription <> 0 and state = 'ready';
 insert into postroad.queue_change (subscription, keys)
@@ -130,5 +154,64 @@ insert into postroad.queue_change (subscription, keys, handled_types, statistics
 select subscription, keys, handled_types, tally from postroad.note;
 drop table postroad.note;
 
-drop function if exists postroad.adopt, postroad.claim, postroad.deliver, postroad.line, postroad.promote,
-    postroad.read_notes, postroad.release, postroad.settle, postroad.wake;
+-- 5. Routines, which a new store does not have yet
+
+drop function if exists postroad.claim, postroad.deliver, postroad.guard, postroad.line, postroad.promote,
+    postroad.read_notes, postroad.release, postroad.settle;
+
+-- Format 1's `send` would make every call of the new one ambiguous. If a view or a function of the user's is
+-- bound to it, it stays under another name.
+do $$ begin
+    drop function if exists postroad.send;
+exception when dependent_objects_still_exist then
+    alter function postroad.send rename to send_format_1;
+    create or replace function postroad.send_format_1(
+        channel text, body jsonb, id text default null, key text default null, delay interval default null,
+        expires interval default null, headers jsonb default null, correlation_id text default null,
+        source text default 'sql', kind text default null
+    ) returns text language plpgsql
+    as 'begin return postroad.send($1, $2, $3, $4, $5, $6, $7, $8, $9, $10); end';
+end $$;
+
+-- 6. Processes of format 1 that are still running
+--
+-- They check the format only when they start. So whatever they call next either works, as a send does, or
+-- fails with one message that names the remedy.
+
+create function postroad.refuse_format_1() returns integer language plpgsql stable as $$
+begin
+    raise exception 'it now has format 2, so this process can handle no more messages: upgrade Postroad';
+end $$;
+
+-- Their heartbeats name no format. Refusing those makes their readiness probes fail.
+delete from postroad.worker;
+delete from postroad.health;
+alter table postroad.worker add format integer not null, alter format set default postroad.refuse_format_1();
+
+create view postroad.reshaping (id, subscription, verb, channel, since, until, reached, last) as
+select 0, 0, '', '', 0.0, 0.0, 0, 0 where postroad.refuse_format_1() = 0;
+create view postroad.feed (sender, recipient) as select 0, 0 where postroad.refuse_format_1() = 0;
+create view postroad.note (subscription) as select 0 where postroad.refuse_format_1() = 0;
+
+create function postroad.claim(integer, bigint, bigint, integer, integer, float8, integer, integer, float8)
+returns integer language sql as 'select postroad.refuse_format_1()';
+create function postroad.guard(text) returns integer language sql as 'select postroad.refuse_format_1()';
+
+-- This is how their handlers' transactions roll back without logging a failure.
+create function postroad.settle(integer, bigint, bigint[], bigint[], bigint[], text, text, text, text, text, boolean)
+returns void language plpgsql as $$
+begin
+    raise exception using errcode = 'PR001', message = 'the claim was taken over';
+end $$;
+
+-- A claim or a send that waited for this migration's locks goes on in its old code, and calls these next.
+create function postroad.read_notes(integer, float8) returns text[] language sql
+as 'select array[postroad.refuse_format_1()::text]';
+create function postroad.deliver(text, text, boolean, text, text, float8, bigint[], integer[], text[], float8[])
+returns void language plpgsql as $$
+begin
+    perform postroad.deliver(
+        $1, $2, $3, $4, $5, $6, $7, $8, $9, $10,
+        array_fill(''::text, array[cardinality($7)]), array_fill(0::smallint, array[cardinality($7)])
+    );
+end $$;

@@ -73,9 +73,6 @@ begin
     end;
 end $$;
 
--- Format 1's function had no tenant and priority. Beside this one, it would make every call ambiguous.
-drop function if exists postroad.send(text, jsonb, text, text, interval, interval, jsonb, text, text, text);
-
 -- Sends one message in the caller's transaction, and returns its id. Where a bus has declared the
 -- channel, its kind, type, version, key, business id, tenant and priority follow from that.
 create or replace function postroad.send(

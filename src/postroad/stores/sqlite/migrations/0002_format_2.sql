@@ -1,17 +1,32 @@
-alter table postroad_subscription add first_bus text;
-alter table postroad_subscription add first_name text;
+-- Format 2. The PostgreSQL migration explains the columns and the steps. Nothing here reads the log.
+
+-- 1. Names
 
 alter table postroad_reshaping rename to postroad_backlog_job;
 alter table postroad_feed rename to postroad_flow;
+drop view postroad_adopter;
 alter table postroad_route rename sorts to rekeys;
+alter table postroad_delivery rename suspicion to crash_count;
+alter table postroad_delivery rename crashes to sole_crash_count;
+
+-- 2. Columns
+
 alter table postroad_message add tenant text;
 alter table postroad_message add priority integer not null default 0;
 alter table postroad_channel add tenant_fields text not null default '{}';
 alter table postroad_channel add priority integer not null default 0;
-
-alter table postroad_subscription drop next_run_at;
+alter table postroad_subscription add first_bus text;
+alter table postroad_subscription add first_name text;
 alter table postroad_subscription add tenant_rate real;
 alter table postroad_subscription add tenant_concurrency integer;
+alter table postroad_worker add format integer;
+alter table postroad_delivery add tiebreak integer not null default 0;
+alter table postroad_delivery add turn integer;
+alter table postroad_delivery add priority integer not null default 0;
+alter table postroad_delivery add origin integer not null default 0;
+alter table postroad_delivery add tenant text not null default '';
+
+-- 3. Tables and views
 
 create table postroad_statistics (
     subscription integer not null,
@@ -26,28 +41,6 @@ create table postroad_statistics (
 ) without rowid;
 insert into postroad_statistics select *, 0 from postroad_tally;
 drop table postroad_tally;
-
-alter table postroad_delivery rename suspicion to crash_count;
-alter table postroad_delivery rename crashes to sole_crash_count;
-drop index postroad_delivery_running;
-drop index postroad_delivery_held;
-drop index postroad_delivery_dead;
-alter table postroad_delivery add tiebreak integer not null default 0;
-alter table postroad_delivery add turn integer;
-alter table postroad_delivery add priority integer not null default 0;
-alter table postroad_delivery add origin integer not null default 0;
-alter table postroad_delivery add tenant text not null default '';
-update postroad_delivery set state = 'ready', turn = position, holds = false, worker = null, claim = null
-where state in ('ready', 'running');
-create index postroad_delivery_in_turn on postroad_delivery (subscription, priority, origin, tenant, turn, tiebreak)
-    where turn is not null;
-create index postroad_delivery_of_key on postroad_delivery (subscription, key, position, tiebreak)
-    where key is not null and state || '' in ('ready', 'held');
-create index postroad_delivery_held on postroad_delivery (subscription, key, priority desc, position)
-    where state = 'held';
-create index postroad_delivery_dead on postroad_delivery (subscription, reason, position, tiebreak)
-    where state = 'dead';
-create index postroad_delivery_running on postroad_delivery (subscription, key) where claim is not null;
 
 create table postroad_queue_change (
     oldest integer,
@@ -97,12 +90,44 @@ create table postroad_queue_state (
 
 create view postroad_queue as
 select id as subscription, exists (select 1 from postroad_queue_change where subscription = id) as has_changes,
-    0 as oldest, 0 as due_from, max(ready_at, next_run_at) - skew as wake_at
-from postroad_subscription left join postroad_queue_state on subscription = id;
+    0 as oldest, 0 as due_from, max(ready_at, q.next_run_at) - skew as wake_at
+from postroad_subscription left join postroad_queue_state q on subscription = id;
 
 create view postroad_running as
 select subscription, worker, claim, message, position, key, awaits
 from postroad_delivery indexed by postroad_delivery_running where claim is not null;
+
+-- The routes that take the commands which wait on their channel. A relay's gives way to a handler.
+create view postroad_adopter as
+select subscription, topic, rekeys, rekeys as sorts from postroad_route r
+where role in ('handler', 'subscriber') or role = 'relay' and rough_like is null and not exists (
+    select 1 from postroad_route where topic = r.topic and role in ('handler', 'subscriber')
+);
+
+-- 4. Unfinished messages
+
+drop index postroad_delivery_running;
+drop index postroad_delivery_held;
+drop index postroad_delivery_dead;
+
+update postroad_delivery set state = 'ready', turn = position, holds = false, worker = null, claim = null
+where state in ('ready', 'running');
+
+create index postroad_delivery_in_turn on postroad_delivery (subscription, priority, origin, tenant, turn, tiebreak)
+    where turn is not null;
+create index postroad_delivery_of_key on postroad_delivery (subscription, key, position, tiebreak)
+    where key is not null and state || '' in ('ready', 'held');
+create index postroad_delivery_held on postroad_delivery (subscription, key, priority desc, position)
+    where state = 'held';
+create index postroad_delivery_dead on postroad_delivery (subscription, reason, position, tiebreak)
+    where state = 'dead';
+create index postroad_delivery_running on postroad_delivery (subscription, key) where claim is not null;
+
+insert into postroad_queue_state (subscription, claims, written_at, skew, rate, next_run_at, has_hot_keys, last_placed)
+select id, 0, 0, 0, rate, next_run_at, false, coalesce(placed, 0)
+from postroad_subscription left join (
+    select subscription as id, max(position) as placed from postroad_delivery where position > message group by 1
+) using (id);
 
 insert into postroad_queue_change (subscription, subqueues)
 select distinct subscription, '[[0, "", 0]]' from postroad_delivery where subscription <> 0 and state = 'ready';
@@ -111,3 +136,20 @@ select subscription, json_group_array(distinct key) from postroad_delivery where
 insert into postroad_queue_change (subscription, keys, handled_types, statistics)
 select subscription, keys, handled_types, tally from postroad_note;
 drop table postroad_note;
+
+-- 5. Processes of format 1 that are still running
+--
+-- They check the format only when they start. Their sends fail for want of `route.sorts`, and their polls and
+-- claims fail on these views. `adopter.sorts` and `subscription.next_run_at` remain only so that they get this far.
+
+delete from postroad_worker;
+delete from postroad_health;
+
+-- Only a trigger can call `raise`, but the error for a bad JSON path quotes the path.
+create view postroad_reshaping (id, subscription, verb, channel, since, until, reached, last) as
+select 0, 0, '', '', 0, 0, 0, 0
+where json_extract('0', 'the store now has format 2, so this process can handle no more messages: upgrade Postroad');
+create view postroad_feed (sender, recipient) as select 0, 0 from postroad_reshaping;
+create view postroad_note (subscription, keys, handled_types, tally) as
+select s.id, '', '', '' from postroad_subscription s, postroad_reshaping;
+create trigger postroad_note_delete instead of delete on postroad_note begin select 0; end;

@@ -1,0 +1,84 @@
+-- name: lift_timeouts
+select set_config(name, '0', true) from pg_settings
+where name = any (array['statement_timeout', 'lock_timeout', 'transaction_timeout']);
+
+-- name: set_timeout
+select set_config('statement_timeout', :timeout, true);
+
+-- name: lock_setup
+select pg_advisory_xact_lock(x'706f7374'::integer, 0);
+
+-- name: set_version
+update postroad.store set version = :version;
+
+-- name: owner
+select pg_get_userbyid(relowner), pg_has_role(relowner, 'member') from pg_class where oid = 'postroad.store'::regclass;
+
+-- name: set_role
+select set_config('role', :role, true);
+
+-- name: lock_claims
+select pg_advisory_xact_lock(x'706f7374'::integer, id) from postroad.subscription order by id;
+
+-- name: is_running
+select 1 from postroad.delivery
+where claim is not null and worker in (select id from postroad.worker where seen_at > postroad.now() - :lease) limit 1;
+
+-- name: lock_statement
+-- A send takes `channel` and then `message`, so in this order a waiting sender holds nothing that comes later.
+-- `store` stays readable, for other processes that are starting.
+select 'lock table ' || string_agg(
+    format('postroad.%I', tablename), ', ' order by tablename <> 'channel', tablename <> 'message', tablename
+)
+from pg_tables where schemaname = 'postroad' and tablename <> 'store';
+
+-- name: lock_holders
+-- A vacuum is left out, as it gives way only to a lock request.
+select distinct l.virtualtransaction,
+    coalesce('server process ' || l.pid, 'a prepared transaction') || coalesce(' (' || nullif(a.application_name, '') || ')', '')
+from pg_locks l join pg_class c on c.oid = l.relation left join pg_stat_activity a on a.pid = l.pid
+where l.database = (select oid from pg_database where datname = current_database()) and l.granted
+    and c.relnamespace = 'postroad'::regnamespace and c.relkind = 'r' and c.relname <> 'store'
+    and l.mode <> 'ShareUpdateExclusiveLock';
+
+-- name: privileges
+select json_agg(each)::text from (
+    select oid as id, relname as name, false as is_routine, (aclexplode(coalesce(relacl, acldefault('r', relowner)))).*
+    from pg_class where relnamespace = 'postroad'::regnamespace
+    union all
+    select oid, proname, true, (aclexplode(coalesce(proacl, acldefault('f', proowner)))).*
+    from pg_proc where pronamespace = 'postroad'::regnamespace
+) as each;
+
+-- name: grants
+-- The statements that let each role do with the migrated store what its privileges let it do before.
+with old as (
+    select *, case when grantee = 0 then 'public' else grantee::regrole::text end as role,
+        case when is_grantable then ' with grant option' end as option
+    from json_to_recordset(cast(:before as json))
+        as (id oid, name text, is_routine boolean, grantee oid, privilege_type text, is_grantable boolean)
+), new_routine as (
+    select oid::regprocedure as routine, proname in (select name from old where is_routine) as is_replacement, proname
+    from pg_proc where pronamespace = 'postroad'::regnamespace and oid not in (select id from old where is_routine)
+)
+select statement from (
+    select 1, format('revoke all on routine %s from public', routine) from new_routine
+    union
+    -- A routine runs with its caller's privileges, so a new helper can be open to all who may call any.
+    select 2, format('grant execute on routine %s to %s%s', routine, role, option)
+    from new_routine join old on is_routine and (name = proname or not is_replacement)
+    union
+    -- New tables and views follow `delivery`. A sender, which deletes nothing, writes only to `queue_change`.
+    select 2, format('grant %s on %s to %s%s', privilege_type, c.oid::regclass, role, option)
+    from pg_class c join old on name = 'delivery' and not is_routine
+    where relnamespace = 'postroad'::regnamespace and relkind = any (array['r', 'v'])
+        and c.oid not in (select id from old where not is_routine)
+        and (
+            privilege_type = 'SELECT' or relname = 'queue_change'
+            or grantee in (select grantee from old where name = 'delivery' and privilege_type = 'DELETE')
+        )
+    union
+    -- A claim reads the sequence's last value.
+    select 2, format('grant select on postroad.seq to %s', role) from old where name = 'seq' and privilege_type = 'USAGE'
+) as each (step, statement)
+order by step;
