@@ -10,7 +10,7 @@ PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 QUICK_TESTS := \
 	tests/test_layout.py tests/contracts tests/drivers tests/formats tests/operations \
 	tests/core --ignore tests/core/test_fidelity_properties.py \
-	tests/stores --ignore tests/stores/test_upgrade.py \
+	tests/stores --ignore tests/stores/upgrade \
 	tests/patterns --ignore tests/patterns/test_kills.py \
 	tests/brokers/test_intake.py tests/brokers/test_ordering.py tests/brokers/test_urls.py \
 	tests/brokers/test_routing.py tests/brokers/test_transports.py tests/brokers/test_wire.py \

@@ -211,7 +211,7 @@ create function postroad.deliver(text, text, boolean, text, text, float8, bigint
 returns void language plpgsql as $$
 begin
     perform postroad.deliver(
-        $1, $2, $3, $4, $5, $6, $7, $8, $9, $10,
+        array(select r from postroad.routes_of($1, $2) as r), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10,
         array_fill(''::text, array[cardinality($7)]), array_fill(0::smallint, array[cardinality($7)])
     );
 end $$;
