@@ -37,7 +37,9 @@ class Backlog:
     def is_busy(self, subscriptions: Sequence[int]) -> bool:
         """Whether anything is ready, running or awaiting a retry."""
         with self._database.reading() as sql:
-            return bool(sql(QUERIES.is_busy, ids=list(subscriptions), alerts=DEAD_CHANNEL))
+            ids = list(subscriptions)
+            # The first query is far cheaper to plan, and has the answer for as long as there is a backlog.
+            return bool(sql(QUERIES.has_queued, ids=ids) or sql(QUERIES.is_busy, ids=ids, alerts=DEAD_CHANNEL))
 
     def is_unfinished(self, message: int) -> bool:
         """Whether any subscription may yet run the message with this number."""

@@ -1,3 +1,7 @@
+-- name: has_queued
+select 1 from postroad.queue q join postroad.subscription s on s.id = q.subscription
+where s.id in :ids and not s.paused and wake_at is not null limit 1;
+
 -- name: is_busy
 select 1 where exists (select 1 from postroad.queue where subscription in :ids and has_changes)
     or exists (select 1 from postroad.backlog_job)

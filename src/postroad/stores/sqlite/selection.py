@@ -63,7 +63,7 @@ class Selection:
         heads = [self._head(each, length) for each in self._picked]
         rows = [(index, row) for nth in zip_longest(*heads) for index, row in enumerate(nth) if row]
         self.blocked = []
-        if busy := self._keys_in_use({row[1] for _, row in rows}):
+        if busy := self._keys_in_use(rows):
             self.blocked = [row for _, row in rows if busy.get(row[1])]
             rows = [each for each in rows if each[1][1] not in busy]
         self.candidates = rows if is_fifo else self._first_of_their_keys(rows)
@@ -75,12 +75,14 @@ class Selection:
             QUERIES.head, (self._queue.id, *subqueue, length, self._horizon)
         ).fetchall()
 
-    def _keys_in_use(self, keys: set[str | None]) -> dict[str | None, bool]:
+    def _keys_in_use(self, rows: list[tuple[int, Row]]) -> dict[str | None, bool]:
         """For each, whether its messages are to be held."""
-        if not self._queue.run(QUERIES.any_in_use).fetchone()[0]:
-            return {}
-        rows = self._queue.run(QUERIES.keys_in_use, keys=json_text(keys))
-        return {key: is_blocked or self._request.looks_ahead or key in self._hot for key, is_blocked in rows}
+        queue, looks_ahead = self._queue, self._request.looks_ahead
+        in_use = {key: looks_ahead or key in self._hot for (key,) in queue.run(QUERIES.running_keys)}
+        if queue.run(QUERIES.any_blocked).fetchone():
+            keys = json_text({row[1] for _, row in rows})
+            in_use.update((key, True) for (key,) in queue.run(QUERIES.blocked_keys, keys=keys))
+        return in_use
 
     def _first_of_their_keys(self, rows: list[tuple[int, Row]]) -> list[tuple[int, Row]]:
         ranked = [(place, index, row) for place, (index, row) in enumerate(rows) if row[1] is None]

@@ -15,21 +15,17 @@ select message, key, tenant, size, crash_count from (
 )
 where position <= ?6;
 
--- name: any_in_use
-select exists (select 1 from postroad_running where subscription = :subscription)
-    or exists (
-        select 1 from postroad_delivery indexed by postroad_delivery_holding where subscription = :subscription and holds
-    );
+-- name: running_keys
+select key from postroad_running where subscription = :subscription and key is not null;
 
--- name: keys_in_use
-select value, is_blocked from (
-    select value, exists (
-        select 1 from postroad_delivery indexed by postroad_delivery_holding
-        where subscription = :subscription and key = listed.value and holds
-    ) as is_blocked
-    from json_each(:keys) as listed
-)
-where is_blocked or exists (select 1 from postroad_running where subscription = :subscription and key = value);
+-- name: any_blocked
+select 1 from postroad_delivery indexed by postroad_delivery_holding where subscription = :subscription and holds;
+
+-- name: blocked_keys
+select value from json_each(:keys) as listed where exists (
+    select 1 from postroad_delivery indexed by postroad_delivery_holding
+    where subscription = :subscription and key = listed.value and holds
+);
 
 -- name: of_key
 select message, key, tenant, size, crash_count, priority from postroad_delivery indexed by postroad_delivery_of_key

@@ -36,7 +36,7 @@ cross join postroad_delivery first on first.subscription = :subscription and fir
     where subscription = :subscription and key = freed.value and state || '' in ('ready', 'held')
     order by position, tiebreak limit 1
 )
-where not exists (select 1 from postroad_running where subscription = :subscription and key = freed.value)
+where freed.value not in (select key from postroad_running where subscription = :subscription and key is not null)
     and not exists (
         select 1 from postroad_delivery indexed by postroad_delivery_holding
         where subscription = :subscription and key = freed.value and holds

@@ -106,7 +106,6 @@ where role in ('handler', 'subscriber') or role = 'relay' and rough_like is null
 
 -- 4. Unfinished messages
 
-drop index postroad_delivery_running;
 drop index postroad_delivery_held;
 drop index postroad_delivery_dead;
 
@@ -121,7 +120,6 @@ create index postroad_delivery_held on postroad_delivery (subscription, key, pri
     where state = 'held';
 create index postroad_delivery_dead on postroad_delivery (subscription, reason, position, tiebreak)
     where state = 'dead';
-create index postroad_delivery_running on postroad_delivery (subscription, key) where claim is not null;
 
 insert into postroad_queue_state (subscription, claims, written_at, skew, rate, next_run_at, has_hot_keys, last_placed)
 select id, 0, 0, 0, rate, next_run_at, false, coalesce(placed, 0)
