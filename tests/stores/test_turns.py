@@ -6,7 +6,13 @@ from contextlib import closing
 import pytest
 
 from postroad.core.messages.outgoing import prepare
-from postroad.stores.queues.scheduling import AGING_INTERVAL, AGING_SECONDS, HOT_WINDOW, TIMERS_STEP
+from postroad.stores.queues.scheduling import (
+    AGING_INTERVAL,
+    AGING_SECONDS,
+    HOT_WINDOW,
+    INDEXING_STEP,
+    TIMERS_STEP,
+)
 from postroad.worker import failure_policy
 from tests.stores.rig import Job, Rig, numbers
 from tests.support.database import query
@@ -139,6 +145,13 @@ def test_an_urgent_message_lifts_the_earlier_ones_of_its_key_and_no_later_one(ha
     handled = harness.drain(size)
     assert handled[:7] == [0, 1, 2, 3, 4, 5, 7]
     assert sorted(handled[7:]) == [6, *range(100, 105)]
+
+
+def test_an_urgent_message_finds_its_key_in_a_backlog_that_takes_several_claims_to_index(harness):
+    count = INDEXING_STEP + 500
+    harness.append(*(Job(str(number), number) for number in range(count)))
+    harness.append(Job(str(count - 1), -1), priority=1)
+    assert harness.drain(size=10, most=3)[:3] == [count - 1, -1, 0]
 
 
 def test_an_urgent_message_waits_behind_a_retry_of_its_key_and_then_lifts_it(harness):

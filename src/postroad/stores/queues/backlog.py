@@ -39,7 +39,9 @@ class Backlog:
         with self._database.reading() as sql:
             ids = list(subscriptions)
             # The first query is far cheaper to plan, and has the answer for as long as there is a backlog.
-            return bool(sql(QUERIES.has_queued, ids=ids) or sql(QUERIES.is_busy, ids=ids, alerts=DEAD_CHANNEL))
+            return bool(
+                sql(QUERIES.has_queued, ids=ids) or sql(QUERIES.is_busy, ids=ids, alerts=DEAD_CHANNEL)
+            )
 
     def is_unfinished(self, message: int) -> bool:
         """Whether any subscription may yet run the message with this number."""

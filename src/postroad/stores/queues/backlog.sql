@@ -82,6 +82,8 @@ select min(moment) from (
 -- name: counts_by_state
 select subscription, case when claim is null then state else 'running' end, count(*) from postroad.delivery group by 1, 2
 union all
+select subscription, 'indexed', indexed_upto from postroad.queue_state
+union all
 select subscription, 'change', count(*) from postroad.queue_change group by 1
 union all
 select subscription, 'subqueue', count(*) from postroad.subqueue where ready_at <= postroad.now() group by 1

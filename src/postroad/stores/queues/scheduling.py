@@ -24,7 +24,7 @@ HOT_CHECK_INTERVAL = 4  # claims
 AGING_SECONDS, AGING_INTERVAL = 5.0, 10
 
 # One claim does no more of each of these, so that it never keeps the others waiting for long.
-ADOPTION_STEP, CHANGES_STEP, TIMERS_STEP, MAX_PASSES = 10_000, 20_000, 1000, 250
+ADOPTION_STEP, CHANGES_STEP, INDEXING_STEP, TIMERS_STEP, MAX_PASSES = 10_000, 20_000, 20_000, 1000, 250
 
 
 def interleave_tenants(deliveries: list[Delivery]) -> list[Delivery]:

@@ -37,6 +37,7 @@ def apply_changes(queue: Queue, size: int) -> bool:
             queue.db.executemany(QUERIES.record_change, woken)
         if statistics:
             total.add(msgspec.json.decode(statistics, type=Statistics))
+    queue.state.indexed_upto = min([queue.state.indexed_upto, *(first - 1 for first, _ in sent)])
     queue.activate(sent)
     queue.requeue(requeued)
     queue.resume(freed, size)

@@ -61,6 +61,9 @@ class _Claim:
                 del levels[0]
                 continue
             selection, held_keys = self._select(picked, is_only_subqueue)
+            if selection is None:
+                queue.resume(held_keys, self._request.size)
+                break
             chosen = selection.fitting(self._wanted)
             rows = [row for _, row in chosen]
             claimed = self._mark(
@@ -88,7 +91,9 @@ class _Claim:
         )
         return list(starmap(Subqueue, rows)), queue.run(QUERIES.count_subqueues).fetchone()[0] == 1
 
-    def _select(self, picked: list[Subqueue], is_only_subqueue: bool) -> tuple[Selection, set[str | None]]:
+    def _select(
+        self, picked: list[Subqueue], is_only_subqueue: bool
+    ) -> tuple[Selection | None, set[str | None]]:
         """While most of what it reads is blocked, hold that and read further. Also returns the held keys."""
         # One subqueue that has little or nothing to give must not shrink the claim.
         quota = math.ceil(self._wanted / max(1, len(picked) - 1))
@@ -96,7 +101,8 @@ class _Claim:
         selection = Selection(self._queue, self._request, picked, quota, self._horizon, hot)
         length = max(quota, HOT_WINDOW // len(picked)) if hot else quota
         while True:
-            selection.read(length, is_fifo=is_only_subqueue and picked[0].origin == NEW and not hot)
+            if not selection.read(length, is_fifo=is_only_subqueue and picked[0].origin == NEW and not hot):
+                return None, held_keys
             if blocked := selection.blocked:
                 self._queue.run(QUERIES.hold, messages=json_text([row[0] for row in blocked]), new=NEW)
                 self._held += len(blocked)

@@ -42,7 +42,7 @@ order by ready_at, turn limit :count;
 select count(*) from (select 1 from postroad_subqueue where subscription = :subscription limit 2);
 
 -- name: hold
-update postroad_delivery set state = 'held', turn = null, origin = :new
+update postroad_delivery set state = 'held', turn = null, origin = :new, is_indexed = true
 where subscription = :subscription and message in (select value from json_each(:messages));
 
 -- name: mark

@@ -22,9 +22,11 @@ where rough_like is not null and :channel like rough_like and (:kind = 'event' o
 
 -- name: deliver
 insert into postroad_delivery (
-    message, subscription, position, size, tenant, priority, turn, state, key, due_at, awaits, reason, error, died_at
+    message, subscription, position, size, tenant, priority, is_indexed, turn, state, key, due_at, awaits, reason,
+    error, died_at
 )
 select seq, :subscription, seq, coalesce(length(body), 0), coalesce(tenant, ''), priority,
+    tenant is not null or priority <> 0,
     case when :reason is null and :subscription <> 0 and due_at is null then seq end,
     case
         when :reason is not null then 'dead'

@@ -59,21 +59,25 @@ class Selection:
         self.candidates: list[tuple[int, Row]] = []  # each with the index of the subqueue that it stands in
         self.blocked: list[Row] = []
 
-    def read(self, length: int, is_fifo: bool) -> None:
-        heads = [self._head(each, length) for each in self._picked]
+    def read(self, length: int, is_fifo: bool) -> bool:
+        """Returns False if the index by key has to catch up first."""
+        queue, quota = self._queue, self._quota
+        resumed_length = max(quota // QUANTUM, min(quota, MIN_RESUMED_KEYS))
+        extents = [
+            (queue.id, *each, length if each.origin == NEW else resumed_length) for each in self._picked
+        ]
+        heads = [queue.db.execute(QUERIES.head, (*each, self._horizon)).fetchall() for each in extents]
         rows = [(index, row) for nth in zip_longest(*heads) for index, row in enumerate(nth) if row]
         self.blocked = []
         if busy := self._keys_in_use(rows):
             self.blocked = [row for _, row in rows if busy.get(row[1])]
             rows = [each for each in rows if each[1][1] not in busy]
+        if self.blocked or not is_fifo:
+            needed = max(queue.db.execute(QUERIES.last_with_key, each).fetchone()[0] for each in extents)
+            if not queue.index_by_key(needed):
+                return False
         self.candidates = rows if is_fifo else self._first_of_their_keys(rows)
-
-    def _head(self, subqueue: Subqueue, length: int) -> list[Row]:
-        if subqueue.origin != NEW:
-            length = max(self._quota // QUANTUM, min(self._quota, MIN_RESUMED_KEYS))
-        return self._queue.db.execute(
-            QUERIES.head, (self._queue.id, *subqueue, length, self._horizon)
-        ).fetchall()
+        return True
 
     def _keys_in_use(self, rows: list[tuple[int, Row]]) -> dict[str | None, bool]:
         """For each, whether its messages are to be held."""
@@ -109,8 +113,9 @@ class Selection:
     def _firsts(self, key: str, count: int, in_head: list[Row]) -> list[Row]:
         """A key's first messages, if it is the turn of the very first, and for as long as they may run."""
         queue, firsts = self._queue, list[Row]()
+        upto = min(self._horizon, queue.state.indexed_upto)
         has_tenant_limit = queue.limits.tenant_rate or queue.limits.tenant_concurrency
-        for found in queue.db.execute(QUERIES.of_key, (queue.id, key, self._horizon, count)).fetchall():
+        for found in queue.db.execute(QUERIES.of_key, (queue.id, key, upto, count)).fetchall():
             row, priority = found[:-1], found[-1]
             if priority < self._picked[0].priority or (not firsts and row not in in_head):
                 break

@@ -15,6 +15,14 @@ select message, key, tenant, size, crash_count from (
 )
 where position <= ?6;
 
+-- name: last_with_key
+select coalesce(max(position), 0) from (
+    select position, key from postroad_delivery indexed by postroad_delivery_in_turn
+    where subscription = ?1 and priority = ?2 and origin = ?3 and tenant = ?4 and turn is not null and claim is null
+    order by turn, tiebreak limit ?5
+)
+where key is not null;
+
 -- name: running_keys
 select key from postroad_running where subscription = :subscription and key is not null;
 
@@ -29,5 +37,5 @@ select value from json_each(:keys) as listed where exists (
 
 -- name: of_key
 select message, key, tenant, size, crash_count, priority from postroad_delivery indexed by postroad_delivery_of_key
-where subscription = ? and key = ? and state || '' in ('ready', 'held') and position <= ?
+where subscription = ? and key = ? and is_indexed and state || '' in ('ready', 'held') and position <= ?
 order by position, tiebreak limit ?;

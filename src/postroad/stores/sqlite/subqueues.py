@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from postroad.stores.queues.scheduling import AGING_INTERVAL, AGING_SECONDS, NEW, RATE_BURST, RESUMED
+from postroad.stores.queues.scheduling import (
+    AGING_INTERVAL,
+    AGING_SECONDS,
+    INDEXING_STEP,
+    NEW,
+    RATE_BURST,
+    RESUMED,
+)
 from postroad.stores.sql import Queries, json_text
 from postroad.stores.sqlite import enqueue
 
@@ -43,6 +50,7 @@ class State(msgspec.Struct):
     has_hot_keys: bool = False
     last_placed: int = 0
     tenant_rate: float | None = None
+    indexed_upto: int = 0
 
 
 class Queue:
@@ -111,8 +119,24 @@ class Queue:
     def requeue(self, messages: Collection[int]) -> None:
         """Take account of messages that may have become ready in any other way than by being sent."""
         if messages:
+            self.run(QUERIES.index_messages, messages=json_text(messages))
             rows = self.run(QUERIES.subqueues_of, messages=json_text(messages))
             self.activate([(turn, Subqueue(*rest)) for turn, *rest in rows])
+
+    def index_by_key(self, needed: int) -> bool:
+        """Index the messages up to a position, or take a step towards that. Returns whether it is done.
+
+        A message with no tenant or priority is sent without an entry in the index by key, since that costs as
+        much as the rest of its delivery, and a queue with one subqueue does not need it.
+        """
+        state = self.state
+        if needed > state.indexed_upto:
+            between = {"after": state.indexed_upto, "upto": needed}
+            if end_of_step := self.run(QUERIES.nth_ready, **between, nth=INDEXING_STEP).fetchone():
+                between["upto"] = end_of_step[0]
+            self.run(QUERIES.index_between, **between)
+            state.indexed_upto, self._is_outdated = between["upto"], True
+        return needed <= state.indexed_upto
 
     def resume(self, keys: Collection[str | None], size: int) -> None:
         """Give each of these keys that is free, and has held messages, a turn at the end of a subqueue.

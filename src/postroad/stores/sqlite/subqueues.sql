@@ -2,7 +2,7 @@
 select * from postroad_queue_state where subscription = :subscription;
 
 -- name: save_state
-replace into postroad_queue_state values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
+replace into postroad_queue_state values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
 
 -- name: next_priority
 select priority, ready_at from postroad_subqueue indexed by postroad_subqueue_in_turn
@@ -21,6 +21,20 @@ select min(turn), priority, origin, tenant
 from json_each(:messages) as listed cross join postroad_delivery on message = listed.value and subscription = :subscription
 where +turn is not null group by priority, origin, tenant;
 
+-- name: index_messages
+update postroad_delivery set is_indexed = true
+where subscription = :subscription and message in (select value from json_each(:messages)) and not is_indexed;
+
+-- name: nth_ready
+select position from postroad_delivery indexed by postroad_delivery_ready
+where subscription = :subscription and state = 'ready' and position > :after and position <= :upto
+order by position limit 1 offset :nth;
+
+-- name: index_between
+update postroad_delivery indexed by postroad_delivery_ready set is_indexed = true
+where subscription = :subscription and state = 'ready' and position > :after and position <= :upto
+    and not is_indexed and claim is null and key is not null;
+
 -- name: any_held
 select 1 from postroad_delivery indexed by postroad_delivery_held where subscription = :subscription and state = 'held';
 
@@ -33,7 +47,7 @@ cross join postroad_delivery urgent on urgent.subscription = :subscription and u
 )
 cross join postroad_delivery first on first.subscription = :subscription and first.message = (
     select message from postroad_delivery indexed by postroad_delivery_of_key
-    where subscription = :subscription and key = freed.value and state || '' in ('ready', 'held')
+    where subscription = :subscription and key = freed.value and is_indexed and state || '' in ('ready', 'held')
     order by position, tiebreak limit 1
 )
 where freed.value not in (select key from postroad_running where subscription = :subscription and key is not null)
@@ -47,7 +61,7 @@ order by first.position, first.tiebreak;
 update postroad_delivery set priority = :priority, state = 'held', turn = null, origin = :new
 where subscription = :subscription and +priority < :priority and message in (
     select message from postroad_delivery indexed by postroad_delivery_of_key
-    where subscription = :subscription and key = :key and state || '' in ('ready', 'held') and position <= :upto
+    where subscription = :subscription and key = :key and is_indexed and state || '' in ('ready', 'held') and position <= :upto
     order by position, tiebreak limit :size
 );
 

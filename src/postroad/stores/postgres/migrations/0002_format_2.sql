@@ -32,6 +32,7 @@ alter table postroad.delivery
     add turn bigint,  -- its place in its subqueue; null unless it is ready
     add priority smallint not null default 0,  -- its own, or that of a later message of its key
     add origin smallint not null default 0,
+    add is_indexed boolean not null default true,  -- whether it is in `delivery_of_key` while it is queued
     add tenant text collate "C" not null default '';
 
 -- 3. Tables
@@ -109,6 +110,7 @@ create table postroad.queue_state (
     changes_from xid8 not null,  -- these two are the transactions whose changes were not yet visible
     changes_open xid8[] not null,
     tenant_rate float8,
+    indexed_upto bigint not null default 0,  -- every queued message up to this position is indexed by key
     early_keys text[] not null default '{}',  -- running keys with a held message that lies before a running one
     server_start timestamptz,  -- a restored dump has transaction ids of another server
     primary key (subscription, version)
@@ -119,7 +121,8 @@ create table postroad.queue_state (
 drop index postroad.delivery_running, postroad.delivery_ready, postroad.delivery_held, postroad.delivery_dead;
 
 -- What was running is queued again, and is charged no attempt and no crash.
-update postroad.delivery set state = 'ready', turn = position, holds = false, worker = null, claim = null
+update postroad.delivery
+set state = 'ready', turn = position, is_indexed = false, holds = false, worker = null, claim = null
 where state in ('ready', 'running');
 
 -- A claimed delivery keeps its state, and no index has `worker` or `claim`. So claiming adds no index entry.
@@ -128,7 +131,7 @@ create index delivery_ready on postroad.delivery (subscription, position) where 
 create index delivery_in_turn on postroad.delivery (subscription, priority, origin, tenant, turn, tiebreak)
     where turn is not null;
 create index delivery_of_key on postroad.delivery (subscription, key, position, tiebreak)
-    where key is not null and state || '' in ('ready', 'held');
+    where key is not null and is_indexed and state || '' in ('ready', 'held');
 create index delivery_held on postroad.delivery (subscription, key, priority desc, position) where state = 'held';
 create index delivery_dead on postroad.delivery (subscription, reason, position, tiebreak) where state = 'dead';
 

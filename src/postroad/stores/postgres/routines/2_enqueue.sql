@@ -72,9 +72,11 @@ begin
                 insert into postroad.queue_change (subscription, subqueues, oldest)
                 values (recipient, json_build_array(json_build_array(priorities[1], tenants[1], seqs[1])), seqs[1])
             )
-            insert into postroad.delivery (message, position, turn, subscription, size, tenant, priority, state, key)
-            values (
+            insert into postroad.delivery (
+                message, position, turn, subscription, size, tenant, priority, state, is_indexed, key
+            ) values (
                 seqs[1], seqs[1], seqs[1], recipient, sizes[1], tenants[1], priorities[1], 'ready',
+                tenants[1] <> '' or priorities[1] <> 0,
                 case when recipient = any (rekeying) then '' else keys[1] end
             );
         end loop;
@@ -97,10 +99,10 @@ begin
             select recipient, subqueues, oldest, first_due_at where recipient <> 0 and why is null
         )
         insert into postroad.delivery (
-            message, position, subscription, size, tenant, priority, state, turn, key, due_at, awaits, reason, error,
-            died_at
+            message, position, subscription, size, tenant, priority, is_indexed, state, turn, key, due_at, awaits,
+            reason, error, died_at
         )
-        select m.seq, m.seq, recipient, m.size, m.tenant, m.priority,
+        select m.seq, m.seq, recipient, m.size, m.tenant, m.priority, m.tenant <> '' or m.priority <> 0,
             case
                 when why is not null then 'dead'
                 when recipient = 0 then 'waiting'

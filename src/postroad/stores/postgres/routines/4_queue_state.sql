@@ -6,7 +6,7 @@ declare
 begin
     select * into q from postroad.queue_state where subscription = sub order by version desc limit 1;
     if not found then
-        q := row(sub, 0, 0, 0, 0, null, 0, null, null, null, '{}', false, 0, 0, 0, 0, '{}', '0', '{}', null, '{}', null);
+        q := row(sub, 0, 0, 0, 0, null, 0, null, null, null, '{}', false, 0, 0, 0, 0, '{}', '0', '{}', null, 0, '{}', null);
     elsif q.server_start is distinct from pg_postmaster_start_time() then
         q.changes_from := '0';
         q.changes_open := '{}';

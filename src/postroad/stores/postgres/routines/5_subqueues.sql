@@ -42,9 +42,13 @@ begin
         array_agg(priority) filter (where turn is not null) as priorities,
         array_agg(origin) filter (where turn is not null) as origins,
         array_agg(tenant::text) filter (where turn is not null) as tenants,
-        array_agg(turn) filter (where turn is not null) as turns
+        array_agg(turn) filter (where turn is not null) as turns,
+        array_agg(ctid) filter (where turn is not null and claim is null and not is_indexed) as unindexed
     into ready from postroad.delivery where message = any (messages) and -subscription = -q.subscription;
     q.due_from := least(q.due_from, ready.due_at);
+    if ready.unindexed is not null then
+        update postroad.delivery set is_indexed = true where ctid = any (ready.unindexed);
+    end if;
     if ready.oldest is not null then
         q.oldest := least(q.oldest, ready.oldest);
         q := postroad.activate(q, clock, ready.priorities, ready.origins, ready.tenants, ready.turns);
@@ -83,7 +87,7 @@ begin
             except select key from postroad.keys_in_use(q.subscription, q.batches, keys)
         ) as k (key), lateral (
             select ctid as row_id, position, tiebreak, priority, origin, turn from postroad.delivery
-            where subscription = q.subscription and key = k.key and state || '' in ('ready', 'held')
+            where subscription = q.subscription and key = k.key and is_indexed and state || '' in ('ready', 'held')
                 and position >= oldest
             order by position, tiebreak limit 1
         ) as first left join lateral (
@@ -102,7 +106,7 @@ begin
     ), followers as materialized (
         select f.row_id, free.urgency from free, lateral (
             select ctid as row_id, priority from postroad.delivery
-            where subscription = q.subscription and key = free.key and state || '' in ('ready', 'held')
+            where subscription = q.subscription and key = free.key and is_indexed and state || '' in ('ready', 'held')
                 and position between free.position and free.urgent_position
             order by position, tiebreak limit resume.size
         ) as f

@@ -131,6 +131,7 @@ begin
     q.due_from := least(q.due_from, changes.due_at);
     if changes.subqueues is not null then
         q.oldest := least(q.oldest, changes.oldest_sent);
+        q.indexed_upto := least(q.indexed_upto, changes.oldest_sent - 1);
         select array_agg((each->0)::smallint) as priorities, array_agg(:NEW::smallint) as origins,
             array_agg(each->>1) as tenants, array_agg((each->2)::bigint) as turns
         into sent from unnest(changes.subqueues) as listed, jsonb_array_elements(listed::jsonb) as each;
@@ -232,7 +233,7 @@ begin
     with numbered as materialized (
         select row_id, position, nextval('postroad.seq') as number from unnest(row_ids, positions) as each (row_id, position)
     ), readied as (
-        update postroad.delivery d set state = 'ready', holds = false, due_at = null,
+        update postroad.delivery d set state = 'ready', holds = false, due_at = null, is_indexed = true,
             position = coalesce(n.position, d.position),
             tiebreak = case when n.position is null then d.tiebreak else n.number end,
             turn = coalesce(n.position, n.number),

@@ -58,6 +58,38 @@ begin
     chosen.served := 1;
 end $$;
 
+create or replace function postroad.length_of_head(s postroad.subqueue, length integer, quota integer) returns integer
+language sql immutable as $$
+    select case when s.origin = :NEW then length else greatest(quota / :QUANTUM, least(quota, :MIN_RESUMED_KEYS)) end
+$$;
+
+-- A message with no tenant or priority is sent without an entry in the index by key, since that costs as much as
+-- the rest of its delivery, and `select_head` does not need it. This adds the entries up to the end of these heads,
+-- or else takes a step towards that. Returns the position up to which all is indexed.
+create or replace function postroad.index_by_key(
+    q postroad.queue_state, picked postroad.subqueue[], length integer, quota integer,
+    out upto bigint, out is_complete boolean
+) language plpgsql as $$
+declare
+    needed bigint;
+begin
+    select max(position) into needed
+    from generate_subscripts(picked, 1) as n, postroad.head_of(picked[n], postroad.length_of_head(picked[n], length, quota))
+    where key is not null;
+    upto := greatest(q.indexed_upto, q.oldest - 1);
+    if needed > upto then
+        with step as materialized (
+            select ctid as row_id, position, not is_indexed and claim is null and key is not null as is_missing
+            from postroad.delivery where subscription = q.subscription and state = 'ready' and position between upto + 1 and needed
+            order by position fetch first :INDEXING_STEP rows with ties
+        ), indexed as (
+            update postroad.delivery set is_indexed = true where ctid = any (array(select row_id from step where is_missing))
+        )
+        select case when count(*) < :INDEXING_STEP then needed else max(position) end into upto from step;
+    end if;
+    is_complete := (needed > upto) is not true;
+end $$;
+
 -- A message that is ready only stands for its key: the key's first messages are selected, wherever they are.
 create or replace function postroad.select_messages(
     q postroad.queue_state, picked postroad.subqueue[], hot text[], length integer, quota integer,
@@ -71,12 +103,10 @@ begin
         select least(horizon, min(oldest) - 1) as upto from pending where subqueues is not null
     ), head as materialized (
         select n::integer, picked[n].origin, picked[n].tenant, h.*
-        from generate_subscripts(picked, 1) as n, postroad.head_of(
-            picked[n], case
-                when picked[n].origin = :NEW then length else greatest(quota / :QUANTUM, least(quota, :MIN_RESUMED_KEYS))
-            end
-        ) as h
-        where h.position <= (select upto from visible) and not exists (select from postroad.unadopted(q.subscription))
+        from generate_subscripts(picked, 1) as n,
+            postroad.head_of(picked[n], postroad.length_of_head(picked[n], length, quota)) as h
+        where h.position <= (select upto from visible) and (h.key is null or h.position <= q.indexed_upto)
+            and not exists (select from postroad.unadopted(q.subscription))
     ), busy as materialized (
         -- For each key in use, its last running position, or null if its messages are to be left ready.
         select coalesce(jsonb_object_agg(key, last), '{}') as keys from (
@@ -103,8 +133,8 @@ begin
             from (
                 select ctid as row_id, message, position, tiebreak, priority, tenant, size, crash_count > 0 as is_suspect
                 from postroad.delivery
-                where subscription = q.subscription and key = f.key collate "C" and state || '' in ('ready', 'held')
-                    and position between q.oldest and (select upto from visible)
+                where subscription = q.subscription and key = f.key collate "C" and is_indexed and state || '' in ('ready', 'held')
+                    and position between q.oldest and least((select upto from visible), q.indexed_upto)
                 order by position, tiebreak
                 limit case when f.is_hot then greatest(1, least(batch_size, quota / f.hot_keys)) else cardinality(f.nths) end
             ) as d

@@ -222,12 +222,19 @@ begin
         length := case when hot = '{}' then quota else greatest(quota, :HOT_WINDOW / cardinality(picked)) end;
         passed_keys := '{}';
         while chosen.served is null or chosen.held is not null loop
+            select * into step from postroad.index_by_key(q, picked, length, quota);
+            q.indexed_upto := step.upto;
+            if not step.is_complete then
+                perform postroad.save_state(postroad.resume(q, clock, passed_keys, q.oldest, batch_size));
+                return;
+            end if;
             chosen := postroad.select_messages(
                 q, picked, hot, length, quota, wanted, batch_size, horizon, looks_ahead, has_tenant_limit,
                 max_bytes, max_body
             );
             exit when chosen.held is null;
-            update postroad.delivery set state = 'held', turn = null, origin = :NEW where ctid = any (chosen.held);
+            update postroad.delivery set state = 'held', turn = null, origin = :NEW, is_indexed = true
+            where ctid = any (chosen.held);
             q.last_held := greatest(q.last_held, chosen.last_held);
             q.early_keys := q.early_keys || chosen.early_keys;
             passed := passed + cardinality(chosen.held);

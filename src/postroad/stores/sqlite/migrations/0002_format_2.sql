@@ -24,6 +24,7 @@ alter table postroad_delivery add tiebreak integer not null default 0;
 alter table postroad_delivery add turn integer;
 alter table postroad_delivery add priority integer not null default 0;
 alter table postroad_delivery add origin integer not null default 0;
+alter table postroad_delivery add is_indexed integer not null default true;
 alter table postroad_delivery add tenant text not null default '';
 
 -- 3. Tables and views
@@ -85,7 +86,8 @@ create table postroad_queue_state (
     aged_priority integer,
     has_hot_keys integer not null,
     last_placed integer not null,
-    tenant_rate real
+    tenant_rate real,
+    indexed_upto integer not null default 0
 );
 
 create view postroad_queue as
@@ -109,13 +111,14 @@ where role in ('handler', 'subscriber') or role = 'relay' and rough_like is null
 drop index postroad_delivery_held;
 drop index postroad_delivery_dead;
 
-update postroad_delivery set state = 'ready', turn = position, holds = false, worker = null, claim = null
+update postroad_delivery
+set state = 'ready', turn = position, is_indexed = false, holds = false, worker = null, claim = null
 where state in ('ready', 'running');
 
 create index postroad_delivery_in_turn on postroad_delivery (subscription, priority, origin, tenant, turn, tiebreak)
     where turn is not null;
 create index postroad_delivery_of_key on postroad_delivery (subscription, key, position, tiebreak)
-    where key is not null and state || '' in ('ready', 'held');
+    where key is not null and is_indexed and state || '' in ('ready', 'held');
 create index postroad_delivery_held on postroad_delivery (subscription, key, priority desc, position)
     where state = 'held';
 create index postroad_delivery_dead on postroad_delivery (subscription, reason, position, tiebreak)
