@@ -8,7 +8,7 @@ from pathlib import Path
 from postroad import Bus, Group, Process, Reject, Retry, RetryAfter, Wait, command, event, step
 from tests.support.database import connection_type, execute
 
-bus = Bus("shop")
+bus = Bus(os.environ.get("BUS", "shop"))
 Db = connection_type(os.environ["POSTROAD_STORE"])
 
 

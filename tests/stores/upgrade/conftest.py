@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.stores.upgrade.support import Released
+from tests.stores.upgrade.support import CREATE_EFFECT, Released
 from tests.support.project import CHECKOUT
 
 FORMAT_1 = "7bb347e"
@@ -23,7 +23,5 @@ def released_path(tmp_path_factory):
 
 @pytest.fixture
 def old(project, released_path):
-    project.query(
-        "create table effect (id integer primary key autoincrement, handler text, key text, number integer)"
-    )
+    project.query(CREATE_EFFECT)
     return Released(project, released_path)

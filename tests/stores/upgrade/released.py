@@ -93,6 +93,10 @@ def payments():
     bus.send_many(app.Pay(f"key {number % 3}", number) for number in range(20))
 
 
+def orphans():
+    send(app.Orphan, "a", *range(10))
+
+
 def finished_messages():
     bus.send_many(app.Noise("a", number) for number in range(5000))
 

@@ -11,6 +11,9 @@ from tests.support.database import connect, execute, is_sqlite, query
 
 APP = "tests.stores.upgrade.app:bus"
 RELEASED = "tests.stores.upgrade.released"
+CREATE_EFFECT = (
+    "create table effect (id integer primary key autoincrement, handler text, key text, number integer)"
+)
 
 _POSTGRES_SCHEMA = """
     with relation as (select * from pg_class where relnamespace = 'postroad'::regnamespace)

@@ -8,7 +8,7 @@ import pytest
 
 from postroad.drivers.psycopg import OwnConnection
 from postroad.stores.sqlite import database
-from tests.stores.upgrade.support import APP, effects, migrate, schema, stored_format
+from tests.stores.upgrade.support import APP, CREATE_EFFECT, effects, migrate, schema, stored_format
 from tests.support.database import is_sqlite
 from tests.support.records import unfinished
 from tests.support.waiting import eventually
@@ -133,6 +133,21 @@ def test_a_delayed_message_does_not_overtake_one_that_came_due_in_format_1(old, 
     eventually(lambda: time.time() > last_due_at)
     project.run_until_idle(target=APP)
     assert effects(project) == {"remind a": [1, 2], "remind b": [1]}
+
+
+def test_a_relays_backlog_leaves_in_order_through_rabbitmq(rabbitmq, old, project, new_project, tmp_path):
+    project.env["POSTROAD_BROKER"] = rabbitmq.url
+    old.call("orphans")
+    assert states(project).keys() - {"None waiting"}
+
+    receiver = new_project(f"sqlite:///{tmp_path / 'receiver.db'}")
+    receiver.env |= {"POSTROAD_BROKER": rabbitmq.url, "BUS": "receiver"}
+    receiver.query(CREATE_EFFECT)
+    (receiver.folder / "fixed").touch()
+    service = receiver.start(target=APP).ready()
+    project.start(target=APP)
+    eventually(lambda: effects(receiver) == {"orphan a": list(range(10))} and not unfinished(project))
+    service.stop()
 
 
 def test_a_migrated_store_has_the_schema_of_a_new_one(old, project, postgres, tmp_path):

@@ -1,6 +1,7 @@
 """Processes of the released version that are running when today's migrates their store."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -45,6 +46,33 @@ def test_a_busy_worker_stops_handling_and_says_why(old, project):
     project.postroad("limit", "audit", "--reset")
     project.run_until_idle(target=APP)
     assert (effects(project), failures(project)) == ({"audit a": list(range(3000))}, [])
+
+
+@pytest.mark.parametrize("store_url", ["postgres"], indirect=True)
+def test_senders_and_workers_under_load_see_no_error(old, project):
+    def keep_sending(request, how):
+        sent = 0
+        while not migrated.is_set():
+            assert request(how, sent) is None
+            sent += 1
+        return sent
+
+    migrated = threading.Event()
+    workers = old.start("--workers", 2).ready(2)
+    with old.server() as first, old.server() as second, ThreadPoolExecutor() as threads:
+        senders = [
+            threads.submit(keep_sending, first, "send"),
+            threads.submit(keep_sending, second, "send_in_transaction"),
+        ]
+        try:
+            eventually(lambda: len(effects(project).get("remind web", [])) > 100)
+            migrate(project.url)
+        finally:
+            migrated.set()
+        sent = [number for sender in senders for number in range(sender.result())]
+    assert_stops_cleanly(workers)
+    project.run_until_idle(target=APP)
+    assert sorted(effects(project)["remind web"]) == sorted(sent)
 
 
 def test_a_worker_that_runs_until_idle_exits_with_one_line(old, project):
