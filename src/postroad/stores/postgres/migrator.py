@@ -65,8 +65,7 @@ def _try_to_migrate(database: Database, pending: Pending, lock_wait: float) -> b
         for script in migrations + routines():
             connection.execute(script.encode())
         if is_upgrade:
-            for (statement,) in sql(QUERIES.grants, before=before):
-                connection.execute(statement.encode())
+            connection.execute(";".join(each for (each,) in sql(QUERIES.grants, before=before)).encode())
         sql(QUERIES.set_version, version=len(MIGRATIONS))
         return True
     return False
