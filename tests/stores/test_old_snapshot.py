@@ -77,7 +77,7 @@ def test_finished_messages_are_not_read_again(harness, history):
     id, read = harness.ids["jobs"], Counter()
     with closing(connect(harness.url)) as db, rows_read(db, read):
         assert db.execute("select postroad.with_work(%s::integer[])", [[id]]).fetchall()
-        assert len(db.execute(CLAIM, [id, 1, 7, 1, 100, 7.0, True, 10**6, 10**6]).fetchall()) == 3
+        assert len(db.execute(CLAIM, [id, 1, 7, 1, 100, 7.0, True, 10**6, 10**6, 1000]).fetchall()) == 3
         session(db)("set local enable_seqscan = off")
         session(db)(lag.QUERIES.lag, id=id)
         session(db)(workers.QUERIES.known)

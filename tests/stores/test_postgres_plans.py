@@ -25,7 +25,7 @@ def rows_read_for_a_batch(harness, session, token):
 
 
 def claim_and_settle(harness, session, token):
-    rows = session.execute(CLAIM, [harness.ids["jobs"], 1, token, 1, 10, 7.0, True, 10**6, 10**6])
+    rows = session.execute(CLAIM, [harness.ids["jobs"], 1, token, 1, 10, 7.0, True, 10**6, 10**6, 1000])
     *finished, failed = sorted((Delivery(*row) for row in rows), key=lambda each: each.position)
     harness.claimants[token] = (harness.ids["jobs"], 1)
     settlement = harness.settlement(finished, [(failed, harness.failed(failed))])

@@ -171,6 +171,7 @@ class Store(ABC):
         looks_ahead: bool = True,
         max_bytes: int = MAX_CLAIM_BYTES,
         max_body: int = MAX_BODY,
+        max_subqueues: int = MAX_BATCH,
     ) -> list[Delivery]:
         """Commit a claim on the messages whose turn it is, and return them in order.
 
@@ -178,7 +179,7 @@ class Store(ABC):
         messages of a key are in one batch, and a message that was running in a crash is claimed alone.
         Without `looks_ahead`, messages whose key is running may be left ready instead of being held. The
         bodies total at most `max_bytes`, unless the first alone is larger. The claim stops at a body that is
-        larger than `max_body`.
+        larger than `max_body`. With a low `max_subqueues`, it takes more messages from fewer tenants.
         """
 
     @abstractmethod

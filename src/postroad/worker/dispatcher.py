@@ -161,9 +161,17 @@ class Dispatcher:
         max_bytes = min(max(free_bytes, _SMALL_CLAIM), MAX_CLAIM_BYTES)
         max_body = MAX_BODY if free_bytes > 0 else _SMALL_CLAIM
         deliveries = self._store.claim(
-            runner.id, self._runtime.worker, token, batches, size, beside is None, max_bytes, max_body
+            runner.id,
+            self._runtime.worker,
+            token,
+            batches,
+            size,
+            beside is None,
+            max_bytes,
+            max_body,
+            runner.max_subqueues,
         )
-        runner.has_backlog = len(deliveries) >= batches * size
+        runner.observe_claim(deliveries, batches * size)
         if not deliveries:
             if free_bytes <= 0:
                 self._short_of_bytes.add(runner.id)

@@ -66,6 +66,8 @@ class SubscriptionRunner:
         # Whether the application asks for several messages in one call or one transaction.
         self.shares_runs = takes_lists or (driver is not None and (options.batch or 1) > 1)
         self.grouped_by: Sequence[str] = app.propagate if self.shares_runs else ()
+        # A list or a shared transaction has one tenant, so its claims begin with one subqueue each.
+        self.max_subqueues = 1 if self.shares_runs else MAX_BATCH
         budget = TRANSACTION_SECONDS if driver and not self._has_one_writer else BATCH_SECONDS
         self.sizer = BatchSizer(takes_lists, options.timeout, budget)
 
@@ -96,6 +98,14 @@ class SubscriptionRunner:
 
     def pause(self, seconds: float) -> None:
         self.paused_until = time.monotonic() + seconds
+
+    def observe_claim(self, deliveries: Sequence[Delivery], wanted: int) -> None:
+        self.has_backlog = len(deliveries) >= wanted
+        if self.shares_runs and self.has_backlog:
+            self.max_subqueues = max(1, self.max_subqueues // 2)
+        elif self.shares_runs and len(deliveries) < wanted / 2:
+            # The tenants have few messages each, so a claim needs more of them to be worth its cost.
+            self.max_subqueues = max(1, 2 * len({each.tenant for each in deliveries}))
 
     def capacity(self) -> Capacity:
         size, each, now = self.sizer.size, self.sizer.seconds_each, time.monotonic()

@@ -50,8 +50,8 @@ select message from postroad.running where subscription = :id and key = :key
 limit :limit;
 
 -- name: held_with_key
-select message from postroad.delivery where subscription = :id and key = :key and is_indexed and state || '' in ('ready', 'held')
-    and turn is null and claim is null
+select message from postroad.delivery where subscription = :id and key = :key
+    and is_indexed and state || '' in ('ready', 'held') and turn is null and claim is null
 order by position, tiebreak limit :limit;
 
 -- name: count_held_by_key

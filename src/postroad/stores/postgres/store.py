@@ -37,6 +37,7 @@ from postroad.stores.postgres.transaction import (
 )
 from postroad.stores.presence import LEASE
 from postroad.stores.protocol import (
+    MAX_BATCH,
     MAX_CLAIM_BYTES,
     Accepted,
     Store,
@@ -186,8 +187,20 @@ class PostgresStore(Store):
         looks_ahead: bool = True,
         max_bytes: int = MAX_CLAIM_BYTES,
         max_body: int = MAX_BODY,
+        max_subqueues: int = MAX_BATCH,
     ) -> list[Delivery]:
-        arguments = [subscription, worker, token, batches, size, LEASE, looks_ahead, max_bytes, max_body]
+        arguments = [
+            subscription,
+            worker,
+            token,
+            batches,
+            size,
+            LEASE,
+            looks_ahead,
+            max_bytes,
+            max_body,
+            max_subqueues,
+        ]
         with self.database.connection() as connection:
             rows = connection.execute(CLAIM, arguments, binary=True).fetchall()
         return scheduling.interleave_tenants(list(itertools.starmap(Delivery, rows)))

@@ -35,7 +35,7 @@ select postroad.enqueue(%s::text, %s::integer);
 select * from postroad.with_work(%s::text::integer[]);
 
 -- name: claim
-select * from postroad.claim(%s, %s, %s, %s, %s, %s, %s, %s, %s);
+select * from postroad.claim(%s, %s, %s, %s, %s, %s, %s, %s, %s, %s);
 
 -- name: read_state
 select * from postroad.read_state(%s, %s);

@@ -83,9 +83,8 @@ class _Claim:
         full = [
             each for each, count in self._in_use.items() if count >= (queue.limits.tenant_concurrency or 0)
         ]
-        count = min(
-            self._wanted, max(self._batches, self._wanted // scheduling.QUANTUM, scheduling.MIN_SUBQUEUES)
-        )
+        spread = max(self._batches, self._wanted // scheduling.QUANTUM, scheduling.MIN_SUBQUEUES)
+        count = min(spread, self._wanted, self._request.max_subqueues)
         rows = queue.run(
             QUERIES.next_subqueues, priority=priority, clock=queue.clock, full=json_text(full), count=count
         )

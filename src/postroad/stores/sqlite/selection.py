@@ -24,6 +24,7 @@ class Request(NamedTuple):
     looks_ahead: bool
     max_bytes: int
     max_body: int
+    max_subqueues: int
 
 
 Row = tuple[int, str | None, str, int, int]  # a message, its key, tenant, size and crash count

@@ -21,7 +21,7 @@ from postroad.drivers.dbapi import DbapiConnection
 from postroad.drivers.protocol import Connection, HandlerConnection
 from postroad.drivers.sqlite import BUSY_TIMEOUT, SqliteHandlerConnection, connect, is_busy, statements
 from postroad.stores.pool import Slots
-from postroad.stores.protocol import DRAIN_TIMEOUT, MAX_CLAIM_BYTES, Accepted, Store, Transaction
+from postroad.stores.protocol import DRAIN_TIMEOUT, MAX_BATCH, MAX_CLAIM_BYTES, Accepted, Store, Transaction
 from postroad.stores.sql import Setup, json_text, scripts
 from postroad.stores.sqlite import claim, settle
 from postroad.stores.sqlite.database import Database
@@ -185,10 +185,11 @@ class SqliteStore(Store):
         looks_ahead: bool = True,
         max_bytes: int = MAX_CLAIM_BYTES,
         max_body: int = MAX_BODY,
+        max_subqueues: int = MAX_BATCH,
     ) -> list[Delivery]:
         # A claim outlives its process without a sync, and a power cut ends every worker anyway.
         with self.database.transaction(durable=False) as db:
-            request = Request(worker, token, batches, size, looks_ahead, max_bytes, max_body)
+            request = Request(worker, token, batches, size, looks_ahead, max_bytes, max_body, max_subqueues)
             return claim.claim(db.raw, self.database.clock(), subscription, request)
 
     def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:

@@ -61,7 +61,8 @@ order by first.position, first.tiebreak;
 update postroad_delivery set priority = :priority, state = 'held', turn = null, origin = :new
 where subscription = :subscription and +priority < :priority and message in (
     select message from postroad_delivery indexed by postroad_delivery_of_key
-    where subscription = :subscription and key = :key and is_indexed and state || '' in ('ready', 'held') and position <= :upto
+    where subscription = :subscription and key = :key and is_indexed and state || '' in ('ready', 'held')
+        and position <= :upto
     order by position, tiebreak limit :size
 );
 

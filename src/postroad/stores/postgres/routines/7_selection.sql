@@ -31,7 +31,8 @@ declare
     busy text[];
     must_hold boolean;
 begin
-    select head.row_ids, head.messages, head.keys, used.keys || pending.keys, used.has_holder or looks_ahead and used.keys <> '{}'
+    select head.row_ids, head.messages, head.keys, used.keys || pending.keys,
+        used.has_holder or looks_ahead and used.keys <> '{}'
     into chosen.row_ids, chosen.messages, chosen.keys, busy, must_hold
     from (
         select array_agg(row_id) as row_ids, array_agg(message) as messages, array_agg(key) as keys, max(position) as last
@@ -41,7 +42,8 @@ begin
         select array_agg(key) as keys, bool_or(position = 0) as has_holder
         from postroad.keys_in_use(q.subscription, q.batches, head.keys)
     ) as used, (
-        select min(oldest) filter (where subqueues is not null) as oldest_sent, array_agg(key) filter (where key is not null) as keys
+        select min(oldest) filter (where subqueues is not null) as oldest_sent,
+            array_agg(key) filter (where key is not null) as keys
         from postroad.pending_changes(q.subscription, q.changes_from, q.changes_open)
         left join lateral json_array_elements_text(keys::json) as key on true
     ) as pending
@@ -80,7 +82,8 @@ begin
     if needed > upto then
         with step as materialized (
             select ctid as row_id, position, not is_indexed and claim is null and key is not null as is_missing
-            from postroad.delivery where subscription = q.subscription and state = 'ready' and position between upto + 1 and needed
+            from postroad.delivery where subscription = q.subscription and state = 'ready'
+                and position between upto + 1 and needed
             order by position fetch first :INDEXING_STEP rows with ties
         ), indexed as (
             update postroad.delivery set is_indexed = true where ctid = any (array(select row_id from step where is_missing))
@@ -133,7 +136,8 @@ begin
             from (
                 select ctid as row_id, message, position, tiebreak, priority, tenant, size, crash_count > 0 as is_suspect
                 from postroad.delivery
-                where subscription = q.subscription and key = f.key collate "C" and is_indexed and state || '' in ('ready', 'held')
+                where subscription = q.subscription and key = f.key collate "C"
+                    and is_indexed and state || '' in ('ready', 'held')
                     and position between q.oldest and least((select upto from visible), q.indexed_upto)
                 order by position, tiebreak
                 limit case when f.is_hot then greatest(1, least(batch_size, quota / f.hot_keys)) else cardinality(f.nths) end
@@ -196,7 +200,8 @@ begin
             end as slot
         from picked where of_key <= batch_size
     ), allowed as (
-        select *, case when slot is null then first else min(first) over of_slot end as unit, count(*) over of_slot as of_slot
+        select *, case when slot is null then first else min(first) over of_slot end as unit,
+            count(*) over of_slot as of_slot
         from ranked
         where limits.tenant_rate is null or of_tenant <= 1 + floor(limits.tenant_rate * (
             select clock - next_run_at from postroad.tenant_next_run_at(q.subscription, tenant, clock)

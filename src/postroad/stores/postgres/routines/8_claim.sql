@@ -80,7 +80,7 @@ end $$;
 -- Batch n has the token `token + n`.
 create or replace function postroad.claim(
     sub integer, claimant bigint, token bigint, batches integer, size integer,
-    lease float8, looks_ahead boolean, max_bytes integer, max_body integer
+    lease float8, looks_ahead boolean, max_bytes integer, max_body integer, max_subqueues integer
 ) returns table (
     "position" bigint, message bigint, claim bigint, key text, attempts integer, crash_count integer,
     sole_crash_count integer, interruptions integer, encoded_wait text, waiting_since float8, wait_until float8,
@@ -200,8 +200,8 @@ begin
             levels := levels[2:];
             continue;
         end if;
-        picked := picked[:wanted];
-        picked_ids := picked_ids[:wanted];
+        picked := picked[:least(wanted, max_subqueues)];
+        picked_ids := picked_ids[:cardinality(picked)];
         -- One subqueue that has little or nothing to give must not shrink the claim.
         quota := ceil(wanted::float8 / greatest(1, cardinality(picked) - 1));
 
