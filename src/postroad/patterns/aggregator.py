@@ -243,6 +243,9 @@ class KeyedAggregator(Aggregator):
         self._number = self.getter("number", number) if number else None
         self._unique = self.getter("unique", unique) if unique else None
 
+    def key_getters(self) -> dict[str, object]:
+        return {"": self._by}
+
     def key_of(self, delivery: Delivery, message: Any) -> str:
         return self.part_of(delivery, message).key
 

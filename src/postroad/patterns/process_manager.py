@@ -260,6 +260,9 @@ class ProcessManager(Stateful):
     def admits(self, message: Any) -> bool:
         return type(message) not in self._keys or super().admits(message)
 
+    def key_getters(self) -> dict[str, object]:
+        return {message_type(cls).name: getter for cls, getter in self._keys.items()}
+
     def key_of(self, delivery: Delivery, message: Any) -> str:
         if is_private_channel(delivery) or type(message) not in self._keys:
             return correlation_key(delivery.headers.get(ANSWERS))

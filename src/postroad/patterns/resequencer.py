@@ -51,6 +51,9 @@ class Resequencer(Stateful, Pattern):
         self._timeout = self.duration("timeout", timeout)
         self._first, self._max_buffer, self._on_gap = first, max_buffer, on_gap
 
+    def key_getters(self) -> dict[str, object]:
+        return {"": self._by}
+
     def key_of(self, delivery: Delivery, message: Any) -> str:
         whole_number("sequence number", self._number(message), self._first)
         return correlation_key(self._by(message))

@@ -1,6 +1,6 @@
 """A subscription: a durable name, the messages that it consumes, and the step that processes each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -64,6 +64,10 @@ class Subscription:
     def ordering_key(self, delivery: Delivery, message: Any) -> str | None:
         """Return the key by which messages are ordered and share state. An error means `invalid`."""
         return delivery.key
+
+    def key_getters(self) -> Mapping[str, object]:
+        """Return what `ordering_key` reads keys with, by type name or under "", to detect a change."""
+        return {}
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
         """Name the state that `step` will read, so that one query can prefetch it for a whole batch."""

@@ -23,14 +23,8 @@ def key_digest(subscription: Subscription) -> str:
         for each in subscription.inputs.types.values()
         if each.key_fields or subscription.keeps_state
     )
-    correlation = sorted((name, _describe(getter)) for name, getter in _correlation(subscription).items())
+    correlation = sorted((name, _describe(getter)) for name, getter in subscription.key_getters().items())
     return hashlib.sha256(repr((subscription.rekeys, types, correlation)).encode()).hexdigest()[:16]
-
-
-def _correlation(subscription: Subscription) -> dict[str, object]:
-    """The getters of a pattern's `by=`. A process manager has one for each type."""
-    by_type = {message_type(cls).name: each for cls, each in getattr(subscription, "_keys", {}).items()}
-    return by_type or {"": getattr(subscription, "_by", None)}
 
 
 def _describe(value: object) -> object:
