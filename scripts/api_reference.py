@@ -52,6 +52,7 @@ INTERNAL = {
     "Process.__init__",
     "Store",
     "Subscription",
+    "Workflow.__init__",
 }
 
 INTRODUCTION = """\

@@ -24,6 +24,9 @@ from postroad.patterns.aggregator import Group
 from postroad.patterns.normalizer import Normalizer
 from postroad.patterns.process_manager import Process, step
 from postroad.patterns.scatter_gather import Answers
+from postroad.patterns.schedule import Tick
+from postroad.patterns.workflows.flow import Workflow
+from postroad.sending.watching import Update
 
 __all__ = [
     "Answers",
@@ -54,10 +57,13 @@ __all__ = [
     "Snooze",
     "StoreError",
     "StoreUnavailable",
+    "Tick",
     "Tombstone",
     "Topic",
+    "Update",
     "Wait",
     "WaitingOptions",
+    "Workflow",
     "command",
     "document",
     "event",

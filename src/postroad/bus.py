@@ -1,6 +1,6 @@
 """`Bus`, the object through which an application declares handlers and sends messages."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, TypeVar, Unpack, overload
@@ -18,9 +18,11 @@ from postroad.core.messages.types import MessageType, message_type
 from postroad.core.subscriptions.contract import Contract
 from postroad.core.subscriptions.subscription import Subscription
 from postroad.handlers import Handlers
+from postroad.sending.cancellation import Cancellation
 from postroad.sending.polling import Polling, poll_with_backoff
 from postroad.sending.requester import Request
 from postroad.sending.sender import Sender
+from postroad.sending.watching import Update, Watch
 from postroad.stores.opening import open_store
 from postroad.stores.protocol import Store
 from postroad.worker.application import Application
@@ -89,7 +91,8 @@ class Bus(Handlers):
             tx: An open connection or session on the store's database. The message then commits or rolls
                 back with its transaction.
             **options: `id`, to make a second send with the same id a duplicate. `to`, a channel other than
-                the type's own. `delay`, a duration before it is due. `expires`, a duration or `datetime`
+                the type's own. `delay`, a duration before it is due, or `at`, a `datetime`. `replace`, to
+                withdraw the earlier message with this id. `expires`, a duration or `datetime`
                 after which it becomes a dead letter. `headers`, a mapping of names to strings, integers or
                 booleans. `correlation_id`. `reply_to`, the channel or message type for its reply or `Fault`.
                 `tenant`, whom it is for. `priority`, from -100 to 100, where higher goes first.
@@ -233,6 +236,114 @@ class Bus(Handlers):
             PostroadError: It was called in a handler, or the message could not be sent, as for `send`.
         """
         return await Request(self.sender, message, reply, timeout, options).run(AWAITING)
+
+    def cancel(
+        self,
+        id: str | None = None,
+        *,
+        correlation_id: str | None = None,
+        channel: type | str | None = None,
+        tx: Any = None,
+    ) -> int:
+        """Withdraw a message, or stop a whole conversation. In a handler, this joins its commit.
+
+        A message is withdrawn only if no handler has begun or finished it. In a conversation, all that is
+        not running is withdrawn, processes and workflows are stopped, and async handlers are cancelled.
+
+        Args:
+            id: The message's id.
+            correlation_id: The conversation's id, instead of `id`.
+            channel: The message's class or channel, if messages of several types may have the id.
+            tx: An open connection or session on the store's database. The cancellation then commits or rolls
+                back with its transaction.
+
+        Returns:
+            How many messages were withdrawn. For an id, 0 means that it is too late, or that there is none.
+
+        Raises:
+            InvalidMessage: An argument is invalid, or the id is ambiguous.
+            StoreError: The store cannot be used. If it is a `StoreUnavailable`, a retry may succeed.
+        """
+        cancellation = Cancellation(self.store, self.name, id, correlation_id, channel)
+        return run_now(cancellation.run(self.sender, tx, BLOCKING))
+
+    async def acancel(
+        self,
+        id: str | None = None,
+        *,
+        correlation_id: str | None = None,
+        channel: type | str | None = None,
+        tx: Any = None,
+    ) -> int:
+        """Cancel as `cancel` does, without blocking the event loop.
+
+        Args:
+            id: The message's id.
+            correlation_id: The conversation's id, instead of `id`.
+            channel: As for `cancel`.
+            tx: As for `cancel`. It may be an async connection or session.
+
+        Returns:
+            How many messages were withdrawn.
+
+        Raises:
+            InvalidMessage: An argument is invalid, or the id is ambiguous.
+            StoreError: The store cannot be used. If it is a `StoreUnavailable`, a retry may succeed.
+        """
+        cancellation = Cancellation(self.store, self.name, id, correlation_id, channel)
+        return await cancellation.run(self.sender, tx, AWAITING)
+
+    def watch(
+        self,
+        correlation_id: str,
+        *,
+        after: int | str | None = None,
+        follow: bool = False,
+        timeout: Duration = timedelta(hours=1),
+    ) -> Iterator[Update]:
+        """Follow a conversation from its beginning: its messages, and the progress that its handlers report.
+
+        Args:
+            correlation_id: The conversation's id. By default that is the id of its first message.
+            after: The `cursor` of the last update that was seen, or its text, to resume after it.
+            follow: Go on when nothing of the conversation is under way in this store, instead of ending.
+            timeout: The longest wait for one update.
+
+        Returns:
+            The updates, in the same order for every watcher.
+
+        Raises:
+            TimeoutError: No update came in time.
+            InvalidMessage: An argument is invalid.
+            PostroadError: It was called in a handler.
+        """
+        return iter(Watch(self.sender, correlation_id, after, follow, timeout))
+
+    def awatch(
+        self,
+        correlation_id: str,
+        *,
+        after: int | str | None = None,
+        follow: bool = False,
+        timeout: Duration = timedelta(hours=1),
+    ) -> AsyncIterator[Update]:
+        """Follow a conversation as `watch` does, with `async for`.
+
+        Args:
+            correlation_id: The conversation's id.
+            after: As for `watch`.
+            follow: As for `watch`.
+            timeout: The longest wait for one update.
+
+        Returns:
+            The updates, in the same order for every watcher.
+
+        Raises:
+            TimeoutError: No update came in time.
+            InvalidMessage: An argument is invalid.
+            PostroadError: It was called in a handler.
+        """
+        return aiter(Watch(self.sender, correlation_id, after, follow, timeout))
 
     def on_send(self, function: Hook) -> Hook:
         """Register a function that adds headers to every message that this bus sends. Use it as a decorator.

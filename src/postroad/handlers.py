@@ -5,6 +5,7 @@ from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from types import ModuleType
 from typing import Any, Unpack, overload
 
+from postroad.core.durations import Duration
 from postroad.core.errors import DeclarationError
 from postroad.core.handlers.functions import Declared, Function
 from postroad.core.handlers.middleware import UserMiddleware
@@ -12,11 +13,13 @@ from postroad.core.handlers.options import HandlerOptions, Options
 from postroad.core.handlers.resources import Resource
 from postroad.core.subscriptions.inputs import Inputs
 from postroad.core.subscriptions.subscription import Subscription
-from postroad.patterns.decorators import PatternDecorators
+from postroad.patterns.debounce import Debounced
+from postroad.patterns.decorators.stateful import StatefulPatterns
+from postroad.patterns.decorators.stateless import StatelessPatterns
 from postroad.sending.intake import Source
 
 
-class Handlers(PatternDecorators):
+class Handlers(StatelessPatterns, StatefulPatterns):
     """A group of declarations, which lets a module declare handlers without importing the bus.
 
     It has the same decorators as `Bus`. Add the group to a bus with `include`.
@@ -34,9 +37,24 @@ class Handlers(PatternDecorators):
     def handler(self, function: Declared, /, **options: Unpack[HandlerOptions]) -> Declared: ...
 
     @overload
-    def handler(self, /, **options: Unpack[HandlerOptions]) -> Callable[[Declared], Declared]: ...
+    def handler(
+        self,
+        /,
+        *,
+        debounce: Duration | None = None,
+        max_wait: Duration | None = None,
+        **options: Unpack[HandlerOptions],
+    ) -> Callable[[Declared], Declared]: ...
 
-    def handler(self, function: Any = None, /, **options: Unpack[HandlerOptions]) -> Any:
+    def handler(
+        self,
+        function: Any = None,
+        /,
+        *,
+        debounce: Duration | None = None,
+        max_wait: Duration | None = None,
+        **options: Unpack[HandlerOptions],
+    ) -> Any:
         """Subscribe a function to messages. Use it as `@bus.handler` or `@bus.handler(...)`.
 
         The annotation of the first parameter selects the messages: a message class, a union of them, a `list`
@@ -46,6 +64,10 @@ class Handlers(PatternDecorators):
 
         Args:
             function: The handler, sync or async. Omit it when giving options.
+            debounce: A quiet period. Of each key's messages, only one that has had no successor for this long
+                is handled, and the earlier ones are superseded.
+            max_wait: With `debounce`, the longest that a steady stream can put a run off. The default is ten
+                quiet periods.
             **options: See `HandlerOptions`.
 
         Returns:
@@ -57,6 +79,10 @@ class Handlers(PatternDecorators):
         """
 
         def build(handler: Function) -> Subscription:
+            if debounce is not None:
+                return Debounced(handler, options, debounce, max_wait)
+            if max_wait is not None:
+                raise DeclarationError(f"{handler.name}: max_wait= limits debounce=, so give that too")
             checked = Options.of(handler.name, options)
             return Subscription([handler], Inputs(checked.name, handler.takes, checked.on), checked)
 

@@ -180,6 +180,17 @@ class History:
         if not is_retried:
             self.queue.remove(entry)
 
+    def cancel(self):
+        delayed = [each for _, _, each in self.delayed]
+        if not (entries := self.queue + delayed):
+            return
+        entry = self.random.choice(entries[: self.random.choice([3, None])])
+        assert self.harness.bus.cancel(str(entry.number)) == (not entry.is_running)
+        if not entry.is_running:
+            self.queue = [each for each in self.queue if each is not entry]
+            self.delayed = [each for each in self.delayed if each[2] is not entry]
+            self.dead.pop(entry.number, None)
+
     def handle_part(self):
         part = self.random.choice(PARTS)
         self.harness.handle_part(part)
@@ -234,6 +245,7 @@ class History:
             self.claim_all: 1,
             self.handle_part: 1,
             self.fix_dead_letter: 0.5,
+            self.cancel: 1.5,
             self.take_over: 1,
             self.settle_lost_claim: 1,
             self.move_clock: 1,

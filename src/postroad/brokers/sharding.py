@@ -14,7 +14,7 @@ from postroad.worker import failure_policy
 from postroad.worker.middleware_protocol import Middleware, Screen
 from postroad.worker.screening import FILTERED
 
-_CORRELATING = ("aggregator", "resequencer", "process")
+_CORRELATING = ("aggregator", "resequencer", "process", "workflow")
 _NO_KEY = "it has no key, so a duplicate could reach another shard's store: give its type a key="
 
 

@@ -54,6 +54,7 @@ _ACTIONS: dict[str, View] = {
     "/dead/import": dead_letters.import_letters,
     "/subscription/pause": controls.pause,
     "/subscription/resume": controls.resume,
+    "/subscription/trigger": controls.trigger,
     "/subscription/limit": controls.limit,
     "/subscription/detour": controls.add_detour,
     "/subscription/detour/end": controls.end_detour,

@@ -28,7 +28,7 @@ def relative_time(when: datetime | str) -> Markup:
     at = datetime.fromisoformat(when) if isinstance(when, str) else when
     seconds = round((datetime.now(UTC) - at).total_seconds())
     words = f"{duration(seconds)} ago" if seconds > 0 else f"in {duration(-seconds)}" if seconds else "now"
-    exact = f"{at:%Y-%m-%d %H:%M:%S} UTC"
+    exact = f"{at.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
     return Markup('<time datetime="{}" title="{}">{}</time>').format(at.isoformat(), exact, words)
 
 

@@ -13,6 +13,7 @@ MAX_NESTING = 100
 MAX_NAME = 255  # ids, keys, channels, types and header names
 MAX_SOURCE = 1024
 MAX_HEADERS = 64 * 1024
+MAX_PROGRESS = 64 * 1024
 MAX_ERROR_TEXT = 8000  # characters kept of an error and of its traceback
 
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)

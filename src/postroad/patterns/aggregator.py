@@ -21,6 +21,7 @@ from postroad.patterns.open_state import GroupState, StoredMessage
 from postroad.patterns.pattern import Pattern
 from postroad.patterns.splitter import MAX_PARTS, read_stamps, stamps_of, stamps_text
 from postroad.patterns.stateful import (
+    Cancel,
     Selector,
     Stateful,
     Timer,
@@ -79,6 +80,7 @@ class Aggregator(Stateful, Pattern):
     """Stores parts and closes groups. Subclasses determine a message's group and position."""
 
     pattern = "aggregator"
+    is_one_conversation = False  # whether all the parts of a group have one correlation id
     max_parts = MAX_PARTS
     until: Callable[[Group[Any]], bool] | None = None
 
@@ -101,6 +103,10 @@ class Aggregator(Stateful, Pattern):
     async def step(self, work: UnitOfWork) -> None:
         stored = await work.get_state(OPEN)
         group = read_group(stored) if stored else None
+        if type(work.message) is Cancel:
+            if group:
+                drop_group(work, group)
+            return
         if type(work.message) is Timer:
             if group and group.timer == work.delivery.id:
                 await self._close(work, group, await self._group(work, group, complete=False))
@@ -171,6 +177,8 @@ class Aggregator(Stateful, Pattern):
             whole = await self._group(work, group, complete=True, newest=packed)
             if is_complete or (self.until and self.until(whole)):
                 return await self._close(work, group, whole)
+        if self.is_one_conversation and not group.timer:
+            self.follow_cancellation(work)
         group.timer = group.timer or self.start_timer(work, group.deadline).id
         work.set_state(f"@{group.count}" if part.identity is None else state_name(part.identity), packed)
         return work.set_state(OPEN, msgspec.json.encode(group), label="group")
@@ -195,10 +203,14 @@ class Aggregator(Stateful, Pattern):
         work.delivery = with_headers(work.delivery, headers)
         await work.run(self.function, whole)
         work.answer()
-        if group.timer:
-            work.cancel(group.timer)
-            work.clear_state()
-        work.set_state(CLOSED, b"1", keep=work.scope.retention)
+        drop_group(work, group)
+
+
+def drop_group(work: UnitOfWork, group: GroupState, how: bytes = b"1") -> None:
+    if group.timer:
+        work.cancel(group.timer)
+        work.clear_state()
+    work.set_state(CLOSED, how, keep=work.scope.retention)
 
 
 def state_name(identity: int | str) -> str:

@@ -10,16 +10,29 @@ from postroad.core.handlers.options import HandlerOptions
 from postroad.core.messages import topics
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Headers
+from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.subscriptions.inputs import Route
 from postroad.core.subscriptions.subscription import Subscription
-from postroad.patterns.aggregator import Aggregator, Part
+from postroad.patterns.aggregator import CLOSED, OPEN, Aggregator, Part
 from postroad.patterns.open_state import GroupState
-from postroad.patterns.splitter import EmptySplit, Splitter, Stamp, empty_splits, stamps_of, stamps_text
+from postroad.patterns.splitter import (
+    EmptySplit,
+    SplitBegun,
+    Splitter,
+    Stamp,
+    notice_channels,
+    stamps_of,
+    stamps_text,
+)
 from postroad.patterns.stateful import whole_number
+
+_AWAITED = "awaited"  # in a key's state, while the splitter's notice is parked
+_FIRST_PART = "first-part"
 
 
 class SplitAggregator(Aggregator):
     rekeys = True
+    is_one_conversation = True
 
     def __init__(
         self, function: Function, options: HandlerOptions, timeout: Duration, splitter: str | None
@@ -28,10 +41,10 @@ class SplitAggregator(Aggregator):
         self.require(isinstance(splitter, str | None), "splitter= takes a name, as 'name' or 'bus/name'")
         self._named = splitter
         self._splitters = [splitter] if splitter else []
-        self.inputs.also_take(EmptySplit)
+        self.inputs.also_take(EmptySplit, SplitBegun)
 
     def link(self, subscriptions: Sequence[Subscription]) -> None:
-        """Find the splitters whose parts this collects, in order to subscribe to their empty splits."""
+        """Find the splitters whose parts this collects, in order to subscribe to their notices."""
         local = [each.name for each in subscriptions if isinstance(each, Splitter)]
         if self._named:
             self.require("/" in self._named or self._named in local, f"no splitter is named {self._named!r}")
@@ -47,11 +60,35 @@ class SplitAggregator(Aggregator):
 
     def routes(self, bus: str) -> list[Route]:
         names = [name.rpartition("/") for name in self._splitters]
-        empty = [Route(empty_splits(owner or bus, name), "subscriber") for owner, _, name in names]
-        return [*super().routes(bus), *empty]
+        channels = [channel for owner, _, name in names for channel in notice_channels(owner or bus, name)]
+        return [*super().routes(bus), *(Route(channel, "subscriber") for channel in channels)]
 
     def admits(self, message: Any) -> bool:
-        return type(message) is EmptySplit or super().admits(message)
+        return type(message) in (EmptySplit, SplitBegun) or super().admits(message)
+
+    def state_parts(self, delivery: Delivery) -> Sequence[str]:
+        return OPEN, CLOSED, _AWAITED
+
+    async def step(self, work: UnitOfWork) -> None:
+        if type(work.message) is SplitBegun:
+            return await self._await_first_part(work)
+        if await work.get_state(_AWAITED):
+            work.set_state(_AWAITED, None)
+            work.wake(_FIRST_PART)
+        return await super().step(work)
+
+    async def _await_first_part(self, work: UnitOfWork) -> None:
+        """The notice waits for the first part, and is a dead letter if none can come any more."""
+        if await work.get_state(OPEN) or await work.get_state(CLOSED):
+            return work.skip()
+        notice = work.delivery
+        if notice.wait is None or await work.scope.has_unfinished_effects(notice.message):
+            work.set_state(_AWAITED, b"1", keep=self._timeout + work.scope.retention)
+            return work.postpone(_FIRST_PART, self._timeout)
+        stamp = self._stamp(notice)
+        return work.dead_letter(
+            "unmet", f"none of the {stamp.size:,} parts of {stamp.key!r} came within {self._timeout:g} s"
+        )
 
     def key_of(self, delivery: Delivery, message: Any) -> str:
         return self._stamp(delivery).group

@@ -88,9 +88,10 @@ class NormalizerSubscription(Subscription):
     async def step(self, work: UnitOfWork) -> None:
         _, function, argument = work.message
         result = await work.call(function, argument)
-        if type(result) is not self._canonical:
-            raise Reject(f"{function.name} must return a {self._canonical.__name__}, not {result!r:.80}")
-        replace(work, result)
+        for each in result if isinstance(result, list | tuple) else [result]:
+            if type(each) is not self._canonical:
+                raise Reject(f"{function.name} must return a {self._canonical.__name__}, not {each!r:.80}")
+            replace(work, each)
 
 
 class Normalizer:
@@ -122,7 +123,7 @@ class Normalizer:
 
         Args:
             function: Takes a message class, any dataclass, Struct or Pydantic model, or an `Envelope`, and
-                returns the canonical type. Omit it when giving options.
+                returns the canonical type, or yields any number of them. Omit it when giving options.
             source: A glob that the message's source must match.
             when: A predicate that the message's `Envelope` must satisfy.
 

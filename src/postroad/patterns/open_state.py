@@ -1,7 +1,7 @@
 """The records that stateful patterns store, and their descriptions for operators.
 
-Each open group, gap or process instance has one labelled row, which can be read without the application's
-code. The field names are stored, so they must not change.
+Each open group, gap, process instance or workflow has one labelled row, which can be read without the
+application's code. The field names are stored, so they must not change.
 """
 
 from datetime import UTC, datetime
@@ -139,6 +139,43 @@ class InstanceState(msgspec.Struct):
     step: str  # the name of the step that ran last
     timers: dict[str, PendingTimer] = {}
     compensations: list[Compensation] = []
+    id: str = ""  # tells it from other instances of its key; empty if format 1 stored it
+    correlation_id: str | None = None
+    requests: list[str] = []  # the ids of those that have had no reply
+
+
+class Suspension(msgspec.Struct, omit_defaults=True):
+    """The call at which a workflow waits."""
+
+    what: str  # for operators, as in `request MakePlan`
+    line: str  # likewise, as in `agents.py:41`
+    timer: PendingTimer | None = None
+    requests: int = 0
+    replies: int = 0
+    receives: list[str] = []  # the names of types
+    is_shielded: bool = False  # it is a compensation, which a cancellation waits for
+
+
+class WorkflowState(msgspec.Struct, omit_defaults=True):
+    """An open workflow. Every step rewrites this row, so only the end of its record is here."""
+
+    id: str
+    version: int
+    correlation_id: str
+    hops: int
+    headers: dict[str, str | int | bool]  # those of the first message that pass to all it sends
+    tenant: str | None
+    priority: int
+    length: int = 0  # entries in the record
+    steps: int = 0
+    size: int = 0  # bytes in the record
+    pages: list[int] = []  # the index past the last entry of each stored page
+    tail: list[msgspec.Raw] = []  # the entries after the last page
+    inbox: list[tuple[str, int]] = []  # the type and number of each message that awaits its `receive`
+    suspension: Suspension | None = None
+    is_cancelled: bool = False
+    knows_of_cancel: bool = False  # whether that has been raised in the function
+    failed_at: int | None = None  # the position of the message that is its dead letter
 
 
 def describe(label: str, value: bytes) -> dict[str, Any]:
@@ -149,6 +186,8 @@ def describe(label: str, value: bytes) -> dict[str, Any]:
         return _gap(msgspec.json.decode(value, type=GapState))
     if label == "instance":
         return _instance(msgspec.json.decode(value, type=InstanceState))
+    if label == "workflow":
+        return _workflow(msgspec.json.decode(value, type=WorkflowState))
     return {"summary": label, "timers": {}}
 
 
@@ -181,8 +220,24 @@ def _instance(instance: InstanceState) -> dict[str, Any]:
     return {
         "summary": f"last ran {instance.step}",
         "state": msgspec.json.decode(instance.state),
+        "correlation_id": instance.correlation_id,
         "compensations": [each.outgoing.type for each in instance.compensations],
         "timers": {name: _time(timer.due) for name, timer in instance.timers.items()},
+    }
+
+
+def _workflow(workflow: WorkflowState) -> dict[str, Any]:
+    at = workflow.suspension
+    assert at
+    replies = f", has {at.replies:,} of {at.requests:,}" if at.requests > 1 else ""
+    return {
+        "summary": f"{'is cancelled, and ' * workflow.is_cancelled}waits at {at.line}: {at.what}{replies}",
+        "line": at.line,
+        "correlation_id": workflow.correlation_id,
+        "version": workflow.version,
+        "steps": workflow.steps,
+        "unreceived": [name for name, _ in workflow.inbox[:MAX_SHOWN]],
+        "timers": {"wakes": _time(at.timer.due)} if at.timer else {},
     }
 
 

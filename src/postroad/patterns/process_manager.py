@@ -13,21 +13,28 @@ from postroad.core.errors import DeclarationError, InvalidMessage, PostroadError
 from postroad.core.handlers.functions import Function, union_members
 from postroad.core.handlers.options import HandlerOptions, Options
 from postroad.core.messages.delivery import Delivery
-from postroad.core.messages.outgoing import REPLY_TO, SendOptions, add_headers, follow, prepare
-from postroad.core.messages.replies import ANSWERS, TOKEN, Done, Fault
+from postroad.core.messages.outgoing import CLEANUP, REPLY_TO, SendOptions, add_headers, follow, prepare
+from postroad.core.messages.replies import TOKEN, Done, Fault
 from postroad.core.messages.types import message_type
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.codecs import json_codec, json_names
 from postroad.core.serialization.round_trip import RoundTrip
 from postroad.core.subscriptions.inputs import Filtered, Inputs
+from postroad.patterns.instances import AWAITED, FINISHED, INSTANCE, IfNoInstance, InstancePattern, OnLate
 from postroad.patterns.open_state import Compensation, InstanceState, PendingTimer
-from postroad.patterns.stateful import Getter, Selector, Stateful, Timer, correlation_key, is_private_channel
+from postroad.patterns.stateful import (
+    Asker,
+    Cancel,
+    Getter,
+    Selector,
+    Timer,
+    correlation_key,
+    is_private_channel,
+)
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-# Names in a key's state. "awaited" is set while messages are parked until the instance starts.
-_INSTANCE, _FINISHED, _AWAITED = "instance", "finished", "awaited"
 _read_instance = msgspec.json.Decoder(InstanceState).decode
 
 
@@ -37,6 +44,7 @@ class _StepOptions(NamedTuple):
     timer: bool
     reply: bool
     by: Selector | None
+    if_missing: IfNoInstance
 
 
 @overload
@@ -51,6 +59,7 @@ def step(
     timer: bool = False,
     reply: bool = False,
     by: Selector | None = None,
+    if_missing: IfNoInstance = "wait",
 ) -> Callable[[Method], Method]: ...
 
 
@@ -63,6 +72,7 @@ def step(
     timer: bool = False,
     reply: bool = False,
     by: Selector | None = None,
+    if_missing: IfNoInstance = "wait",
 ) -> Any:
     """Mark a method of a `@bus.process` class as a step. Use it as `@step` or `@step(...)`.
 
@@ -76,13 +86,15 @@ def step(
         timer: The step takes no message, and runs when a timer from `Process.set_timer` fires.
         reply: The step takes only replies to `Process.request`, and does not subscribe to its type's channel.
         by: Selects the instance's key from this step's message, instead of the process's `by`.
+        if_missing: What becomes of the message if its instance has not started or has finished. By default
+            it waits for the start, or is late. `"ignore"` drops it.
 
     Returns:
         The method unchanged, or a decorator if no method was given.
     """
 
     def mark(call: Any) -> Any:
-        call.postroad_step = _StepOptions(starts, finishes, timer, reply, by)
+        call.postroad_step = _StepOptions(starts, finishes, timer, reply, by, if_missing)
         return call
 
     return mark if method is None else mark(method)
@@ -94,11 +106,7 @@ class _Step:
         self.options: _StepOptions = method.postroad_step
         self.function = Function(method, 1 if self.options.timer else 2)
         self.takes = () if self.options.timer else union_members(self.function.takes)
-        self.process_parameters = [
-            name for name, wanted in self.function.injected.items() if wanted is Process
-        ]
-        for parameter in self.process_parameters:
-            del self.function.injected[parameter]
+        self.process_parameters = self.function.claim_parameters(Process)
 
 
 class Process:
@@ -108,11 +116,12 @@ class Process:
 
     Attributes:
         is_finished: Whether `finish` or `abort` has been called in this step.
+        is_aborted: Whether `abort` has.
     """
 
     def __init__(self, manager: "ProcessManager", work: UnitOfWork, instance: InstanceState) -> None:
         self._manager, self._work, self._instance = manager, work, instance
-        self.is_finished = False
+        self.is_finished = self.is_aborted = False
 
     @property
     def key(self) -> str:
@@ -159,8 +168,9 @@ class Process:
         Raises:
             InvalidMessage: The message or an option is invalid.
         """
-        request = self._work.send(message, options)
-        add_headers(request, {REPLY_TO: self._manager.private_channel(self._work), TOKEN: self.key})
+        request, token = self._work.send(message, options), Asker(self.key, self._instance.id).token()
+        add_headers(request, {REPLY_TO: self._manager.private_channel(self._work), TOKEN: token})
+        self._instance.requests.append(request.id)
         return request.id
 
     def on_abort(self, message: object, **options: Unpack[SendOptions]) -> None:
@@ -179,26 +189,31 @@ class Process:
         self._instance.compensations.append(Compensation.of(compensation))
 
     def abort(self) -> None:
-        """Send the compensations from `on_abort` in reverse order, and finish the instance."""
+        """Send the compensations from `on_abort` in reverse order, and finish the instance.
+
+        Requests that have not begun are withdrawn, and the replies to the others are dropped.
+        """
+        self._work.cancel(*self._instance.requests)
         while self._instance.compensations:
             compensation = self._instance.compensations.pop().restored()
             given = compensation.correlation_id
             follow(compensation, self._work.delivery)
             compensation.correlation_id = given or compensation.correlation_id
+            add_headers(compensation, {CLEANUP: True})
             self._work.add(compensation)
-        self.finish()
+        self.is_finished = self.is_aborted = True
 
     def finish(self) -> None:
         """End the instance after this step, and cancel its timers."""
         self.is_finished = True
 
 
-class ProcessManager(Stateful):
-    asks = True
+class ProcessManager(InstancePattern):
     pattern = "process"
-    rekeys = True  # replies do not carry the instance's key
 
-    def __init__(self, cls: type, given: HandlerOptions, by: Selector, early: Duration) -> None:
+    def __init__(
+        self, cls: type, given: HandlerOptions, by: Selector, early: Duration, on_late: OnLate
+    ) -> None:
         self._cls, self._fields, self._codec = cls, set(json_names(cls)), json_codec(cls)
         self._round_trip = RoundTrip(cls, self._codec, is_limited=False)
         options = Options.of(cls.__name__, given)
@@ -218,9 +233,11 @@ class ProcessManager(Stateful):
             for taken in subscribed
         }
         inputs.also_take(*self._steps, Done)
-        self._early = self.duration("early", early)
+        self.set_lifecycle(early, on_late)
 
     def _check(self, steps: list[_Step]) -> None:
+        for each in steps:
+            self.check_if_missing(each.options.if_missing)
         starts = [each for each in steps if each.options.starts]
         self.require(starts, "mark the step that begins it with @step(starts=True)")
         self.require(
@@ -253,7 +270,7 @@ class ProcessManager(Stateful):
     def decode(self, delivery: Delivery) -> Any:
         message = super().decode(delivery)
         is_also_published = type(message) in self._keys and message_type(type(message)).kind == "event"
-        if type(message) is Done or (is_private_channel(delivery) and is_also_published):
+        if is_private_channel(delivery) and is_also_published:
             raise Filtered
         return message
 
@@ -265,14 +282,14 @@ class ProcessManager(Stateful):
 
     def key_of(self, delivery: Delivery, message: Any) -> str:
         if is_private_channel(delivery) or type(message) not in self._keys:
-            return correlation_key(delivery.headers.get(ANSWERS))
+            return Asker.of(delivery).key
         return correlation_key(self._keys[type(message)](message))
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
-        return _INSTANCE, _FINISHED, _AWAITED
+        return INSTANCE, FINISHED, AWAITED
 
     async def step(self, work: UnitOfWork) -> None:
-        message, stored = work.message, await work.get_state(_INSTANCE)
+        message, stored = work.message, await work.get_state(INSTANCE)
         instance = _read_instance(stored) if stored else None
         if type(message) is Timer:
             timer = instance.timers.pop(message.name, None) if instance else None
@@ -280,30 +297,54 @@ class ProcessManager(Stateful):
                 if message.name not in self._timers:
                     raise Reject(f"{self.name} no longer has a timer step named {message.name}")
                 await self._run(work, instance, self._timers[message.name])
+        elif type(message) is Cancel:
+            if instance and instance.correlation_id == work.delivery.correlation_id:
+                Process(self, work, instance).abort()
+                self._finish(work, instance, is_aborted=True)
+        elif is_private_channel(work.delivery):
+            await self._take_reply(work, instance)
         elif instance:
             await self._run(work, instance, self._steps[type(message)], message)
-        elif is_private_channel(work.delivery) or await work.get_state(_FINISHED):
-            work.dead_letter("late", f"the instance {work.key!r} had finished")
-        elif self._steps[type(message)].options.starts:
-            fresh = InstanceState(msgspec.Raw(self._encode(self._cls())), "")
-            await self._run(work, fresh, self._steps[type(message)], message)
-            if await work.get_state(_AWAITED):
-                work.set_state(_AWAITED, None)
-                work.wake(_INSTANCE)
         else:
-            work.park(_INSTANCE, self._early)
-            work.set_state(_AWAITED, b"1", keep=self._early + work.scope.retention)
+            step = self._steps[type(message)]
+            if await self.begins_instance(work, step.options.starts, step.options.if_missing):
+                fresh = InstanceState(
+                    msgspec.Raw(self._encode(self._cls())), "", id=str(work.delivery.message)
+                )
+                await self._run(work, fresh, step, message)
+
+    async def _take_reply(self, work: UnitOfWork, instance: InstanceState | None) -> None:
+        step = self._steps.get(type(work.message))
+        if instance and Asker.of(work.delivery).instance in ("", instance.id):
+            if step:
+                return await self._run(work, instance, step, work.message)
+            _forget_request(instance, work.delivery)
+            work.set_state(INSTANCE, msgspec.json.encode(instance), label="instance")
+            return work.skip()
+        is_unwanted = not step or step.options.if_missing == "ignore"
+        if is_unwanted or await work.get_state(_aborted(Asker.of(work.delivery).instance)):
+            return work.skip()
+        return self.arrives_late(work)
+
+    def _finish(self, work: UnitOfWork, instance: InstanceState, is_aborted: bool) -> None:
+        work.cancel(*(timer.id for timer in instance.timers.values()))
+        work.set_state(INSTANCE, None)
+        work.on_cancel(None)
+        work.set_state(FINISHED, b"1", keep=work.scope.retention)
+        if is_aborted:
+            work.set_state(_aborted(instance.id), b"1", keep=work.scope.retention)
 
     async def _run(self, work: UnitOfWork, instance: InstanceState, step: _Step, *message: Any) -> None:
         state, process = self._codec.decode(bytes(instance.state)), Process(self, work, instance)
         before = set(getattr(state, "__dict__", ()))
+        _forget_request(instance, work.delivery)
         await work.run(step.function, state, *message, given=dict.fromkeys(step.process_parameters, process))
         if step.options.finishes or process.is_finished:
-            for timer in instance.timers.values():
-                work.cancel(timer.id)
-            work.set_state(_INSTANCE, None)
-            work.set_state(_FINISHED, b"1", keep=work.scope.retention)
+            self._finish(work, instance, process.is_aborted)
             return
+        if instance.correlation_id is None:
+            instance.correlation_id = work.delivery.correlation_id or work.delivery.id
+            self.follow_cancellation(work)
         if undeclared := set(getattr(state, "__dict__", ())) - before - self._fields:
             raise PostroadError(
                 f"`{min(undeclared)}` would not be stored: declare it as a field of {self.name}"
@@ -312,7 +353,7 @@ class ProcessManager(Stateful):
         value = msgspec.json.encode(instance)
         if len(value) > limits.MAX_BODY:
             raise Reject(f"the instance {work.key!r} is past the limit of 16 MiB: keep its data in tables")
-        work.set_state(_INSTANCE, value, label="instance")
+        work.set_state(INSTANCE, value, label="instance")
 
     def _encode(self, state: object) -> bytes:
         """Encode and check the instance's fields, so that a bad value fails this step and not the next."""
@@ -324,3 +365,13 @@ class ProcessManager(Stateful):
                 f"the step left {self.name} with a state that misfits its fields: {error}"
             ) from None
         return encoded
+
+
+def _forget_request(instance: InstanceState, reply: Delivery) -> None:
+    if reply.causation_id in instance.requests:
+        instance.requests.remove(reply.causation_id)
+
+
+def _aborted(instance: str) -> str:
+    """The name under which a key's state records that an instance was aborted. It outlasts a restart."""
+    return f"aborted {instance}"

@@ -18,11 +18,11 @@ from postroad.core.messages.outgoing import REPLIER, REPLY_TO, Outgoing, add_hea
 from postroad.core.messages.replies import ANSWERS, TOKEN, Done, Fault, return_address
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
-from postroad.patterns.aggregator import CLOSED, OPEN, read_group, state_name
+from postroad.patterns.aggregator import CLOSED, OPEN, drop_group, read_group, state_name
 from postroad.patterns.open_state import GroupState, StoredMessage
 from postroad.patterns.pattern import Pattern, forward
 from postroad.patterns.recipient_list import recipients_in
-from postroad.patterns.stateful import Stateful, Timer, is_late, is_private_channel
+from postroad.patterns.stateful import Cancel, Stateful, Timer, is_late, is_private_channel
 
 Reply = TypeVar("Reply", covariant=True)
 
@@ -144,7 +144,10 @@ class ScatterGather(Stateful, Pattern):
             return await self._scatter(work)
         stored = await work.get_state(OPEN)
         group = read_group(stored) if stored else None
-        if type(work.message) is Timer:
+        if type(work.message) is Cancel:
+            if group:
+                drop_group(work, group, _ANSWERED)
+        elif type(work.message) is Timer:
             if group:
                 await self._gather(work, group, complete=False)
         elif group and not is_late(group.deadline, work.delivery):
@@ -176,6 +179,7 @@ class ScatterGather(Stateful, Pattern):
         timer = self.start_timer(work, group.deadline)
         add_headers(timer, {ANSWERS: _new_token(work, "")})
         group.timer = timer.id
+        self.follow_cancellation(work)
         work.set_state(_QUESTION, StoredMessage.pack(0, question))
         return work.set_state(OPEN, msgspec.json.encode(group), label="group")
 
@@ -223,9 +227,7 @@ class ScatterGather(Stateful, Pattern):
         # The original message becomes the result's cause, and gets the reply if it was a request.
         work.delivery = question
         await self._close(work, self.decode(question), answers)
-        work.cancel(group.timer)
-        work.clear_state()
-        work.set_state(CLOSED, _ANSWERED if complete else _TIMED_OUT, keep=work.scope.retention)
+        drop_group(work, group, _ANSWERED if complete else _TIMED_OUT)
 
     async def _close(self, work: UnitOfWork, question: Any, answers: Answers[Any]) -> None:
         await work.run(self.function, question, answers)

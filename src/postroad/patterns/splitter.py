@@ -9,12 +9,11 @@ from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import SPLIT, Outgoing, SendOptions, add_headers, keep_priority
 from postroad.core.messages.replies import return_address
-from postroad.core.messages.topics import EMPTY_SPLITS
+from postroad.core.messages.topics import EMPTY_SPLITS, channel_word
 from postroad.core.messages.types import event
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork, as_messages
 from postroad.patterns.pattern import Pattern
-from postroad.patterns.stateful import channel_word
 
 MAX_PARTS = 100_000
 
@@ -37,6 +36,11 @@ class EmptySplit(msgspec.Struct):
     """Sent directly to the aggregator when a split has no parts, as it would not hear of it otherwise."""
 
 
+@event("postroad.split")
+class SplitBegun(msgspec.Struct):
+    """Sent directly to the aggregator beside the parts, so that it notices if none of them arrives."""
+
+
 class Splitter(Pattern):
     pattern = "splitter"
 
@@ -50,10 +54,10 @@ class Splitter(Pattern):
         options: SendOptions = {"to": self.options.to} if self.options.to else {}
         for stamp.position, part in enumerate(parts, 1):
             _stamp(work.send(part, options), whole, stamps)
-        if not parts:
-            notice = work.send(EmptySplit(), {"to": empty_splits(work.scope.bus, self.name)})
-            notice.key = whole.message_key  # A sharded service accepts only messages with a key.
-            _stamp(notice, whole, stamps)
+        empty, begun = notice_channels(work.scope.bus, self.name)
+        notice = work.send(SplitBegun(), {"to": begun}) if parts else work.send(EmptySplit(), {"to": empty})
+        notice.key = whole.message_key  # A sharded service accepts only messages with a key.
+        _stamp(notice, whole, stamps)
 
 
 def _stamp(part: Outgoing, whole: Delivery, stamps: Sequence[Stamp]) -> None:
@@ -76,5 +80,7 @@ def stamps_of(delivery: Delivery) -> list[Stamp]:
     return read_stamps(delivery.headers.get(SPLIT))
 
 
-def empty_splits(bus: str, splitter: str) -> str:
-    return f"{EMPTY_SPLITS}{bus}.{channel_word(splitter)}"
+def notice_channels(bus: str, splitter: str) -> tuple[str, str]:
+    """The channels of a splitter's `EmptySplit` and `SplitBegun`."""
+    channel = f"{EMPTY_SPLITS}{bus}.{channel_word(splitter)}"
+    return channel, f"{channel}.begun"

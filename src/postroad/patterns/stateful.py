@@ -1,10 +1,9 @@
 """What the stateful patterns share: correlation keys and timers."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -15,8 +14,9 @@ from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.keys import key_text
-from postroad.core.messages.outgoing import Outgoing, follow
-from postroad.core.messages.topics import PRIVATE
+from postroad.core.messages.outgoing import CLEANUP, Outgoing, add_headers, follow
+from postroad.core.messages.replies import ANSWERS
+from postroad.core.messages.topics import PRIVATE, private_channel
 from postroad.core.messages.types import MessageType
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.content_types import JSON
@@ -27,12 +27,38 @@ from postroad.core.subscriptions.subscription import Subscription
 Selector: TypeAlias = str | tuple[str, ...] | Callable[[Any], Any]
 Getter: TypeAlias = Callable[[Any], Any]
 
-TIMER = "postroad.timer"
+TIMER, CANCEL = "postroad.timer", "postroad.cancel"
+_TOKEN_PREFIX = "postroad:"
 
 
 class Timer(msgspec.Struct, frozen=True):
     key: str
     name: str
+
+
+class Cancel(msgspec.Struct, frozen=True):
+    """Tells a pattern that the conversation of one of its keys is cancelled."""
+
+    key: str
+
+
+class Asker(NamedTuple):
+    """Who sent a request. A key's instances follow one another, and each takes only its own replies."""
+
+    key: str
+    instance: str = ""
+    request: str = ""
+
+    def token(self) -> str:
+        return f"{_TOKEN_PREFIX}{self.instance}:{self.request}:{self.key}" if self.instance else self.key
+
+    @classmethod
+    def of(cls, reply: Delivery) -> "Asker":
+        token = correlation_key(reply.headers.get(ANSWERS))
+        if not token.startswith(_TOKEN_PREFIX) or token.count(":") < 3:
+            return cls(token)
+        _, instance, request, key = token.split(":", 3)
+        return cls(key, instance, request)
 
 
 class Stateful(Subscription):
@@ -46,39 +72,52 @@ class Stateful(Subscription):
         names = [(bus, self.name), *([(former[0] or bus, former[2])] if former else [])]
         return [
             *self.inputs.routes,
-            *(Route(_private_channel(*name), "handler") for name in dict.fromkeys(names)),
+            *(Route(private_channel(*name), "handler") for name in dict.fromkeys(names)),
         ]
 
     def private_channel(self, work: UnitOfWork) -> str:
-        return _private_channel(work.scope.bus, self.name)
+        return private_channel(work.scope.bus, self.name)
 
     def decode(self, delivery: Delivery) -> Any:
         if delivery.type == TIMER:
             return msgspec.json.decode(delivery.body or b"", type=Timer)
+        if delivery.type == CANCEL:
+            return msgspec.json.decode(delivery.body or b"", type=Cancel)
         return super().decode(delivery)
 
     def admits(self, message: Any) -> bool:
-        return type(message) is Timer or super().admits(message)
+        return type(message) in (Timer, Cancel) or super().admits(message)
 
     def ordering_key(self, delivery: Delivery, message: Any) -> str:
-        return limits.check_text(
-            "correlation key", message.key if type(message) is Timer else self.key_of(delivery, message)
-        )
+        key = message.key if type(message) in (Timer, Cancel) else self.key_of(delivery, message)
+        return limits.check_text("correlation key", key)
 
     def key_of(self, delivery: Delivery, message: Any) -> str:
         raise NotImplementedError
 
     def start_timer(self, work: UnitOfWork, due: float, name: str = "timeout") -> Outgoing:
         """Send a delayed `Timer` for this key. The caller saves its id, to recognise stale timers later."""
-        bus, body = work.scope.bus, msgspec.json.encode(Timer(work.key, name))
-        timer = Outgoing(
-            new_id(), self.private_channel(work), TIMER, "command", bus, bus, work.key, 1, body, JSON
-        )
-        follow(timer, work.delivery)
-        timer.local = True
+        timer = self._to_itself(work, TIMER, Timer(work.key, name))
         if due > work.delivery.claimed_at:
             timer.delay, timer.hops = due - work.delivery.claimed_at, 0
         return work.add(timer)
+
+    def follow_cancellation(self, work: UnitOfWork) -> None:
+        """Have a `Cancel` sent to this key if the current message's conversation is cancelled."""
+        notice = self._to_itself(work, CANCEL, Cancel(work.key))
+        notice.cause = notice.causation_id = None
+        work.pass_on(notice)
+        add_headers(notice, {CLEANUP: True})
+        work.on_cancel(notice)
+
+    def _to_itself(self, work: UnitOfWork, type: str, message: object) -> Outgoing:
+        bus, body = work.scope.bus, msgspec.json.encode(message)
+        outgoing = Outgoing(
+            new_id(), self.private_channel(work), type, "command", bus, bus, work.key, 1, body, JSON
+        )
+        follow(outgoing, work.delivery)
+        outgoing.local = True
+        return outgoing
 
     def requester(self, delivery: Delivery) -> Headers:
         """Return the return address of an earlier request that this message's run would have answered."""
@@ -117,7 +156,7 @@ class Stateful(Subscription):
 
     def peek(self, delivery: Delivery, getter: Getter) -> Any:
         """Read a value for `state_parts`. An error gives None, and is reported when the message runs."""
-        if not delivery.crash_count and delivery.type != TIMER:
+        if not delivery.crash_count and delivery.type not in (TIMER, CANCEL):
             with suppress(Exception):
                 return getter(self.decode(delivery))
         return None
@@ -126,15 +165,6 @@ class Stateful(Subscription):
 def _names(selector: object) -> tuple[str, ...]:
     names = tuple(selector) if isinstance(selector, tuple | list) else (selector,)
     return names if all(isinstance(name, str) for name in names) else ()
-
-
-def channel_word(name: str) -> str:
-    """Escape a subscription's name as one word of a channel, in characters that every broker accepts."""
-    return re.sub(r"[^A-Za-z0-9_]", lambda found: f"-{ord(found[0]):x}-", name)
-
-
-def _private_channel(bus: str, name: str) -> str:
-    return f"{PRIVATE}{bus}.{channel_word(name)}"
 
 
 def is_private_channel(delivery: Delivery) -> bool:

@@ -11,7 +11,7 @@ from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.outgoing import REPLY_TO, SendOptions, add_headers, prepare
 from postroad.core.messages.replies import TOKEN, Done, Fault, RequestFailed, RequestTimeout, reply_channel
 from postroad.core.messages.types import message_type, type_named
-from postroad.core.runs.unit_of_work import current_work
+from postroad.core.runs.unit_of_work import current_work, sending_refusal
 from postroad.core.serialization.canonical import canonical_bytes
 from postroad.sending.sender import Sender
 
@@ -20,6 +20,8 @@ class Request:
     def __init__(
         self, sender: Sender, message: object, reply: type | None, timeout: Duration, options: SendOptions
     ) -> None:
+        if refusal := sending_refusal.get():
+            raise refusal()
         if (work := current_work.get()) and work.open:
             raise PostroadError(
                 "a handler's messages leave when it commits, so it cannot wait for a reply: "

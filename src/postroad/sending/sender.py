@@ -11,7 +11,7 @@ from postroad.core.messages.chunks import chunked
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.name_conflicts import check_sent
 from postroad.core.messages.outgoing import Outgoing, SendOptions, prepare
-from postroad.core.runs.unit_of_work import UnitOfWork, current_work, sends_at_once
+from postroad.core.runs.unit_of_work import UnitOfWork, current_work, sending_refusal, sends_at_once
 from postroad.drivers import registry
 from postroad.drivers.protocol import Connection
 from postroad.drivers.savepoint_markers import add_marker
@@ -57,23 +57,30 @@ class Sender:
             outgoing = run_now(self._wait_for_room(outgoing, None, BLOCKING, wait))
         return self._commit(outgoing)
 
+    def run_to_join(self, tx: Any) -> UnitOfWork | None:
+        """The running handler whose commit a call with this `tx` is part of, if there is one."""
+        if refusal := sending_refusal.get():
+            raise refusal()
+        if (work := current_work.get()) is None:
+            return None
+        if work.has_failed:
+            raise PostroadError(
+                "the handler that started this task or thread has failed, so it may send nothing"
+            )
+        is_joinable = work.open and work.scope.store == self._store.address and not sends_at_once.get()
+        return work if is_joinable and (tx is None or _is_same(tx, work.scope.db)) else None
+
     async def _send(
         self, messages: Iterable[object], tx: Any, options: SendOptions, io_mode: IOMode
     ) -> list[str]:
-        if tx is not None and io_mode is BLOCKING and registry.driver_for(type(tx)).is_async:
-            raise StoreError(f"a {type(tx).__name__} must be awaited: use `await bus.asend(...)`")
+        check_awaited(tx, io_mode, "asend")
         # Inside a handler, messages join its commit. Otherwise they go through `tx`, or commit now.
         cause = None
+        if work := self.run_to_join(tx):
+            return await _add_to_run(work, messages, options, tx)
         work = current_work.get()  # a task that a handler started inherits it, and may outlive it
-        if work:
-            if work.has_failed:
-                raise PostroadError(
-                    "the handler that started this task or thread has failed, so it may send nothing"
-                )
-            if work.scope.store == self._store.address:
-                if work.open and not sends_at_once.get() and (tx is None or _is_same(tx, work.scope.db)):
-                    return await _add_to_run(work, messages, options, tx)
-                cause = work.delivery if (work.open or work.is_in_hooks) and not work.members else None
+        if work and work.scope.store == self._store.address:
+            cause = work.delivery if (work.open or work.is_in_hooks) and not work.members else None
         ids: list[str] = []
         outgoing = self._prepare_each(messages, options, cause, work, ids)
         if self._admission.any_limit:
@@ -146,6 +153,11 @@ class Sender:
                 for chunk in itertools.chain([first], rest):
                     self._admission.update(await self._store.enqueue(tx, chunk, newest))
         self._store.notify(is_committed=False)
+
+
+def check_awaited(tx: Any, io_mode: IOMode, method: str) -> None:
+    if tx is not None and io_mode is BLOCKING and registry.driver_for(type(tx)).is_async:
+        raise StoreError(f"a {type(tx).__name__} must be awaited: use `await bus.{method}(...)`")
 
 
 def _is_same(tx: Any, db: object) -> bool:

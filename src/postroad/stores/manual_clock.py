@@ -20,10 +20,10 @@ QUERIES = Queries(__file__)
 class ManualClock:
     """`stores` are one process's ways into the same database."""
 
-    def __init__(self, stores: Sequence[Store]) -> None:
+    def __init__(self, stores: Sequence[Store], start: float | None = None) -> None:
         self._sqlite = [each.database for each in stores if isinstance(each, SqliteStore)]
         self._server = None if self._sqlite else cast("PostgresStore", stores[0]).database
-        self.now = float(math.ceil(time.time()))  # whole, so that sums of durations are exact
+        self.now = start or float(math.ceil(time.time()))  # whole, so that sums of durations are exact
 
     @contextmanager
     def installed(self) -> Iterator[None]:

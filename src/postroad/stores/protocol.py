@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from threading import Event
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -14,10 +14,12 @@ from postroad.core.handlers.options import Isolation
 from postroad.core.limits import MAX_BODY
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import Outgoing
-from postroad.core.runs.settlement import Settlement
+from postroad.core.messages.types import Kind
+from postroad.core.runs.settlement import Settlement, Withdrawal
 from postroad.core.runs.state import StateRow
 from postroad.drivers.protocol import Connection, HandlerConnection, PendingResponse
 from postroad.stores.admin.access import Admin
+from postroad.stores.log.conversations import Conversations, Updating
 from postroad.stores.log.pruning import Pruning
 from postroad.stores.log.reading import Log
 from postroad.stores.pool import Slots
@@ -31,6 +33,7 @@ from postroad.stores.queues.workers import Workers
 from postroad.stores.sql import Database, Setup
 from postroad.stores.subscriptions.registry import Registry
 from postroad.stores.subscriptions.relays import Relays
+from postroad.stores.subscriptions.schedules import Schedules
 
 MAX_BATCH = 1000  # messages in one claim, or one batch from a broker
 MAX_CLAIM_BYTES = 8 * 1024 * 1024  # of bodies in one claim, unless the first alone is larger
@@ -48,6 +51,24 @@ class Accepted(msgspec.Struct):
         self.repeats += [offset + index for index in later.repeats]
         self.conflicts += [offset + index for index in later.conflicts]
         self.any_limit = later.any_limit
+
+
+class SentMessage(NamedTuple):
+    """What it takes to choose among the messages with one id, and to answer one."""
+
+    number: int
+    channel: str
+    type: str
+    kind: Kind
+    source: str
+    scope: str
+    key: str | None
+    version: int
+    headers: str | None
+    correlation_id: str | None
+    hops: int
+    tenant: str | None
+    priority: int
 
 
 class Transaction(ABC):
@@ -98,13 +119,15 @@ class Store(ABC):
     has_one_writer: bool  # whether an open transaction blocks all other writers
     unpooled_connections: int  # how many a worker may open beside those in `slots`
 
-    def __init__(self, address: Address, database: Database, presence: Presence) -> None:
+    def __init__(self, address: Address, database: Database, presence: Presence, updating: Updating) -> None:
         self.address = address
         self.presence = presence
         self.registry = Registry(database, self._prepare)
         self.relays = Relays(database)
         self.log = Log(database)
-        self.pruning = Pruning(database)
+        self.pruning = Pruning(database, updating)
+        self.conversations = Conversations(database, updating)
+        self.schedules = Schedules(database)
         self.backlog = Backlog(database)
         self.backlog_jobs = BacklogJobs(database, self.notify)
         self.backpressure = Backpressure(database)
@@ -155,6 +178,22 @@ class Store(ABC):
     @abstractmethod
     def atomic(self, tx: Connection) -> AbstractAsyncContextManager[None]:
         """Make several calls of `enqueue` atomic, even on a connection in autocommit."""
+
+    @abstractmethod
+    def own_transaction(self, writes: bool = True) -> AbstractContextManager[Connection]:
+        """Stands in for a caller's transaction, where there is none."""
+
+    @abstractmethod
+    async def with_id(self, tx: Connection, id: str) -> list[SentMessage]:
+        """The messages in the log that have this id, on any channel and from any source."""
+
+    @abstractmethod
+    async def withdraw(self, tx: Connection, withdrawal: Withdrawal, is_preview: bool = False) -> list[int]:
+        """Cancel in the caller's transaction, and return the numbers of the messages that this withdrew.
+
+        A listed message is withdrawn only if no subscription has begun or finished it. In a conversation,
+        every delivery that is not running is withdrawn, and each open process is told to stop.
+        """
 
     @abstractmethod
     def with_work(self, subscriptions: Sequence[int]) -> list[int]:

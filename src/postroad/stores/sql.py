@@ -5,7 +5,7 @@ In that dialect a table is `postroad.name`, the store's clock is `postroad.now()
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,6 +14,7 @@ import msgspec
 
 from postroad.core.address import Dialect
 from postroad.core.messages.delivery import Delivery, Transition
+from postroad.core.messages.outgoing import Outgoing
 from postroad.drivers.protocol import Rows
 
 PARAMETER = re.compile(r"(?<![:\w]):(\w+)")
@@ -26,6 +27,9 @@ class Session(Protocol):
     def __call__(self, sql: str, /, **parameters: Any) -> Rows: ...
 
 
+Send = Callable[[Sequence[Outgoing]], object]
+
+
 class Database(Protocol):
     """A store's own connections. Only code under `stores/` gets to see one."""
 
@@ -36,6 +40,9 @@ class Database(Protocol):
 
     def writing(self) -> AbstractContextManager[Session]:
         """A durable transaction."""
+
+    def sending(self) -> AbstractContextManager[tuple[Session, Send]]:
+        """A durable transaction in which messages can be stored too."""
 
 
 # Runs after the migrations. It calls its second argument, which takes a lock, before it writes.

@@ -42,6 +42,7 @@ class Harness:
         resources: Replacements for the application's resources, by type.
         raise_errors: Whether a handler's exception propagates from `drain` and `advance`. If False, it
             leads to retries and a dead letter, as in a worker.
+        now: The time, with a zone, at which the clock starts. The default is the present.
 
     Attributes:
         url: The store's URL, once the harness is open.
@@ -60,6 +61,7 @@ class Harness:
         empty: bool = False,
         resources: Mapping[Any, object] | None = None,
         raise_errors: bool = True,
+        now: datetime | None = None,
     ) -> None:
         if not buses or not all(isinstance(bus, Bus) for bus in buses):
             raise DeclarationError("a harness takes one or more buses, as in Harness(bus, store=url)")
@@ -67,6 +69,7 @@ class Harness:
         self.resources = dict(resources or {})
         self._given_store = store
         self._empties = empty
+        self._start = None if now is None else durations.timestamp("now=", now, DeclarationError)
         self._workers = [SteppedWorker(bus, self.resources) for bus in dict.fromkeys(buses)]
         self._stack: ExitStack | None = None
         self._lock = threading.RLock()  # A web framework's test client makes requests from its own thread.
@@ -82,7 +85,7 @@ class Harness:
             for bus in buses:
                 stack.enter_context(isolation.redirected(bus, self.url))
             _refuse_live_workers(buses[0].store)
-            self._clock = ManualClock([bus.store for bus in buses])
+            self._clock = ManualClock([bus.store for bus in buses], self._start)
             stack.enter_context(self._clock.installed())
             if self._empties:
                 buses[0].store.pruning.erase_all()
@@ -131,7 +134,7 @@ class Harness:
     def advance(
         self, seconds: durations.Duration = 0, *, minutes: float = 0, hours: float = 0, days: float = 0
     ) -> None:
-        """Move the clock forward by the sum of the arguments, draining at every timer and retry on the way.
+        """Move the clock forward by the sum of the arguments, draining at every timer, retry and tick.
 
         Args:
             seconds: Seconds, or a `timedelta`.
@@ -156,12 +159,16 @@ class Harness:
         yield
         while self._clock.now < end:
             with self._lock:
-                moment = self._store.backlog.next_due_time([runner.id for _, runner in self._consumers()])
-                self._clock.move_to(max(self._clock.now, end if moment is None else min(moment, end)))
+                self._clock.move_to(max(self._clock.now, min([end, *self._next_moments()])))
                 for worker in self._workers:
                     worker.heartbeat()
                 self.drain()
             yield
+
+    def _next_moments(self) -> list[float]:
+        timer = self._store.backlog.next_due_time([runner.id for _, runner in self._consumers()])
+        tick, _ = self._store.schedules.next_tick([worker.bus.name for worker in self._workers])
+        return [moment for moment in (timer, tick) if moment is not None]
 
     def sent(self, cls: type[Message], *, to: str | None = None) -> list[Message]:
         """List the messages of one type that the store has accepted, whether or not they were handled.
@@ -221,6 +228,8 @@ class Harness:
     def _consumers_with_work(self) -> list[Consumer]:
         announce_dead_letters(self._store)  # In production, the supervisor does this.
         consumers = self._consumers()
+        for bus in {worker.bus.name for worker, runner in consumers if runner.subscription.timetable}:
+            self._store.schedules.send_due_ticks(bus)
         with_work = self._store.with_work([runner.id for _, runner in consumers])
         return [(worker, runner) for worker, runner in consumers if runner.id in with_work]
 

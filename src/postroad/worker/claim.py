@@ -9,8 +9,9 @@ from typing import NamedTuple
 from postroad.core.errors import ClaimLost, InvalidMessage
 from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.headers import add_default_headers, propagated_headers
+from postroad.core.messages.outgoing import Outgoing
 from postroad.core.runs.settlement import Settlement
-from postroad.core.runs.unit_of_work import DeadLetter, UnitOfWork
+from postroad.core.runs.unit_of_work import DeadLetter, Failed, Postponed, Skipped, UnitOfWork
 from postroad.core.waits import AnyWait
 from postroad.sending.service import Service
 from postroad.worker import failure_policy
@@ -40,7 +41,10 @@ class Claim:
         self.current: list[Delivery] = []  # being decoded, or running
         self.uncommitted: list[Delivery] = []  # they have succeeded, and await the next commit
         self.reruns: set[int] = set()  # messages that have had their one extra run, and now run alone
+        self.errors: dict[int, BaseException] = {}  # what the handler raised, by message
+        self.settling: deque[Settlement] = deque()  # submitted, and not yet committed or refused
         self.has_woken = False
+        self._is_retained = False
         self._is_abandoned = False
         self._bus, self._propagate = app.name, app.propagate
         self._subscription = runner.subscription
@@ -97,6 +101,8 @@ class Claim:
             settlement = self._successes
             self.uncommitted += work.deliveries
             self.current = []
+            if work.withdrawals or work.unsent:
+                self._apply_cancellations(work)
             settlement.outgoing += work.outgoing
             settlement.statistics.seconds += seconds
             if work.writes or work.wakes or work.cancelled:
@@ -105,11 +111,40 @@ class Claim:
                 self._handled += work.deliveries
                 return
             delivery, options = work.delivery, self._subscription.options
-            if isinstance(work.fate, DeadLetter):
+            if isinstance(work.fate, Skipped):
+                settlement.superseded += [delivery.message] * work.fate.is_superseded
+                self._add(settlement, _Result(delivery, None, has_run=False))
+                return
+            if isinstance(work.fate, Failed):
+                error = self.errors[delivery.message] = work.fate.error
+                transition = failure_policy.failed(delivery, options, error, True, work.earlier_messages)
+                transition.holds = False
+            elif isinstance(work.fate, DeadLetter):
                 transition = failure_policy.dead(delivery, options, *work.fate, holds=False)
+            elif isinstance(work.fate, Postponed):
+                transition = failure_policy.postponed(delivery, *work.fate)
             else:
                 transition = failure_policy.waiting(delivery, options, *work.fate, has_wait_expired)
             self._add(settlement, _Result(delivery, transition, has_run=True))
+
+    def _apply_cancellations(self, work: UnitOfWork) -> None:
+        unsent, settlement = set(map(id, work.unsent)), self._successes
+        settlement.outgoing = [each for each in settlement.outgoing if id(each) not in unsent]
+        settlement.withdrawals += work.withdrawals
+
+    @property
+    def is_settling(self) -> bool:
+        return bool(self.settling)
+
+    def retain(self, is_wanted: Callable[[Outgoing], bool]) -> list[Outgoing]:
+        with self._lock:
+            wanted = list(filter(is_wanted, self._successes.outgoing))
+            self._is_retained |= bool(wanted)
+            return wanted
+
+    def withdrawn(self) -> set[int]:
+        with self._lock:
+            return {number for each in self._successes.withdrawals for number in each.messages}
 
     def _apply_state(self, work: UnitOfWork) -> None:
         work.scope.state.apply(work.writes)
@@ -221,6 +256,10 @@ class Claim:
     def submit_all(self) -> None:
         """Hand everything to the completer. No success may be waiting for a transaction."""
         with self._lock:
+            if self._is_retained and self.current:
+                self.submit_other_keys()
+                return
+            self._is_retained = False
             settlement = self.begin_commit()
             self.end_commit()
             if settlement:

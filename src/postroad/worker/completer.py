@@ -22,6 +22,7 @@ class Completer:
         self._queue: queue.SimpleQueue[tuple[Executor, Settlement | None]] = queue.SimpleQueue()
 
     def submit(self, executor: Executor, settlement: Settlement) -> None:
+        executor.claim.settling.append(settlement)
         self._queue.put((executor, settlement))
 
     def close(self, executor: Executor) -> None:
@@ -41,6 +42,8 @@ class Completer:
         for executor, settlement in items:
             if settlement is None:
                 self._on_done(executor)
+            else:
+                executor.claim.settling.popleft()
 
     def _settle(self, items: list[_Item]) -> None:
         # A refused executor's claim is an orphan once it is done, and the dispatcher then releases it.

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import cycle, islice
 from typing import cast
 
 from postroad.core.coroutines import run_now
@@ -28,6 +29,8 @@ _OVERRIDE_CHECK = 1.0  # seconds between checks for a concurrency that an operat
 # At the limit on bytes, a subscription with nothing claimed may still claim this much. So a slow handler
 # of large messages does not stop the handlers of small ones.
 _SMALL_CLAIM = 64 * 1024
+# The worker that sends a tick claims it. So schedules are polled a few at a time, for retries and operators.
+_SCHEDULES_PER_POLL = 25
 
 
 class Dispatcher:
@@ -40,6 +43,9 @@ class Dispatcher:
         self.completer = Completer(runtime.store, self._done)
         self._max_bytes = max_bytes
         self._runners = {runner.id: runner for runner in runtime.runners}
+        schedules = [runner.id for runner in runtime.runners if runner.subscription.timetable]
+        self._always_polled = self._runners.keys() - schedules
+        self._polled_in_turn = cycle(schedules)
         self._quarantine = Quarantine()
         self._likely: set[int] = set()  # subscriptions that are worth a claim without asking first
         self._short_of_bytes: set[int] = set()  # subscriptions to try again when an executor ends
@@ -53,6 +59,11 @@ class Dispatcher:
 
     def wake(self) -> None:
         self._wake.set()
+
+    def expect(self, subscriptions: Iterable[int]) -> None:
+        """Claim for these subscriptions without polling first."""
+        self._likely.update(self._runners.keys() & subscriptions)
+        self.wake()
 
     def on_notification(self) -> None:
         """A notification names no subscription, so the one that last had work is tried first, once."""
@@ -108,10 +119,11 @@ class Dispatcher:
             self._store.notify()
         if busy:
             self._follow_overrides()
-        with_room = self._runners.keys() - {id for id in busy if self._runners[id].capacity().batches <= 0}
-        likely = with_room & self._likely.copy()
+        full = {id for id in busy if self._runners[id].capacity().batches <= 0}
+        likely = self._likely.copy() - full
         has_claimed = self._claim_for(likely)
-        with_work = self._store.with_work(list(with_room - likely)) if with_room - likely else []
+        polled = self._always_polled.union(islice(self._polled_in_turn, _SCHEDULES_PER_POLL)) - full - likely
+        with_work = self._store.with_work(list(polled)) if polled else []
         return self._claim_for(with_work) or has_claimed, bool(with_work)
 
     def _claim_for(self, subscriptions: Iterable[int]) -> bool:

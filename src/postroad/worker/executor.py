@@ -16,10 +16,8 @@ from typing import Any
 from postroad.core.errors import ClaimLost, StoreUnavailable
 from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.versions import NewerVersion
-from postroad.core.runs.scope import Scope
 from postroad.core.runs.settlement import Settlement
 from postroad.core.runs.signals import HandlerTimeout, Snooze, Wait
-from postroad.core.runs.state import BatchState, StateRow
 from postroad.core.runs.unit_of_work import UnitOfWork, current_work
 from postroad.core.waits import AnyWait
 from postroad.telemetry.logs import log
@@ -29,6 +27,7 @@ from postroad.worker.invoker import Invoker
 from postroad.worker.middleware.pipeline import pipeline
 from postroad.worker.runner import SubscriptionRunner
 from postroad.worker.runtime import Runtime
+from postroad.worker.scopes import StateUnreadable, scope_for, stored_state
 from postroad.worker.screening import FILTERED, screen
 from postroad.worker.threads import PinnedThread
 from postroad.worker.transactions import DbTransactions, NoTransactions, TransactionStrategy
@@ -37,10 +36,6 @@ Submit = Callable[["Executor", Settlement], None]
 
 _MIN_HOOK_SECONDS = 1.0  # or a run that ends just in time would lose its hooks
 _OVERRUN = 5  # times the sizer's budget; past this the rest go back to the queue, for other executors
-
-
-class StateUnreadable(StoreUnavailable):
-    """Reading a pattern's state failed in the middle of a step, which is no fault of the message."""
 
 
 class Executor:
@@ -63,7 +58,6 @@ class Executor:
         self.token = deliveries[0].claim
         self.claimed_at = time.monotonic()
         self.size = sum(len(delivery.body or b"") for delivery in deliveries)
-        self.errors: dict[int, BaseException] = {}  # what the handler raised, by message
         self.has_all_keys = False  # another claim found no key that this one does not have
         self.is_stopping = False  # start no more messages
         self.is_abandoned = False  # its handler would not stop, and it may settle nothing more
@@ -71,9 +65,9 @@ class Executor:
         self.busy_since: float | None = None  # when the current run, commit or hook began
         self.invoker: Invoker | None = None
         self._task: asyncio.Task[Any] | None = None  # if it runs on the event loop
-        self._submit = submit
+        self._submit, self._commits = submit, commits
         self._options = runner.subscription.options
-        self._is_cancelled = False
+        self.is_cancelled = False
         self._expired_waits: set[int] = set()  # messages that are dead as `unmet` if they wait again
         self._last_work: UnitOfWork | None = None
         self._last_context = Context()
@@ -81,6 +75,7 @@ class Executor:
         self._runs, self._seconds = 0, 0.0
         ordered = grouping.grouped(deliveries, runner.grouped_by) if runner.shares_runs else deliveries
         self.claim = Claim(runtime.app, runner, runtime.worker, ordered, self._submit_unless_abandoned)
+        self.errors = self.claim.errors
         self.transactions: TransactionStrategy = (
             DbTransactions(runtime, runner, self.claim, self.token, commits)
             if runner.driver
@@ -109,30 +104,17 @@ class Executor:
                 await self.transactions.close()
 
     def _set_up(self) -> Invoker:
-        runtime, runner, app = self.runtime, self.runner, self.runtime.app
+        runtime, runner = self.runtime, self.runner
         self._task = asyncio.current_task() if runner.executes_on_loop else None
         thread = PinnedThread(runtime.threads if runner.executes_on_loop else None)
         invoker = self.invoker = Invoker(runtime.loop, thread, runner.is_async, self._options.timeout)
-        self._scope = Scope(
-            bus=app.name,
-            store=app.store.address,
-            retention=app.retention,
-            options=runner.subscription.options,
-            subscription_id=runner.id,
-            first_name=runner.first_name,
-            taken_types=app.taken_types,
-            propagate=app.propagate,
-            send_hooks=app.send_hooks,
-            now=partial(runtime.store_time, self.deliveries[0].claimed_at, self.claimed_at),
-            provided=runtime.resources | dict.fromkeys(runner.dependencies.db_annotations),
-            state=BatchState(partial(_read_state, runtime, runner.id)),
-            scheduler=invoker,
-        )
+        self._scope = scope_for(runtime, runner, self.claim, invoker, self.claimed_at)
         self._process, self._screen, self._step = pipeline(
             runtime,
             runner,
             invoker,
             self.transactions,
+            self._commits,
             partial(self._process_claim, invoker),
             partial(screen, runner.subscription, self.errors),
         )
@@ -292,7 +274,7 @@ class Executor:
         work.has_failed, error = True, failure_policy.unwrapped(error)
         if isinstance(error, StateUnreadable):
             raise error
-        if self._is_cancelled:
+        if self.is_cancelled:
             await self._give_back()
         elif self.claim.uncommitted and await self.transactions.undo_run(error):
             self._record_failure(work.deliveries, error, work.earlier_messages)
@@ -305,7 +287,7 @@ class Executor:
             self.is_stopping = True
         lost = self.claim.roll_back()
         if lost:
-            self._scope.state = BatchState(partial(_read_state, self.runtime, self.runner.id))
+            self._scope.state = stored_state(self.runtime, self.runner)
         lost += work.deliveries if work else ()
         if is_transient and len(lost) == 1 and (transition := failure_policy.interrupted(lost[0])):
             self.claim.record(lost[0], transition, has_run=True)
@@ -373,7 +355,7 @@ class Executor:
 
     def cancel(self) -> None:
         """End an async run now, with no attempt spent."""
-        self._is_cancelled = self.is_stopping = True
+        self.is_cancelled = self.is_stopping = True
         if self.invoker and self.invoker.task:
             self.invoker.cancel()
 
@@ -405,12 +387,3 @@ class Executor:
         what = running[0].id if len(running) == 1 else f"{len(running)} messages"
         is_in_hooks = self._last_work is not None and self._last_work.is_in_hooks
         return f"{self.runner.subscription.name}: {'the after-commit hooks of ' * is_in_hooks}{what}"
-
-
-async def _read_state(
-    runtime: Runtime, subscription: int, wanted: Sequence[tuple[str, str | None]]
-) -> list[StateRow]:
-    try:
-        return await runtime.blocking(runtime.store.read_state, subscription, wanted)
-    except StoreUnavailable as error:
-        raise StateUnreadable(error) from None

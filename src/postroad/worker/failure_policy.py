@@ -172,6 +172,12 @@ def waiting(
     return transition
 
 
+def postponed(delivery: Delivery, wait: PatternWait, seconds: float) -> Transition:
+    transition = _later(delivery, "waiting", seconds, holds=False)
+    transition.wait, transition.waiting_since = wait, delivery.waiting_since or delivery.claimed_at
+    return transition
+
+
 def awaiting_version(delivery: Delivery, newer: NewerVersion) -> Transition:
     """It keeps its place in its key, for a worker that knows its version."""
     return deferred(delivery, newer.wait, delivery.claimed_at, None, str(newer))

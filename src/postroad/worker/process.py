@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
@@ -19,12 +20,14 @@ from postroad.stores.presence import LEASE
 from postroad.telemetry import tracing
 from postroad.telemetry.logs import log
 from postroad.worker.application import Application
+from postroad.worker.cancellations import watch_cancellations
 from postroad.worker.children import STOP_SIGNALS, end_children, exit_now, restore_signals_in_children
 from postroad.worker.connection_watchdog import watch_connections
 from postroad.worker.dispatcher import Dispatcher
 from postroad.worker.pipe import CannotStart, Exiting, Limits, Ready, SourceStatus, StartWorker, TimedOut
 from postroad.worker.runtime import Runtime
 from postroad.worker.sources import run_source, unique_names
+from postroad.worker.ticker import Ticker
 from postroad.worker.watchdog import CANCELLATION_GRACE, Watchdog
 
 _TICK = 0.1
@@ -41,6 +44,10 @@ class Worker:
         self._stop = threading.Event()  # after a signal, or on retiring
         self._watchdog = Watchdog(runtime, self._retire)
         self._dispatcher = Dispatcher(runtime, self._watchdog.expect, limits.max_bytes)
+        has_schedules = any(each.timetable for each in runtime.app.subscriptions)
+        self._ticker = Ticker(runtime.app, self._dispatcher.expect) if has_schedules else None
+        if self._ticker:  # before the worker reports ready, so that `--until-idle` waits for these ticks
+            self._ticker.send_due()
 
     def run(self) -> bool:
         """Work until reported to stop. Returns whether every handler had ended by then."""
@@ -48,6 +55,9 @@ class Worker:
         dispatching = _start("dispatcher", dispatcher.serve)
         _start("completer", dispatcher.completer.serve)
         _start("connections", lambda: watch_connections(dispatcher.executors))
+        _start("cancellations", lambda: watch_cancellations(store, dispatcher.executors))
+        if self._ticker:
+            _start("ticker", partial(self._ticker.serve, self._stop))
         _start("listener", lambda: store.listen(dispatcher.on_notification, self._stop))
         declared = self._runtime.app.sources
         sources = list(map(self._start_source, declared, unique_names(declared)))
@@ -140,8 +150,9 @@ def _serve(supervisor: Connection, stop: threading.Event) -> None:
         text = str(error) if isinstance(error, PostroadError) else describe(error)
         supervisor.send(CannotStart(text, isinstance(error, StoreUnavailable)))
         return
+    worker = Worker(runtime, supervisor, start.limits, stop)
     supervisor.send(Ready())
-    has_drained = Worker(runtime, supervisor, start.limits, stop).run()
+    has_drained = worker.run()
     supervisor.send(Exiting())
     if has_drained:
         runtime.__exit__()

@@ -47,6 +47,8 @@ app.command()(controls.tail)
 app.command()(controls.pause)
 app.command()(controls.resume)
 app.command()(controls.limit)
+app.command()(controls.trigger)
+app.command()(controls.cancel)
 app.add_typer(controls.detour, name="detour")
 app.command()(controls.actions)
 

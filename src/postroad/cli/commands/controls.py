@@ -1,4 +1,4 @@
-"""`postroad pause`, `resume`, `limit`, `detour`, `tail` and `actions`: the control bus."""
+"""The control bus: `pause`, `resume`, `limit`, `trigger`, `cancel`, `detour`, `tail` and `actions`."""
 
 from contextlib import suppress
 from itertools import islice
@@ -11,6 +11,7 @@ from postroad.cli.arguments import AsJson, Limit, StoreUrl, SubscriptionName
 from postroad.cli.loading import open_operations
 from postroad.cli.output import print_json, print_stderr, show, table, text, timestamp
 from postroad.operations import Refused
+from postroad.operations.wording import counted
 
 detour = typer.Typer(help="Put a filter before a running handler.", no_args_is_help=True)
 
@@ -46,6 +47,29 @@ def limit(
     if rate is not None or reset:
         control.set_rate(subscription, rate)
         show(text(f"{subscription}: rate {f'{rate:g} a second' if rate else 'as declared'}"))
+
+
+def trigger(
+    schedule: Annotated[str, typer.Argument(metavar="SCHEDULE", help="Its name, or bus/name.")],
+    store: StoreUrl = None,
+) -> None:
+    """Run a schedule now, beside its usual ticks."""
+    open_operations(store).control.trigger(schedule)
+    show(text(f"{schedule} has a tick queued."))
+
+
+def cancel(
+    id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A message's id.")] = None,
+    correlation_id: Annotated[str | None, typer.Option(help="Stop this whole conversation instead.")] = None,
+    channel: Annotated[str | None, typer.Option(help="If messages on several channels have the id.")] = None,
+    store: StoreUrl = None,
+) -> None:
+    """Withdraw a message that has not begun, or stop a conversation. Exits 1 if it is too late."""
+    count = open_operations(store).control.cancel(id, correlation_id=correlation_id, channel=channel)
+    if id and not count:
+        raise Refused(f"{id!r} was not withdrawn, as it is running or has ended: see `postroad trace`")
+    stopped = " Its processes, workflows and async handlers are being stopped." if correlation_id else ""
+    show(text(f"Withdrew {counted(count, 'message')}.{stopped}"))
 
 
 @detour.command("add")

@@ -7,7 +7,7 @@ import typer
 
 from postroad.cli.arguments import AsJson, StoreUrl
 from postroad.cli.loading import COUNT_DEPTH, open_operations
-from postroad.cli.output import print_json, show, table, text
+from postroad.cli.output import print_json, show, table, text, timestamp
 from postroad.operations.reports.status import Status, SubscriptionStatus
 from postroad.operations.wording import counted, duration
 
@@ -69,9 +69,23 @@ def _show(report: Status) -> None:
         )
         for bus in buses
     )
-    show(grid, "", *notes, *workers)
+    show(grid, "")
+    _show_schedules(report)
+    show(*notes, *workers)
     if any(each.dead for each in report.subscriptions):
         show(text("For the causes of the dead letters: postroad dead groups", "dim"))
+
+
+def _show_schedules(report: Status) -> None:
+    grid = table("schedule", "when", "last run", "next run")
+    for each in report.subscriptions:
+        if schedule := each.schedule:
+            state = f" ({schedule.last_state})" if schedule.last_state else ""
+            last = f"{timestamp(schedule.last_at)}{state}" if schedule.last_at else "never"
+            following = "paused" if each.paused else timestamp(schedule.next_at)
+            grid.add_row(text(each.name, "bold"), *map(text, (schedule.timetable, last, following)))
+    if grid.row_count:
+        show(grid, "")
 
 
 def _count(each: SubscriptionStatus, state: str) -> "Text":

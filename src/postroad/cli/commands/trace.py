@@ -8,7 +8,7 @@ from postroad.cli.arguments import AsJson, Limit, StoreUrl, SubscriptionFilter
 from postroad.cli.loading import COUNT_DEPTH, open_operations
 from postroad.cli.output import print_json, scheduling, show, table, text, timestamp
 from postroad.operations.reports.history import Trace
-from postroad.operations.reports.messages import DeliveryStatus
+from postroad.operations.reports.messages import DeliveryStatus, Withdrawn
 from postroad.operations.wording import duration
 
 if TYPE_CHECKING:
@@ -57,12 +57,17 @@ def _tree(found: Trace) -> list["Text"]:
             margin + _delivery_state(each, with_error=message.number not in notes)
             for each in message.unfinished
         ]
+        rows += [margin + _outcome(each) for each in message.withdrawn]
         for child in reversed(children):
             is_last, kept = child is children[-1], stem[-3 * _MAX_INDENT :]
             pending.append(
                 (child, kept + ("└─ " if is_last else "├─ "), kept + ("   " if is_last else "│  "))
             )
     return rows
+
+
+def _outcome(each: Withdrawn) -> "Text":
+    return text(f"{each.subscription}: {each.outcome}", "yellow")
 
 
 def _delivery_state(each: DeliveryStatus, with_error: bool = False) -> "Text":
@@ -95,7 +100,8 @@ def search(
     used = [name for name in ("tenant", "priority") if any(getattr(each, name) for each in messages)]
     grid = table("id", "channel", "key", *used, "accepted", "state", no_wrap=["id"])
     for each in messages:
-        state = text(", ").join(map(_delivery_state, each.unfinished)) or text("finished", "green")
+        states = [*map(_delivery_state, each.unfinished), *map(_outcome, each.withdrawn)]
+        state = text(", ").join(states) or text("finished", "green")
         grid.add_row(
             text(each.id, "bold"),
             text(each.channel),
@@ -113,7 +119,7 @@ def waiting(
     as_json: AsJson = False,
     store: StoreUrl = None,
 ) -> None:
-    """Show what waits for what, and the open groups, gaps and process instances, oldest first."""
+    """Show what waits for what, and the open groups, gaps, processes and workflows, oldest first."""
     api = open_operations(store).waiting
     waits, openings = api.messages(subscription, limit, COUNT_DEPTH), api.openings(subscription, limit=limit)
     if as_json:

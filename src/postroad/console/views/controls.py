@@ -19,6 +19,11 @@ def resume(ctx: RequestContext) -> Response:
     return _redirect_back(ctx, "Resumed.")
 
 
+def trigger(ctx: RequestContext) -> Response:
+    ctx.operator_api.control.trigger(ctx.param("name"))
+    return _redirect_back(ctx, "A tick is queued, beside the usual ones.")
+
+
 def limit(ctx: RequestContext) -> Response:
     control, name = ctx.operator_api.control, ctx.param("name")
     if "concurrency" in ctx.form:

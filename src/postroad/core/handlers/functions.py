@@ -22,9 +22,12 @@ Declared = TypeVar("Declared", bound=Callable[..., Any])  # a function that a de
 
 
 class Function:
-    """A user's function. The caller passes the first `leading` parameters, and the rest are injected."""
+    """A user's function. The caller passes the first `leading` parameters, and the rest are injected.
 
-    def __init__(self, call: Callable[..., Any], leading: int = 1) -> None:
+    `is_provider` says that it is a resource or middleware.
+    """
+
+    def __init__(self, call: Callable[..., Any], leading: int = 1, is_provider: bool = False) -> None:
         if not callable(call):
             raise DeclarationError(f"{call!r} is no function: give a decorator's options by name")
         self.call = call
@@ -61,13 +64,19 @@ class Function:
         self.may_await = any(map(_is_async, layers))
         # Resources and async connections belong to the worker's event loop, so a wrapper around a function
         # that opens or uses them cannot be running a separate loop.
-        needs_worker_loop = leading == 0 or any(map(_is_async_connection, self.injected.values()))
+        needs_worker_loop = is_provider or any(map(_is_async_connection, self.injected.values()))
         self.is_async = self.may_await and (needs_worker_loop or _is_always_async(layers))
 
     @property
     def takes(self) -> Any:
         """The annotation of the last leading parameter."""
         return self._type_of(self._leading[-1])
+
+    def claim_parameters(self, cls: type) -> list[str]:
+        """Return the parameters of a type that a pattern fills itself. They are then no longer injected."""
+        names = [name for name, wanted in self.injected.items() if wanted is cls]
+        self.injected = {name: wanted for name, wanted in self.injected.items() if name not in names}
+        return names
 
     def leading_types(self) -> list[Any]:
         return [self._type_of(parameter) for parameter in self._leading]

@@ -15,7 +15,7 @@ class UserMiddleware:
 
     def __init__(self, call: Callable[..., Any]) -> None:
         call = without_contextmanager(call)
-        self.function = Function(call, leading=0)
+        self.function = Function(call, leading=0, is_provider=True)
         layers = (call, inspect.unwrap(call), type(call).__call__)
         if not any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in layers):
             raise DeclarationError(f"{self.function.name} has no `yield`, and {YIELD_ONCE}")

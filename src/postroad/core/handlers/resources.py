@@ -17,7 +17,7 @@ class Resource:
 
     def __init__(self, call: Callable[..., Any]) -> None:
         call = without_contextmanager(call)
-        self.function = Function(call, leading=0)
+        self.function = Function(call, leading=0, is_provider=True)
         self.yields = inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call)
         returns = self.function.returns
         self.type = next(iter(typing.get_args(returns)), Any) if self.yields else returns

@@ -12,9 +12,12 @@ def chunked(messages: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
     chunk: list[Outgoing] = []
     size = 0
     for message in messages:
+        if message.replaces and chunk:  # A store takes each replacement by itself.
+            yield chunk
+            chunk, size = [], 0
         chunk.append(message)
         size += len(message.body or b"") + len(message.headers or "")
-        if len(chunk) == _MAX_MESSAGES or size >= _MAX_BYTES:
+        if len(chunk) == _MAX_MESSAGES or size >= _MAX_BYTES or message.replaces:
             yield chunk
             chunk, size = [], 0
     if chunk:

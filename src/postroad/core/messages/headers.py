@@ -16,7 +16,13 @@ from postroad.core.messages.outgoing import REPLY_TO, Outgoing, add_headers
 SendHook: TypeAlias = Callable[[Envelope], Mapping[str, str | int | bool | None] | None]
 
 # Hooks are not called for these internal messages, because a hook that reads bodies would not expect them.
-_INTERNAL_TYPES = ("postroad.timer", "postroad.done", "postroad.empty-split")
+INTERNAL_TYPES = (
+    "postroad.timer",
+    "postroad.cancel",
+    "postroad.done",
+    "postroad.empty-split",
+    "postroad.split",
+)
 
 
 def checked_propagate(names: Iterable[str]) -> tuple[str, ...]:
@@ -67,7 +73,7 @@ class SendHooks:
 
     def _headers_for(self, outgoing: Outgoing) -> Headers:
         headers: dict[str, str | int | bool] = {}
-        if outgoing.type in _INTERNAL_TYPES or outgoing.invalid:
+        if outgoing.type in INTERNAL_TYPES or outgoing.invalid:
             return headers
         envelope = _envelope_of(outgoing)
         for hook in self.hooks:

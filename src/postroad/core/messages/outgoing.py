@@ -8,7 +8,7 @@ from uuid import UUID
 import msgspec
 
 from postroad.core import limits
-from postroad.core.durations import Duration, seconds
+from postroad.core.durations import Duration, seconds, timestamp
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import HOPS, Envelope, Headers
@@ -24,9 +24,11 @@ REPLY_TO = "replyto"  # on a request: the channel for the reply
 REPLIER = "postroadreplier"  # on a reply: the "bus/subscription" that sent it
 SPLIT = "postroadsplit"  # on a part of a split: its position in each enclosing split
 ALERT = "postroadalert"  # on whatever a `DeadLettered` event causes, so that alerts cannot loop
+CLEANUP = "postroadcleanup"  # on a compensation and whatever it causes, so that no cancellation withdraws it
+REVISION = "postroadrevision"  # on a message that replaced another with its id: what tells the two apart
 
 # Headers that pass from a message to every message that it causes.
-INHERITED_HEADERS = (SPLIT, ALERT)
+INHERITED_HEADERS = (SPLIT, ALERT, CLEANUP)
 
 
 class SendOptions(TypedDict, total=False):
@@ -37,6 +39,10 @@ class SendOptions(TypedDict, total=False):
             default each send gets a new id. A type that declares `id=` takes it from its fields instead.
         to: The channel to send to, instead of the type's own.
         delay: How long to wait before the message is queued. Until then it does not block its key.
+        at: The time, with a zone, at which the message is queued, instead of a `delay`. If it has passed, the
+            message is queued at once.
+        replace: Withdraw the earlier message with this id and channel, and send this one instead. If the
+            earlier one has already begun, this one is still sent, unless it has the same body and time.
         expires: A duration, or a time with a zone. If the message has not been handled by then, it becomes a
             dead letter with the reason `expired`.
         headers: Headers with `str`, `int` or `bool` values.
@@ -51,6 +57,8 @@ class SendOptions(TypedDict, total=False):
     id: str | None
     to: str | None
     delay: Duration | None
+    at: datetime | None
+    replace: bool
     expires: Duration | datetime | None
     headers: Headers | None
     correlation_id: str | None
@@ -86,6 +94,12 @@ class Outgoing(msgspec.Struct, gc=False, omit_defaults=True):
     conflict: str | None = None  # the same with the reason `conflict`, for a possible duplicate
     tenant: str | None = None
     priority: int = 0
+    at: float | None = None  # when it is due; the store turns this into a delay by its own clock
+    replaces: bool = False
+
+    @property
+    def is_delayed(self) -> bool:
+        return bool(self.delay or self.at)
 
 
 def prepare(
@@ -180,7 +194,14 @@ def _from_envelope(envelope: Envelope, channel: str, unknown: Kind) -> Outgoing:
             # The worker will hit the same error, and dead-letter the message or park it until the deploy.
             if is_newer and declared.id_fields:
                 outgoing.scope = ANY_SOURCE
+    if REVISION in headers:
+        outgoing.scope = revision_scope(limits.check_text("revision", str(headers[REVISION])), outgoing.scope)
     return outgoing
+
+
+def revision_scope(revision: object, scope: str) -> str:
+    """A replacement has a scope of its own, or it would be a duplicate of the message that it replaces."""
+    return f"revision {revision} {scope}"
 
 
 def stated_priority(envelope: Envelope) -> int | None:
@@ -238,8 +259,16 @@ def _apply(outgoing: Outgoing, options: SendOptions) -> None:
         outgoing.priority = checked_priority(priority)
     if (delay := options.get("delay")) is not None:
         outgoing.delay = seconds("delay=", delay, InvalidMessage) or None
-        if outgoing.delay:
-            outgoing.hops = 0  # A chain of delayed messages is a periodic job, not a runaway loop.
+    if (at := options.get("at")) is not None:
+        if delay is not None:
+            raise InvalidMessage("at= and delay= both say when the message is due: give one of them")
+        outgoing.at = timestamp("at=", at, InvalidMessage)
+    if outgoing.is_delayed:
+        outgoing.hops = 0  # A chain of delayed messages is a periodic job, not a runaway loop.
+    if options.get("replace"):
+        if given_id is None and outgoing.scope != ANY_SOURCE:
+            raise InvalidMessage("replace=True needs the id of the message to replace: give id=")
+        outgoing.replaces = True
     expires = options.get("expires")
     if isinstance(expires, datetime):
         if expires.tzinfo is None:

@@ -1,12 +1,13 @@
 """Request-reply: the return address, the correlation of replies, and faults."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage, PostroadError
-from postroad.core.messages.delivery import Delivery, Reason, Transition
+from postroad.core.messages.delivery import Delivery, Reason
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers, keep_priority, prepare
@@ -20,20 +21,20 @@ ANSWERS = "postroadanswers"  # on a reply: the request's token
 @document("postroad.fault")
 @dataclass(frozen=True)
 class Fault:
-    """The message that goes to a request's return address when the request becomes a dead letter.
+    """The message that goes to a request's return address when the request is dead or cancelled.
 
     Attributes:
         request_id: The request's id.
         request_type: The name of the request's message type.
         replier: The subscription that should have replied, as `"bus/subscription"`.
-        reason: The dead letter's reason, such as `failed` or `expired`.
+        reason: The dead letter's reason, such as `failed` or `expired`, or else `cancelled`.
         error: The text of the last error.
     """
 
     request_id: str
     request_type: str
     replier: str
-    reason: Reason
+    reason: Reason | Literal["cancelled"]
     error: str
 
 
@@ -44,7 +45,7 @@ class Done:
 
 
 class RequestFailed(PostroadError):
-    """`Bus.request` raises this when the request becomes a dead letter.
+    """`Bus.request` and `Workflow.request` raise this when the request is dead or cancelled.
 
     Attributes:
         fault: Where and why the request failed.
@@ -56,6 +57,8 @@ class RequestFailed(PostroadError):
 
     def __str__(self) -> str:
         fault = self.fault
+        if fault.reason == "cancelled":
+            return f"{fault.request_type} was cancelled"
         return f"{fault.request_type} is a dead letter ({fault.reason}) at {fault.replier}: {fault.error}"
 
 
@@ -93,17 +96,13 @@ def addressed(message: Outgoing, request: Delivery, replier: str) -> Outgoing:
     return reply
 
 
-def fault_for(request: Delivery, transition: Transition, bus: str, subscription: str) -> list[Outgoing]:
-    if transition.reason is None or REPLY_TO not in request.headers:
+def fault_for(
+    request: Delivery, bus: str, replier: str, reason: Reason | Literal["cancelled"], error: str
+) -> list[Outgoing]:
+    if REPLY_TO not in request.headers:
         return []
-    replier = f"{bus}/{subscription}"
     try:
-        fault = prepare(
-            Fault(request.id, request.type, replier, transition.reason, transition.error or ""),
-            bus,
-            {},
-            request,
-        )
+        fault = prepare(Fault(request.id, request.type, replier, reason, error), bus, {}, request)
         fault.key = request.message_key
         return [addressed(fault, request, replier)]
     except InvalidMessage:

@@ -10,7 +10,7 @@ _CHANNEL = re.compile(r"[^\s.*#\x00-\x1f\x7f]+(\.[^\s.*#\x00-\x1f\x7f]+)*")
 
 # The prefixes of internal channels.
 PRIVATE = "postroad.private."  # a subscription's timers and replies
-EMPTY_SPLITS = "postroad.splits."  # a splitter's notices of a split with no parts
+EMPTY_SPLITS = "postroad.splits."  # a splitter's notices to its aggregator
 OUTSIDE_REPLIES = "postroad.replies."  # the replies to `bus.request`, which no topic pattern receives
 # Prefixes of Postroad's own channels that other services send to. No pattern of a user's matches them.
 REPLY_CHANNELS = (OUTSIDE_REPLIES, PRIVATE)
@@ -75,3 +75,12 @@ def matches(topic: str, channel: str) -> bool:
 @lru_cache(maxsize=4096)
 def _compiled(topic: str) -> re.Pattern[str]:
     return re.compile(regex(topic))
+
+
+def channel_word(name: str) -> str:
+    """Escape a subscription's name as one word of a channel, in characters that every broker accepts."""
+    return re.sub(r"[^A-Za-z0-9_]", lambda found: f"-{ord(found[0]):x}-", name)
+
+
+def private_channel(bus: str, subscription: str) -> str:
+    return f"{PRIVATE}{bus}.{channel_word(subscription)}"

@@ -1,7 +1,7 @@
 """The `Context` that a handler can ask for."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Protocol, Unpack
 
@@ -10,7 +10,7 @@ from postroad.core.errors import PostroadError
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Envelope, Headers
 from postroad.core.messages.headers import CommonHeaders
-from postroad.core.messages.outgoing import REPLY_TO, Outgoing, SendOptions, prepare
+from postroad.core.messages.outgoing import REPLY_TO, REVISION, Outgoing, SendOptions, prepare
 from postroad.core.runs.scope import Scope
 
 
@@ -21,6 +21,7 @@ class Run(Protocol):
     delivery: Delivery
     deliveries: Sequence[Delivery]
     members: dict[int, Delivery] | None
+    report_progress: Callable[[Delivery, object], None] | None
 
     def send(self, message: object, options: SendOptions, cause: Delivery | None = None) -> Outgoing: ...
 
@@ -158,6 +159,22 @@ class Context:
         else:
             self.send(message, delay=delay)
 
+    def progress(self, value: object) -> None:
+        """Report progress to whoever watches this conversation with `Bus.watch`.
+
+        It does not wait for the commit, and is not undone if the run fails. It does not block.
+
+        Args:
+            value: Anything that JSON can hold, up to 64 KiB. One run may report 100,000 values or 64 MiB.
+
+        Raises:
+            InvalidMessage: The value is not JSON, or is past a limit.
+            PostroadError: This is the context of a whole list, or the handler has already ended.
+        """
+        if self._work.report_progress is None:
+            raise PostroadError("this handler has ended, so it can report no more progress")
+        self._work.report_progress(self._single, value)
+
     def of(self, message: object) -> "Context":
         """Get the context of one message in a list handler.
 
@@ -179,4 +196,6 @@ class Context:
 def idempotency_key(subscription: tuple[str, str], message: Delivery, *call: str) -> str:
     """Derive the key for one message and subscription. `call` distinguishes several calls in one run."""
     parts = [*subscription, message.channel, message.source, message.id, *call]
+    if revision := message.headers.get(REVISION):
+        parts += [REVISION, str(revision)]
     return str(uuid.uuid5(uuid.NAMESPACE_URL, "\0".join(parts)))

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from postroad.core.address import Address
 from postroad.core.handlers.options import Options
 from postroad.core.messages.headers import SendHooks
+from postroad.core.messages.outgoing import Outgoing
 from postroad.core.messages.types import MessageType
 from postroad.core.runs.state import BatchState
 
@@ -21,6 +22,19 @@ class Scheduler(Protocol):
     def call_sync(self, function: Callable[[], Result]) -> Awaitable[Result]: ...
 
     def call_async(self, awaitable: Awaitable[Result]) -> Awaitable[Result]: ...
+
+
+class Unstored(Protocol):
+    """What the earlier runs of a claim have asked for, and the store does not have yet."""
+
+    @property
+    def is_settling(self) -> bool:
+        """Whether some of it is on its way to the store."""
+
+    def retain(self, is_wanted: Callable[[Outgoing], bool]) -> list[Outgoing]:
+        """Return the wanted messages, and keep them from the store until the current run has ended."""
+
+    def withdrawn(self) -> set[int]: ...
 
 
 @dataclass(slots=True)
@@ -38,4 +52,6 @@ class Scope:
     provided: dict[Any, object]  # resources and `db`, by type
     state: BatchState
     scheduler: Scheduler
+    unstored: Unstored
+    has_unfinished_effects: Callable[[int], Awaitable[bool]]  # see `Conversations`
     db: object = None

@@ -19,6 +19,15 @@ class StateWrite(msgspec.Struct, gc=False):
     value: bytes | None
     label: str | None = None  # shown to operators while it is open, such as "group" or "instance"
     keep: float | None = None  # seconds until it is pruned; None keeps it
+    correlation_id: str | None = None  # if set, the value is a message to send when that is cancelled
+
+
+class Withdrawal(msgspec.Struct, omit_defaults=True):
+    """What to cancel: some messages by their numbers, or a whole conversation."""
+
+    messages: list[int] = []
+    correlation_id: str | None = None
+    spared: list[int] = []  # running messages of that conversation, whose own handler is cancelling it
 
 
 class Statistics(msgspec.Struct, gc=False, omit_defaults=True):
@@ -56,11 +65,18 @@ class Settlement(msgspec.Struct):
     handled_types: set[str] = set()
     writes: list[StateWrite] = []
     wakes: list[AnyWait] = []  # waits of this subscription's messages that this commit ends
-    cancelled: list[str] = []  # ids of this subscription's timers
+    cancelled: list[str] = []  # ids of timers and requests that this subscription has sent
+    superseded: list[int] = []  # finished messages that a later one made unnecessary
+    # They come before the outgoing messages. If a listed message is past withdrawing, the commit is refused.
+    withdrawals: list[Withdrawal] = []
     statistics: Statistics = msgspec.field(default_factory=Statistics)
 
     def __len__(self) -> int:
         return len(self.finished) + len(self.transitions)
+
+    @property
+    def has_effects(self) -> bool:
+        return bool(self.writes or self.wakes or self.cancelled or self.superseded)
 
     def finish(self, delivery: Delivery) -> None:
         self.finished.append(delivery.message)
@@ -103,6 +119,8 @@ class Settlement(msgspec.Struct):
         self.writes += other.writes
         self.wakes += other.wakes
         self.cancelled += other.cancelled
+        self.superseded += other.superseded
+        self.withdrawals += other.withdrawals
         self.statistics.add(other.statistics)
 
     def net_writes(self) -> tuple[list[str], list[StateWrite]]:

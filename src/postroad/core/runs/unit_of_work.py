@@ -6,6 +6,8 @@ from functools import partial
 from types import AsyncGeneratorType, CoroutineType
 from typing import Any, NamedTuple
 
+import msgspec
+
 from postroad.core.errors import InvalidMessage, PostroadError
 from postroad.core.handlers.functions import Function
 from postroad.core.messages.delivery import Delivery, Reason
@@ -16,7 +18,7 @@ from postroad.core.messages.outgoing import REPLY_TO, Outgoing, SendOptions, pre
 from postroad.core.messages.replies import TOKEN, Done, addressed
 from postroad.core.runs.context import Context
 from postroad.core.runs.scope import Scope
-from postroad.core.runs.settlement import StateWrite
+from postroad.core.runs.settlement import StateWrite, Withdrawal
 from postroad.core.runs.signals import Reject
 from postroad.core.waits import PatternWait
 
@@ -28,15 +30,34 @@ sends_at_once = contextvars.ContextVar(
     "postroad_sends_at_once", default=False
 )  # and not with the run's commit
 
+# Set while a workflow's function runs, which must send through its `Workflow`. It returns the error to raise.
+sending_refusal = contextvars.ContextVar[Callable[[], Exception] | None]("postroad_refusal", default=None)
+
+
+_CANCEL_NOTICE = "cancel"  # a part of a key's state
+
 
 class Parked(NamedTuple):
     wait: PatternWait
     timeout: float | None
 
 
+class Postponed(NamedTuple):
+    wait: PatternWait
+    seconds: float
+
+
 class DeadLetter(NamedTuple):
     reason: Reason
     error: str
+
+
+class Failed(NamedTuple):
+    error: BaseException
+
+
+class Skipped(NamedTuple):
+    is_superseded: bool
 
 
 class UnitOfWork:
@@ -46,7 +67,12 @@ class UnitOfWork:
     writes: tuple[StateWrite, ...] = ()
     wakes: tuple[PatternWait, ...] = ()
     cancelled: tuple[str, ...] = ()
-    fate: Parked | DeadLetter | None = None
+    withdrawals: tuple[Withdrawal, ...] = ()
+    unsent: tuple[
+        Outgoing, ...
+    ] = ()  # messages of earlier runs that this one cancelled before they were stored
+    fate: Parked | Postponed | DeadLetter | Failed | Skipped | None = None
+    report_progress: Callable[[Delivery, object], None] | None = None
     marked: tuple[list[Outgoing], ...] = ()  # each send with `tx=db`, which a savepoint may undo
     result: Outgoing | None = None  # the first document that was returned, or else the first message
     answered: tuple[int, ...] = ()  # requests that have their reply
@@ -187,8 +213,15 @@ class UnitOfWork:
         """One part of the key's state, as it was before this run."""
         return await self.scope.state.get(self.key, part)
 
+    async def get_states(self, parts: Sequence[str]) -> list[bytes | None]:
+        """Several parts, with one query."""
+        await self.scope.state.load((self.key, part) for part in parts)
+        return [await self.get_state(part) for part in parts]
+
     async def get_all_state(self) -> dict[str, bytes]:
-        return await self.scope.state.all(self.key)
+        parts = await self.scope.state.all(self.key)
+        parts.pop(_CANCEL_NOTICE, None)
+        return parts
 
     def set_state(
         self, part: str, value: bytes | None, *, label: str | None = None, keep: float | None = None
@@ -198,13 +231,24 @@ class UnitOfWork:
     def clear_state(self) -> None:
         self.writes += (StateWrite(self.key, None, None),)
 
-    def cancel(self, message_id: str) -> None:
-        """Drop a delayed message to this subscription. One that is already due still arrives."""
-        self.cancelled += (message_id,)
+    def on_cancel(self, notice: Outgoing | None) -> None:
+        """Store a message with the key's state, which the store sends if its conversation is cancelled."""
+        value, correlation_id = (
+            (msgspec.json.encode(notice), notice.correlation_id) if notice else (None, None)
+        )
+        self.writes += (StateWrite(self.key, _CANCEL_NOTICE, value, correlation_id=correlation_id),)
+
+    def cancel(self, *ids: str) -> None:
+        """Drop timers and requests of this subscription. A timer that is already due still arrives."""
+        self.cancelled += ids
 
     def park(self, name: str, timeout: float | None = None) -> None:
         """Set the message aside, holding no key, until `wake`. Past `timeout` it is dead as `unmet`."""
         self.fate = Parked(PatternWait(self.scope.subscription_id, name, self.key), timeout)
+
+    def postpone(self, name: str, seconds: float) -> None:
+        """Like `park`, but when the time is over the message just runs again."""
+        self.fate = Postponed(PatternWait(self.scope.subscription_id, name, self.key), seconds)
 
     def wake(self, name: str) -> None:
         """Run the messages parked for this next, before any later message of the key."""
@@ -213,6 +257,14 @@ class UnitOfWork:
     def dead_letter(self, reason: Reason, error: str) -> None:
         """Make the message a dead letter that holds no key, and keep the run's other effects."""
         self.fate = DeadLetter(reason, error)
+
+    def fail(self, error: BaseException) -> None:
+        """Like `dead_letter`, for an error of the application's code."""
+        self.fate = Failed(error)
+
+    def skip(self, *, is_superseded: bool = False) -> None:
+        """Finish the message without counting it as handled, and keep the run's other effects."""
+        self.fate = Skipped(is_superseded)
 
 
 def as_messages(result: Any) -> list[Any]:

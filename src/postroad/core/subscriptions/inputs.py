@@ -60,6 +60,13 @@ class Inputs:
                 f"{owner} takes only a Fault, so name its return address: on='some.channel'"
             )
 
+    @classmethod
+    def private(cls, owner: str, message: type) -> "Inputs":
+        """For a subscription that gets all its messages on a channel of its own."""
+        inputs = cls(owner, message, ())
+        inputs.channels, inputs.routes = {}, []
+        return inputs
+
     def also_take(self, *classes: type) -> None:
         """Decode these types too, without subscribing to their own channels."""
         for cls in classes:

@@ -13,6 +13,7 @@ from postroad.core.messages.replies import fault_for
 from postroad.core.messages.types import MessageType
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.subscriptions.inputs import Inputs, Route
+from postroad.core.timetable import Timetable
 
 
 class Subscription:
@@ -22,6 +23,7 @@ class Subscription:
     keeps_state = False
     asks = False  # whether it sends requests, and receives the replies on a private channel
     rekeys = False  # whether `ordering_key` may differ from the message's own key
+    timetable: Timetable | None = None  # when a schedule's ticks are due
 
     def __init__(self, functions: Sequence[Function], inputs: Inputs, options: Options) -> None:
         self.functions = functions
@@ -75,7 +77,8 @@ class Subscription:
 
     def dead_letter_messages(self, bus: str, delivery: Delivery, transition: Transition) -> list[Outgoing]:
         """Return the messages to send in the commit that makes a dead letter. This must not raise."""
-        return fault_for(delivery, transition, bus, self.name)
+        reason, replier = transition.reason, f"{bus}/{self.name}"
+        return fault_for(delivery, bus, replier, reason, transition.error or "") if reason else []
 
     async def step(self, work: UnitOfWork) -> None:
         await work.run(self.functions[0], work.message)

@@ -10,11 +10,13 @@ from postroad.core.errors import DeclarationError
 from postroad.operations.access import Access
 from postroad.operations.directory import Directory
 from postroad.operations.errors import NotFound, Refused
+from postroad.sending.cancellation import Cancellation
 from postroad.stores.admin.access import AdminTransaction
 from postroad.stores.admin.subscriptions import StoredSubscription
 
 MAX_CONCURRENCY = 10_000
 MIN_RATE, MAX_RATE = 1e-6, 1e9
+_OPERATORS_SOURCE = "postroad"  # of the `Fault` that answers a cancelled request
 
 
 class Detour(msgspec.Struct):
@@ -75,6 +77,58 @@ class Control:
         """
         with self._action("resume", subscription) as (tx, found):
             tx.subscriptions.set_paused(found.id, False)
+
+    def trigger(self, schedule: str) -> None:
+        """Run a schedule now. Its usual ticks stay as they are.
+
+        Args:
+            schedule: The schedule's name.
+
+        Raises:
+            Refused: It is no schedule, is paused, or has a tick that is not finished.
+        """
+        with self._action("trigger", schedule) as (tx, found):
+            if (stored := tx.schedules.get(found.id)) is None:
+                raise Refused(f"{found.name} is not a schedule in the code that was deployed last")
+            if stored.paused:
+                raise Refused(f"{found.name} is paused: resume it first")
+            if stored.is_busy or not tx.schedules.tick_now(stored):
+                raise Refused(f"{found.name} has a tick that is not finished: wait for that one")
+
+    def cancel(
+        self, id: str | None = None, *, correlation_id: str | None = None, channel: str | None = None
+    ) -> int:
+        """Withdraw a message, or stop a whole conversation, as `Bus.cancel` does.
+
+        Args:
+            id: The message's id.
+            correlation_id: The conversation's id, instead of `id`.
+            channel: The message's channel, if messages of several types have the id.
+
+        Returns:
+            How many messages were withdrawn.
+
+        Raises:
+            InvalidMessage: An argument is invalid, or the id is ambiguous.
+            NotFound: The log has no such message or conversation.
+        """
+        store = self._access.store
+        cancellation = Cancellation(store, _OPERATORS_SOURCE, id, correlation_id, channel)
+        if correlation_id:
+            conversations = store.conversations
+            is_known = conversations.is_under_way(correlation_id) or bool(
+                conversations.messages(correlation_id)
+            )
+        else:
+            with self._access.reader() as reader:
+                is_known = bool(reader.messages.with_id(id or "", 1))
+        if not is_known:
+            raise NotFound(f"no message has the {'id' if id else 'correlation id'} {id or correlation_id!r}")
+        count = cancellation.commit()
+        if count or correlation_id:
+            with self._access.transaction() as tx:
+                tx.actions.add(self._access.operator, "cancel", id or f"the conversation {correlation_id}")
+        return count
 
     def set_concurrency(self, subscription: str, concurrency: int | None) -> None:
         """Override how many messages may run at once, across all workers.

@@ -13,7 +13,7 @@ from postroad.stores.admin.messages import MessageReader
 
 _MAX_FAILURES = 500
 
-_What: TypeAlias = Literal["accepted", "failed", "died", "action"]
+_What: TypeAlias = Literal["accepted", "failed", "died", "cancelled", "superseded", "action"]
 
 
 class Failure(msgspec.Struct):
@@ -39,7 +39,7 @@ class TimelineEntry(msgspec.Struct):
 
     Attributes:
         at: When it happened.
-        what: `accepted`, `failed`, `died`, or an operator's `action`.
+        what: `accepted`, `failed`, `died`, `cancelled`, `superseded`, or an operator's `action`.
         message: The message's number.
         id: The message's id.
         channel: The message's channel.
@@ -151,6 +151,8 @@ def _timeline(view: MessageView, messages: dict[int, Message]) -> list[TimelineE
         for standing in message.unfinished:
             if standing.died_at:
                 add(standing.died_at, "died", message.number, standing.subscription, standing.reason or "")
+        for each in message.withdrawn:
+            add(each.at, each.outcome, message.number, each.subscription, "")
     for stored in view.reader.actions.on_messages(list(messages)):
         action = describe_action(view.directory, stored)
         detail = f"{action.verb} for {action.subscription}"

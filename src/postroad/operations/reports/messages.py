@@ -6,10 +6,11 @@ from datetime import datetime
 import msgspec
 
 from postroad.core.messages.alerts import dead_letter_ref
+from postroad.core.messages.delivery import Outcome
 from postroad.core.messages.sensitive import masked
 from postroad.operations.directory import Directory
 from postroad.operations.reports.masking import Body, Masks
-from postroad.operations.timestamps import to_optional_datetime
+from postroad.operations.timestamps import to_datetime, to_optional_datetime
 from postroad.stores.admin.access import AdminReader
 from postroad.stores.admin.messages import MessageSummary
 from postroad.stores.admin.queues import StoredDelivery
@@ -44,6 +45,20 @@ class DeliveryStatus(msgspec.Struct):
     died_at: datetime | None
 
 
+class Withdrawn(msgspec.Struct):
+    """How a message ended in a subscription that did not handle it.
+
+    Attributes:
+        subscription: The subscription's name.
+        outcome: `cancelled`, or `superseded` by a replacement or by a later message under `debounce=`.
+        at: When that happened.
+    """
+
+    subscription: str
+    outcome: Outcome
+    at: datetime
+
+
 class Message(msgspec.Struct):
     """A message in the log. `Operations.content` reads its body and headers.
 
@@ -66,6 +81,7 @@ class Message(msgspec.Struct):
         unfinished: Its state in each subscription that has not finished it.
         tenant: Its tenant.
         priority: The priority that it was sent with.
+        withdrawn: The subscriptions in which it was cancelled or superseded.
     """
 
     number: int
@@ -86,6 +102,7 @@ class Message(msgspec.Struct):
     unfinished: list[DeliveryStatus] = []
     tenant: str | None = None
     priority: int = 0
+    withdrawn: list[Withdrawn] = []
 
 
 class Content(msgspec.Struct):
@@ -135,6 +152,9 @@ class MessageView:
         for delivery in self.reader.queues.deliveries(list(found)):
             message = found[delivery.message]
             message.unfinished.append(self._standing(delivery, message))
+        for each in self.reader.messages.outcomes(list(found)):
+            name = self.directory.name(each.subscription)
+            found[each.message].withdrawn.append(Withdrawn(name, each.outcome, to_datetime(each.at)))
         return found
 
     def _message(self, stored: MessageSummary) -> Message:

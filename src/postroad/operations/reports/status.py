@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from datetime import datetime
 from typing import get_args
 
 import msgspec
@@ -12,13 +13,14 @@ from postroad.stores.admin.access import AdminReader
 from postroad.stores.admin.queues import CountedState, QueueReader
 from postroad.stores.admin.subscriptions import NO_HANDLER_ID, StoredSubscription
 from postroad.stores.subscriptions.renaming import undeclared_warning
+from postroad.stores.subscriptions.schedules import StoredSchedule
 
 
 class OpenCount(msgspec.Struct):
     """How many groups, gaps or process instances a pattern has open.
 
     Attributes:
-        label: `group`, `gap` or `instance`.
+        label: `group`, `gap`, `instance` or `workflow`.
         count: How many are open.
         oldest_seconds: The age of the oldest.
     """
@@ -26,6 +28,24 @@ class OpenCount(msgspec.Struct):
     label: str
     count: int
     oldest_seconds: float
+
+
+class ScheduleStatus(msgspec.Struct):
+    """A schedule's last and next run.
+
+    Attributes:
+        timetable: When it runs, as in `0 2 * * * in Europe/Berlin`.
+        next_at: When the next tick is due. That is in the past if the tick has to wait.
+        last_at: The time of the latest tick, if there has been one.
+        last_state: That tick's state, such as `running` or `dead`. It is None once the tick is finished.
+        overdue_seconds: For how long no worker has sent the next tick, though nothing was in its way.
+    """
+
+    timetable: str
+    next_at: datetime
+    last_at: datetime | None
+    last_state: str | None
+    overdue_seconds: float
 
 
 class SubscriptionStatus(msgspec.Struct, kw_only=True):
@@ -52,6 +72,7 @@ class SubscriptionStatus(msgspec.Struct, kw_only=True):
         overridden: Which of `concurrency` and `rate` an operator has set.
         open: Its open groups, gaps and process instances.
         at_least: The names of the counts that stopped at their limit.
+        schedule: Its last and next run, if it is a schedule.
     """
 
     name: str
@@ -73,6 +94,7 @@ class SubscriptionStatus(msgspec.Struct, kw_only=True):
     overridden: list[str] = []
     open: list[OpenCount] = []
     at_least: list[str] = []
+    schedule: ScheduleStatus | None = None
 
 
 class Status(msgspec.Struct):
@@ -103,6 +125,10 @@ class Status(msgspec.Struct):
             name = each.name if each.bus else f"{each.channel} {each.name}"
             if each.oldest_seconds > max_lag:
                 alarms.append(f"{name} is {each.oldest_seconds:,.0f} s behind, and the limit is {max_lag:g}")
+            if each.schedule and each.schedule.overdue_seconds > max_lag:
+                alarms.append(
+                    f"{name} was due {each.schedule.overdue_seconds:,.0f} s ago, and no worker has run it"
+                )
             if each.dead > max_dead:
                 alarms.append(f"{name} has dead letters: {each.dead:,}, and the limit is {max_dead:,}")
         return alarms + self.problems
@@ -116,14 +142,39 @@ def read_status(reader: AdminReader, depth: int, stalled_workers: Collection[int
     _add_open(reader, statuses, Budget(STUCK_LIMIT * depth))
     for id in reader.subscriptions.with_backlog_jobs() & statuses.keys():
         statuses[id].catching_up = True
+    for schedule in reader.schedules.all():
+        if schedule.subscription in statuses:
+            statuses[schedule.subscription].schedule = _schedule_status(schedule)
+    for each in directory:
+        if each.undeclared and each.declaration.pattern == "schedule" and _is_empty(statuses[each.id]):
+            del statuses[each.id]  # Nothing piles up for a schedule that a deploy has removed.
     workers = Counter(each.bus for each in reader.monitoring.workers() if each.id not in stalled_workers)
     problems = {
         f"{each.name}: {each.problem}"
         for each in reader.monitoring.health()
         if each.problem is not None and each.worker not in stalled_workers
     }
-    undeclared = [undeclared_warning(each.bus, each.name) for each in directory if each.undeclared]
+    undeclared = [
+        undeclared_warning(each.bus, each.name)
+        for each in directory
+        if each.undeclared and each.id in statuses
+    ]
     return Status([*statuses.values(), *unhandled], dict(workers), sorted(problems) + undeclared)
+
+
+def _schedule_status(stored: StoredSchedule) -> ScheduleStatus:
+    timetable = stored.timetable
+    overdue = 0.0 if stored.paused or stored.is_busy else round(max(0.0, stored.now - stored.next_at), 3)
+    last_at = None if stored.last_at is None else timetable.local(stored.last_at)
+    return ScheduleStatus(
+        str(timetable), timetable.local(stored.next_at), last_at, stored.last_state, overdue
+    )
+
+
+def _is_empty(status: SubscriptionStatus) -> bool:
+    return not (
+        status.ready or status.running or status.scheduled or status.waiting or status.held or status.dead
+    )
 
 
 def _count(

@@ -46,11 +46,11 @@ class Waits(msgspec.Struct):
 
 
 class Opening(msgspec.Struct):
-    """An aggregator's open group, a resequencer's gap, or a process instance.
+    """An aggregator's open group, a resequencer's gap, a process instance or a workflow.
 
     Attributes:
         subscription: The pattern's subscription.
-        label: `group`, `gap` or `instance`.
+        label: `group`, `gap`, `instance` or `workflow`.
         key: The key that the pattern correlates by.
         opened_at: When it was opened.
         age_seconds: How long it has been open.

@@ -10,8 +10,9 @@ from postroad.stores.admin.messages import MessageReader, MessageWriter
 from postroad.stores.admin.monitoring import MonitoringReader
 from postroad.stores.admin.pattern_state import PatternStateReader, PatternStateWriter
 from postroad.stores.admin.queues import QueueReader
+from postroad.stores.admin.schedules import ScheduleReader, ScheduleWriter
 from postroad.stores.admin.subscriptions import SubscriptionReader, SubscriptionWriter
-from postroad.stores.sql import Database, Queries, Session
+from postroad.stores.sql import Database, Queries, Send, Session
 
 QUERIES = Queries(__file__)
 
@@ -28,6 +29,7 @@ class AdminReader:
         self.pattern_state = PatternStateReader(sql)
         self.monitoring = MonitoringReader(sql)
         self.actions = ActionReader(sql)
+        self.schedules = ScheduleReader(sql)
 
     def now(self) -> float:
         """The store's clock. Like every time in these records, it is in seconds since the epoch."""
@@ -37,13 +39,14 @@ class AdminReader:
 class AdminTransaction(AdminReader):
     """The same queries, and changes that commit together."""
 
-    def __init__(self, sql: Session, dialect: Dialect) -> None:
+    def __init__(self, sql: Session, send: Send, dialect: Dialect) -> None:
         super().__init__(sql)
         self.subscriptions: SubscriptionWriter = SubscriptionWriter(sql)
         self.messages: MessageWriter = MessageWriter(sql, dialect)
         self.dead_letters: DeadLetterWriter = DeadLetterWriter(sql)
         self.pattern_state: PatternStateWriter = PatternStateWriter(sql)
         self.actions: ActionWriter = ActionWriter(sql)
+        self.schedules: ScheduleWriter = ScheduleWriter(sql, send)
 
 
 class Admin:
@@ -66,6 +69,6 @@ class Admin:
     @contextmanager
     def transaction(self) -> Iterator[AdminTransaction]:
         """Commit when the block ends and wake the workers, or roll back if it raises."""
-        with self._database.writing() as sql:
-            yield AdminTransaction(sql, self._database.dialect)
+        with self._database.sending() as (sql, send):
+            yield AdminTransaction(sql, send, self._database.dialect)
         self._on_commit()

@@ -6,6 +6,7 @@ import msgspec
 
 from postroad.core.address import Dialect
 from postroad.core.messages import topics
+from postroad.core.messages.delivery import Outcome
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.outgoing import ANY_SOURCE, Outgoing
 from postroad.core.messages.types import Kind
@@ -63,6 +64,13 @@ class StoredFailure(msgspec.Struct):
     traceback: str | None
 
 
+class StoredOutcome(msgspec.Struct):
+    message: int
+    subscription: int
+    at: float
+    outcome: Outcome
+
+
 def original_scope(scope: str) -> str:
     """The scope that a message had before any edit."""
     return _EDIT_PREFIX.sub("", scope)
@@ -118,6 +126,9 @@ class MessageReader(QueryGroup):
         """The latest failed attempts, oldest first."""
         return self._records(StoredFailure, QUERIES.failures, numbers=numbers, limit=limit)[::-1]
 
+    def outcomes(self, numbers: list[int]) -> list[StoredOutcome]:
+        return self._records(StoredOutcome, QUERIES.outcomes, numbers=numbers)
+
     def sensitive_fields(self) -> dict[str, set[str]]:
         """By type name, and also by the name of each channel that carries such a type."""
         fields: dict[str, set[str]] = {}
@@ -137,6 +148,7 @@ class MessageWriter(MessageReader):
         """Returns the new message's number."""
         number: int = self._column(self._next_number)[0]
         self._sql(QUERIES.add, number=number, **msgspec.structs.asdict(message))
+        self._sql(QUERIES.index_correlated, number=number)
         return number
 
     def add_edit(self, edited: StoredMessage, subscription: int, reserves_id: bool) -> int | None:
@@ -148,4 +160,7 @@ class MessageWriter(MessageReader):
         copy: int = self._column(self._next_number)[0]
         scope = ANY_SOURCE if reserves_id else f" edit {copy} {original_scope(edited.scope)}"
         values = msgspec.structs.asdict(edited) | {"scope": scope}
-        return copy if self._sql(QUERIES.add_edit, copy=copy, subscription=subscription, **values) else None
+        if not self._sql(QUERIES.add_edit, copy=copy, subscription=subscription, **values):
+            return None
+        self._sql(QUERIES.index_correlated, number=copy)
+        return copy

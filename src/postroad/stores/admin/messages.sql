@@ -45,6 +45,9 @@ select seq from postroad.message where cause is not null and cause in :numbers l
 select message, subscription, at, error, traceback from postroad.failure
 where message in :numbers order by id desc limit :limit;
 
+-- name: outcomes
+select message, subscription, at, outcome from postroad.outcome where message in :numbers order by at;
+
 -- name: sensitive_fields
 select type, field from postroad.sensitive
 union all
@@ -64,6 +67,9 @@ insert into postroad.message (
     :number, postroad.now(), :version, 0, :id, :channel, :scope, :source, :type, :kind, :key, :correlation_id,
     :causation_id, :content_type, :headers, :body, :tenant, :priority
 );
+
+-- name: index_correlated
+insert into postroad.correlated select coalesce(correlation_id, id), seq from postroad.message where seq = :number;
 
 -- name: add_edit
 -- A hand-over or removal that is under way stops at a fixed message number, so it would miss the copy.

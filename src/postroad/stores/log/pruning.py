@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from postroad.stores.log.conversations import Updating
 from postroad.stores.sql import Database, Queries
 
 QUERIES = Queries(__file__)
@@ -10,8 +11,9 @@ STEP = 1000
 
 
 class Pruning:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, updating: Updating) -> None:
         self._database = database
+        self._updating = updating
 
     def prune(self, after: int = 0) -> Iterator[int]:
         """Prune the log from `after` on. Each step is a transaction, and yields how far the log is done."""
@@ -22,13 +24,20 @@ class Pruning:
         while last := self._last_old_message(after, cutoff):
             with self._database.writing() as sql:
                 deleted = sql(QUERIES.delete_finished, after=after, last=last, cutoff=cutoff)
-                for query in QUERIES.delete_failures, QUERIES.delete_actions:
-                    sql(query, messages=[seq for (seq,) in deleted])
+                for query in QUERIES.delete_failures, QUERIES.delete_actions, QUERIES.delete_outcomes:
+                    sql(query, messages=[seq for seq, _ in deleted])
+                sql(QUERIES.index_effects, messages=[seq for seq, _ in deleted])
+                if ids := list({id for _, id in deleted if id}):
+                    sql(QUERIES.delete_correlated, ids=ids, after=after, last=last)
             after = last
             yield after
         while self._has_expired_state():
             with self._database.writing() as sql:
                 sql(QUERIES.delete_state, step=STEP)
+            yield after
+        while self._has_old_updates(cutoff):
+            with self._updating(True) as sql:
+                sql(QUERIES.delete_updates, cutoff=cutoff, step=STEP)
             yield after
         with self._database.writing() as sql:
             sql(QUERIES.delete_tenant_rates)
@@ -39,6 +48,8 @@ class Pruning:
         with self._database.writing() as sql:
             for (table,) in sql(getattr(QUERIES, f"tables_{self._database.dialect}")):
                 sql(f"delete from postroad.{table}")
+        with self._updating(True) as sql:
+            sql("delete from postroad.conversation_update")
 
     def _last_old_message(self, after: int, cutoff: float) -> int | None:
         with self._database.reading() as sql:
@@ -48,6 +59,10 @@ class Pruning:
     def _has_expired_state(self) -> bool:
         with self._database.reading() as sql:
             return bool(sql(QUERIES.expired_state))
+
+    def _has_old_updates(self, cutoff: float) -> bool:
+        with self._updating(False) as sql:
+            return bool(sql(QUERIES.old_updates, cutoff=cutoff))
 
     def _fold_statistics(self, cutoff: float) -> None:
         names = ("subscription", "minute", "handled", "filtered", "failed", "dead", "seconds")

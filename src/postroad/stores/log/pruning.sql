@@ -12,13 +12,35 @@ where seq > :after and seq <= :last and accepted_at < :cutoff
     and not exists (select 1 from postroad.delivery d where d.message = m.seq)
     and not exists (select 1 from postroad.backlog_job j where j.verb = 'replay' and j.reached < m.seq)
     and not exists (select 1 from postroad.action a where a.original = m.seq)  -- an edited message stays as long as its edit
-returning seq;
+returning seq, correlation_id;
 
 -- name: delete_failures
 delete from postroad.failure where message in :messages;
 
 -- name: delete_actions
 delete from postroad.action where message in :messages;
+
+-- name: delete_outcomes
+delete from postroad.outcome where message in :messages;
+
+-- name: index_effects
+-- A conversation's first message led to these, and a cancellation must still find them.
+insert into postroad.correlated select correlation_id, seq from postroad.message m
+where cause in :messages and correlation_id is not null
+    and (select count(*) from postroad.delivery d where d.message = m.seq) > 0
+on conflict do nothing;
+
+-- name: delete_correlated
+delete from postroad.correlated as c where correlation_id in :ids and message > :after and message <= :last
+    and (select seq from postroad.message where seq = c.message) is null;
+
+-- name: old_updates
+select 1 from postroad.conversation_update where at < :cutoff order by at limit 1;
+
+-- name: delete_updates
+delete from postroad.conversation_update where (correlation_id, number) in (
+    select correlation_id, number from postroad.conversation_update where at < :cutoff order by at limit :step
+);
 
 -- name: expired_state
 select 1 from postroad.state where expires_at < postroad.now() limit 1;

@@ -14,7 +14,7 @@ from postroad.drivers.protocol import STATEMENT_TIMEOUT, Rows
 from postroad.drivers.psycopg import OwnConnection, connect
 from postroad.stores.pool import Pool
 from postroad.stores.postgres.probe import is_response_lost
-from postroad.stores.sql import LIST_PARAMETER, PARAMETER, Session
+from postroad.stores.sql import LIST_PARAMETER, PARAMETER, Send, Session, json_text
 
 CLAIM_LOST = "PR001"
 
@@ -100,6 +100,14 @@ class Database:
     def writing(self) -> Iterator[Session]:
         with self.transaction(idle_limit=self.idle_limit) as connection:
             yield session(connection)
+
+    @contextmanager
+    def sending(self) -> Iterator[tuple[Session, Send]]:
+        with self.writing() as sql:
+            yield (
+                sql,
+                lambda messages: sql("select postroad.enqueue(:messages)", messages=json_text(messages)),
+            )
 
     @contextmanager
     def translated(self) -> Iterator[None]:

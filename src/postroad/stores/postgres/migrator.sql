@@ -68,13 +68,13 @@ select statement from (
     select 2, format('grant execute on routine %s to %s%s', routine, role, option)
     from new_routine join old on is_routine and (name = proname or not is_replacement)
     union
-    -- New tables and views follow `delivery`. A sender, which deletes nothing, writes only to `queue_change`.
+    -- New tables and views follow `delivery`. A sender, which deletes nothing, writes to just two of them.
     select 2, format('grant %s on %s to %s%s', privilege_type, c.oid::regclass, role, option)
     from pg_class c join old on name = 'delivery' and not is_routine
     where relnamespace = 'postroad'::regnamespace and relkind = any (array['r', 'v'])
         and c.oid not in (select id from old where not is_routine)
         and (
-            privilege_type = 'SELECT' or relname = 'queue_change'
+            privilege_type = 'SELECT' or relname = any (array['queue_change', 'correlated'])
             or grantee in (select grantee from old where name = 'delivery' and privilege_type = 'DELETE')
         )
     union

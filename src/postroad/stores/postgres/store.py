@@ -2,12 +2,13 @@
 
 import itertools
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
 from threading import Event
 from typing import Any
 
 import msgspec
+from psycopg.errors import LockNotAvailable
 
 from postroad.core.address import Address
 from postroad.core.coroutines import run_now
@@ -17,7 +18,7 @@ from postroad.core.limits import MAX_BODY
 from postroad.core.messages.chunks import chunked
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import Outgoing
-from postroad.core.runs.settlement import Settlement
+from postroad.core.runs.settlement import Settlement, Withdrawal
 from postroad.core.runs.state import StateRow
 from postroad.drivers.errors import sqlstate
 from postroad.drivers.postgres import PostgresHandlerConnection
@@ -40,11 +41,12 @@ from postroad.stores.protocol import (
     MAX_BATCH,
     MAX_CLAIM_BYTES,
     Accepted,
+    SentMessage,
     Store,
     Transaction,
 )
 from postroad.stores.queues import scheduling
-from postroad.stores.sql import DELIVERY_COLUMNS, Queries, Setup, json_text
+from postroad.stores.sql import DELIVERY_COLUMNS, Queries, Session, Setup, json_text
 
 QUERIES = Queries(__file__)
 CLAIM = f"select {DELIVERY_COLUMNS} from ({QUERIES.claim}) as claimed".encode()
@@ -64,10 +66,13 @@ class PostgresStore(Store):
 
     def __init__(self, address: Address) -> None:
         self.database = Database(address)
-        super().__init__(address, self.database, Heartbeats(self.database))
+        super().__init__(address, self.database, Heartbeats(self.database), self._updating)
         self._id = ""
         self._checked: weakref.WeakSet[Any] = weakref.WeakSet()
         self._notifier = Notifier(self.database)
+
+    def _updating(self, writes: bool) -> AbstractContextManager[Session]:
+        return self.database.writing() if writes else self.database.reading()
 
     @property
     def slots(self) -> Slots:
@@ -171,6 +176,18 @@ class PostgresStore(Store):
             raise
         await tx.fetch(keep)
 
+    @contextmanager
+    def own_transaction(self, writes: bool = True) -> Iterator[Connection]:
+        with self.database.transaction(_SEND_TIMEOUT) as connection:
+            yield PsycopgConnection(connection)
+
+    async def with_id(self, tx: Connection, id: str) -> list[SentMessage]:
+        return [SentMessage(*row) for row in await tx.fetch(QUERIES.with_id, [id])]
+
+    async def withdraw(self, tx: Connection, withdrawal: Withdrawal, is_preview: bool = False) -> list[int]:
+        rows = await tx.fetch(QUERIES.withdraw, [json_text(withdrawal), "preview" if is_preview else "apply"])
+        return msgspec.json.decode(rows[0][0], type=list[int])
+
     def with_work(self, subscriptions: Sequence[int]) -> list[int]:
         with self.database.connection() as connection:
             return [
@@ -202,7 +219,10 @@ class PostgresStore(Store):
             max_subqueues,
         ]
         with self.database.connection() as connection:
-            rows = connection.execute(CLAIM, arguments, binary=True).fetchall()
+            try:
+                rows = connection.execute(CLAIM, arguments, binary=True).fetchall()
+            except LockNotAvailable:
+                return []
         return scheduling.interleave_tenants(list(itertools.starmap(Delivery, rows)))
 
     def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:
@@ -217,10 +237,14 @@ class PostgresStore(Store):
         return PostgresTransaction(db, self.database, transaction_name(worker, claim), isolation)
 
     def commit(self, settlements: Sequence[Settlement]) -> None:
-        is_one_statement = len(settlements) == 1 and not settlements[0].outgoing
+        is_one_statement = len(settlements) == 1 and not (
+            settlements[0].outgoing or settlements[0].withdrawals
+        )
         database, worker = self.database, settlements[0].worker
         with database.connection() if is_one_statement else database.transaction(worker=worker) as connection:
             for settlement in settlements:
+                for withdrawal in settlement.withdrawals:
+                    connection.execute(QUERIES.withdraw.encode(), [json_text(withdrawal), "confirm"])
                 for chunk in chunked(settlement.outgoing):
                     run_now(self.enqueue(PsycopgConnection(connection), chunk))
                 connection.execute(QUERIES.settle.encode(), settle_arguments(settlement))

@@ -31,6 +31,13 @@ select 1 where postroad.store_id() = %s::text;
 -- name: enqueue
 select postroad.enqueue(%s::text, %s::integer);
 
+-- name: with_id
+select seq, channel, type, kind, source, scope, key, version, headers, correlation_id, hops, tenant, priority
+from postroad.message where id = %s::text;
+
+-- name: withdraw
+select postroad.withdraw(%s::text, %s::text);
+
 -- name: with_work
 select * from postroad.with_work(%s::text::integer[]);
 

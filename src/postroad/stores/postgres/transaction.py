@@ -57,7 +57,7 @@ class PostgresTransaction(Transaction):
 
     def _settling(self, settlement: Settlement) -> list[str]:
         """Values are written as SQL constants, because parameters would need an extra round trip."""
-        has_more = settlement.transitions or settlement.writes or settlement.wakes or settlement.cancelled
+        has_more = settlement.transitions or settlement.has_effects or settlement.withdrawals
         if len(settlement.finished) == 1 and len(settlement.outgoing) < 2 and not has_more:
             sent = json_text(settlement.outgoing[0]) if settlement.outgoing else None
             ids = (
@@ -68,10 +68,9 @@ class PostgresTransaction(Transaction):
             )
             return [f"call postroad.acknowledge({_constants(*ids, *_summary(settlement), sent)})"]
         # The reset cleared the transaction's name, which a takeover needs if the worker stops part-way.
-        scripts = [
-            f"{self._naming}; select postroad.enqueue({literal(messages_text(chunk))})"
-            for chunk in chunked(settlement.outgoing)
-        ]
+        calls = [f"withdraw({literal(json_text(each))}, 'confirm')" for each in settlement.withdrawals]
+        calls += [f"enqueue({literal(messages_text(chunk))})" for chunk in chunked(settlement.outgoing)]
+        scripts = [f"{self._naming}; select postroad.{call}" for call in calls]
         settle = f"select postroad.settle({_constants(*settle_arguments(settlement))})"
         return [*scripts[:-1], "; ".join([*scripts[-1:], settle])]
 
@@ -102,7 +101,7 @@ def messages_text(messages: Sequence[object]) -> str:
 def settle_arguments(settlement: Settlement) -> list[str | int | None]:
     """The arguments of `postroad.settle`."""
     effects = None
-    if settlement.writes or settlement.wakes or settlement.cancelled:
+    if settlement.has_effects:
         cleared, writes = settlement.net_writes()
         effects = json_text(
             {
@@ -110,6 +109,7 @@ def settle_arguments(settlement: Settlement) -> list[str | int | None]:
                 "writes": writes,
                 "wakes": [wait.encode() for wait in settlement.wakes],
                 "cancelled": settlement.cancelled,
+                "superseded": settlement.superseded,
             }
         )
     return [

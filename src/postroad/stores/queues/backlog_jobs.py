@@ -160,7 +160,7 @@ def _finish(sql: Session, job: _Job, dialect: Dialect) -> None:
             return
         if dialect == "postgresql":
             sql(QUERIES.remove_batches, subscription=job.subscription)
-        for table in ("queue_change", "queue_state", "subqueue", "statistics"):
+        for table in ("queue_change", "queue_state", "subqueue", "statistics", "schedule"):
             sql(QUERIES.remove_from.format(table=table), subscription=job.subscription)
     sql(QUERIES.finish, id=job.id)
 

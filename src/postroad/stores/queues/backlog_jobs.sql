@@ -47,6 +47,10 @@ select seq, :subscription, seq, coalesce(length(body), 0), coalesce(tenant, ''),
 from postroad.message
 where seq > :reached and seq <= :upto and kind = 'event' and channel in :channels
     and accepted_at >= :since and accepted_at < :until and scope not like ' %'
+    and seq not in (
+        select message from postroad.outcome where message > :reached and message <= :upto
+            and (is_whole or subscription = :subscription and outcome = 'cancelled')
+    )
     and (expires_at is null or expires_at > postroad.now())
     and seq not in (
         select message from postroad.delivery where message > :reached and message <= :upto and subscription = 0

@@ -31,6 +31,11 @@ class Workers:
         with self._database.reading() as sql:
             return dict(map(tuple, sql(QUERIES.concurrency_overrides)))
 
+    def cancelled(self, messages: list[int]) -> set[tuple[int, int]]:
+        """The subscription and number of each of these running messages whose conversation is cancelled."""
+        with self._database.reading() as sql:
+            return {(id, message) for id, message in sql(QUERIES.cancelled, messages=messages)}
+
     def take_over(self, worker: int, crash: str | None) -> int:
         """Release all that a worker had claimed, and return how many messages that was.
 
@@ -66,6 +71,8 @@ def _release(
 ) -> Rows:
     counts = {"crash_count": crash_count, "sole_crash_count": sole_crash_count}
     released = sql(QUERIES.release, worker=worker, claims=claims, **counts)
+    for message, subscription in sql(QUERIES.remove_cancelled, messages=[each for _, each, _ in released]):
+        sql(QUERIES.record_cancelled, message=message, subscription=subscription)
     for subscription in {id for id, _, _ in released}:
         record_changes(
             sql, subscription, [(message, key) for id, message, key in released if id == subscription]

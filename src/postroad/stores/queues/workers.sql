@@ -30,6 +30,17 @@ where message in (select message from postroad.running where worker = :worker an
     and worker = :worker and claim in :claims
 returning subscription, message, key;
 
+-- name: remove_cancelled
+delete from postroad.delivery where message in :messages and is_cancelled and claim is null
+returning message, subscription;
+
+-- name: record_cancelled
+insert into postroad.outcome (message, subscription, at, outcome)
+values (:message, :subscription, postroad.now(), 'cancelled') on conflict do nothing;
+
+-- name: cancelled
+select subscription, message from postroad.delivery where message in :messages and is_cancelled;
+
 -- name: record_failure
 insert into postroad.failure (message, subscription, at, error)
 values (:message, :subscription, postroad.now(), :error);

@@ -11,9 +11,10 @@ from postroad.core.address import Address, Dialect
 from postroad.core.errors import StoreError, StoreUnavailable
 from postroad.drivers.dbapi import DbapiConnection
 from postroad.drivers.protocol import Rows
-from postroad.drivers.sqlite import connect, is_busy
+from postroad.drivers.sqlite import BUSY_TIMEOUT, connect, is_busy
 from postroad.stores.pool import Pool
-from postroad.stores.sql import LIST_PARAMETER, Session, json_text
+from postroad.stores.sql import LIST_PARAMETER, Send, Session, json_text
+from postroad.stores.sqlite.enqueue import enqueue
 from postroad.stores.sqlite.locks import WriteLock
 
 
@@ -91,6 +92,24 @@ class Database:
     def writing(self) -> Iterator[Session]:
         with self.transaction() as db:
             yield self.session(db)
+
+    @contextmanager
+    def sending(self) -> Iterator[tuple[Session, Send]]:
+        with self.transaction() as db:
+            yield self.session(db), lambda messages: enqueue(db, self.clock(), messages)
+
+    def switch_to_wal(self) -> None:
+        # The switch fails at once when the file is in use, whatever the busy timeout.
+        deadline = time.monotonic() + BUSY_TIMEOUT
+        with self.connection() as db:
+            while True:
+                try:
+                    db.execute("pragma journal_mode = wal").fetchall()
+                    return
+                except sqlite3.OperationalError as error:
+                    if not is_busy(error) or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.01)
 
 
 @cache

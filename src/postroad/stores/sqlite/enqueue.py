@@ -7,11 +7,12 @@ from typing import NamedTuple
 import msgspec
 
 from postroad.core.messages import topics
-from postroad.core.messages.outgoing import Outgoing
+from postroad.core.messages.outgoing import REVISION, Outgoing, revision_scope
 from postroad.core.serialization.canonical import same_content
 from postroad.drivers.dbapi import DbapiConnection
 from postroad.stores.protocol import Accepted
 from postroad.stores.sql import Queries, json_text
+from postroad.stores.sqlite.withdrawal import withdraw_messages
 
 QUERIES = Queries(__file__)
 
@@ -24,12 +25,22 @@ class _Routing(NamedTuple):
     error: str | None
 
 
+class _Recipient(NamedTuple):
+    rekeys: bool
+    is_tap: bool
+
+
 def enqueue(db: DbapiConnection, now: float, messages: Sequence[Outgoing]) -> Accepted:
+    if messages[0].replaces:
+        return _replace(db, now, messages[0])
+    messages = [each if each.at is None else _with_delay(each, now) for each in messages]
     first = db.execute(QUERIES.take_numbers, [len(messages)])[0][0] - len(messages) + 1
     db.execute_many(
         QUERIES.insert_message, (_row(seq, now, each) for seq, each in enumerate(messages, first))
     )
     stored = {seq for (seq,) in db.execute(QUERIES.stored_since, [first])}
+    if any(each.correlation_id for each in messages):
+        db.execute(QUERIES.index_correlated, [first])
 
     accepted = Accepted(any_limit=bool(db.execute(QUERIES.any_limit)))
     routed: dict[tuple[str, str, bool, str | None, str | None], dict[int, Outgoing]] = {}
@@ -48,6 +59,25 @@ def enqueue(db: DbapiConnection, now: float, messages: Sequence[Outgoing]) -> Ac
     if accepted.conflicts:
         enqueue(db, now, [_as_conflict(messages[index]) for index in accepted.conflicts])
     return accepted
+
+
+def _with_delay(message: Outgoing, now: float) -> Outgoing:
+    return msgspec.structs.replace(message, delay=max(0.0, (message.at or 0) - now) or None)
+
+
+def _replace(db: DbapiConnection, now: float, message: Outgoing) -> Accepted:
+    """Store a message in place of the earlier ones with its id and channel."""
+    message = msgspec.structs.replace(message, replaces=False)
+    if earlier := db.execute(QUERIES.earlier_revisions, [message.id, message.channel, message.scope]):
+        latest, body, was_due_at, was_cancelled = earlier[0]
+        due_at = now + (message.delay or 0) if message.at is None else message.at
+        is_same_time = due_at <= now if was_due_at is None else abs(due_at - was_due_at) < 1e-6
+        if is_same_time and not was_cancelled and same_content(body, message.body):
+            return Accepted(repeats=[0], any_limit=bool(db.execute(QUERIES.any_limit)))
+        withdraw_messages(db, now, [number for number, *_ in earlier], "superseded")
+        message.scope = revision_scope(latest, message.scope)
+        message.headers = json_text({**msgspec.json.decode(message.headers or "{}"), REVISION: str(latest)})
+    return enqueue(db, now, [message])
 
 
 def _row(seq: int, now: float, message: Outgoing) -> tuple[object, ...]:
@@ -94,8 +124,11 @@ def _as_conflict(message: Outgoing) -> Outgoing:
 
 def _deliver(db: DbapiConnection, routing: _Routing, sent: dict[int, Outgoing]) -> None:
     shared = {"messages": json_text(list(sent)), "reason": routing.reason, "error": routing.error}
-    for subscription, rekeys in _recipients(db, routing).items():
-        db.execute(QUERIES.deliver, {"subscription": subscription, "rekeys": rekeys, **shared})
+    recipients = _recipients(db, routing)
+    takers = sum(not each.is_tap for each in recipients.values())
+    for subscription, (rekeys, is_tap) in recipients.items():
+        own = {"subscription": subscription, "rekeys": rekeys, "recipients": 0 if is_tap else takers}
+        db.execute(QUERIES.deliver, own | shared)
         if subscription and not routing.reason and (subqueues := _subqueues(sent)):
             db.execute(QUERIES.record_change, [subscription, json_text(subqueues)])
 
@@ -108,7 +141,7 @@ def _subqueues(sent: dict[int, Outgoing]) -> list[tuple[int, str, int]]:
     return [(priority, tenant, seq) for (priority, tenant), seq in firsts.items()]
 
 
-def _recipients(db: DbapiConnection, routing: _Routing) -> dict[int, bool]:
+def _recipients(db: DbapiConnection, routing: _Routing) -> dict[int, _Recipient]:
     routes = [
         (subscription, rekeys, role)
         for subscription, rekeys, role, topic in db.execute(QUERIES.routes, routing._asdict())
@@ -117,7 +150,7 @@ def _recipients(db: DbapiConnection, routing: _Routing) -> dict[int, bool]:
     is_taken = routing.kind != "event" and any(role in ("handler", "subscriber") for _, _, role in routes)
     if routing.local or is_taken:
         routes = [route for route in routes if route[2] != "relay"]
-    recipients = {subscription: rekeys for subscription, rekeys, _ in routes}
+    recipients = {subscription: _Recipient(rekeys, role == "tap") for subscription, rekeys, role in routes}
     if (routing.kind != "event" or routing.reason) and all(role == "tap" for _, _, role in routes):
-        recipients[0] = False
+        recipients[0] = _Recipient(rekeys=False, is_tap=False)
     return recipients

@@ -11,6 +11,15 @@ on conflict (id, channel, scope) do nothing;
 -- name: stored_since
 select seq from postroad_message where seq >= ?;
 
+-- name: index_correlated
+insert into postroad_correlated select correlation_id, seq from postroad_message
+where seq >= ? and correlation_id is not null
+    and (cause is not null and causation_id = correlation_id and scope = source) is not true;
+
+-- name: earlier_revisions
+select seq, body, due_at, exists (select 1 from postroad_outcome where message = seq and outcome = 'cancelled')
+from postroad_message where id = ? and channel = ? and ? in (source, '') order by +seq desc;
+
 -- name: original
 select body from postroad_message where id = ? and channel = ? and scope = ?;
 
@@ -23,7 +32,7 @@ where rough_like is not null and :channel like rough_like and (:kind = 'event' o
 -- name: deliver
 insert into postroad_delivery (
     message, subscription, position, size, tenant, priority, is_indexed, turn, state, key, due_at, awaits, reason,
-    error, died_at
+    error, died_at, recipients
 )
 select seq, :subscription, seq, coalesce(length(body), 0), coalesce(tenant, ''), priority,
     tenant is not null or priority <> 0,
@@ -38,7 +47,7 @@ select seq, :subscription, seq, coalesce(length(body), 0), coalesce(tenant, ''),
     case when :reason is null then due_at end,
     case when :subscription = 0 then channel end,
     :reason, :error,
-    case when :reason is not null then accepted_at end
+    case when :reason is not null then accepted_at end, :recipients
 from json_each(:messages) as listed cross join postroad_message m on seq = listed.value;
 
 -- name: record_change

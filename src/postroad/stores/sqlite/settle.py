@@ -8,6 +8,7 @@ from postroad.core.messages.chunks import chunked
 from postroad.core.runs.settlement import Settlement
 from postroad.drivers.dbapi import DbapiConnection
 from postroad.stores.sql import Queries, json_text, transition_parameters
+from postroad.stores.sqlite import cancellation, withdrawal
 from postroad.stores.sqlite.enqueue import enqueue
 
 QUERIES = Queries(__file__)
@@ -15,16 +16,17 @@ QUERIES = Queries(__file__)
 
 def settle(db: DbapiConnection, now: float, settlement: Settlement) -> None:
     subscription, worker = settlement.subscription, settlement.worker
+    for wanted in settlement.withdrawals:
+        if not set(cancellation.cancel(db, now, wanted)).issuperset(wanted.messages):
+            raise ClaimLost
     for chunk in chunked(settlement.outgoing):
         enqueue(db, now, chunk)
 
+    cancelled: list[int] = []
     for claim, pairs in groupby(
         zip(settlement.finished_claims, settlement.finished, strict=True), itemgetter(0)
     ):
-        messages = [message for _, message in pairs]
-        db.execute(QUERIES.finish, [subscription, worker, claim, json_text(messages)])
-        if db.execute(QUERIES.changes)[0][0] < len(messages):
-            raise ClaimLost
+        cancelled += _finish(db, settlement, claim, [message for _, message in pairs])
 
     for transition in settlement.transitions:
         values = transition_parameters(transition) | {
@@ -32,13 +34,17 @@ def settle(db: DbapiConnection, now: float, settlement: Settlement) -> None:
             "worker": worker,
             "now": now,
         }
-        if not db.execute(QUERIES.keep, values):
+        if not (kept := db.execute(QUERIES.keep, values)):
             raise ClaimLost
+        if kept[0][0]:
+            cancelled.append(transition.message)
         if transition.error is not None:
             db.execute(QUERIES.record_failure, values)
 
-    if settlement.writes or settlement.cancelled:
+    if settlement.has_effects:
         _apply_effects(db, now, settlement)
+    if cancelled:
+        cancellation.withdraw_effects(db, now, subscription, cancelled, settlement.net_writes()[1])
     woken = [
         row for wait in settlement.wakes for row in db.execute(QUERIES.wake, [subscription, wait.encode()])
     ]
@@ -48,6 +54,22 @@ def settle(db: DbapiConnection, now: float, settlement: Settlement) -> None:
     db.execute(QUERIES.record_change, [subscription, *lists, json_text(settlement.statistics)])
 
 
+def _finish(db: DbapiConnection, settlement: Settlement, claim: int, messages: list[int]) -> list[int]:
+    """Delete the deliveries, and return those whose conversation was cancelled while they ran."""
+
+    def delete(is_cancelled: bool) -> int:
+        db.execute(QUERIES.finish, [settlement.subscription, settlement.worker, claim, listed, is_cancelled])
+        return int(db.execute(QUERIES.changes)[0][0])
+
+    listed = json_text(messages)
+    if not (left := len(messages) - delete(is_cancelled=False)):
+        return []
+    cancelled = [number for (number,) in db.execute(QUERIES.marked, [settlement.subscription, listed])]
+    if delete(is_cancelled=True) < left:
+        raise ClaimLost
+    return cancelled
+
+
 def _apply_effects(db: DbapiConnection, now: float, settlement: Settlement) -> None:
     subscription = settlement.subscription
     cleared, writes = settlement.net_writes()
@@ -55,6 +77,13 @@ def _apply_effects(db: DbapiConnection, now: float, settlement: Settlement) -> N
     db.execute_many(QUERIES.delete_state, ((subscription, w.key, w.part) for w in writes if w.value is None))
     db.execute_many(
         QUERIES.write_state,
-        ((subscription, w.key, w.part, w.value, w.label, now, w.keep) for w in writes if w.value is not None),
+        (
+            (subscription, w.key, w.part, w.value, w.label, now, w.keep, w.correlation_id)
+            for w in writes
+            if w.value is not None
+        ),
     )
-    db.execute_many(QUERIES.cancel, ((subscription, timer) for timer in settlement.cancelled))
+    if settlement.cancelled:
+        cancellation.withdraw_own(db, now, subscription, settlement.cancelled)
+    outcomes = ((number, subscription, now, "superseded", False) for number in settlement.superseded)
+    db.execute_many(withdrawal.QUERIES.record_outcome, outcomes)

@@ -1,9 +1,13 @@
 -- name: finish
 delete from postroad_delivery
-where subscription = ? and worker = ? and +claim = ? and message in (select value from json_each(?));
+where subscription = ? and worker = ? and +claim = ? and message in (select value from json_each(?))
+    and is_cancelled = ?;
 
 -- name: changes
 select changes();
+
+-- name: marked
+select message from postroad_delivery where subscription = ? and message in (select value from json_each(?)) and is_cancelled;
 
 -- name: keep
 update postroad_delivery as d set
@@ -20,7 +24,7 @@ update postroad_delivery as d set
     reason = :reason, error = coalesce(:error, error),
     died_at = case when :state = 'dead' then :now end
 where message = :message and subscription = :subscription and worker = :worker and +claim = :claim
-returning 1;
+returning is_cancelled;
 
 -- name: record_failure
 insert into postroad_failure (message, subscription, at, error, traceback)
@@ -33,9 +37,10 @@ delete from postroad_state where subscription = ? and key = ?;
 delete from postroad_state where subscription = ? and key = ? and part = ?;
 
 -- name: write_state
-insert into postroad_state values (?1, ?2, ?3, ?4, ?5, ?6, ?6 + ?7)
+insert into postroad_state values (?1, ?2, ?3, ?4, ?5, ?6, ?6 + ?7, ?8)
 on conflict (subscription, key, part) do update
-set value = excluded.value, label = excluded.label, expires_at = excluded.expires_at;
+set value = excluded.value, label = excluded.label, expires_at = excluded.expires_at,
+    correlation_id = excluded.correlation_id;
 
 -- name: read_part
 select key, part, value from postroad_state where subscription = ? and key = ? and part = ?;
@@ -47,10 +52,6 @@ select key, part, value from postroad_state where subscription = ? and key = ?;
 update postroad_delivery indexed by postroad_delivery_awaiting
 set state = 'ready', turn = position, holds = false, awaits = null, due_at = null
 where subscription = ? and awaits = ? and state = 'waiting' returning message, key;
-
--- name: cancel
-delete from postroad_delivery
-where subscription = ? and state = 'scheduled' and message in (select seq from postroad_message where id = ?);
 
 -- name: record_change
 insert into postroad_queue_change (subscription, messages, keys, handled_types, statistics) values (?, ?, ?, ?, ?);

@@ -3,8 +3,8 @@
 import os
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from threading import Event
 from typing import cast
@@ -15,20 +15,29 @@ from postroad.core.handlers.options import Isolation
 from postroad.core.limits import MAX_BODY
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import Outgoing
-from postroad.core.runs.settlement import Settlement
+from postroad.core.runs.settlement import Settlement, Withdrawal
 from postroad.core.runs.state import StateRow
 from postroad.drivers.dbapi import DbapiConnection
 from postroad.drivers.protocol import Connection, HandlerConnection
-from postroad.drivers.sqlite import BUSY_TIMEOUT, SqliteHandlerConnection, connect, is_busy, statements
+from postroad.drivers.sqlite import SqliteHandlerConnection, connect, is_busy, statements
 from postroad.stores.pool import Slots
-from postroad.stores.protocol import DRAIN_TIMEOUT, MAX_BATCH, MAX_CLAIM_BYTES, Accepted, Store, Transaction
+from postroad.stores.protocol import (
+    DRAIN_TIMEOUT,
+    MAX_BATCH,
+    MAX_CLAIM_BYTES,
+    Accepted,
+    SentMessage,
+    Store,
+    Transaction,
+)
 from postroad.stores.sql import Setup, json_text, scripts
-from postroad.stores.sqlite import claim, settle
+from postroad.stores.sqlite import cancellation, claim, settle
 from postroad.stores.sqlite.database import Database
 from postroad.stores.sqlite.enqueue import enqueue
 from postroad.stores.sqlite.presence import FileLocks
 from postroad.stores.sqlite.selection import Request
 from postroad.stores.sqlite.transaction import TAKE_WRITE_LOCK, SqliteTransaction
+from postroad.stores.sqlite.update_file import UpdateFile
 
 MIGRATIONS = scripts(Path(__file__).parent / "migrations")
 
@@ -43,7 +52,8 @@ class SqliteStore(Store):
 
     def __init__(self, address: Address) -> None:
         self.database = Database(address)
-        super().__init__(address, self.database, FileLocks(self.database))
+        self._updates = UpdateFile(self.database)
+        super().__init__(address, self.database, FileLocks(self.database), self._updates.session)
 
     def limit_idle_transactions(self, seconds: float) -> None:
         pass  # a supervisor kills its frozen worker, which ends the transaction
@@ -60,7 +70,7 @@ class SqliteStore(Store):
         if tx is not None:
             self._check(tx)
             return self._prepare_within(cast(DbapiConnection, tx), setup)
-        self._switch_to_wal()
+        self.database.switch_to_wal()
         if self._is_prepared(setup):
             return True
         deadline = time.monotonic() + DRAIN_TIMEOUT
@@ -127,19 +137,6 @@ class SqliteStore(Store):
     def _is_outdated(self, db: DbapiConnection) -> bool:
         return 0 < len(self._pending(db)) < len(MIGRATIONS)
 
-    def _switch_to_wal(self) -> None:
-        # The switch fails at once when the file is in use, whatever the busy timeout.
-        deadline = time.monotonic() + BUSY_TIMEOUT
-        with self.database.connection() as db:
-            while True:
-                try:
-                    db.execute("pragma journal_mode = wal").fetchall()
-                    return
-                except sqlite3.OperationalError as error:
-                    if not is_busy(error) or time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.01)
-
     def append(self, chunks: Iterable[Sequence[Outgoing]]) -> Accepted:
         accepted, offset = Accepted(), 0
         with self.database.transaction() as db:
@@ -167,8 +164,29 @@ class SqliteStore(Store):
 
     @asynccontextmanager
     async def atomic(self, tx: Connection) -> AsyncIterator[None]:
-        with self.database.within(cast(DbapiConnection, tx)):
+        db = cast(DbapiConnection, tx)
+        with self.database.within(db):
+            db.execute(TAKE_WRITE_LOCK)  # Taking it after a read would fail at once.
             yield
+
+    @contextmanager
+    def own_transaction(self, writes: bool = True) -> Iterator[Connection]:
+        if writes:
+            with self.database.transaction() as own:
+                yield own
+        else:
+            with self.database.connection() as db:
+                yield DbapiConnection("sqlite", db)
+
+    async def with_id(self, tx: Connection, id: str) -> list[SentMessage]:
+        return [SentMessage(*row) for row in await tx.fetch(cancellation.QUERIES.with_id, [id])]
+
+    async def withdraw(self, tx: Connection, withdrawal: Withdrawal, is_preview: bool = False) -> list[int]:
+        db = cast(DbapiConnection, tx)
+        if is_preview:
+            return cancellation.preview(db, self.database.clock(), withdrawal)
+        with self.database.within(db):
+            return cancellation.cancel(db, self.database.clock(), withdrawal)
 
     def with_work(self, subscriptions: Sequence[int]) -> list[int]:
         with self.database.connection() as db:
@@ -236,6 +254,7 @@ class SqliteStore(Store):
         pass  # a deleted row is gone at once
 
     def close(self) -> None:
+        self._updates.close()
         self.database.pool.close()
 
 

@@ -10,7 +10,7 @@ from postroad.core.subscriptions.contract import Contract
 from postroad.core.subscriptions.subscription import Subscription
 from postroad.drivers.protocol import Connection
 from postroad.stores.sql import Database, Queries, Session, Setup
-from postroad.stores.subscriptions import contracts, renaming, shards
+from postroad.stores.subscriptions import contracts, renaming, schedules, shards
 from postroad.stores.subscriptions.deployment import Deployment
 from postroad.stores.subscriptions.detours import keeping_detours
 from postroad.stores.subscriptions.registration import Declaration, Registration
@@ -54,6 +54,12 @@ class Registry:
                 shards.record(sql, lock, service.name, service.shard)
             keeping_detours(registration)(sql, lock)
             (rekeying.rekey if runs_handlers else rekeying.note_sender)(sql, lock)
+            if runs_handlers:
+                ids = registration.ids
+                timetables = {
+                    ids[each.name]: each.timetable for each in service.subscriptions if each.timetable
+                }
+                schedules.record(sql, lock, service.name, timetables)
             register_sensitive_fields(sql, lock)
             if service.contract:
                 contracts.record(sql, lock, service.name, service.contract, runs_handlers)

@@ -38,7 +38,7 @@ def _goes_too_far(work: UnitOfWork, max_hops: int) -> bool:
         # share a batch with old ones would inherit their length.
         hops = min(delivery.hops for delivery in work.deliveries) + 1
         for outgoing in work.outgoing:
-            if outgoing.cause is None and not outgoing.delay:
+            if outgoing.cause is None and not outgoing.is_delayed:
                 outgoing.hops = hops
     elif work.delivery.hops < max_hops:
         return False

@@ -1,10 +1,12 @@
 """The order in which middleware wraps a subscription's step."""
 
+from postroad.core.runs.context import Context
 from postroad.drivers import registry
 from postroad.worker.invoker import Invoker
 from postroad.worker.middleware.application import ApplicationMiddleware
 from postroad.worker.middleware.forks import ForkGuard
 from postroad.worker.middleware.hop_limit import HopLimit
+from postroad.worker.middleware.progress import ProgressReporting
 from postroad.worker.middleware.tracing import Tracing
 from postroad.worker.middleware_protocol import Middleware, ProcessClaim, Screen, Step
 from postroad.worker.runner import SubscriptionRunner
@@ -17,6 +19,7 @@ def pipeline(
     runner: SubscriptionRunner,
     invoker: Invoker,
     transactions: TransactionStrategy,
+    commits: bool,
     process: ProcessClaim,
     screen: Screen,
 ) -> tuple[ProcessClaim, Screen, Step]:
@@ -27,6 +30,8 @@ def pipeline(
         from postroad.worker.middleware.django import DjangoRequest
 
         layers.append(DjangoRequest(runtime, runner, invoker))
+    if any(Context in each.injected.values() for each in runner.dependencies.functions):
+        layers.append(ProgressReporting(runtime, commits))
     layers += [HopLimit(runtime), Tracing(), transactions]
     step: Step = ForkGuard().around_step(subscription.step)
     if wrappers := runner.dependencies.wrappers:

@@ -1,4 +1,4 @@
--- Format 2 adds tenants, priorities and subqueues. Nothing here reads or rewrites the log.
+-- Format 2 adds tenants, priorities, subqueues, schedules and cancellation. Nothing here reads a finished message.
 
 -- 1. Names
 
@@ -33,7 +33,12 @@ alter table postroad.delivery
     add priority smallint not null default 0,  -- its own, or that of a later message of its key
     add origin smallint not null default 0,
     add is_indexed boolean not null default true,  -- whether it is in `delivery_of_key` while it is queued
-    add tenant text collate "C" not null default '';
+    add tenant text collate "C" not null default '',
+    add recipients integer not null default 1,  -- how many subscriptions got the message; 0 on a wire tap's copy
+    add is_cancelled boolean not null default false;  -- its conversation was cancelled while it was running
+
+alter table postroad.state add correlation_id text collate "C";
+create index state_of_conversation on postroad.state (correlation_id) where correlation_id is not null;
 
 -- 3. Tables
 
@@ -51,6 +56,53 @@ create table postroad.queue_change (
 ) with (vacuum_truncate = false, vacuum_index_cleanup = on);
 create index queue_change_by_txid on postroad.queue_change (subscription, txid);
 alter table postroad.queue_change alter keys set storage external, replica identity full;
+
+create table postroad.schedule (
+    subscription integer primary key,
+    timetable text not null,  -- JSON
+    next_at float8 not null,
+    last_at float8,
+    last_id text collate "C"  -- of the latest tick
+);
+
+-- The deliveries that ended without being handled.
+create table postroad.outcome (
+    message bigint not null,
+    subscription integer not null,
+    at float8 not null,
+    outcome text not null,
+    is_whole boolean not null default false,  -- no subscription handled the message, so no replay may deliver it
+    primary key (message, subscription)
+);
+
+-- Indexes the log by correlation id. It leaves out the first message of a conversation and what that directly
+-- caused, which the log's own indexes find. So the usual message costs no row here.
+create table postroad.correlated (
+    correlation_id text collate "C" not null,
+    message bigint not null,
+    primary key (correlation_id, message)
+);
+
+create view postroad.conversation as
+select id as correlation_id, seq as message from postroad.message where correlation_id is null
+union all
+select first.id, effect.seq from postroad.message first, lateral (
+    select seq from postroad.message where cause = first.seq and correlation_id = first.id offset 0
+) as effect
+union all
+select correlation_id, message from postroad.correlated;
+
+-- A conversation's messages and progress, numbered without gaps in the order that watchers see them.
+create table postroad.conversation_update (
+    correlation_id text collate "C" not null,
+    number integer not null,
+    message bigint not null,
+    at float8 not null,
+    subscription text,  -- these two are null for a message
+    progress text,
+    primary key (correlation_id, number)
+);
+create index conversation_update_by_time on postroad.conversation_update (at);
 
 -- Only claims write the next four tables, under their subscription's lock.
 
@@ -124,6 +176,11 @@ drop index postroad.delivery_running, postroad.delivery_ready, postroad.delivery
 update postroad.delivery
 set state = 'ready', turn = position, is_indexed = false, holds = false, worker = null, claim = null
 where state in ('ready', 'running');
+
+insert into postroad.correlated
+select m.correlation_id, d.message from (select distinct message from postroad.delivery) as d,
+    lateral (select correlation_id from postroad.message where seq = d.message offset 0) as m
+where m.correlation_id is not null;
 
 -- A claimed delivery keeps its state, and no index has `worker` or `claim`. So claiming adds no index entry.
 -- Each hot query must still have just one index to choose, so no predicate here implies another.

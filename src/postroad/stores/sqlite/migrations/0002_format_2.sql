@@ -1,4 +1,4 @@
--- Format 2. The PostgreSQL migration explains the columns and the steps. Nothing here reads the log.
+-- Format 2. The PostgreSQL migration explains the columns and the steps. Nothing here reads a finished message.
 
 -- 1. Names
 
@@ -26,6 +26,12 @@ alter table postroad_delivery add priority integer not null default 0;
 alter table postroad_delivery add origin integer not null default 0;
 alter table postroad_delivery add is_indexed integer not null default true;
 alter table postroad_delivery add tenant text not null default '';
+alter table postroad_delivery add recipients integer not null default 1;
+alter table postroad_delivery add is_cancelled integer not null default false;
+alter table postroad_state add correlation_id text;
+create index postroad_state_of_conversation on postroad_state (correlation_id) where correlation_id is not null;
+alter table postroad_store add token integer;  -- tells this store from an earlier one in the same file
+update postroad_store set token = 1 + abs(random() % 2147483647);
 
 -- 3. Tables and views
 
@@ -54,6 +60,37 @@ create table postroad_queue_change (
     statistics text
 );
 create index postroad_queue_change_of_subscription on postroad_queue_change (subscription);
+
+create table postroad_schedule (
+    subscription integer primary key,
+    timetable text not null,
+    next_at real not null,
+    last_at real,
+    last_id text
+);
+
+create table postroad_outcome (
+    message integer not null,
+    subscription integer not null,
+    at real not null,
+    outcome text not null,
+    is_whole integer not null default false,
+    primary key (message, subscription)
+) without rowid;
+
+create table postroad_correlated (
+    correlation_id text not null,
+    message integer not null,
+    primary key (correlation_id, message)
+) without rowid;
+
+create view postroad_conversation as
+select id as correlation_id, seq as message from postroad_message where correlation_id is null
+union all
+select first.id, effect.seq from postroad_message first cross join postroad_message effect
+on effect.cause = first.seq and +effect.correlation_id = +first.id
+union all
+select correlation_id, message from postroad_correlated;
 
 create table postroad_subqueue (
     subscription integer not null,
@@ -114,6 +151,10 @@ drop index postroad_delivery_dead;
 update postroad_delivery
 set state = 'ready', turn = position, is_indexed = false, holds = false, worker = null, claim = null
 where state in ('ready', 'running');
+
+insert or ignore into postroad_correlated
+select correlation_id, seq from postroad_delivery cross join postroad_message on seq = message
+where correlation_id is not null;
 
 create index postroad_delivery_in_turn on postroad_delivery (subscription, priority, origin, tenant, turn, tiebreak)
     where turn is not null;

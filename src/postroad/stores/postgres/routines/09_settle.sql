@@ -20,7 +20,9 @@ begin
             lateral (select ctid from postroad.state where subscription = sub and key = k offset 0) s
     ));
     with w as (
-        select * from json_to_recordset(writes) as w (key text, part text, value text, label text, keep float8)
+        select * from json_to_recordset(writes) as w (
+            key text, part text, value text, label text, keep float8, correlation_id text
+        )
     ), deleted as (
         delete from postroad.state where ctid = any (array(
             select s.ctid from w, lateral (
@@ -30,9 +32,11 @@ begin
         ))
     )
     insert into postroad.state
-    select sub, key, part, decode(value, 'base64'), label, moment, moment + keep from w where value is not null
+    select sub, key, part, decode(value, 'base64'), label, moment, moment + keep, correlation_id
+    from w where value is not null
     on conflict (subscription, key, part) do update
-    set value = excluded.value, label = excluded.label, expires_at = excluded.expires_at;
+    set value = excluded.value, label = excluded.label, expires_at = excluded.expires_at,
+        correlation_id = excluded.correlation_id;
 end $$;
 
 create or replace function postroad.read_state(sub integer, wanted text)
@@ -63,12 +67,14 @@ declare
     by_message jsonb;
     settled integer;
     requeued bigint[] := kept;
+    cancelled bigint[];
 begin
     with gone as (
         delete from postroad.delivery where message = any (finished) and -subscription = -sub and worker = claimant
-        returning message, claim
+        returning message, claim, is_cancelled
     )
-    select count(*) into settled from (table gone intersect select unnest(finished), unnest(claims)) as own;
+    select count(*), array(select message from gone where is_cancelled) into settled, cancelled
+    from (select message, claim from gone intersect select unnest(finished), unnest(claims)) as own;
 
     if kept <> '{}' then
         by_message := outcomes::jsonb;
@@ -97,13 +103,14 @@ begin
             )
             where d.message = any (kept) and -d.subscription = -sub and d.worker = claimant
                 and d.claim is not distinct from (by_message->d.message::text->'claim')::bigint
-            returning d.message, by_message->d.message::text as outcome
+            returning d.message, d.is_cancelled, by_message->d.message::text as outcome
         ), failures as (
             insert into postroad.failure (message, subscription, at, error, traceback)
             select message, sub, moment, outcome->>'error', outcome->>'traceback' from changed
             where outcome->>'error' is not null
         )
-        select settled + count(*) into settled from changed;
+        select settled + count(*), cancelled || array_agg(message) filter (where is_cancelled)
+        into settled, cancelled from changed;
     end if;
     if settled < cardinality(finished) + cardinality(kept) then
         raise exception using errcode = 'PR001', message = 'the claim was taken over';
@@ -124,14 +131,15 @@ begin
         select requeued || array_agg(message), (keys::jsonb || coalesce(jsonb_agg(key), '[]'))::text,
             case when count(*) = 0 then oldest end
         into requeued, keys, oldest from woken;
-        delete from postroad.delivery where ctid = any (array(
-            select d.ctid from json_array_elements_text(effects::json->'cancelled') as timer,
-                lateral (select seq from postroad.message where id = timer offset 0) m,
-                lateral (
-                    select ctid from postroad.delivery
-                    where message = m.seq and -subscription = -sub and state = 'scheduled' for update skip locked
-                ) d
-        ));
+        if json_array_length(effects::json->'cancelled') > 0 then
+            perform postroad.withdraw_own(sub, array(select json_array_elements_text(effects::json->'cancelled')));
+        end if;
+        insert into postroad.outcome
+        select each::bigint, sub, moment, 'superseded' from json_array_elements_text(effects::json->'superseded') as each
+        on conflict do nothing;
+    end if;
+    if cancelled <> '{}' then
+        perform postroad.withdraw_effects(sub, cancelled, effects::json->'writes');
     end if;
 
     insert into postroad.queue_change (subscription, oldest, messages, keys, handled_types, statistics)
@@ -146,17 +154,22 @@ create or replace procedure postroad.acknowledge(
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set jit = off set plan_cache_mode = force_generic_plan
 as $$
+declare
+    was_cancelled boolean;
 begin
     if sent is not null then
         sent := postroad.accept(json_populate_record(null::postroad.outgoing, sent::json), postroad.now());
     end if;
     with gone as (
         delete from postroad.delivery
-        where message = finished and -subscription = -sub and worker = claimant and claim = token returning 1
+        where message = finished and -subscription = -sub and worker = claimant and claim = token returning is_cancelled
     )
     insert into postroad.queue_change (subscription, oldest, keys, handled_types, statistics)
-    select sub, oldest, keys, handled_types, statistics from gone;
-    if not found then
-        raise exception using errcode = 'PR001', message = 'the claim was taken over';
+    select sub, oldest, keys, handled_types, statistics from gone returning (table gone) into was_cancelled;
+    if was_cancelled is not false then
+        if not found then
+            raise exception using errcode = 'PR001', message = 'the claim was taken over';
+        end if;
+        perform postroad.withdraw_effects(sub, array[finished], null);
     end if;
 end $$;

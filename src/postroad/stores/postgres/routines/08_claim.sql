@@ -121,7 +121,9 @@ declare
 begin
     perform pg_advisory_xact_lock(x'706f7374'::integer, sub),
         -- A claim that is lost with the server only means that its settling is refused.
-        set_config('synchronous_commit', 'off', true);
+        set_config('synchronous_commit', 'off', true),
+        -- An open transaction may have withdrawn a queued message. The worker has other queues to serve meanwhile.
+        set_config('lock_timeout', '20ms', true);
     select s.* into limits from postroad.subscription s where s.id = sub;
     if not found then
         return;

@@ -17,8 +17,21 @@ create type postroad.outgoing as (
     id text, channel text, type text, kind text, source text, scope text, key text, version integer,
     body text, content_type text, headers text, correlation_id text, causation_id text, cause bigint,
     sender integer, hops integer, delay float8, lifetime float8, expires_at float8, local boolean,
-    invalid text, conflict text, tenant text, priority smallint
+    invalid text, conflict text, tenant text, priority smallint, at float8, replaces boolean
 );
+
+create or replace function postroad.delay_of(delay float8, at float8, moment float8) returns float8
+language sql immutable as $$
+    select case when at > moment then at - moment else delay end
+$$;
+
+-- Whether only `correlated` can tell that a message belongs to its conversation. A forwarded message has
+-- another scope, and its causation id is not that of its cause.
+create or replace function postroad.needs_index(
+    correlation_id text, cause bigint, causation_id text, scope text, source text
+) returns boolean language sql immutable as $$
+    select correlation_id is not null and (cause is not null and causation_id = correlation_id and scope = source) is not true
+$$;
 
 create or replace function postroad.routes_of(channel text, kind text) returns setof postroad.route
 language sql stable as $$
@@ -43,6 +56,8 @@ declare
     rekeying integer[];
     recipient integer;
     relays integer[];
+    taps integer[] := '{}';
+    takers integer;
     subqueues text;
     oldest bigint;
     first_due_at float8;
@@ -55,6 +70,9 @@ begin
         else
             recipients := recipients || route.subscription;
         end if;
+        if route.role = 'tap' then
+            taps := taps || route.subscription;
+        end if;
         if route.rekeys then
             rekeying := rekeying || route.subscription;
         end if;
@@ -64,6 +82,7 @@ begin
     elsif not is_taken and (kind <> 'event' or why is not null) then
         recipients := recipients || 0;
     end if;
+    takers := cardinality(recipients) - cardinality(taps);
 
     if cardinality(seqs) = 1 and why is null and delays[1] is null and 0 <> all (recipients) then
         -- The statement for many messages takes longer to start than this one takes in all.
@@ -73,11 +92,12 @@ begin
                 values (recipient, json_build_array(json_build_array(priorities[1], tenants[1], seqs[1])), seqs[1])
             )
             insert into postroad.delivery (
-                message, position, turn, subscription, size, tenant, priority, state, is_indexed, key
+                message, position, turn, subscription, size, tenant, priority, state, is_indexed, key, recipients
             ) values (
                 seqs[1], seqs[1], seqs[1], recipient, sizes[1], tenants[1], priorities[1], 'ready',
                 tenants[1] <> '' or priorities[1] <> 0,
-                case when recipient = any (rekeying) then '' else keys[1] end
+                case when recipient = any (rekeying) then '' else keys[1] end,
+                case when recipient = any (taps) then 0 else takers end
             );
         end loop;
         return;
@@ -100,7 +120,7 @@ begin
         )
         insert into postroad.delivery (
             message, position, subscription, size, tenant, priority, is_indexed, state, turn, key, due_at, awaits,
-            reason, error, died_at
+            reason, error, died_at, recipients
         )
         select m.seq, m.seq, recipient, m.size, m.tenant, m.priority, m.tenant <> '' or m.priority <> 0,
             case
@@ -113,7 +133,8 @@ begin
             case when recipient = any (rekeying) then '' else m.key end,
             case when why is null then moment + m.delay end,
             case when recipient = 0 then channel end,
-            why, coalesce(conflict, invalid), case when why is not null then moment end
+            why, coalesce(conflict, invalid), case when why is not null then moment end,
+            case when recipient = any (taps) then 0 else takers end
         from (
             select unnest(seqs), unnest(sizes), unnest(keys), unnest(delays), unnest(tenants), unnest(priorities)
         ) as m (seq, size, key, delay, tenant, priority);
@@ -129,6 +150,12 @@ declare
     routes postroad.route[];
     original bytea;
 begin
+    if m.replaces or m.at is not null then
+        m.delay := postroad.delay_of(m.delay, m.at, moment);
+        if m.replaces then
+            return postroad.accept_replacement(m, moment);
+        end if;
+    end if;
     insert into postroad.message (
         seq, cause, accepted_at, due_at, expires_at, sender, version, hops, id, channel, scope, source,
         type, kind, key, correlation_id, causation_id, content_type, headers, body, tenant, priority
@@ -141,6 +168,9 @@ begin
     returning seq, coalesce(length(body), 0), array(select r from postroad.routes_of(m.channel, m.kind) as r)
     into number, size, routes;
     if found then
+        if postroad.needs_index(m.correlation_id, m.cause, m.causation_id, m.scope, m.source) then
+            insert into postroad.correlated values (m.correlation_id, number);
+        end if;
         if routes <> '{}' or m.kind <> 'event' or coalesce(m.invalid, m.conflict) is not null then
             perform postroad.deliver(
                 routes, m.channel, m.kind, m.local, m.invalid, m.conflict, moment, array[number], array[size],
@@ -176,24 +206,28 @@ declare
 begin
     for alike in
         with incoming as materialized (
-            select nextval('postroad.seq') as seq, m.*
+            select nextval('postroad.seq') as seq, postroad.delay_of(delay, at, moment) as wait, m.*
             from json_populate_recordset(null::postroad.outgoing, batch) with ordinality as m
         ), stored as (
             insert into postroad.message (
                 seq, cause, accepted_at, due_at, expires_at, sender, version, hops, id, channel, scope, source,
                 type, kind, key, correlation_id, causation_id, content_type, headers, body, tenant, priority
             )
-            select seq, cause, moment, moment + delay, coalesce(expires_at, moment + lifetime), sender, version,
+            select seq, cause, moment, moment + wait, coalesce(expires_at, moment + lifetime), sender, version,
                 coalesce(hops, 0), id, channel, scope, source, type, kind, key, correlation_id, causation_id,
                 content_type, headers, decode(body, 'base64'), tenant, coalesce(priority, 0)
             from incoming
             -- One order for all senders, so that two batches with the same ids cannot deadlock.
             order by id collate "C", seq
             on conflict (id, channel, scope) do nothing
-            returning seq, coalesce(length(body), 0) as size
+            returning seq, coalesce(length(body), 0) as size,
+                case when postroad.needs_index(correlation_id, cause, causation_id, scope, source) then correlation_id end
+                    as indexed_by
+        ), indexed as (
+            insert into postroad.correlated select indexed_by, seq from stored where indexed_by is not null
         )
         select size is not null as is_new, channel collate "C", kind collate "C", local, invalid, conflict,
-            array_agg(seq) as seqs, array_agg(size) as sizes, array_agg(key) as keys, array_agg(delay) as delays,
+            array_agg(seq) as seqs, array_agg(size) as sizes, array_agg(key) as keys, array_agg(wait) as delays,
             array_agg(coalesce(tenant, '')) as tenants, array_agg(coalesce(priority, 0)::smallint) as priorities,
             array_agg(ordinality::integer) as places, array_agg(id) filter (where size is null) as ids
         from incoming full join stored using (seq)  -- a full join is never a nested loop

@@ -1,0 +1,74 @@
+"""Debouncing: of a burst of messages with one key, a handler gets only the latest."""
+
+import typing
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from postroad.core.durations import Duration, seconds
+from postroad.core.errors import DeclarationError
+from postroad.core.handlers.functions import Function
+from postroad.core.handlers.options import HandlerOptions
+from postroad.core.messages.delivery import Delivery
+from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.patterns.pattern import Pattern
+
+_DEFAULT_MAX_WAIT = 10  # times the quiet period
+_NO_KEY = "*"  # messages without a key form one burst
+
+
+class _Burst(msgspec.Struct, array_like=True):
+    position: int  # these two are of its latest message
+    message: int
+    due: float
+    deadline: float
+
+
+class Debounced(Pattern):
+    """Each message waits out the quiet period, and then runs unless a later one has come."""
+
+    keeps_state = True
+
+    def __init__(
+        self, function: Function, options: HandlerOptions, quiet: Duration, max_wait: Duration | None
+    ) -> None:
+        if typing.get_origin(function.takes) is list:
+            raise DeclarationError(
+                f"{function.name}: debounce= gives it one message, so it cannot take a list"
+            )
+        super().__init__(function, options)
+        self._quiet = seconds(f"{self.name}: debounce=", quiet, DeclarationError)
+        longest = _DEFAULT_MAX_WAIT * self._quiet if max_wait is None else max_wait
+        self._max_wait = seconds(f"{self.name}: max_wait=", longest, DeclarationError)
+        self.require(self._quiet, "debounce= must be more than zero")
+        self.require(self._max_wait >= self._quiet, "max_wait= must be at least as long as debounce=")
+
+    def ordering_key(self, delivery: Delivery, message: Any) -> str:
+        return delivery.key or delivery.message_key or _NO_KEY
+
+    def state_parts(self, delivery: Delivery) -> Sequence[str]:
+        return [_part(delivery)]
+
+    async def step(self, work: UnitOfWork) -> None:
+        this, now = work.delivery, work.delivery.claimed_at
+        stored = await work.get_state(_part(this))
+        burst = msgspec.json.decode(stored, type=_Burst) if stored else None
+        if burst and (burst.position, burst.message) > (this.position, this.message):
+            work.answer()
+            return work.skip(is_superseded=True)
+        if burst and burst.message == this.message:
+            due = deadline = 0.0
+        else:
+            # A burst that is overdue has ended, even if its latest message was cancelled and never ran.
+            deadline = burst.deadline if burst and burst.due > now else now + self._max_wait
+            due = min(now + self._quiet, deadline)
+        # It stays on record after the burst, for any earlier message that has yet to learn its fate.
+        value = msgspec.json.encode(_Burst(this.position, this.message, due, deadline))
+        work.set_state(_part(this), value, keep=self._quiet + work.scope.retention)
+        return work.postpone("quiet", due - now) if due else await super().step(work)
+
+
+def _part(delivery: Delivery) -> str:
+    """One tenant's message never stands in for another's."""
+    return f"burst {delivery.tenant or ''}"

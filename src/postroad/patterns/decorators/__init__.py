@@ -1,0 +1,1 @@
+"""The methods with which a bus declares patterns."""

@@ -1,0 +1,174 @@
+"""A workflow's subscription: decides which instance each message is for, and what it means there."""
+
+import inspect
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+import msgspec
+
+from postroad.core.durations import Duration
+from postroad.core.handlers.functions import Function, union_members
+from postroad.core.handlers.options import HandlerOptions, Options
+from postroad.core.messages.delivery import Delivery
+from postroad.core.messages.headers import propagated_headers
+from postroad.core.messages.outgoing import INHERITED_HEADERS, REPLY_TO
+from postroad.core.messages.replies import TOKEN
+from postroad.core.messages.types import message_type
+from postroad.core.runs.signals import Reject, Snooze
+from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.core.subscriptions.inputs import Inputs
+from postroad.core.subscriptions.subscription import Subscription
+from postroad.patterns.instances import AWAITED, FINISHED, INSTANCE, IfNoInstance, InstancePattern, OnLate
+from postroad.patterns.open_state import WorkflowState
+from postroad.patterns.stateful import (
+    CANCEL,
+    TIMER,
+    Asker,
+    Cancel,
+    Selector,
+    Timer,
+    correlation_key,
+    is_private_channel,
+)
+from postroad.patterns.workflows.cache import ExecutionCache
+from postroad.patterns.workflows.execution import Execution
+from postroad.patterns.workflows.flow import Workflow
+from postroad.patterns.workflows.inspection import received_types
+from postroad.patterns.workflows.instance import Instance, reply_part
+from postroad.patterns.workflows.record import Result
+from postroad.patterns.workflows.replay import Replay
+
+_DEPLOY_RECHECK = 2.0  # seconds until another worker, which may have newer code, gets the message
+
+_read_state = msgspec.json.Decoder(WorkflowState).decode
+
+
+class WorkflowRules(NamedTuple):
+    by: Selector
+    version: int
+    receives: Iterable[type]
+    early: Duration
+    on_late: OnLate
+    if_missing: IfNoInstance
+
+
+class WorkflowSubscription(InstancePattern):
+    pattern = "workflow"
+
+    def __init__(self, function: Function, given: HandlerOptions, rules: WorkflowRules) -> None:
+        options = Options.of(function.name, given)
+        self._flow_parameters = function.claim_parameters(Workflow)
+        super().__init__([function], Inputs(options.name, function.takes, options.on), options)
+        self.require(
+            function.is_async and not inspect.isasyncgenfunction(inspect.unwrap(function.call)),
+            "declare a workflow with `async def`, and send with flow.send instead of `yield`",
+        )
+        self.require(
+            self._flow_parameters and not function.injected.keys() - function.optional,
+            "a workflow takes its message and a Workflow. It runs many times, so it can have no `db`, "
+            "Context or resource: use those in a handler, and request that",
+        )
+        function.injected = {}
+        self.require(
+            not (self.inputs.is_batch or self.inputs.takes_envelopes or options.on),
+            "a workflow begins with one message of a declared class, on that class's own channel",
+        )
+        self.require(type(rules.version) is int and rules.version > 0, "version= takes a whole number from 1")
+        self.set_lifecycle(rules.early, rules.on_late)
+        self.check_if_missing(rules.if_missing)
+        self.cache = ExecutionCache()
+        self._function, self._rules = function, rules._replace(receives=list(rules.receives))
+        self._starters = dict(self.inputs.types)
+        self.link(())
+
+    def link(self, subscriptions: Sequence[Subscription]) -> None:
+        """A class that it receives may be defined further down than the workflow, so this is done again."""
+        received = [*self._rules.receives, *received_types(self._function.call)]
+        self.inputs = Inputs(self.name, reduce(or_, [*union_members(self._function.takes), *received]), ())
+        self.received = {message_type(each).name for each in received}
+        self._by = self.getter("by", self._rules.by)
+
+    def decode(self, delivery: Delivery) -> Any:
+        """Only the function knows what class a reply should have."""
+        return Asker.of(delivery) if _is_reply(delivery) else super().decode(delivery)
+
+    def admits(self, message: Any) -> bool:
+        is_starter = any(type(message) is each.cls for each in self._starters.values())
+        return not is_starter or super().admits(message)
+
+    def key_getters(self) -> dict[str, object]:
+        return {"": self._by}
+
+    def key_of(self, delivery: Delivery, message: Any) -> str:
+        return message.key if type(message) is Asker else correlation_key(self._by(message))
+
+    def state_parts(self, delivery: Delivery) -> Sequence[str]:
+        asker = self.peek(delivery, lambda message: message) if _is_reply(delivery) else None
+        return (
+            (INSTANCE, reply_part(asker.request.partition(".")[2]))
+            if asker
+            else (INSTANCE, FINISHED, AWAITED)
+        )
+
+    async def step(self, work: UnitOfWork) -> None:
+        stored = await work.get_state(INSTANCE)
+        state = _read_state(stored) if stored else None
+        if not is_private_channel(work.delivery):  # Another system may have given it any type name.
+            work.delivery = msgspec.structs.replace(work.delivery, type=message_type(type(work.message)).name)
+        if state and state.version > self._rules.version:
+            raise Snooze(_DEPLOY_RECHECK)
+        if state and state.failed_at is None:
+            await self._continue(work, state)
+        elif state and state.failed_at == work.delivery.position:
+            # If it had done nothing yet, it begins again, since an operator may have edited its message.
+            await (Instance(self, work, state).retry() if state.steps else self._start(work))
+        elif is_private_channel(work.delivery):
+            work.skip()
+        elif await self.begins_instance(work, work.delivery.type in self._starters, self._rules.if_missing):
+            await self._start(work)
+
+    async def _start(self, work: UnitOfWork) -> None:
+        first, version = work.delivery, self._rules.version
+        headers = propagated_headers(first, [REPLY_TO, TOKEN, *INHERITED_HEADERS, *work.scope.propagate])
+        conversation = first.correlation_id or first.id
+        work.clear_state()
+        state = WorkflowState(
+            str(first.message), version, conversation, first.hops, dict(headers), first.tenant, first.priority
+        )
+        await Instance(self, work, state).start()
+
+    async def _continue(self, work: UnitOfWork, state: WorkflowState) -> None:
+        message, delivery = work.message, work.delivery
+        if type(message) is Timer:
+            await Instance(self, work, state).take_timer()
+        elif type(message) is Cancel and delivery.correlation_id == state.correlation_id:
+            await Instance(self, work, state).cancel()
+        elif type(message) is Asker and message.instance == state.id:
+            await Instance(self, work, state).take_reply(message.request)
+        elif is_private_channel(delivery):
+            work.skip()
+        elif delivery.type in self.received:
+            work.answer()
+            work.answered = ()  # This step may yet answer the message that began the workflow.
+            await Instance(self, work, state).take_message()
+        elif self._on_late == "ignore":
+            work.skip()
+        else:
+            work.dead_letter("conflict", f"the workflow {work.key!r} is already running")
+
+    def begin(self, key: str, state: WorkflowState, first: Result) -> Execution:
+        [recorded] = first.messages
+        assert recorded
+        if recorded.type not in self._starters:
+            raise Reject(f"{self.name} began with a {recorded.type!r}, which its code no longer takes")
+        message, replay = recorded.decode(self._starters[recorded.type]), Replay(self.name)
+        replay.entries.append(first)
+        replay.take_result()
+        flow = Workflow(replay, key, state.correlation_id, state.version)
+        return Execution(replay, self._function.call(message, **dict.fromkeys(self._flow_parameters, flow)))
+
+
+def _is_reply(delivery: Delivery) -> bool:
+    return is_private_channel(delivery) and delivery.type not in (TIMER, CANCEL)

@@ -1,0 +1,152 @@
+"""`bus.cancel`: by itself, in a caller's transaction, or with a handler's commit."""
+
+from typing import Any
+
+from postroad.core import limits
+from postroad.core.coroutines import IOMode, run_now
+from postroad.core.errors import InvalidMessage
+from postroad.core.messages.delivery import Delivery
+from postroad.core.messages.outgoing import ANY_SOURCE, CLEANUP, Outgoing
+from postroad.core.messages.replies import fault_for
+from postroad.core.messages.topics import check_channel
+from postroad.core.messages.types import message_type
+from postroad.core.runs.settlement import Withdrawal
+from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.drivers import registry
+from postroad.drivers.protocol import Connection
+from postroad.sending.sender import Sender, check_awaited
+from postroad.stores.protocol import SentMessage, Store
+
+_SETTLING_PAUSE, _SETTLING_CHECKS = 0.002, 500
+
+
+class Cancellation:
+    """`source` is the bus that cancels. Its own message wins over another sender's with the same id."""
+
+    def __init__(
+        self,
+        store: Store,
+        source: str,
+        id: str | None,
+        correlation_id: str | None,
+        channel: type | str | None,
+    ) -> None:
+        if (id is None) == (correlation_id is None) or (channel and id is None):
+            raise InvalidMessage("say what to cancel: either a message's id, or correlation_id= alone")
+        self._store, self._source = store, source
+        self._id = None if id is None else limits.check_text("id", id)
+        self._correlation_id = id is None and limits.check_text("correlation id", correlation_id or "")
+        self._channel = (
+            check_channel(channel) if isinstance(channel, str) else channel and message_type(channel).name
+        )
+
+    def commit(self) -> int:
+        """Cancel in a transaction of the store's own."""
+        with self._store.own_transaction() as tx:
+            count = len(run_now(self._apply(tx, [])))
+        self._store.notify()
+        return count
+
+    async def run(self, sender: Sender, tx: Any, io_mode: IOMode) -> int:
+        check_awaited(tx, io_mode, "acancel")
+        if work := sender.run_to_join(tx):
+            return await self._in_run(work, tx, io_mode)
+        if tx is None:
+            await io_mode.call(sender.register)
+            return int(await io_mode.call(self.commit))
+        return len(await registry.on_connection(tx, self._in_transaction, sender))
+
+    async def _in_transaction(self, tx: Connection, sender: Sender) -> list[int]:
+        sender.register(tx)
+        await self._store.check(tx)
+        withdrawn = await self._apply(tx, [])
+        self._store.notify(is_committed=False)
+        return withdrawn
+
+    async def _in_run(self, work: UnitOfWork, db: Any, io_mode: IOMode) -> int:
+        """Without `db` there is no transaction yet, so the commit checks that the answer still holds."""
+        unstored = work.scope.unstored
+        unsent = [
+            each for each in unstored.retain(self._matches) if not any(each is one for one in work.unsent)
+        ]
+        for _ in range(_SETTLING_CHECKS):
+            if not unstored.is_settling:
+                break
+            await io_mode.sleep(_SETTLING_PAUSE)
+        spared = [each.message for each in work.deliveries]
+        if db is not None:
+            withdrawn, faults = await registry.on_connection(db, self._apply, spared), []
+        else:
+            taken = unstored.withdrawn().union(*(each.messages for each in work.withdrawals))
+            withdrawal, withdrawn, faults = await io_mode.call(self._preview, spared, taken)
+            if withdrawal.correlation_id or withdrawn:
+                work.withdrawals += (withdrawal,)
+        own = list(filter(self._matches, work.outgoing))
+        work.outgoing[:] = [*(each for each in work.outgoing if not self._matches(each)), *faults]
+        work.unsent += tuple(unsent)
+        # A replacement that is not stored yet and the message that it would replace are one to the caller.
+        pending = {(each.id, each.channel) for each in (*unsent, *own) if not (each.replaces and withdrawn)}
+        return len(withdrawn) + len(pending)
+
+    def _matches(self, message: Outgoing) -> bool:
+        if self._id:
+            return message.id == self._id and self._channel in (None, message.channel, message.type)
+        is_exempt = message.type == "postroad.timer" or f'"{CLEANUP}":' in (message.headers or "")
+        return (message.correlation_id or message.id) == self._correlation_id and not is_exempt
+
+    def _preview(self, spared: list[int], taken: set[int]) -> tuple[Withdrawal, list[int], list[Outgoing]]:
+        with self._store.own_transaction(writes=False) as tx:
+            withdrawal, found = run_now(self._find(tx, spared))
+            withdrawn = list(set(run_now(self._store.withdraw(tx, withdrawal, is_preview=True))) - taken)
+        withdrawal.messages = withdrawn if found else []
+        return withdrawal, withdrawn, self._faults(found, withdrawn)
+
+    async def _apply(self, tx: Connection, spared: list[int]) -> list[int]:
+        async with self._store.atomic(tx):
+            withdrawal, found = await self._find(tx, spared)
+            withdrawn = await self._store.withdraw(tx, withdrawal)
+            if faults := self._faults(found, withdrawn):
+                await self._store.enqueue(tx, faults)
+        return withdrawn
+
+    async def _find(self, tx: Connection, spared: list[int]) -> tuple[Withdrawal, list[SentMessage]]:
+        if not self._id:
+            return Withdrawal(correlation_id=self._correlation_id or None, spared=spared), []
+        found = await self._store.with_id(tx, self._id)
+        found = [each for each in found if self._channel in (None, each.channel, each.type)]
+        if any(each.source == self._source for each in found):
+            found = [each for each in found if self._source == each.source or _has_business_id(each)]
+        if len(types := sorted({each.type for each in found})) > 1:
+            raise InvalidMessage(
+                f"a {types[0]} and a {types[1]} both have the id {self._id!r}: say which, by its channel"
+            )
+        if len(sources := sorted({each.source for each in found if not _has_business_id(each)})) > 1:
+            raise InvalidMessage(
+                f"{sources[0]} and {sources[1]} have both sent a message with the id {self._id!r}: "
+                "cancel it through the bus that sent it"
+            )
+        return Withdrawal([each.number for each in found]), found
+
+    def _faults(self, found: list[SentMessage], withdrawn: list[int]) -> list[Outgoing]:
+        """Whoever waits for a reply learns that none will come."""
+        requests = [self._as_delivery(each) for each in found if each.number in withdrawn]
+        source = self._source
+        return [
+            fault for each in requests for fault in fault_for(each, source, source, "cancelled", "cancelled")
+        ]
+
+    def _as_delivery(self, sent: SentMessage) -> Delivery:
+        fields: dict[str, Any] = dict.fromkeys(Delivery.__struct_fields__)
+        fields |= {name: value for name, value in sent._asdict().items() if name in fields}
+        fields |= {
+            "id": self._id,
+            "message": sent.number,
+            "message_key": sent.key,
+            "encoded_headers": sent.headers,
+        }
+        return Delivery(**fields)
+
+
+def _has_business_id(message: SentMessage) -> bool:
+    """A replacement's scope ends with a space and the scope that it would have had."""
+    return message.scope.rpartition(" ")[2] == ANY_SOURCE

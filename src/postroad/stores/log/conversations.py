@@ -1,0 +1,95 @@
+"""A conversation's updates: its messages and its handlers' progress, in one order for all watchers.
+
+Messages commit out of the order of their numbers, so no number in the log could say where a watcher left off.
+Whoever first sees a message therefore appends it to the conversation's updates.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+
+from postroad.core.messages.envelope import Envelope
+from postroad.stores.sql import Database, Queries, Session, json_text
+
+QUERIES = Queries(__file__)
+
+STEP = 100
+
+Updating: TypeAlias = Callable[[bool], AbstractContextManager[Session]]  # takes whether it writes
+
+
+class Progress(NamedTuple):
+    message: int
+    at: float
+    subscription: str
+    value: str  # JSON
+
+
+class StoredUpdate(NamedTuple):
+    number: int
+    at: float
+    subscription: str | None
+    progress: str | None
+    envelope: Envelope | None  # None if the message has been pruned
+
+
+class Conversations:
+    def __init__(self, database: Database, updating: Updating) -> None:
+        self._database = database
+        self._updating = updating
+
+    def messages(self, correlation_id: str) -> set[int]:
+        with self._database.reading() as sql:
+            return {number for (number,) in sql(QUERIES.messages, id=correlation_id)}
+
+    def is_under_way(self, correlation_id: str) -> bool:
+        """Whether it has a message that may yet run without an operator's help, or an open process."""
+        with self._database.reading() as sql:
+            return bool(sql(QUERIES.is_under_way, id=correlation_id))
+
+    def has_unfinished_effects(self, sibling: int) -> bool:
+        """Whether any other message that has this one's cause, at any remove, may yet run."""
+        with self._database.reading() as sql:
+            return bool(sql(QUERIES.unfinished_effects, sibling=sibling))
+
+    def append(self, correlation_id: str, messages: set[int], progress: Sequence[Progress] = ()) -> None:
+        """Add those of the messages that are not among its updates yet, and then the progress."""
+        dialect = self._database.dialect
+        with self._updating(True) as sql:
+            sql(getattr(QUERIES, f"lock_{dialect}"), id=correlation_id)
+            known = {number for (number,) in sql(QUERIES.appended, id=correlation_id)} if messages else set()
+            if rows := [*((number, None, None, None) for number in sorted(messages - known)), *progress]:
+                [(last,)] = sql(QUERIES.last_number, id=correlation_id)
+                sql(getattr(QUERIES, f"append_{dialect}"), id=correlation_id, last=last, rows=json_text(rows))
+
+    def updates(self, correlation_id: str, after: int) -> list[StoredUpdate]:
+        """The next few."""
+        with self._updating(False) as sql:
+            rows = sql(QUERIES.updates, id=correlation_id, after=after, step=STEP)
+        if not rows:
+            return []
+        with self._database.reading() as sql:
+            found = sql(QUERIES.contents, numbers=list({message for _, message, *_ in rows}))
+        envelopes = {number: _envelope(*columns) for number, *columns in found}
+        return [
+            StoredUpdate(number, at, by, value, envelopes.get(message))
+            for number, message, at, by, value in rows
+        ]
+
+
+_COLUMNS = (
+    *("id", "channel", "type", "source", "body", "content_type", "key", "version"),
+    *("correlation_id", "causation_id", "tenant", "priority"),
+)
+
+
+def _envelope(headers: str | None, accepted_at: float, *columns: object) -> Envelope:
+    fields = dict(zip(_COLUMNS, columns, strict=True))
+    fields |= {
+        "headers": msgspec.json.decode(headers or "{}"),
+        "accepted_at": datetime.fromtimestamp(accepted_at, UTC),
+    }
+    return msgspec.convert(fields, Envelope)

@@ -1,0 +1,190 @@
+-- Withdrawing deletes deliveries that no worker has claimed. The row's lock decides between the two.
+
+-- The caller has locked the rows.
+create or replace function postroad.remove_deliveries(row_ids tid[], why text) returns bigint[]
+language plpgsql as $$
+declare
+    numbers bigint[];
+begin
+    with gone as (
+        delete from postroad.delivery where ctid = any (row_ids) returning subscription, message, key, recipients
+    ), changed as (
+        insert into postroad.queue_change (subscription, keys, messages)
+        select subscription, json_agg(distinct key)::text, json_agg(message)::text from gone
+        where subscription <> 0 group by subscription
+    ), recorded as (
+        insert into postroad.outcome
+        select message, subscription, postroad.now(), why,
+            sum(sign(recipients)) over copies >= greatest(1, max(recipients) over copies)
+        from gone window copies as (partition by message) on conflict do nothing
+    )
+    select array(select distinct message from gone) into numbers;
+    return numbers;
+end $$;
+
+-- Locks the deliveries of each message that no subscription has begun or finished. Wire taps do not count.
+create or replace function postroad.withdrawable(numbers bigint[], with_dead boolean)
+returns table (number bigint, row_ids tid[]) language plpgsql as $$
+begin
+    return query with locked as materialized (
+        select ctid as row_id, message, recipients, state, due_at from postroad.delivery
+        where message = any (numbers) and claim is null and (with_dead or state <> 'dead')
+        order by message, -subscription for update
+    )
+    select message, array_agg(row_id) from locked group by message
+    having max(recipients) > 0 and (
+        count(*) filter (where recipients > 0) >= max(recipients)
+        or bool_and(state = 'scheduled' and due_at > postroad.now())
+    );
+end $$;
+
+create or replace function postroad.withdraw_messages(numbers bigint[], with_dead boolean, why text)
+returns bigint[] language plpgsql as $$
+begin
+    return postroad.remove_deliveries(array(select unnest(row_ids) from postroad.withdrawable(numbers, with_dead)), why);
+end $$;
+
+-- Drops a pattern's own timers and requests, by their ids. A request that is dead stays, for an operator to see.
+create or replace function postroad.withdraw_own(sub integer, ids text[]) returns void language plpgsql as $$
+declare
+    timers bigint[];
+    requests bigint[];
+begin
+    select array_agg(seq) filter (where type = 'postroad.timer'), array_agg(seq) filter (where type <> 'postroad.timer')
+    into timers, requests
+    from unnest(ids) as each, lateral (select seq, type from postroad.message where id = each and sender = sub offset 0) m;
+    delete from postroad.delivery where ctid = any (array(
+        select ctid from postroad.delivery
+        where message = any (timers) and -subscription = -sub and state || '' = 'scheduled' for update skip locked
+    ));
+    if requests is not null then
+        perform postroad.withdraw_messages(requests, false, 'cancelled');
+    end if;
+end $$;
+
+-- Compensations must run, and a pattern ends its own timers.
+create or replace function postroad.is_cancellable(type text, headers text) returns boolean language sql immutable as $$
+    select type <> 'postroad.timer' and (headers like '%"postroadcleanup":%') is not true
+$$;
+
+-- A timer that is dead goes too, if it would hold up the notice that stops its pattern.
+create or replace function postroad.unfinished_in(correlation text, spared bigint[])
+returns table (number bigint, is_claimed boolean) language sql stable as $$
+    select c.message, d.claim is not null from postroad.conversation c, lateral (
+        select claim, state, subscription, key from postroad.delivery
+        where message = c.message and not is_cancelled and (claim is null or message <> all (spared)) offset 0
+    ) as d, lateral (
+        select from postroad.message where seq = c.message and (
+            postroad.is_cancellable(type, headers) or type = 'postroad.timer' and d.state = 'dead' and exists (
+                select from postroad.state where correlation_id = correlation and (subscription, key) = (d.subscription, d.key)
+            )
+        ) offset 0
+    ) as m
+    where c.correlation_id = correlation
+$$;
+
+-- A running message is only marked. Its settlement then withdraws whatever it sends.
+create or replace function postroad.withdraw_conversation(correlation text, spared bigint[]) returns bigint[]
+language plpgsql as $$
+declare
+    numbers bigint[];
+    queued tid[];
+    running tid[];
+    withdrawn bigint[] := '{}';
+begin
+    -- A handler that commits while this waits for its row adds messages, which only the next pass can see.
+    loop
+        numbers := array(select number from postroad.unfinished_in(correlation, spared));
+        exit when numbers = '{}';
+        with locked as materialized (
+            select ctid as row_id, message, claim from postroad.delivery where message = any (numbers)
+            order by message, -subscription for update
+        )
+        select array_agg(row_id) filter (where claim is null),
+            array_agg(row_id) filter (where claim is not null and message <> all (spared))
+        into queued, running from locked;
+        update postroad.delivery set is_cancelled = true where ctid = any (running);
+        withdrawn := withdrawn || postroad.remove_deliveries(queued, 'cancelled');
+    end loop;
+    perform postroad.enqueue(convert_from(value, 'utf8')) from postroad.state where correlation_id = correlation;
+    return array(select distinct unnest(withdrawn));
+end $$;
+
+-- Called when messages settle whose conversation was cancelled while they ran.
+create or replace function postroad.withdraw_effects(sub integer, numbers bigint[], writes json) returns void
+language plpgsql as $$
+begin
+    perform postroad.remove_deliveries(array(
+        select ctid from postroad.delivery where message = any (numbers) and -subscription = -sub
+        union all
+        select d.ctid from postroad.message running, lateral (
+            select seq from postroad.message
+            where cause = running.seq and correlation_id = coalesce(running.correlation_id, running.id)
+                and postroad.is_cancellable(type, headers)
+            offset 0
+        ) as effect, lateral (select ctid from postroad.delivery where message = effect.seq offset 0) as d
+        where running.seq = any (numbers)
+    ), 'cancelled');
+    -- They may have started a process, which the cancellation could not see.
+    perform postroad.enqueue(convert_from(decode(value, 'base64'), 'utf8'))
+    from json_to_recordset(writes) as written (value text, correlation_id text)
+    where correlation_id in (select coalesce(m.correlation_id, m.id) from postroad.message m where seq = any (numbers));
+end $$;
+
+-- Takes a `Withdrawal` as JSON, and returns the numbers of the withdrawn messages as JSON. A 'preview' changes
+-- nothing. To 'confirm' one is to fail if a message that it listed can no longer be withdrawn.
+create or replace function postroad.withdraw(withdrawal text, mode text) returns text language plpgsql
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set jit = off set plan_cache_mode = force_generic_plan
+as $$
+declare
+    correlation text := withdrawal::json->>'correlation_id';
+    listed bigint[] := array(select json_array_elements_text(withdrawal::json->'messages')::bigint);
+    spared bigint[] := array(select json_array_elements_text(withdrawal::json->'spared')::bigint);
+    numbers bigint[];
+begin
+    if mode = 'preview' then
+        numbers := array(
+            select number from postroad.withdrawable(listed, true)
+            union select number from postroad.unfinished_in(correlation, spared) where not is_claimed
+        );
+    elsif correlation is not null then
+        numbers := postroad.withdraw_conversation(correlation, spared);
+    else
+        numbers := postroad.withdraw_messages(listed, true, 'cancelled');
+    end if;
+    if mode = 'confirm' and not numbers @> listed then
+        raise exception using errcode = 'PR001', message = 'a message began to run before it could be withdrawn';
+    end if;
+    return to_json(numbers);
+end $$;
+
+-- Stores a message in place of the earlier ones with its id and channel.
+create or replace function postroad.accept_replacement(m postroad.outgoing, moment float8) returns text
+language plpgsql as $$
+declare
+    earlier bigint[];
+    latest postroad.message;
+begin
+    m.replaces := false;
+    -- Without this, two replacements at once would each miss the other.
+    perform pg_advisory_xact_lock(x'706f7375'::integer, hashtext(m.channel || ' ' || m.id));
+    earlier := array(
+        select seq from postroad.message where id = m.id and channel = m.channel and m.scope in (source, '')
+        order by seq + 0 desc
+    );
+    if earlier = '{}' then
+        return postroad.accept(m, moment);
+    end if;
+    select * into latest from postroad.message where seq = earlier[1];
+    if postroad.same_content(latest.body, decode(m.body, 'base64'))
+        and (latest.due_at is null and m.delay is null or abs(latest.due_at - coalesce(m.at, moment + m.delay)) < 1e-6)
+        and not exists (select from postroad.outcome where message = latest.seq and outcome = 'cancelled')
+    then
+        return 'repeat';
+    end if;
+    perform postroad.withdraw_messages(earlier, true, 'superseded');
+    m.scope := format('revision %s %s', latest.seq, m.scope);
+    m.headers := coalesce(left(m.headers, -1) || ',', '{') || format('"postroadrevision":"%s"}', latest.seq);
+    return postroad.accept(m, moment);
+end $$;

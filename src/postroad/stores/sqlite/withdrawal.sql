@@ -1,0 +1,15 @@
+-- name: withdrawable
+select message from postroad_delivery
+where message in (select value from json_each(:numbers)) and +claim is null and (:with_dead or +state <> 'dead')
+group by message
+having max(recipients) > 0 and (sum(recipients > 0) >= max(recipients) or min(state = 'scheduled' and due_at > :now));
+
+-- name: remove_unclaimed
+delete from postroad_delivery where message in (select value from json_each(?)) and +claim is null
+returning message, subscription, key, recipients;
+
+-- name: record_outcome
+insert or ignore into postroad_outcome values (?, ?, ?, ?, ?);
+
+-- name: record_change
+insert into postroad_queue_change (subscription, messages, keys) values (?, ?, ?);

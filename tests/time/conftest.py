@@ -1,0 +1,1 @@
+from tests.patterns.conftest import bus, start  # noqa: F401
