@@ -55,8 +55,8 @@ create or replace view postroad.queue as
 select id as subscription, summary.* from postroad.subscription, postroad.summary_of(id) as summary;
 
 create or replace function postroad.still_running(sub integer, b postroad.batch)
-returns table (message bigint, "position" bigint, key text, awaits text) language sql stable as $$
-    select message, position, key, awaits from postroad.delivery
+returns table (message bigint, "position" bigint, key text, awaits text, tenant text) language sql stable as $$
+    select message, position, key, awaits, tenant from postroad.delivery
     where message = any (b.messages) and -subscription = -sub and worker = b.worker and claim = b.token
 $$;
 

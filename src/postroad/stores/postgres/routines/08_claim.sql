@@ -182,6 +182,12 @@ begin
     end if;
     has_tenant_limit := limits.tenant_rate is not null or limits.tenant_concurrency is not null;
     if limits.tenant_concurrency is not null then
+        -- A tenant's slot is free once its own messages are settled, though the batch goes on with others'.
+        update postroad.batch b set tenants = left_over.tenants from (
+            select id, array(select distinct tenant from postroad.still_running(sub, each)) as tenants
+            from postroad.batch each where id = any (q.batches) and cardinality(tenants) > 1 offset 0
+        ) as left_over
+        where b.id = left_over.id and cardinality(left_over.tenants) < cardinality(b.tenants);
         full_tenants := array(
             select each from postroad.batch b, unnest(b.tenants) as each where b.id = any (q.batches)
             group by each having count(*) >= limits.tenant_concurrency
