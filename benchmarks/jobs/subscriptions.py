@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks.apps import subscribers
 from benchmarks.apps.payments import PaymentApplied
 from benchmarks.job import Job, Result, Target, expect
-from benchmarks.lab import Lab
+from benchmarks.lab import Database, Lab
 from benchmarks.running import cpu_seconds, drain, on, running
 
 STORES = ("postgres", "sqlite")
@@ -35,8 +35,13 @@ def fan_out(bus_name: str, store: str, lab: Lab) -> Result:
 
 
 def idle(store: str, lab: Lab) -> dict[str, Result]:
-    seconds = 5
-    with lab.database(store) as database, running("subscribers:fifty", database) as run:
+    with lab.database(store) as database:
+        return idle_cost("subscribers:fifty", database)
+
+
+def idle_cost(target: str, database: Database) -> dict[str, Result]:
+    seconds = 10
+    with running(target, database) as run:
         time.sleep(1)
         processes = {", worker": run.workers[0], ", supervisor": run.process.pid}
         before = {role: cpu_seconds(pid) for role, pid in processes.items()}
