@@ -21,6 +21,7 @@ QUICK_TESTS := \
 	tests/worker/test_wait.py tests/isolation/test_middleware.py \
 	tests/subscriptions/test_hops.py tests/subscriptions/test_matching.py tests/subscriptions/test_renaming.py \
 	tests/subscriptions/test_versions.py tests/telemetry/test_metrics.py \
+	tests/time/test_cancel.py tests/time/test_processes.py tests/time/test_watch.py \
 	tests/testing/test_harness.py tests/testing/test_requests_and_patterns.py
 
 demo: .venv/.base

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from servers import Kafka, PgBouncer, Postgres, RabbitMQ
 
+from tests.support.browser import launched
 from tests.support.installed import installed
 from tests.support.project import Project
 
@@ -67,6 +68,12 @@ def rabbitmq():
 def kafka():
     with installed(Kafka) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with launched() as chromium:
+        yield chromium
 
 
 @pytest.fixture

@@ -71,7 +71,7 @@ class OverBudget(Exception):
 
 
 class Team:
-    """Asks the model on a workflow's behalf. A replay adds the same replies up again, so this needs no storing."""
+    """Asks the model for a workflow. A replay adds up the same replies again, so nothing is stored."""
 
     def __init__(self, flow: Workflow, budget: int) -> None:
         self.spent = 0

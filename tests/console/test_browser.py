@@ -1,32 +1,20 @@
 """The console in a real browser. The first test also runs real `postroad` processes."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from postroad.console.serving import address_of, on_thread
 from postroad.supervisor.sockets import listen
 from tests.console.helpers import SHOP, placed
+from tests.support.browser import TIMEOUT_MS
 from tests.support.shop import CARD
-
-TIMEOUT_MS = 90_000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
-    expect.set_options(timeout=TIMEOUT_MS)
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        yield browser
 
 
 @contextmanager

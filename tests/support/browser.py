@@ -1,16 +1,17 @@
-"""A real browser. Import the fixture into a test module to use it."""
+"""A real browser, for the `browser` fixture."""
 
 import os
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-TIMEOUT_MS = 60_000
+TIMEOUT_MS = 90_000
 
 
-@pytest.fixture(scope="module")
-def browser():
+@contextmanager
+def launched():
     if not (chromium := shutil.which("chromium")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
     expect.set_options(timeout=TIMEOUT_MS)

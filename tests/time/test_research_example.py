@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import browser  # noqa: F401
+from tests.support.browser import TIMEOUT_MS
 from tests.support.project import CHECKOUT
 from tests.support.records import unfinished
 from tests.support.waiting import eventually
@@ -53,7 +53,7 @@ def chat():
         server.shutdown()
 
 
-def test_a_run_is_streamed_approved_stopped_by_its_budget_and_cancelled(store_url, chat, project, browser):  # noqa: F811
+def test_a_run_is_streamed_approved_stopped_by_its_budget_and_cancelled(store_url, chat, project, browser):
     shutil.copytree(CHECKOUT / "examples" / "agents", project.folder, dirs_exist_ok=True)
     project.env |= {
         "CHAT_URL": f"http://127.0.0.1:{chat.server_port}/v1",
@@ -69,13 +69,13 @@ def test_a_run_is_streamed_approved_stopped_by_its_budget_and_cancelled(store_ur
         page = context.new_page()
 
         def start(topic, budget):
-            page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}/", timeout=60_000)
+            page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}/", timeout=TIMEOUT_MS)
             page.get_by_label("Topic").fill(topic)
             page.get_by_label("Budget").fill(str(budget))
             page.get_by_role("button", name="Start").click()
 
         def await_text(selector, text):
-            expect(page.locator(selector)).to_have_text(text, timeout=60_000)
+            expect(page.locator(selector)).to_have_text(text)
 
         try:
             start("tomatoes", 5000)

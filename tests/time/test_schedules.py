@@ -1,15 +1,21 @@
+import re
 import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import httpx
 import pytest
 
-from postroad import Bus, InvalidMessage, Reject, Retry, Snooze, Tick, event
+from postroad import Bus, InvalidMessage, Reject, Retry, Snooze, Tick, Workflow, event
+from postroad.console import Console, serving
 from postroad.operations import Operations, Refused, Selection
 from postroad.testing import Harness, chaos
+from tests.console.helpers import TOKEN, Page
+from tests.time.messages import Order, Paid
 
 MONDAY = datetime(2027, 3, 1, tzinfo=UTC)
 
@@ -185,3 +191,32 @@ def test_polling_a_table_is_exact_under_chaos(bus):
         assert [each.number for each in test.sent(Polled)] == [1, 2, 3, 4, 5]
 
     chaos(flow, bus, runs=10)
+
+
+def test_the_console_shows_schedules_workflows_and_outcomes(start):
+    bus, seen = recording("0 2 * * *", tz="Asia/Tokyo")
+
+    @bus.workflow(by="order")
+    async def waits(order: Order, flow: Workflow):
+        await flow.receive(Paid)
+
+    test = start(bus)
+    bus.send(Order("a"))
+    bus.cancel(bus.send(Order("b"), id="b"))
+    test.drain()
+    with closing(Console(bus, token=TOKEN)) as console, serving(console) as url:
+        settings = {
+            "headers": {"authorization": f"Bearer {TOKEN}"},
+            "trust_env": False,
+            "follow_redirects": True,
+        }
+        with httpx.Client(base_url=url.partition("/?")[0], timeout=60, **settings) as web:
+            assert "job 0 2 * * * in Asia/Tokyo never in " in Page(web.get("/")).text
+            [run_now] = Page(web.get("/subscription?name=job")).values("action", "/subscription/trigger")
+            assert re.search(r"Last run: [\w ]+ ready", Page(web.post(run_now)).text)
+            assert re.search(r"waits at test_schedules.py:\d+: receive Paid", Page(web.get("/waiting")).text)
+            found = Page(web.get("/search?q=b")).text
+            assert "cancelled in waits" in found and "finished" not in found
+            assert "time.order cancelled in waits" in Page(web.get("/trace?id=b")).text
+    test.drain()
+    assert len(seen) == 1

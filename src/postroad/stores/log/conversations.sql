@@ -2,9 +2,13 @@
 select message from postroad.conversation where correlation_id = :id;
 
 -- name: is_under_way
+-- A document that no handler takes is a result, which may be meant for the watcher alone.
 select 1 where exists (select 1 from postroad.state where correlation_id = :id) or exists (
     select 1 from postroad.conversation c where c.correlation_id = :id
-        and (select count(*) from postroad.delivery d where d.message = c.message and d.state || '' <> 'dead') > 0
+        and (
+            select count(*) from postroad.delivery d where d.message = c.message and d.state || '' <> 'dead'
+                and (d.subscription <> 0 or (select kind from postroad.message where seq = d.message) <> 'document')
+        ) > 0
 );
 
 -- name: unfinished_effects
