@@ -293,3 +293,27 @@ def test_a_cancelled_split_or_scatter_gives_no_partial_result(bus, start):
     assert [(each.verb, each.detail) for each in api.actions()] == [("cancel", "the conversation c")]
     with pytest.raises(NotFound, match="no message has the correlation id"):
         api.control.cancel(correlation_id="d")
+
+
+def test_a_conflict_is_neither_the_latest_revision_nor_withdrawn(bus, start, reminded):
+    test = start()
+    for text, replace in [("old", False), ("new", False), ("new", True)]:
+        bus.send(Remind(1, text), id="r", replace=replace)
+    bus.send(Remind(1, "conflict"), id="r")
+    test.drain()
+    assert (texts(reminded), bus.cancel("r")) == (["new"], 0)
+
+
+def test_a_handler_cancels_a_conversation_and_then_one_of_its_messages(bus, start, reminded):
+    counts = []
+
+    @bus.handler
+    def stop(message: Booked):
+        counts.extend([bus.cancel(correlation_id="c"), bus.cancel("r")])
+        assert len(counts) == 2
+
+    test = start()
+    bus.send(Remind(1), id="r", correlation_id="c", delay=5)
+    bus.send(Booked(1))
+    test.advance(5)
+    assert (counts, reminded) == ([1, 0], [])

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from postroad import Context, InvalidMessage, Workflow
+from postroad import Context, InvalidMessage, Reject, Workflow
 from tests.support.database import connection_type
 from tests.time.messages import Order, Paid, Shipped, Work, Worked
 
@@ -81,3 +81,18 @@ def test_bad_progress_is_refused(bus, start, value, remedy):
 def test_a_bad_cursor_is_refused(bus):
     with pytest.raises(InvalidMessage, match="takes the cursor of an update"):
         bus.watch("c", after="1; drop")
+
+
+def test_a_watch_ends_with_what_was_not_handled(bus, start):
+    @bus.handler
+    def work(message: Work):
+        raise Reject("no")
+
+    start()
+    bus.cancel(bus.send(Work(1), correlation_id="c"))
+    bus.send(Work(2), correlation_id="c")
+    faults = [each.value for each in bus.watch("c") if each.kind == "fault"]
+    assert [(each.replier, each.reason) for each in faults] == [
+        ("shop/work", "cancelled"),
+        ("shop/work", "failed"),
+    ]

@@ -100,7 +100,7 @@ def test_a_running_async_handler_reports_progress_and_is_cancelled(project):
     updates = bus.watch(id := bus.send(Booked(1, "think")))
     assert [next(updates).value, next(updates).value] == [Booked(1, "think"), "thinking"]
     assert "being stopped" in project.postroad("cancel", "--correlation-id", id).stdout
-    assert list(updates) == []
+    assert [each.value.reason for each in updates] == ["cancelled"]
     assert (project.folder / "stopped").exists()
     assert unfinished(project) == []
     assert "think: cancelled" in project.postroad("trace", id).stdout
@@ -142,3 +142,19 @@ def test_the_command_line_shows_and_triggers_a_schedule(project):
     project.postroad("trigger", "count")
     shown = project.postroad("status").stdout
     assert "every 0.1 s" in shown and "(ready)" in shown
+
+
+def test_an_older_worker_that_starts_last_does_not_end_a_schedule(project):
+    load(project)
+    project.start(env={"TICKS": "1"}).ready()
+    project.start().ready()
+    ticks = len(results(project, "tick"))
+    eventually(lambda: len(results(project, "tick")) > ticks + 5)
+
+
+def test_a_removed_schedule_ends_with_the_last_worker_that_has_it(project):
+    load(project)
+    old = project.start(env={"TICKS": "1"}).ready()
+    project.start().ready()
+    assert old.stop() == 0
+    eventually(lambda: not project.query("select 1 from postroad.schedule"))

@@ -4,7 +4,7 @@ import re
 import sqlite3
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 import pytest
@@ -13,6 +13,8 @@ from postroad import (
     Bus,
     Context,
     DeclarationError,
+    Envelope,
+    InvalidMessage,
     Reject,
     RequestFailed,
     Snooze,
@@ -144,6 +146,8 @@ def test_failures_and_timeouts_are_raised_in_the_function(start):
             "RequestTimeout",
             "NoneType",
         ]
+        with pytest.raises(InvalidMessage, match="the reply is nothing, and the code expects Worked"):
+            await flow.request(Work(SILENT), Worked)
         assert await flow.gather([], timeout=5) == []
         return Worked(7)
 
@@ -258,8 +262,10 @@ def test_all_that_it_sends_belongs_to_its_first_message(start):
 
     test = start(bus)
     id = bus.send(Order("a"), tenant="acme", headers={"region": "eu"})
-    bus.send(Paid("a"), tenant="other", headers={"region": "us"})
+    bus.send(Paid("a"), tenant="other")
+    bus.send(Paid("a"), headers={"region": "us"})
     test.drain()
+    assert [each.reason for each in test.dead] == ["conflict"]
     assert seen == [(id, "acme", {"region": "eu"})]
 
 
@@ -338,12 +344,12 @@ MISTAKES = {
     "asyncio.sleep": (lambda flow, bus: asyncio.sleep(1), "can await only"),
     "a bare yield": (lambda flow, bus: asyncio.sleep(0), "can await only"),
     "a thread": (lambda flow, bus: asyncio.to_thread(print), "can await only"),
-    "bus.send": (lambda flow, bus: bus.send(Undo()), "sends with flow.send"),
-    "bus.arequest": (lambda flow, bus: bus.arequest(Undo()), "sends with flow.send"),
-    "chance": (lambda flow, bus: flow.request(Work(uuid.uuid4().int % 2**60)), "the clock or chance"),
+    "bus.send": (lambda flow, bus: bus.send(Undo()), "use flow.send"),
+    "bus.arequest": (lambda flow, bus: bus.arequest(Undo()), "use flow.send"),
+    "chance": (lambda flow, bus: flow.request(Work(uuid.uuid4().int % 2**60)), "the clock, chance"),
     "an event": (lambda flow, bus: flow.request(Booked(1)), "use flow.send"),
     "an invalid message": (lambda flow, bus: flow.request(Work("x")), "not a valid Work"),
-    "another reply": (lambda flow, bus: flow.request(Work(1), Shipped), "the code expects Shipped"),
+    "no await": (lambda flow, bus: (flow.sleep(1), flow.sleep(2))[1], "add `await`"),
     "an unknown class": (lambda flow, bus: flow.receive(Paid), r"add that class to its receives="),
     "a naive time": (lambda flow, bus: flow.sleep(flow.now.replace(tzinfo=None)), "has no time zone"),
 }
@@ -412,3 +418,207 @@ def test_a_bad_signature_is_refused():
     ]:
         with pytest.raises(DeclarationError, match=remedy):
             service(function)
+
+
+@command("time.pay", id="order")
+@dataclass
+class Pay:
+    order: str
+
+
+@command("time.refund", id="order")
+@dataclass
+class Refund:
+    order: str
+
+
+def test_a_timeout_withdraws_only_its_own_request(start):
+    async def pays(order: Order, flow: Workflow):
+        try:
+            await flow.request(Pay("1"), timeout=order.lines)
+        except TimeoutError:
+            await flow.request(Refund("1"))
+
+    test = start(bus := service(pays))
+    bus.send_many([Order("a", 20), Order("duplicate", 10)])
+    test.advance(10)
+    assert {each.channel for each in test.waiting} >= {"time.pay", "time.refund"}
+    test.advance(10)
+    assert [each.channel for each in test.waiting] == ["time.refund"]
+
+
+def test_a_compensation_that_is_a_workflow_is_not_cancelled(start):
+    async def sleeps(order: Order, flow: Workflow):
+        try:
+            await flow.sleep(10)
+        finally:
+            flow.send(Refund(order.order))
+            await flow.sleep(5)
+            flow.send(Undo(1))
+
+    bus = service(sleeps)
+
+    @bus.workflow(by="order")
+    async def refund(message: Refund, flow: Workflow):
+        await flow.sleep(60)
+        flow.send(Undo(2))
+
+    test = start(bus)
+    id = bus.send(Order("a"))
+    test.advance(11)
+    bus.cancel(correlation_id=id)
+    test.advance(60)
+    assert bus.seen == ["undo 1", "undo 2"]
+
+
+@pytest.mark.parametrize("waker", ["timer", "message"])
+@pytest.mark.parametrize("when", ["before the step", "during the step"])
+def test_a_cancellation_overtakes_what_would_wake_the_workflow(start, waker, when):
+    async def waits(order: Order, flow: Workflow):
+        try:
+            await (flow.sleep(60) if waker == "timer" else flow.receive(Paid))
+        except asyncio.CancelledError:
+            return Undo()
+        return Work(1)
+
+    bus, to_cancel = service(waits), []
+
+    @bus.middleware
+    def cancel_meanwhile():
+        yield
+        if to_cancel:
+            Operations(bus.store).control.cancel(correlation_id=to_cancel.pop())
+
+    test, control = start(bus), Operations(bus.store).control
+    id = bus.send(Order("a"))
+    test.drain()
+    control.pause("fulfil")
+    if waker == "message":
+        bus.send(Paid("a"))
+    test.advance(120)
+    if when == "before the step":
+        bus.cancel(correlation_id=id)
+    else:
+        to_cancel.append(id)
+    control.resume("fulfil")
+    test.drain()
+    assert (bus.seen, test.waiting) == (["undo 0"], [])
+
+
+def test_a_requester_outside_a_cancelled_conversation_is_told(start):
+    async def delegates(order: Order, flow: Workflow):
+        with pytest.raises(RequestFailed, match="was cancelled"):
+            await flow.request(Work(STALLS), correlation_id="job")
+        return Shipped(order.order)
+
+    test = start(bus := service(delegates))
+    bus.send(Order("a"))
+    test.drain()
+    assert bus.cancel(correlation_id="job") == 1
+    test.drain()
+    assert test.sent(Shipped) == [Shipped("a")]
+
+
+def test_a_workflow_that_begins_again_keeps_its_messages(start):
+    async def chat(order: Order, flow: Workflow):
+        await flow.sleep(1)
+        for _ in range(2):
+            flow.send(Booked((await flow.receive(Paid)).amount))
+        return Order(order.order, order.lines - 1) if order.lines else None
+
+    bus = service(chat)
+    bus.max_hops = 3
+    test = start(bus)
+    bus.send_many([Order("a", 4), *(Paid("a", amount) for amount in range(11))])
+    test.advance(10)
+    assert [each.user for each in test.sent(Booked)] == list(range(10))
+    assert [(each.reason, each.message) for each in test.dead] == [("late", Paid("a", 10))]
+
+
+@pytest.mark.parametrize(
+    ("ends_in_raise", "seen"), [(True, [FAILS, "undo 1", "undo 2"]), (False, [FAILS, "undo 1"])]
+)
+def test_a_cancellation_interrupts_a_fallback_and_not_a_compensation(start, ends_in_raise, seen):
+    async def undo_slowly(flow):
+        await flow.request(Undo(1))
+        await flow.sleep(60)
+        await flow.request(Undo(2))
+
+    async def compensates(order: Order, flow: Workflow):
+        try:
+            await flow.request(Work(FAILS))
+        except RequestFailed:
+            await undo_slowly(flow)
+            raise
+
+    async def falls_back(order: Order, flow: Workflow):
+        try:
+            await flow.request(Work(FAILS))
+        except RequestFailed:
+            await undo_slowly(flow)
+        return Shipped(order.order)
+
+    test = start(bus := service(compensates if ends_in_raise else falls_back), raise_errors=False)
+    Operations(bus.store).control.pause("undo")
+    id = bus.send(Order("a"))
+    test.drain()
+    bus.cancel(correlation_id=id)
+    test.drain()
+    Operations(bus.store).control.resume("undo")
+    test.advance(60)
+    assert (bus.seen, test.sent(Shipped), test.waiting) == (seen, [], [])
+
+
+def test_a_workflow_that_goes_on_can_be_cancelled_again(start):
+    async def stubborn(order: Order, flow: Workflow):
+        for number in range(2):
+            with suppress(asyncio.CancelledError):
+                await flow.receive(Paid)
+            flow.send(Undo(number))
+
+    test = start(bus := service(stubborn))
+    id = bus.send(Order("a"))
+    for _ in range(3):
+        test.drain()
+        bus.cancel(correlation_id=id)
+    assert (bus.seen, test.waiting, test.dead) == (["undo 0", "undo 1"], [], [])
+
+
+def test_a_workflow_that_strays_can_be_given_up(start):
+    test = start(bus := service(first_version))
+    id = bus.send(Order("a"))
+    test.drain()
+    test = start(bus := service(other_call), now=test.now)
+    test.advance(60)
+    bus.cancel(correlation_id=id)
+    test.drain()
+    assert ([each.reason for each in test.dead], Operations(bus.store).waiting.openings()) == (["failed"], [])
+    test = start(bus := service(first_version), now=test.now)
+    retry_all(bus)
+    test.drain()
+    assert (test.dead, test.waiting, test.sent(Shipped)) == ([], [], [])
+
+
+def test_a_request_that_is_ignored_gets_a_fault(start):
+    start(bus := service(first_version, on_late="ignore"))
+    bus.send(Order("a"))
+    with pytest.raises(RequestFailed, match="was ignored"):
+        bus.request(Order("a"))
+
+
+def test_a_default_from_a_factory_is_the_same_in_every_replay(start):
+    @command("time.numbered")
+    @dataclass
+    class Numbered:
+        order: str
+        number: int = field(default_factory=lambda: uuid.uuid4().int % 2**50)
+
+    async def echoes(message: Numbered, flow: Workflow):
+        assert (await flow.request(Work(message.number))).number == 10 * message.number
+
+    test = start(bus := service(echoes))
+    bus.send(
+        Envelope(id="1", channel="time.numbered", type="time.numbered", source="sql", body=b'{"order":"a"}')
+    )
+    test.drain()
+    assert (len(bus.seen), test.dead) == (1, [])

@@ -10,6 +10,7 @@ from postroad.core.handlers.options import HandlerOptions
 from postroad.core.messages import topics
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Headers
+from postroad.core.runs.settlement import CANCEL_NOTICE
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.subscriptions.inputs import Route
 from postroad.core.subscriptions.subscription import Subscription
@@ -67,9 +68,11 @@ class SplitAggregator(Aggregator):
         return type(message) in (EmptySplit, SplitBegun) or super().admits(message)
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
-        return OPEN, CLOSED, _AWAITED
+        return OPEN, CLOSED, _AWAITED, CANCEL_NOTICE
 
     async def step(self, work: UnitOfWork) -> None:
+        if not await self.may_proceed(work):
+            return None
         if type(work.message) is SplitBegun:
             return await self._await_first_part(work)
         if await work.get_state(_AWAITED):

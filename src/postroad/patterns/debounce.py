@@ -15,6 +15,7 @@ from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.pattern import Pattern
 
 _DEFAULT_MAX_WAIT = 10  # times the quiet period
+_LATENESS = 5.0  # seconds by which a message may wake after its time
 _NO_KEY = "*"  # messages without a key form one burst
 
 
@@ -55,14 +56,13 @@ class Debounced(Pattern):
         stored = await work.get_state(_part(this))
         burst = msgspec.json.decode(stored, type=_Burst) if stored else None
         if burst and (burst.position, burst.message) > (this.position, this.message):
-            work.answer()
-            return work.skip(is_superseded=True)
+            return work.drop("superseded")
         if burst and burst.message == this.message:
             due = deadline = 0.0
         else:
-            # A burst that is overdue has ended, even if its latest message was cancelled and never ran.
-            deadline = burst.deadline if burst and burst.due > now else now + self._max_wait
-            due = min(now + self._quiet, deadline)
+            # A burst that is long overdue has ended, as its latest message was cancelled and never ran.
+            deadline = burst.deadline if burst and now < burst.due + _LATENESS else now + self._max_wait
+            due = min(now + self._quiet, deadline) if deadline > now else 0.0
         # It stays on record after the burst, for any earlier message that has yet to learn its fate.
         value = msgspec.json.encode(_Burst(this.position, this.message, due, deadline))
         work.set_state(_part(this), value, keep=self._quiet + work.scope.retention)

@@ -40,7 +40,7 @@ class InstancePattern(Stateful):
                 work.wake(INSTANCE)
             return True
         if if_missing == "ignore" and not starts:
-            work.skip()
+            work.drop("ignored")
         elif has_finished:
             self.arrives_late(work)
         else:
@@ -50,6 +50,6 @@ class InstancePattern(Stateful):
 
     def arrives_late(self, work: UnitOfWork) -> None:
         if self._on_late == "ignore":
-            work.skip()
+            work.drop("ignored")
         else:
             work.dead_letter("late", f"the instance {work.key!r} had finished")

@@ -154,6 +154,7 @@ class Suspension(msgspec.Struct, omit_defaults=True):
     replies: int = 0
     receives: list[str] = []  # the names of types
     is_shielded: bool = False  # it is a compensation, which a cancellation waits for
+    is_kept: bool = False  # its requests may be a compensation, so a cancellation does not withdraw them
 
 
 class WorkflowState(msgspec.Struct, omit_defaults=True):
@@ -173,9 +174,10 @@ class WorkflowState(msgspec.Struct, omit_defaults=True):
     tail: list[msgspec.Raw] = []  # the entries after the last page
     inbox: list[tuple[str, int]] = []  # the type and number of each message that awaits its `receive`
     suspension: Suspension | None = None
-    is_cancelled: bool = False
-    knows_of_cancel: bool = False  # whether that has been raised in the function
-    failed_at: int | None = None  # the position of the message that is its dead letter
+    is_cancelled: bool = False  # and that has yet to be raised in the function
+    was_cancelled: bool = False  # it has been raised
+    is_restarted: bool = False
+    failed_at: str | None = None  # identifies the message that is its dead letter
 
 
 def describe(label: str, value: bytes) -> dict[str, Any]:
@@ -231,7 +233,7 @@ def _workflow(workflow: WorkflowState) -> dict[str, Any]:
     assert at
     replies = f", has {at.replies:,} of {at.requests:,}" if at.requests > 1 else ""
     return {
-        "summary": f"{'is cancelled, and ' * workflow.is_cancelled}waits at {at.line}: {at.what}{replies}",
+        "summary": f"{'is cancelled, and ' * (workflow.is_cancelled or workflow.was_cancelled)}waits at {at.line}: {at.what}{replies}",
         "line": at.line,
         "correlation_id": workflow.correlation_id,
         "version": workflow.version,

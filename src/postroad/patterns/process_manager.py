@@ -16,6 +16,7 @@ from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import CLEANUP, REPLY_TO, SendOptions, add_headers, follow, prepare
 from postroad.core.messages.replies import TOKEN, Done, Fault
 from postroad.core.messages.types import message_type
+from postroad.core.runs.settlement import CANCEL_NOTICE
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.codecs import json_codec, json_names
@@ -168,10 +169,14 @@ class Process:
         Raises:
             InvalidMessage: The message or an option is invalid.
         """
-        request, token = self._work.send(message, options), Asker(self.key, self._instance.id).token()
-        add_headers(request, {REPLY_TO: self._manager.private_channel(self._work), TOKEN: token})
+        request = self._work.send(message, options)
+        add_headers(request, {REPLY_TO: self._manager.private_channel(self._work), TOKEN: self._token()})
         self._instance.requests.append(request.id)
         return request.id
+
+    def _token(self) -> str:
+        """A request that follows an abort has another, so that it is not withdrawn with the earlier ones."""
+        return Asker(self.key, self._instance.id, "aborted" * self.is_aborted).token()
 
     def on_abort(self, message: object, **options: Unpack[SendOptions]) -> None:
         """Register a compensation: a message that undoes this step's work, and that `abort` will send.
@@ -193,7 +198,7 @@ class Process:
 
         Requests that have not begun are withdrawn, and the replies to the others are dropped.
         """
-        self._work.cancel(*self._instance.requests)
+        self._work.abandon((id, self._token()) for id in self._instance.requests)
         while self._instance.compensations:
             compensation = self._instance.compensations.pop().restored()
             given = compensation.correlation_id
@@ -286,9 +291,11 @@ class ProcessManager(InstancePattern):
         return correlation_key(self._keys[type(message)](message))
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
-        return INSTANCE, FINISHED, AWAITED
+        return INSTANCE, FINISHED, AWAITED, CANCEL_NOTICE
 
     async def step(self, work: UnitOfWork) -> None:
+        if not await self.may_proceed(work):
+            return
         message, stored = work.message, await work.get_state(INSTANCE)
         instance = _read_instance(stored) if stored else None
         if type(message) is Timer:
@@ -298,7 +305,7 @@ class ProcessManager(InstancePattern):
                     raise Reject(f"{self.name} no longer has a timer step named {message.name}")
                 await self._run(work, instance, self._timers[message.name])
         elif type(message) is Cancel:
-            if instance and instance.correlation_id == work.delivery.correlation_id:
+            if instance:
                 Process(self, work, instance).abort()
                 self._finish(work, instance, is_aborted=True)
         elif is_private_channel(work.delivery):
@@ -329,7 +336,7 @@ class ProcessManager(InstancePattern):
     def _finish(self, work: UnitOfWork, instance: InstanceState, is_aborted: bool) -> None:
         work.cancel(*(timer.id for timer in instance.timers.values()))
         work.set_state(INSTANCE, None)
-        work.on_cancel(None)
+        work.set_cancel_notice(None)
         work.set_state(FINISHED, b"1", keep=work.scope.retention)
         if is_aborted:
             work.set_state(_aborted(instance.id), b"1", keep=work.scope.retention)

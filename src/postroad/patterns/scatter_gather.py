@@ -16,6 +16,7 @@ from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers
 from postroad.core.messages.replies import ANSWERS, TOKEN, Done, Fault, return_address
+from postroad.core.runs.settlement import CANCEL_NOTICE
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.aggregator import CLOSED, OPEN, drop_group, read_group, state_name
@@ -137,11 +138,13 @@ class ScatterGather(Stateful, Pattern):
         return _read_token(delivery).requester if is_private_channel(delivery) else {}
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
-        return OPEN, CLOSED
+        return OPEN, CLOSED, CANCEL_NOTICE
 
     async def step(self, work: UnitOfWork) -> None:
         if not is_private_channel(work.delivery):
             return await self._scatter(work)
+        if not await self.may_proceed(work):
+            return None
         stored = await work.get_state(OPEN)
         group = read_group(stored) if stored else None
         if type(work.message) is Cancel:

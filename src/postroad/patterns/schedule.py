@@ -36,7 +36,7 @@ class Tick:
         at: The time for which it was scheduled, in the schedule's zone. It is the same on every attempt.
         previous: The `at` of the latest tick that succeeded, or None. So the spans from `previous` to `at`
             leave no gap and never overlap. If an operator retries an old tick, it equals `at`.
-        cursor: What `save` was last given in a tick that succeeded, or None.
+        cursor: What `save` was last given, in this run or else in a tick that succeeded. At first it is None.
     """
 
     def __init__(self, at: datetime, previous: datetime | None = None, cursor: Any = None) -> None:
@@ -75,11 +75,11 @@ class Schedule(Subscription):
     timetable: Timetable
 
     def __init__(self, function: Function, given: HandlerOptions, timetable: Timetable) -> None:
-        options = Options.of(function.name, {**given, "on_dead": "skip"})
         if unknown := given.keys() - _OPTIONS:
             raise DeclarationError(
-                f"{options.name}: a schedule has no {min(unknown)}=: choose from {', '.join(_OPTIONS)}"
+                f"{function.name}: a schedule has no {min(unknown)}=: choose from {', '.join(_OPTIONS)}"
             )
+        options = Options.of(function.name, {**given, "on_dead": "skip"})
         super().__init__([function], Inputs.private(options.name, TickMessage), options)
         self.timetable = timetable
         self._tick_parameters = function.claim_parameters(Tick)
@@ -96,10 +96,15 @@ class Schedule(Subscription):
         previous, local = None if stored is None else float(stored), self.timetable.local
         tick = Tick(
             local(at),
-            None if previous is None else local(min(previous, at)),
+            None if previous is None else _with_fixed_offset(local(min(previous, at))),
             cursor and untagged(msgspec.json.decode(cursor)),
         )
         await work.run(self.functions[0], given=dict.fromkeys(self._tick_parameters, tick))
         work.set_state(_PREVIOUS, repr(max(at, previous or at)).encode())
         if tick._saved:
             work.set_state(_CURSOR, tick._saved)
+
+
+def _with_fixed_offset(moment: datetime) -> datetime:
+    """Python compares two times of one zone by the wall clock, which daylight saving moves."""
+    return datetime.fromisoformat(moment.isoformat())

@@ -18,6 +18,7 @@ from postroad.core.messages.outgoing import CLEANUP, Outgoing, add_headers, foll
 from postroad.core.messages.replies import ANSWERS
 from postroad.core.messages.topics import PRIVATE, private_channel
 from postroad.core.messages.types import MessageType
+from postroad.core.runs.settlement import CANCEL_NOTICE, CANCELLED_MARK, IGNORES_CANCEL
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.content_types import JSON
 from postroad.core.subscriptions.inputs import Route
@@ -108,7 +109,26 @@ class Stateful(Subscription):
         notice.cause = notice.causation_id = None
         work.pass_on(notice)
         add_headers(notice, {CLEANUP: True})
-        work.on_cancel(notice)
+        is_compensation = CLEANUP in work.delivery.headers
+        work.set_cancel_notice(
+            IGNORES_CANCEL if is_compensation else msgspec.json.encode(notice), notice.correlation_id
+        )
+
+    async def may_proceed(self, work: UnitOfWork) -> bool:
+        """Whether the message may take effect. Those that are ahead of a `Cancel` let it go first."""
+        notice = await work.get_state(CANCEL_NOTICE) or IGNORES_CANCEL
+        is_cancelled = notice.startswith(CANCELLED_MARK)
+        if type(work.message) is not Cancel:
+            work.is_guarded = notice != IGNORES_CANCEL and not is_cancelled
+            if is_cancelled:
+                work.park(CANCEL_NOTICE)
+            return not is_cancelled
+        if is_cancelled:
+            work.set_cancel_notice(notice.removeprefix(CANCELLED_MARK), work.delivery.correlation_id)
+            work.wake(CANCEL_NOTICE)
+        else:
+            work.skip()
+        return is_cancelled
 
     def _to_itself(self, work: UnitOfWork, type: str, message: object) -> Outgoing:
         bus, body = work.scope.bus, msgspec.json.encode(message)

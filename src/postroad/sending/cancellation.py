@@ -5,8 +5,9 @@ from typing import Any
 from postroad.core import limits
 from postroad.core.coroutines import IOMode, run_now
 from postroad.core.errors import InvalidMessage
+from postroad.core.messages.chunks import chunked
 from postroad.core.messages.delivery import Delivery
-from postroad.core.messages.outgoing import ANY_SOURCE, CLEANUP, Outgoing
+from postroad.core.messages.outgoing import ANY_SOURCE, CLEANUP, Outgoing, add_headers
 from postroad.core.messages.replies import fault_for
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.types import message_type
@@ -43,7 +44,7 @@ class Cancellation:
     def commit(self) -> int:
         """Cancel in a transaction of the store's own."""
         with self._store.own_transaction() as tx:
-            count = len(run_now(self._apply(tx, [])))
+            count = len(run_now(self._apply(tx)))
         self._store.notify()
         return count
 
@@ -59,7 +60,7 @@ class Cancellation:
     async def _in_transaction(self, tx: Connection, sender: Sender) -> list[int]:
         sender.register(tx)
         await self._store.check(tx)
-        withdrawn = await self._apply(tx, [])
+        withdrawn = await self._apply(tx)
         self._store.notify(is_committed=False)
         return withdrawn
 
@@ -73,12 +74,12 @@ class Cancellation:
             if not unstored.is_settling:
                 break
             await io_mode.sleep(_SETTLING_PAUSE)
-        spared = [each.message for each in work.deliveries]
+        work.cancels_conversation |= bool(self._correlation_id)
         if db is not None:
-            withdrawn, faults = await registry.on_connection(db, self._apply, spared), []
+            withdrawn, faults = await registry.on_connection(db, self._apply, work), []
         else:
-            taken = unstored.withdrawn().union(*(each.messages for each in work.withdrawals))
-            withdrawal, withdrawn, faults = await io_mode.call(self._preview, spared, taken)
+            taken = unstored.withdrawn().union(*(each.numbers for each in work.withdrawals))
+            withdrawal, withdrawn, faults = await io_mode.call(self._preview, work, taken)
             if withdrawal.correlation_id or withdrawn:
                 work.withdrawals += (withdrawal,)
         own = list(filter(self._matches, work.outgoing))
@@ -94,25 +95,30 @@ class Cancellation:
         is_exempt = message.type == "postroad.timer" or f'"{CLEANUP}":' in (message.headers or "")
         return (message.correlation_id or message.id) == self._correlation_id and not is_exempt
 
-    def _preview(self, spared: list[int], taken: set[int]) -> tuple[Withdrawal, list[int], list[Outgoing]]:
+    def _preview(self, work: UnitOfWork, taken: set[int]) -> tuple[Withdrawal, list[int], list[Outgoing]]:
         with self._store.own_transaction(writes=False) as tx:
-            withdrawal, found = run_now(self._find(tx, spared))
+            withdrawal, found = run_now(self._find(tx, work))
             withdrawn = list(set(run_now(self._store.withdraw(tx, withdrawal, is_preview=True))) - taken)
-        withdrawal.messages = withdrawn if found else []
-        return withdrawal, withdrawn, self._faults(found, withdrawn)
+            faults = run_now(self._faults(tx, found, withdrawn))
+        withdrawal.messages, withdrawal.previewed = (withdrawn, []) if self._id else ([], withdrawn)
+        return withdrawal, withdrawn, faults
 
-    async def _apply(self, tx: Connection, spared: list[int]) -> list[int]:
+    async def _apply(self, tx: Connection, work: UnitOfWork | None = None) -> list[int]:
         async with self._store.atomic(tx):
-            withdrawal, found = await self._find(tx, spared)
+            withdrawal, found = await self._find(tx, work)
             withdrawn = await self._store.withdraw(tx, withdrawal)
-            if faults := self._faults(found, withdrawn):
-                await self._store.enqueue(tx, faults)
+            for chunk in chunked(await self._faults(tx, found, withdrawn)):
+                await self._store.enqueue(tx, chunk)
         return withdrawn
 
-    async def _find(self, tx: Connection, spared: list[int]) -> tuple[Withdrawal, list[SentMessage]]:
+    async def _find(self, tx: Connection, work: UnitOfWork | None) -> tuple[Withdrawal, list[SentMessage]]:
         if not self._id:
-            return Withdrawal(correlation_id=self._correlation_id or None, spared=spared), []
-        found = await self._store.with_id(tx, self._id)
+            withdrawal = Withdrawal(correlation_id=self._correlation_id or None)
+            if work:
+                withdrawal.subscription = work.scope.subscription_id
+                withdrawal.spared = [each.message for each in work.deliveries]
+            return withdrawal, []
+        found = [each for each in await self._store.with_id(tx, self._id) if not _is_conflict(each)]
         found = [each for each in found if self._channel in (None, each.channel, each.type)]
         if any(each.source == self._source for each in found):
             found = [each for each in found if self._source == each.source or _has_business_id(each)]
@@ -127,24 +133,33 @@ class Cancellation:
             )
         return Withdrawal([each.number for each in found]), found
 
-    def _faults(self, found: list[SentMessage], withdrawn: list[int]) -> list[Outgoing]:
+    async def _faults(self, tx: Connection, found: list[SentMessage], withdrawn: list[int]) -> list[Outgoing]:
         """Whoever waits for a reply learns that none will come."""
-        requests = [self._as_delivery(each) for each in found if each.number in withdrawn]
-        source = self._source
-        return [
-            fault for each in requests for fault in fault_for(each, source, source, "cancelled", "cancelled")
+        if self._id:
+            requests = [each for each in found if each.number in withdrawn]
+        else:
+            requests = await self._store.outside_requests(tx, withdrawn)
+        source, deliveries = self._source, map(_as_delivery, requests)
+        faults = [
+            fault
+            for each in deliveries
+            for fault in fault_for(each, source, source, "cancelled", "cancelled")
         ]
+        for fault in faults if self._correlation_id else ():
+            add_headers(fault, {CLEANUP: True})
+        return faults
 
-    def _as_delivery(self, sent: SentMessage) -> Delivery:
-        fields: dict[str, Any] = dict.fromkeys(Delivery.__struct_fields__)
-        fields |= {name: value for name, value in sent._asdict().items() if name in fields}
-        fields |= {
-            "id": self._id,
-            "message": sent.number,
-            "message_key": sent.key,
-            "encoded_headers": sent.headers,
-        }
-        return Delivery(**fields)
+
+def _as_delivery(sent: SentMessage) -> Delivery:
+    fields: dict[str, Any] = dict.fromkeys(Delivery.__struct_fields__)
+    fields |= {name: value for name, value in sent._asdict().items() if name in fields}
+    fields |= {"message": sent.number, "message_key": sent.key, "encoded_headers": sent.headers}
+    return Delivery(**fields)
+
+
+def _is_conflict(message: SentMessage) -> bool:
+    """A conflict's scope is a space and a digest. It was never accepted, so it cannot be withdrawn."""
+    return message.scope.startswith(" ") and message.scope.count(" ") == 1
 
 
 def _has_business_id(message: SentMessage) -> bool:

@@ -16,10 +16,11 @@ from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable
 from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.headers import INTERNAL_TYPES
 from postroad.core.messages.outgoing import REPLIER
+from postroad.core.messages.replies import Fault
 from postroad.core.messages.types import type_named
 from postroad.core.runs.unit_of_work import current_work
 from postroad.sending.sender import Sender
-from postroad.stores.log.conversations import StoredUpdate
+from postroad.stores.log.conversations import StoredFault, StoredUpdate
 
 _SHORTEST_PAUSE = 0.02  # seconds; a stream of tokens would otherwise be read one at a time
 
@@ -29,17 +30,18 @@ class Update:
     """A message of a conversation, or a value that one of its handlers gave to `Context.progress`.
 
     Attributes:
-        cursor: Pass it as `after=` to go on with the next update. It counts up from 1.
-        kind: `"message"` or `"progress"`.
+        cursor: Pass it as `after=` to go on with the next update.
+        kind: `"message"` or `"progress"`. At the end, each message that is dead, cancelled or superseded has a
+            `"fault"`, up to 100. Those have no cursors of their own, so a watch that resumes gets them again.
         value: The message, which is an `Envelope` if this process cannot decode it. Or the progress, as
-            decoded JSON.
+            decoded JSON. Or a `Fault`.
         at: When the message was accepted, or the progress reported.
         envelope: The message, or the one whose handler reported the progress.
-        subscription: The handler that reported the progress. It is None for a message.
+        subscription: The handler of the progress or fault. It is None for a message.
     """
 
     cursor: int
-    kind: Literal["message", "progress"]
+    kind: Literal["message", "progress", "fault"]
     value: Any
     at: datetime
     envelope: Envelope
@@ -52,7 +54,7 @@ class Watch:
     ) -> None:
         if (work := current_work.get()) and work.open:
             raise PostroadError("a handler cannot watch a conversation: subscribe to its messages instead")
-        if not (text := str(after or 0)).isascii() or not text.isdecimal() or len(text) > 9:
+        if not (text := str(after or 0)).isascii() or not text.isdecimal() or len(text) > 18:
             raise InvalidMessage(f"after= takes the cursor of an update, not {after!r:.80}")
         self._sender, self._conversations = sender, sender.service.store.conversations
         self._id = limits.check_text("correlation id", correlation_id)
@@ -100,7 +102,15 @@ class Watch:
             # A run that ends meanwhile may leave more messages or progress, so both are read once more.
             if messages and not (self._ready or self._follows or self._conversations.is_under_way(self._id)):
                 self._read()
-                self._has_ended = not self._ready and self._conversations.messages(self._id) <= messages
+                if not self._ready and self._conversations.messages(self._id) <= messages:
+                    self._ready.extend(map(self._fault, self._conversations.faults(self._id)))
+                    self._has_ended = True
+
+    def _fault(self, stored: StoredFault) -> Update:
+        at, subscription, reason, error, envelope = stored
+        fault = Fault(envelope.id, envelope.type, subscription, reason, error)
+        name = subscription.partition("/")[2]
+        return Update(self._cursor, "fault", fault, datetime.fromtimestamp(at, UTC), envelope, name)
 
     def _read(self) -> None:
         while not self._ready and (stored := self._conversations.updates(self._id, self._cursor)):

@@ -57,6 +57,7 @@ class SentMessage(NamedTuple):
     """What it takes to choose among the messages with one id, and to answer one."""
 
     number: int
+    id: str
     channel: str
     type: str
     kind: Kind
@@ -186,6 +187,10 @@ class Store(ABC):
     @abstractmethod
     async def with_id(self, tx: Connection, id: str) -> list[SentMessage]:
         """The messages in the log that have this id, on any channel and from any source."""
+
+    @abstractmethod
+    async def outside_requests(self, tx: Connection, numbers: list[int]) -> list[SentMessage]:
+        """Those of the messages that are requests, unless a pattern of the same conversation sent them."""
 
     @abstractmethod
     async def withdraw(self, tx: Connection, withdrawal: Withdrawal, is_preview: bool = False) -> list[int]:

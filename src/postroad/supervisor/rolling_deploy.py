@@ -1,4 +1,4 @@
-"""Finishes a rolling deploy: once other code has gone, drops its event routes and replaces its keys."""
+"""Finishes a rolling deploy: once other code has gone, drops its routes, schedules and keys."""
 
 import time
 from functools import cached_property
@@ -33,6 +33,7 @@ class RollingDeploy:
         if others - own_workers:
             self._has_own_keys = False
         elif not others and not self._has_own_keys:
+            self._service.store.registry.record_schedules(self._service.declared)
             self._has_own_keys = self._service.store.registry.rekey(self._service.declared)
         have_gone = time.monotonic() > self._others_seen_at + _GONE_AFTER
         if not others and have_gone and deployment.extra_topics and not self._is_finished:

@@ -77,7 +77,7 @@ class Supervisor:
 
     def _warn_of_undeclared(self) -> None:
         for each in self.store.registry.subscriptions(self._app.name):
-            if each.undeclared:
+            if each.undeclared and each.pattern != "schedule":  # Nothing piles up for a removed schedule.
                 log.warning("%s", undeclared_warning(each.bus, each.name))
 
     def _is_idle(self, ids: list[int]) -> bool:

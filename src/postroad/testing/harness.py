@@ -228,8 +228,8 @@ class Harness:
     def _consumers_with_work(self) -> list[Consumer]:
         announce_dead_letters(self._store)  # In production, the supervisor does this.
         consumers = self._consumers()
-        for bus in {worker.bus.name for worker, runner in consumers if runner.subscription.timetable}:
-            self._store.schedules.send_due_ticks(bus)
+        for bus in {worker.bus for worker, runner in consumers if runner.subscription.timetable}:
+            self._store.schedules.send_due_ticks(bus.name, bus.subscriptions)
         with_work = self._store.with_work([runner.id for _, runner in consumers])
         return [(worker, runner) for worker, runner in consumers if runner.id in with_work]
 

@@ -101,7 +101,7 @@ class Claim:
             settlement = self._successes
             self.uncommitted += work.deliveries
             self.current = []
-            if work.withdrawals or work.unsent:
+            if work.withdrawals or work.unsent or work.cancels_conversation:
                 self._apply_cancellations(work)
             settlement.outgoing += work.outgoing
             settlement.statistics.seconds += seconds
@@ -131,6 +131,7 @@ class Claim:
         unsent, settlement = set(map(id, work.unsent)), self._successes
         settlement.outgoing = [each for each in settlement.outgoing if id(each) not in unsent]
         settlement.withdrawals += work.withdrawals
+        settlement.cancels_conversation |= work.cancels_conversation
 
     @property
     def is_settling(self) -> bool:
@@ -144,12 +145,14 @@ class Claim:
 
     def withdrawn(self) -> set[int]:
         with self._lock:
-            return {number for each in self._successes.withdrawals for number in each.messages}
+            return {number for each in self._successes.withdrawals for number in each.numbers}
 
     def _apply_state(self, work: UnitOfWork) -> None:
         work.scope.state.apply(work.writes)
         self._successes.writes += work.writes
         self._successes.cancelled += work.cancelled
+        self._successes.abandoned += work.abandoned
+        self._successes.guarded += [work.key] * work.is_guarded
         self._successes.wakes += work.wakes
         if work.wakes:
             self._stopped.add(work.key)

@@ -13,6 +13,7 @@ _LONGEST_PAUSE = 0.5  # seconds, after which a resumed schedule or another worke
 class Ticker:
     def __init__(self, service: Service, on_sent: Callable[[Iterable[int]], None]) -> None:
         self._bus, self._schedules = service.name, service.store.schedules
+        self._names = {each.name for each in service.subscriptions if each.timetable}
         self._on_sent = on_sent
 
     def serve(self, stop: threading.Event) -> None:
@@ -24,7 +25,7 @@ class Ticker:
         try:
             # Read first, or a tick that came due between the two queries would be in neither.
             moment, now = self._schedules.next_tick([self._bus])
-            if subscriptions := self._schedules.send_due_ticks(self._bus):
+            if subscriptions := self._schedules.send_due_ticks(self._bus, self._names):
                 self._on_sent(subscriptions)
                 return 0.0
         except StoreError as error:

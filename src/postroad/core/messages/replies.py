@@ -1,7 +1,7 @@
 """Request-reply: the return address, the correlation of replies, and faults."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias, get_args
 
 import msgspec
 
@@ -17,24 +17,27 @@ from postroad.core.messages.types import document
 TOKEN = "postroadtoken"  # on a request: a value by which the requester recognises the reply
 ANSWERS = "postroadanswers"  # on a reply: the request's token
 
+Dropped: TypeAlias = Literal["cancelled", "superseded", "ignored"]  # ways to end that leave no dead letter
+
 
 @document("postroad.fault")
 @dataclass(frozen=True)
 class Fault:
-    """The message that goes to a request's return address when the request is dead or cancelled.
+    """The message that goes to a request's return address when the request is dead or dropped.
 
     Attributes:
         request_id: The request's id.
         request_type: The name of the request's message type.
         replier: The subscription that should have replied, as `"bus/subscription"`.
-        reason: The dead letter's reason, such as `failed` or `expired`, or else `cancelled`.
+        reason: The dead letter's reason, such as `failed` or `expired`, or else `cancelled`, `superseded`
+            or `ignored`.
         error: The text of the last error.
     """
 
     request_id: str
     request_type: str
     replier: str
-    reason: Reason | Literal["cancelled"]
+    reason: Reason | Dropped
     error: str
 
 
@@ -57,8 +60,8 @@ class RequestFailed(PostroadError):
 
     def __str__(self) -> str:
         fault = self.fault
-        if fault.reason == "cancelled":
-            return f"{fault.request_type} was cancelled"
+        if fault.reason in get_args(Dropped):
+            return f"{fault.request_type} was {fault.reason}"
         return f"{fault.request_type} is a dead letter ({fault.reason}) at {fault.replier}: {fault.error}"
 
 
@@ -97,7 +100,7 @@ def addressed(message: Outgoing, request: Delivery, replier: str) -> Outgoing:
 
 
 def fault_for(
-    request: Delivery, bus: str, replier: str, reason: Reason | Literal["cancelled"], error: str
+    request: Delivery, bus: str, replier: str, reason: Reason | Dropped, error: str
 ) -> list[Outgoing]:
     if REPLY_TO not in request.headers:
         return []

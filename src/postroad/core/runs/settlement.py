@@ -19,7 +19,13 @@ class StateWrite(msgspec.Struct, gc=False):
     value: bytes | None
     label: str | None = None  # shown to operators while it is open, such as "group" or "instance"
     keep: float | None = None  # seconds until it is pruned; None keeps it
-    correlation_id: str | None = None  # if set, the value is a message to send when that is cancelled
+    correlation_id: str | None = None  # only on a key's cancellation notice
+
+
+# The part of a key's state that has a message to send when its conversation is cancelled. A cancellation puts
+# the mark before it, until the pattern has acted on that. A compensation has no such message.
+CANCEL_NOTICE = "cancel"
+CANCELLED_MARK, IGNORES_CANCEL = b"!", b"-"
 
 
 class Withdrawal(msgspec.Struct, omit_defaults=True):
@@ -27,7 +33,14 @@ class Withdrawal(msgspec.Struct, omit_defaults=True):
 
     messages: list[int] = []
     correlation_id: str | None = None
-    spared: list[int] = []  # running messages of that conversation, whose own handler is cancelling it
+    previewed: list[int] = []  # the conversation's messages that a handler was told of
+    # The running messages of the handler that is cancelling, which may be part of that conversation.
+    subscription: int = 0
+    spared: list[int] = []
+
+    @property
+    def numbers(self) -> list[int]:
+        return self.messages + self.previewed
 
 
 class Statistics(msgspec.Struct, gc=False, omit_defaults=True):
@@ -65,7 +78,11 @@ class Settlement(msgspec.Struct):
     handled_types: set[str] = set()
     writes: list[StateWrite] = []
     wakes: list[AnyWait] = []  # waits of this subscription's messages that this commit ends
-    cancelled: list[str] = []  # ids of timers and requests that this subscription has sent
+    cancelled: list[str] = []  # ids of this subscription's timers
+    abandoned: list[tuple[str, str]] = []  # the id of each request to withdraw, and a text in its headers
+    # The commit is refused if the conversation of one of these keys has been cancelled since its step began.
+    guarded: list[str] = []
+    cancels_conversation: bool = False  # then nothing is guarded, or the commit could refuse itself for ever
     superseded: list[int] = []  # finished messages that a later one made unnecessary
     # They come before the outgoing messages. If a listed message is past withdrawing, the commit is refused.
     withdrawals: list[Withdrawal] = []
@@ -76,7 +93,13 @@ class Settlement(msgspec.Struct):
 
     @property
     def has_effects(self) -> bool:
-        return bool(self.writes or self.wakes or self.cancelled or self.superseded)
+        return bool(
+            self.writes or self.wakes or self.cancelled or self.abandoned or self.superseded or self.guarded
+        )
+
+    @property
+    def guarded_keys(self) -> list[str]:
+        return [] if self.cancels_conversation else self.guarded
 
     def finish(self, delivery: Delivery) -> None:
         self.finished.append(delivery.message)
@@ -119,6 +142,8 @@ class Settlement(msgspec.Struct):
         self.writes += other.writes
         self.wakes += other.wakes
         self.cancelled += other.cancelled
+        self.abandoned += other.abandoned
+        self.guarded += other.guarded_keys
         self.superseded += other.superseded
         self.withdrawals += other.withdrawals
         self.statistics.add(other.statistics)

@@ -1,13 +1,12 @@
 """One run of a subscription's step, and all that it asks to have committed."""
 
 import contextvars
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from types import AsyncGeneratorType, CoroutineType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import msgspec
-
+from postroad.core import limits
 from postroad.core.errors import InvalidMessage, PostroadError
 from postroad.core.handlers.functions import Function
 from postroad.core.messages.delivery import Delivery, Reason
@@ -15,10 +14,10 @@ from postroad.core.messages.envelope import Headers
 from postroad.core.messages.headers import add_default_headers, propagated_headers
 from postroad.core.messages.name_conflicts import check_sent
 from postroad.core.messages.outgoing import REPLY_TO, Outgoing, SendOptions, prepare
-from postroad.core.messages.replies import TOKEN, Done, addressed
+from postroad.core.messages.replies import TOKEN, Done, addressed, fault_for
 from postroad.core.runs.context import Context
 from postroad.core.runs.scope import Scope
-from postroad.core.runs.settlement import StateWrite, Withdrawal
+from postroad.core.runs.settlement import CANCEL_NOTICE, StateWrite, Withdrawal
 from postroad.core.runs.signals import Reject
 from postroad.core.waits import PatternWait
 
@@ -32,9 +31,6 @@ sends_at_once = contextvars.ContextVar(
 
 # Set while a workflow's function runs, which must send through its `Workflow`. It returns the error to raise.
 sending_refusal = contextvars.ContextVar[Callable[[], Exception] | None]("postroad_refusal", default=None)
-
-
-_CANCEL_NOTICE = "cancel"  # a part of a key's state
 
 
 class Parked(NamedTuple):
@@ -67,6 +63,8 @@ class UnitOfWork:
     writes: tuple[StateWrite, ...] = ()
     wakes: tuple[PatternWait, ...] = ()
     cancelled: tuple[str, ...] = ()
+    abandoned: tuple[tuple[str, str], ...] = ()
+    is_guarded = cancels_conversation = False  # see `Settlement`
     withdrawals: tuple[Withdrawal, ...] = ()
     unsent: tuple[
         Outgoing, ...
@@ -220,7 +218,7 @@ class UnitOfWork:
 
     async def get_all_state(self) -> dict[str, bytes]:
         parts = await self.scope.state.all(self.key)
-        parts.pop(_CANCEL_NOTICE, None)
+        parts.pop(CANCEL_NOTICE, None)
         return parts
 
     def set_state(
@@ -231,16 +229,16 @@ class UnitOfWork:
     def clear_state(self) -> None:
         self.writes += (StateWrite(self.key, None, None),)
 
-    def on_cancel(self, notice: Outgoing | None) -> None:
-        """Store a message with the key's state, which the store sends if its conversation is cancelled."""
-        value, correlation_id = (
-            (msgspec.json.encode(notice), notice.correlation_id) if notice else (None, None)
-        )
-        self.writes += (StateWrite(self.key, _CANCEL_NOTICE, value, correlation_id=correlation_id),)
+    def set_cancel_notice(self, value: bytes | None, correlation_id: str | None = None) -> None:
+        self.writes += (StateWrite(self.key, CANCEL_NOTICE, value, correlation_id=correlation_id),)
 
     def cancel(self, *ids: str) -> None:
-        """Drop timers and requests of this subscription. A timer that is already due still arrives."""
+        """Drop delayed messages to this subscription. One that is already due still arrives."""
         self.cancelled += ids
+
+    def abandon(self, requests: Iterable[tuple[str, str]]) -> None:
+        """Withdraw requests that have not begun, by id and token. Another message may have the same id."""
+        self.abandoned += tuple((id, limits.encode_headers({TOKEN: token})[1:-1]) for id, token in requests)
 
     def park(self, name: str, timeout: float | None = None) -> None:
         """Set the message aside, holding no key, until `wake`. Past `timeout` it is dead as `unmet`."""
@@ -262,9 +260,16 @@ class UnitOfWork:
         """Like `dead_letter`, for an error of the application's code."""
         self.fate = Failed(error)
 
-    def skip(self, *, is_superseded: bool = False) -> None:
+    def skip(self) -> None:
         """Finish the message without counting it as handled, and keep the run's other effects."""
-        self.fate = Skipped(is_superseded)
+        self.fate = Skipped(is_superseded=False)
+
+    def drop(self, why: Literal["superseded", "ignored"]) -> None:
+        """Like `skip`, for an application's message. If it is a request, its requester is told."""
+        bus, name = self.scope.bus, self.scope.options.name
+        for fault in fault_for(self.delivery, bus, f"{bus}/{name}", why, why):
+            self.add(fault)
+        self.fate = Skipped(is_superseded=why == "superseded")
 
 
 def as_messages(result: Any) -> list[Any]:

@@ -13,8 +13,8 @@ from postroad.patterns.workflows.record import Entry
 from postroad.patterns.workflows.replay import PAUSE, Perform, Replay
 
 _ONLY_ITS_OWN = (
-    "a workflow can await only its Workflow's request, gather, sleep and receive. "
-    "Do anything else in a handler, and request that"
+    "a workflow can await only its Workflow's request, gather, sleep and receive, which have their own "
+    "timeout=. Do anything else in a handler, and request that"
 )
 _MAX_UNWINDING = 100  # awaits in `finally` blocks
 
@@ -31,7 +31,8 @@ class Execution:
         replay.outermost = getattr(coroutine, "cr_frame", None)
         self._context = contextvars.Context()
         self._context.run(
-            sending_refusal.set, _refusal(replay, "a workflow sends with flow.send or flow.request")
+            sending_refusal.set,
+            _refusal(replay, "a workflow cannot use the bus: use flow.send, or request a handler"),
         )
         self._no_loop = _NoLoop(_refusal(replay, _ONLY_ITS_OWN))
 
@@ -49,6 +50,7 @@ class Execution:
         except (Exception, asyncio.CancelledError) as error:
             ended = Ended(error=error)
         finally:
+            replay.check_awaited()
             replay.perform = None
         if replay.fault:
             raise replay.fault

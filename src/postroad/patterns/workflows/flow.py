@@ -1,10 +1,12 @@
 """The `Workflow` through which a workflow's function acts and waits."""
 
+import sys
 from asyncio import CancelledError
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
+from functools import wraps
 from types import NoneType
-from typing import Any, Literal, TypeVar, Unpack, overload
+from typing import Any, Literal, TypeVar, Unpack, cast, overload
 
 from postroad.core.durations import Duration, seconds, timestamp
 from postroad.core.errors import InvalidMessage
@@ -17,8 +19,24 @@ from postroad.patterns.workflows.replay import Intent, Replay
 
 Reply = TypeVar("Reply")
 Message = TypeVar("Message")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 _FAULT, _DONE = message_type(Fault), message_type(Done)
+
+
+class _OtherReply(Exception):
+    """The reply has another class than the function expects. Unlike an invalid body, it may catch that."""
+
+
+def _awaited(method: Method) -> Method:
+    """Lets the replay notice if the method's coroutine is never awaited."""
+
+    @wraps(method)
+    def call(flow: "Workflow", *arguments: Any, **named: Any) -> Any:
+        flow._replay.waits.append((wait := method(flow, *arguments, **named), sys._getframe(1).f_lineno))
+        return wait
+
+    return cast(Method, call)
 
 
 class Workflow:
@@ -77,6 +95,7 @@ class Workflow:
         **options: Unpack[SendOptions],
     ) -> Any: ...
 
+    @_awaited
     async def request(
         self,
         message: object,
@@ -94,11 +113,12 @@ class Workflow:
             **options: See `SendOptions`. `reply_to` is not allowed.
 
         Returns:
-            The reply, or None if the handler returned nothing.
+            The reply. If the handler returned nothing, that is None, which `reply` must then allow.
 
         Raises:
             RequestFailed: The request became a dead letter, or was cancelled.
             TimeoutError: No reply came in time.
+            InvalidMessage: The reply has another class.
         """
         replies = await self._wait(lambda: Intent("request", [message], options, due=self._after(timeout)))
         if replies is None:
@@ -130,6 +150,7 @@ class Workflow:
         **options: Unpack[SendOptions],
     ) -> list[Any]: ...
 
+    @_awaited
     async def gather(
         self,
         messages: Iterable[object],
@@ -154,6 +175,7 @@ class Workflow:
         Raises:
             RequestFailed: A request became a dead letter, or was cancelled.
             TimeoutError: A reply did not come in time.
+            InvalidMessage: A reply has another class.
         """
         requests = list(messages)
         replies = await self._wait(lambda: Intent("gather", requests, options, due=self._after(timeout)))
@@ -163,6 +185,7 @@ class Workflow:
                 raise answer
         return answers
 
+    @_awaited
     async def sleep(self, duration: Duration | datetime) -> None:
         """Wait for a while, or until a time.
 
@@ -179,6 +202,7 @@ class Workflow:
     @overload
     async def receive(self, cls: Any, *, timeout: Duration | datetime | None = None) -> Any: ...
 
+    @_awaited
     async def receive(self, cls: Any, *, timeout: Duration | datetime | None = None) -> Any:
         """Wait for a message with this workflow's key. One that came earlier has been kept for this call.
 
@@ -221,6 +245,8 @@ class Workflow:
     async def _decoded(self, messages: list[Recorded | None], expected: Any) -> list[Any]:
         try:
             return [_decode(each, expected) for each in messages]
+        except _OtherReply as error:
+            raise InvalidMessage(str(error)) from None
         except InvalidMessage as error:
             self._replay.refuse(self._replay.at_this_step(error))
         await self._replay.result()  # It never returns after a refusal.
@@ -249,4 +275,4 @@ def _decode(message: Recorded | None, expected: Any) -> Any:
         if expected is None
         else f"the code expects {getattr(expected, '__name__', expected)}"
     )
-    raise InvalidMessage(f"it got {got}, and {wanted}")
+    raise _OtherReply(f"the reply is {got}, and {wanted}")

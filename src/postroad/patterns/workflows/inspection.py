@@ -1,9 +1,8 @@
-"""Reads from a workflow's code what it receives, and whether it is compensating."""
+"""Reads from a workflow's code what it receives, and whether a call is a compensation."""
 
 import ast
 import dis
 import inspect
-import sys
 import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -53,25 +52,24 @@ def _named_in(code: CodeType, names: Mapping[str, object]) -> Iterator[tuple[obj
 
 
 def is_compensating(frame: FrameType | None, outermost: FrameType | None) -> bool:
-    """Whether the call in this frame is made in an `except` or `finally` block, at any depth."""
-    if sys.exception() is not None:
-        return True
-    while frame and frame.f_lineno not in _finally_lines(frame.f_code):
+    """Whether the call is, at any depth, in a `finally` block, or an `except` block that ends in `raise`."""
+    while frame and frame.f_lineno not in _compensating_lines(frame.f_code):
         frame = None if frame is outermost else frame.f_back
     return frame is not None
 
 
 @cache
-def _finally_lines(code: CodeType) -> frozenset[int]:
+def _compensating_lines(code: CodeType) -> frozenset[int]:
     try:
         lines, first = inspect.getsourcelines(code)
         tree = ast.parse(textwrap.dedent("".join(lines)))
     except (OSError, SyntaxError):
         return frozenset()
-    blocks = (node.finalbody for node in ast.walk(tree) if isinstance(node, ast.Try | ast.TryStar))
-    return frozenset(
-        first - 1 + line
-        for block in blocks
-        if block
-        for line in range(block[0].lineno, (block[-1].end_lineno or 0) + 1)
-    )
+    blocks = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Try | ast.TryStar) and node.finalbody:
+            blocks.append(node.finalbody)
+        elif isinstance(node, ast.ExceptHandler) and isinstance(node.body[-1], ast.Raise):
+            blocks.append(node.body)
+    spans = (range(block[0].lineno, (block[-1].end_lineno or 0) + 1) for block in blocks)
+    return frozenset(first - 1 + line for span in spans for line in span)

@@ -8,16 +8,17 @@ import msgspec
 
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.delivery import Delivery
+from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.headers import propagated_headers
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import CLEANUP, REPLY_TO, Outgoing, add_headers
 from postroad.core.messages.replies import TOKEN, Fault, fault_for
-from postroad.core.messages.types import message_type
+from postroad.core.messages.types import message_type, type_named
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.instances import FINISHED, INSTANCE
 from postroad.patterns.open_state import PendingTimer, Suspension, WorkflowState
-from postroad.patterns.stateful import Asker, with_headers
+from postroad.patterns.stateful import CANCEL, TIMER, Asker, with_headers
 from postroad.patterns.workflows.cache import ExecutionCache
 from postroad.patterns.workflows.execution import Ended, Execution
 from postroad.patterns.workflows.record import Call, Entry, Record, Recorded, Result, ResultKind
@@ -27,6 +28,8 @@ MAX_STEPS = 25_000  # calls, where each request of a `gather` counts
 MAX_RECORD = 64 * 1024 * 1024
 MAX_UNRECEIVED = 1000
 
+UNRECEIVED = "postroadunreceived"  # the header of a message that an ended workflow has sent back
+
 _read_message = msgspec.json.Decoder(Recorded).decode
 
 
@@ -34,8 +37,11 @@ class Definition(Protocol):
     """The workflow's subscription."""
 
     name: str
+    version: int
     cache: ExecutionCache
     received: set[str]
+
+    def own_restart(self, key: str, result: object) -> Recorded | None: ...
 
     def begin(self, key: str, state: WorkflowState, first: Result) -> Execution: ...
 
@@ -62,7 +68,7 @@ class Instance:
         work.propagated = propagated_headers(work.delivery, work.scope.propagate)
 
     async def start(self) -> None:
-        await self._resume("messages", [Recorded.of(self._trigger)], is_new=True)
+        await self._resume("messages", [Recorded.arrived(self._trigger)], is_new=True)
 
     async def retry(self) -> None:
         """Run a failed workflow again, since its code may have been fixed."""
@@ -73,7 +79,7 @@ class Instance:
 
     async def take_reply(self, request: str) -> None:
         call, _, index = request.partition(".")
-        suspension, work, reply = self._state.suspension, self._work, Recorded.of(self._trigger)
+        suspension, work, reply = self._state.suspension, self._work, Recorded.arrived(self._trigger)
         if not suspension or call != str(self._state.length - 1) or not index.isdecimal():
             return work.skip()
         if suspension.requests == 1:
@@ -109,16 +115,20 @@ class Instance:
             self._resume("messages", replies) if call.kind == "gather" else self._resume("timeout", [])
         )
 
-    async def _give_up(self) -> tuple[Call, list[Recorded | None]]:
+    async def _give_up(self, withdraws: bool = True) -> tuple[Call, list[Recorded | None]]:
         """Withdraw the requests that have no reply."""
         [call] = await self._record.since(self._state.length - 1)
         assert isinstance(call, Call)
         replies = await self._take_replies()
-        self._work.cancel(*(sent.id for sent, reply in zip(call.messages, replies, strict=True) if not reply))
+        self._work.abandon(
+            (sent.id, self._token(self._state.length - 1, index))
+            for index, sent in enumerate(call.messages)
+            if withdraws and not replies[index]
+        )
         return call, replies
 
     async def take_message(self) -> None:
-        state, message = self._state, Recorded.of(self._trigger)
+        state, message = self._state, Recorded.arrived(self._trigger)
         if state.suspension and message.type in state.suspension.receives:
             return await self._resume("messages", [message])
         if len(state.inbox) >= MAX_UNRECEIVED:
@@ -140,9 +150,9 @@ class Instance:
         """What ends the current wait at once, if anything does."""
         state, suspension = self._state, self._state.suspension
         assert suspension
-        if state.is_cancelled and not (state.knows_of_cancel or suspension.is_shielded):
-            state.knows_of_cancel = True
-            await self._give_up()
+        if state.is_cancelled and not suspension.is_shielded:
+            state.is_cancelled, state.was_cancelled = False, True
+            await self._give_up(withdraws=not suspension.is_kept)
             return "cancelled", []
         for name, number in state.inbox:
             if name in suspension.receives:
@@ -164,27 +174,55 @@ class Instance:
         return result
 
     async def _run(self, is_new: bool) -> None:
+        try:
+            ended = await self._advance()
+            while ended and (first := self._definition.own_restart(self._work.key, ended.result)):
+                ended = await self._restart(first)
+        except Reject as error:
+            if self._trigger.type != CANCEL:
+                raise
+            ended = Ended(error=error)  # Even a workflow that cannot be replayed can be given up.
+        if ended:
+            return await self._end(ended)
+        if is_new:
+            self._definition.follow_cancellation(self._work)
+        return self._save()
+
+    async def _advance(self) -> Ended | None:
         execution, entries = await self._execution()
         # The application's `on_send` hooks run in the step's context, and not in the function's.
-        context = contextvars.copy_context()
+        context, work = contextvars.copy_context(), self._work
 
         def perform(intent: Intent, place: Place) -> Call:
-            return context.run(self._perform, intent, place)
+            earlier = len(work.outgoing)
+            try:
+                return context.run(self._perform, intent, place)
+            except Exception:
+                del work.outgoing[earlier:]
+                raise
 
         try:
-            while not (ended := execution.advance(entries, perform)) and (
-                result := await self._available_result()
-            ):
+            while not (ended := execution.advance(entries, perform)):
+                if (result := await self._available_result()) is None:
+                    self._definition.cache.keep(work.key, execution, self._state)
+                    break
                 entries = [self._end_wait(*result)]
         except BaseException:
             execution.close()
             raise
-        if ended:
-            return await self._end(ended)
-        self._definition.cache.keep(self._work.key, execution, self._state)
-        if is_new:
-            self._definition.follow_cancellation(self._work)
-        return self._save()
+        return ended
+
+    async def _restart(self, first: Recorded) -> Ended | None:
+        """Begin a new record. The messages that it has not received stay, and so does its requester."""
+        state = self._state
+        if state.is_cancelled:
+            return Ended(error=CancelledError())
+        if not any(isinstance(each, Result) for each in await self._record.since(1)):
+            raise Reject(f"{self._definition.name} begins again without having waited: add a flow.sleep")
+        self._record.clear()
+        state.id, state.version, state.is_restarted = new_id(), self._definition.version, True
+        self._end_wait("messages", [first])
+        return await self._advance()
 
     async def _execution(self) -> tuple[Execution, list[Entry]]:
         """A run of the function, and the entries that it has yet to see."""
@@ -193,7 +231,7 @@ class Instance:
             entries = await self._record.since(replay.stamp_position)
             # Its last step may not have committed, and another worker may have gone on from there.
             is_recorded = entries and isinstance(entries[0], Result) and entries[0].stamp == replay.stamp
-            if is_recorded:
+            if is_recorded and replay.position <= self._state.length:
                 return cached, entries[replay.position - replay.stamp_position :]
             cached.close()
         first, *entries = await self._record.since(0)
@@ -202,9 +240,9 @@ class Instance:
 
     def _perform(self, intent: Intent, place: Place) -> Call:
         state, work = self._state, self._work
-        is_cleanup = place.is_compensating or state.knows_of_cancel
+        is_cleanup = place.may_be_compensating or state.was_cancelled
         state.steps += max(1, len(intent.messages))
-        if not state.knows_of_cancel and (state.steps > MAX_STEPS or state.size > MAX_RECORD):
+        if not state.was_cancelled and (state.steps > MAX_STEPS or state.size > MAX_RECORD):
             raise Reject(
                 f"its record is at the limit of {MAX_STEPS:,} steps or 64 MiB: split the work among several "
                 "workflows, and keep large data elsewhere"
@@ -218,9 +256,11 @@ class Instance:
             if intent.kind != "send":
                 self._address(each, index, intent)
         if intent.kind != "send":
-            is_shielded = is_cleanup and bool(sent)
+            is_shielded = not intent.receives and (
+                place.is_compensating or (state.was_cancelled and bool(sent))
+            )
             state.suspension = Suspension(
-                str(intent), place.line, None, len(sent), 0, list(intent.receives), is_shielded
+                str(intent), place.line, None, len(sent), 0, list(intent.receives), is_shielded, is_cleanup
             )
             if intent.due is not None and (sent or intent.kind != "gather"):
                 state.suspension.timer = PendingTimer(
@@ -234,8 +274,11 @@ class Instance:
             raise InvalidMessage(f"{request.type} is an event, which has no one replier: use flow.send")
         if intent.options.get("reply_to") or (index and intent.options.get("id")):
             raise InvalidMessage("a request takes no reply_to=, and several take no id=")
-        token = Asker(self._work.key, self._state.id, f"{self._state.length}.{index}").token()
+        token = self._token(self._state.length, index)
         add_headers(request, {REPLY_TO: self._definition.private_channel(self._work), TOKEN: token})
+
+    def _token(self, entry: int, index: int) -> str:
+        return Asker(self._work.key, self._state.id, f"{entry}.{index}").token()
 
     def _save(self) -> None:
         self._work.set_state(INSTANCE, msgspec.json.encode(self._state), label="workflow")
@@ -248,6 +291,7 @@ class Instance:
             except InvalidMessage as error:
                 raise Reject(f"{self._definition.name} must return a message or None: {error}") from None
             work.answer()
+            await self._send_back_unreceived()
         elif is_cancelled:
             name = f"{work.scope.bus}/{self._definition.name}"
             for fault in fault_for(
@@ -260,6 +304,25 @@ class Instance:
             await self._fail(ended.error)
         work.set_state(FINISHED, b"1", keep=work.scope.retention)
 
+    async def _send_back_unreceived(self) -> None:
+        """They then count as having come after the end, instead of vanishing."""
+        work = self._work
+        for name, number in self._state.inbox:
+            message = _read_message(await work.get_state(_inbox_part(number)) or b"")
+            channel, declared = self._definition.private_channel(work), type_named(name)
+            envelope = Envelope(
+                id=message.id,
+                channel=channel,
+                type=name,
+                source=work.scope.bus,
+                body=message.content,
+                content_type=declared and declared.codec.content_type,
+                version=message.version,
+                headers={UNRECEIVED: True},
+            )
+            outgoing = work.send(envelope, {})
+            outgoing.scope, outgoing.kind, outgoing.local = f"unreceived {number} {new_id()}", "command", True
+
     async def _fail(self, error: BaseException) -> None:
         """What it has sent stands, as that may be its compensation. The record is kept for a retry."""
         work, keep = self._work, self._work.scope.retention
@@ -267,15 +330,20 @@ class Instance:
         work.delivery, work.earlier_messages = history[0], history[1:]
         work.fail(error)
         parts = await work.get_all_state() | {write.part: write.value for write in work.writes if write.part}
-        self._state.failed_at = self._trigger.position
+        self._state.failed_at = identity(self._trigger)
         for part, value in (parts | {INSTANCE: msgspec.json.encode(self._state)}).items():
             work.set_state(part, value, keep=keep)
-        work.on_cancel(None)
+        work.set_cancel_notice(None)
 
     async def _history(self) -> list[Delivery]:
         """Every message of the record. The first has the return address."""
         entries = await self._record.since(0)
         return [each.as_delivery(self._work.delivery) for entry in entries for each in entry.messages if each]
+
+
+def identity(delivery: Delivery) -> str:
+    """An operator's edit keeps a message's position, but a timer may share another's."""
+    return f"{delivery.position} {delivery.id if delivery.type == TIMER else delivery.channel}"
 
 
 def reply_part(index: int | str) -> str:

@@ -1,14 +1,17 @@
 """A workflow's record: each call that its function made, and each result that it got."""
 
 from bisect import bisect_right
+from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
 import msgspec
 
+from postroad.core.errors import InvalidMessage
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import Outgoing
-from postroad.core.messages.types import MessageType
+from postroad.core.messages.types import MessageType, type_named
 from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.core.serialization.custom import CustomCodec
 from postroad.patterns.open_state import WorkflowState
 
 _PAGE_SIZE = 2000  # bytes that the end of the record may have before it becomes a page
@@ -29,6 +32,17 @@ class Recorded(msgspec.Struct, array_like=True, gc=False):
     def of(cls, message: Delivery | Outgoing) -> "Recorded":
         body = None if message.body is None else message.body.decode("latin-1")
         return cls(message.id, message.type, message.version, body)
+
+    @classmethod
+    def arrived(cls, message: Delivery) -> "Recorded":
+        """A field that the sender left to a default factory must have the same value in every replay."""
+        recorded, declared = cls.of(message), type_named(message.type)
+        if declared and not isinstance(declared.codec, CustomCodec):
+            with suppress(InvalidMessage):
+                if (decoded := recorded.decode(declared)) != recorded.decode(declared):
+                    body = declared.encode(decoded).decode("latin-1")
+                    return cls(message.id, message.type, declared.version, body)
+        return recorded
 
     @property
     def content(self) -> bytes | None:
@@ -78,6 +92,13 @@ class Record:
         entries: list[Entry] = [entry for page in pages for entry in _read_page(page or b"")]
         entries += map(_read_entry, self._state.tail)
         return entries[index - (ends[first - 1] if first else 0) :]
+
+    def clear(self) -> None:
+        state = self._state
+        for number in range(len(state.pages)):
+            self._work.set_state(_page_name(number), None)
+        self._new_pages, state.pages, state.tail = {}, [], []
+        state.length = state.steps = state.size = 0
 
     def append(self, entry: Entry) -> None:
         state, encoded = self._state, msgspec.json.encode(entry)

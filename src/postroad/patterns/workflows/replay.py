@@ -1,10 +1,12 @@
 """Answers a workflow's calls from its record, and makes them for real once the record is used up."""
 
+import inspect
 import os
 import sys
 import types
+from asyncio import CancelledError
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Coroutine, Generator, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -38,6 +40,7 @@ class Intent(NamedTuple):
 class Place(NamedTuple):
     line: str
     is_compensating: bool
+    may_be_compensating: bool  # any other `except` block may as well be a fallback
 
 
 Perform = Callable[[Intent, Place], Call]
@@ -53,6 +56,9 @@ class Replay:
         self.perform: Perform | None = None  # None while its calls must have no effect
         self.fault: BaseException | None = None  # ends the step, and the function cannot catch it
         self.outermost: FrameType | None = None
+        self.waits: list[
+            tuple[Coroutine[Any, Any, Any], int]
+        ] = []  # made since the last call, with their lines
         self._name = name
         self._calls = 0
 
@@ -63,15 +69,23 @@ class Replay:
     def place(self) -> Place:
         """Where the workflow's own code is."""
         frame = sys._getframe()
-        while (
-            frame.f_back and frame is not self.outermost and frame.f_globals.get("__package__") == __package__
-        ):
+        while frame.f_back and frame is not self.outermost and _is_library(frame):
             frame = frame.f_back
-        line = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
-        return Place(line, is_compensating(frame, self.outermost))
+        line, error = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}", sys.exception()
+        is_certain = isinstance(error, CancelledError) or is_compensating(frame, self.outermost)
+        return Place(line, is_certain, is_certain or error is not None)
+
+    def check_awaited(self) -> None:
+        """A forgotten `await` would otherwise skip a step."""
+        for wait, line in self.waits:
+            if inspect.getcoroutinestate(wait) == inspect.CORO_CREATED:
+                wait.close()
+                self.refuse(Reject(f"{self._name} does not await its call at line {line}: add `await`"))
+        self.waits.clear()
 
     def call(self, intent: Callable[[], Intent]) -> Call | None:
         """None if the call has no effect. An invalid one is a fault, as a replay could not repeat it."""
+        self.check_awaited()
         if self.perform is None:
             return None
         self._calls += 1
@@ -118,14 +132,18 @@ class Replay:
         return Reject(f"step {self._calls + 1} of {self._name}: {strayed(f'the code {how}', call)}")
 
 
+def _is_library(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(("postroad.", "asyncio."))
+
+
 def strayed(now: str, call: Call) -> str:
     was = _described(
         call.kind, [_class_name(each.type) for each in call.messages], list(map(_class_name, call.receives))
     )
     return (
         f"{now}, and the record has `{was}`. Restore the code for workflows that have begun, with "
-        "version= and flow.version, and retry this letter. If the code is unchanged, it uses the clock or "
-        "chance: move that into a handler"
+        "version= and flow.version, and retry this letter. If the code is unchanged, it depends on the clock, "
+        "chance or the order of a set. To give the workflow up, cancel its conversation"
     )
 
 

@@ -13,9 +13,11 @@ from postroad.core.handlers.functions import Function, union_members
 from postroad.core.handlers.options import HandlerOptions, Options
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.headers import propagated_headers
+from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import INHERITED_HEADERS, REPLY_TO
 from postroad.core.messages.replies import TOKEN
 from postroad.core.messages.types import message_type
+from postroad.core.runs.settlement import CANCEL_NOTICE
 from postroad.core.runs.signals import Reject, Snooze
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.subscriptions.inputs import Inputs
@@ -36,8 +38,8 @@ from postroad.patterns.workflows.cache import ExecutionCache
 from postroad.patterns.workflows.execution import Execution
 from postroad.patterns.workflows.flow import Workflow
 from postroad.patterns.workflows.inspection import received_types
-from postroad.patterns.workflows.instance import Instance, reply_part
-from postroad.patterns.workflows.record import Result
+from postroad.patterns.workflows.instance import UNRECEIVED, Instance, identity, reply_part
+from postroad.patterns.workflows.record import Recorded, Result
 from postroad.patterns.workflows.replay import Replay
 
 _DEPLOY_RECHECK = 2.0  # seconds until another worker, which may have newer code, gets the message
@@ -78,7 +80,7 @@ class WorkflowSubscription(InstancePattern):
         self.require(type(rules.version) is int and rules.version > 0, "version= takes a whole number from 1")
         self.set_lifecycle(rules.early, rules.on_late)
         self.check_if_missing(rules.if_missing)
-        self.cache = ExecutionCache()
+        self.version, self.cache = rules.version, ExecutionCache()
         self._function, self._rules = function, rules._replace(receives=list(rules.receives))
         self._starters = dict(self.inputs.types)
         self.link(())
@@ -106,31 +108,32 @@ class WorkflowSubscription(InstancePattern):
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
         asker = self.peek(delivery, lambda message: message) if _is_reply(delivery) else None
-        return (
-            (INSTANCE, reply_part(asker.request.partition(".")[2]))
-            if asker
-            else (INSTANCE, FINISHED, AWAITED)
-        )
+        parts = [reply_part(asker.request.partition(".")[2])] if asker else [FINISHED, AWAITED]
+        return [INSTANCE, CANCEL_NOTICE, *parts]
 
     async def step(self, work: UnitOfWork) -> None:
         stored = await work.get_state(INSTANCE)
         state = _read_state(stored) if stored else None
-        if not is_private_channel(work.delivery):  # Another system may have given it any type name.
+        is_internal = type(work.message) in (Timer, Cancel, Asker)
+        if not is_internal:  # Another system may have given it any type name.
             work.delivery = msgspec.structs.replace(work.delivery, type=message_type(type(work.message)).name)
-        if state and state.version > self._rules.version:
+        if state and state.version > self.version:
             raise Snooze(_DEPLOY_RECHECK)
-        if state and state.failed_at is None:
-            await self._continue(work, state)
-        elif state and state.failed_at == work.delivery.position:
+        if state and state.failed_at == identity(work.delivery):
             # If it had done nothing yet, it begins again, since an operator may have edited its message.
-            await (Instance(self, work, state).retry() if state.steps else self._start(work))
-        elif is_private_channel(work.delivery):
+            has_begun = state.steps or state.is_restarted
+            await (Instance(self, work, state).retry() if has_begun else self._start(work))
+        elif not await self.may_proceed(work):
+            pass
+        elif state and state.failed_at is None:
+            await self._continue(work, state)
+        elif is_internal:
             work.skip()
         elif await self.begins_instance(work, work.delivery.type in self._starters, self._rules.if_missing):
             await self._start(work)
 
     async def _start(self, work: UnitOfWork) -> None:
-        first, version = work.delivery, self._rules.version
+        first, version = work.delivery, self.version
         headers = propagated_headers(first, [REPLY_TO, TOKEN, *INHERITED_HEADERS, *work.scope.propagate])
         conversation = first.correlation_id or first.id
         work.clear_state()
@@ -143,20 +146,36 @@ class WorkflowSubscription(InstancePattern):
         message, delivery = work.message, work.delivery
         if type(message) is Timer:
             await Instance(self, work, state).take_timer()
-        elif type(message) is Cancel and delivery.correlation_id == state.correlation_id:
+        elif type(message) is Cancel:
             await Instance(self, work, state).cancel()
         elif type(message) is Asker and message.instance == state.id:
             await Instance(self, work, state).take_reply(message.request)
-        elif is_private_channel(delivery):
+        elif type(message) is Asker:
             work.skip()
+        elif delivery.tenant not in (None, state.tenant) and state.tenant:
+            work.dead_letter(
+                "conflict", f"the workflow {work.key!r} is another tenant's: put the tenant in by="
+            )
         elif delivery.type in self.received:
             work.answer()
             work.answered = ()  # This step may yet answer the message that began the workflow.
             await Instance(self, work, state).take_message()
         elif self._on_late == "ignore":
-            work.skip()
+            work.drop("ignored")
         else:
             work.dead_letter("conflict", f"the workflow {work.key!r} is already running")
+
+    def own_restart(self, key: str, result: object) -> Recorded | None:
+        """The function's result, if that is a message that begins this very workflow."""
+        for declared in self._starters.values():
+            if type(result) is declared.cls and correlation_key(self._by(result)) == key:
+                return Recorded(
+                    new_id(),
+                    declared.name,
+                    declared.version,
+                    declared.round_trip.encode(result)[0].decode("latin-1"),
+                )
+        return None
 
     def begin(self, key: str, state: WorkflowState, first: Result) -> Execution:
         [recorded] = first.messages
@@ -171,4 +190,8 @@ class WorkflowSubscription(InstancePattern):
 
 
 def _is_reply(delivery: Delivery) -> bool:
-    return is_private_channel(delivery) and delivery.type not in (TIMER, CANCEL)
+    return (
+        is_private_channel(delivery)
+        and delivery.type not in (TIMER, CANCEL)
+        and UNRECEIVED not in delivery.headers
+    )

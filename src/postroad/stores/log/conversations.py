@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import msgspec
 
+from postroad.core.messages.delivery import Outcome, Reason
 from postroad.core.messages.envelope import Envelope
 from postroad.stores.sql import Database, Queries, Session, json_text
 
@@ -34,6 +35,14 @@ class StoredUpdate(NamedTuple):
     subscription: str | None
     progress: str | None
     envelope: Envelope | None  # None if the message has been pruned
+
+
+class StoredFault(NamedTuple):
+    at: float
+    subscription: str  # with its bus
+    reason: Reason | Outcome
+    error: str
+    envelope: Envelope
 
 
 class Conversations:
@@ -69,15 +78,28 @@ class Conversations:
         """The next few."""
         with self._updating(False) as sql:
             rows = sql(QUERIES.updates, id=correlation_id, after=after, step=STEP)
-        if not rows:
-            return []
-        with self._database.reading() as sql:
-            found = sql(QUERIES.contents, numbers=list({message for _, message, *_ in rows}))
-        envelopes = {number: _envelope(*columns) for number, *columns in found}
+        envelopes = self._envelopes({message for _, message, *_ in rows})
         return [
             StoredUpdate(number, at, by, value, envelopes.get(message))
             for number, message, at, by, value in rows
         ]
+
+    def faults(self, correlation_id: str) -> list[StoredFault]:
+        """The first few of its messages that are dead, cancelled or superseded."""
+        with self._database.reading() as sql:
+            rows = sql(QUERIES.faults, id=correlation_id, step=STEP)
+        envelopes = self._envelopes({message for message, *_ in rows})
+        return [
+            StoredFault._make([*rest, envelopes[number]]) for number, *rest in rows if number in envelopes
+        ]
+
+    def _envelopes(self, numbers: set[int]) -> dict[int, Envelope]:
+        if not numbers:
+            return {}
+        with self._database.reading() as sql:
+            return {
+                number: _envelope(*rest) for number, *rest in sql(QUERIES.contents, numbers=list(numbers))
+            }
 
 
 _COLUMNS = (

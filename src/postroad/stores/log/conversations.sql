@@ -20,6 +20,16 @@ with recursive effect (seq) as (
 select 1 from effect
 where (select count(*) from postroad.delivery d where d.message = effect.seq and d.state || '' <> 'dead') > 0 limit 1;
 
+-- name: faults
+select c.message, d.died_at, coalesce(s.bus || '/' || s.name, ''), d.reason, d.error
+from postroad.conversation c join postroad.delivery d on d.message = c.message
+left join postroad.subscription s on s.id = d.subscription where c.correlation_id = :id and d.state || '' = 'dead'
+union all
+select c.message, o.at, coalesce(s.bus || '/' || s.name, ''), o.outcome, o.outcome
+from postroad.conversation c join postroad.outcome o on o.message = c.message
+left join postroad.subscription s on s.id = o.subscription where c.correlation_id = :id
+order by 2, 1 limit :step;
+
 -- name: contents
 select seq, headers, accepted_at, id, channel, type, source, body, content_type, key, version, correlation_id,
     causation_id, tenant, priority
@@ -37,7 +47,8 @@ select pg_advisory_xact_lock(x'706f7376'::integer, hashtext(:id));
 select message from postroad.conversation_update where correlation_id = :id and progress is null;
 
 -- name: last_number
-select coalesce(max(number), 0) from postroad.conversation_update where correlation_id = :id;
+-- Starting from the clock keeps a watcher's cursor valid after all the earlier updates have been pruned.
+select coalesce(max(number), cast(postroad.now() * 1000 as bigint)) from postroad.conversation_update where correlation_id = :id;
 
 -- name: append_sqlite
 insert into postroad.conversation_update

@@ -109,6 +109,8 @@ def settle_arguments(settlement: Settlement) -> list[str | int | None]:
                 "writes": writes,
                 "wakes": [wait.encode() for wait in settlement.wakes],
                 "cancelled": settlement.cancelled,
+                "abandoned": settlement.abandoned,
+                "guarded": settlement.guarded_keys,
                 "superseded": settlement.superseded,
             }
         )

@@ -1,12 +1,12 @@
 """Cancels messages and whole conversations. A running message is only marked, until it settles."""
 
-from collections.abc import Iterable
-
 import msgspec
 
+from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import Outgoing
-from postroad.core.runs.settlement import StateWrite, Withdrawal
+from postroad.core.runs.settlement import CANCELLED_MARK, Settlement, Withdrawal
 from postroad.drivers.dbapi import DbapiConnection
+from postroad.drivers.protocol import Rows
 from postroad.stores.sql import Queries, json_text
 from postroad.stores.sqlite import withdrawal
 from postroad.stores.sqlite.enqueue import enqueue
@@ -27,37 +27,45 @@ def cancel(db: DbapiConnection, now: float, wanted: Withdrawal) -> list[int]:
     if wanted.correlation_id is None:
         return withdrawal.withdraw_messages(db, now, wanted.messages, "cancelled")
     numbers = {number for number, _ in _unfinished(db, wanted.correlation_id)}
-    db.execute(QUERIES.mark_running, [json_text(numbers.difference(wanted.spared))])
-    withdrawn = withdrawal.remove_unclaimed(db, now, list(numbers), "cancelled")
-    _send(db, now, (notice for (notice,) in db.execute(QUERIES.notices, [wanted.correlation_id])))
-    return withdrawn
+    db.execute(QUERIES.mark_running, [json_text(numbers), wanted.subscription, json_text(wanted.spared)])
+    _send_notices(db, now, db.execute(QUERIES.notices, [wanted.correlation_id]))
+    return withdrawal.remove_unclaimed(db, now, list(numbers), "cancelled")
 
 
 def _unfinished(db: DbapiConnection, correlation_id: str) -> list[tuple[int, bool]]:
     return list(db.execute(QUERIES.unfinished.format(is_cancellable=_IS_CANCELLABLE), [correlation_id]))
 
 
-def _send(db: DbapiConnection, now: float, notices: Iterable[bytes]) -> None:
-    if messages := [msgspec.json.decode(each, type=Outgoing) for each in notices]:
-        enqueue(db, now, messages)
+def _send_notices(db: DbapiConnection, now: float, notices: Rows) -> None:
+    """They stop a conversation's patterns. Each is marked, which its pattern's next step sees at once."""
+    for subscription, key, value in notices:
+        notice = value.removeprefix(CANCELLED_MARK)
+        db.execute(QUERIES.mark_notice, [CANCELLED_MARK + notice, subscription, key])
+        enqueue(db, now, [msgspec.structs.replace(msgspec.json.decode(notice, type=Outgoing), id=new_id())])
 
 
-def withdraw_effects(
-    db: DbapiConnection, now: float, subscription: int, numbers: list[int], writes: list[StateWrite]
-) -> None:
+def is_any_cancelled(db: DbapiConnection, subscription: int, keys: list[str]) -> bool:
+    return bool(keys and db.execute(QUERIES.any_cancelled, [subscription, json_text(keys)]))
+
+
+def withdraw_effects(db: DbapiConnection, now: float, settlement: Settlement, numbers: list[int]) -> None:
     """For settled messages whose conversation was cancelled while they ran."""
-    listed = json_text(numbers)
-    withdrawal.record_removed(db, now, db.execute(QUERIES.remove_own, [listed, subscription]), "cancelled")
-    effects = db.execute(QUERIES.effects.format(is_cancellable=_IS_CANCELLABLE), [listed])
+    asked = [json_text(numbers), settlement.subscription]
+    withdrawal.record_removed(db, now, db.execute(QUERIES.remove_own, asked), "cancelled")
+    effects = db.execute(QUERIES.effects.format(is_cancellable=_IS_CANCELLABLE), asked)
     withdrawal.remove_unclaimed(db, now, [number for (number,) in effects], "cancelled")
     # They may have started a process, which the cancellation could not see.
-    conversations = {id for (id,) in db.execute(QUERIES.conversations, [listed])}
-    _send(db, now, (each.value for each in writes if each.value and each.correlation_id in conversations))
+    for (id,) in db.execute(QUERIES.conversations, asked[:1]):
+        notices = db.execute(QUERIES.notices, [id])
+        own = [each for each in notices if each[0] == settlement.subscription and each[1] in settlement.keys]
+        _send_notices(db, now, [each for each in own if not each[2].startswith(CANCELLED_MARK)])
 
 
-def withdraw_own(db: DbapiConnection, now: float, subscription: int, ids: list[str]) -> None:
-    """Drop a pattern's own timers and requests. A request that is dead stays, for an operator to see."""
-    own = db.execute(QUERIES.sent_by, [json_text(ids), subscription])
-    db.execute_many(QUERIES.remove_timer, ((number, subscription) for number, is_timer in own if is_timer))
-    if requests := [number for number, is_timer in own if not is_timer]:
-        withdrawal.withdraw_messages(db, now, requests, "cancelled", with_dead=False)
+def withdraw_requests(db: DbapiConnection, now: float, settlement: Settlement) -> None:
+    """A request that is dead stays, for an operator to see."""
+    numbers = [
+        number
+        for id, text in settlement.abandoned
+        for (number,) in db.execute(QUERIES.request, [id, settlement.subscription, text])
+    ]
+    withdrawal.withdraw_messages(db, now, numbers, "cancelled", with_dead=False)

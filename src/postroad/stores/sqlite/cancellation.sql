@@ -1,6 +1,13 @@
 -- name: with_id
-select seq, channel, type, kind, source, scope, key, version, headers, correlation_id, hops, tenant, priority
+select seq, id, channel, type, kind, source, scope, key, version, headers, correlation_id, hops, tenant, priority
 from postroad_message where id = ?;
+
+-- name: outside_requests
+select seq, id, channel, type, kind, source, scope, key, version, headers, correlation_id, hops, tenant, priority
+from postroad_message m where seq in (select value from json_each(?)) and instr(headers, '"replyto":') > 0
+    and not (instr(headers, '"replyto":"postroad.private.') > 0 and m.correlation_id is not null and m.correlation_id = coalesce((
+        select coalesce(c.correlation_id, c.id) from postroad_message c where c.seq = m.cause
+    ), ''));
 
 -- name: unfinished
 -- A timer that is dead goes too, if it would hold up the notice that stops its pattern.
@@ -14,10 +21,18 @@ where d.message in (select message from postroad_conversation where correlation_
 
 -- name: mark_running
 update postroad_delivery set is_cancelled = true
-where message in (select value from json_each(?)) and +claim is not null;
+where message in (select value from json_each(?)) and +claim is not null
+    and not (+subscription = ? and +message in (select value from json_each(?)));
 
 -- name: notices
-select value from postroad_state where correlation_id = ?;
+select subscription, key, value from postroad_state where correlation_id = ? and length(value) > 1;
+
+-- name: mark_notice
+update postroad_state set value = ? where subscription = ? and key = ? and part = 'cancel';
+
+-- name: any_cancelled
+select 1 from postroad_state
+where subscription = ? and key in (select value from json_each(?)) and part = 'cancel' and substr(value, 1, 1) = x'21' limit 1;
 
 -- name: remove_own
 delete from postroad_delivery where message in (select value from json_each(?)) and subscription = ?
@@ -25,14 +40,11 @@ returning message, subscription, key, recipients;
 
 -- name: effects
 select m.seq from postroad_message running cross join postroad_message m on m.cause = running.seq
-where running.seq in (select value from json_each(?))
+where running.seq in (select value from json_each(?)) and m.sender = ?
     and m.correlation_id = coalesce(running.correlation_id, running.id) and {is_cancellable};
 
 -- name: conversations
 select coalesce(correlation_id, id) from postroad_message where seq in (select value from json_each(?));
 
--- name: sent_by
-select seq, type = 'postroad.timer' from postroad_message where id in (select value from json_each(?)) and sender = ?;
-
--- name: remove_timer
-delete from postroad_delivery where message = ? and subscription = ? and +state = 'scheduled';
+-- name: request
+select seq from postroad_message where id = ? and sender = ? and instr(headers, ?) > 0;

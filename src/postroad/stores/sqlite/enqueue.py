@@ -69,10 +69,10 @@ def _replace(db: DbapiConnection, now: float, message: Outgoing) -> Accepted:
     """Store a message in place of the earlier ones with its id and channel."""
     message = msgspec.structs.replace(message, replaces=False)
     if earlier := db.execute(QUERIES.earlier_revisions, [message.id, message.channel, message.scope]):
-        latest, body, was_due_at, was_cancelled = earlier[0]
+        latest, body, was_due_at, was_cancelled, is_copy = earlier[0]
         due_at = now + (message.delay or 0) if message.at is None else message.at
         is_same_time = due_at <= now if was_due_at is None else abs(due_at - was_due_at) < 1e-6
-        if is_same_time and not was_cancelled and same_content(body, message.body):
+        if is_same_time and not (was_cancelled or is_copy) and same_content(body, message.body):
             return Accepted(repeats=[0], any_limit=bool(db.execute(QUERIES.any_limit)))
         withdraw_messages(db, now, [number for number, *_ in earlier], "superseded")
         message.scope = revision_scope(latest, message.scope)

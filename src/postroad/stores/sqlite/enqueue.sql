@@ -17,8 +17,10 @@ where seq >= ? and correlation_id is not null
     and (cause is not null and causation_id = correlation_id and scope = source) is not true;
 
 -- name: earlier_revisions
-select seq, body, due_at, exists (select 1 from postroad_outcome where message = seq and outcome = 'cancelled')
-from postroad_message where id = ? and channel = ? and ? in (source, '') order by +seq desc;
+-- A conflict or an edit is withdrawn too, but was never sent as such.
+select seq, body, due_at, exists (select 1 from postroad_outcome where message = seq and outcome = 'cancelled'),
+    scope like ' %' as is_copy
+from postroad_message where id = ? and channel = ? and ? in (source, '') order by is_copy, +seq desc;
 
 -- name: original
 select body from postroad_message where id = ? and channel = ? and scope = ?;

@@ -16,6 +16,8 @@ QUERIES = Queries(__file__)
 
 def settle(db: DbapiConnection, now: float, settlement: Settlement) -> None:
     subscription, worker = settlement.subscription, settlement.worker
+    if cancellation.is_any_cancelled(db, subscription, settlement.guarded_keys):
+        raise ClaimLost
     for wanted in settlement.withdrawals:
         if not set(cancellation.cancel(db, now, wanted)).issuperset(wanted.messages):
             raise ClaimLost
@@ -44,7 +46,7 @@ def settle(db: DbapiConnection, now: float, settlement: Settlement) -> None:
     if settlement.has_effects:
         _apply_effects(db, now, settlement)
     if cancelled:
-        cancellation.withdraw_effects(db, now, subscription, cancelled, settlement.net_writes()[1])
+        cancellation.withdraw_effects(db, now, settlement, cancelled)
     woken = [
         row for wait in settlement.wakes for row in db.execute(QUERIES.wake, [subscription, wait.encode()])
     ]
@@ -83,7 +85,8 @@ def _apply_effects(db: DbapiConnection, now: float, settlement: Settlement) -> N
             if w.value is not None
         ),
     )
-    if settlement.cancelled:
-        cancellation.withdraw_own(db, now, subscription, settlement.cancelled)
+    db.execute_many(QUERIES.cancel, ((subscription, timer) for timer in settlement.cancelled))
+    if settlement.abandoned:
+        cancellation.withdraw_requests(db, now, settlement)
     outcomes = ((number, subscription, now, "superseded", False) for number in settlement.superseded)
     db.execute_many(withdrawal.QUERIES.record_outcome, outcomes)

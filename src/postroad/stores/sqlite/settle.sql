@@ -53,5 +53,9 @@ update postroad_delivery indexed by postroad_delivery_awaiting
 set state = 'ready', turn = position, holds = false, awaits = null, due_at = null
 where subscription = ? and awaits = ? and state = 'waiting' returning message, key;
 
+-- name: cancel
+delete from postroad_delivery
+where subscription = ? and state = 'scheduled' and message in (select seq from postroad_message where id = ?);
+
 -- name: record_change
 insert into postroad_queue_change (subscription, messages, keys, handled_types, statistics) values (?, ?, ?, ?, ?);

@@ -110,15 +110,16 @@ class Registration:
             for name, expected in each.inputs.channels.items()
             if len(expected) == 1
         }
+        self.timetables = {each.name: each.timetable for each in subscriptions if each.timetable}
         self.ids: dict[str, int] = {}
 
     @cached_property
     def _code(self) -> str:
         keys = [key_digest(each) for each in self._subscriptions]
-        return hashlib.sha256(json_text([self._routes, keys]).encode()).hexdigest()[:16]
+        return hashlib.sha256(json_text([self._routes, keys, self.timetables]).encode()).hexdigest()[:16]
 
     def other_code(self, sql: Session) -> set[int]:
-        """The bus's workers that are not known to declare the same routes and keys."""
+        """The bus's workers that are not known to declare the same routes, keys and timetables."""
         return {worker for (worker,) in sql(QUERIES.other_code, bus=self._bus, code=self._code)}
 
     def extra_topics(self, sql: Session) -> dict[str, list[str]]:

@@ -55,11 +55,7 @@ class Registry:
             keeping_detours(registration)(sql, lock)
             (rekeying.rekey if runs_handlers else rekeying.note_sender)(sql, lock)
             if runs_handlers:
-                ids = registration.ids
-                timetables = {
-                    ids[each.name]: each.timetable for each in service.subscriptions if each.timetable
-                }
-                schedules.record(sql, lock, service.name, timetables)
+                schedules.record(sql, lock, service.name, registration)
             register_sensitive_fields(sql, lock)
             if service.contract:
                 contracts.record(sql, lock, service.name, service.contract, runs_handlers)
@@ -72,6 +68,17 @@ class Registry:
         rekeying = Rekeying(self._database.dialect, service.name, service.subscriptions, registration)
         self._prepare(partial(rekeying.rekey, may_refuse=False), None)
         return rekeying.is_complete
+
+    def record_schedules(self, service: DeclaredService) -> None:
+        """For the end of a rolling deploy, during which other code may have recorded its own."""
+        registration = service.registration(runs_handlers=True)
+
+        def set_up(sql: Session, lock: Callable[[], None]) -> None:
+            stored = renaming.read_stored(sql)
+            registration.ids = {each.name: each.id for each in stored if each.bus == service.name}
+            schedules.record(sql, lock, service.name, registration)
+
+        self._prepare(set_up, None)
 
     def deployment(self, service: DeclaredService) -> Deployment:
         """This version of a service's code, among others that may be running."""

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
+
 from postroad.core.errors import DeclarationError
 from postroad.core.handlers.options import Options
 from postroad.core.messages import topics
@@ -22,6 +24,10 @@ class Stored(NamedTuple):
     name: str
     declaration: str
     undeclared: bool
+
+    @property
+    def pattern(self) -> str:
+        return str(msgspec.json.decode(self.declaration or "{}").get("pattern", ""))
 
     @property
     def full_name(self) -> str:

@@ -1,12 +1,13 @@
 """Each schedule's timetable and next tick. Any worker may send a tick, and just one of them does."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import msgspec
 
 from postroad.core.messages.ticks import tick_for
 from postroad.core.timetable import Timetable
 from postroad.stores.sql import Database, Queries, Send, Session, json_text
+from postroad.stores.subscriptions.registration import Registration
 
 QUERIES = Queries(__file__)
 
@@ -60,13 +61,14 @@ class Schedules:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def send_due_ticks(self, bus: str) -> list[int]:
-        """Returns the subscriptions that got a tick.
+    def send_due_ticks(self, bus: str, names: Container[str]) -> list[int]:
+        """For those of the bus's schedules that this code has. Returns the subscriptions that got a tick.
 
         A schedule that is paused or still has a tick gets none, so that its ticks count as missed.
         """
         with self._database.reading() as sql:
-            due = [each for each in read_schedules(sql, QUERIES.is_due, bus=bus) if not each.is_busy]
+            due = read_schedules(sql, QUERIES.is_due, bus=bus)
+        due = [each for each in due if each.name in names and not each.is_busy]
         if not due:
             return []
         with self._database.sending() as (sql, send):
@@ -83,13 +85,17 @@ class Schedules:
         return moment, now
 
 
-def record(sql: Session, lock: Callable[[], None], bus: str, declared: Mapping[int, Timetable]) -> None:
+def record(sql: Session, lock: Callable[[], None], bus: str, registration: Registration) -> None:
     """Make the store's schedules those of the code. A new or changed one begins with its next tick."""
+    declared = {
+        id: each for name, id in registration.ids.items() if (each := registration.timetables.get(name))
+    }
     stored = {each.subscription: each.timetable for each in read_schedules(sql, QUERIES.of_bus, bus=bus)}
     if stored == declared:
         return
     lock()
-    sql(QUERIES.remove_others, bus=bus, declared=[0, *declared])
+    if not registration.other_code(sql):  # In a rolling deploy, this code may be the older one.
+        sql(QUERIES.remove_others, bus=bus, declared=[0, *declared])
     [(now,)] = sql(QUERIES.now)
     for id, timetable in declared.items():
         before = stored.get(id)

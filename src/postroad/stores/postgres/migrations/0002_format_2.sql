@@ -95,7 +95,7 @@ select correlation_id, message from postroad.correlated;
 -- A conversation's messages and progress, numbered without gaps in the order that watchers see them.
 create table postroad.conversation_update (
     correlation_id text collate "C" not null,
-    number integer not null,
+    number bigint not null,
     message bigint not null,
     at float8 not null,
     subscription text,  -- these two are null for a message

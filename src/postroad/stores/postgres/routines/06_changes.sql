@@ -220,7 +220,7 @@ begin
     for due in
         select ctid, state, position, due_at from postroad.delivery
         where subscription = q.subscription and due_at between q.due_from and moment
-        order by due_at, position limit :TIMERS_STEP for update skip locked
+        order by due_at, position limit :TIMERS_STEP for update
     loop
         if due.state = 'scheduled' and due.due_at > placed_at then
             placed_at := due.due_at;

@@ -69,6 +69,10 @@ declare
     requeued bigint[] := kept;
     cancelled bigint[];
 begin
+    -- This comes before any delivery is locked, which is also the order of a cancellation.
+    if effects is not null then
+        perform postroad.require_uncancelled(sub, array(select json_array_elements_text(effects::json->'guarded')));
+    end if;
     with gone as (
         delete from postroad.delivery where message = any (finished) and -subscription = -sub and worker = claimant
         returning message, claim, is_cancelled
@@ -131,15 +135,23 @@ begin
         select requeued || array_agg(message), (keys::jsonb || coalesce(jsonb_agg(key), '[]'))::text,
             case when count(*) = 0 then oldest end
         into requeued, keys, oldest from woken;
-        if json_array_length(effects::json->'cancelled') > 0 then
-            perform postroad.withdraw_own(sub, array(select json_array_elements_text(effects::json->'cancelled')));
+        delete from postroad.delivery where ctid = any (array(
+            select d.ctid from json_array_elements_text(effects::json->'cancelled') as timer,
+                lateral (select seq from postroad.message where id = timer offset 0) m,
+                lateral (
+                    select ctid from postroad.delivery
+                    where message = m.seq and -subscription = -sub and state = 'scheduled' for update skip locked
+                ) d
+        ));
+        if json_array_length(effects::json->'abandoned') > 0 then
+            perform postroad.withdraw_requests(sub, effects::json->'abandoned');
         end if;
         insert into postroad.outcome
         select each::bigint, sub, moment, 'superseded' from json_array_elements_text(effects::json->'superseded') as each
         on conflict do nothing;
     end if;
     if cancelled <> '{}' then
-        perform postroad.withdraw_effects(sub, cancelled, effects::json->'writes');
+        perform postroad.withdraw_effects(sub, cancelled, keys);
     end if;
 
     insert into postroad.queue_change (subscription, oldest, messages, keys, handled_types, statistics)
@@ -170,6 +182,6 @@ begin
         if not found then
             raise exception using errcode = 'PR001', message = 'the claim was taken over';
         end if;
-        perform postroad.withdraw_effects(sub, array[finished], null);
+        perform postroad.withdraw_effects(sub, array[finished], '[]');
     end if;
 end $$;

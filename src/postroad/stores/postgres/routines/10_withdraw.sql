@@ -44,21 +44,44 @@ begin
     return postroad.remove_deliveries(array(select unnest(row_ids) from postroad.withdrawable(numbers, with_dead)), why);
 end $$;
 
--- Drops a pattern's own timers and requests, by their ids. A request that is dead stays, for an operator to see.
-create or replace function postroad.withdraw_own(sub integer, ids text[]) returns void language plpgsql as $$
-declare
-    timers bigint[];
-    requests bigint[];
+-- Takes pairs of an id and a text in the headers. A request that is dead stays, for an operator to see.
+create or replace function postroad.withdraw_requests(sub integer, requests json) returns void language plpgsql as $$
 begin
-    select array_agg(seq) filter (where type = 'postroad.timer'), array_agg(seq) filter (where type <> 'postroad.timer')
-    into timers, requests
-    from unnest(ids) as each, lateral (select seq, type from postroad.message where id = each and sender = sub offset 0) m;
-    delete from postroad.delivery where ctid = any (array(
-        select ctid from postroad.delivery
-        where message = any (timers) and -subscription = -sub and state || '' = 'scheduled' for update skip locked
-    ));
-    if requests is not null then
-        perform postroad.withdraw_messages(requests, false, 'cancelled');
+    perform postroad.withdraw_messages(array(
+        select seq from json_array_elements(requests) as each, lateral (
+            select seq from postroad.message where id = each->>0 and sender = sub and strpos(headers, each->>1) > 0 offset 0
+        ) as m
+    ), false, 'cancelled');
+end $$;
+
+-- Sends the notices that stop a conversation's patterns, and marks them, which their next steps see at once.
+create or replace function postroad.send_cancel_notices(correlation text, sub integer, keys text[], is_repeated boolean)
+returns void language plpgsql as $$
+declare
+    notice record;
+    outgoing postroad.outgoing;
+begin
+    for notice in
+        select ctid, ltrim(convert_from(value, 'utf8'), '!') as json from postroad.state
+        where correlation_id = correlation and length(value) > 1 and (is_repeated or value like '{%')
+            and (sub is null or subscription + 0 = sub and key || '' = any (keys))
+        order by subscription + 0, key for update
+    loop
+        update postroad.state set value = convert_to('!' || notice.json, 'utf8') where ctid = notice.ctid;
+        outgoing := json_populate_record(null::postroad.outgoing, notice.json::json);
+        outgoing.id := gen_random_uuid();
+        perform postroad.accept(outgoing, postroad.now());
+    end loop;
+end $$;
+
+create or replace function postroad.require_uncancelled(sub integer, keys text[]) returns void language plpgsql as $$
+begin
+    if (
+        select bool_or(s.value like '!%') from unnest(keys) as each, lateral (
+            select value from postroad.state where subscription = sub and key = each and part = 'cancel' for share
+        ) as s
+    ) then
+        raise exception using errcode = 'PR001', message = 'the conversation was cancelled during the step';
     end if;
 end $$;
 
@@ -68,11 +91,12 @@ create or replace function postroad.is_cancellable(type text, headers text) retu
 $$;
 
 -- A timer that is dead goes too, if it would hold up the notice that stops its pattern.
-create or replace function postroad.unfinished_in(correlation text, spared bigint[])
+create or replace function postroad.unfinished_in(correlation text, sub integer, spared bigint[])
 returns table (number bigint, is_claimed boolean) language sql stable as $$
     select c.message, d.claim is not null from postroad.conversation c, lateral (
         select claim, state, subscription, key from postroad.delivery
-        where message = c.message and not is_cancelled and (claim is null or message <> all (spared)) offset 0
+        where message = c.message and not is_cancelled and not (subscription + 0 = sub and message = any (spared))
+        offset 0
     ) as d, lateral (
         select from postroad.message where seq = c.message and (
             postroad.is_cancellable(type, headers) or type = 'postroad.timer' and d.state = 'dead' and exists (
@@ -84,7 +108,8 @@ returns table (number bigint, is_claimed boolean) language sql stable as $$
 $$;
 
 -- A running message is only marked. Its settlement then withdraws whatever it sends.
-create or replace function postroad.withdraw_conversation(correlation text, spared bigint[]) returns bigint[]
+create or replace function postroad.withdraw_conversation(correlation text, sub integer, spared bigint[])
+returns bigint[]
 language plpgsql as $$
 declare
     numbers bigint[];
@@ -92,26 +117,27 @@ declare
     running tid[];
     withdrawn bigint[] := '{}';
 begin
+    perform postroad.send_cancel_notices(correlation, null, null, true);
     -- A handler that commits while this waits for its row adds messages, which only the next pass can see.
     loop
-        numbers := array(select number from postroad.unfinished_in(correlation, spared));
+        numbers := array(select number from postroad.unfinished_in(correlation, sub, spared));
         exit when numbers = '{}';
         with locked as materialized (
-            select ctid as row_id, message, claim from postroad.delivery where message = any (numbers)
+            select ctid as row_id, claim from postroad.delivery
+            where message = any (numbers) and not (subscription + 0 = sub and message = any (spared))
             order by message, -subscription for update
         )
-        select array_agg(row_id) filter (where claim is null),
-            array_agg(row_id) filter (where claim is not null and message <> all (spared))
+        select array_agg(row_id) filter (where claim is null), array_agg(row_id) filter (where claim is not null)
         into queued, running from locked;
         update postroad.delivery set is_cancelled = true where ctid = any (running);
         withdrawn := withdrawn || postroad.remove_deliveries(queued, 'cancelled');
     end loop;
-    perform postroad.enqueue(convert_from(value, 'utf8')) from postroad.state where correlation_id = correlation;
+    perform postroad.send_cancel_notices(correlation, null, null, false);  -- for those that such a handler has started
     return array(select distinct unnest(withdrawn));
 end $$;
 
 -- Called when messages settle whose conversation was cancelled while they ran.
-create or replace function postroad.withdraw_effects(sub integer, numbers bigint[], writes json) returns void
+create or replace function postroad.withdraw_effects(sub integer, numbers bigint[], keys text) returns void
 language plpgsql as $$
 begin
     perform postroad.remove_deliveries(array(
@@ -119,16 +145,17 @@ begin
         union all
         select d.ctid from postroad.message running, lateral (
             select seq from postroad.message
-            where cause = running.seq and correlation_id = coalesce(running.correlation_id, running.id)
+            where cause = running.seq and sender = sub and correlation_id = coalesce(running.correlation_id, running.id)
                 and postroad.is_cancellable(type, headers)
             offset 0
-        ) as effect, lateral (select ctid from postroad.delivery where message = effect.seq offset 0) as d
+        ) as effect, lateral (select ctid from postroad.delivery where message = effect.seq and claim is null offset 0) as d
         where running.seq = any (numbers)
     ), 'cancelled');
     -- They may have started a process, which the cancellation could not see.
-    perform postroad.enqueue(convert_from(decode(value, 'base64'), 'utf8'))
-    from json_to_recordset(writes) as written (value text, correlation_id text)
-    where correlation_id in (select coalesce(m.correlation_id, m.id) from postroad.message m where seq = any (numbers));
+    perform postroad.send_cancel_notices(
+        coalesce(correlation_id, id), sub, array(select json_array_elements_text(keys::json)), false
+    )
+    from postroad.message where seq = any (numbers);
 end $$;
 
 -- Takes a `Withdrawal` as JSON, and returns the numbers of the withdrawn messages as JSON. A 'preview' changes
@@ -140,16 +167,17 @@ as $$
 declare
     correlation text := withdrawal::json->>'correlation_id';
     listed bigint[] := array(select json_array_elements_text(withdrawal::json->'messages')::bigint);
+    sub integer := coalesce((withdrawal::json->>'subscription')::integer, 0);
     spared bigint[] := array(select json_array_elements_text(withdrawal::json->'spared')::bigint);
     numbers bigint[];
 begin
     if mode = 'preview' then
         numbers := array(
             select number from postroad.withdrawable(listed, true)
-            union select number from postroad.unfinished_in(correlation, spared) where not is_claimed
+            union select number from postroad.unfinished_in(correlation, sub, spared) where not is_claimed
         );
     elsif correlation is not null then
-        numbers := postroad.withdraw_conversation(correlation, spared);
+        numbers := postroad.withdraw_conversation(correlation, sub, spared);
     else
         numbers := postroad.withdraw_messages(listed, true, 'cancelled');
     end if;
@@ -171,12 +199,13 @@ begin
     perform pg_advisory_xact_lock(x'706f7375'::integer, hashtext(m.channel || ' ' || m.id));
     earlier := array(
         select seq from postroad.message where id = m.id and channel = m.channel and m.scope in (source, '')
-        order by seq + 0 desc
     );
-    if earlier = '{}' then
+    -- A conflict or an edit, whose scope starts with a space, is withdrawn too, but was never sent as such.
+    select * into latest from postroad.message where seq = any (earlier) and scope not like ' %' order by seq desc limit 1;
+    if not found then
+        perform postroad.withdraw_messages(earlier, true, 'superseded');
         return postroad.accept(m, moment);
     end if;
-    select * into latest from postroad.message where seq = earlier[1];
     if postroad.same_content(latest.body, decode(m.body, 'base64'))
         and (latest.due_at is null and m.delay is null or abs(latest.due_at - coalesce(m.at, moment + m.delay)) < 1e-6)
         and not exists (select from postroad.outcome where message = latest.seq and outcome = 'cancelled')
