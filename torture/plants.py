@@ -14,10 +14,14 @@ def _trigger(table: str, change: str) -> str:
 
 
 _SETTLE_ANYWAY = r"""
-    do $$ begin execute regexp_replace(
-        pg_get_functiondef('postroad.settle'::regproc),
-        'raise exception using errcode = ''PR001''[^;]*', 'null', 'g'
-    ); end $$
+    do $$ declare source text; begin
+        for source in
+            select pg_get_functiondef(oid) from pg_proc
+            where pronamespace = 'postroad'::regnamespace and proname in ('settle', 'acknowledge')
+        loop
+            execute regexp_replace(source, 'raise exception using errcode = ''PR001''[^;]*', 'null', 'g');
+        end loop;
+    end $$
 """
 
 

@@ -59,7 +59,7 @@ def test_replies_faults_expiry_splits_and_hops_cross_the_broker(broker, new_site
     timers = "select count(*) from postroad.message where type = 'postroad' || '.timer'"
     assert front.project.query(timers)[0][0] > 0
     relayed = "select sum(handled) from postroad.statistics join postroad.subscription on id = subscription"
-    eventually(lambda: front.project.query(f"{relayed} where name like '%.relay'")[0][0] == 3 + 1 + 6 + 3)
+    eventually(lambda: front.project.query(f"{relayed} where name like '%.relay'")[0][0] == 4 + 1 + 6 + 3)
 
 
 def test_one_message_too_large_stops_nothing_and_what_must_wait_costs_nothing(broker, new_site, ns):

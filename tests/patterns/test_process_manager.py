@@ -150,7 +150,7 @@ def test_a_fault_compensates_in_reverse_and_ends_the_timers(bus, start):
     assert {each.channel for each in test.waiting} == {"process.undo"}
 
 
-def test_a_timer_fires_once_after_a_restart_and_the_reply_is_then_late(bus, start):
+def test_a_timer_fires_once_after_a_restart_and_its_abort_withdraws_the_request(bus, start):
     test = start()
     bus.send(Placed("a"))
     test.drain()
@@ -161,8 +161,7 @@ def test_a_timer_fires_once_after_a_restart_and_the_reply_is_then_late(bus, star
     start().advance(1000)
     test = start(bus, payments())
     test.advance(1000)
-    assert len(test.sent(Undo)) == 2
-    assert [(each.reason, each.message) for each in test.dead] == [("late", Charged(1))]
+    assert (len(test.sent(Undo)), test.sent(Charged), test.dead) == (2, [], [])
 
 
 def test_a_timer_that_is_already_due_can_still_be_cancelled(bus, start):

@@ -52,10 +52,15 @@ def test_both_stores_have_the_same_tables_and_columns(sqlite_url, postgres_url):
     )
     assert ("delivery", "holds") in in_sqlite
     # PostgreSQL has a sequence, and keeps track of what lets it pass over dead rows.
-    # SQLite keeps one column so that workers of format 1 get a clear error.
-    assert set(in_sqlite) - set(in_postgres) == {("store", "last_seq"), ("subscription", "next_run_at")}
+    # SQLite keeps one column so that workers of format 1 get a clear error, and its updates in another file.
+    assert set(in_sqlite) - set(in_postgres) == {
+        ("store", "last_seq"),
+        ("store", "token"),
+        ("subscription", "next_run_at"),
+    }
     assert {table for table, _ in set(in_postgres) - set(in_sqlite)} == {
         "batch",
+        "conversation_update",
         "queue_change",
         "queue_state",
         "subqueue",

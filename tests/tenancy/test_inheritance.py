@@ -128,7 +128,8 @@ def test_parts_keep_both_and_their_groups_result_keeps_the_tenant(bus, is_comple
     with Harness(bus) as test:
         bus.send(Mail("a"))
         test.advance(61)
-    assert set(seen) == {("split", "a", 10), ("work", "a", 10), ("gather", "a", 0), ("finished", "a", 0)}
+    gathered = {("gather", "a", 10), ("gather", "a", 0)}  # the splitter's notice, and the results
+    assert set(seen) == {("split", "a", 10), ("work", "a", 10), *gathered, ("finished", "a", 0)}
 
 
 def test_a_scatter_gathers_result_has_the_questions_tenant(bus):

@@ -231,9 +231,10 @@ def _instance(instance: InstanceState) -> dict[str, Any]:
 def _workflow(workflow: WorkflowState) -> dict[str, Any]:
     at = workflow.suspension
     assert at
+    cancelled = "is cancelled, and " if workflow.is_cancelled or workflow.was_cancelled else ""
     replies = f", has {at.replies:,} of {at.requests:,}" if at.requests > 1 else ""
     return {
-        "summary": f"{'is cancelled, and ' * (workflow.is_cancelled or workflow.was_cancelled)}waits at {at.line}: {at.what}{replies}",
+        "summary": f"{cancelled}waits at {at.line}: {at.what}{replies}",
         "line": at.line,
         "correlation_id": workflow.correlation_id,
         "version": workflow.version,

@@ -31,8 +31,8 @@ class Update:
 
     Attributes:
         cursor: Pass it as `after=` to go on with the next update.
-        kind: `"message"` or `"progress"`. At the end, each message that is dead, cancelled or superseded has a
-            `"fault"`, up to 100. Those have no cursors of their own, so a watch that resumes gets them again.
+        kind: `"message"` or `"progress"`. At the end, each message that is dead, cancelled or superseded has
+            a `"fault"`, up to 100. Those share the last cursor, so a watch that resumes gets them again.
         value: The message, which is an `Envelope` if this process cannot decode it. Or the progress, as
             decoded JSON. Or a `Fault`.
         at: When the message was accepted, or the progress reported.

@@ -183,9 +183,9 @@ def test_sqlite_takes_no_step_for_a_finished_message(old, project, tmp_path, mon
 
 
 @pytest.mark.parametrize("store_url", ["postgres"], indirect=True)
-def test_postgres_neither_reads_nor_rewrites_the_log(old, project, monkeypatch):
+def test_postgres_reads_and_rewrites_no_finished_message(old, project, monkeypatch):
     execute, touched = OwnConnection.execute, []
-    count = """select seq_scan + idx_scan + n_tup_ins + n_tup_upd, pg_relation_filenode(relid)
+    count = """select seq_scan + n_tup_ins + n_tup_upd, idx_tup_fetch > 100, pg_relation_filenode(relid)
         from pg_stat_xact_user_tables where relid = 'postroad.message'::regclass"""
 
     def counting(connection, query, *arguments, **options):

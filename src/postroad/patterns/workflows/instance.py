@@ -316,7 +316,7 @@ class Instance:
                 type=name,
                 source=work.scope.bus,
                 body=message.content,
-                content_type=declared and declared.codec.content_type,
+                content_type=declared.codec.content_type if declared else None,
                 version=message.version,
                 headers={UNRECEIVED: True},
             )

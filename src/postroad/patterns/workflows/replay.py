@@ -142,8 +142,8 @@ def strayed(now: str, call: Call) -> str:
     )
     return (
         f"{now}, and the record has `{was}`. Restore the code for workflows that have begun, with "
-        "version= and flow.version, and retry this letter. If the code is unchanged, it depends on the clock, "
-        "chance or the order of a set. To give the workflow up, cancel its conversation"
+        "version= and flow.version, and retry this letter. If the code is unchanged, it depends on the "
+        "clock, chance or the order of a set. To give the workflow up, cancel its conversation"
     )
 
 
