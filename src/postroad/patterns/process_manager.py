@@ -14,7 +14,7 @@ from postroad.core.handlers.functions import Function, union_members
 from postroad.core.handlers.options import HandlerOptions, Options
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import CLEANUP, REPLY_TO, SendOptions, add_headers, follow, prepare
-from postroad.core.messages.replies import TOKEN, Done, Fault
+from postroad.core.messages.replies import TOKEN, Asker, Done, Fault
 from postroad.core.messages.types import message_type
 from postroad.core.runs.settlement import CANCEL_NOTICE
 from postroad.core.runs.signals import Reject
@@ -25,7 +25,6 @@ from postroad.core.subscriptions.inputs import Filtered, Inputs
 from postroad.patterns.instances import AWAITED, FINISHED, INSTANCE, IfNoInstance, InstancePattern, OnLate
 from postroad.patterns.open_state import Compensation, InstanceState, PendingTimer
 from postroad.patterns.stateful import (
-    Asker,
     Cancel,
     Getter,
     Selector,

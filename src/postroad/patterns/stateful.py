@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -15,7 +15,6 @@ from postroad.core.messages.envelope import Headers
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.keys import key_text
 from postroad.core.messages.outgoing import CLEANUP, Outgoing, add_headers, follow
-from postroad.core.messages.replies import ANSWERS
 from postroad.core.messages.topics import PRIVATE, private_channel
 from postroad.core.messages.types import MessageType
 from postroad.core.runs.settlement import CANCEL_NOTICE, CANCELLED_MARK, IGNORES_CANCEL
@@ -29,7 +28,6 @@ Selector: TypeAlias = str | tuple[str, ...] | Callable[[Any], Any]
 Getter: TypeAlias = Callable[[Any], Any]
 
 TIMER, CANCEL = "postroad.timer", "postroad.cancel"
-_TOKEN_PREFIX = "postroad:"
 
 
 class Timer(msgspec.Struct, frozen=True):
@@ -41,25 +39,6 @@ class Cancel(msgspec.Struct, frozen=True):
     """Tells a pattern that the conversation of one of its keys is cancelled."""
 
     key: str
-
-
-class Asker(NamedTuple):
-    """Who sent a request. A key's instances follow one another, and each takes only its own replies."""
-
-    key: str
-    instance: str = ""
-    request: str = ""
-
-    def token(self) -> str:
-        return f"{_TOKEN_PREFIX}{self.instance}:{self.request}:{self.key}" if self.instance else self.key
-
-    @classmethod
-    def of(cls, reply: Delivery) -> "Asker":
-        token = correlation_key(reply.headers.get(ANSWERS))
-        if not token.startswith(_TOKEN_PREFIX) or token.count(":") < 3:
-            return cls(token)
-        _, instance, request, key = token.split(":", 3)
-        return cls(key, instance, request)
 
 
 class Stateful(Subscription):

@@ -1,7 +1,7 @@
 """Request-reply: the return address, the correlation of replies, and faults."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import msgspec
 
@@ -16,6 +16,7 @@ from postroad.core.messages.types import document
 
 TOKEN = "postroadtoken"  # on a request: a value by which the requester recognises the reply
 ANSWERS = "postroadanswers"  # on a reply: the request's token
+_TOKEN_PREFIX = "postroad:"
 
 Dropped: TypeAlias = Literal["cancelled", "superseded", "ignored"]  # ways to end that leave no dead letter
 
@@ -72,6 +73,32 @@ class RequestTimeout(PostroadError, TimeoutError):
     """
 
 
+class Asker(NamedTuple):
+    """Who sent a request. A key's instances follow one another, and each takes only its own replies."""
+
+    key: str
+    instance: str = ""
+    request: str = ""
+
+    def token(self) -> str:
+        return f"{_TOKEN_PREFIX}{self.instance}:{self.request}:{self.key}" if self.instance else self.key
+
+    @classmethod
+    def from_token(cls, token: str) -> "Asker":
+        if not token.startswith(_TOKEN_PREFIX) or token.count(":") < 3:
+            return cls(token)
+        _, instance, request, key = token.split(":", 3)
+        return cls(key, instance, request)
+
+    @classmethod
+    def of(cls, reply: Delivery) -> "Asker":
+        if not (token := str(reply.headers.get(ANSWERS, ""))):
+            raise InvalidMessage(
+                f"it is a reply with no correlation key: echo the request's token as {ANSWERS}"
+            )
+        return cls.from_token(token)
+
+
 def reply_channel(bus: str) -> str:
     """Return the channel for replies to `bus.request`. It has no subscribers: the caller polls the log."""
     return OUTSIDE_REPLIES + bus
@@ -94,6 +121,10 @@ def addressed(message: Outgoing, request: Delivery, replier: str) -> Outgoing:
         reply.id = limits.check_text("reply's id", f"{token}:{reply.id}")
     elif channel != message.channel:
         reply.kind = "document"
+        if (
+            asker := Asker.from_token(str(token))
+        ).request:  # This spares the reply a pass that finds its key.
+            reply.key = limits.check_text("reply's key", asker.key)
     keep_priority(reply, request)
     add_headers(reply, {REPLIER: replier} | ({} if token is None else {ANSWERS: token}))
     return reply

@@ -12,13 +12,13 @@ from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.headers import propagated_headers
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import CLEANUP, REPLY_TO, Outgoing, add_headers
-from postroad.core.messages.replies import TOKEN, Fault, fault_for
+from postroad.core.messages.replies import TOKEN, Asker, Fault, fault_for
 from postroad.core.messages.types import message_type, type_named
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.instances import FINISHED, INSTANCE
 from postroad.patterns.open_state import PendingTimer, Suspension, WorkflowState
-from postroad.patterns.stateful import CANCEL, TIMER, Asker, with_headers
+from postroad.patterns.stateful import CANCEL, TIMER, with_headers
 from postroad.patterns.workflows.cache import ExecutionCache
 from postroad.patterns.workflows.execution import Ended, Execution
 from postroad.patterns.workflows.record import Call, Entry, Record, Recorded, Result, ResultKind

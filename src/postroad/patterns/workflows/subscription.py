@@ -15,7 +15,7 @@ from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.headers import propagated_headers
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import INHERITED_HEADERS, REPLY_TO
-from postroad.core.messages.replies import TOKEN
+from postroad.core.messages.replies import TOKEN, Asker
 from postroad.core.messages.types import message_type
 from postroad.core.runs.settlement import CANCEL_NOTICE
 from postroad.core.runs.signals import Reject, Snooze
@@ -27,7 +27,6 @@ from postroad.patterns.open_state import WorkflowState
 from postroad.patterns.stateful import (
     CANCEL,
     TIMER,
-    Asker,
     Cancel,
     Selector,
     Timer,
@@ -73,6 +72,7 @@ class WorkflowSubscription(InstancePattern):
             "Context or resource: use those in a handler, and request that",
         )
         function.injected = {}
+        function.is_async = function.may_await = False  # It is driven by hand, and needs no event loop.
         self.require(
             not (self.inputs.is_batch or self.inputs.takes_envelopes or options.on),
             "a workflow begins with one message of a declared class, on that class's own channel",
@@ -91,6 +91,7 @@ class WorkflowSubscription(InstancePattern):
         self.inputs = Inputs(self.name, reduce(or_, [*union_members(self._function.takes), *received]), ())
         self.received = {message_type(each).name for each in received}
         self._by = self.getter("by", self._rules.by)
+        self.rekeys = not self.is_declared_key(self._rules.by)
 
     def decode(self, delivery: Delivery) -> Any:
         """Only the function knows what class a reply should have."""
