@@ -16,6 +16,7 @@ from postroad.worker.dependencies import Dependencies
 _MAX_THREADS, _MAX_TASKS, _MAX_TRANSACTIONS = 16, 100, 8
 # A handler that takes fewer seconds than these waits for nothing, so many executors would only contend.
 _QUICK, _QUICK_IN_TRANSACTION = 0.0003, 0.01
+_ROUND_TRIP = 0.0018  # seconds; a quick run that takes longer mostly waits for a distant server
 _EXECUTORS_PER_CLAIM = 64  # more would all end together, and then all wait for the next claim
 _SLOW_FIRST_RUN = 0.25  # seconds; a shorter first run may only have been connecting
 _SLOW_BATCH = 6  # times the sizer's budget; a batch that is older no longer counts as ending soon
@@ -132,6 +133,9 @@ class SubscriptionRunner:
         """With several, the worker runs one while the server works for another."""
         if self._has_one_writer or self.sizer.has_deadlocked:
             return 1
+        is_waiting = (self.sizer.seconds_each or 0) > _ROUND_TRIP and not self.subscription.inputs.is_batch
+        if self.driver and is_waiting:
+            return self.max_executors
         if self.driver and not self.shares_runs:  # each waits for its own commits
             return _MAX_TRANSACTIONS if self.executes_on_loop else _MAX_TRANSACTIONS // 2
         if self.driver and self.executes_on_loop and not self.subscription.inputs.is_batch:
