@@ -113,7 +113,8 @@ class Forwarding(Middleware):
             if spans := tracing.spans():
                 spans.sent(link.transport.system, batch, [each.status for each in outcomes], began)
             return outcomes
-        if any(each.is_up for each in self._relay.links.values()):
+        # This link may have reconnected already, which is no reason to park its messages.
+        if any(each.is_up for each in self._relay.links.values() if each is not link):
             return [_UNREACHABLE] * len(batch)  # Parked, they do not hold up the other brokers' messages.
         self._runner.pause(_OUTAGE_DELAY)
         self._runner.sizer.size = 1  # Claim and release as little as possible during the outage.
