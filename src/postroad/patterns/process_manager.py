@@ -320,15 +320,15 @@ class ProcessManager(InstancePattern):
                 await self._run(work, fresh, step, message)
 
     async def _take_reply(self, work: UnitOfWork, instance: InstanceState | None) -> None:
-        step = self._steps.get(type(work.message))
-        if instance and Asker.of(work.delivery).instance in ("", instance.id):
+        step, asked_by = self._steps.get(type(work.message)), Asker.of(work.delivery).instance
+        if instance and asked_by in ("", instance.id):
             if step:
                 return await self._run(work, instance, step, work.message)
             _forget_request(instance, work.delivery)
             work.set_state(INSTANCE, msgspec.json.encode(instance), label="instance")
             return work.skip()
         is_unwanted = not step or step.options.if_missing == "ignore"
-        if is_unwanted or await work.get_state(_aborted(Asker.of(work.delivery).instance)):
+        if is_unwanted or await work.get_state(_aborted(asked_by)):
             return work.skip()
         return self.arrives_late(work)
 

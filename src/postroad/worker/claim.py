@@ -44,7 +44,7 @@ class Claim:
         self.errors: dict[int, BaseException] = {}  # what the handler raised, by message
         self.settling: deque[Settlement] = deque()  # submitted, and not yet committed or refused
         self.has_woken = False
-        self._is_retained = False
+        self._is_retained = False  # the running handler has cancelled something that an earlier one sent
         self._is_abandoned = False
         self._bus, self._propagate = app.name, app.propagate
         self._subscription = runner.subscription

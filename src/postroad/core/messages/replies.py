@@ -121,9 +121,8 @@ def addressed(message: Outgoing, request: Delivery, replier: str) -> Outgoing:
         reply.id = limits.check_text("reply's id", f"{token}:{reply.id}")
     elif channel != message.channel:
         reply.kind = "document"
-        if (
-            asker := Asker.from_token(str(token))
-        ).request:  # This spares the reply a pass that finds its key.
+        asker = Asker.from_token(str(token))
+        if asker.request:  # With the workflow's key, the reply need not be queued a second time.
             reply.key = limits.check_text("reply's key", asker.key)
     keep_priority(reply, request)
     add_headers(reply, {REPLIER: replier} | ({} if token is None else {ANSWERS: token}))

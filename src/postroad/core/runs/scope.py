@@ -34,7 +34,8 @@ class Unstored(Protocol):
     def retain(self, is_wanted: Callable[[Outgoing], bool]) -> list[Outgoing]:
         """Return the wanted messages, and keep them from the store until the current run has ended."""
 
-    def withdrawn(self) -> set[int]: ...
+    def withdrawn(self) -> set[int]:
+        """The numbers of the stored messages that those runs will withdraw."""
 
 
 @dataclass(slots=True)

@@ -66,9 +66,7 @@ class UnitOfWork:
     abandoned: tuple[tuple[str, str], ...] = ()
     is_guarded = cancels_conversation = False  # see `Settlement`
     withdrawals: tuple[Withdrawal, ...] = ()
-    unsent: tuple[
-        Outgoing, ...
-    ] = ()  # messages of earlier runs that this one cancelled before they were stored
+    unsent: tuple[Outgoing, ...] = ()  # what earlier runs sent, and this one cancelled before it was stored
     fate: Parked | Postponed | DeadLetter | Failed | Skipped | None = None
     report_progress: Callable[[Delivery, object], None] | None = None
     marked: tuple[list[Outgoing], ...] = ()  # each send with `tx=db`, which a savepoint may undo

@@ -30,8 +30,11 @@ class Recorded(msgspec.Struct, array_like=True, gc=False):
 
     @classmethod
     def of(cls, message: Delivery | Outgoing) -> "Recorded":
-        body = None if message.body is None else message.body.decode("latin-1")
-        return cls(message.id, message.type, message.version, body)
+        return cls.with_content(message.id, message.type, message.version, message.body)
+
+    @classmethod
+    def with_content(cls, id: str, type: str, version: int, content: bytes | None) -> "Recorded":
+        return cls(id, type, version, None if content is None else content.decode("latin-1"))
 
     @classmethod
     def arrived(cls, message: Delivery) -> "Recorded":
@@ -40,8 +43,9 @@ class Recorded(msgspec.Struct, array_like=True, gc=False):
         if declared and not isinstance(declared.codec, CustomCodec):
             with suppress(InvalidMessage):
                 if (decoded := recorded.decode(declared)) != recorded.decode(declared):
-                    body = declared.encode(decoded).decode("latin-1")
-                    return cls(message.id, message.type, declared.version, body)
+                    return cls.with_content(
+                        message.id, message.type, declared.version, declared.encode(decoded)
+                    )
         return recorded
 
     @property

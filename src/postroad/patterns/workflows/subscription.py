@@ -170,12 +170,8 @@ class WorkflowSubscription(InstancePattern):
         """The function's result, if that is a message that begins this very workflow."""
         for declared in self._starters.values():
             if type(result) is declared.cls and correlation_key(self._by(result)) == key:
-                return Recorded(
-                    new_id(),
-                    declared.name,
-                    declared.version,
-                    declared.round_trip.encode(result)[0].decode("latin-1"),
-                )
+                content, _ = declared.round_trip.encode(result)
+                return Recorded.with_content(new_id(), declared.name, declared.version, content)
         return None
 
     def begin(self, key: str, state: WorkflowState, first: Result) -> Execution:
