@@ -70,7 +70,8 @@ else:
 
     @handler(bus)
     async def clock(job, db):
-        await saw(db, "clock", job, await one(db, "select now()"))
+        # Two connections can begin their transactions in the same microsecond.
+        await saw(db, "clock", job, await one(db, "select now() || ' on ' || pg_backend_pid()"))
 
     @handler(bus)
     async def leftovers(job, db):

@@ -31,7 +31,8 @@ class Service:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _RUN_UNTIL_STDIN_CLOSES, *arguments],
                 cwd=log.parent,
-                env=os.environ | {"POSTROAD_STORE": store},
+                # A killed worker may leave a temporary file, which then goes with the demo's own folder.
+                env=os.environ | {"POSTROAD_STORE": store, "TMPDIR": str(log.parent)},
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
