@@ -1,12 +1,13 @@
 """The dead letters that have not been announced as `DeadLettered` yet."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import msgspec
 
 from postroad.core.messages.alerts import DeadLettered, dead_letter_ref
 from postroad.core.messages.envelope import Headers
+from postroad.core.messages.outgoing import Outgoing
 from postroad.stores.sql import Database, Queries
 
 QUERIES = Queries(__file__)
@@ -40,8 +41,19 @@ class Alerts:
             for message, subscription, died_at, sender, headers, id, *details in rows
         ]
 
-    def mark_announced(self, letters: Iterable[UnannouncedLetter]) -> None:
-        # Always in one order, so that two supervisors cannot deadlock.
-        with self._database.writing() as sql:
+    def mark_announced(
+        self, letters: Iterable[UnannouncedLetter], alerts: Mapping[str, Outgoing] | None = None
+    ) -> None:
+        """In the same commit, send the alerts, which are given by their letters' refs.
+
+        A letter that has been erased since it was read gets no alert, as that would quote its error.
+        """
+        with self._database.sending() as (sql, send):
+            # Always in one order, so that two supervisors cannot deadlock.
             for each in sorted(letters, key=lambda letter: (letter.message, letter.subscription)):
                 sql(QUERIES.mark, message=each.message, subscription=each.subscription, died_at=each.died_at)
+            if alerts:
+                erased = sql(QUERIES.erased, messages=[each.cause for each in alerts.values()])
+                refs = {dead_letter_ref(*each) for each in erased}
+                if wanted := [alert for ref, alert in alerts.items() if ref not in refs]:
+                    send(wanted)

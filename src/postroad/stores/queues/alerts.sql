@@ -11,3 +11,6 @@ order by d.died_at, d.message;
 -- Not if it was retried meanwhile and has died again.
 update postroad.delivery set announced = true
 where message = :message and subscription + 0 = :subscription and died_at + 0 = :died_at;
+
+-- name: erased
+select message, subscription from postroad.outcome where message in :messages and outcome = 'erased';

@@ -139,12 +139,27 @@ class WriteLock:
     def _checkpoint(self) -> None:
         """Best effort: the commit before it has succeeded whatever happens here."""
         with suppress(OSError, sqlite3.Error):
-            if os.stat(f"{self._address.target}-wal").st_size <= WAL_LIMIT:
-                return
-            with (
-                closing(connect(self._address, sqlite3.Connection)) as holder,
-                closing(connect(self._address, sqlite3.Connection)) as checkpointer,
-            ):
-                holder.execute("pragma busy_timeout = 0")
-                holder.execute("begin immediate")  # keeps the application's own writers out as well
-                checkpointer.execute("pragma wal_checkpoint(passive)")
+            if os.stat(f"{self._address.target}-wal").st_size > WAL_LIMIT:
+                self._copy_wal()
+
+    def _copy_wal(self) -> None:
+        with (
+            closing(connect(self._address, sqlite3.Connection)) as holder,
+            closing(connect(self._address, sqlite3.Connection)) as checkpointer,
+        ):
+            holder.execute("pragma busy_timeout = 0")
+            holder.execute("begin immediate")  # keeps the application's own writers out as well
+            checkpointer.execute("pragma wal_checkpoint(passive)")
+
+    def empty_wal(self) -> bool:
+        """Drop the old pages that the write-ahead log holds. Returns False if another connection uses it."""
+        with (
+            self.held(),
+            suppress(sqlite3.OperationalError),
+            closing(connect(self._address, sqlite3.Connection)) as db,
+        ):
+            self._copy_wal()
+            db.execute("pragma busy_timeout = 100")  # Every writer waits meanwhile.
+            [(is_busy, _, _)] = db.execute("pragma wal_checkpoint(truncate)")
+            return not is_busy
+        return False

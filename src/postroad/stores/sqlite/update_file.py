@@ -34,6 +34,9 @@ class UpdateFile:
         with self._database.writing() if writes else self._database.reading() as sql:
             yield sql
 
+    def empty_wal(self) -> bool:
+        return self._database.write_lock.empty_wal()
+
     def close(self) -> None:
         with suppress(KeyError):
             vars(self).pop("_database").pool.close()
