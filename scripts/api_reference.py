@@ -20,6 +20,7 @@ WIDTH = 110
 
 MODULES = [
     "postroad",
+    "postroad.alembic",
     "postroad.codecs",
     "postroad.testing",
     "postroad.endpoints",
@@ -50,6 +51,7 @@ INTERNAL = {
     "Intake.report",
     "Normalizer.__init__",
     "Process.__init__",
+    "Running.__init__",
     "Store",
     "Subscription",
     "Workflow.__init__",

@@ -1,15 +1,15 @@
 # Servers to develop against: `docker compose up -d postgres rabbitmq`, or `postgres kafka`.
 # They listen on loopback only, and each is a single node.
 #
-#   export POSTROAD_STORE=postgresql://postroad:postroad@127.0.0.1:5432/postroad
+#   export POSTROAD_STORE=postgresql://app:app@127.0.0.1:5432/app
 #   export POSTROAD_BROKER=amqp://postroad:postroad@127.0.0.1:5672/
 #   export POSTROAD_BROKER=kafka://127.0.0.1:9092
 services:
   postgres:
     image: postgres:17
     environment:
-      POSTGRES_USER: postroad
-      POSTGRES_PASSWORD: postroad
+      POSTGRES_USER: app
+      POSTGRES_PASSWORD: app
     ports: ["127.0.0.1:5432:5432"]
     volumes: ["postgres:/var/lib/postgresql/data"]
 

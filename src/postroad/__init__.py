@@ -27,6 +27,7 @@ from postroad.patterns.scatter_gather import Answers
 from postroad.patterns.schedule import Tick
 from postroad.patterns.workflows.flow import Workflow
 from postroad.sending.watching import Update
+from postroad.supervisor.embedded import Running
 
 __all__ = [
     "Answers",
@@ -53,6 +54,7 @@ __all__ = [
     "RequestTimeout",
     "Retry",
     "RetryAfter",
+    "Running",
     "SendOptions",
     "Snooze",
     "StoreError",

@@ -17,6 +17,7 @@ from postroad.core.messages.topics import check_channel, check_topic, is_pattern
 from postroad.core.messages.types import MessageType, message_type
 from postroad.core.subscriptions.contract import Contract
 from postroad.core.subscriptions.subscription import Subscription
+from postroad.drivers import registry
 from postroad.handlers import Handlers
 from postroad.sending.cancellation import Cancellation
 from postroad.sending.polling import Polling, poll_with_backoff
@@ -25,8 +26,11 @@ from postroad.sending.sender import Sender
 from postroad.sending.watching import Update, Watch
 from postroad.stores.opening import open_store
 from postroad.stores.protocol import Store
+from postroad.supervisor.embedded import Running
 from postroad.worker.application import Application
 from postroad.worker.middleware_protocol import Extension
+from postroad.worker.pipe import GRACE, Limits
+from postroad.worker.selection import selected
 
 Reply = TypeVar("Reply")
 Hook = TypeVar("Hook", bound=SendHook)
@@ -49,6 +53,8 @@ class Bus(Handlers):
         max_hops: The longest chain of messages that cause each other. A message whose handler would make
             the chain longer becomes a dead letter.
         propagate: The names of headers that pass from a message to all the messages that it causes.
+        sessions: The application's `sessionmaker` or `async_sessionmaker`, or a list of them. A handler's
+            session then comes from it, on its engine, which must be on the store's database.
 
     Raises:
         DeclarationError: An argument is invalid.
@@ -64,6 +70,7 @@ class Bus(Handlers):
         send_timeout: Duration = 30.0,
         max_hops: int = 1000,
         propagate: Iterable[str] = (),
+        sessions: Any = None,
     ) -> None:
         super().__init__()
         try:
@@ -76,6 +83,8 @@ class Bus(Handlers):
             raise DeclarationError(f"max_hops= takes a whole number from 1 to 999,999,999, not {max_hops!r}")
         self.max_hops = max_hops
         self.propagate = checked_propagate(propagate)
+        self._sessions = sessions
+        registry.openers(sessions, is_test=False)  # refuses a wrong argument now
         self._send_hooks: SendHooks | None = None
         self._polling: Polling = poll_with_backoff
         self._store_url = store
@@ -410,6 +419,43 @@ class Bus(Handlers):
         self._bindings = self._bindings | {topic: binding}
         self._changed()
 
+    def running(
+        self,
+        *,
+        until_idle: bool = False,
+        only: Iterable[str] = (),
+        exclude: Iterable[str] = (),
+        grace: Duration = GRACE,
+        max_connections: int | None = None,
+    ) -> Running:
+        """Run the handlers in this process, for the length of a `with` or `async with` block.
+
+        Under `async with`, async handlers run on the caller's event loop. In a test harness this starts
+        nothing, as the harness runs the handlers.
+
+        Args:
+            until_idle: At the end of the block, first wait until nothing is ready, running or to be retried.
+            only: The names of the subscriptions to run, in which `*` is a wildcard. By default, all.
+            exclude: The names of subscriptions to leave to other workers.
+            grace: How long running handlers get to finish at the end of the block.
+            max_connections: The limit on the handlers' and the worker's connections to the store.
+
+        Returns:
+            A context manager, which also has `start` and `stop`.
+
+        Raises:
+            DeclarationError: An argument is invalid.
+        """
+
+        def load() -> Application | None:
+            return None if self._is_in_harness else selected(self.application(), only, exclude)
+
+        return Running(load, Limits(seconds("grace=", grace, DeclarationError), max_connections), until_idle)
+
+    @property
+    def _is_in_harness(self) -> bool:
+        return self._polling is not poll_with_backoff
+
     def register(self) -> None:
         """Migrate the store and register the subscriptions now, instead of at first use.
 
@@ -501,6 +547,7 @@ class Bus(Handlers):
             max_hops=self.max_hops,
             middleware=self._middleware_by_subscription(),
             extensions=extensions,
+            openers=registry.openers(self._sessions, self._is_in_harness),
         )
 
     def _linked(self) -> list[Subscription]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-ALCHEMY = ["session", "connection", "async-session", "async-connection"]
+ALCHEMY = ["session", "connection", "async-session", "async-connection", "own-session", "own-async-session"]
 ON_SQLITE = ["sqlite3", *ALCHEMY, "django"]
 ON_POSTGRES = ["psycopg", "async-psycopg", "asyncpg", *ALCHEMY, "django"]
 

@@ -13,7 +13,7 @@ from tests.support.database import is_sqlite
 from tests.support.records import bodies, failures, unfinished
 from tests.support.waiting import eventually
 
-WITH_HOOKS = ["session", "async-session", "django"]
+WITH_HOOKS = ["session", "async-session", "own-session", "own-async-session", "django"]
 OTHERS = "from pg_stat_activity where datname = current_database() and pid <> pg_backend_pid()"
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import uuid
 from contextlib import closing, contextmanager
 
 import psycopg
@@ -38,6 +39,13 @@ def query(url, sql, *parameters):
         rows = execute(db, sql, *parameters)
         db.commit()
         return rows
+
+
+def new_role(project):
+    """Returns its name, and the store's URL for it."""
+    role = f"role_{uuid.uuid4().hex}"
+    project.query(f"create role {role} login")
+    return role, f"postgresql://{role}@{project.url.partition('@')[2]}"
 
 
 @contextmanager

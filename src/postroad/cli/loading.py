@@ -5,6 +5,7 @@ import importlib
 import os
 import socket
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from postroad.cli.logs import configure_logging
 from postroad.core.errors import DeclarationError
 from postroad.stores.protocol import Store
 from postroad.worker.application import Application
+from postroad.worker.selection import selected
 
 if TYPE_CHECKING:
     from postroad.operations import Operations
@@ -59,13 +61,15 @@ class Loader:
     target: str
     store: str | None = None
     json_logs: bool = False
-    log_level: str = "info"
+    log_level: str | None = None
     broker: str | None = None
+    only: Sequence[str] = ()
+    exclude: Sequence[str] = ()
 
     def __call__(self) -> Application:
         bus = load_bus(self.target, self.store, self.broker)
         configure_logging(self.json_logs, self.log_level)
-        return bus.application()
+        return selected(bus.application(), self.only, self.exclude)
 
 
 def open_operations(store: Store | str | None) -> "Operations":

@@ -5,11 +5,14 @@ Rich is imported on first use, because workers import this module for their logs
 
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 import msgspec
+
+from postroad.core.errors import PostroadError
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -18,6 +21,14 @@ if TYPE_CHECKING:
 
 # C0 and C1 control characters, line separators, bidirectional overrides and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+@contextmanager
+def errors_as_one_line() -> Iterator[None]:
+    try:
+        yield
+    except PostroadError as error:
+        sys.exit(f"postroad: {escape(str(error))}")
 
 
 def escape(text: str) -> str:

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Generator, Itera
 from contextvars import Context
 from functools import partial, wraps
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, urlencode
 
 import asyncpg
 
@@ -21,13 +20,11 @@ from postroad.drivers.guards import (
     refuse_sql_after_rollback,
 )
 from postroad.drivers.internals import asyncpg_fileno, nest_asyncpg_transactions
-from postroad.drivers.postgres import PostgresHandlerConnection, numbered
+from postroad.drivers.postgres import DESCRIBE_SERVER, IS_STANDBY, PostgresHandlerConnection, numbered
+from postroad.drivers.postgres_url import asyncpg_url, libpq_settings
 from postroad.drivers.protocol import STATEMENT_TIMEOUT, DbProvider, PendingResponse, Rows
 
 Result = TypeVar("Result")
-
-# asyncpg does not know these libpq settings, and would pass them on to the server, which rejects them.
-_LIBPQ_ONLY = ("connect_timeout", "keepalives", "tcp_user_timeout", "channel_binding", "gssencmode")
 
 
 class AsyncpgConnection:
@@ -263,18 +260,21 @@ class AsyncpgHandlerConnection(PostgresHandlerConnection):
 
 
 async def open_for_handlers(address: Address, wanted: type) -> DbProvider:
-    server, _, query = address.target.partition("?")
-    understood = [(name, value) for name, value in parse_qsl(query) if not name.startswith(_LIBPQ_ONLY)]
-    url = f"{server}?{urlencode(understood)}"
-    raw: Any = await asyncpg.connect(
-        url, timeout=10, connection_class=GuardedConnection, statement_cache_size=0
+    settings = libpq_settings(address)
+    timeout = float(settings["connect_timeout"]) or 60
+    connect = partial(
+        asyncpg.connect, asyncpg_url(settings), timeout=timeout, connection_class=GuardedConnection
     )
+    raw: Any = await connect(statement_cache_size=0)
+    backend, is_standby = await raw.fetchrow(DESCRIBE_SERVER, timeout=STATEMENT_TIMEOUT)
+    if is_standby:
+        raw.terminate()
+        raise ConnectionError(IS_STANDBY)
     # A pooler announces a made-up process id. It keeps no prepared statements, so the cache stays off.
-    backend = await raw.fetchval("select pg_backend_pid()", timeout=STATEMENT_TIMEOUT)
     is_pooled = backend != raw.get_server_pid()
     if not is_pooled:
         await asyncpg.Connection.close(raw)
-        raw = await asyncpg.connect(url, timeout=10, connection_class=GuardedConnection)
+        raw = await connect()
     connection = AsyncpgHandlerConnection(raw, is_pooled)
     await connection.connection.with_deadline(nest_asyncpg_transactions(raw))
     return DbProvider(connection)

@@ -97,6 +97,43 @@ def intercept_sqlalchemy_isolation_level(engine: Any, callback: Callable[[Any, s
     engine.dialect.set_isolation_level = callback
 
 
+def sqlalchemy_binds(session: Any) -> list[Any]:
+    """The values of a session's `binds=`, which are public only from SQLAlchemy 2.1."""
+    return list(vars(session).get("binds", vars(session).get("_Session__binds", {})).values())
+
+
+def call_sqlalchemy_pool_listeners(pool: Any, pooled: Any) -> None:
+    """Call the application's `connect` and `checkout` listeners again, for a session that has been reset.
+
+    SQLAlchemy calls them only for a new connection, and has no public way to list them.
+    """
+    arguments = pooled.dbapi_connection, pooled._connection_record
+    for listeners, more in [(pool.dispatch.connect, ()), (pool.dispatch.checkout, (pooled,))]:
+        for listener in listeners:
+            if not str(getattr(listener, "__module__", "")).startswith("sqlalchemy."):
+                listener(*arguments, *more)
+
+
+class UnclosableSqlalchemyConnection:
+    """Stands in for a pool's connection, so that a `Connection` cannot end its transaction or return it.
+
+    No event can prevent a commit, a rollback or a close.
+    """
+
+    def __init__(self, pooled: Any, on_rollback: Callable[[], None]) -> None:
+        self._pooled = pooled
+        self.info = dict(pooled.info)
+        self.rollback = on_rollback
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._pooled, name)
+
+    def _ignore(self, **_: object) -> None:
+        pass
+
+    commit = close = _close_special = _ignore
+
+
 class DeferredAfterCommit:
     """Keeps a session from calling its `after_commit` listeners, so that we can after the real commit.
 

@@ -17,6 +17,13 @@ RESET = f"close all; {_RESET_SETTINGS}; unlisten *; discard temp; discard sequen
 # This is separate, because a session-level advisory lock must last until the commit and survives a rollback.
 UNLOCK = "call postroad.release_session_locks()"
 
+# A connection to a standby is never kept, because after a failover it would stay there. We ask the server
+# itself, since a pooler may repeat to libpq what the server said before its promotion.
+DESCRIBE_SERVER = "select pg_backend_pid(), pg_is_in_recovery()"
+IS_STANDBY = (
+    "it is a standby. If that is not due to a failover, name the primary, or list both hosts in the URL"
+)
+
 
 @cache
 def numbered(sql: str) -> str:

@@ -6,7 +6,6 @@ from typing import Any, Self, TypeVar
 
 import psycopg
 from psycopg.adapt import AdaptersMap
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 from psycopg.sql import Composable
@@ -15,21 +14,9 @@ from postroad.core.address import Address, Dialect
 from postroad.drivers.errors import CommitRefused
 from postroad.drivers.guards import dirtied_by, has_prepare, refuse_other_runs, refuse_sql_after_rollback
 from postroad.drivers.internals import PsycopgWaitHook, restore_psycopg_attributes
-from postroad.drivers.postgres import PostgresHandlerConnection
+from postroad.drivers.postgres import DESCRIBE_SERVER, IS_STANDBY, PostgresHandlerConnection
+from postroad.drivers.postgres_url import accepts_standby, libpq_settings
 from postroad.drivers.protocol import PROBE_AFTER, STATEMENT_TIMEOUT, DbProvider, PendingResponse, Rows
-
-_DEFAULTS = {
-    "application_name": "postroad",
-    "connect_timeout": 10,
-    "keepalives_idle": 10,
-    "keepalives_interval": 3,
-    "keepalives_count": 3,
-    "tcp_user_timeout": 20_000,
-}
-
-
-def settings(address: Address) -> dict[str, Any]:
-    return {**_DEFAULTS, **conninfo_to_dict(address.target), "client_encoding": "utf8"}
 
 
 class _Deadlines(PsycopgWaitHook):
@@ -80,15 +67,22 @@ Opened = TypeVar("Opened", bound=OwnConnection)
 
 
 def connect(address: Address, factory: type[Opened], timeout: float = STATEMENT_TIMEOUT) -> Opened:
-    connection = factory.connect(**settings(address), autocommit=True)
+    settings: Any = libpq_settings(address)
+    connection = factory.connect(**settings, autocommit=True)
     connection.statement_timeout = timeout
-    _detect_pooler(connection, connection.execute("select pg_backend_pid()").fetchall())
+    _check_server(connection, settings, connection.execute(DESCRIBE_SERVER).fetchall())
     return connection
 
 
-def _detect_pooler(connection: "OwnConnection | GuardedAsyncConnection", backend: Rows) -> None:
+def _check_server(
+    connection: "OwnConnection | GuardedAsyncConnection", settings: dict[str, str], described: Rows
+) -> None:
+    [(backend, is_standby)] = described
+    if is_standby and not accepts_standby(settings):
+        connection.pgconn.finish()
+        raise psycopg.OperationalError(IS_STANDBY)
     # A pooler announces a made-up process id.
-    if backend[0][0] != connection.info.backend_pid:
+    if backend != connection.info.backend_pid:
         connection.is_pooled = True
         connection.prepare_threshold = None
 
@@ -180,8 +174,9 @@ class GuardedConnection(_Guards, OwnConnection):
 class GuardedAsyncConnection(_Guards, psycopg.AsyncConnection[Any]):
     @classmethod
     async def open(cls, address: Address) -> Self:
-        connection = await cls.connect(**settings(address), autocommit=True)
-        _detect_pooler(connection, await AsyncPsycopgConnection(connection).fetch("select pg_backend_pid()"))
+        settings: Any = libpq_settings(address)
+        connection = await cls.connect(**settings, autocommit=True)
+        _check_server(connection, settings, await AsyncPsycopgConnection(connection).fetch(DESCRIBE_SERVER))
         return connection
 
     async def commit(self) -> None:
@@ -249,7 +244,8 @@ async def open_for_handlers(address: Address, wanted: type) -> DbProvider:
 
 
 def connect_plain(address: Address) -> psycopg.Connection[Any]:
-    return psycopg.connect(address.target, prepare_threshold=None)
+    settings: Any = libpq_settings(address)
+    return psycopg.connect(**settings, prepare_threshold=None)
 
 
 def execute_plain(db: psycopg.Connection[Any], sql: str, parameters: Any) -> list[Any]:

@@ -16,6 +16,7 @@ from postroad.drivers.dbapi import DbapiConnection
 from postroad.drivers.protocol import Connection, DbProvider
 
 Result = TypeVar("Result")
+Opener = Callable[[Address, type], Coroutine[Any, Any, DbProvider]]
 
 
 @dataclass(frozen=True)
@@ -128,13 +129,27 @@ def adapt_dbapi(dialect: Dialect, dbapi: Any, raw: Any, paramstyle: str = "forma
     return DbapiConnection(dialect, dbapi, raw, paramstyle)
 
 
+def openers(sessions: object, is_test: bool) -> dict[Driver, Opener]:
+    """What opens handlers' connections in place of the drivers, given a bus's `sessions=`."""
+    if sessions is None:
+        return {}
+    factories = importlib.import_module("postroad.drivers.sqlalchemy_factories").SessionFactories(
+        sessions, is_test
+    )
+    return dict.fromkeys([ALCHEMY, ASYNC_ALCHEMY], factories.open)
+
+
 def on_connection(
-    tx: Any, work: Callable[..., Coroutine[Any, Any, Result]], *arguments: Any
+    tx: Any, store: Address, work: Callable[..., Coroutine[Any, Any, Result]], *arguments: Any
 ) -> Awaitable[Result]:
     """Do some work inside a caller's transaction. Unless its driver is async, this never suspends."""
     driver = driver_for(type(tx))
     if driver is not ASYNC_ALCHEMY:
-        return work(driver.module.adapt(tx), *arguments)
+        return work(
+            driver.module.adapt(tx, store) if driver is ALCHEMY else driver.module.adapt(tx), *arguments
+        )
     own = tx() if callable(tx) else tx  # Calling a scoped session returns the real one.
-    done: Awaitable[Result] = own.run_sync(lambda sync: run_now(work(driver.module.adapt(sync), *arguments)))
+    done: Awaitable[Result] = own.run_sync(
+        lambda sync: run_now(work(driver.module.adapt(sync, store), *arguments))
+    )
     return done

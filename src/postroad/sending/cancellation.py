@@ -55,7 +55,7 @@ class Cancellation:
         if tx is None:
             await io_mode.call(sender.register)
             return int(await io_mode.call(self.commit))
-        return len(await registry.on_connection(tx, self._in_transaction, sender))
+        return len(await registry.on_connection(tx, self._store.address, self._in_transaction, sender))
 
     async def _in_transaction(self, tx: Connection, sender: Sender) -> list[int]:
         sender.register(tx)
@@ -76,7 +76,7 @@ class Cancellation:
             await io_mode.sleep(_SETTLING_PAUSE)
         work.cancels_conversation |= bool(self._correlation_id)
         if db is not None:
-            withdrawn, faults = await registry.on_connection(db, self._apply, work), []
+            withdrawn, faults = await registry.on_connection(db, self._store.address, self._apply, work), []
         else:
             taken = unstored.withdrawn().union(*(each.numbers for each in work.withdrawals))
             withdrawal, withdrawn, faults = await io_mode.call(self._preview, work, taken)

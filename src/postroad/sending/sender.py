@@ -86,7 +86,9 @@ class Sender:
         if self._admission.any_limit:
             outgoing = await self._wait_for_room(outgoing, tx, io_mode)
         if tx is not None:  # not on a thread, as a sync connection may belong to this one
-            await registry.on_connection(tx, self._enqueue, *_split_first_chunk(outgoing))
+            await registry.on_connection(
+                tx, self._store.address, self._enqueue, *_split_first_chunk(outgoing)
+            )
         elif io_mode is BLOCKING:  # spares the commonest send a coroutine
             self._commit(outgoing)
         else:
@@ -181,7 +183,7 @@ async def _add_to_run(
         raise
     if db is not None:
         work.marked += (work.outgoing[earlier:],)
-        await registry.on_connection(db, add_marker, len(work.marked) - 1)
+        await registry.on_connection(db, work.scope.store, add_marker, len(work.marked) - 1)
     return ids
 
 

@@ -10,6 +10,9 @@ class Presence(ABC):
     def join(self, worker: int, bus: str, pid: int) -> None:
         """Register a worker. Called in the worker's own process, before its first claim."""
 
+    def leave(self, worker: int) -> None:  # noqa: B027
+        """Undo `join`, for a worker that ends while its process goes on."""
+
     @abstractmethod
     def heartbeat(self, bus: str, pids: dict[int, int]) -> None:
         """Called every second by a supervisor, with the process id of each live worker."""

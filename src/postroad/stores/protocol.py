@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from threading import Event
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -38,6 +38,11 @@ from postroad.stores.subscriptions.schedules import Schedules
 MAX_BATCH = 1000  # messages in one claim, or one batch from a broker
 MAX_CLAIM_BYTES = 8 * 1024 * 1024  # of bodies in one claim, unless the first alone is larger
 DRAIN_TIMEOUT = 5.0  # seconds that a migration gives running handlers to finish
+
+
+class Grant(NamedTuple):
+    kind: Literal["app", "sender", "monitor"]
+    role: str
 
 
 class Accepted(msgspec.Struct):
@@ -155,6 +160,14 @@ class Store(ABC):
         self._prepare(lambda sql, lock: None, None)
 
     @abstractmethod
+    def grant(self, grants: Sequence[Grant]) -> None:
+        """Give roles the least privileges for their kind of use."""
+
+    @abstractmethod
+    def migration_script(self, grants: Sequence[Grant]) -> str:
+        """What `migrate` and then `grant` would do to the store as it is now, as one transaction in SQL."""
+
+    @abstractmethod
     def exists(self) -> bool:
         """Whether the store exists, in this version's format. The check creates and changes nothing."""
 
@@ -259,6 +272,10 @@ class Store(ABC):
     @abstractmethod
     def vacuum(self) -> None:
         """Do the maintenance that keeps claims fast, such as a vacuum. Called every few seconds."""
+
+    def empty_wal(self) -> bool:
+        """Empty any write-ahead log that the store manages. Returns False if a reader prevents that."""
+        return True
 
     @abstractmethod
     def close(self) -> None:

@@ -21,16 +21,16 @@ def announce_dead_letters(store: Store) -> bool:
     # What an alert caused is not announced, or a failing listener would loop. The messages of a list
     # handler inherit no header, so their sender is checked too.
     wanted = [each for each in letters if each.sender not in listeners and ALERT not in each.headers]
-    if wanted:
-        tenants = store.log.tenants([each.message for each in wanted])
-        store.append([[_alert(each, propagate, tenants.get(each.message)) for each in wanted]])
-    store.alerts.mark_announced(letters)
+    tenants = store.log.tenants([each.message for each in letters])
+    alerts = {each.event.ref: _alert(each, propagate, tenants.get(each.message)) for each in wanted}
+    store.alerts.mark_announced(letters, alerts)
+    store.notify()
     return True
 
 
 def _alert(letter: UnannouncedLetter, propagate: Collection[str], tenant: str | None) -> Outgoing:
     headers = {name: value for name, value in letter.headers.items() if name in propagate}
-    # Every process derives the same id, so a crash before the marking only makes a duplicate.
+    # Every process derives the same id, so two supervisors make only a duplicate.
     id = f"{letter.event.ref}-{letter.died_at!r}"
     alert = prepare(letter.event, "postroad", {"id": id, "headers": {**headers, ALERT: True}})
     alert.cause, alert.causation_id, alert.tenant = letter.message, letter.event.id, tenant

@@ -10,7 +10,7 @@ from postroad.sending.service import Service
 from postroad.stores.pool import IDLE_SECONDS
 from postroad.supervisor.alerts import announce_dead_letters
 from postroad.supervisor.rolling_deploy import RollingDeploy
-from postroad.supervisor.worker_process import WorkerProcess
+from postroad.supervisor.worker_handle import WorkerHandle
 from postroad.telemetry.logs import log, report_transient_error
 
 # Seconds between passes over the whole log. In between, pruning skips old messages that were unfinished.
@@ -19,11 +19,11 @@ _STEP_PAUSE = 0.005  # seconds between the steps of a long task, which lets othe
 
 
 class Maintenance:
-    def __init__(self, service: Service, workers: list[WorkerProcess]) -> None:
+    def __init__(self, service: Service, workers: list[WorkerHandle]) -> None:
         self._bus = service.name
         self._store = service.store
         self._workers = workers
-        self._exited: deque[WorkerProcess] = deque()  # whose claims have not been released yet
+        self._exited: deque[WorkerHandle] = deque()  # whose claims have not been released yet
         self._was_stalled: set[int] = set()
         self._deploy = RollingDeploy(service)
         self.last_heartbeat = float("-inf")  # when the store last took one
@@ -31,6 +31,7 @@ class Maintenance:
         self._next_full_prune = 0.0
         self._stop = threading.Event()
         self._has_exit = threading.Event()
+        self._threads: list[threading.Thread] = []
 
     def start(self) -> None:
         store = self._store
@@ -48,6 +49,12 @@ class Maintenance:
     def stop(self) -> None:
         self._stop.set()
 
+    def join(self) -> None:
+        """After `stop`, wait for the tasks that are under way."""
+        self._has_exit.set()
+        for thread in self._threads:
+            thread.join()
+
     def _every(
         self, seconds: float, name: str, task: Callable[[], object], trigger: threading.Event | None = None
     ) -> None:
@@ -62,9 +69,10 @@ class Maintenance:
                 if (trigger or self._stop).wait(seconds) and trigger:
                     trigger.clear()
 
-        threading.Thread(target=serve, name=f"postroad-{name}", daemon=True).start()
+        self._threads.append(threading.Thread(target=serve, name=f"postroad-{name}", daemon=True))
+        self._threads[-1].start()
 
-    def release_claims_of(self, worker: WorkerProcess) -> None:
+    def release_claims_of(self, worker: WorkerHandle) -> None:
         """For a worker that has exited. It is done in the background, as the store may be down."""
         self._exited.append(worker)
         self._has_exit.set()

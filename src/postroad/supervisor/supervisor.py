@@ -1,7 +1,7 @@
-"""Keeps a number of worker processes running, until it is told to stop."""
+"""Keeps a number of workers running, until it is told to stop."""
 
-import pickle
 import signal
+import threading
 import time
 from collections.abc import Callable
 from multiprocessing.connection import wait
@@ -10,32 +10,39 @@ from postroad.core.errors import PostroadError, StoreUnavailable
 from postroad.stores.presence import LEASE
 from postroad.stores.subscriptions.renaming import undeclared_warning
 from postroad.supervisor.maintenance import Maintenance
-from postroad.supervisor.worker_process import WorkerProcess
-from postroad.telemetry.logs import log
+from postroad.supervisor.orphans import reap_orphans
+from postroad.supervisor.worker_handle import WorkerHandle
+from postroad.telemetry.logs import fields, log
 from postroad.worker.application import Application
-from postroad.worker.pipe import Limits
 
 _MAX_CONNECTIONS = 3  # for its maintenance tasks; a heartbeat that finds none free opens a fourth
-_EXIT_MARGIN = 5.0  # for a worker to close its resources, and for the store to take back its claims
+EXIT_MARGIN = 5.0  # for a worker to close its resources, and for the store to take back its claims
 _MAX_RESTART_BACKOFF = 5.0
 _STALLED_AFTER = 60.0  # seconds without a turn of the main loop
 
 
 class Supervisor:
-    """`load` gives the application. It is pickled, and called again in each worker."""
-
-    def __init__(self, load: Callable[[], Application], workers: int, limits: Limits) -> None:
-        self._app = load()
+    def __init__(
+        self,
+        app: Application,
+        start_worker: Callable[[], WorkerHandle],
+        workers: int,
+        grace: float,
+        reaps_orphans: bool = False,
+    ) -> None:
+        self._app = app
+        self._reaps_orphans = reaps_orphans  # never beside handlers, which wait for their own children
         self.store = self._app.store
         self.store.limit_idle_transactions(LEASE)
         self.store.slots.set_limits(_MAX_CONNECTIONS)
-        self._load = pickle.dumps(load)
+        self._start_worker = start_worker
         self._worker_count = workers
-        self._limits = limits
-        self._workers: list[WorkerProcess] = []
+        self._grace = grace
+        self._workers: list[WorkerHandle] = []
         self._maintenance = Maintenance(self._app, self._workers)
         self._stop_requests = 0
-        self._has_run = False
+        self.has_run = threading.Event()  # whether a worker has become ready
+        self._until_idle = False
         self._restart_backoff = 0.0
         self._next_start = 0.0
         self._watched_at = float("inf")  # a long migration at the start does not count as a stall
@@ -43,6 +50,9 @@ class Supervisor:
     def stop(self) -> None:
         """The first call lets handlers finish. A second does not."""
         self._stop_requests += 1
+
+    def stop_when_idle(self) -> None:
+        self._until_idle = True
 
     def why_unhealthy(self) -> str | None:
         """Only what a restart would fix. Workers and connections come back by themselves."""
@@ -57,8 +67,8 @@ class Supervisor:
             return "the store has taken no heartbeat"
         return self.why_unhealthy()
 
-    def run(self, until_idle: bool = False) -> None:
-        ids = list(self._app.start().values())
+    def run(self) -> None:
+        ids = [id for name, id in self._app.start().items() if name not in self._app.excluded]
         log.info(
             "%s: running %d subscription(s) with %d worker(s) on %s",
             self._app.name,
@@ -66,14 +76,21 @@ class Supervisor:
             self._worker_count,
             self.store.address,
         )
+        if self._app.excluded:
+            log.info("%s: left to other workers: %s", self._app.name, ", ".join(sorted(self._app.excluded)))
         self._warn_of_undeclared()
         self._maintenance.start()
         try:
-            while not self._stop_requests and not (until_idle and self._is_idle(ids)):
+            while not self._stop_requests and not (self._until_idle and self._is_idle(ids)):
                 self._start_missing_workers()
-                self._watch(0.05 if until_idle else 0.25)
+                self._watch(0.05 if self._until_idle else 0.1)
         finally:
             self._shut_down()
+
+    def close(self) -> None:
+        """After `run`, in a process that goes on."""
+        self._maintenance.join()
+        self.store.close()
 
     def _warn_of_undeclared(self) -> None:
         for each in self.store.registry.subscriptions(self._app.name):
@@ -94,26 +111,29 @@ class Supervisor:
     def _start_missing_workers(self) -> None:
         missing = self._worker_count - sum(not worker.is_retiring for worker in self._workers)
         if missing > 0 and time.monotonic() >= self._next_start:
-            self._workers += [WorkerProcess(self._load, self._limits) for _ in range(missing)]
+            self._workers += [self._start_worker() for _ in range(missing)]
 
     def _watch(self, seconds: float) -> None:
         self._watched_at = time.monotonic()
         pipes = [worker.pipe for worker in self._workers if not worker.pipe.closed]
         wait(pipes, seconds if len(pipes) == len(self._workers) else 0.005)
+        if self._reaps_orphans:
+            reap_orphans([worker.pid for worker in self._workers])
         for worker in list(self._workers):
             was_ready = worker.is_ready
             worker.update()
             if worker.is_ready and not was_ready:
-                self._has_run, self._restart_backoff = True, 0.0
-                log.info("worker %d is ready", worker.pid, extra={"fields": {"worker": worker.pid}})
+                self._restart_backoff = 0.0
+                log.info("worker %d is ready", worker.pid, extra=fields(worker=worker.pid))
+                self.has_run.set()
             if worker.exit_code is not None:
                 self._maintenance.release_claims_of(worker)
                 self._workers.remove(worker)
                 self._handle_exit(worker)
             elif worker.frozen_since and time.monotonic() - worker.frozen_since > LEASE:
-                worker.send_signal(signal.SIGKILL)
+                worker.kill()
 
-    def _handle_exit(self, worker: WorkerProcess) -> None:
+    def _handle_exit(self, worker: WorkerHandle) -> None:
         if self._stop_requests:
             return
         if worker.is_ready:
@@ -123,7 +143,7 @@ class Supervisor:
         failure = worker.cannot_start
         was_killed = (worker.exit_code or 0) in (-signal.SIGKILL, -signal.SIGTERM)
         cause = failure.error if failure else worker.crash
-        if not self._has_run and not was_killed and not (failure and failure.is_transient):
+        if not self.has_run.is_set() and not was_killed and not (failure and failure.is_transient):
             raise PostroadError(f"a worker could not start: {cause}")
         if not was_killed:
             log.warning("a worker could not start: %s; trying again", cause)
@@ -133,16 +153,16 @@ class Supervisor:
     def _shut_down(self) -> None:
         log.info("%s: stopping", self._app.name)
         self._stop_requests = max(1, self._stop_requests)
-        deadline = time.monotonic() + self._limits.grace + _EXIT_MARGIN
+        deadline = time.monotonic() + self._grace + EXIT_MARGIN
         for worker in self._workers:
-            worker.send_signal(signal.SIGTERM)
+            worker.stop()
         while self._workers:
             for worker in self._workers:
                 if self._stop_requests > 1 or time.monotonic() > deadline or not worker.is_ready:
                     worker.is_exiting = True
-                    worker.send_signal(signal.SIGKILL)
+                    worker.kill()
             self._watch(0.05)
-        deadline = time.monotonic() + _EXIT_MARGIN
+        deadline = time.monotonic() + EXIT_MARGIN
         while not self._maintenance.has_released_all and time.monotonic() < deadline:
             time.sleep(0.005)
         self._maintenance.stop()

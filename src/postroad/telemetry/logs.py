@@ -1,12 +1,19 @@
-"""What workers and supervisors log. Bodies are never logged. A record's `fields` are for JSON logs."""
+"""What workers and supervisors log. Bodies are never logged."""
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
 
 from postroad.core.messages.delivery import Delivery, Transition
+from postroad.core.runs.unit_of_work import current_work
+from postroad.telemetry.masked_errors import masked_error
 
 log = logging.getLogger("postroad")
+
+# Our attributes of a log record begin with this, because `extra=` raises an error for a name that is taken.
+FIELD_PREFIX = "postroad_"
 
 _QUIET_FOR = 10.0  # seconds between lines about one kind of error
 _last_reported: dict[str, float] = {}
@@ -20,22 +27,56 @@ def report_transient_error(error: BaseException) -> None:
         log.warning("%s; trying again", error)
 
 
-def log_failures(name: str, deliveries: Sequence[Delivery], transitions: Sequence[Transition]) -> None:
+def fields(**values: object) -> dict[str, object]:
+    """A log call's `extra=`."""
+    return {FIELD_PREFIX + name: value for name, value in values.items()}
+
+
+def _mask_error(record: logging.LogRecord) -> bool:
+    if record.exc_info and (error := record.exc_info[1]) and (masked := masked_error(error)) is not error:
+        record.exc_info = type(masked), masked, masked.__traceback__
+    return True
+
+
+log.addFilter(_mask_error)
+
+
+@cache
+def label_records_of_runs() -> None:
+    """Give whatever is logged during a run, by any logger, its subscription and its message's id."""
+    create = logging.getLogRecordFactory()
+
+    def create_labelled(*arguments: Any, **named: Any) -> logging.LogRecord:
+        record = create(*arguments, **named)
+        if (work := current_work.get()) and record.name != log.name:
+            id = None if work.members and len(work.members) > 1 else work.delivery.id
+            vars(record).update(fields(subscription=work.scope.options.name, id=id))
+        return record
+
+    logging.setLogRecordFactory(create_labelled)
+
+
+def log_failures(
+    name: str,
+    deliveries: Sequence[Delivery],
+    transitions: Sequence[Transition],
+    errors: Mapping[int, BaseException],
+) -> None:
+    """`errors` are by message, and already masked."""
     noteworthy = [transition for transition in transitions if transition.error is not None]
     ids = {delivery.message: delivery.id for delivery in deliveries} if noteworthy else {}
     for transition in noteworthy:
-        id = ids[transition.message]
-        fields = {
-            "subscription": name,
-            "id": id,
-            "attempts": transition.attempts,
-            "reason": transition.reason,
+        id, attempts, reason = ids[transition.message], transition.attempts, transition.reason
+        details: dict[str, Any] = {
+            "exc_info": errors.get(transition.message),
+            "extra": fields(
+                subscription=name, id=id, attempts=attempts, reason=reason, error=transition.error
+            ),
         }
-        extra = {"fields": fields | {"error": transition.error, "traceback": transition.traceback}}
         brief = (transition.error or "")[:300]
         if transition.state == "dead":
-            log.error("%s: %s is a dead letter (%s): %s", name, id, transition.reason, brief, extra=extra)
+            log.error("%s: %s is a dead letter (%s): %s", name, id, reason, brief, **details)
         elif transition.state == "waiting":
-            log.warning("%s: %s waits: %s", name, id, brief, extra=extra)
+            log.warning("%s: %s waits: %s", name, id, brief, **details)
         else:
-            log.warning("%s: %s failed, attempt %d: %s", name, id, transition.attempts, brief, extra=extra)
+            log.warning("%s: %s failed, attempt %d: %s", name, id, attempts, brief, **details)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from threading import Event
 
 from postroad.core.errors import StoreError
 from postroad.stores.protocol import Store
@@ -11,10 +12,9 @@ from postroad.worker.executor import Executor
 _INTERVAL = 0.2  # seconds
 
 
-def watch_cancellations(store: Store, executors: Callable[[], list[Executor]]) -> None:
-    """Runs for as long as the worker does. Only a run that takes a while costs a query."""
-    while True:
-        time.sleep(_INTERVAL)
+def watch_cancellations(store: Store, executors: Callable[[], list[Executor]], stop: Event) -> None:
+    """Only a run that takes a while costs a query."""
+    while not stop.wait(_INTERVAL):
         try:
             _check(store, executors())
         except StoreError as error:

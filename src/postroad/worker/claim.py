@@ -42,6 +42,7 @@ class Claim:
         self.uncommitted: list[Delivery] = []  # they have succeeded, and await the next commit
         self.reruns: set[int] = set()  # messages that have had their one extra run, and now run alone
         self.errors: dict[int, BaseException] = {}  # what the handler raised, by message
+        self.errors_to_log: dict[int, BaseException] = {}  # the same, without sensitive values
         self.settling: deque[Settlement] = deque()  # submitted, and not yet committed or refused
         self.has_woken = False
         self._is_retained = False  # the running handler has cancelled something that an earlier one sent

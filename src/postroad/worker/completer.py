@@ -19,7 +19,7 @@ class Completer:
     def __init__(self, store: Store, on_done: Callable[[Executor], None]) -> None:
         self._store = store
         self._on_done = on_done
-        self._queue: queue.SimpleQueue[tuple[Executor, Settlement | None]] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[tuple[Executor, Settlement | None] | None] = queue.SimpleQueue()
 
     def submit(self, executor: Executor, settlement: Settlement) -> None:
         executor.claim.settling.append(settlement)
@@ -30,20 +30,25 @@ class Completer:
         self._queue.put((executor, None))
 
     def serve(self) -> None:
-        while True:
-            self.flush()
+        while self.flush():
+            pass
 
-    def flush(self) -> None:
-        """Wait for something to be submitted, and settle all there is."""
-        items = [self._queue.get()]
+    def stop(self) -> None:
+        self._queue.put(None)
+
+    def flush(self) -> bool:
+        """Wait for something to be submitted, and settle all there is. Returns False after `stop`."""
+        taken = [self._queue.get()]
         while not self._queue.empty():
-            items.append(self._queue.get())
+            taken.append(self._queue.get())
+        items = [each for each in taken if each]
         self._settle([(executor, settlement) for executor, settlement in items if settlement is not None])
         for executor, settlement in items:
             if settlement is None:
                 self._on_done(executor)
             else:
                 executor.claim.settling.popleft()
+        return len(items) == len(taken)
 
     def _settle(self, items: list[_Item]) -> None:
         # A refused executor's claim is an orphan once it is done, and the dispatcher then releases it.
@@ -70,7 +75,7 @@ class Completer:
                     _refund_attempts(*item)
                 time.sleep(next(delays))
         for executor, settlement in items:
-            executor.runtime.record_settled(executor.runner, executor.deliveries, settlement)
+            executor.runtime.record_settled(executor.runner, executor.claim, settlement)
 
     def _refused(self, executor: Executor, settlement: Settlement, error: Exception) -> None:
         executor.is_refused = executor.is_stopping = True

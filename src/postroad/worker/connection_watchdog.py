@@ -6,6 +6,7 @@ disconnect the driver raises its usual error for a lost connection, which is tra
 
 import time
 from collections.abc import Callable
+from threading import Event
 
 from postroad.drivers.protocol import PROBE_AFTER, PendingResponse
 from postroad.telemetry.logs import log
@@ -15,11 +16,9 @@ _INTERVAL = 0.5  # seconds
 _MAX_BACKOFF = 30.0  # seconds between probes of one statement
 
 
-def watch_connections(executors: Callable[[], list[Executor]]) -> None:
-    """Runs for as long as the worker does."""
+def watch_connections(executors: Callable[[], list[Executor]], stop: Event) -> None:
     next_probes: dict[PendingResponse, float] = {}
-    while True:
-        time.sleep(_INTERVAL)
+    while not stop.wait(_INTERVAL):
         next_probes = _probe_overdue(executors(), next_probes)
 
 

@@ -1,6 +1,6 @@
 """The handlers' connections, which share one limit with the store's own."""
 
-from collections.abc import Callable, Coroutine, Hashable, Iterable
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -43,11 +43,13 @@ class Connections:
         loop: EventLoop,
         blocking: Callable[..., Coroutine[Any, Any, Any]],
         max_connections: int | None,
+        openers: Mapping[registry.Driver, registry.Opener],
     ) -> None:
         check_limit(store, max_connections)
         self._store = store
         self._slots = store.slots
         self._loop = loop
+        self._openers = openers
         self._blocking = blocking
         self._max_connections = max_connections
 
@@ -76,7 +78,7 @@ class Connections:
             return idle.provider
         driver = registry.driver_for(db_class)
         try:
-            opening = driver.open(self._store.address, db_class)
+            opening = self._openers.get(driver, driver.open)(self._store.address, db_class)
             if driver.is_async and not self._loop.is_current:
                 return self._loop.wait(opening)
             return await opening

@@ -15,7 +15,6 @@ from postroad.stores.protocol import MAX_CLAIM_BYTES
 from postroad.telemetry.logs import log, report_transient_error
 from postroad.worker.completer import Completer
 from postroad.worker.executor import Executor
-from postroad.worker.pipe import MAX_BYTES
 from postroad.worker.quarantine import Quarantine
 from postroad.worker.runner import Capacity, SubscriptionRunner
 from postroad.worker.runtime import Runtime
@@ -35,13 +34,14 @@ _SCHEDULES_PER_POLL = 25
 
 class Dispatcher:
     def __init__(
-        self, runtime: Runtime, on_start: Callable[[SubscriptionRunner], None], max_bytes: int = MAX_BYTES
+        self, runtime: Runtime, on_start: Callable[[SubscriptionRunner], None], max_bytes: int, max_runs: int
     ) -> None:
         self._runtime = runtime
         self._store = runtime.store
         self._on_start = on_start
         self.completer = Completer(runtime.store, self._done)
         self._max_bytes = max_bytes
+        self._max_runs = max_runs
         self._runners = {runner.id: runner for runner in runtime.runners}
         schedules = [runner.id for runner in runtime.runners if runner.subscription.timetable]
         self._always_polled = self._runners.keys() - schedules
@@ -148,6 +148,7 @@ class Dispatcher:
     def _capacity(self, runner: SubscriptionRunner, running: list[Executor], free_bytes: int) -> Capacity:
         """Its own room, within the limits that all subscriptions share."""
         batches, size, beside = runner.capacity()
+        batches = min(batches, self._max_runs - len(running))
         if (free_bytes <= 0 and runner.executors) or self._quarantine.excludes(runner):
             batches = 0
         if runner.driver:

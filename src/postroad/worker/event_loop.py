@@ -61,10 +61,13 @@ class EventLoop:
 
     def _create_task(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
         """Remember which run a task belongs to, in case it blocks the loop."""
-        task: asyncio.Task[Any] = asyncio.Task(coroutine, loop=loop, **options)
+        task = self._new_task(loop, coroutine, **options)
         if parent := asyncio.current_task(loop):
             self._roots[task] = self._roots.get(parent, parent)
         return task
+
+    def _new_task(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        return asyncio.Task(coroutine, loop=loop, **options)
 
     @property
     def is_current(self) -> bool:
@@ -133,10 +136,31 @@ class EventLoop:
             if self._tasks:
                 await asyncio.wait(self._tasks, timeout=_CLOSING_TIMEOUT)
 
-        def stop() -> None:
-            self._is_closing = True
-            self._loop.stop()
-
         if self._thread:
             self.wait(finish())
-            self.call_soon(stop)
+            self.call_soon(self._release)
+
+    def _release(self) -> None:
+        self._is_closing = True
+        self._loop.stop()
+
+
+class BorrowedEventLoop(EventLoop):
+    """The application's own loop, so that async handlers can share its clients and pools."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, thread: threading.Thread) -> None:
+        super().__init__()
+        self._loop, self._thread = loop, thread
+        self._their_factory: Any = None
+        self.call_soon(self._borrow)
+
+    def _borrow(self) -> None:
+        self._their_factory = self._loop.get_task_factory()
+        self._loop.set_task_factory(self._create_task)
+
+    def _new_task(self, loop: Any, coroutine: Any, **options: Any) -> asyncio.Task[Any]:
+        return (self._their_factory or super()._new_task)(loop, coroutine, **options)
+
+    def _release(self) -> None:
+        if self._loop.get_task_factory() == self._create_task:
+            self._loop.set_task_factory(self._their_factory)

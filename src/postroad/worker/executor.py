@@ -21,6 +21,7 @@ from postroad.core.runs.signals import HandlerTimeout, Snooze, Wait
 from postroad.core.runs.unit_of_work import UnitOfWork, current_work
 from postroad.core.waits import AnyWait
 from postroad.telemetry.logs import log
+from postroad.telemetry.masked_errors import masked_error
 from postroad.worker import failure_policy, grouping
 from postroad.worker.claim import Claim
 from postroad.worker.invoker import Invoker
@@ -107,7 +108,7 @@ class Executor:
         runtime, runner = self.runtime, self.runner
         self._task = asyncio.current_task() if runner.executes_on_loop else None
         thread = PinnedThread(runtime.threads if runner.executes_on_loop else None)
-        invoker = self.invoker = Invoker(runtime.loop, thread, runner.is_async, self._options.timeout)
+        invoker = self.invoker = Invoker(runtime.loop, thread, runner.is_async, runner.timeout)
         self._scope = scope_for(runtime, runner, self.claim, invoker, self.claimed_at)
         self._process, self._screen, self._step = pipeline(
             runtime,
@@ -267,7 +268,8 @@ class Executor:
         for hook in hooks:
             if (error := await invoker.run(call(hook), self._last_context)) is not None:
                 name, id = self.runner.subscription.name, work.delivery.id
-                log.error("%s: %s has committed, but an after-commit hook failed", name, id, exc_info=error)
+                masked = masked_error(error, *work.deliveries, *work.earlier_messages)
+                log.error("%s: %s has committed, but an after-commit hook failed", name, id, exc_info=masked)
         invoker.deadline, work.is_in_hooks = math.inf, False
 
     async def _fail(self, work: UnitOfWork, error: BaseException) -> None:
@@ -320,6 +322,7 @@ class Executor:
         if isinstance(error, NewerVersion):  # of a part that a pattern has kept
             return failure_policy.awaiting_version(delivery, error)
         self.errors[delivery.message] = error
+        self.claim.errors_to_log[delivery.message] = masked_error(error, delivery, *earlier)
         return failure_policy.failed(delivery, self._options, error, earlier_messages=earlier)
 
     async def _give_back(self) -> None:
@@ -338,6 +341,7 @@ class Executor:
         """Break its reference cycles, so that the bodies leave memory now and not at the next collection."""
         self.claim.close()
         self.errors.clear()
+        self.claim.errors_to_log.clear()
         vars(self).pop("_process", None)
 
     def after_refusal(self, deliveries: Sequence[Delivery], error: BaseException) -> Settlement:

@@ -1,5 +1,6 @@
 """What a supervisor and a worker tell each other through their pipe."""
 
+import sys
 from typing import NamedTuple
 
 from postroad.core.runs.settlement import Settlement
@@ -14,6 +15,8 @@ class Limits(NamedTuple):
     grace: float = GRACE
     max_connections: int | None = None  # unset, the worker works it out
     max_bytes: int = MAX_BYTES
+    max_runs: int = sys.maxsize  # at the same time, over all subscriptions
+    has_timeouts: bool = True
 
 
 class StartWorker(NamedTuple):

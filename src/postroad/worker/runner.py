@@ -49,11 +49,13 @@ class SubscriptionRunner:
         id: int,
         first_name: tuple[str, str],
         dependencies: Dependencies,
+        has_timeout: bool = True,
     ) -> None:
         self.subscription = subscription
         self.id = id
         self.first_name = first_name
         self.dependencies = dependencies
+        self.timeout = subscription.options.timeout if has_timeout else None
         self.executors: set[Running] = set()
         self.paused_until = 0.0
         self.last_claim = 0  # the token of its latest claim

@@ -3,21 +3,21 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from typing import Any, Self, TypeVar
 
 from postroad.core.coroutines import run_now
 from postroad.core.errors import DeclarationError
 from postroad.core.handlers.resources import Resource
-from postroad.core.messages.delivery import Delivery
 from postroad.core.runs.settlement import Settlement
 from postroad.sending.backpressure import Throttle
-from postroad.telemetry.logs import log_failures
+from postroad.telemetry.logs import label_records_of_runs, log_failures
 from postroad.worker.application import Application
+from postroad.worker.claim import Claim
 from postroad.worker.connections import Connections
-from postroad.worker.dependencies import is_per_message
 from postroad.worker.event_loop import EventLoop
+from postroad.worker.pipe import Limits
 from postroad.worker.runner import SubscriptionRunner
 from postroad.worker.threads import Threads
 
@@ -34,14 +34,18 @@ class Runtime:
         app: Application,
         worker: int,
         replacements: Mapping[Any, object] | None = None,
-        max_connections: int | None = None,
+        limits: Limits | None = None,
+        loop: EventLoop | None = None,
     ) -> None:
+        self._limits = limits or Limits()
         self.app = app
         self.store = app.store
         self.worker = worker
-        self.loop = EventLoop()
+        self.loop = loop or EventLoop()
         self.threads = Threads()
-        self.connections = Connections(app.store, self.loop, self.blocking, max_connections)
+        self.connections = Connections(
+            app.store, self.loop, self.blocking, self._limits.max_connections, app.openers
+        )
         self.resources: dict[Any, object] = dict(replacements or {})
         self.runners: list[SubscriptionRunner] = []
         self.throttle = Throttle(app.store)
@@ -53,6 +57,7 @@ class Runtime:
 
     def __enter__(self) -> Self:
         app, replaced = self.app, set(self.resources)
+        label_records_of_runs()
         with self._stack as opening:
             for close in (self.threads.close, self.loop.close, self.connections.close):
                 self._stack.callback(close)
@@ -60,16 +65,20 @@ class Runtime:
             names = self.store.registry.first_names()
             self.runners = [
                 SubscriptionRunner(
-                    app, each, ids[each.name], names[ids[each.name]], app.dependencies(each, replaced)
+                    app,
+                    each,
+                    ids[each.name],
+                    names[ids[each.name]],
+                    app.dependencies(each, replaced),
+                    self._limits.has_timeouts,
                 )
-                for each in app.subscriptions
+                for each in app.to_run
             ]
             self.resize_pool()
             self.store.backlog_jobs.work(_BACKLOG_JOBS_AT_START)
             self.wake_newer_versions()
-            for resource in app.resources.values():
-                if not is_per_message(resource, app.resources):
-                    self._provide(resource)
+            for resource in app.resources_to_open():
+                self._provide(resource)
             for db_class, runner in {each.db_class: each for each in self.runners}.items():
                 if db_class:
                     self.complete(runner, self._check_connection(db_class, runner.id))
@@ -151,11 +160,11 @@ class Runtime:
         """The store's clock now, from what it read at a claim."""
         return claimed_at + time.monotonic() - claimed_at_monotonic
 
-    def record_settled(
-        self, runner: SubscriptionRunner, deliveries: Sequence[Delivery], settlement: Settlement
-    ) -> None:
+    def record_settled(self, runner: SubscriptionRunner, claim: Claim, settlement: Settlement) -> None:
         if settlement.outgoing:
             self.has_sent = True
             self.throttle.record_sent(runner.id, settlement.outgoing)
         if settlement.transitions:
-            log_failures(runner.subscription.name, deliveries, settlement.transitions)
+            log_failures(
+                runner.subscription.name, claim.deliveries, settlement.transitions, claim.errors_to_log
+            )

@@ -4,16 +4,16 @@ import threading
 from collections.abc import Callable, Iterable
 
 from postroad.core.errors import StoreError
-from postroad.sending.service import Service
 from postroad.telemetry.logs import report_transient_error
+from postroad.worker.application import Application
 
 _LONGEST_PAUSE = 0.5  # seconds, after which a resumed schedule or another worker's tick is noticed
 
 
 class Ticker:
-    def __init__(self, service: Service, on_sent: Callable[[Iterable[int]], None]) -> None:
-        self._bus, self._schedules = service.name, service.store.schedules
-        self._names = {each.name for each in service.subscriptions if each.timetable}
+    def __init__(self, app: Application, on_sent: Callable[[Iterable[int]], None]) -> None:
+        self._bus, self._schedules = app.name, app.store.schedules
+        self._names = {each.name for each in app.to_run if each.timetable}
         self._on_sent = on_sent
 
     def serve(self, stop: threading.Event) -> None:

@@ -213,7 +213,7 @@ class DbTransactions(TransactionStrategy):
             return ()
         settlement, hooks = self._claim.begin_commit(), self._provider.hooks
         await self._transaction.commit(settlement, begins_next and not hooks)
-        self._runtime.record_settled(self._runner, self._claim.deliveries, settlement)
+        self._runtime.record_settled(self._runner, self._claim, settlement)
         self._claim.end_commit()
         return hooks
 

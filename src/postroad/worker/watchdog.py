@@ -5,7 +5,7 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from postroad.core.errors import describe
 from postroad.core.runs.settlement import Settlement
@@ -22,6 +22,42 @@ _ABORT_TIMEOUT = 2.0  # seconds for ending an abandoned run's transaction
 
 
 class Watchdog:
+    """For a worker inside the application's process, which cannot end in order to stop a handler."""
+
+    def __init__(self) -> None:
+        self._reported: dict[Executor, float | None] = {}  # when each overdue run began
+
+    def expect(self, runner: SubscriptionRunner) -> None:
+        """Called before one of the runner's executors starts."""
+
+    def check(self, executors: list[Executor]) -> None:
+        """Called every tenth of a second."""
+        overdue = {each: each.busy_since for each in _overdue(executors)}
+        for executor, _ in overdue.items() - self._reported.items():
+            log.warning(
+                "%s ran past its timeout, and only `postroad run` could stop it", executor.describe_run()
+            )
+        self._reported = overdue
+
+    @property
+    def blocks_store(self) -> bool:
+        """Whether an abandoned run keeps the store's one write lock, which only an exit will then free."""
+        return False
+
+
+def _overdue(executors: list[Executor]) -> Iterator[Executor]:
+    """Yield those that are past their timeout. Also release the messages that wait behind slow runs."""
+    for executor in executors:
+        invoker = executor.invoker
+        if executor.is_abandoned:
+            continue
+        if time.monotonic() - (executor.busy_since or math.inf) > _SLOW_RUN:
+            executor.release_others()
+        if invoker and invoker.seconds_left() < (-CANCELLATION_GRACE if invoker.task else 0):
+            yield executor
+
+
+class RetiringWatchdog(Watchdog):
     """`retire` is given what to settle for an abandoned run, once this process has ended."""
 
     def __init__(self, runtime: Runtime, retire: Callable[[Settlement | None], None]) -> None:
@@ -35,14 +71,12 @@ class Watchdog:
         self._aborting: dict[Executor, float] = {}  # since when
 
     def expect(self, runner: SubscriptionRunner) -> None:
-        """Called before one of the runner's executors starts."""
         with self._lock:
             if runner not in self._recent:
                 self._recent.add(runner)
                 self._arm_faulthandler()
 
     def check(self, executors: list[Executor]) -> None:
-        """Called every tenth of a second."""
         now = time.monotonic()
         elapsed, self._last_check = now - self._last_check, now
         if now >= self._next_arming:
@@ -51,16 +85,10 @@ class Watchdog:
                 self._recent = {runner for runner in self._recent if runner.executors}
                 self._arm_faulthandler()
         blocker = self._watch_loop([each for each in executors if each.runner.is_async], elapsed)
-        for executor in executors:
-            invoker = executor.invoker
-            if executor.is_abandoned:
-                continue
-            if now - (executor.busy_since or math.inf) > _SLOW_RUN:
-                executor.release_others()
-            if invoker and invoker.seconds_left() < (-CANCELLATION_GRACE if invoker.task else 0):
-                log.warning("%s ran past its timeout, so its worker is replaced", executor.describe_run())
-                self._retire(executor.abandon(has_blocked_loop=executor is blocker))
-                self._abort(executor)
+        for executor in _overdue(executors):
+            log.warning("%s ran past its timeout, so its worker is replaced", executor.describe_run())
+            self._retire(executor.abandon(has_blocked_loop=executor is blocker))
+            self._abort(executor)
 
     def _watch_loop(self, executors: list[Executor], elapsed: float) -> Executor | None:
         """Returns the one of these async executors that is blocking the event loop, if any is."""
@@ -104,7 +132,6 @@ class Watchdog:
 
     @property
     def blocks_store(self) -> bool:
-        """Whether an abandoned run keeps the store's one write lock, which only an exit will then free."""
         oldest = min(self._aborting.copy().values(), default=math.inf)
         return self._runtime.store.has_one_writer and time.monotonic() > oldest + _ABORT_TIMEOUT
 

@@ -8,7 +8,7 @@ import os
 from postroad.core.coroutines import run_now
 from tests.isolation.apps.common import ONCE, Job
 
-NAME = os.environ["DRIVER"]
+NAME = os.environ["DRIVER"].removeprefix("own-")
 IS_ASYNC = "async" in NAME
 _CLASSES = {
     "sqlite3": "sqlite3.Connection",
@@ -28,6 +28,12 @@ if NAME == "django":
 
     _url = os.environ["POSTROAD_STORE"]
     set_up(_url, json.loads(os.environ.get("DJANGO_DATABASE", "{}")), other=_url)
+
+SESSIONS = None
+if os.environ["DRIVER"].startswith("own-"):
+    from tests.support.engines import session_factory
+
+    SESSIONS = session_factory(os.environ["POSTROAD_STORE"], "asyncpg" if IS_ASYNC else "psycopg2")
 
 _module, _, _class = _CLASSES[NAME].rpartition(".")
 Db = getattr(importlib.import_module(_module), _class)

@@ -10,7 +10,7 @@ from tests.isolation.apps.common import Job
 from tests.isolation.apps.driver import handler, sql
 from tests.support.markers import block_until, note
 
-bus = Bus("app")
+bus = Bus("app", sessions=driver.SESSIONS)
 SKIP = {"on_dead": "skip"}
 
 

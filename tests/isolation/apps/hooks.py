@@ -10,7 +10,7 @@ from tests.isolation.apps.driver import done, handler, sql
 from tests.support.database import query
 from tests.support.markers import block_until, note
 
-bus = Bus("app", propagate=["tenant"])
+bus = Bus("app", propagate=["tenant"], sessions=driver.SESSIONS)
 language = ContextVar("language", default="unset")
 
 

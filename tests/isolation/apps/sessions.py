@@ -8,7 +8,7 @@ from tests.isolation.apps.common import is_on_sqlite
 from tests.isolation.apps.driver import done, handler, sql
 from tests.support.database import query
 
-bus = Bus("app")
+bus = Bus("app", sessions=driver.SESSIONS)
 tenant = ContextVar("tenant", default="nobody")
 
 

@@ -1,6 +1,5 @@
 """A PostgreSQL store is migrated among other transactions, roles and objects."""
 
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -9,20 +8,13 @@ import pytest
 
 from postroad import StoreError, StoreUnavailable
 from postroad.stores.postgres import migrator
-from tests.stores.upgrade.support import APP, effects, migrate, stored_format
-from tests.support.database import connect, query
+from tests.stores.upgrade.support import APP, effects, migrate, schema, stored_format
+from tests.support.database import connect, new_role, query
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("store_url", ["postgres"], indirect=True)
 
 SEND = """select postroad.send('remind', jsonb_build_object('key', 'web', 'number', ?::integer))"""
-
-
-def new_role(project):
-    """Returns its name, and the store's URL for it."""
-    role = f"role_{uuid.uuid4().hex}"
-    project.query(f"create role {role} login")
-    return role, f"postgresql://{role}@{project.url.partition('@')[2]}"
 
 
 def waiting(project):
@@ -132,3 +124,35 @@ def test_a_users_function_that_is_bound_to_send_goes_on_working(old, project):
     project.query(SEND, 2)
     project.run_until_idle(target=APP)
     assert (effects(project), stored_format(project.url)) == ({"remind web": [1, 2]}, 2)
+
+
+@pytest.mark.parametrize("by_script", [False, True])
+def test_the_command_and_its_script_migrate_alike_and_open_send_to_no_reader(
+    old, project, postgres, by_script
+):
+    old.call("payments")
+    (sender, sender_url), (reader, reader_url) = new_role(project), new_role(project)
+    project.query(f"""
+        grant usage on schema postroad to {sender}, {reader};
+        grant select on all tables in schema postroad to {sender}, {reader};
+        grant insert on postroad.message, postroad.delivery to {sender};
+        create publication everything for all tables
+    """)
+    assert "run `postroad migrate`" in project.postroad("status", check=False).stderr
+    if by_script:
+        script = project.postroad("migrate", "--sql").stdout
+        assert stored_format(project.url) == 1
+        project.query(script)
+        with pytest.raises(psycopg.errors.RaiseException, match="for a store of format 1"):
+            project.query(script)
+    else:
+        assert "is migrated" in project.postroad("migrate").stdout
+    migrate(fresh := postgres.create_database())
+    assert schema(project.url) == schema(fresh)
+    postgres.drop_database(fresh)
+
+    query(sender_url, SEND, 0)
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        query(reader_url, SEND, 1)
+    project.run_until_idle(target=APP)
+    assert sum(map(len, effects(project).values())) == 21

@@ -31,6 +31,6 @@ def serve(
             "HttpSource(bus, SomeMessage, token=...), or mount several in an ASGI application of your own"
         )
     bus.register()
-    configure_logging(as_json, "info")
+    configure_logging(as_json, None)
     # No access log: a caller that puts its token in the URL by mistake would leave it there.
     uvicorn.run(apis[0], host=host, port=port, log_config=None, access_log=False, server_header=False)

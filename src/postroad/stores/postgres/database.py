@@ -18,6 +18,9 @@ from postroad.stores.sql import LIST_PARAMETER, PARAMETER, Send, Session, json_t
 
 CLAIM_LOST = "PR001"
 
+_GRANT = (
+    ". As the store's owner, run `postroad migrate --grant-app ROLE`, or `--grant-monitor ROLE` to only read"
+)
 _NAME = "select set_config('application_name', %s, true)"
 _NAME_AND_LIMIT = f"{_NAME}, set_config('idle_in_transaction_session_timeout', %s, true)"
 _TERMINATE = """
@@ -65,7 +68,11 @@ class Database:
                 with suppress(psycopg.errors.InsufficientPrivilege):
                     connection.execute(_TERMINATE, [name])
                 self._abandoned.discard(name)
-            yield connection
+            try:
+                yield connection
+            except psycopg.errors.ReadOnlySqlTransaction:
+                connection.close()  # A failover may have left this server read-only.
+                raise
 
     def terminate(self, name: str) -> None:
         """End the transactions whose name matches a LIKE pattern, now or when the server is next reached."""
@@ -119,7 +126,8 @@ class Database:
             cause = self.address.scrub(error.diag.message_primary or str(error))
             if _is_transient(error):
                 raise StoreUnavailable(f"cannot reach the store at {self.address}: {cause}") from None
-            raise StoreError(f"the store at {self.address} refused: {cause}") from None
+            is_denied = isinstance(error, psycopg.errors.InsufficientPrivilege)
+            raise StoreError(f"the store at {self.address} refused: {cause}{_GRANT * is_denied}") from None
 
     def close(self) -> None:
         self.pool.close()

@@ -2,8 +2,9 @@
 
 import logging
 import re
+import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import psycopg
@@ -11,9 +12,10 @@ from psycopg import errors
 
 from postroad.core.errors import StoreError, StoreUnavailable
 from postroad.drivers.psycopg import OwnConnection
+from postroad.stores.postgres import privileges
 from postroad.stores.postgres.database import Database, session
 from postroad.stores.presence import LEASE
-from postroad.stores.protocol import DRAIN_TIMEOUT
+from postroad.stores.protocol import DRAIN_TIMEOUT, Grant
 from postroad.stores.queues import scheduling
 from postroad.stores.sql import Queries, Session, scripts
 
@@ -53,33 +55,75 @@ def _try_to_migrate(database: Database, pending: Pending, lock_wait: float) -> b
         sql(QUERIES.lock_setup)
         if not (migrations := pending(connection)):
             return True
-        is_upgrade = len(migrations) < len(MIGRATIONS)
-        if is_upgrade:
-            _become_owner(database, sql)
+        if _is_upgrade(migrations):
+            _require_owner(database, sql, "has an older format, and only its owner may migrate it")
+            sql(QUERIES.become_owner)
             try:
                 _drain(sql)
                 _lock_tables(connection, lock_wait)
             except (errors.QueryCanceled, errors.DeadlockDetected):
                 raise psycopg.Rollback from None
-            [(before,)] = sql(QUERIES.privileges)
-        for script in migrations + routines():
-            connection.execute(script.encode())
-        if is_upgrade:
-            connection.execute(";".join(each for (each,) in sql(QUERIES.grants, before=before)).encode())
-        sql(QUERIES.set_version, version=len(MIGRATIONS))
+        else:
+            _require_right_to_create(database, sql)
+        for change in _changes(migrations):
+            connection.execute(change.encode())
         return True
     return False
 
 
-def _become_owner(database: Database, sql: Session) -> None:
-    """The new tables must have the same owner as the old, even if an administrator migrates."""
+def _is_upgrade(migrations: list[str]) -> bool:
+    return 0 < len(migrations) < len(MIGRATIONS)
+
+
+def _changes(migrations: list[str]) -> list[str]:
+    changes = [*migrations, *routines(), privileges.QUERIES.secure_send]
+    if _is_upgrade(migrations):
+        changes = [QUERIES.save_privileges, *changes, QUERIES.execute_each.format(query=QUERIES.grants)]
+    else:
+        changes.append(privileges.QUERIES.restrict_send)
+    return [*changes, QUERIES.identify_rows, QUERIES.set_version.format(version=len(MIGRATIONS))]
+
+
+def grant(database: Database, grants: Sequence[Grant]) -> None:
+    with database.transaction() as connection:
+        # A role that may not grant gets only a warning from the server.
+        _require_owner(database, session(connection), "belongs to another role, and only its owner may grant")
+        for each in privileges.granting(grants, connection.info.server_version):
+            connection.execute(each.encode())
+
+
+def script(connection: OwnConnection, migrations: list[str], grants: Sequence[Grant]) -> str:
+    """For psql. Unlike `migrate`, it does not give running handlers time to finish."""
+    steps = [QUERIES.lock_setup] if migrations else []
+    if _is_upgrade(migrations):
+        steps += [
+            QUERIES.require_version.format(version=len(MIGRATIONS) - len(migrations)),
+            QUERIES.become_owner,
+            QUERIES.lock_claims,
+            QUERIES.execute_each.format(query=QUERIES.lock_statement),
+        ]
+    steps += _changes(migrations) if migrations else []
+    steps += privileges.granting(grants, connection.info.server_version)
+    return "\n\n".join(
+        f"{step.rstrip().removesuffix(';')};" for step in steps and ["begin", *steps, "commit"]
+    )
+
+
+def _require_owner(database: Database, sql: Session, problem: str) -> None:
     [(owner, is_member)] = sql(QUERIES.owner)
     if not is_member:
         raise StoreError(
-            f"the store at {database.address} has an older format, and only its owner may migrate it: "
-            f"call `bus.register()` once as the role {owner}"
+            f"the store at {database.address} {problem}: run `postroad migrate` as the role {owner}"
         )
-    sql(QUERIES.set_role, role=owner)
+
+
+def _require_right_to_create(database: Database, sql: Session) -> None:
+    [(role, name, may_create)] = sql(QUERIES.may_create)
+    if not may_create:
+        raise StoreError(
+            f"there is no store at {database.address} yet, and the role {role} may not create it. "
+            f"As the owner of the database {name}, run `postroad migrate --grant-app {shlex.quote(role)}`"
+        )
 
 
 def _drain(sql: Session) -> None:

@@ -8,14 +8,32 @@ select set_config('statement_timeout', :timeout, true);
 -- name: lock_setup
 select pg_advisory_xact_lock(x'706f7374'::integer, 0);
 
+-- name: identify_rows
+-- A publication FOR ALL TABLES lets a table without a primary key be updated only after this.
+alter table postroad.store replica identity full;
+
 -- name: set_version
-update postroad.store set version = :version;
+update postroad.store set version = {version};
+
+-- name: require_version
+do $$ begin
+    if (select version from postroad.store) <> {version} then
+        raise exception 'this script is for a store of format {version}: run `postroad migrate --sql` again';
+    end if;
+end $$;
+
+-- name: may_create
+select current_user, current_database(), coalesce(
+    has_schema_privilege(to_regnamespace('postroad'), 'create'), has_database_privilege(current_database(), 'create')
+);
 
 -- name: owner
-select pg_get_userbyid(relowner), pg_has_role(relowner, 'member') from pg_class where oid = 'postroad.store'::regclass;
+select pg_get_userbyid(relowner), pg_has_role(relowner, 'member') from pg_class
+where relnamespace = 'postroad'::regnamespace and relname = 'store';
 
--- name: set_role
-select set_config('role', :role, true);
+-- name: become_owner
+-- The new tables must have the same owner as the old, even if an administrator migrates.
+select set_config('role', pg_get_userbyid(relowner), true) from pg_class where oid = 'postroad.store'::regclass;
 
 -- name: lock_claims
 select pg_advisory_xact_lock(x'706f7374'::integer, id) from postroad.subscription order by id;
@@ -41,8 +59,8 @@ where l.database = (select oid from pg_database where datname = current_database
     and c.relnamespace = 'postroad'::regnamespace and c.relkind = 'r' and c.relname <> 'store'
     and l.mode <> 'ShareUpdateExclusiveLock';
 
--- name: privileges
-select json_agg(each)::text from (
+-- name: save_privileges
+select set_config('postroad.privileges', json_agg(each)::text, true) is not null as saved from (
     select oid as id, relname as name, false as is_routine, (aclexplode(coalesce(relacl, acldefault('r', relowner)))).*
     from pg_class where relnamespace = 'postroad'::regnamespace
     union all
@@ -55,7 +73,7 @@ select json_agg(each)::text from (
 with old as (
     select *, case when grantee = 0 then 'public' else grantee::regrole::text end as role,
         case when is_grantable then ' with grant option' end as option
-    from json_to_recordset(cast(:before as json))
+    from json_to_recordset(current_setting('postroad.privileges')::json)
         as (id oid, name text, is_routine boolean, grantee oid, privilege_type text, is_grantable boolean)
 ), new_routine as (
     select oid::regprocedure as routine, proname in (select name from old where is_routine) as is_replacement, proname
@@ -67,6 +85,12 @@ select statement from (
     -- A routine runs with its caller's privileges, so a new helper can be open to all who may call any.
     select 2, format('grant execute on routine %s to %s%s', routine, role, option)
     from new_routine join old on is_routine and (name = proname or not is_replacement)
+    where not (proname = 'send' and grantee = 0)
+    union
+    -- The exception is `send`, which now has its owner's privileges. It is for those who could store a message.
+    select 2, format('grant execute on routine %s to %s', routine, role)
+    from new_routine join old on name = 'message' and privilege_type = 'INSERT'
+    where proname = 'send' and exists (select from old where name = 'send' and grantee = 0)
     union
     -- New tables and views follow `delivery`. A sender, which deletes nothing, writes to just two of them.
     select 2, format('grant %s on %s to %s%s', privilege_type, c.oid::regclass, role, option)
@@ -82,3 +106,10 @@ select statement from (
     select 2, format('grant select on postroad.seq to %s', role) from old where name = 'seq' and privilege_type = 'USAGE'
 ) as each (step, statement)
 order by step;
+
+-- name: execute_each
+do $each$ declare statement text; begin
+for statement in
+{query}
+loop execute statement; end loop;
+end $each$;

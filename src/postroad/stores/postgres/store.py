@@ -12,7 +12,7 @@ from psycopg.errors import LockNotAvailable
 
 from postroad.core.address import Address
 from postroad.core.coroutines import run_now
-from postroad.core.errors import StoreUnavailable, describe
+from postroad.core.errors import StoreError, StoreUnavailable, describe
 from postroad.core.handlers.options import Isolation
 from postroad.core.limits import MAX_BODY
 from postroad.core.messages.chunks import chunked
@@ -22,11 +22,11 @@ from postroad.core.runs.settlement import Settlement, Withdrawal
 from postroad.core.runs.state import StateRow
 from postroad.drivers.errors import sqlstate
 from postroad.drivers.postgres import PostgresHandlerConnection
-from postroad.drivers.protocol import Connection, HandlerConnection, PendingResponse
+from postroad.drivers.protocol import Connection, HandlerConnection, PendingResponse, Rows
 from postroad.drivers.psycopg import OwnConnection, PsycopgConnection
 from postroad.stores.pool import Slots
 from postroad.stores.postgres.database import Database, session, transaction_name
-from postroad.stores.postgres.migrator import MIGRATIONS, migrate
+from postroad.stores.postgres.migrator import MIGRATIONS, grant, migrate, script
 from postroad.stores.postgres.notifications import Notifier
 from postroad.stores.postgres.presence import Heartbeats
 from postroad.stores.postgres.probe import is_response_lost
@@ -41,6 +41,7 @@ from postroad.stores.protocol import (
     MAX_BATCH,
     MAX_CLAIM_BYTES,
     Accepted,
+    Grant,
     SentMessage,
     Store,
     Transaction,
@@ -50,6 +51,7 @@ from postroad.stores.sql import DELIVERY_COLUMNS, Queries, Session, Setup, json_
 
 QUERIES = Queries(__file__)
 CLAIM = f"select {DELIVERY_COLUMNS} from ({QUERIES.claim}) as claimed".encode()
+_IS_STORE = f"{QUERIES.shadows} where postroad.store_id() = %s::text"
 
 _NOT_SUPPORTED = "0A000"
 _NO_TRANSACTION = "25P01"
@@ -82,7 +84,10 @@ class PostgresStore(Store):
         self.database.idle_limit = seconds
 
     def _prepare(self, setup: Setup, tx: Connection | None) -> bool:
-        if not self.exists():
+        with self.database.connection() as connection:
+            _refuse_shadowing(connection.execute(QUERIES.shadows.encode()).fetchall())
+            is_current = not self._pending(connection)
+        if not is_current:
             migrate(self.database, self._pending)
         with self.database.transaction(timeout=None) as connection:
             sql = session(connection)
@@ -97,6 +102,14 @@ class PostgresStore(Store):
     def _pending(self, connection: OwnConnection) -> list[str]:
         sql = session(connection)
         return self.pending_migrations(sql(QUERIES.version)[0][0] if sql(QUERIES.exists) else 0, MIGRATIONS)
+
+    def grant(self, grants: Sequence[Grant]) -> None:
+        if grants:
+            grant(self.database, grants)
+
+    def migration_script(self, grants: Sequence[Grant]) -> str:
+        with self.database.connection() as connection:
+            return script(connection, self._pending(connection), grants)
 
     def exists(self) -> bool:
         with self.database.connection() as connection:
@@ -139,10 +152,10 @@ class PostgresStore(Store):
         if tx.raw in self._checked:
             return
         # Two steps, since calling a function that is not there would abort the caller's transaction.
-        if not await tx.fetch(QUERIES.has_function, ["postroad.store_id()"]) or not await tx.fetch(
-            QUERIES.is_store, [self._id]
-        ):
+        has_store = await tx.fetch(QUERIES.has_function, ["postroad.store_id()"])
+        if not has_store or not (found := await tx.fetch(_IS_STORE, [self._id])):
             raise self.foreign_transaction()
+        _refuse_shadowing(found)
         with suppress(TypeError):  # Some drivers' connections do not support weak references.
             self._checked.add(tx.raw)
 
@@ -279,3 +292,12 @@ class PostgresStore(Store):
     def close(self) -> None:
         self._notifier.finish()
         self.database.close()
+
+
+def _refuse_shadowing(found: Rows) -> None:
+    if found[0][0]:
+        raise StoreError(
+            "the role is named postroad, so its search_path begins with the store's schema, and the "
+            "application's SQL could reach Postroad's tables instead of its own: run `alter role postroad "
+            "set search_path = public` and reconnect, or use another role"
+        )

@@ -13,7 +13,9 @@ select pg_advisory_xact_lock(x'706f7374'::integer, 0);
 -- name: clogged
 -- A vacuum is wasted while a transaction from before the last one is still open.
 select relname from pg_stat_user_tables
-where schemaname = 'postroad' and relname in ('delivery', 'queue_change') and n_dead_tup > 20000 + n_live_tup / 5
+where case when current_setting('server_version_num')::integer >= 170000 then has_table_privilege(relid, 'maintain')
+        else (select pg_has_role(relowner, 'usage') from pg_class where oid = relid) end
+    and schemaname = 'postroad' and relname in ('delivery', 'queue_change') and n_dead_tup > 20000 + n_live_tup / 5
     and coalesce(last_vacuum, '-infinity') < now() - interval '5 seconds'
     and not exists (
         select from pg_stat_activity
@@ -25,8 +27,8 @@ where schemaname = 'postroad' and relname in ('delivery', 'queue_change') and n_
 -- name: has_function
 select 1 where to_regprocedure(%s::text) is not null;
 
--- name: is_store
-select 1 where postroad.store_id() = %s::text;
+-- name: shadows
+select current_user = 'postroad' and current_setting('search_path') ~ '^ *"[$]user"';
 
 -- name: enqueue
 select postroad.enqueue(%s::text, %s::integer);

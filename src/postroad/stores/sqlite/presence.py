@@ -18,6 +18,10 @@ class FileLocks(Presence):
         with self._database.writing() as sql:
             workers.register(sql, worker, bus, pid)
 
+    def leave(self, worker: int) -> None:
+        if worker in self._held:
+            close_lock(self._held.pop(worker))
+
     def heartbeat(self, bus: str, pids: dict[int, int]) -> None:
         pass
 
@@ -36,5 +40,4 @@ class FileLocks(Presence):
         # Its transaction ended with its process.
         if claim is None:
             (lock_folder(self._database.address) / str(worker)).unlink(missing_ok=True)
-            if worker in self._held:
-                close_lock(self._held.pop(worker))
+            self.leave(worker)

@@ -26,6 +26,7 @@ from postroad.stores.protocol import (
     MAX_BATCH,
     MAX_CLAIM_BYTES,
     Accepted,
+    Grant,
     SentMessage,
     Store,
     Transaction,
@@ -121,6 +122,21 @@ class SqliteStore(Store):
         exists = db.execute("select 1 from sqlite_master where name = 'postroad_store'")
         version = db.execute("select version from postroad_store")[0][0] if exists else 0
         return self.pending_migrations(version, MIGRATIONS)
+
+    def grant(self, grants: Sequence[Grant]) -> None:
+        if grants:
+            raise StoreError("SQLite has no roles, so leave the grants out: the file's permissions decide")
+
+    def migration_script(self, grants: Sequence[Grant]) -> str:
+        self.grant(grants)
+        pending = MIGRATIONS
+        if os.path.exists(self.address.target):
+            with self.database.connection() as db:
+                pending = self._pending(DbapiConnection("sqlite", db))
+        if not pending:
+            return ""
+        ending = [f"update postroad_store set version = {len(MIGRATIONS)};", "commit;"]
+        return "\n".join(["pragma journal_mode = wal;", "begin immediate;", *pending, *ending])
 
     def exists(self) -> bool:
         if not os.path.exists(self.address.target):
@@ -256,6 +272,9 @@ class SqliteStore(Store):
 
     def vacuum(self) -> None:
         pass  # a deleted row is gone at once
+
+    def empty_wal(self) -> bool:
+        return self.database.write_lock.empty_wal() and self._updates.empty_wal()
 
     def close(self) -> None:
         self._updates.close()

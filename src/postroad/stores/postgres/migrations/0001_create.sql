@@ -1,6 +1,7 @@
 -- Times are seconds since the epoch. Names compare as bytes, which is faster and outlives a change
 -- of the system's locales.
-create schema if not exists postroad;
+-- `if not exists` would need the right to create a schema even where an administrator has made it.
+do $$ begin if to_regnamespace('postroad') is null then create schema postroad; end if; end $$;
 
 create table postroad.store (version integer not null);
 insert into postroad.store values (0);

@@ -1,0 +1,214 @@
+"""A connection to PostgreSQL that the application's own engine has opened, with whichever driver."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from sqlalchemy import Engine
+from sqlalchemy.util import greenlet_spawn
+
+from postroad.core.errors import DeclarationError
+from postroad.drivers import internals, registry
+from postroad.drivers.dbapi import DbapiConnection
+from postroad.drivers.errors import CommitRefused
+from postroad.drivers.guards import has_prepare, refuse_sql_after_rollback
+from postroad.drivers.postgres import (
+    DESCRIBE_SERVER,
+    IS_STANDBY,
+    RESET,
+    UNLOCK,
+    PostgresHandlerConnection,
+    literal,
+)
+from postroad.drivers.protocol import PendingResponse
+from postroad.drivers.sqlalchemy import result_of
+
+_DESCRIBE = f"{DESCRIBE_SERVER}, current_setting('client_encoding'), current_setting('datestyle')"
+
+
+async def call_blocking(engine: Engine, function: Callable[[], Any]) -> Any:
+    """Call SQLAlchemy's sync API, which over an async driver must run in a greenlet."""
+    return await greenlet_spawn(function) if engine.dialect.is_async else function()
+
+
+class EngineConnection(PostgresHandlerConnection):
+    """The driver begins each transaction, so that the engine's isolation level applies.
+
+    This class is for psycopg2, and its subclasses are for the other drivers.
+    """
+
+    can_chain = False
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        # A copy of the pool has the same arguments and listeners. The application's own pool keeps all its
+        # connections, and never gets one that a handler has used.
+        self._pool = engine.pool.recreate()
+        self.pooled = self._pool.connect()
+        self._dbapi: Any = self.pooled.dbapi_connection
+        self._raw: Any = self.pooled.driver_connection
+        self._is_reset = self._has_rolled_back = False
+        self._waiting_since: float | None = None
+        self._fileno, self._backend = self._endpoints()
+        self.connection = self._adapted()
+
+    @staticmethod
+    async def open(engine: Engine) -> "EngineConnection":
+        if (cls := _BY_DRIVER.get(engine.dialect.driver)) is None:
+            raise DeclarationError(
+                f"sessions= uses the driver {engine.dialect.driver}: use one of {', '.join(_BY_DRIVER)}"
+            )
+        opened: EngineConnection = await call_blocking(engine, lambda: cls(engine))
+        try:
+            await call_blocking(engine, opened._check_server)
+        except BaseException:
+            await opened.close()
+            raise
+        return opened
+
+    def _check_server(self) -> None:
+        if self._dbapi.autocommit:
+            raise DeclarationError(
+                "the engine of sessions= is in autocommit, and a handler needs a transaction"
+            )
+        [(backend, is_standby, encoding, dates)] = DbapiConnection("postgresql", self._dbapi).execute(
+            _DESCRIBE
+        )
+        self._dbapi.commit()
+        if is_standby:
+            raise ConnectionError(IS_STANDBY)
+        self.is_pooled = backend != self._backend
+        self._defaults = f"set client_encoding = {literal(encoding)}; set datestyle = {literal(dates)}"
+
+    def _adapted(self) -> Any:
+        return DbapiConnection("postgresql", self._raw)
+
+    def _endpoints(self) -> tuple[int, int]:
+        return self._raw.fileno(), self._raw.info.backend_pid
+
+    def _is_in_transaction(self) -> bool:
+        return bool(self._raw.info.transaction_status)
+
+    async def _send(self, script: str) -> None:
+        with self._raw.cursor() as cursor:
+            cursor.execute(script)
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self._waiting_since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._waiting_since = None
+
+    async def _call(self, function: Callable[[], object]) -> None:
+        with self._waiting():
+            await call_blocking(self._engine, function)
+
+    async def execute(self, script: str) -> None:
+        with self._waiting():
+            await self._send(script)
+
+    async def begin(self, guard: str) -> None:
+        await self._call(self._prepare_session)
+        await super().begin(guard)
+
+    def _prepare_session(self) -> None:
+        if self._is_reset:  # That has undone what the engine's listeners set, such as a search path.
+            self._is_reset = False
+            internals.call_sqlalchemy_pool_listeners(self._pool, self.pooled)
+            self._dbapi.commit()
+
+    def _session_defaults(self) -> str:
+        return self._defaults
+
+    def _reset(self) -> str:
+        return f"{RESET}; {self._defaults}{self._deallocate()}"
+
+    def _ending(self, guard: str | None) -> str:
+        # Chaining leaves an empty transaction, which the driver ends so that it knows of the end too.
+        return f"commit and chain; {UNLOCK}"
+
+    async def commit(self, unguard: str, settle: Sequence[str], guard: str | None) -> None:
+        await super().commit(unguard, settle, guard)
+        self._is_reset = True
+        try:
+            await self._call(self._dbapi.commit)
+        except Exception:  # The message has committed, whatever happens to the empty transaction.
+            self.is_dirty = True
+
+    async def rollback(self) -> None:
+        if self._is_in_transaction():
+            await self.execute(f"rollback and chain; discard sequences; {UNLOCK}{self._deallocate()}")
+        else:
+            self.is_dirty = True
+        await self._call(self._dbapi.rollback)
+
+    async def close(self) -> None:
+        def close() -> None:
+            with suppress(Exception):
+                self.pooled.invalidate()
+            self._pool.dispose()
+
+        await call_blocking(self._engine, close)
+
+    @property
+    def is_broken(self) -> bool:
+        return not self.pooled.is_valid or bool(self._raw.closed)
+
+    def pending_response(self) -> PendingResponse | None:
+        since = self._waiting_since
+        return None if since is None else PendingResponse(since, self._fileno, self._backend)
+
+    def check_statement(self, statement: str) -> str:
+        if not self._is_in_transaction() and not self.is_broken:
+            raise CommitRefused  # The statement could commit without the acknowledgement.
+        refuse_sql_after_rollback(statement)
+        self.is_dirty |= has_prepare(statement)
+        return statement
+
+    def note_rollback(self) -> None:
+        self._has_rolled_back = True
+
+    def check_out(self) -> object:
+        self._has_rolled_back = False
+        return self._raw
+
+    async def check_in(self, succeeded: bool) -> None:
+        if succeeded and (self._has_rolled_back or not self._is_in_transaction()):
+            raise CommitRefused("rolled back")
+
+
+class _OnPsycopg(EngineConnection):
+    def _adapted(self) -> Any:
+        return registry.PSYCOPG.module.adapt(self._raw)
+
+    async def _send(self, script: str) -> None:
+        await result_of(self._raw.execute(script, prepare=False))
+
+
+class _OnAsyncpg(EngineConnection):
+    def _adapted(self) -> Any:
+        return registry.ASYNCPG.module.adapt(self._raw)
+
+    def _endpoints(self) -> tuple[int, int]:
+        return internals.asyncpg_fileno(self._raw), self._raw.get_server_pid()
+
+    def _is_in_transaction(self) -> bool:
+        return bool(self._raw.is_in_transaction())
+
+    async def _send(self, script: str) -> None:
+        await self._raw.execute(script)
+
+    def _prepare_session(self) -> None:
+        super()._prepare_session()
+        # SQLAlchemy begins at its own first statement. This takes no snapshot, so `isolation=` can follow.
+        DbapiConnection("postgresql", self._dbapi).execute("show server_version")
+
+    @property
+    def is_broken(self) -> bool:
+        return not self.pooled.is_valid or bool(self._raw.is_closed())
+
+
+_BY_DRIVER = {"psycopg": _OnPsycopg, "psycopg2": EngineConnection, "asyncpg": _OnAsyncpg}

@@ -1,0 +1,65 @@
+"""Errors that are safe to hand to log handlers and error trackers."""
+
+import sys
+import traceback
+from types import FrameType, TracebackType
+
+from postroad.core.errors import describe
+from postroad.core.messages.delivery import Delivery
+from postroad.core.messages.sensitive import mask_for_log
+from postroad.core.messages.types import sensitive_fields
+
+_MAX_COPIES = 50  # of the errors that one error is chained to or groups
+
+
+class _Copy(Exception):
+    pass
+
+
+def masked_error(error: BaseException, *deliveries: Delivery) -> BaseException:
+    """The error itself, or a copy if any message type has sensitive fields.
+
+    Error trackers read an error's attributes and its frames' variables, which cannot be masked. So the copy
+    has only the class's name, the masked text, and frames without variables. Trackers group it as before.
+    """
+    if isinstance(error, _Copy) or not any(sensitive_fields()):
+        return error
+    copies: dict[int, BaseException] = {}
+
+    def copy(original: BaseException | None) -> BaseException | None:
+        if original is None or id(original) in copies or len(copies) >= _MAX_COPIES:
+            return copies.get(id(original))
+        made = copies[id(original)] = _of_same_name(original, deliveries)
+        made.__traceback__ = _without_variables(original.__traceback__)
+        members = original.exceptions if isinstance(original, BaseExceptionGroup) else ()
+        made.__cause__, made.__context__ = copy(original.__cause__), copy(original.__context__)
+        made.__suppress_context__ = original.__suppress_context__
+        for member in filter(None, map(copy, members)):
+            made.add_note("".join(traceback.format_exception(member)))
+        return made
+
+    return copy(error) or _Copy()
+
+
+def _of_same_name(error: BaseException, deliveries: tuple[Delivery, ...]) -> BaseException:
+    cls = type(error)
+    text = describe(error).removeprefix(cls.__name__).removeprefix(": ")
+    names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+    made: BaseException = type(cls.__name__, (_Copy,), names)(mask_for_log(text, *deliveries))
+    for note in vars(error).get("__notes__", ()):
+        made.add_note(mask_for_log(str(note), *deliveries))
+    return made
+
+
+def _without_variables(original: TracebackType | None) -> TracebackType | None:
+    made = None
+    for frame, line in reversed(list(traceback.walk_tb(original))):
+        made = TracebackType(made, _empty_frame(frame), -1, line or 0)
+    return made
+
+
+def _empty_frame(like: FrameType) -> FrameType:
+    """Python makes a frame only by running code, so this runs a call that returns its caller's frame."""
+    code = compile("frame()", like.f_code.co_filename, "eval").replace(co_name=like.f_code.co_name)
+    frame: FrameType = eval(code, {"__name__": like.f_globals.get("__name__"), "frame": sys._getframe}, {})
+    return frame

@@ -1,0 +1,273 @@
+"""A handler's session from the application's own `sessionmaker`, and sends through one with `binds=`."""
+
+import json
+from contextlib import closing
+from dataclasses import dataclass
+
+import pytest
+from sqlalchemy import JSON, create_engine, event, select, text
+from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, sessionmaker
+
+from postroad import Bus, PostroadError, Retry, StoreError, command
+from postroad.testing import Harness
+from tests.support.database import is_sqlite, query
+from tests.support.engines import engine_for
+from tests.support.records import bodies, dead_letters
+
+ONCE = Retry(attempts=1)
+STORES_AND_DRIVERS = pytest.mark.parametrize(
+    ("any_store_url", "driver"),
+    [
+        *(("sqlite", each) for each in ("sync", "async")),
+        *(("postgres", each) for each in ("psycopg", "psycopg2", "psycopg_async", "asyncpg")),
+    ],
+    indirect=["any_store_url"],
+)
+
+
+class Table(DeclarativeBase):
+    pass
+
+
+class Note(Table):
+    __tablename__ = "note"
+    number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    content: Mapped[dict] = mapped_column(JSON)
+    author: Mapped[str | None]
+
+
+class Archived(Table):
+    __tablename__ = "archived"
+    number: Mapped[int] = mapped_column(primary_key=True)
+
+
+@command("sessions.write", key="key")
+@dataclass
+class Write:
+    number: int
+    key: str = "one"
+
+
+def create_tables(url):
+    engine = engine_for(url, "psycopg")
+    Table.metadata.create_all(engine)
+    engine.dispose()
+
+
+def run(url, driver, factory, work, count=3, **options):
+    """Handle some messages in a worker, with `work(message, session)` as a sync or an async handler."""
+    with closing(Bus("shop", url, sessions=factory)) as bus:
+        if "async" in driver:
+
+            @bus.handler(retry=ONCE, on_dead="skip", **options)
+            async def write(message: Write, db: AsyncSession) -> None:
+                await db.run_sync(lambda session: work(message, session))
+        else:
+
+            @bus.handler(retry=ONCE, on_dead="skip", **options)
+            def write(message: Write, db: Session) -> None:
+                work(message, db)
+
+        with bus.running(until_idle=True):
+            bus.send_many(map(Write, range(count)))
+
+
+def factory_for(engine, **options):
+    if hasattr(engine, "sync_engine"):
+        return async_sessionmaker(engine, sync_session_class=options.pop("class_", Session), **options)
+    return sessionmaker(engine, **options)
+
+
+@STORES_AND_DRIVERS
+def test_it_has_the_engines_driver_listeners_and_options(any_store_url, driver):
+    url, seen, committed = any_store_url, [], []
+    create_tables(url)
+    engine = engine_for(url, driver, json_serializer=lambda value: json.dumps({"wrapped": value}))
+    core = getattr(engine, "sync_engine", engine)
+
+    class Audited(Session):
+        pass
+
+    @event.listens_for(core, "connect")
+    def set_up(connection, _):
+        if is_sqlite(url):
+            connection.create_function("current_setting", 1, lambda _: "set up")
+        else:
+            connection.cursor().execute("set app.state = 'set up'")
+            connection.commit()
+
+    if is_sqlite(url):
+        event.listen(core, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+    event.listen(core, "before_cursor_execute", lambda *arguments: seen.append(arguments[2].split()[0]))
+
+    @event.listens_for(Audited, "before_flush")
+    def sign(session, *_):
+        for each in session.new:
+            each.author = session.info["author"]
+
+    def work(message, db):
+        assert (db.autoflush, db.get_bind().dialect.driver) == (False, core.dialect.driver)
+        note = Note(number=message.number, content=db.scalar(text("select current_setting('app.state')")))
+        db.add(note)
+        event.listen(db, "after_commit", lambda _: committed.append(note.number))
+        if not is_sqlite(url):
+            db.execute(text("set app.state = 'polluted'"))
+
+    factory = factory_for(engine, class_=Audited, autoflush=False, info={"author": "handler"})
+    run(url, driver, factory, work)
+    assert dead_letters(url) == []
+    rows = query(url, "select cast(content as text), author from note")
+    assert rows == [('{"wrapped": "set up"}', "handler")] * 3
+    assert (seen.count("INSERT"), committed) == (3, [0, 1, 2])
+    assert core.pool.checkedout() == core.pool.checkedin() == 0
+
+
+@STORES_AND_DRIVERS
+def test_no_write_commits_without_its_message(any_store_url, driver):
+    create_tables(any_store_url)
+
+    def fail(db):
+        db.commit()
+        raise ValueError
+
+    def roll_back_and_go_on(db):
+        db.rollback()
+        db.add(Note(number=100, content={}))
+        db.commit()
+
+    def end_in_sql(db):
+        db.execute(text("rollback"))
+        db.add(Note(number=101, content={}))
+        db.flush()
+        db.execute(text("commit"))
+
+    def use_a_savepoint(db):
+        with pytest.raises(KeyError), db.begin_nested():
+            db.add(Note(number=102, content={}))
+            db.flush()
+            raise KeyError
+
+    steps = [
+        fail,
+        roll_back_and_go_on,
+        end_in_sql,
+        lambda db: db.execute(text("commit")),
+        lambda db: db.connection().connection.dbapi_connection.commit() or fail(db),
+        use_a_savepoint,
+    ]
+
+    def work(message, db):
+        db.add(Note(number=message.number, content={}))
+        db.flush()
+        steps[message.number](db)
+
+    run(any_store_url, driver, factory_for(engine_for(any_store_url, driver)), work, len(steps))
+    assert query(any_store_url, "select number from note") == [(5,)]
+    assert len(dead_letters(any_store_url)) == 5
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2", "asyncpg"])
+@pytest.mark.parametrize(("declared", "level"), [(None, "repeatable read"), ("serializable", "serializable")])
+def test_a_postgres_engines_isolation_level_holds_unless_the_handler_has_one(
+    postgres_url, driver, declared, level
+):
+    seen, engine = [], engine_for(postgres_url, driver, isolation_level="REPEATABLE READ")
+
+    def work(message, db):
+        seen.append(db.scalar(text("show transaction_isolation")))
+
+    run(postgres_url, driver, factory_for(engine), work, isolation=declared)
+    assert seen == [level] * 3
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2", "asyncpg"])
+def test_a_lost_postgres_connection_spends_no_attempt(postgres_url, driver):
+    create_tables(postgres_url)
+    runs = []
+
+    def work(message, db):
+        runs.append(message.number)
+        db.add(Note(number=message.number, content={}))
+        if len(runs) == 1:
+            db.execute(text("select pg_terminate_backend(pg_backend_pid())"))
+
+    run(postgres_url, driver, factory_for(engine_for(postgres_url, driver)), work)
+    assert (runs, query(postgres_url, "select count(*) from note")) == ([0, 0, 1, 2], [(3,)])
+
+
+def test_a_model_on_another_engine_is_refused(store_url, tmp_path):
+    create_tables(store_url)
+    binds = {
+        Note: engine_for(store_url, "psycopg"),
+        Archived: create_engine(f"sqlite:///{tmp_path}/archive.db"),
+    }
+
+    def work(message, db):
+        db.add(Note(number=message.number, content={}))
+        if message.number:
+            db.scalars(select(Archived))
+
+    run(store_url, "sync", sessionmaker(binds=binds), work, count=2)
+    assert query(store_url, "select number from note") == [(0,)]
+    assert "archive.db, so it could not commit with the message" in dead_letters(store_url)[0].error
+
+
+def test_a_session_with_binds_sends_in_its_transaction(store_url, tmp_path):
+    create_tables(store_url)
+    engine, archive = engine_for(store_url, "psycopg"), create_engine(f"sqlite:///{tmp_path}/archive.db")
+    sessions = [
+        Session(binds={Note: engine}),
+        Session(binds={Note: engine, Archived: archive}),
+        Session(archive, binds={Note: engine}),
+    ]
+    with closing(Bus("shop", store_url)) as bus:
+        bus.register()
+        for number, session in enumerate(sessions):
+            bus.send(Write(-1), tx=session)
+            session.rollback()
+            bus.send(Write(number), tx=session)
+            session.commit()
+        with pytest.raises(StoreError, match="must have one engine for the store"):
+            bus.send(Write(-1), tx=Session(binds={Note: archive, Archived: create_engine("sqlite://")}))
+        with pytest.raises(StoreError, match="must have one engine for the store"):
+            bus.send(Write(-1), tx=Session())
+    engine.dispose()
+    assert [each["number"] for each in bodies(store_url, "sessions.write")] == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("factory", "error"),
+    [
+        (lambda url: engine_for(url, "psycopg"), "takes a sessionmaker"),
+        (lambda url: async_sessionmaker(engine_for(url, "asyncpg")), "sessions= does not make"),
+        (lambda url: sessionmaker(create_engine("sqlite://")), "one commit cannot cover both"),
+        (
+            lambda url: sessionmaker(engine_for(url.rpartition("/")[0] + "/postgres", "psycopg")),
+            "another database",
+        ),
+        (
+            lambda url: sessionmaker(engine_for(url, "psycopg2", isolation_level="AUTOCOMMIT")),
+            "in autocommit",
+        ),
+    ],
+)
+def test_a_factory_that_cannot_serve_postgres_is_refused_at_the_start(postgres_url, factory, error):
+    with pytest.raises(PostroadError, match=error):
+        run(postgres_url, "sync", factory(postgres_url), lambda *_: None)
+
+
+def test_a_harness_keeps_the_sessions_listeners_and_stays_away_from_the_real_database(tmp_path):
+    factory = sessionmaker(create_engine(f"sqlite:///{tmp_path}/real.db"), info={"author": "test"})
+    bus = Bus("shop", sessions=factory)
+
+    @bus.handler
+    def write(message: Write, db: Session) -> None:
+        db.add(Note(number=message.number, content={}, author=db.info["author"]))
+
+    with Harness(bus) as test:
+        create_tables(test.url)
+        bus.send(Write(1))
+        test.drain()
+        assert test.execute("select author from note") == [("test",)]
+    assert not (tmp_path / "real.db").exists()
