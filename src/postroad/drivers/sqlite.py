@@ -35,14 +35,21 @@ Opened = TypeVar("Opened", bound=sqlite3.Connection)
 
 def connect(address: Address, factory: type[Opened]) -> Opened:
     connection = sqlite3.connect(
-        address.target, BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, factory=factory
+        address.target, timeout=BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, factory=factory
     )
     connection.execute("pragma synchronous = full")  # NORMAL can lose a commit in a power failure.
+    use_fullfsync(adapt(connection))
     connection.execute("pragma foreign_keys = on")
     connection.execute("pragma wal_autocheckpoint = 0")  # The store checkpoints under its write lock.
     # The log is truncated to this size, so a larger file shows that a checkpoint is due.
     connection.execute(f"pragma journal_size_limit = {WAL_LIMIT}")
     return connection
+
+
+def use_fullfsync(db: DbapiConnection) -> None:
+    """On macOS, a plain fsync leaves a commit in the drive's cache. Call this outside a transaction."""
+    if not db.execute("pragma fullfsync")[0][0]:  # Setting it makes SQLite prepare every statement again.
+        db.execute("pragma fullfsync = on")
 
 
 def adapt(tx: sqlite3.Connection) -> DbapiConnection:
@@ -169,6 +176,7 @@ class SqliteHandlerConnection(HandlerConnection):
         self._raw = raw
         self._authorizer = Authorizer(raw)
         self.connection = adapt(raw)
+        use_fullfsync(adapt(raw))
 
     def _control(self, statement: str) -> None:
         # Cached statements bypass the authorizer. The SQL comment keeps a handler's text from matching ours.

@@ -11,7 +11,7 @@ from postroad.core.address import Address, Dialect
 from postroad.core.errors import StoreError, StoreUnavailable
 from postroad.drivers.dbapi import DbapiConnection
 from postroad.drivers.protocol import Rows
-from postroad.drivers.sqlite import BUSY_TIMEOUT, connect, is_busy
+from postroad.drivers.sqlite import BUSY_TIMEOUT, connect, is_busy, use_fullfsync
 from postroad.stores.pool import Pool
 from postroad.stores.sql import LIST_PARAMETER, Send, Session, json_text
 from postroad.stores.sqlite.enqueue import enqueue
@@ -59,6 +59,8 @@ class Database:
         """All or nothing inside a caller's transaction, which begins as it would at their own write."""
         commits_itself = db.raw.isolation_level is None or getattr(db.raw, "autocommit", None) is True
         begins = not db.raw.in_transaction
+        if begins and commits_itself:
+            use_fullfsync(db)
         db.execute("begin immediate" if begins else "savepoint postroad_send")
         try:
             yield
