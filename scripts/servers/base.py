@@ -19,6 +19,7 @@ HOST = "127.0.0.1"
 TIMEOUT = 120  # seconds, which is long enough for a machine under load
 
 Command = Sequence[str | Path]
+Folder = str | Path | None
 
 
 class NotInstalled(Exception):
@@ -26,8 +27,13 @@ class NotInstalled(Exception):
         super().__init__(f"{name} is not installed: {install}")
 
 
-def find_program(name: str, *folders: str | Path, install: str) -> Path:
-    """The program in the first of `folders` that has it, or else on PATH."""
+def find_program(name: str, *folders: str | Path, chosen: Folder = None, install: str) -> Path:
+    """The program in the `chosen` folder. Without one, in the first of `folders` that has it, or on PATH."""
+    if chosen:
+        # Skipping the tests or using another version would report a pass for a version that never ran.
+        if (found := shutil.which(name, path=Path(chosen).absolute())) is None:
+            raise FileNotFoundError(f"{chosen} has no {name}: name the folder that has it, usually bin")
+        return Path(found)
     found = shutil.which(name, path=os.pathsep.join([*map(str, folders), *os.get_exec_path()]))
     if found is None:
         raise NotInstalled(name, install)

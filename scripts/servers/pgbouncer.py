@@ -3,7 +3,7 @@
 import signal
 from urllib.parse import urlsplit
 
-from servers.base import HOST, Command, Server, find_program
+from servers.base import HOST, Command, Folder, Server, find_program
 from servers.postgres import Postgres
 
 SETTINGS = """\
@@ -28,9 +28,11 @@ class PgBouncer(Server):
     refuses_root = True
     stop_signal = signal.SIGQUIT  # SIGTERM waits for clients to leave in newer versions
 
-    def __init__(self, postgres: Postgres) -> None:
+    def __init__(self, postgres: Postgres, binaries: Folder = None) -> None:
         super().__init__()
-        self._program = find_program("pgbouncer", "/usr/sbin", install="apt-get install pgbouncer")
+        self._program = find_program(
+            "pgbouncer", "/usr/sbin", chosen=binaries, install="apt-get install pgbouncer"
+        )
         self._postgres = postgres
 
     @property

@@ -1,11 +1,12 @@
 """PostgreSQL from the machine's own binaries, with durable commits."""
 
+import os
 import secrets
 import signal
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from servers.base import HOST, Command, Server, find_program
+from servers.base import HOST, Command, Folder, Server, find_program
 
 
 class Postgres(Server):
@@ -15,10 +16,12 @@ class Postgres(Server):
     # would miss the backends, which have process groups of their own.
     crash_signal = signal.SIGQUIT
 
-    def __init__(self) -> None:
+    def __init__(self, binaries: Folder = None) -> None:
+        """`binaries` is a folder that has initdb. It defaults to POSTROAD_TEST_POSTGRES_BIN."""
         super().__init__()
         versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda p: -float(p.parent.name))
-        initdb = find_program("initdb", *versions, install="apt-get install postgresql")
+        chosen = binaries or os.environ.get("POSTROAD_TEST_POSTGRES_BIN")
+        initdb = find_program("initdb", *versions, chosen=chosen, install="apt-get install postgresql")
         self._programs = initdb.resolve().parent
 
     @property

@@ -4,7 +4,7 @@ import os
 import subprocess
 from collections.abc import Mapping
 
-from servers.base import HOST, Command, Server, find_program, free_port
+from servers.base import HOST, Command, Folder, Server, find_program, free_port
 
 INSTALL = "apt-get install rabbitmq-server"
 # Debian's programs on PATH switch to the rabbitmq user; the real ones are here.
@@ -14,11 +14,14 @@ NO_BUSY_WAITING = "+sbwt none +sbwtdcpu none +sbwtdio none"
 
 
 class RabbitMQ(Server):
-    def __init__(self, settings: Mapping[str, object] = {}) -> None:
-        """`settings` are lines of rabbitmq.conf."""
+    def __init__(self, settings: Mapping[str, object] = {}, binaries: Folder = None) -> None:
+        """`settings` are lines of rabbitmq.conf.
+
+        `binaries` is a folder that has rabbitmq-server. It defaults to POSTROAD_TEST_RABBITMQ_BIN.
+        """
         super().__init__()
-        folder = os.environ.get("POSTROAD_TEST_RABBITMQ_BIN", DEBIAN_PROGRAMS)  # to try another version
-        self._launcher = find_program("rabbitmq-server", folder, install=INSTALL)
+        chosen = binaries or os.environ.get("POSTROAD_TEST_RABBITMQ_BIN")
+        self._launcher = find_program("rabbitmq-server", DEBIAN_PROGRAMS, chosen=chosen, install=INSTALL)
         self._settings = settings
         self._dist_port, self._epmd_port = free_port(), free_port()
         self._epmd: subprocess.Popen[bytes] | None = None
@@ -46,7 +49,7 @@ class RabbitMQ(Server):
         (self.folder / "rabbitmq.conf").write_text("".join(f"{k} = {v}\n" for k, v in settings.items()))
         (self.folder / "plugins").write_text("[].\n")
         (self.folder / "environment").touch()
-        self._epmd = self._spawn([find_program("epmd", install=INSTALL)])
+        self._epmd = self._spawn([find_program("epmd", self._launcher.parent, install=INSTALL)])
 
     def _command(self) -> Command:
         return [self._launcher]
@@ -56,6 +59,8 @@ class RabbitMQ(Server):
 
     def _environment(self) -> Mapping[str, str]:
         return {
+            # Each RabbitMQ runs on only a few versions of Erlang, so the one installed beside it comes first.
+            "PATH": os.pathsep.join([str(self._launcher.parent), *os.get_exec_path()]),
             "ERL_EPMD_ADDRESS": HOST,
             "ERL_EPMD_PORT": str(self._epmd_port),
             "RUNNING_UNDER_SYSTEMD": "true",  # makes the launcher become the server, not its parent

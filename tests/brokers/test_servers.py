@@ -12,6 +12,8 @@ from servers.base import listens
 
 from tests.support.installed import installed
 
+SCRIPT = Path(__file__).parents[2] / "scripts" / "server"
+
 
 def query(url, statement="select 1"):
     with psycopg.connect(url, connect_timeout=30) as db:
@@ -19,8 +21,7 @@ def query(url, statement="select 1"):
 
 
 def test_the_script_prints_a_url_and_cleans_up_when_signalled(pgbouncer):
-    script = Path(__file__).parents[2] / "scripts" / "server"
-    with subprocess.Popen([sys.executable, script, "pgbouncer"], stdout=subprocess.PIPE, text=True) as run:
+    with subprocess.Popen([sys.executable, SCRIPT, "pgbouncer"], stdout=subprocess.PIPE, text=True) as run:
         try:
             url = run.stdout.readline().strip()
             data = Path(query(url, "show data_directory"))
@@ -53,3 +54,11 @@ def test_the_proxy_cuts_silences_and_restores(postgres, postgres_url):
             psycopg.connect(url, connect_timeout=2)
         proxy.restore()
         assert query(url) == 1
+
+
+@pytest.mark.parametrize("server", ["postgres", "rabbitmq"])
+def test_a_chosen_folder_without_the_server_is_an_error_and_no_other_version_runs(server, tmp_path):
+    command = [sys.executable, SCRIPT, server, "--bin", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"{tmp_path} has no ")
