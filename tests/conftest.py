@@ -4,6 +4,7 @@ They are shared by the whole run. A test that stops or kills a server starts its
 `tests.support.installed`.
 """
 
+import os
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from servers import Kafka, PgBouncer, Postgres, RabbitMQ
 
 from tests.support.browser import launched
 from tests.support.installed import installed
-from tests.support.project import Project
+from tests.support.project import STARTUP, Project
 
 settings.register_profile(
     "postroad",
@@ -27,6 +28,10 @@ settings.load_profile("postroad")
 
 # The slowest groups start first, so that the run does not end with one process working alone.
 SLOWEST = ["kafka", "rabbitmq", "demo", "torture", "test_acceptance", "test_takeover", "test_failure_cases"]
+
+
+def pytest_configure():
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)]))
 
 
 def process_group(item):

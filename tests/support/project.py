@@ -16,13 +16,15 @@ from tests.support import database
 from tests.support.waiting import eventually
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+STARTUP = CHECKOUT / "tests/support/startup"
+PYTHONPATH = f"{CHECKOUT}{os.pathsep}{STARTUP}"
 
 
 class Project:
     def __init__(self, folder, url, monkeypatch):
         self.folder = folder
         self.url = url
-        self.env = {"POSTROAD_STORE": url, "PYTHONPATH": str(CHECKOUT), "PYTHONDONTWRITEBYTECODE": "1"}
+        self.env = {"POSTROAD_STORE": url, "PYTHONPATH": PYTHONPATH, "PYTHONDONTWRITEBYTECODE": "1"}
         self._monkeypatch = monkeypatch
         self._services = []
         self._buses = []
