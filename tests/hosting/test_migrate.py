@@ -120,7 +120,7 @@ def test_every_postgres_table_can_be_published(hosted):
     hosted.postroad("migrate")
     without_identity = """
         select relname from pg_class c where relnamespace = 'postroad'::regnamespace and relkind = 'r'
-            and relreplident <> 'f' and not exists (select from pg_index where indrelid = c.oid and indisprimary)
+            and relreplident <> 'f' and oid not in (select indrelid from pg_index where indisprimary)
     """
     assert hosted.query(without_identity) == []
 
@@ -133,9 +133,9 @@ def test_a_postgres_role_named_postroad_is_refused_before_any_harm():
             bus.register()
         assert query(url, "select to_regnamespace('postroad')") == [(None,)]
 
-        with closing(Bus("shop", server.url)) as bus, closing(connect(url)) as db:
-            with pytest.raises(StoreError, match="set search_path = public"):
-                bus.cancel("any", tx=db)
+        refusal = pytest.raises(StoreError, match="set search_path = public")
+        with closing(Bus("shop", server.url)) as bus, closing(connect(url)) as db, refusal:
+            bus.cancel("any", tx=db)
         query(url, "alter role postroad set search_path = public")
         with closing(Bus("shop", url)) as bus:
             bus.register()

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import Engine
@@ -147,7 +147,7 @@ class EngineConnection(PostgresHandlerConnection):
 
     async def close(self) -> None:
         def close() -> None:
-            with suppress(Exception):
+            if self.pooled.is_valid:
                 self.pooled.invalidate()
             self._pool.dispose()
 
