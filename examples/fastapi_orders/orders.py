@@ -1,17 +1,19 @@
-"""An order service. A request saves an order and sends its event in one commit; a worker reserves stock."""
+"""An order service. A request saves an order and sends its event in one commit; a handler reserves stock."""
 
 import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Annotated
 
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import FastAPI, HTTPException
 from pydantic import BaseModel, Field
-from sqlalchemy import create_engine, make_url, update
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from sqlalchemy import create_engine, update
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, sessionmaker
 
 from postroad import Bus, event
+
+sessions = sessionmaker(create_engine(os.environ.get("POSTROAD_STORE", "sqlite:///postroad.db")))
+bus = Bus("orders", sessions=sessions)
 
 
 class Table(DeclarativeBase):
@@ -40,9 +42,6 @@ class OrderPlaced:
     units: int
 
 
-bus = Bus("orders")
-
-
 @bus.handler
 def reserve(placed: OrderPlaced, db: Session) -> None:
     taken = db.execute(
@@ -55,22 +54,12 @@ def reserve(placed: OrderPlaced, db: Session) -> None:
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    url = make_url(os.environ.get("POSTROAD_STORE", "sqlite:///postroad.db"))
-    if url.drivername == "postgresql":
-        url = url.set(drivername="postgresql+psycopg")
-    app.state.engine = create_engine(url)
-    Table.metadata.create_all(app.state.engine)
-    bus.register()
-    yield
-    app.state.engine.dispose()
+    with sessions.begin() as db:
+        Table.metadata.create_all(db.connection())
+    async with bus.running():
+        yield
 
 
-def open_session(request: Request) -> Iterator[Session]:
-    with Session(request.app.state.engine) as session:
-        yield session
-
-
-Database = Annotated[Session, Depends(open_session)]
 app = FastAPI(lifespan=lifespan)
 
 
@@ -80,14 +69,14 @@ class NewOrder(BaseModel):
 
 
 @app.put("/stock/{sku}", status_code=204)
-def set_stock(sku: str, units: int, db: Database) -> None:
-    with db.begin():
+def set_stock(sku: str, units: int) -> None:
+    with sessions.begin() as db:
         db.merge(Stock(sku=sku, units=units))
 
 
 @app.post("/orders", status_code=202)
-def place_order(new: NewOrder, db: Database) -> dict[str, int]:
-    with db.begin():
+def place_order(new: NewOrder) -> dict[str, int]:
+    with sessions.begin() as db:
         order = Order(sku=new.sku, units=new.units)
         db.add(order)
         db.flush()
@@ -96,8 +85,8 @@ def place_order(new: NewOrder, db: Database) -> dict[str, int]:
 
 
 @app.get("/orders/{id}")
-def show_order(id: int, db: Database) -> dict[str, str]:
-    order = db.get(Order, id)
-    if order is None:
-        raise HTTPException(404, "no such order")
-    return {"status": order.status}
+def show_order(id: int) -> dict[str, str]:
+    with sessions() as db:
+        if order := db.get(Order, id):
+            return {"status": order.status}
+    raise HTTPException(404, "no such order")
