@@ -11,6 +11,7 @@ from postroad.cli.commands import (
     controls,
     dead,
     demo,
+    migrate,
     run,
     send,
     serve,
@@ -18,8 +19,7 @@ from postroad.cli.commands import (
     subscriptions,
     trace,
 )
-from postroad.cli.output import escape
-from postroad.core.errors import PostroadError
+from postroad.cli.output import errors_as_one_line
 
 app = typer.Typer(
     help="A durable message bus with the Enterprise Integration Patterns built in.",
@@ -29,6 +29,7 @@ app = typer.Typer(
 )
 app.add_typer(demo.app, name="demo")
 app.command()(run.run)
+app.command()(migrate.migrate)
 app.command()(contracts.check)
 app.command()(contracts.asyncapi)
 app.command()(contracts.diagram)
@@ -56,7 +57,5 @@ app.command()(controls.actions)
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # The locale's encoding may not cover users' text.
-    try:
+    with errors_as_one_line():
         app(prog_name="postroad")
-    except PostroadError as error:
-        sys.exit(f"postroad: {escape(str(error))}")
