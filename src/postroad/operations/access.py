@@ -10,13 +10,10 @@ from postroad.stores.protocol import Store
 def require_store(store: Store) -> None:
     if not store.exists():
         if store.is_outdated():
-            raise NoStore(
-                f"the store at {store.address} has an older format: run the application with this "
-                "version of Postroad first, which migrates it"
-            )
+            raise NoStore(f"the store at {store.address} has an older format: run `postroad migrate` first")
         raise NoStore(
             f"there is no store at {store.address}: name yours with --store or POSTROAD_STORE, "
-            "or run the application first"
+            "or create it with `postroad migrate`"
         )
 
 

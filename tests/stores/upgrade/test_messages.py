@@ -77,7 +77,7 @@ def send(project, channel, *pairs):
 def test_messages_in_every_state_survive_a_migration_that_is_killed_at_every_statement(old, project):
     write_every_state(old)
     before = report(old)
-    assert "has an older format: run the application" in project.postroad("status", check=False).stderr
+    assert "has an older format: run `postroad migrate`" in project.postroad("status", check=False).stderr
 
     killed = old.python("tests.stores.upgrade.killed", PYTHONPATH=project.env["PYTHONPATH"])
     assert killed.returncode == 0, killed.stderr
