@@ -8,6 +8,8 @@ block changes how it is tested:
     <!-- exact -->            the console block must print exactly the output that it shows
     <!-- fails -->            the console block's last command must exit with an error
     <!-- fails, exact -->     both
+    <!-- file only -->        write the Python block to its file, but do not run it
+    <!-- django 6 -->         skip the block on an older Django
 """
 
 import re
@@ -15,6 +17,7 @@ import subprocess
 import sys
 import textwrap
 import types
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,10 +68,12 @@ def run(page):
     script = sys.modules["__main__"] = types.ModuleType("__main__")
     sys.path[0], sys.argv[1:] = str(Path.cwd()), []
     for block in blocks(page):
+        if "django 6" in block.marks and int(version("django").partition(".")[0]) < 6:
+            continue
         if named := _FILE_NAME.match(block.text):
             Path(named[1]).parent.mkdir(parents=True, exist_ok=True)
             Path(named[1]).write_text(block.text)
-        if block.language == "python":
+        if block.language == "python" and "file only" not in block.marks:
             exec(compile("\n" * (block.line - 1) + block.text, page, "exec"), vars(script))
         elif block.language == "console":
             run_console(block, page)

@@ -1,17 +1,5 @@
-from pathlib import Path
-
-DATABASE = Path("shop.db").resolve()
-
-DATABASES = {
-    "default": {
-        "ENGINE": "django.db.backends.sqlite3",
-        "NAME": DATABASE,
-        "TEST": {"NAME": DATABASE.with_name("test_shop.db")},  # the bus cannot use an in-memory database
-    }
-}
-POSTROAD_STORE = f"sqlite:///{DATABASE}"
-
-INSTALLED_APPS = ["shop"]
+DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "shop.db"}}
+INSTALLED_APPS = ["postroad.django", "shop"]
 ROOT_URLCONF = "shop.urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 DEBUG = True

@@ -1,14 +1,14 @@
-from django.db import connection, transaction
-from django.test import TransactionTestCase
+from django.db import transaction
+from django.test import TestCase
 
+from postroad.django import bus
 from postroad.testing import Harness
-from shop.bus import PurchaseMade, bus
+from shop.handlers import PurchaseMade
 
 
-class LoyaltyTest(TransactionTestCase):  # a TestCase never commits, so no handler would see its sends
+class LoyaltyTest(TestCase):
     def setUp(self):
-        # Django empties only its own tables between tests, and its ids may start again.
-        self.harness = self.enterContext(Harness(bus, store=connection, empty=True))
+        self.harness = self.enterContext(Harness(bus))
 
     def test_purchases_earn_points(self):
         self.client.post("/purchases", {"customer": "c1", "cents": 1250})
@@ -18,6 +18,6 @@ class LoyaltyTest(TransactionTestCase):  # a TestCase never commits, so no handl
 
     def test_what_is_rolled_back_is_not_sent(self):
         with transaction.atomic():
-            bus.send(PurchaseMade(1, "c1", 10_000), tx=connection)
+            bus.send(PurchaseMade(1, "c1", 10_000))
             transaction.set_rollback(True)
         self.assertEqual(self.harness.sent(PurchaseMade), [])

@@ -1,10 +1,11 @@
-from django.db import connection, transaction
+from django.db import transaction
 from django.forms import modelform_factory
 from django.http import HttpRequest, JsonResponse
 from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_POST
 
-from shop.bus import PurchaseMade, bus
+from postroad.django import bus
+from shop.handlers import PurchaseMade
 from shop.models import LoyaltyCard, Purchase
 
 PurchaseForm = modelform_factory(Purchase, fields=["customer", "cents"])
@@ -17,7 +18,7 @@ def buy(request: HttpRequest) -> JsonResponse:
         return JsonResponse(form.errors, status=400)
     with transaction.atomic():
         purchase = form.save()
-        bus.send(PurchaseMade(purchase.pk, purchase.customer, purchase.cents), tx=connection)
+        bus.send(PurchaseMade(purchase.pk, purchase.customer, purchase.cents))
     return JsonResponse({"id": purchase.pk}, status=201)
 
 

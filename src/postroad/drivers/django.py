@@ -1,16 +1,19 @@
 """Django's connections. A handler runs inside `atomic()` on the default one, so the ORM joins in."""
 
+import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from postroad.core.address import Address
 from postroad.core.errors import DeclarationError, StoreError
-from postroad.drivers import registry
+from postroad.drivers import django_stand_in, registry
+from postroad.drivers.dbapi import DbapiConnection
 from postroad.drivers.django_connections import FreshConnections, ReusableConnection, supplying
 from postroad.drivers.errors import CommitRefused
 from postroad.drivers.guards import has_prepare, refuse_sql_after_rollback
@@ -20,7 +23,16 @@ from postroad.drivers.protocol import Connection, DbProvider, PendingResponse
 from postroad.drivers.sqlite import NO_STATEMENT_CACHE, SqliteHandlerConnection
 
 _IDLE, _ACTIVE = 0, 1  # libpq's status outside a transaction, and while a statement is under way
-_LIBPQ = ("ssl", "service", "passfile")  # prefixes of the OPTIONS that libpq may need to connect
+# Connection parameters for the Python driver. All others are libpq's, which refuses any it does not know.
+_NOT_LIBPQ = (
+    "autocommit",
+    "connection_factory",
+    "context",
+    "cursor_factory",
+    "prepare_threshold",
+    "row_factory",
+)
+_SQLITE_WAIT = 30_000  # milliseconds
 
 
 def adapt(tx: Any) -> Connection:
@@ -28,24 +40,53 @@ def adapt(tx: Any) -> Connection:
         raise StoreError(f"Django is connected to {tx.vendor}, and it must be connected to the bus's store")
     tx.ensure_connection()
     tx.validate_no_broken_transaction()
+    if django_stand_in.applies_to(tx):
+        return DbapiConnection("sqlite", django_stand_in.connection_beside(connections[tx.alias]))
     return registry.adapt_dbapi(tx.vendor, tx.connection, tx.connection)
 
 
 def url_of(db: Any) -> str:
     """The URL of a connection's database, which in a test is Django's test database."""
-    settings = db.settings_dict
     if db.vendor != "sqlite":
-        given = {
-            name.lower(): settings[name] for name in ("HOST", "PORT", "USER", "PASSWORD") if settings[name]
-        }
-        given |= {name: value for name, value in settings["OPTIONS"].items() if name.startswith(_LIBPQ)}
-        return f"{db.vendor}:///{quote(settings['NAME'])}?{urlencode(given, quote_via=quote)}"
+        return _postgres_url(db)
     if db.is_in_memory_db():
         raise StoreError(
-            "Django's database is in memory, where the bus cannot reach it: "
+            "Django's database is in memory, where the bus cannot reach it: leave store= out, or "
             'name a file in DATABASES, as "TEST": {"NAME": "test.db"}'
         )
-    return f"sqlite:///{settings['NAME']}"
+    name = str(db.settings_dict["NAME"])
+    return f"sqlite:///{unquote(urlsplit(name).path) if name.startswith('file:') else name}"
+
+
+def _postgres_url(db: Any) -> str:
+    parameters = db.get_connection_params().items()
+    given = {name: value for name, value in parameters if name not in _NOT_LIBPQ and value is not None}
+    if role := db.settings_dict["OPTIONS"].get("assume_role"):
+        escaped = re.sub(r"[\\\s]", r"\\\g<0>", role)
+        options = given.get("options", os.environ.get("PGOPTIONS", ""))
+        given["options"] = f"{options} -c role={escaped}".lstrip()
+    name = quote(given.pop("dbname", ""), safe="")
+    return f"{db.vendor}:///{name}?{urlencode(given, quote_via=quote)}"
+
+
+def share_sqlite_with_workers(db: Any) -> None:
+    """Make an open connection wait for SQLite's write lock, unless the settings say otherwise.
+
+    Django's transactions take the lock at their first write. One that has read by then fails at once if a
+    worker is writing, or has written since. So they must take the lock when they begin.
+    """
+    if db.alias != DEFAULT_DB_ALIAS or db.vendor != "sqlite" or db.is_in_memory_db():
+        return
+    options = db.settings_dict["OPTIONS"]
+    if "timeout" not in options:
+        db.connection.execute(f"pragma busy_timeout = {_SQLITE_WAIT}")
+    # Django has `transaction_mode` only since 5.1. `execute_wrapper()` removes the last wrapper when it ends.
+    if not options.get("transaction_mode") and _begin_immediate not in db.execute_wrappers:
+        db.execute_wrappers.insert(0, _begin_immediate)
+
+
+def _begin_immediate(execute: Callable[..., Any], sql: str, *arguments: Any) -> Any:
+    return execute("BEGIN IMMEDIATE" if sql == "BEGIN" else sql, *arguments)
 
 
 class _Atomic:
@@ -63,8 +104,8 @@ class _Atomic:
         self.db = connections[DEFAULT_DB_ALIAS]
         if self.db.in_atomic_block:
             raise DeclarationError(
-                "Django is already inside atomic(), where a handler could not commit: in a test, use "
-                "TransactionTestCase"
+                "Django is already inside atomic(), where a handler could not commit: in a test, leave "
+                "the harness's store= out, or use TransactionTestCase"
             )
         return self.db
 
@@ -139,6 +180,46 @@ class DjangoOnSqlite(SqliteHandlerConnection):
     async def check_in(self, succeeded: bool) -> None:
         self._disable_authorizer()
         self._atomic.check_in(succeeded, not self._raw.in_transaction)
+
+
+class DjangoBesideStandIn(SqliteHandlerConnection):
+    """The store's transaction follows an atomic block, which in a `TestCase` is only a savepoint."""
+
+    def __init__(self) -> None:
+        self._transaction, self._run, self._attached = ExitStack(), ExitStack(), ExitStack()
+
+    def attach(self) -> None:
+        db = self._db = connections[DEFAULT_DB_ALIAS]
+        self._attached.enter_context(django_stand_in.earlier_hooks_set_aside(db))
+        self.connection = adapt(db)
+        self._raw = self.connection.raw
+
+    def detach(self) -> None:
+        self._attached.close()
+
+    async def begin(self) -> None:
+        self._transaction.enter_context(transaction.atomic())
+        adapt(self._db)
+
+    async def commit(self) -> None:
+        self._transaction.close()
+
+    async def rollback(self) -> None:
+        self._transaction.__exit__(CommitRefused, CommitRefused(), None)
+
+    async def close(self) -> None:
+        pass
+
+    def check_out(self) -> object:
+        self._run.enter_context(transaction.atomic())
+        return self._db
+
+    async def check_in(self, succeeded: bool) -> None:
+        with self._run:
+            has_failed = self._db.get_rollback()
+            self._db.set_rollback(has_failed or not succeeded)
+        if succeeded and has_failed:
+            raise CommitRefused("went on after a database error or a rollback")
 
 
 class DjangoOnPostgres(PostgresHandlerConnection):
@@ -247,5 +328,7 @@ class DjangoProvider(DbProvider):
 
 
 async def open_for_handlers(address: Address, wanted: type) -> DbProvider:
-    is_sqlite = connections[DEFAULT_DB_ALIAS].vendor == "sqlite"
-    return DjangoProvider(DjangoOnSqlite() if is_sqlite else DjangoOnPostgres())
+    db = connections[DEFAULT_DB_ALIAS]
+    if django_stand_in.applies_to(db):
+        return DjangoProvider(DjangoBesideStandIn())
+    return DjangoProvider(DjangoOnSqlite() if db.vendor == "sqlite" else DjangoOnPostgres())

@@ -37,7 +37,8 @@ class Harness:
 
     Args:
         *buses: Every bus that the test reaches.
-        store: A database URL or a Django connection. The default is a temporary SQLite file.
+        store: A database URL or a Django connection. The default is a temporary SQLite file, which
+            follows the transactions of Django's default database, also in a `TestCase`.
         empty: Whether to delete all of Postroad's data in `store` first. Your own tables are kept.
         resources: Replacements for the application's resources, by type.
         raise_errors: Whether a handler's exception propagates from `drain` and `advance`. If False, it
@@ -80,6 +81,7 @@ class Harness:
             url = _url_of(self._given_store)
             if not url:
                 url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory(prefix='postroad-'))}/test.db"
+                stack.enter_context(isolation.beside_django(url))
             self.url = Address.of(url).url
             stack.enter_context(isolation.environment(self.url))
             for bus in buses:

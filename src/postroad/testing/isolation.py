@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from postroad.bus import Bus
+from postroad.core.address import Address
+from postroad.drivers import registry
 
 
 @contextmanager
@@ -31,3 +33,12 @@ def redirected(bus: Bus, store: str) -> Iterator[None]:
         vars(bus).clear()
         vars(bus).update(before)
         vars(bus).pop("sender", None)  # The cached sender misses handlers that were added since.
+
+
+def beside_django(store: str) -> AbstractContextManager[None]:
+    """Let a temporary store join the transactions of Django's test database."""
+    if not registry.is_django_set_up():
+        return nullcontext()
+    from postroad.drivers.django_stand_in import standing_in
+
+    return standing_in(Address.of(store))

@@ -10,6 +10,7 @@ from postroad.bus import Bus
 from postroad.core.errors import ClaimLost
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.ids import new_worker_id
+from postroad.drivers import registry
 from postroad.worker.completer import Completer
 from postroad.worker.executor import Executor
 from postroad.worker.runner import SubscriptionRunner
@@ -35,6 +36,10 @@ class SteppedWorker:
         runtime = self._stack.enter_context(
             _ManualClockRuntime(self.bus.application(), self._id, self._replacements)
         )
+        for runner in runtime.runners:
+            if runner.driver is None and registry.is_django_set_up():
+                # An async handler's queries then use the test's thread, and so see a `TestCase`'s rows.
+                runner.executes_on_loop = False
         self._stack.callback(runtime.store.workers.take_over, self._id, None)
         runtime.store.presence.join(self._id, self.bus.name, os.getpid())
         return runtime

@@ -1,20 +1,10 @@
-"""The shop's bus. A worker imports this module by itself, so it sets Django up."""
-
-import os
 from dataclasses import dataclass
 
-import django
-from django.conf import settings
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from postroad import Bus, event
-
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "shop.settings")
-django.setup()
-
-from shop.models import LoyaltyCard  # noqa: E402 (models need the set-up)
-
-bus = Bus("shop", store=settings.POSTROAD_STORE)
+from postroad import event
+from postroad.django import bus
+from shop.models import LoyaltyCard
 
 
 @event("purchases.made", key="customer", id="purchase_id")
