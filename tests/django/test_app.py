@@ -31,6 +31,10 @@ def test_workers_handle_what_was_committed(site):
     )
 
 
+def test_the_other_ways_to_run_handlers(sqlite_site):
+    sqlite_site.play("other_ways_to_run")
+
+
 def test_no_request_finds_sqlite_locked_under_a_backlog(sqlite_site):
     sqlite_site.play("requests_under_a_backlog")
 

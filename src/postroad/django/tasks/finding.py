@@ -16,7 +16,8 @@ def find_task(path: str) -> Task[..., Any]:
     name = path.rpartition(".")[0]
     if name not in sys.modules:
         _import(name)
-    module = sys.modules.get(name) if name != "__main__" else None
+    # `import_module` waits for another thread that is in the middle of importing it.
+    module = import_module(name) if name in sys.modules and name != "__main__" else None
     for value in list(vars(module).values()) if module else ():
         # `isinstance` would evaluate Django's lazy objects.
         if issubclass(type(value), Task) and value.module_path == path:

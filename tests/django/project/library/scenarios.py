@@ -43,6 +43,17 @@ def sends():
     assert texts == ["a", "b", "c", "from async", "passed on", "view a"], texts
 
 
+def other_ways_to_run():
+    bus.send(Write("inline"))
+    run_until_idle("--inline", "--only", "write")
+    with bus.running(until_idle=True):
+        bus.send(Write("in this process"))
+    assert notes() == ["inline", "in this process"]
+    with worker("--reload"):
+        bus.send(Write("reloading"))
+        eventually(lambda: "reloading" in notes())
+
+
 def requests_under_a_backlog():
     bus.send_many([Churn()] * 2000)
     churned = Note.objects.filter(text="churn").count

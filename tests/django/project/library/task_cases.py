@@ -2,6 +2,7 @@
 
 import sys
 from datetime import timedelta
+from unittest import mock
 
 from django.db import transaction
 from django.tasks import TaskResultStatus, default_task_backend, signals, task
@@ -11,6 +12,7 @@ from django.utils import timezone
 
 from library import tasks
 from library.models import note, notes
+from postroad import StoreUnavailable
 from postroad.django import bus
 from postroad.django.tasks.messages import Call
 from postroad.operations import Operations, Selection
@@ -97,6 +99,15 @@ class Handled(TestCase):
         result = tasks.unserializable.enqueue()
         self.harness.drain()
         self.assertEqual(refreshed(result).errors[0].exception_class, TypeError)
+
+    def test_an_outage_of_the_store_costs_no_attempt_and_no_result(self):
+        result = tasks.echo.enqueue()
+        outage = StoreUnavailable("down")
+        # The start fails once. Then it is stored, and the success fails.
+        with mock.patch.object(bus.sender, "_commit", wraps=bus.sender._commit) as commit:
+            commit.side_effect = [outage, mock.DEFAULT, outage]
+            self.harness.advance(5)
+        self.assertEqual((refreshed(result).status, result.attempts, notes()), (SUCCESSFUL, 1, ["echo ()"]))
 
     def test_priorities(self):
         for priority in (0, -100, 100):
