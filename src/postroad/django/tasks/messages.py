@@ -22,18 +22,18 @@ class Call(msgspec.Struct):
     run_after: datetime | None
 
 
-@event("django.task.started")
+@event("postroad.task.started")
 class Started(msgspec.Struct):
     worker: str
 
 
-@event("django.task.failed")
+@event("postroad.task.failed")
 class Failed(msgspec.Struct):
     exception_class: str
     traceback: str
 
 
-@event("django.task.succeeded")
+@event("postroad.task.succeeded")
 class Succeeded(msgspec.Struct):
     """It repeats the call, which is pruned at once if it waited for longer than the retention."""
 
