@@ -42,3 +42,8 @@ def test_the_walkthrough_names_only_what_exists():
         for part in name.split("."):
             scope = next((node for node in scope.body if getattr(node, "name", None) == part), None)
             assert scope, f"{path} has no {name}"
+
+
+def test_no_query_has_a_numbered_placeholder():
+    """Python 3.12.0 to 3.12.3 take `?1` for a named placeholder, and warn each time that it is used."""
+    assert [path for path in SOURCE.rglob("*.sql") if re.search(r"\?\d", path.read_text())] == []

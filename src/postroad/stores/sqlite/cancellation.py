@@ -33,7 +33,8 @@ def cancel(db: DbapiConnection, now: float, wanted: Withdrawal) -> list[int]:
 
 
 def _unfinished(db: DbapiConnection, correlation_id: str) -> list[tuple[int, bool]]:
-    return list(db.execute(QUERIES.unfinished.format(is_cancellable=_IS_CANCELLABLE), [correlation_id]))
+    query = QUERIES.unfinished.format(is_cancellable=_IS_CANCELLABLE)
+    return list(db.execute(query, {"correlation_id": correlation_id}))
 
 
 def _send_notices(db: DbapiConnection, now: float, notices: Rows) -> None:

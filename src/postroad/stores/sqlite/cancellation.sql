@@ -13,9 +13,10 @@ from postroad_message m where seq in (select value from json_each(?)) and instr(
 -- A timer that is dead goes too, if it would hold up the notice that stops its pattern.
 select d.message, d.claim is not null
 from postroad_delivery d cross join postroad_message m on m.seq = d.message
-where d.message in (select message from postroad_conversation where correlation_id = ?1) and (
+where d.message in (select message from postroad_conversation where correlation_id = :correlation_id) and (
     {is_cancellable} or m.type = 'postroad.timer' and +d.state = 'dead' and exists (
-        select 1 from postroad_state s where s.correlation_id = ?1 and (s.subscription, s.key) = (d.subscription, d.key)
+        select 1 from postroad_state s
+        where s.correlation_id = :correlation_id and (s.subscription, s.key) = (d.subscription, d.key)
     )
 );
 

@@ -18,7 +18,7 @@ _DELIVERIES = f"select {DELIVERY_COLUMNS} from ({QUERIES.deliveries}) as claimed
 
 
 def claim(db: sqlite3.Connection, now: float, subscription: int, request: Request) -> list[Delivery]:
-    limits = db.execute(QUERIES.limits, [subscription]).fetchone()
+    limits = db.execute(QUERIES.limits, {"subscription": subscription}).fetchone()
     if limits is None:
         return []
     queue, claimed = Queue(db, now, subscription, Limits(*limits)), []

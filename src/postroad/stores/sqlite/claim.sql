@@ -18,9 +18,9 @@ where not s.paused and q.ready_at is not null
 -- name: limits
 select concurrency, rate, tenant_concurrency, tenant_rate, paused or exists (
     select 1 from postroad_backlog_job
-    where subscription = ?1 or channel in (select topic from postroad_route where subscription = ?1)
+    where subscription = :subscription or channel in (select topic from postroad_route where subscription = :subscription)
 )
-from postroad_subscription where id = ?1;
+from postroad_subscription where id = :subscription;
 
 -- name: count_running
 select count(*) from (select distinct worker, claim from postroad_running where subscription = :subscription);

@@ -10,16 +10,16 @@ where key is not null group by key having count(*) >= :least;
 -- name: head
 select message, key, tenant, size, crash_count from (
     select message, key, tenant, size, crash_count, position from postroad_delivery indexed by postroad_delivery_in_turn
-    where subscription = ?1 and priority = ?2 and origin = ?3 and tenant = ?4 and turn is not null and claim is null
-    order by turn, tiebreak limit ?5
+    where subscription = ? and priority = ? and origin = ? and tenant = ? and turn is not null and claim is null
+    order by turn, tiebreak limit ?
 )
-where position <= ?6;
+where position <= ?;
 
 -- name: last_with_key
 select coalesce(max(position), 0) from (
     select position, key from postroad_delivery indexed by postroad_delivery_in_turn
-    where subscription = ?1 and priority = ?2 and origin = ?3 and tenant = ?4 and turn is not null and claim is null
-    order by turn, tiebreak limit ?5
+    where subscription = ? and priority = ? and origin = ? and tenant = ? and turn is not null and claim is null
+    order by turn, tiebreak limit ?
 )
 where key is not null;
 

@@ -80,7 +80,7 @@ def _apply_effects(db: DbapiConnection, now: float, settlement: Settlement) -> N
     db.execute_many(
         QUERIES.write_state,
         (
-            (subscription, w.key, w.part, w.value, w.label, now, w.keep, w.correlation_id)
+            (subscription, w.key, w.part, w.value, w.label, now, now, w.keep, w.correlation_id)
             for w in writes
             if w.value is not None
         ),

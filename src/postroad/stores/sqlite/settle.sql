@@ -37,7 +37,7 @@ delete from postroad_state where subscription = ? and key = ?;
 delete from postroad_state where subscription = ? and key = ? and part = ?;
 
 -- name: write_state
-insert into postroad_state values (?1, ?2, ?3, ?4, ?5, ?6, ?6 + ?7, ?8)
+insert into postroad_state values (?, ?, ?, ?, ?, ?, ? + ?, ?)
 on conflict (subscription, key, part) do update
 set value = excluded.value, label = excluded.label, expires_at = excluded.expires_at,
     correlation_id = excluded.correlation_id;

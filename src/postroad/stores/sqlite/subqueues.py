@@ -188,6 +188,6 @@ class Queue:
                 max(self.clock, self.tenant_next_run_at(place[-1])) if self.limits.tenant_rate else self.clock
             )
             is_unchanged &= ready_at == self.clock
-            moved.append((*place, ready_at, turn))
+            moved.append((ready_at, turn, *place))
         self.db.executemany(QUERIES.rotate, moved)
         return is_unchanged

@@ -86,11 +86,12 @@ update postroad_subqueue set ready_at = :ready_at
 where subscription = :subscription and tenant = :tenant and max(ready_at, :ready_at) > :clock;
 
 -- name: remove_if_empty
-delete from postroad_subqueue where subscription = ?1 and priority = ?2 and origin = ?3 and tenant = ?4 and not exists (
+delete from postroad_subqueue as q where subscription = ? and priority = ? and origin = ? and tenant = ? and not exists (
     select 1 from postroad_delivery indexed by postroad_delivery_in_turn
-    where subscription = ?1 and priority = ?2 and origin = ?3 and tenant = ?4 and turn is not null and claim is null
+    where subscription = q.subscription and priority = q.priority and origin = q.origin and tenant = q.tenant
+        and turn is not null and claim is null
 );
 
 -- name: rotate
-update postroad_subqueue set ready_at = ?5, turn = ?6
-where subscription = ?1 and priority = ?2 and origin = ?3 and tenant = ?4;
+update postroad_subqueue set ready_at = ?, turn = ?
+where subscription = ? and priority = ? and origin = ? and tenant = ?;
