@@ -93,7 +93,9 @@ def test_a_change_of_fields(make, old, new, expected):
 @pytest.mark.parametrize("make", [as_dataclass, as_struct, as_model])
 def test_a_nested_class_is_checked_too(make):
     def with_lines(**fields):
-        return contract(order(make, lines=list[order(make, **fields)] | None))
+        line = order(make, **fields)
+        line.__name__ = line.__qualname__ = "Line"
+        return contract(order(make, lines=list[line] | None))
 
     old = with_lines(sku=str, note=(str, ""))
     assert problems(old, with_lines(sku=str, note=(str, ""), gift=(bool, False))) == []

@@ -10,7 +10,8 @@ def set_up(url, options=None, **other_urls):
     """Configure Django, which a process can do only once, with databases at these URLs."""
     urls = {"default": url, **other_urls}
     settings.configure(
-        DATABASES={alias: database_settings(each) | (options or {}) for alias, each in urls.items()}
+        DATABASES={alias: database_settings(each) | (options or {}) for alias, each in urls.items()},
+        USE_TZ=True,  # the default from Django 5
     )
     django.setup()
 

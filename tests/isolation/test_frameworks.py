@@ -86,6 +86,8 @@ SETTINGS = {
     indirect=["any_store_url"],
 )
 def test_each_run_gets_a_clean_django_connection_even_after_all_were_dropped(apps, settings):
+    if settings == "pool":
+        pytest.importorskip("django", minversion="5.1")
     apps.start("orm", driver="django", DJANGO_DATABASE=json.dumps(SETTINGS[settings]))
     channels = ["blocking", "awaiting", "with_db"]
     for first in (0, 1000):

@@ -60,8 +60,8 @@ class Rig:
         if is_sqlite(self.url):
             self.store.database.clock = lambda: self.now
         else:
-            clock = f"create or replace function postroad.now() returns float8 return {self.now}::float8"
-            query(self.url, clock)
+            body = f"language sql as 'select {self.now}::float8'"
+            query(self.url, f"create or replace function postroad.now() returns float8 {body}")
 
     def append(self, *messages, **options):
         return self.store.append([[prepare(message, "test", options) for message in messages]])

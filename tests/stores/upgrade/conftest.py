@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from tests.stores.upgrade.support import CREATE_EFFECT, Released
+from tests.support.database import is_sqlite
 from tests.support.project import CHECKOUT
 
 FORMAT_1 = "7bb347e"
@@ -23,5 +24,7 @@ def released_path(tmp_path_factory):
 
 @pytest.fixture
 def old(project, released_path):
+    if is_sqlite(project.url) and sys.version_info >= (3, 15):
+        pytest.skip("the released code cannot open SQLite on Python 3.15")
     project.query(CREATE_EFFECT)
     return Released(project, released_path)

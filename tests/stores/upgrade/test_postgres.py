@@ -117,6 +117,8 @@ def test_the_owner_stays_the_same_when_an_administrator_migrates(old, project):
 
 
 def test_a_users_function_that_is_bound_to_send_goes_on_working(old, project):
+    if project.query("select current_setting('server_version_num')::integer < 140000") == [(True,)]:
+        pytest.skip("a function's body is bound to what it calls only from PostgreSQL 14")
     old.call("register")
     project.query(f"create function remind(integer) returns text begin atomic {SEND.replace('?', '$1')}; end")
     migrate(project.url)
