@@ -2,13 +2,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick lint docs bench torture
+.PHONY: demo test test-quick test-newest-python test-versions test-oldest test-newest lint docs bench torture
 
-PYTEST := $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
+# The other versions of Python, PostgreSQL and RabbitMQ come from conda-forge, so their targets need micromamba.
+VERSIONS ?= $(CURDIR)/.cache/versions
+CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
+SERVERS_oldest := postgresql=13 rabbitmq-server=3.10
+SERVERS_newest := postgresql=18 rabbitmq-server=4
+
+PYTEST = $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
+NO_SERVER := not (postgres or pgbouncer or rabbitmq or kafka)
 
 # A sample of every package's tests. It leaves out the slowest, such as those that wait for a lease to expire.
 QUICK_TESTS := \
-	tests/test_layout.py tests/contracts tests/drivers tests/formats tests/operations \
+	$(wildcard tests/test_*.py tests/django) tests/contracts tests/drivers tests/formats tests/operations \
 	tests/core --ignore tests/core/test_fidelity_properties.py \
 	tests/stores --ignore tests/stores/upgrade \
 	tests/patterns --ignore tests/patterns/test_kills.py \
@@ -24,6 +31,17 @@ QUICK_TESTS := \
 	tests/time/test_cancel.py tests/time/test_processes.py tests/time/test_watch.py \
 	tests/testing/test_harness.py tests/testing/test_requests_and_patterns.py
 
+# The main paths, and the tests that lean hardest on a library, a server or the interpreter.
+VERSION_TESTS := \
+	$(wildcard tests/test_*.py tests/django) tests/contracts tests/drivers tests/formats tests/hosting \
+	tests/core --ignore tests/core/test_fidelity_properties.py \
+	tests/stores/test_conformance.py tests/stores/test_migrations.py tests/stores/test_sql_send.py \
+	tests/brokers/test_conformance.py tests/brokers/test_pika.py tests/brokers/test_rabbitmq.py \
+	tests/cli/test_status.py tests/console/test_pages.py tests/docs/test_pages.py \
+	tests/endpoints/test_claim_check.py tests/endpoints/test_http_client.py tests/endpoints/test_http_source.py \
+	tests/operations/test_reports.py tests/telemetry/test_metrics.py tests/time/test_workflows.py \
+	tests/worker/test_first_run.py tests/worker/test_handlers.py examples
+
 demo: .venv/.base
 	$(BIN)/postroad demo $(ARGS)
 
@@ -34,7 +52,21 @@ test: .venv/.with-dev
 
 test-quick: .venv/.with-dev
 	$(BIN)/python -m compileall -q src
-	$(PYTEST) --numprocesses 3 -k 'not (postgres or pgbouncer or rabbitmq or kafka)' $(QUICK_TESTS) $(ARGS)
+	$(PYTEST) --numprocesses 3 -k '$(NO_SERVER)' $(QUICK_TESTS) $(ARGS)
+
+# Django 6 does not install on the oldest Python, so Django's tests run here on PostgreSQL too.
+test-newest-python: BIN = $(VERSIONS)/newest/bin
+test-newest-python: $(VERSIONS)/newest/.installed
+	$(BIN)/python -m compileall -q src
+	$(PYTEST) --numprocesses 3 -k 'django or $(NO_SERVER)' $(QUICK_TESTS) $(ARGS)
+
+test-versions: test-oldest test-newest
+
+test-oldest test-newest: BIN = $(VERSIONS)/$*/bin
+test-oldest test-newest: test-%: $(VERSIONS)/%/.installed $(VERSIONS)/%-servers/.installed
+	$(BIN)/python -m compileall -q src
+	POSTROAD_TEST_POSTGRES_BIN=$(VERSIONS)/$*-servers/bin POSTROAD_TEST_RABBITMQ_BIN=$(VERSIONS)/$*-servers/bin \
+		$(PYTEST) --numprocesses 4 -k 'not (pgbouncer or kafka)' $(VERSION_TESTS) $(ARGS)
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check
@@ -62,4 +94,23 @@ $(BIN)/pip:
 
 .venv/.with-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+# Postroad's dependencies are at the lowest versions allowed. What they and the tests need is at the newest that fits.
+$(VERSIONS)/oldest/.installed: pyproject.toml Makefile
+	$(CONDA_CREATE) $(@D) python=3.11 uv
+	$(@D)/bin/uv pip compile --quiet --python $(@D) --resolution lowest-direct --no-deps --extra all \
+		pyproject.toml --output-file $(@D)/lowest.txt
+	$(@D)/bin/uv pip install --quiet --python $(@D) --compile-bytecode --constraint $(@D)/lowest.txt \
+		--editable '.[dev]'
+	@touch $@
+
+$(VERSIONS)/newest/.installed: pyproject.toml Makefile
+	$(CONDA_CREATE) $(@D) python=3.15 pip
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --root-user-action ignore --prefer-binary \
+		--editable '.[dev]'
+	@touch $@
+
+$(VERSIONS)/%-servers/.installed: Makefile
+	$(CONDA_CREATE) $(@D) $(SERVERS_$*)
 	@touch $@
