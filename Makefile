@@ -15,7 +15,7 @@ NO_SERVER := not (postgres or pgbouncer or rabbitmq or kafka)
 
 # A sample of every package's tests. It leaves out the slowest, such as those that wait for a lease to expire.
 QUICK_TESTS := \
-	$(wildcard tests/test_*.py tests/django) tests/contracts tests/drivers tests/formats tests/operations \
+	tests/test_*.py tests/contracts tests/django tests/drivers tests/formats tests/operations \
 	tests/core --ignore tests/core/test_fidelity_properties.py \
 	tests/stores --ignore tests/stores/upgrade \
 	tests/patterns --ignore tests/patterns/test_kills.py \
@@ -33,7 +33,7 @@ QUICK_TESTS := \
 
 # The main paths, and the tests that lean hardest on a library, a server or the interpreter.
 VERSION_TESTS := \
-	$(wildcard tests/test_*.py tests/django) tests/contracts tests/drivers tests/formats tests/hosting \
+	tests/test_*.py tests/contracts tests/django tests/drivers tests/formats tests/hosting \
 	tests/core --ignore tests/core/test_fidelity_properties.py \
 	tests/stores/test_conformance.py tests/stores/test_migrations.py tests/stores/test_sql_send.py \
 	tests/brokers/test_conformance.py tests/brokers/test_pika.py tests/brokers/test_rabbitmq.py \
