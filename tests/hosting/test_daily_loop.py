@@ -33,7 +33,7 @@ def test_only_and_except_divide_the_subscriptions_and_their_resources(project, a
     send_to_all(app)
     first = project.run_until_idle("--only", "send_*")
     assert [len(notes(project, each)) for each in ("mail", "digest", "predicted", "models")] == [1, 1, 0, 0]
-    assert "left to other workers: adebug, debug, nightly, orphan, predict" in first.log
+    assert "left to other workers: adebug, debug, nightly, orphan, predict, slow" in first.log
     assert project.query("select count(*) from postroad.subscription where undeclared") == [(0,)]
     assert project.query("select count(*) from postroad.schedule where last_at is not null") == [(0,)]
 
@@ -155,3 +155,15 @@ def test_as_the_first_process_it_reaps_orphans(project, app):
         eventually(lambda: output().count("left an orphan") == 5)
         [supervisor] = children(process.pid)
         eventually(lambda: len(children(supervisor)) == 1)
+
+
+def test_ctrl_c_under_reload_lets_a_handler_finish(project, app):
+    service = project.start("--reload", "--grace", 100).ready()
+    app.bus.send(app.Job(1), to="slow")
+    eventually(lambda: notes(project, "slow"))
+    service.signal_all(signal.SIGINT)
+    eventually(lambda: "jobs: stopping" in service.log)
+    ticks = len(notes(project, "slow"))
+    eventually(lambda: len(notes(project, "slow")) > ticks + 50)
+    (project.folder / "go").touch()
+    assert (service.wait(), notes(project, "slow")[-1]) == (0, "ended")

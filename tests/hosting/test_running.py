@@ -1,8 +1,12 @@
 """`bus.running()`: the handlers inside the application's own process."""
 
 import asyncio
+import os
+import subprocess
+import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 
@@ -203,3 +207,46 @@ def test_in_a_harness_it_leaves_the_handlers_to_the_harness():
         assert own_threads() <= before and handled == []
         test.drain()
     assert handled == [1]
+
+
+def test_sends_and_the_stop_need_no_thread_of_the_loops_default_executor(bus):
+    release = threading.Event()
+
+    async def serve():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        blocked = asyncio.create_task(asyncio.to_thread(release.wait, 100))
+        async with bus.running():
+            await bus.asend(Add("a", 1))
+        assert not blocked.done()
+        release.set()
+
+    asyncio.run(serve())
+
+
+def test_an_application_that_cancels_all_its_tasks_spends_no_attempt(bus, store_url):
+    async def serve():
+        began, runs = asyncio.Event(), []
+
+        @bus.handler(retry=Retry(attempts=1))
+        async def add(message: Add) -> None:
+            runs.append(message)
+            began.set()
+            if len(runs) == 1:
+                await asyncio.Event().wait()
+
+        async with bus.running(until_idle=True):
+            await bus.asend(Add("a", 1))
+            await began.wait()
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+        return len(runs)
+
+    assert (asyncio.run(serve()), unfinished(store_url)) == (2, [])
+
+
+def test_a_script_that_never_calls_stop_exits(sqlite_url, new_project):
+    project = new_project(sqlite_url)
+    script = "from tests.hosting.apps.jobs import bus; bus.running().start()"
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=project.folder, env=os.environ | project.env, check=True
+    )

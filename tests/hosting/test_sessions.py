@@ -1,11 +1,13 @@
 """A handler's session from the application's own `sessionmaker`, and sends through one with `binds=`."""
 
+import asyncio
 import json
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import pytest
-from sqlalchemy import JSON, create_engine, event, select, text
+from sqlalchemy import JSON, create_engine, event, insert, select, text
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, sessionmaker
 
@@ -14,6 +16,7 @@ from postroad.testing import Harness
 from tests.support.database import is_sqlite, query
 from tests.support.engines import engine_for
 from tests.support.records import bodies, dead_letters
+from tests.support.waiting import eventually
 
 ONCE = Retry(attempts=1)
 STORES_AND_DRIVERS = pytest.mark.parametrize(
@@ -271,3 +274,82 @@ def test_a_harness_keeps_the_sessions_listeners_and_stays_away_from_the_real_dat
         test.drain()
         assert test.execute("select author from note") == [("test",)]
     assert not (tmp_path / "real.db").exists()
+
+
+@pytest.mark.parametrize("driver", ["psycopg", "psycopg2", "asyncpg"])
+def test_a_handler_that_goes_on_after_a_lost_postgres_connection_commits_nothing(postgres_url, driver):
+    query(postgres_url, "create table written (number integer)")
+    runs = []
+
+    def work(message, db):
+        runs.append(message.number)
+        if len(runs) == 1:
+            with pytest.raises(DBAPIError):
+                db.execute(text("select pg_terminate_backend(pg_backend_pid())"))
+            db.rollback()
+        db.execute(text("insert into written values (1)"))
+        db.commit()
+
+    run(postgres_url, driver, factory_for(engine_for(postgres_url, driver)), work, count=1)
+    assert (runs, query(postgres_url, "select * from written")) == ([0, 0], [(1,)])
+
+
+def test_a_task_that_outlives_a_failed_run_cannot_write_through_the_postgres_driver(postgres_url):
+    query(postgres_url, "create table written (number integer)")
+    tasks = []
+
+    async def write_late(raw):
+        while not raw.is_closed() and raw.is_in_transaction():
+            await asyncio.sleep(0)
+        with suppress(Exception):
+            await raw.execute("insert into written values (1)")
+
+    with closing(Bus("shop", postgres_url, sessions=factory_for(engine_for(postgres_url, "asyncpg")))) as bus:
+
+        @bus.handler(retry=ONCE)
+        async def write(message: Write, db: AsyncSession) -> None:
+            pooled = await (await db.connection()).get_raw_connection()
+            tasks.append(asyncio.create_task(write_late(pooled.driver_connection)))
+            raise ValueError
+
+        with bus.running(until_idle=True):
+            bus.send(Write(1))
+            eventually(lambda: tasks and tasks[0].done())
+    assert (len(dead_letters(postgres_url)), query(postgres_url, "select * from written")) == (1, [])
+
+
+def test_naming_the_engine_leads_to_the_runs_own_connection(store_url):
+    create_tables(store_url)
+    engine = engine_for(store_url, "psycopg")
+    with closing(Bus("shop", store_url, sessions=sessionmaker(binds={Note: engine}))) as bus:
+
+        @bus.handler(retry=ONCE, on_dead="skip")
+        def write(message: Write, db: Session) -> None:
+            db.connection(bind_arguments={"bind": engine}).execute(
+                insert(Archived).values(number=message.number)
+            )
+            bus.send(message, to="copies", tx=db)
+            db.commit()
+            assert message.number
+
+        with bus.running(until_idle=True):
+            bus.send_many([Write(0), Write(1)])
+    assert (query(store_url, "select * from archived"), len(bodies(store_url, "copies"))) == ([(1,)], 1)
+
+
+@pytest.mark.parametrize("any_store_url", ["postgres", "pgbouncer"], indirect=True)
+def test_a_listeners_search_path_holds_for_every_message(any_store_url):
+    engine, seen = engine_for(any_store_url, "psycopg2"), []
+
+    @event.listens_for(engine, "connect", named=True)
+    def set_path(dbapi_connection, **_):
+        dbapi_connection.cursor().execute("set search_path = shop, public")
+        dbapi_connection.commit()
+
+    run(
+        any_store_url,
+        "sync",
+        sessionmaker(engine),
+        lambda _, db: seen.append(db.scalar(text("show search_path"))),
+    )
+    assert seen == ["shop, public"] * 3

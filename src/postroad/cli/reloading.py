@@ -18,6 +18,7 @@ from postroad.worker.children import STOP_SIGNALS
 
 _COMMAND = "from postroad.cli.reloading import serve; serve()"
 _POLL_MILLISECONDS = 100
+_STOP = signal.SIGUSR2  # After Ctrl-C, which the child gets too, SIGTERM would count as a second signal.
 
 
 def run_with_reload(service: Service) -> None:
@@ -82,8 +83,8 @@ def serve() -> None:
 
     def stop_at_close() -> None:
         os.read(lifeline.fileno(), 1)
-        os.kill(os.getpid(), signal.SIGTERM)
+        os.kill(os.getpid(), _STOP)
 
     threading.Thread(target=stop_at_close, daemon=True).start()
     with errors_as_one_line():
-        service.run()
+        service.run(_STOP)

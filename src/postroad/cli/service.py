@@ -30,7 +30,7 @@ class Service:
     until_idle: bool
     health: tuple[str, int] | None  # the address for the probes
 
-    def run(self) -> None:
+    def run(self, graceful_signal: int | None = None) -> None:
         app = self.load()
         check_limit(app.store, self.limits.max_connections)
         supervisor = self._inline(app) if self.is_inline else self._with_processes(app)
@@ -38,6 +38,8 @@ class Service:
             supervisor.stop_when_idle()
         for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: supervisor.stop())
+        if graceful_signal:
+            signal.signal(graceful_signal, lambda *_: supervisor.stop_gracefully())
         with ExitStack() as stack:
             if self.health:
                 from postroad.supervisor.health import answering_probes
@@ -52,7 +54,7 @@ class Service:
     def _inline(self, app: Application) -> Supervisor:
         """Two runs at once would share the debugger's prompt, and a pause there is no timeout."""
         limits = self.limits._replace(max_runs=1, has_timeouts=False)
-        stop_on_quit = StopOnQuit(lambda: supervisor.stop())
+        stop_on_quit = StopOnQuit(lambda: supervisor.stop_gracefully())
         debugged = replace(app, extensions=[*app.extensions, lambda *_: stop_on_quit])
         supervisor = Supervisor(
             with_own_store(app), partial(_InlineWorker, debugged, limits), 1, limits.grace

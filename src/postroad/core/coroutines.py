@@ -4,8 +4,12 @@ With a sync driver such a coroutine never suspends, so it can run without an eve
 """
 
 import asyncio
+import os
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 Result = TypeVar("Result")
@@ -33,5 +37,18 @@ async def _call_now(function: Callable[..., Result], *arguments: Any) -> Result:
     return function(*arguments)
 
 
+@cache
+def _threads(pid: int) -> ThreadPoolExecutor:
+    """One for each process, because a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(thread_name_prefix="postroad io")
+
+
+def _call_on_thread(function: Callable[..., Result], *arguments: Any) -> Awaitable[Result]:
+    """Sends that wait for a handler's lock must not fill the default executor, which it may need."""
+    return asyncio.get_running_loop().run_in_executor(
+        _threads(os.getpid()), copy_context().run, function, *arguments
+    )
+
+
 BLOCKING = IOMode(_call_now, lambda seconds: _call_now(time.sleep, seconds))
-AWAITING = IOMode(asyncio.to_thread, asyncio.sleep)
+AWAITING = IOMode(_call_on_thread, asyncio.sleep)

@@ -110,8 +110,16 @@ def call_sqlalchemy_pool_listeners(pool: Any, pooled: Any) -> None:
     arguments = pooled.dbapi_connection, pooled._connection_record
     for listeners, more in [(pool.dispatch.connect, ()), (pool.dispatch.checkout, (pooled,))]:
         for listener in listeners:
-            if not str(getattr(listener, "__module__", "")).startswith("sqlalchemy."):
+            is_built_in = str(getattr(listener, "__module__", "")).startswith("sqlalchemy.")
+            if not is_built_in or listener.__name__ == "wrap_kw":  # That wraps a listener with `named=True`.
                 listener(*arguments, *more)
+
+
+def sqlalchemy_connection_on(engine: Any, pooled: Any) -> Any:
+    """A `Connection` that never reconnects. A new connection from the pool would commit by itself."""
+    from sqlalchemy import Connection
+
+    return Connection(engine, pooled, _allow_revalidate=False)
 
 
 class UnclosableSqlalchemyConnection:

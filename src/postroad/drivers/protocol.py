@@ -51,6 +51,7 @@ class HandlerConnection:
     """A connection that a worker opens for handlers that take `db`. Only the worker may commit it."""
 
     connection: Connection
+    is_guarded = True  # whether the driver's connection refuses a task that has outlived its run
     is_dirty = False  # A run has left state that cannot be reset, so the connection must not be reused.
 
     def attach(self) -> None:

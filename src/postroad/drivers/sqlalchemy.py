@@ -42,7 +42,8 @@ def adapt(tx: Session | scoped_session[Any] | AlchemyConnection, store: Address)
 
 def bind_of(session: Session, store: Address) -> Any:
     """The session's only engine or connection, or else the one for the store's database."""
-    binds = list(dict.fromkeys(filter(None, [session.bind, *internals.sqlalchemy_binds(session)])))
+    by_engine = {each.engine: each for each in [*internals.sqlalchemy_binds(session), session.bind] if each}
+    binds = list(by_engine.values())
     on_store = binds if len(binds) == 1 else [each for each in binds if is_on_store(each.engine, store)]
     if len(on_store) != 1:
         raise StoreError(

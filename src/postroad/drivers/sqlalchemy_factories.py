@@ -97,7 +97,7 @@ def _check_engine(engine: Engine, address: Address) -> None:
 def _new_session(factory: Any, engine: Engine | None, bind: Any) -> Any:
     made = factory(bind=bind)
     session, view = sync_session(made), getattr(bind, "sync_connection", bind)
-    choose = session.get_bind
+    choose, connect = session.get_bind, session.connection
 
     def get_bind(*arguments: Any, **named: Any) -> Any:
         if (chosen := choose(*arguments, **named)) is not view and chosen is not engine:
@@ -107,7 +107,11 @@ def _new_session(factory: Any, engine: Engine | None, bind: Any) -> Any:
             )
         return view
 
-    session.get_bind = get_bind  # type: ignore[method-assign]
+    def connection(bind_arguments: dict[str, Any] | None = None, *arguments: Any, **named: Any) -> Any:
+        """The session's own method would not ask `get_bind` about an engine that the caller names."""
+        return connect({"bind": get_bind(**bind_arguments or {})}, *arguments, **named)
+
+    vars(session).update(get_bind=get_bind, connection=connection)
     return made
 
 
@@ -126,7 +130,9 @@ class _Views:
 
     async def connect(self) -> Any:
         pooled: Any = internals.UnclosableSqlalchemyConnection(self._pooled, self._on_rollback)
-        view = await call_blocking(self._engine, partial(Connection, self._engine, pooled))
+        view = await call_blocking(
+            self._engine, partial(internals.sqlalchemy_connection_on, self._engine, pooled)
+        )
         event.listen(view, "before_cursor_execute", self._before_execute, retval=True)
         event.listen(view, "set_connection_execution_options", _refuse_new_isolation_level)
         if not self._engine.dialect.is_async:

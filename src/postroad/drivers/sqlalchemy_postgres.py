@@ -25,6 +25,10 @@ from postroad.drivers.protocol import PendingResponse
 from postroad.drivers.sqlalchemy import result_of
 
 _DESCRIBE = f"{DESCRIBE_SERVER}, current_setting('client_encoding'), current_setting('datestyle')"
+_SESSION_SETTINGS = """
+    select name, setting from pg_settings where source = 'session' and name !~ '^transaction_'
+    union all select 'role', current_setting('role')
+"""
 
 
 async def call_blocking(engine: Engine, function: Callable[[], Any]) -> Any:
@@ -39,6 +43,7 @@ class EngineConnection(PostgresHandlerConnection):
     """
 
     can_chain = False
+    is_guarded = False
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -49,6 +54,7 @@ class EngineConnection(PostgresHandlerConnection):
         self._dbapi: Any = self.pooled.dbapi_connection
         self._raw: Any = self.pooled.driver_connection
         self._is_reset = self._has_rolled_back = False
+        self._listeners_settings = ""
         self._waiting_since: float | None = None
         self._fileno, self._backend = self._endpoints()
         self.connection = self._adapted()
@@ -80,6 +86,18 @@ class EngineConnection(PostgresHandlerConnection):
             raise ConnectionError(IS_STANDBY)
         self.is_pooled = backend != self._backend
         self._defaults = f"set client_encoding = {literal(encoding)}; set datestyle = {literal(dates)}"
+        if self.is_pooled:
+            self._read_listeners_settings()
+
+    def _read_listeners_settings(self) -> None:
+        """A pooler may give each transaction another session, so each must make these settings again."""
+        own = DbapiConnection("postgresql", self._dbapi)
+        own.execute("reset role")
+        own.execute("reset all")
+        internals.call_sqlalchemy_pool_listeners(self._pool, self.pooled)
+        for name, value in own.execute(_SESSION_SETTINGS):
+            self._listeners_settings += f"; select set_config({literal(name)}, {literal(value)}, true)"
+        self._dbapi.rollback()
 
     def _adapted(self) -> Any:
         return DbapiConnection("postgresql", self._raw)
@@ -112,7 +130,7 @@ class EngineConnection(PostgresHandlerConnection):
 
     async def begin(self, guard: str) -> None:
         await self._call(self._prepare_session)
-        await super().begin(guard)
+        await super().begin(guard + self._listeners_settings)
 
     def _prepare_session(self) -> None:
         if self._is_reset:  # That has undone what the engine's listeners set, such as a search path.
@@ -132,18 +150,20 @@ class EngineConnection(PostgresHandlerConnection):
 
     async def commit(self, unguard: str, settle: Sequence[str], guard: str | None) -> None:
         await super().commit(unguard, settle, guard)
-        self._is_reset = True
+        self._is_reset = not self.is_pooled
         try:
             await self._call(self._dbapi.commit)
         except Exception:  # The message has committed, whatever happens to the empty transaction.
             self.is_dirty = True
 
     async def rollback(self) -> None:
-        if self._is_in_transaction():
-            await self.execute(f"rollback and chain; discard sequences; {UNLOCK}{self._deallocate()}")
-        else:
+        if self.is_dirty or not self._is_in_transaction():
+            # A task of the run may still use the driver's connection, and after a rollback that could commit.
             self.is_dirty = True
-        await self._call(self._dbapi.rollback)
+            await self.close()
+        else:
+            await self.execute(f"rollback and chain; discard sequences; {UNLOCK}")
+            await self._call(self._dbapi.rollback)
 
     async def close(self) -> None:
         def close() -> None:
@@ -162,7 +182,7 @@ class EngineConnection(PostgresHandlerConnection):
         return None if since is None else PendingResponse(since, self._fileno, self._backend)
 
     def check_statement(self, statement: str) -> str:
-        if not self._is_in_transaction() and not self.is_broken:
+        if self.is_broken or not self._is_in_transaction():
             raise CommitRefused  # The statement could commit without the acknowledgement.
         refuse_sql_after_rollback(statement)
         self.is_dirty |= has_prepare(statement)

@@ -3,7 +3,8 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from typing import Self
@@ -17,7 +18,7 @@ from postroad.worker.application import Application
 from postroad.worker.event_loop import BorrowedEventLoop, EventLoop
 from postroad.worker.pipe import Limits
 
-_POLL = 0.01  # seconds
+_POLL, _EXIT_POLL = 0.01, 0.25  # seconds
 
 
 class Running:
@@ -70,7 +71,7 @@ class Running:
     async def _end_from_loop(self, until_idle: bool) -> None:
         service = self._service
         try:
-            await asyncio.to_thread(self._end, until_idle)
+            await _on_own_thread(partial(self._end, until_idle))
         finally:
             if service:  # If the wait for idleness was cancelled, the handlers must stop all the same.
                 service.request_stop()
@@ -85,7 +86,7 @@ class Running:
         new_loop = partial(BorrowedEventLoop, asyncio.get_running_loop(), threading.current_thread())
         if service := self._launch(new_loop):
             try:
-                await asyncio.to_thread(service.wait_until_ready)
+                await _on_own_thread(service.wait_until_ready)
             except BaseException:
                 await self._end_from_loop(until_idle=False)
                 raise
@@ -93,6 +94,14 @@ class Running:
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         await self._end_from_loop(self._until_idle and kind is None)
+
+
+def _on_own_thread(function: Callable[[], None]) -> Awaitable[None]:
+    """The handlers may have filled the loop's default executor."""
+    thread = ThreadPoolExecutor(1)
+    done = asyncio.wrap_future(thread.submit(function))
+    thread.shutdown(wait=False)
+    return done
 
 
 class _Service:
@@ -106,6 +115,13 @@ class _Service:
         self._stop_requested = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="postroad-supervisor", daemon=True)
         self._thread.start()
+        threading.Thread(target=self._stop_at_exit, name="postroad-exit", daemon=True).start()
+
+    def _stop_at_exit(self) -> None:
+        """Python waits for the handlers' threads before it runs `atexit`, and new messages keep them busy."""
+        while not self._stop_requested.wait(_EXIT_POLL):
+            if not threading.main_thread().is_alive():
+                self.request_stop()
 
     def _serve(self) -> None:
         try:

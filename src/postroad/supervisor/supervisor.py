@@ -51,6 +51,10 @@ class Supervisor:
         """The first call lets handlers finish. A second does not."""
         self._stop_requests += 1
 
+    def stop_gracefully(self) -> None:
+        """As `stop`, but it never counts as the second call."""
+        self._stop_requests = max(1, self._stop_requests)
+
     def stop_when_idle(self) -> None:
         self._until_idle = True
 
@@ -152,7 +156,7 @@ class Supervisor:
 
     def _shut_down(self) -> None:
         log.info("%s: stopping", self._app.name)
-        self._stop_requests = max(1, self._stop_requests)
+        self.stop_gracefully()
         deadline = time.monotonic() + self._grace + EXIT_MARGIN
         for worker in self._workers:
             worker.stop()

@@ -9,6 +9,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
 from postroad.stores.opening import open_store
+from postroad.stores.presence import LEASE
 from postroad.supervisor.worker_handle import WorkerHandle
 from postroad.worker.application import Application
 from postroad.worker.event_loop import EventLoop
@@ -33,6 +34,7 @@ class WorkerThread(WorkerHandle):
         self._new_loop = new_loop
         self._stop = threading.Event()
         self._app = with_own_store(app)
+        self._app.store.limit_idle_transactions(LEASE)
         self._thread = threading.Thread(
             target=self._serve, args=[theirs], name="postroad-worker", daemon=True
         )

@@ -276,7 +276,7 @@ class Executor:
         work.has_failed, error = True, failure_policy.unwrapped(error)
         if isinstance(error, StateUnreadable):
             raise error
-        if self.is_cancelled:
+        if self.is_cancelled or (self.invoker and self.invoker.is_interrupted):
             await self._give_back()
         elif self.claim.uncommitted and await self.transactions.undo_run(error):
             self._record_failure(work.deliveries, error, work.earlier_messages)

@@ -37,6 +37,7 @@ class Invoker:
         self.deadline = math.inf  # on the monotonic clock; the executor sets it, and the watchdog reads it
         self.excused_seconds = 0.0  # of the current run, for which another one has blocked the event loop
         self.task: asyncio.Task[Any] | None = None
+        self.is_interrupted = False  # The application has cancelled all its loop's tasks, as at a shutdown.
         self._loop = loop
         self._context = Context()
         self._timer: asyncio.TimerHandle | None = None  # reused across runs, as a timer for each is slow
@@ -64,6 +65,7 @@ class Invoker:
         except asyncio.CancelledError as cancelled:  # before its first step, or after its last
             coroutine.close()
             error = cancelled
+        self.is_interrupted = bool((caller := asyncio.current_task()) and caller.cancelling())
         if self._has_timed_out:  # so that no retry overlaps them; if they take long, the worker retires
             await self._loop.join_threads(self.task)
         self.task = None

@@ -171,9 +171,10 @@ class DbTransactions(TransactionStrategy):
         try:
             await step(work)
         except BaseException as error:
-            # A task that outlives a failed run, as after `gather`, may still write. PostgreSQL's drivers
-            # refuse such writes. sqlite3 cannot, so its connection is closed before anything could commit.
-            if self._runtime.store.has_one_writer and self._runtime.loop.has_stray_tasks():
+            # A task that outlives a failed run, as after `gather`, may still write. A connection that
+            # cannot refuse such writes, such as sqlite3's, is closed before anything could commit.
+            is_guarded = provider.connection.is_guarded and not self._runtime.store.has_one_writer
+            if not is_guarded and self._runtime.loop.has_stray_tasks():
                 self._has_leaked_tasks = provider.connection.is_dirty = True
             try:
                 await self._on_db(work, provider.check_in(False))
@@ -183,6 +184,8 @@ class DbTransactions(TransactionStrategy):
                 raise IsolationRefused from error
             raise
         await self._on_db(work, provider.check_in(True))
+        if not provider.connection.is_guarded and self._runtime.loop.has_stray_tasks():
+            provider.connection.is_dirty = True
         if work.marked:
             kept = await take_markers(provider.connection.connection)
             undone = {

@@ -3,6 +3,7 @@
 import logging
 import os
 import subprocess
+import time
 from dataclasses import dataclass
 
 from postroad import Bus, Retry, command
@@ -66,3 +67,11 @@ async def adebug(job: Job) -> None:
 def orphan(job: Job) -> None:
     subprocess.run(["sh", "-c", "true &"], check=True)
     logging.getLogger("jobs").info("left an orphan")
+
+
+@bus.handler(on="slow")
+def slow(job: Job) -> None:
+    while not os.path.exists("go"):
+        note("slow", "working")
+        time.sleep(0.01)
+    note("slow", "ended")

@@ -88,13 +88,14 @@ def grant(database: Database, grants: Sequence[Grant]) -> None:
     with database.transaction() as connection:
         # A role that may not grant gets only a warning from the server.
         _require_owner(database, session(connection), "belongs to another role, and only its owner may grant")
+        connection.execute(QUERIES.lock_setup.encode())
         for each in privileges.granting(grants, connection.info.server_version):
             connection.execute(each.encode())
 
 
 def script(connection: OwnConnection, migrations: list[str], grants: Sequence[Grant]) -> str:
     """For psql. Unlike `migrate`, it does not give running handlers time to finish."""
-    steps = [QUERIES.lock_setup] if migrations else []
+    steps = [QUERIES.lock_setup] if migrations or grants else []
     if _is_upgrade(migrations):
         steps += [
             QUERIES.require_version.format(version=len(MIGRATIONS) - len(migrations)),
