@@ -15,6 +15,7 @@ from postroad.core.handlers.retry import Retry
 from postroad.core.messages.alerts import DeadLettered
 from postroad.core.messages.envelope import Envelope, Tombstone
 from postroad.core.messages.outgoing import SendOptions
+from postroad.core.messages.raw import Raw
 from postroad.core.messages.replies import Fault, RequestFailed, RequestTimeout
 from postroad.core.messages.types import MessageOptions, command, document, event
 from postroad.core.runs.context import Context
@@ -49,6 +50,7 @@ __all__ = [
     "PostroadError",
     "Process",
     "Queue",
+    "Raw",
     "Reject",
     "RequestFailed",
     "RequestTimeout",

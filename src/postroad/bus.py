@@ -1,19 +1,21 @@
 """`Bus`, the object through which an application declares handlers and sends messages."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Literal, TypeVar, Unpack, overload
 
+from postroad.brokers.bindings import Binding, channels_of
 from postroad.brokers.protocol import Place, Transport
-from postroad.brokers.routing import Binding, Routing, checked_broker
+from postroad.brokers.routing import Routing, checked_broker
 from postroad.core.address import Address
 from postroad.core.coroutines import AWAITING, BLOCKING, run_now
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.messages.headers import SendHook, SendHooks, checked_propagate
 from postroad.core.messages.outgoing import SendOptions
-from postroad.core.messages.topics import check_channel, check_topic, is_pattern
+from postroad.core.messages.raw import Raw
+from postroad.core.messages.topics import check_channel
 from postroad.core.messages.types import MessageType, message_type
 from postroad.core.subscriptions.contract import Contract
 from postroad.core.subscriptions.subscription import Subscription
@@ -393,30 +395,42 @@ class Bus(Handlers):
         return Contract.of(self.name, self._linked(), self._sends)
 
     def bind(
-        self, channel: type | str, place: Place | None = None, *, broker: str | Transport | None = None
+        self,
+        channel: Any,
+        place: Place | None = None,
+        *,
+        broker: str | Transport | None = None,
+        direction: Literal["in", "out", "both"] = "both",
+        type: Callable[[Raw], Any] | None = None,
+        key: Callable[[Raw], Any] | None = None,
+        id: Callable[[Raw], Any] | None = None,
+        unknown: Literal["dead", "skip"] = "dead",
     ) -> None:
         """Carry a channel in another system's queue, exchange or topic, or on another broker.
 
         A binding does nothing if neither it nor the bus has a broker.
 
         Args:
-            channel: A message type, a channel's name, or a pattern of channels.
+            channel: A message type, several as `A | B`, a channel's name, or a pattern of channels.
             place: An existing `Queue`, `Exchange` or `Topic`. A pattern cannot have one.
             broker: A URL or a `postroad.brokers.Transport`, to use instead of the bus's own broker.
+            direction: With "in", nothing is published there. With "out", nothing is read from there.
+            type: Tells an incoming message's type, as a class or as the name of a class or channel.
+            key: Gives an incoming message its key, instead of the type's `key=`. None keeps the broker's.
+            id: Gives an incoming message its id, unless it returns None or the type has an `id=`.
+            unknown: Whether a message that fits no type is a dead letter, or is skipped.
 
         Raises:
-            DeclarationError: An argument is invalid, or the channel has a different binding already. A
-                place that does not suit its broker raises when the bus is first used.
+            DeclarationError: An argument is invalid, the binding is ambiguous, or the channel has a different
+                binding already. A place that does not suit its broker raises when the bus is first used.
         """
-        binding = Binding(place, checked_broker(broker))
-        topic = check_topic(channel) if isinstance(channel, str) else message_type(channel).name
-        if place is not None and (is_pattern(topic) or not isinstance(place, Place)):
-            raise DeclarationError(
-                f"cannot bind {topic!r} to {place!r}: bind one channel to a Queue, Exchange or Topic"
-            )
-        if self._bindings.get(topic, binding) != binding:
-            raise DeclarationError(f"{topic!r} is bound twice: keep one")
-        self._bindings = self._bindings | {topic: binding}
+        binding = Binding(
+            channels_of(channel), place, checked_broker(broker), direction, type, key, id, unknown
+        )
+        for topic in binding.channels:
+            if self._bindings.get(topic, binding) != binding:
+                raise DeclarationError(f"{topic!r} is bound twice: keep one")
+        self._bindings = self._bindings | dict.fromkeys(binding.channels, binding)
         self._changed()
 
     def running(

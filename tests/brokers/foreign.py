@@ -4,6 +4,7 @@ import struct
 
 import pika
 from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.support.waiting import eventually
 
@@ -34,3 +35,11 @@ def produce(cluster, topic, value, key=None, headers=None):
     producer = Producer(cluster)
     producer.produce(topic, value, key, partition=0, headers=headers)
     assert producer.flush(60) == 0
+
+
+def create_topics(cluster, **partitions):
+    admin = AdminClient(cluster)
+    for creation in admin.create_topics(
+        [NewTopic(name, count) for name, count in partitions.items()]
+    ).values():
+        creation.result()

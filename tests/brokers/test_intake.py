@@ -5,7 +5,9 @@ from threading import Event
 from types import SimpleNamespace
 
 from postroad import Bus, Envelope
+from postroad.brokers.conversion import Converter
 from postroad.brokers.intake import BrokerIntake
+from postroad.brokers.mapping import Mapper
 from postroad.brokers.protocol import Received
 from postroad.sending.intake import Intake
 from tests.support.database import query
@@ -24,7 +26,7 @@ def test_a_services_own_command_that_comes_back_is_visible_and_its_own_event_is_
         bus.send_many(sent)
         intake = Intake(bus.application(), 1, "intake", Event(), lambda: None)
         for _ in range(2):
-            BrokerIntake(link)._take(intake, consumer)
+            BrokerIntake(link, Converter(Mapper("shop", {}), link.interests))._take(intake, consumer)
 
     assert query(store_url, "select awaits, state, reason from postroad.delivery") == [
         ("intake.pay", "dead", "conflict")

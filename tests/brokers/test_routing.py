@@ -19,7 +19,10 @@ class Pay:
 
 
 def test_a_channels_own_binding_comes_before_a_pattern_and_the_default():
-    routing = Routing(KAFKA, {"pay.#": Binding(None, RABBITMQ), "pay.log": Binding(Topic("LOG"), None)})
+    routing = Routing(
+        KAFKA,
+        {"pay.#": Binding(("pay.#",), None, RABBITMQ), "pay.log": Binding(("pay.log",), Topic("LOG"), None)},
+    )
     chosen = [routing.broker_of(channel) for channel in ("pay.in", "pay.log", "other", "amqp-queue.x")]
     assert chosen == [RABBITMQ, KAFKA, KAFKA, RABBITMQ]
     routes = {name: transport.routes for name, transport in routing.transports.items()}
@@ -36,7 +39,7 @@ def test_with_only_a_bound_broker_other_channels_stay_in_the_store(sqlite_url):
 
 
 def test_a_binding_does_nothing_without_a_broker():
-    assert list(Routing("", {"pay": Binding(Queue("q"), None)}).transports) == []
+    assert list(Routing("", {"pay": Binding(("pay",), Queue("q"), None)}).transports) == []
 
 
 def test_the_harness_reaches_no_broker_and_gives_it_back(monkeypatch, sqlite_url):

@@ -1,8 +1,10 @@
 """The mapping between envelopes and what brokers carry."""
 
 import base64
+import gzip
 import json
-from datetime import UTC
+import zlib
+from datetime import UTC, datetime
 
 import msgspec
 import pytest
@@ -95,9 +97,10 @@ def test_a_plain_message_is_json_and_gets_a_new_id_each_time():
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
-        (arrival(id="a\0b"), "NUL"),
-        (arrival(partitionkey=b"\xff"), "`partitionkey` is not UTF-8"),
-        (arrival(partitionkey=b"k" * 256), "256 bytes"),
+        (arrival(channel=b"\xff"), "channel is not UTF-8"),
+        (arrival(b"plain", contentencoding="gzip"), "cannot be unpacked"),
+        (arrival(gzip.compress(b"{}")[:-9], contentencoding="gzip"), "cut short"),
+        (arrival(gzip.compress(bytes(9 << 20)) * 2, contentencoding="gzip"), "more than 16 MiB"),
         (arrival(headers={"ce_specversion": "0.3"}), "specversion"),
         (arrival(headers={"ce_expirytime": "2030-01-01T00:00"}), "expirytime"),
         (arrival(b"[" * 101 + b"]" * 101, datacontenttype="application/json"), "nests deeper"),
@@ -111,13 +114,47 @@ def test_an_unusable_message_is_named_and_keeps_its_body(bad, cause):
 
 
 def test_unusable_bytes_can_be_recovered_and_a_good_key_is_kept():
-    envelope = wire.read(arrival(headers={"note": b"\xff\x00"}, partitionkey=b"k", id="7")).envelope
+    envelope = wire.read(
+        arrival(headers={"note": b"\xff\x00", "ce_specversion": "0.3"}, partitionkey=b"k", id="7")
+    ).envelope
     original = json.loads(envelope.headers["original"])
     assert original["headers"]["note"].encode(errors="surrogateescape") == b"\xff\x00"
     assert (envelope.key, original["id"]) == ("k", "7")
 
 
 def test_headers_past_the_limit_move_into_the_body():
-    whole = wire.read(arrival(b"\x01", {"note": "x" * 70_000})).envelope.body
+    whole = wire.read(arrival(b"\x01", {"note": "x" * 70_000}, "\0")).envelope.body
     assert json.loads(whole)["original"]["headers"] == {"note": "x" * 70_000}
     assert base64.b64decode(json.loads(whole)["body_base64"]) == b"\x01"
+
+
+@given(
+    st.binary(min_size=1) | st.binary(min_size=1, max_size=3).map(lambda part: part * 300),
+    st.dictionaries(
+        st.binary()
+        | st.text()
+        | st.sampled_from(["ce_id", "ce_source", "ce_type", "postroadraw", "n" * 300]),
+        st.none() | st.binary() | st.just(b"v" * 40_000),
+    ),
+)
+def test_no_key_or_header_makes_a_valid_body_invalid(key, headers):
+    received = wire.read(arrival(headers=headers, partitionkey=key))
+    assert (received.problem, received.envelope.data) == (None, {})
+    assert received.is_lossy or received.envelope.key.encode() == key
+    assert received.envelope.key != wire.read(arrival(partitionkey=key + b"\0")).envelope.key
+
+
+@pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("DEFLATE", zlib.compress)])
+def test_a_compressed_body_is_unpacked(encoding, pack):
+    envelope = wire.read(arrival(pack(b'{"a": 1}'), contentencoding=encoding)).envelope
+    assert (envelope.data, envelope.headers) == ({"a": 1}, {})
+
+
+def test_a_message_leaves_with_its_time_and_arrives_without_a_new_header():
+    moment = datetime(2030, 1, 31, tzinfo=UTC)
+    sent = Envelope(id="1", channel="a", type="a", source="s", body=b"{}", accepted_at=moment)
+    headers = wire.headers_of(sent, "event", "ce_")
+    assert (headers["ce_time"], wire.read(arrival(headers=headers)).envelope.headers) == (
+        moment.isoformat(),
+        {},
+    )

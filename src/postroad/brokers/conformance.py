@@ -146,7 +146,7 @@ class TransportConformance:
         consumer = rig.consumer()
         rig.send(sent)
         [received] = take(consumer, 1)
-        assert received == Received(sent, "carried", kind="command")
+        assert received._replace(raw=None) == Received(sent, "carried", kind="command")
         assert {name: type(value) for name, value in received.envelope.headers.items()} == {
             name: type(value) for name, value in headers.items()
         }

@@ -4,23 +4,22 @@ import hashlib
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from typing import TypeVar
 
 import msgspec
 
 from postroad.brokers.checked import CheckedConsumer
+from postroad.brokers.conversion import Converter
+from postroad.brokers.foreign_replies import as_reply
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Consumer, Received, Shard
+from postroad.brokers.record_keys import align_keys, read_aliases
 from postroad.brokers.relay.link import BrokerLink
 from postroad.brokers.sharding import admits
-from postroad.core import limits
 from postroad.core.backoff import backoff
-from postroad.core.errors import DeclarationError, InvalidMessage, Overloaded, StoreError
-from postroad.core.messages import topics
-from postroad.core.messages.envelope import Envelope
+from postroad.core.errors import DeclarationError, Overloaded, StoreError
 from postroad.core.messages.ids import new_id
-from postroad.core.messages.outgoing import Outgoing, prepare
-from postroad.core.messages.scheduling import foreign_priority, foreign_tenant
-from postroad.core.messages.types import Kind, type_named
+from postroad.core.messages.outgoing import Outgoing
 from postroad.sending.intake import Intake
 from postroad.stores.protocol import MAX_BATCH, Store
 from postroad.telemetry.logs import log, report_transient_error
@@ -46,12 +45,12 @@ class _Stopped(Exception):
 
 
 class BrokerIntake:
-    def __init__(self, link: BrokerLink, shard: Shard | None = None) -> None:
+    def __init__(self, link: BrokerLink, converter: Converter, shard: Shard | None = None) -> None:
         self._shard = shard
         self.name = f"intake from {link.broker}"
         self._link = link
         self._next_idle_check = 0.0
-        self._kinds = {channel: kind for channel, kind in link.interests if not topics.is_pattern(channel)}
+        self._converter = converter
 
     def serve(self, intake: Intake) -> None:
         link, delays = self._link, backoff()
@@ -92,19 +91,29 @@ class BrokerIntake:
         )
         if batch := consumer.receive(limit, _RECEIVE_TIMEOUT):
             intake.is_idle = False
-            messages = [self._storable(received) for received in batch]
+            converted, keyed = self._converter.convert(batch)
+            messages = [
+                _retrying(intake, partial(as_reply, intake.app.store, received, message))
+                if received.answers
+                else message
+                for received, message in converted
+            ]
             without_id = [
                 (received, message)
-                for received, message in zip(batch, messages, strict=True)
+                for received, message in converted
                 if received.identity == "made_up"
                 and message.id == received.envelope.id
-                and not message.invalid
+                and not (message.invalid or received.answers)
             ]
             if without_id:
                 _retrying(intake, lambda: _assign_content_ids(intake.app.store, without_id))
                 # Prove that the connection is alive. If it were lost, another worker could have stored these
                 # same messages, and we would now store them again under new ids.
                 consumer.is_drained()
+            if keyed:
+                aliases = _retrying(intake, lambda: read_aliases(intake.app.store, keyed))
+                changed = align_keys(keyed, aliases)
+                _retrying(intake, lambda: intake.app.store.key_aliases.write(changed, intake.app.retention))
             if shard := self._shard:
                 messages = [each for each in messages if admits(intake.app.name, shard, each)]
             duplicates = _retrying(intake, lambda: intake.accept(messages)).repeats
@@ -116,45 +125,6 @@ class BrokerIntake:
         if not intake.is_idle or time.monotonic() >= self._next_idle_check:
             intake.is_idle = consumer.is_drained()
             self._next_idle_check = time.monotonic() + _IDLE_CHECK_INTERVAL
-
-    def _storable(self, received: Received) -> Outgoing:
-        envelope, problem = received.envelope, received.problem
-        if envelope.tenant is not None or envelope.priority is not None:
-            # A transport of the user's own may pass on whatever its broker delivered.
-            tenant, priority = foreign_tenant(envelope.tenant), foreign_priority(envelope.priority)
-            envelope = msgspec.structs.replace(envelope, tenant=tenant, priority=priority)
-        declared = type_named(envelope.type) or type_named(envelope.channel)
-        kind = self._kinds.get(envelope.channel) or received.kind or (declared.kind if declared else "event")
-        if problem is None:
-            try:
-                message = prepare(envelope, envelope.source, {})
-                message.kind, message.local = kind, True
-                return message
-            except InvalidMessage as error:
-                problem = limits.storable(str(error))
-        return _invalid(envelope, kind, problem)
-
-
-def _invalid(envelope: Envelope, kind: Kind, problem: str) -> Outgoing:
-    return Outgoing(
-        envelope.id,
-        envelope.channel,
-        envelope.type,
-        kind,
-        envelope.source,
-        envelope.source,
-        envelope.key,
-        envelope.version,
-        envelope.body,
-        envelope.content_type,
-        msgspec.json.encode(envelope.headers).decode() if envelope.headers else None,
-        envelope.correlation_id,
-        envelope.causation_id,
-        local=True,
-        invalid=problem,
-        tenant=envelope.tenant,
-        priority=envelope.priority or 0,
-    )
 
 
 def _own_commands(bus: str, duplicates: Sequence[Outgoing]) -> list[Outgoing]:

@@ -16,9 +16,10 @@ from typing import ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
 from postroad.core.errors import DeclarationError, PostroadError
 from postroad.core.messages import topics
 from postroad.core.messages.envelope import Envelope
+from postroad.core.messages.raw import Raw
 from postroad.core.messages.types import Kind
 
-QUEUE_CHANNEL = "amqp-queue"
+QUEUE_CHANNEL = topics.REPLY_QUEUES
 """The first word of a channel that stands for the reply queue of a client that is not Postroad."""
 
 
@@ -108,6 +109,12 @@ class Received(NamedTuple):
             as it came, and everything else in its `original` header. If that does not fit in a header, the
             body is a JSON object of `original` and `body_base64`.
         kind: "command" or "document" if it was published as one, and None for an event.
+        raw: The message in the broker's own terms, for the functions of `Bus.bind`. Without it, they get the
+            envelope's body, key and headers.
+        is_lossy: Whether the envelope could not hold a key or header as it came. `raw` is then stored too.
+        has_type: Whether the envelope's type is the sender's, and not just a default.
+        answers: For another system's reply, the id of the request. Intake then gives it that request's
+            return address as its channel.
     """
 
     envelope: Envelope
@@ -115,6 +122,10 @@ class Received(NamedTuple):
     redelivered: bool = False
     problem: str | None = None
     kind: Kind | None = None
+    raw: Raw | None = None
+    is_lossy: bool = False
+    has_type: bool = True
+    answers: str | None = None
 
 
 @dataclass(frozen=True)
@@ -296,6 +307,8 @@ class Transport(ABC):
     Attributes:
         place_types: Which of `Queue`, `Exchange` and `Topic` a channel can be bound to. By default, none.
         routes: The channels that are bound to places. `with_routes` sets it.
+        ordered_channels: The channels and patterns of which one handler takes several. A key must keep its
+            order across these. A transport with one queue for each service can ignore them.
         declares_before_ready: Whether a worker calls `declare` before it reports that it is ready. Set it
             to False if the broker keeps events for services that have not declared yet.
         has_reply_queues: Whether it delivers a channel under `QUEUE_CHANNEL` to a client's reply queue.
@@ -304,6 +317,7 @@ class Transport(ABC):
 
     place_types: tuple[type[Place], ...] = ()
     routes: Routes = MappingProxyType({})
+    ordered_channels: frozenset[str] = frozenset()
     declares_before_ready: bool = True
     has_reply_queues: bool = False
     shard: Shard | None = None

@@ -2,21 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
 
-from postroad.brokers.protocol import QUEUE_CHANNEL, Place, Transport
+from postroad.brokers.bindings import Binding, Broker
+from postroad.brokers.protocol import QUEUE_CHANNEL, Transport
 from postroad.brokers.transports.registry import create_transport
 from postroad.core.errors import DeclarationError
 from postroad.core.messages import topics
-
-Broker: TypeAlias = str | Transport
+from postroad.core.messages.types import type_named
 
 INTERNAL_CHANNELS = (*topics.REPLY_CHANNELS, topics.EMPTY_SPLITS)
-
-
-class Binding(NamedTuple):
-    place: Place | None
-    broker: Broker | None  # None stands for the bus's own broker.
 
 
 def checked_broker(broker: object) -> Broker | None:
@@ -36,6 +30,7 @@ class Routing:
 
     def __init__(self, broker: Broker | None, bindings: Mapping[str, Binding]) -> None:
         self.transports: dict[str, Transport] = {}
+        self._bindings = bindings
         self._names: dict[str | int, str] = {}
         self._default = self._add(os.environ.get("POSTROAD_BROKER", "").strip() if broker is None else broker)
         # A binding that has no broker is ignored, so that the application can still run on its own.
@@ -83,8 +78,26 @@ class Routing:
                 return name
         return next(iter(self.transports)) if channel.startswith(INTERNAL_CHANNELS) else self._default
 
+    def places_on(self, broker: str) -> dict[str, Binding]:
+        """The bindings to a broker's places, by channel."""
+        return {
+            topic: self._bindings[topic]
+            for topic, name in self._bound.items()
+            if name == broker and self._bindings[topic].place
+        }
+
+    def allows(self, channel: str, direction: str) -> bool:
+        """Whether a channel's messages may travel "in" or "out"."""
+        if (declared := type_named(channel)) and declared.is_local:
+            return False
+        matching = (each for topic, each in self._bindings.items() if topics.matches(topic, channel))
+        binding = self._bindings.get(channel) or next(matching, None)
+        return binding is None or binding.direction in (direction, "both")
+
     def consumes_from(self, broker: str, topic: str) -> bool:
         """Whether messages for a channel or pattern can come from the named broker."""
+        if not self.allows(topic, "in"):
+            return False
         if topics.is_pattern(topic) or topic.startswith(INTERNAL_CHANNELS):
             return True
         return self.broker_of(topic) == broker

@@ -1,13 +1,16 @@
 """Builds what brokers add to an application: one relay, and an intake and a link for each broker."""
 
+import copy
 from collections.abc import Iterator, Sequence
 
+from postroad.brokers import mapping
+from postroad.brokers.conversion import Converter
 from postroad.brokers.intake import BrokerIntake
 from postroad.brokers.protocol import Interest
 from postroad.brokers.relay.forwarding import forwarding
 from postroad.brokers.relay.link import BrokerLink
 from postroad.brokers.relay.subscription import Relay
-from postroad.brokers.routing import Routing
+from postroad.brokers.routing import INTERNAL_CHANNELS, Routing
 from postroad.brokers.sharding import ShardCheck
 from postroad.core.messages import topics
 from postroad.core.messages.replies import reply_channel
@@ -20,15 +23,33 @@ def broker_parts(
     bus: str, routing: Routing, subscriptions: Sequence[Subscription]
 ) -> tuple[Relay, list[Source], list[Extension]]:
     interests = list(dict.fromkeys(_interests(bus, subscriptions)))
-    links = {}
+    links, intakes = {}, []
     for name, transport in routing.transports.items():
-        consumed = [each for each in interests if routing.consumes_from(name, each.channel)]
-        links[name] = BrokerLink(name, transport, bus, consumed)
+        places = routing.places_on(name)
+        wanted = [each for each in interests if routing.consumes_from(name, each.channel)]
+        if ordered := _ordered_channels(bus, subscriptions, {each.channel for each in wanted}):
+            transport = copy.copy(transport)
+            vars(transport)["ordered_channels"] = ordered  # A subclass may be a frozen dataclass.
+        links[name] = BrokerLink(name, transport, bus, mapping.consumed(places, wanted))
+        intakes.append(
+            BrokerIntake(links[name], Converter(mapping.Mapper(bus, places), wanted), routing.shard)
+        )
     extensions: list[Extension] = [forwarding]
     if shard := routing.shard:
         extensions.append(lambda service, runner, _: ShardCheck(bus, shard, runner.subscription))
-    intakes = [BrokerIntake(link, routing.shard) for link in links.values()]
     return Relay(routing, links), [*intakes, *links.values()], extensions
+
+
+def _ordered_channels(bus: str, subscriptions: Sequence[Subscription], wanted: set[str]) -> frozenset[str]:
+    """The channels and patterns of each subscription that takes more than one channel."""
+    ordered: set[str] = set()
+    for subscription in subscriptions:
+        taken = {
+            topic for topic, _ in subscription.routes(bus) if not topic.startswith(INTERNAL_CHANNELS)
+        } & wanted
+        if len(taken) > 1 or any(map(topics.is_pattern, taken)):
+            ordered |= taken
+    return frozenset(ordered)
 
 
 def _interests(bus: str, subscriptions: Sequence[Subscription]) -> Iterator[Interest]:

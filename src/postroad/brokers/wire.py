@@ -4,13 +4,17 @@ It writes CloudEvents in binary mode. It reads binary mode, structured mode and 
 """
 
 import base64
+import hashlib
 import json
 import re
 import uuid
+import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from itertools import accumulate
+from typing import Any, Literal
 
 import msgspec
 
@@ -19,6 +23,7 @@ from postroad.core import limits
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.envelope import HOPS, Envelope
 from postroad.core.messages.outgoing import REPLY_TO, stated_priority
+from postroad.core.messages.raw import INTAKE_HEADERS, Raw
 from postroad.core.messages.scheduling import PRIORITY, TENANT, foreign_priority, foreign_tenant
 from postroad.core.messages.types import Kind
 from postroad.core.serialization.content_types import JSON, is_json
@@ -30,14 +35,26 @@ ORIGINAL = "original"  # The header that keeps an unusable message's channel, pr
 KIND = "postroadkind"
 NO_BODY = "postroadnobody"  # AMQP cannot tell a missing body from an empty one.
 EXACT_HEADERS = "postroadheaders"  # A JSON object of the headers whose name or type a broker would change.
+DEFAULT_TIME = (
+    "postroadtime"  # The `time` is when the store accepted it, and not one of the sender's headers.
+)
 
 PREFIXES = ("cloudEvents_", "cloudEvents:", "ce_", "ce-")
 _RESERVED = {
     *("specversion", "id", "source", "type", "datacontenttype", "data", "dataversion"),
     *("partitionkey", "correlationid", "causationid", "expirytime", KIND, NO_BODY, EXACT_HEADERS),
-    *(TENANT, PRIORITY),
+    *(TENANT, PRIORITY, DEFAULT_TIME),
 }
-_USUAL_ATTRIBUTES = {prefix + name: name for prefix in PREFIXES for name in (*_RESERVED, HOPS)}
+# The attributes that the store keeps as names, each with its limit in bytes.
+_NAMES = {
+    **dict.fromkeys(
+        ["id", "type", "datacontenttype", "partitionkey", "correlationid", "causationid"], limits.MAX_NAME
+    ),
+    "source": limits.MAX_SOURCE,
+}
+_MAX_HEX = 32  # bytes; a longer value gets a digest
+_COMPRESSED = ("gzip", "x-gzip", "deflate")
+_USUAL_ATTRIBUTES = {prefix + name: name for prefix in PREFIXES for name in (*_RESERVED, HOPS, "time")}
 _ATTRIBUTE_NAME = re.compile(r"[a-z0-9]{1,200}")
 # Brokers interpret CC, BCC and many lower-case x- names. CloudEvents readers interpret the others.
 _PLAIN_NAME = re.compile(r"(?!B?CC$|x-|(?i:ce[-_]|cloudevents|content-type$))[\w.-]{1,200}", re.ASCII)
@@ -60,6 +77,8 @@ class Arrival(msgspec.Struct):
     position: str | None = None
     redelivered: bool = False
     problem: str | None = None
+    raw: Raw | None = None
+    is_lossy: bool = False  # set while it is read
 
 
 def headers_of(envelope: Envelope, kind: Kind, prefix: str) -> dict[str, str]:
@@ -76,6 +95,7 @@ def headers_of(envelope: Envelope, kind: Kind, prefix: str) -> dict[str, str]:
         "dataversion": None if envelope.version == 1 else str(envelope.version),
         "expirytime": envelope.expires_at.astimezone(UTC).isoformat() if envelope.expires_at else None,
         KIND: None if kind == "event" else kind,
+        "time": _time_of(envelope),
         NO_BODY: "true" if envelope.body is None else None,
         TENANT: envelope.tenant,
         PRIORITY: None if priority is None else str(priority),
@@ -85,14 +105,22 @@ def headers_of(envelope: Envelope, kind: Kind, prefix: str) -> dict[str, str]:
     for number, (name, value) in enumerate(envelope.headers.items()):
         wire_name = _wire_name(name, prefix) if number < _MAX_SEPARATE_HEADERS else None
         if wire_name:
-            headers[wire_name] = _text(name, value)
+            headers[wire_name] = value if isinstance(value, str) else json.dumps(value)
         if wire_name and name in ("traceparent", "tracestate"):
             headers[name] = headers[wire_name]  # Other systems' tracing reads the name without a prefix.
         if not wire_name or not isinstance(value, str):
             exact[name] = value
+    if attributes["time"]:
+        headers[prefix + DEFAULT_TIME] = "true"
     if exact:
         headers[prefix + EXACT_HEADERS] = msgspec.json.encode(exact).decode()
     return headers
+
+
+def _time_of(envelope: Envelope) -> str | None:
+    return (
+        envelope.accepted_at.isoformat() if envelope.accepted_at and "time" not in envelope.headers else None
+    )
 
 
 @lru_cache(256)
@@ -108,27 +136,63 @@ def read(arrival: Arrival) -> Received:
     problem = arrival.problem
     if problem is None:
         try:
-            return _read(arrival)
+            _unpack(arrival)
+            envelope, kind, has_type = _read(arrival)
         except InvalidMessage as error:
             problem = limits.storable(str(error))
-    return _without_id(arrival, _keep_whole(arrival))._replace(problem=problem)
+    if problem is not None:
+        envelope, kind, has_type = _keep_whole(arrival), None, False
+    identity: Literal["carried", "position", "made_up"] = "carried"
+    if not envelope.id:
+        envelope = msgspec.structs.replace(envelope, id=arrival.position or str(uuid.uuid4()))
+        identity, kind = "position" if arrival.position else "made_up", None
+    return Received(
+        envelope, identity, arrival.redelivered, problem, kind, arrival.raw, arrival.is_lossy, has_type
+    )
 
 
-def _read(arrival: Arrival) -> Received:
-    channel = limits.check_text("channel", _text("channel", arrival.channel))
-    attributes, headers = _split(arrival.headers)
+def _unpack(arrival: Arrival) -> None:
+    encoding = arrival.native.get("contentencoding")
+    if not (encoding and arrival.body and as_name(encoding).lower() in _COMPRESSED):
+        return
+    unpacked, rest = b"", arrival.body
+    try:
+        while rest:  # A gzip file may have several members.
+            stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32 accepts both gzip's and zlib's header.
+            unpacked += stream.decompress(rest, limits.MAX_BODY + 1 - len(unpacked))
+            if len(unpacked) > limits.MAX_BODY:
+                raise InvalidMessage(
+                    "the body unpacks to more than 16 MiB: send a reference to the content instead"
+                )
+            if not stream.eof:
+                raise zlib.error("it is cut short")
+            rest = stream.unused_data
+    except zlib.error as error:
+        raise InvalidMessage(
+            f"the body is marked as {as_name(encoding)}, and cannot be unpacked: {error}"
+        ) from None
+    arrival.body, arrival.native = unpacked, {**arrival.native, "contentencoding": None}
+    arrival.raw = arrival.raw and msgspec.structs.replace(arrival.raw, body=unpacked)
+
+
+def _read(arrival: Arrival) -> tuple[Envelope, Kind | None, bool]:
+    """Also returns the message's kind, and whether it states a type."""
+    if (channel := _text(arrival.channel)) is None:
+        raise InvalidMessage("the message's channel is not UTF-8 text: encode it so")
+    limits.check_text("channel", channel)
+    attributes, headers = _split(arrival)
     for name, value in arrival.native.items():
         if value and name not in attributes:
-            attributes[name] = _text(name, value)
+            attributes[name] = _attribute(arrival, name, value)
     binary = "specversion" in attributes
     if not binary and attributes.get("datacontenttype", "").lower().startswith("application/cloudevents"):
         event = _structured(arrival.body or b"", channel, attributes, headers)
-        return Received(event, "carried", arrival.redelivered)
+        return msgspec.structs.replace(event, headers=_within_limit(arrival, event.headers)), None, True
     if binary and attributes["specversion"] != "1.0":
         raise InvalidMessage(f"the CloudEvent's specversion is {attributes['specversion']!r:.40}: send 1.0")
 
     body = None if NO_BODY in attributes and not arrival.body else arrival.body
-    content_type = _name(attributes, "datacontenttype") or (None if binary else JSON)
+    content_type = attributes.get("datacontenttype") or (None if binary else JSON)
     if body and len(body) > limits.MAX_NESTING:
         limits.check_size(body)
         try:
@@ -149,48 +213,94 @@ def _read(arrival: Arrival) -> Received:
         except msgspec.DecodeError as error:
             raise InvalidMessage(f"`{EXACT_HEADERS}` must be a flat JSON object: {error}") from None
     if headers:
-        limits.encode_headers(headers)
+        headers = _within_limit(arrival, headers)
     envelope = Envelope(
-        id=_name(attributes, "id") or "",
+        id=attributes.get("id") or "",
         channel=channel,
-        type=_name(attributes, "type") or channel,
-        source=_name(attributes, "source", limits.MAX_SOURCE) or arrival.source,
+        type=attributes.get("type") or channel,
+        source=attributes.get("source") or arrival.source,
         body=body,
         content_type=content_type,
-        key=_name(attributes, "partitionkey"),
+        key=attributes.get("partitionkey"),
         version=int(version),
-        correlation_id=_name(attributes, "correlationid"),
-        causation_id=_name(attributes, "causationid"),
+        correlation_id=attributes.get("correlationid"),
+        causation_id=attributes.get("causationid"),
         headers=headers,
         expires_at=_expiry(attributes.get("expirytime")),
         tenant=foreign_tenant(attributes[TENANT]) if TENANT in attributes else None,
         priority=foreign_priority(attributes[PRIORITY]) if PRIORITY in attributes else None,
     )
-    if not envelope.id:
-        return _without_id(arrival, envelope)
-    return Received(envelope, "carried", arrival.redelivered, None, _KINDS.get(attributes.get(KIND, "")))
+    return envelope, _KINDS.get(attributes.get(KIND, "")), "type" in attributes
 
 
-def _split(wire_headers: Mapping[Any, object]) -> tuple[dict[str, str], dict[str, Any]]:
-    """Separate the CloudEvent attributes from the other headers."""
+def _split(arrival: Arrival) -> tuple[dict[str, str], dict[str, Any]]:
+    """Separate the CloudEvent attributes from the other headers. A header that is not text is left out."""
     attributes: dict[str, str] = {}
     headers: dict[str, Any] = {}
-    for name, value in wire_headers.items():
+    for name, value in arrival.headers.items():
         if value and (usual := _USUAL_ATTRIBUTES.get(name)):
-            try:
-                attributes[usual] = value if type(value) is str else _text(name, value)
-            except InvalidMessage:
-                if usual not in (TENANT, PRIORITY):
-                    raise
-        elif not isinstance(name, str):
-            raise InvalidMessage(f"the header name {name!r:.80} is not UTF-8 text: encode it as UTF-8")
+            attributes[usual] = _attribute(arrival, usual, value)
         elif value is None:
             continue
+        elif isinstance(value, int) and isinstance(name, str) and not name.startswith(PREFIXES):
+            headers[name] = value if isinstance(value, bool) else int(value)  # A client may subclass int.
+        elif not isinstance(name, str) or (text := _text(value)) is None:
+            arrival.is_lossy = True
         elif name.startswith(PREFIXES):
-            attributes[name[3:] if name[1] == "e" else name[12:]] = _text(name, value)
+            attributes[name[3:] if name[1] == "e" else name[12:]] = text
         else:
-            headers[name] = _value(name, value)
+            headers[name] = text
+    if attributes.pop(DEFAULT_TIME, None):
+        attributes.pop("time", None)
     return attributes, headers
+
+
+def _attribute(arrival: Arrival, name: str, value: object) -> str:
+    text = value if type(value) is str else _text(value)
+    if name not in _NAMES:
+        arrival.is_lossy |= text is None
+        return text or ""
+    if text is None or not _is_name(text, _NAMES[name]):
+        arrival.is_lossy = True
+        return as_name(value)
+    return text
+
+
+def as_name(value: object) -> str:
+    """Any key or id as text that the store takes. Different values give different texts."""
+    text = _text(value)
+    if text and _is_name(text):
+        return text
+    given = value if isinstance(value, bytes) else (text or "").encode(errors="surrogatepass")
+    return f"0x{given.hex()}" if len(given) <= _MAX_HEX else f"sha256:{hashlib.sha256(given).hexdigest()}"
+
+
+def _is_name(text: str, limit: int = limits.MAX_NAME) -> bool:
+    try:
+        limits.check_text("name", text, limit)
+    except InvalidMessage:
+        return False
+    return True
+
+
+def _within_limit(arrival: Arrival, headers: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the headers that the store refuses, and then the largest until the rest fit."""
+    with suppress(InvalidMessage):
+        if headers.keys().isdisjoint(INTAKE_HEADERS):
+            limits.encode_headers(headers)
+            return dict(headers)
+    arrival.is_lossy = True
+    sizes = {}
+    for name in headers.keys() - INTAKE_HEADERS:
+        with suppress(InvalidMessage):
+            sizes[name] = len(limits.encode_headers({name: headers[name]}).encode())
+    smallest_first = sorted(sizes, key=lambda name: (sizes[name], name))
+    totals = accumulate(sizes[name] for name in smallest_first)
+    return {
+        name: headers[name]
+        for name, total in zip(smallest_first, totals, strict=True)
+        if total <= limits.MAX_HEADERS
+    }
 
 
 def _structured(body: bytes, channel: str, native: Mapping[str, str], headers: dict[str, Any]) -> Envelope:
@@ -198,39 +308,23 @@ def _structured(body: bytes, channel: str, native: Mapping[str, str], headers: d
     if REPLY_TO in native:
         headers[REPLY_TO] = native[REPLY_TO]
     headers |= event.headers
-    limits.encode_headers(headers)
     return msgspec.structs.replace(
         event,
-        key=event.key or _name(native, "partitionkey"),
-        correlation_id=event.correlation_id or _name(native, "correlationid"),
+        key=event.key or native.get("partitionkey"),
+        correlation_id=event.correlation_id or native.get("correlationid"),
         headers=headers,
     )
 
 
-def _without_id(arrival: Arrival, envelope: Envelope) -> Received:
-    envelope = msgspec.structs.replace(envelope, id=arrival.position or str(uuid.uuid4()))
-    return Received(envelope, "position" if arrival.position else "made_up", arrival.redelivered)
-
-
-def _name(attributes: Mapping[str, str], name: str, limit: int = limits.MAX_NAME) -> str | None:
-    text = attributes.get(name)
-    return limits.check_text(f"message's `{name}`", text, limit) if text else None
-
-
-def _value(name: str, value: object) -> str | int:
-    if isinstance(value, int):
-        return value if isinstance(value, bool) else int(value)  # A client may return a subclass of int.
-    return _text(name, value)
-
-
-def _text(name: str, value: object) -> str:
+def _text(value: object) -> str | None:
+    """None for bytes that are not UTF-8."""
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):
         try:
             return value.decode()
         except UnicodeDecodeError:
-            raise InvalidMessage(f"the message's `{name:.80}` is not UTF-8 text: encode it so") from None
+            return None
     if isinstance(value, datetime):
         return value.isoformat()
     return json.dumps(_jsonable(value))
@@ -261,7 +355,7 @@ def _keep_whole(arrival: Arrival) -> Envelope:
     except InvalidMessage:
         encoded = None if body is None else base64.b64encode(body).decode()
         headers, body = {}, json.dumps({ORIGINAL: original, "body_base64": encoded}).encode()
-    channel = _usable(arrival.channel) or "unknown"
+    channel = text if (text := _text(arrival.channel)) and _is_name(text) else "unknown"
     keys = [arrival.headers.get(f"{prefix}partitionkey") for prefix in PREFIXES]
     return Envelope(
         id="",
@@ -270,16 +364,9 @@ def _keep_whole(arrival: Arrival) -> Envelope:
         source=arrival.source,
         body=body,
         content_type=None,
-        key=next(filter(None, map(_usable, [*keys, arrival.native.get("partitionkey")])), None),
+        key=next(map(as_name, filter(None, [*keys, arrival.native.get("partitionkey")])), None),
         headers=headers,
     )
-
-
-def _usable(name: object) -> str | None:
-    try:
-        return None if name is None else limits.check_text("name", _text("name", name))
-    except InvalidMessage:
-        return None
 
 
 def _jsonable(value: object) -> object:

@@ -6,7 +6,6 @@ from postroad.core import limits
 from postroad.core.coroutines import IOMode, run_now
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.chunks import chunked
-from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import ANY_SOURCE, CLEANUP, Outgoing, add_headers
 from postroad.core.messages.replies import fault_for
 from postroad.core.messages.topics import check_channel
@@ -139,7 +138,7 @@ class Cancellation:
             requests = [each for each in found if each.number in withdrawn]
         else:
             requests = await self._store.outside_requests(tx, withdrawn)
-        source, deliveries = self._source, map(_as_delivery, requests)
+        source, deliveries = self._source, map(SentMessage.as_delivery, requests)
         faults = [
             fault
             for each in deliveries
@@ -148,13 +147,6 @@ class Cancellation:
         for fault in faults if self._correlation_id else ():
             add_headers(fault, {CLEANUP: True})
         return faults
-
-
-def _as_delivery(sent: SentMessage) -> Delivery:
-    fields: dict[str, Any] = dict.fromkeys(Delivery.__struct_fields__)
-    fields |= {name: value for name, value in sent._asdict().items() if name in fields}
-    fields |= {"message": sent.number, "message_key": sent.key, "encoded_headers": sent.headers}
-    return Delivery(**fields)
 
 
 def _is_conflict(message: SentMessage) -> bool:

@@ -9,7 +9,15 @@ from postroad.core.durations import Duration, seconds
 from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable
 from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.outgoing import REPLY_TO, SendOptions, add_headers, prepare
-from postroad.core.messages.replies import TOKEN, Done, Fault, RequestFailed, RequestTimeout, reply_channel
+from postroad.core.messages.replies import (
+    TOKEN,
+    UNTYPED_REPLY,
+    Done,
+    Fault,
+    RequestFailed,
+    RequestTimeout,
+    reply_channel,
+)
 from postroad.core.messages.types import message_type, type_named
 from postroad.core.runs.unit_of_work import current_work, sending_refusal
 from postroad.core.serialization.canonical import canonical_bytes
@@ -70,7 +78,7 @@ class Request:
     def _read(self, reply: Envelope) -> Any:
         if reply.type == message_type(Fault).name:
             raise RequestFailed(message_type(Fault).decode(reply.body))
-        if self._expected and reply.type != self._expected.name:
+        if self._expected and reply.type not in (self._expected.name, UNTYPED_REPLY):
             raise InvalidMessage(
                 f"the reply is a {reply.type!r}, and the caller expects {self._expected.name!r}"
             )

@@ -20,6 +20,7 @@ from postroad.core.runs.state import StateRow
 from postroad.drivers.protocol import Connection, HandlerConnection, PendingResponse
 from postroad.stores.admin.access import Admin
 from postroad.stores.log.conversations import Conversations, Updating
+from postroad.stores.log.key_aliases import KeyAliases
 from postroad.stores.log.pruning import Pruning
 from postroad.stores.log.reading import Log
 from postroad.stores.pool import Slots
@@ -76,6 +77,12 @@ class SentMessage(NamedTuple):
     tenant: str | None
     priority: int
 
+    def as_delivery(self) -> Delivery:
+        fields: dict[str, Any] = dict.fromkeys(Delivery.__struct_fields__)
+        fields |= {name: value for name, value in self._asdict().items() if name in fields}
+        fields |= {"message": self.number, "message_key": self.key, "encoded_headers": self.headers}
+        return Delivery(**fields)
+
 
 class Transaction(ABC):
     """The transactions that one claim's handlers run in, one after another, on one connection."""
@@ -131,6 +138,7 @@ class Store(ABC):
         self.registry = Registry(database, self._prepare)
         self.relays = Relays(database)
         self.log = Log(database)
+        self.key_aliases = KeyAliases(database)
         self.pruning = Pruning(database, updating)
         self.conversations = Conversations(database, updating)
         self.schedules = Schedules(database)

@@ -14,6 +14,7 @@ from postroad.brokers.relay.subscription import Relay
 from postroad.core.messages import topics
 from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.replies import reply_channel
+from postroad.core.messages.types import type_named
 from postroad.core.waits import BrokerWait
 from postroad.sending.service import Service
 from postroad.telemetry import tracing
@@ -36,6 +37,7 @@ _MAX_PROBE_DELAY = 5.0  # The longest that a message stays parked once its queue
 # The other parked messages are retried only in case the probe is gone, such as by expiry or a discard.
 _MIN_RETRY_DELAY, _MAX_RETRY_DELAY = 30.0, 600.0
 
+_STAYS = Outcome("later", 'it has no handler here, and local=True or direction="in" keeps it from the broker')
 _NO_BROKER = Outcome("later", "no broker carries this channel: set one, or bind the channel to one")
 _RELEASE = Outcome("later", "every broker is out of reach")
 _UNREACHABLE = Outcome("later", "its broker is out of reach")
@@ -63,6 +65,7 @@ class Forwarding(Middleware):
         self._runner = runner
         self._runners = runners
         self._probed_channels: set[str] = set()
+        self._leaving: dict[tuple[str, str], bool] = {}  # by channel and type
 
     def around_claim(self, process: ProcessClaim) -> ProcessClaim:
         return self._forward
@@ -77,6 +80,8 @@ class Forwarding(Middleware):
                 _dead_letter(claim, delivery, dead)
             elif self._is_local(delivery):
                 claim.record(delivery, None)
+            elif not self._may_leave(delivery):
+                self._record(claim, delivery, _STAYS)
             else:
                 by_broker[self._relay.routing.broker_of(delivery.channel)].append(delivery)
         # A round trip takes as long for one message as for many, so its duration must not limit the size.
@@ -96,11 +101,21 @@ class Forwarding(Middleware):
         self._runner.pause(min(lag * _LINGER_OF_LAG, count * _LINGER_PER_MESSAGE, _MAX_LINGER))
 
     def _is_local(self, delivery: Delivery) -> bool:
-        """Whether it is an event on one of the service's own internal channels."""
+        """Whether it is an event that stays in the store, such as one on an internal channel."""
         return delivery.kind == "event" and (
             delivery.channel == reply_channel(self._service.name)
             or delivery.channel.startswith(topics.PRIVATE)
+            or not self._may_leave(delivery)
         )
+
+    def _may_leave(self, delivery: Delivery) -> bool:
+        name = delivery.channel, delivery.type
+        if name not in self._leaving:
+            declared = type_named(delivery.type)
+            self._leaving[name] = self._relay.routing.allows(delivery.channel, "out") and not (
+                declared and declared.is_local
+            )
+        return self._leaving[name]
 
     def _publish(self, broker: str | None, batch: Sequence[Delivery]) -> list[Outcome]:
         if broker is None:

@@ -1,11 +1,12 @@
 """One message as one subscription has claimed it, and what can become of it."""
 
 from datetime import UTC, datetime
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
 from postroad.core.messages.envelope import HOPS, Envelope, Headers
+from postroad.core.messages.raw import INTAKE_HEADERS
 from postroad.core.messages.types import Kind
 from postroad.core.waits import AnyWait, decode_wait
 
@@ -60,7 +61,16 @@ class Delivery(msgspec.Struct, gc=False):
 
     @property
     def headers(self) -> Headers:
-        return msgspec.json.decode(self.encoded_headers) if self.encoded_headers else {}
+        headers: dict[str, Any] = msgspec.json.decode(self.encoded_headers) if self.encoded_headers else {}
+        for name in INTAKE_HEADERS:
+            headers.pop(name, None)
+        return headers
+
+    def intake_header(self, name: str) -> str | None:
+        if not self.encoded_headers or name not in self.encoded_headers:
+            return None
+        value = msgspec.json.decode(self.encoded_headers).get(name)
+        return value if isinstance(value, str) else None
 
     @property
     def wait(self) -> AnyWait | None:

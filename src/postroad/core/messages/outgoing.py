@@ -138,7 +138,7 @@ def _from_typed(message: object, source: str) -> Outgoing:
     )
     if declared.tenant_fields:
         outgoing.tenant = declared.tenant_of(checked)
-    outgoing.priority = declared.priority
+    outgoing.priority, outgoing.local = declared.priority, declared.is_local
     return outgoing
 
 

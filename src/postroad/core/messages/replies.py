@@ -16,6 +16,9 @@ from postroad.core.messages.types import document
 
 TOKEN = "postroadtoken"  # on a request: a value by which the requester recognises the reply
 ANSWERS = "postroadanswers"  # on a reply: the request's token
+UNTYPED_REPLY = (
+    "postroad.reply"  # the type of another system's reply, which the requester decodes as it expects
+)
 _TOKEN_PREFIX = "postroad:"
 
 Dropped: TypeAlias = Literal["cancelled", "superseded", "ignored"]  # ways to end that leave no dead letter

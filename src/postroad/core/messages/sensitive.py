@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from postroad.core.messages.delivery import Delivery
+from postroad.core.messages.field_paths import getter
 from postroad.core.messages.types import MessageType, sensitive_fields, type_named
 from postroad.core.serialization.content_types import is_json
 
@@ -102,7 +103,7 @@ def _as_json(declared: MessageType, delivery: Delivery) -> bytes | None:
     if declared.sensitive and not is_json(declared.codec.content_type):
         with suppress(Exception):  # If it cannot be decoded, no handler has seen its values either.
             message = declared.decode(delivery.body, delivery.version)
-            fields = {name: getattr(message, name, None) for name in declared.sensitive}
+            fields = {path.rpartition(".")[2]: getter((path,))(message) for path in declared.sensitive_paths}
             return msgspec.json.encode(fields, enc_hook=lambda value: getattr(value, "__dict__", str(value)))
     return delivery.body
 

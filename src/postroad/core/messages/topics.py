@@ -14,6 +14,7 @@ EMPTY_SPLITS = "postroad.splits."  # a splitter's notices to its aggregator
 OUTSIDE_REPLIES = "postroad.replies."  # the replies to `bus.request`, which no topic pattern receives
 # Prefixes of Postroad's own channels that other services send to. No pattern of a user's matches them.
 REPLY_CHANNELS = (OUTSIDE_REPLIES, PRIVATE)
+REPLY_QUEUES = "amqp-queue"  # the first word of a channel that stands for another system's reply queue
 
 _MAX_HASHES = 2  # RabbitMQ refuses a binding with more `#` wildcards.
 

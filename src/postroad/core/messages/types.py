@@ -3,18 +3,18 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from operator import attrgetter
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
 import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.messages.field_paths import FieldPath, getter, resolve
 from postroad.core.messages.keys import key_text
 from postroad.core.messages.scheduling import checked_priority, tenant_text
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.versions import NewerVersion, Upcaster, Upcasters
-from postroad.core.serialization.codecs import Codec, json_codec, json_names, validation_aliases
+from postroad.core.serialization.codecs import Codec, json_codec, json_names
 from postroad.core.serialization.content_types import is_json
 from postroad.core.serialization.custom import CodecFactory, CustomCodec, field_names
 from postroad.core.serialization.round_trip import RoundTrip
@@ -28,6 +28,8 @@ Class = TypeVar("Class", bound=type)
 
 class MessageOptions(TypedDict, total=False):
     """The keyword options of `command`, `event` and `document`. All are optional.
+
+    A field may be a dotted path into nested classes or dicts, such as `"product.id"`.
 
     Attributes:
         key: A field, or a tuple of fields. Messages with equal keys are handled in the order they were
@@ -43,6 +45,7 @@ class MessageOptions(TypedDict, total=False):
         sensitive: A field, or a tuple of fields, to mask in logs and in what operators see.
         codec: A `postroad.codecs.Codec`, or a factory that takes the class and returns one. It replaces
             the built-in JSON encoding, and lets any class be a message.
+        local: Keep its messages in the store. They are neither published to a broker nor read from one.
     """
 
     key: Fields
@@ -53,6 +56,7 @@ class MessageOptions(TypedDict, total=False):
     upcast: Mapping[int, Upcaster] | None
     sensitive: Fields
     codec: Codec[Any] | CodecFactory | None
+    local: bool
 
 
 class MessageType:
@@ -71,6 +75,7 @@ class MessageType:
         codec: Codec[Any] | CodecFactory | None = None,
         tenant: Fields = None,
         priority: int = 0,
+        local: bool = False,
     ) -> None:
         if type(version) is not int or not 1 <= version < 2**31:
             raise DeclarationError(f"{cls.__name__}: version= counts from 1, so it cannot be {version!r}")
@@ -84,11 +89,14 @@ class MessageType:
         self.version = version
         self.upcasters = Upcasters(cls.__name__, version, upcast or {})
         self.json_names = json_names(cls) if codec is None else field_names(cls)
+        self.is_local = local
+        self.paths: dict[str, FieldPath] = {}  # those that the options name
         self.key_fields = self._existing("key", key)
         self.id_fields = self._existing("id", id)
         self.tenant_fields = self._existing("tenant", tenant)
-        masked = {field: self.json_names[field] for field in self._existing("sensitive", sensitive)}
-        self.sensitive = self._sensitive(tuple(masked))
+        self.sensitive_paths = self._existing("sensitive", sensitive)
+        self.sensitive = self._sensitive(self.sensitive_paths)
+        masked = {field: self.paths[field].last_names[1] for field in self.sensitive_paths}
         self.codec: Codec[Any] = json_codec(cls) if codec is None else CustomCodec(cls, codec, masked)
         self.round_trip = RoundTrip(cls, self.codec)
         self._is_json = is_json(self.codec.content_type)
@@ -97,18 +105,14 @@ class MessageType:
                 f"{cls.__name__}: upcast= works on JSON, and the codec writes {self.codec.content_type}: "
                 "make its decode read the older bodies too"
             )
-        self._key = attrgetter(*self.key_fields) if self.key_fields else None
-        self._id = attrgetter(*self.id_fields) if self.id_fields else None
-        self._tenant = attrgetter(*self.tenant_fields) if self.tenant_fields else None
+        self._key = getter(self.key_fields) if self.key_fields else None
+        self._id = getter(self.id_fields) if self.id_fields else None
+        self._tenant = getter(self.tenant_fields) if self.tenant_fields else None
 
     def _existing(self, option: str, fields: Fields) -> tuple[str, ...]:
         names = tuple(fields) if isinstance(fields, tuple | list) else () if fields is None else (fields,)
         for name in names:
-            if name not in self.json_names:
-                raise DeclarationError(
-                    f"{self.cls.__name__} has no field {name!r} for {option}=: "
-                    f"choose from {', '.join(self.json_names)}"
-                )
+            self.paths[name] = resolve(self.cls, option, name)
         return names
 
     def _sensitive(self, fields: tuple[str, ...]) -> frozenset[str]:
@@ -122,8 +126,11 @@ class MessageType:
                 f"{self.cls.__name__}: `{min(shown)}` cannot be sensitive, since tenants are shown "
                 "everywhere: take another field for tenant=, such as a digest of it"
             )
-        aliases = (alias for field in fields for alias in validation_aliases(self.cls, field))
-        return frozenset({*fields, *(self.json_names[field] for field in fields), *aliases})
+        return frozenset(name for field in fields for name in self.paths[field].last_names)
+
+    def written(self, fields: tuple[str, ...]) -> list[str]:
+        """The names or dotted paths that a body has for the fields of one of the options."""
+        return [self.paths[field].written for field in fields]
 
     @cached_property
     def schema(self) -> Schema | None:
@@ -241,8 +248,8 @@ def command(name: str, **options: Unpack[MessageOptions]) -> Callable[[Class], C
 
     Args:
         name: The name of the message type, and its default channel, such as `"orders.place"`.
-        **options: `key`, `id`, `tenant`, `priority`, `version`, `upcast`, `sensitive` and `codec`. See
-            `MessageOptions`.
+        **options: `key`, `id`, `tenant`, `priority`, `version`, `upcast`, `sensitive`, `codec` and `local`.
+            See `MessageOptions`.
 
     Returns:
         A decorator for a dataclass, `msgspec.Struct` or Pydantic model, which returns the class unchanged.
@@ -260,8 +267,8 @@ def event(name: str, **options: Unpack[MessageOptions]) -> Callable[[Class], Cla
 
     Args:
         name: The name of the message type, and its default channel, such as `"orders.placed"`.
-        **options: `key`, `id`, `tenant`, `priority`, `version`, `upcast`, `sensitive` and `codec`. See
-            `MessageOptions`.
+        **options: `key`, `id`, `tenant`, `priority`, `version`, `upcast`, `sensitive`, `codec` and `local`.
+            See `MessageOptions`.
 
     Returns:
         A decorator for a dataclass, `msgspec.Struct` or Pydantic model, which returns the class unchanged.
@@ -279,8 +286,8 @@ def document(name: str, **options: Unpack[MessageOptions]) -> Callable[[Class], 
 
     Args:
         name: The name of the message type, and its default channel, such as `"quotes.given"`.
-        **options: `key`, `id`, `tenant`, `priority`, `version`, `upcast`, `sensitive` and `codec`. See
-            `MessageOptions`.
+        **options: `key`, `id`, `tenant`, `priority`, `version`, `upcast`, `sensitive`, `codec` and `local`.
+            See `MessageOptions`.
 
     Returns:
         A decorator for a dataclass, `msgspec.Struct` or Pydantic model, which returns the class unchanged.

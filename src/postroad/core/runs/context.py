@@ -11,6 +11,7 @@ from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Envelope, Headers
 from postroad.core.messages.headers import CommonHeaders
 from postroad.core.messages.outgoing import REPLY_TO, REVISION, Outgoing, SendOptions, prepare
+from postroad.core.messages.raw import RAW, Raw, unpack
 from postroad.core.runs.scope import Scope
 
 
@@ -122,6 +123,15 @@ class Context:
     def envelope(self) -> Envelope:
         """The message with all of its attributes and its undecoded body."""
         return self._single.envelope()
+
+    @property
+    def raw(self) -> Raw | None:
+        """The message as its broker delivered it.
+
+        It is None unless the message came from a bound place, or had a key or header that is not plain text.
+        """
+        packed = self._single.intake_header(RAW)
+        return unpack(packed, self._single.body) if packed else None
 
     def send(self, message: object, **options: Unpack[SendOptions]) -> str:
         """Send a message when this handler commits. If the run fails, nothing is sent.

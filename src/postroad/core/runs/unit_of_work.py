@@ -15,6 +15,7 @@ from postroad.core.messages.headers import add_default_headers, propagated_heade
 from postroad.core.messages.name_conflicts import check_sent
 from postroad.core.messages.outgoing import REPLY_TO, Outgoing, SendOptions, prepare
 from postroad.core.messages.replies import TOKEN, Done, addressed, fault_for
+from postroad.core.messages.topics import REPLY_QUEUES
 from postroad.core.runs.context import Context
 from postroad.core.runs.scope import Scope
 from postroad.core.runs.settlement import CANCEL_NOTICE, StateWrite, Withdrawal
@@ -182,7 +183,7 @@ class UnitOfWork:
             if REPLY_TO not in headers:
                 continue
             if result is None:
-                if TOKEN in headers:
+                if TOKEN in headers or str(headers[REPLY_TO]).startswith(f"{REPLY_QUEUES}."):
                     self.reply(prepare(Done(), self.scope.bus, {}, request), request)
                 continue
             is_only_reply = result.kind == "document" and not self.scope.options.to

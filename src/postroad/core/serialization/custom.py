@@ -1,6 +1,7 @@
 """Adapts a user's codec, and reports any way in which it breaks the `Codec` interface."""
 
 from collections.abc import Callable, Mapping
+from functools import reduce
 from inspect import iscoroutinefunction, signature
 from typing import Any, Protocol, TypeAlias
 
@@ -74,7 +75,10 @@ class CustomCodec:
         if not isinstance(body, bytes | bytearray | memoryview):
             raise self._error(f"the codec's encode returned a {type(body).__name__}: make it return bytes")
         for field, name in self._masked_by_name.items():
-            if getattr(message, field, None) and f'"{name}"'.encode().lower() not in bytes(body).lower():
+            if (
+                reduce(lambda value, step: getattr(value, step, None), field.split("."), message)
+                and f'"{name}"'.encode().lower() not in bytes(body).lower()
+            ):
                 raise self._error(
                     f"the codec does not write the sensitive field `{name}` under that name, so it could not "
                     "be masked: keep the name, or use a content_type other than JSON"

@@ -32,7 +32,11 @@ def json_schema(cls: Any) -> Schema | None:
 def field_traits(whole: Schema | None, name: str) -> list[str]:
     """List a field's types and formats, plus "default" if it is optional, to derive keys without code."""
     schema = _root(whole)
+    outer, _, inner = name.partition(".")
     if (field := schema.get("properties", {}).get(name)) is None:
+        nested = schema.get("properties", {}).get(outer, {})
+        if whole and inner and "$ref" in nested and outer in schema.get("required", ()):
+            return field_traits({**whole, "$ref": nested["$ref"]}, inner)
         return ["unknown"]
     branches = field.get("anyOf", [field])
     traits = {re.sub(r"\d", "", str(each.get("format", each.get("type", "any")))) for each in branches}

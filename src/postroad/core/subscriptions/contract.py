@@ -27,7 +27,7 @@ class MessageContract(msgspec.Struct, omit_defaults=True):
     @classmethod
     def of(cls, declared: MessageType) -> "MessageContract":
         key, id, tenant = (
-            [declared.json_names[field] for field in fields]
+            declared.written(fields)
             for fields in (declared.key_fields, declared.id_fields, declared.tenant_fields)
         )
         upcasts, content_type = declared.upcasters.versions, declared.codec.content_type

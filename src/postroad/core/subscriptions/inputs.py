@@ -8,6 +8,7 @@ from postroad.core.handlers.functions import union_members
 from postroad.core.messages import topics
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Envelope, Tombstone
+from postroad.core.messages.raw import PROBLEM, RECORD_KEY, problem_prefix
 from postroad.core.messages.replies import Fault
 from postroad.core.messages.types import MessageType, is_message, message_type, type_named
 
@@ -97,8 +98,11 @@ class Inputs:
     def decode(self, delivery: Delivery) -> Any:
         if self._has_patterns and delivery.channel.startswith(topics.OUTSIDE_REPLIES):
             raise Filtered
+        problem = delivery.encoded_headers and delivery.intake_header(PROBLEM)
+        if problem and problem.startswith(prefix := problem_prefix(delivery.body)):
+            raise InvalidMessage(problem.removeprefix(prefix))
         if delivery.body is None and self._takes_tombstones:
-            return Tombstone(delivery.channel, delivery.message_key)
+            return Tombstone(delivery.channel, delivery.intake_header(RECORD_KEY) or delivery.message_key)
         declared = self.types.get(delivery.type)
         if declared is None:
             if self.takes_envelopes:

@@ -19,7 +19,7 @@ class KeyRecord(msgspec.Struct, frozen=True):
 def key_digest(subscription: Subscription) -> str:
     """Changes when the keys may. The version counts, because an upcaster can change a key's value."""
     types = sorted(
-        (each.name, each.version, [each.json_names[field] for field in each.key_fields])
+        (each.name, each.version, each.written(each.key_fields))
         for each in subscription.inputs.types.values()
         if each.key_fields or subscription.keeps_state
     )

@@ -73,9 +73,8 @@ class _Channel(NamedTuple):
 
     @classmethod
     def of(cls, name: str, declared: MessageType) -> "_Channel":
-        names = declared.json_names
         key, id, tenant = (
-            json_text({names[each]: field_traits(declared.schema, names[each]) for each in fields})
+            json_text({each: field_traits(declared.schema, each) for each in declared.written(fields)})
             for fields in (declared.key_fields, declared.id_fields, declared.tenant_fields)
         )
         return cls(name, declared.name, declared.kind, declared.version, key, id, tenant, declared.priority)

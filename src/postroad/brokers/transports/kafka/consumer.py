@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -11,14 +11,18 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from postroad.brokers import wire
-from postroad.brokers.protocol import BrokerError, Interest, Received, Routes
-from postroad.brokers.transports.kafka.groups import check_no_overlap, group_of
+from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Interest, Received, Routes
+from postroad.brokers.transports.kafka.groups import check_no_overlap
 from postroad.brokers.transports.kafka.health import Health
+from postroad.brokers.transports.kafka.merged_reader import MergedReader
+from postroad.brokers.transports.kafka.merging import Partition
 from postroad.brokers.transports.kafka.settings import Settings
 from postroad.brokers.transports.kafka.topics import Topics
+from postroad.core.messages.raw import Raw
 from postroad.core.messages.topics import REPLY_CHANNELS, is_pattern
 
 METADATA_SECONDS = 3  # Between checks for new topics, deleted topics and a lost cluster.
+_MERGE_WAIT = 0.02  # Seconds. The member's own partitions are polled in between.
 IDLE_SECONDS = 1  # Without a call for this long, the keep-alive thread polls instead.
 
 # A commit fails with these during a rebalance. The partitions' next owner reads the records again.
@@ -33,8 +37,20 @@ REBALANCE_ERRORS = (
 
 class KafkaConsumer:
     def __init__(
-        self, settings: Settings, routes: Routes, service: str, interests: Sequence[Interest]
+        self,
+        settings: Settings,
+        routes: Routes,
+        service: str,
+        interests: Sequence[Interest],
+        ordered: Collection[str] = (),
     ) -> None:
+        self._settings = settings
+        self._group = settings.group_of(service)
+        self._ordered = ordered
+        # The partitions of the topics that are merged. Whichever member is assigned the first reads them all.
+        self._merged: list[Partition] = []
+        self._merged_topics: set[str] = set()
+        self._reader: MergedReader | None = None
         self._check_no_overlap = partial(check_no_overlap, settings, service)
         self._check_no_overlap()
         self._shard = settings.shard
@@ -48,13 +64,15 @@ class KafkaConsumer:
         self._fetched: deque[Message] = deque()
         self._offsets: dict[tuple[str, int], int] = {}  # To commit at the next acknowledgement.
         self._paused: set[tuple[str, int]] = set()
-        self._unread: set[tuple[str, int]] | None = None  # Partitions with lag. None during a rebalance.
+        self._owned: set[Partition] = set()
+        self._at_end: set[Partition] = set()
+        self._is_rebalancing = True
         self._next_refresh = 0.0
         self._last_call = time.monotonic()
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._health = Health(settings)
-        self._consumer = settings.consumer(Consumer, self._health.on_error, group_of(service))
+        self._consumer = settings.consumer(Consumer, self._health.on_error, self._group)
         try:
             with self._call():
                 self._refresh_metadata()
@@ -67,22 +85,34 @@ class KafkaConsumer:
         with self._call():
             if time.monotonic() >= self._next_refresh:
                 self._refresh_metadata()
-            if self._paused:
-                self._consumer.resume([TopicPartition(*partition) for partition in self._paused])
-                self._paused.clear()
-            deadline = time.monotonic() + timeout
-            while not self._fetched:  # A fetch may return only an end-of-partition event.
-                self._fetch(1, max(0, deadline - time.monotonic()))
+            if resumed := [each for each in self._paused if each[0] not in self._merged_topics]:
+                self._consumer.resume([TopicPartition(*partition) for partition in resumed])
+            self._paused.clear()
+            records, deadline = list[Any](), time.monotonic() + timeout
+            while not records:  # A fetch may return only an end-of-partition event.
+                records = self._next_records(limit, max(0, deadline - time.monotonic()))
                 if time.monotonic() >= deadline:
                     break
-            if 0 < len(self._fetched) < limit:
-                self._fetch(limit - len(self._fetched), 0)
             self._health.check()
-            if self._fetched and self._may_have_raced:
+            if records and self._may_have_raced:
                 self._check_no_overlap()
                 self._may_have_raced = False
-            records = [self._fetched.popleft() for _ in range(min(limit, len(self._fetched)))]
             return [received for record in records if (received := self._take(record))]
+
+    def _next_records(self, limit: int, timeout: float) -> list[Any]:
+        if not self._fetched:
+            self._fetch(1, 0 if self._is_merging else timeout)
+        if 0 < len(self._fetched) < limit:
+            self._fetch(limit - len(self._fetched), 0)
+        merged = []
+        if self._is_merging:
+            self._reader = self._reader or MergedReader(
+                self._settings, self._health, self._group, self._merged
+            )
+            # With a backlog on both sides, each gets half of the batch.
+            room = limit - min(len(self._fetched), limit // 2)
+            merged = self._reader.take(room, 0 if self._fetched else min(timeout, _MERGE_WAIT))
+        return merged + [self._fetched.popleft() for _ in range(min(limit - len(merged), len(self._fetched)))]
 
     def acknowledge(self) -> None:
         with self._call():
@@ -102,12 +132,16 @@ class KafkaConsumer:
 
     def is_drained(self) -> bool:
         with self._call():
-            return not self._subscribed or (self._unread == set() and not self._fetched)
+            if self._is_merging and not (self._reader and self._reader.is_drained()):
+                return False
+            has_lag = any(topic not in self._merged_topics for topic, _ in self._owned - self._at_end)
+            return not self._subscribed or not (self._is_rebalancing or has_lag or self._fetched)
 
     def close(self) -> None:
         with self._lock, suppress(KafkaException):
             if not self._closed.is_set():
                 self._closed.set()
+                self._stop_merging()
                 self._consumer.close()
 
     @contextmanager
@@ -159,24 +193,53 @@ class KafkaConsumer:
                     f"the topic {topic!r} has {existing[topic]} partitions, so its keys would not keep "
                     f"to their shards: add partitions up to a multiple of {self._shard.count}"
                 )
+        if (merged := self._partitions_to_merge(wanted, existing)) != self._merged:
+            self._change_merged(merged)
         if wanted and wanted != self._subscribed:
             self._consumer.subscribe(sorted(wanted), self._on_assigned, self._on_revoked, self._on_revoked)
-            self._subscribed, self._unread = wanted, None
+            self._subscribed, self._is_rebalancing = wanted, True
         self._next_refresh = time.monotonic() + METADATA_SECONDS
+
+    def _change_merged(self, merged: list[Partition]) -> None:
+        """A topic or a partition is new. Their reader starts again from the committed offsets."""
+        if not set(merged).issuperset(self._merged):
+            raise BrokerUnavailable(f"a topic has been deleted from {self._settings.address}")
+        self._stop_merging()
+        self._forget(set(merged))
+        self._merged, self._merged_topics = merged, {topic for topic, _ in merged}
+        self._pause_merged()
+
+    def _pause_merged(self) -> None:
+        if merged := self._owned.intersection(self._merged):
+            self._consumer.pause([TopicPartition(*each) for each in merged])
+
+    @property
+    def _is_merging(self) -> bool:
+        return bool(self._merged) and self._merged[0] in self._owned
+
+    def _partitions_to_merge(self, wanted: set[str], existing: Mapping[str, int]) -> list[Partition]:
+        topics = self._topics.matching(filter(is_pattern, self._ordered), wanted)
+        topics |= wanted & {self._topics.topic_of(each) for each in self._ordered}
+        shard = self._shard
+        return [
+            (topic, number)
+            for topic in (sorted(topics) if len(topics) > 1 else ())
+            for number in range(existing[topic])
+            if not shard or shard.owns_partition(number)
+        ]
 
     def _fetch(self, limit: int, timeout: float) -> None:
         errors = []
         records: list[Any] = self._consumer.consume(limit, timeout)
         for record in records:
-            error = record.error()
-            if error is None:
-                self._fetched.append(record)
-                if self._unread is not None:
-                    self._unread.add((record.topic(), record.partition()))
-            elif error.code() != KafkaError._PARTITION_EOF:
+            error, partition = record.error(), (record.topic(), record.partition())
+            if error is not None and error.code() != KafkaError._PARTITION_EOF:
                 errors.append(error)
-            elif self._unread is not None:
-                self._unread.discard((record.topic(), record.partition()))
+            elif error is not None:
+                self._at_end.add(partition)
+            elif partition[0] not in self._merged_topics:
+                self._fetched.append(record)
+                self._at_end.discard(partition)
         if errors:
             raise self._health.explain(errors[0])
 
@@ -190,12 +253,27 @@ class KafkaConsumer:
                 for it in partitions
                 if shard.owns_partition(it.partition) or self._is_for_replies(it.topic)
             ]
-            self._consumer.assign(partitions)
-        self._unread = set(map(_partition_id, partitions))
+        (self._consumer.incremental_assign if self._settings.is_incremental else self._consumer.assign)(
+            partitions
+        )
+        self._owned |= set(map(_partition_id, partitions))
+        self._pause_merged()
+        self._is_rebalancing = False
 
     def _on_revoked(self, _: object, partitions: list[TopicPartition]) -> None:
         """The partitions' next owner starts from the committed offsets, so this member must not move them."""
-        gone, self._unread = set(map(_partition_id, partitions)), None
+        gone = set(map(_partition_id, partitions))
+        self._owned -= gone
+        self._at_end -= gone
+        self._is_rebalancing = not self._settings.is_incremental
+        if self._merged and self._merged[0] in gone:
+            self._stop_merging()
+            gone.update(self._merged)
+        else:
+            gone.difference_update(self._merged)
+        self._forget(gone)
+
+    def _forget(self, gone: set[Partition]) -> None:
         self._offsets = {
             partition: offset for partition, offset in self._offsets.items() if partition not in gone
         }
@@ -203,29 +281,39 @@ class KafkaConsumer:
         self._fetched.clear()
         self._fetched.extend(kept)
 
+    def _stop_merging(self) -> None:
+        reader, self._reader = self._reader, None
+        if reader:
+            reader.close()
+
     def _take(self, record: Any) -> Received | None:
         topic, partition, offset = record.topic(), record.partition(), record.offset()
         self._offsets[topic, partition] = offset + 1
-        problem = None
         try:
-            headers = dict(record.headers() or ())  # The last of a duplicate name wins, as in Java.
-        except (UnicodeDecodeError, SystemError):
-            headers = {}
-            problem = (
-                "a header's name is not UTF-8 text, so none can be read: "
-                f"they remain at offset {offset} of partition {partition}"
-            )
+            given = dict(record.headers() or ())  # The last of a duplicate name wins, as in Java.
+        except (UnicodeDecodeError, SystemError):  # The client gives no header if a name is not UTF-8.
+            given = {}
+        headers, key, body, timestamp = dict(given), record.key(), record.value(), record.timestamp()[1]
         if topic in self._events_only and f"ce_{wire.KIND}" in headers:
             return None
         arrival = wire.Arrival(
             channel=self._channels.get(topic, topic),
-            body=record.value(),
-            native={"partitionkey": record.key(), "datacontenttype": headers.pop("content-type", None)},
+            body=body,
+            native={
+                "partitionkey": key,
+                "datacontenttype": headers.pop("content-type", None),
+                "contentencoding": headers.pop("content-encoding", None),
+            },
             headers=headers,
             source=f"/kafka/{topic}",
             # A topic that is deleted and created again reuses its offsets, so the time is included.
-            position=f"{partition}-{offset}-{record.timestamp()[1]}",
-            problem=problem,
+            position=f"{partition}-{offset}-{timestamp}",
+            raw=Raw(
+                body=body,
+                key=key,
+                headers=given,
+                properties={"topic": topic, "partition": partition, "offset": offset, "timestamp": timestamp},
+            ),
         )
         return wire.read(arrival)
 

@@ -9,10 +9,6 @@ from postroad.brokers.transports.kafka.settings import Settings
 from postroad.brokers.transports.kafka.shards import groups_overlap
 
 
-def group_of(service: str) -> str:
-    return f"postroad.{service}"
-
-
 def check_no_overlap(settings: Settings, service: str) -> None:
     """A new group starts at the oldest record, so it would handle again what another store has handled."""
     health = Health(settings)
@@ -25,7 +21,7 @@ def check_no_overlap(settings: Settings, service: str) -> None:
     if errors and settings.shard:  # Only a shard insists, because not every cluster lists its groups.
         raise health.explain(errors[0])
     for group in groups:
-        if groups_overlap(group, group_of(service)):
+        if groups_overlap(group, settings.group_of(service)):
             raise BrokerError(
                 f"another store of this service reads the same keys from {settings.address}, as the "
                 f"consumer group {group!r}: give each store its own `share`, out of the number "

@@ -42,13 +42,14 @@ class KafkaPublisher:
         self._health = Health(settings)
         self._producer = settings.producer(Producer, self._health.on_error)
         self._gapless = _GaplessProducer(settings, self._topics)
+        self._confirmed_at = 0.0
         self._existing = set(self._health.topics(self._producer, self._serve_callbacks))
 
     def publish(self, batch: Sequence[Departure]) -> list[Outcome]:
         streams = {stream_of(message) for message in batch}
         missing = {stream: why for stream in streams if (why := self._check_topic(Interest(*stream)))}
         try:
-            return publish_in_key_order(batch, partial(self._send, missing), self._gapless.send)
+            return publish_in_key_order(batch, partial(self._send, missing), self._send_gapless)
         except KafkaException as failure:
             raise self._health.explain(failure.args[0]) from None
 
@@ -86,6 +87,7 @@ class KafkaPublisher:
         def report(index: int, error: KafkaError | None, _: object) -> None:
             errors[index] = error
 
+        self._await_next_millisecond()
         refusals = [missing.get(stream_of(message)) for message in messages]
         for index, message in enumerate(messages):
             if refusals[index] is None:
@@ -94,8 +96,24 @@ class KafkaPublisher:
                 except KafkaException as failure:
                     errors[index] = failure.args[0]
         self._producer.flush()  # `message.timeout.ms` limits this wait.
+        self._confirmed_at = time.time()
         self._health.check()
         return [refusal or self._outcome(errors[index]) for index, refusal in enumerate(refusals)]
+
+    def _send_gapless(self, messages: Sequence[Departure]) -> bool:
+        """Across topics, a key's next message must wait for the confirm. `merging` relies on that."""
+        channels: dict[str | None, str] = {}
+        if any(channels.setdefault(each.key, each.channel) != each.channel for each, _ in messages):
+            return False
+        self._await_next_millisecond()
+        is_sent = self._gapless.send(messages)
+        self._confirmed_at = time.time()
+        return is_sent
+
+    def _await_next_millisecond(self) -> None:
+        """A record's timestamp has milliseconds, and must be higher than that of its key's record before."""
+        if (left := 0.001 - self._confirmed_at % 0.001 - (time.time() - self._confirmed_at)) > 0:
+            time.sleep(min(left, 0.001))
 
     def _outcome(self, error: KafkaError | None) -> Outcome | BatchRefusal:
         if error is None:

@@ -17,6 +17,8 @@ PRODUCER = {"enable.idempotence": True, "request.required.acks": "all", "deliver
 CONSUMER = {"enable.auto.commit": False, "enable.auto.offset.store": False, "enable.partition.eof": True}
 # A shard takes part of each assignment, which only an eager rebalance allows.
 SHARDED = {"group.protocol": "classic", "partition.assignment.strategy": "range"}
+# A killed worker keeps its partitions for this long. Under the newer group protocol, the server decides.
+SESSION = {"session.timeout.ms": 10_000, "heartbeat.interval.ms": 1000}
 
 Client = TypeVar("Client")
 
@@ -24,9 +26,9 @@ Client = TypeVar("Client")
 class Settings:
     def __init__(self, address: BrokerAddress) -> None:
         self.shard = KafkaShard.of(address)
-        fixed = {"group.id", *EVERY_CLIENT, *PRODUCER, *CONSUMER}
+        fixed = {*EVERY_CLIENT, *PRODUCER, *CONSUMER}
         if self.shard:
-            fixed |= {"partitioner", *SHARDED}
+            fixed |= {"group.id", "partitioner", *SHARDED}
         for option in address.options:
             if option in fixed:
                 raise DeclarationError(f"Postroad sets `{option}` itself: remove it from the broker's URL")
@@ -40,6 +42,12 @@ class Settings:
             raise DeclarationError(f"`partitions` must be a multiple of the {self.shard.count} shares")
         self.replicas = address.number("replicas", CLUSTER_DEFAULT)
         self._chosen = {name: value for name, value in address.options.items() if name not in OPTIONS}
+        self._group = self._chosen.pop("group.id", None)
+        self._has_server_side_groups = self._chosen.get("group.protocol") == "consumer"
+        # Whether a rebalance moves only some of a member's partitions.
+        self.is_incremental = self._has_server_side_groups or "cooperative" in self._chosen.get(
+            "partition.assignment.strategy", ""
+        )
         # Unless told otherwise, librdkafka would ignore ssl.* and sasl.* options, and use plain text.
         secure = address.scheme == "kafkas" or any(name.startswith("ssl.") for name in self._chosen)
         sasl = address.user is not None or any(name.startswith("sasl.") for name in self._chosen)
@@ -55,6 +63,9 @@ class Settings:
             self._defaults |= {"sasl.username": address.user, "sasl.password": address.password or ""}
             if "sasl.mechanisms" not in self._chosen:
                 self._defaults["sasl.mechanism"] = "PLAIN"
+
+    def group_of(self, service: str) -> str:
+        return self._group or f"postroad.{service}"
 
     def admin(self, make: Callable[[dict[str, Any]], Client], on_error: Callable[..., None]) -> Client:
         return self._client(make, {}, {"error_cb": on_error})
@@ -79,8 +90,7 @@ class Settings:
     ) -> Client:
         defaults = {
             "auto.offset.reset": "earliest",
-            "session.timeout.ms": 10_000,  # A killed worker keeps its partitions for this long.
-            "heartbeat.interval.ms": 1000,
+            **({} if self._has_server_side_groups else SESSION),
             "fetch.wait.max.ms": 200,
             "fetch.queue.backoff.ms": 10,
             "queued.max.messages.kbytes": 8192,

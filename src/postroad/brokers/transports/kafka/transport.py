@@ -44,4 +44,4 @@ class Kafka(Transport):
         from postroad.brokers.transports.kafka.consumer import KafkaConsumer
 
         self.declare(service, interests)
-        return KafkaConsumer(Settings(self._address), self.routes, service, interests)
+        return KafkaConsumer(Settings(self._address), self.routes, service, interests, self.ordered_channels)

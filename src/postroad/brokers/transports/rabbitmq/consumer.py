@@ -18,8 +18,13 @@ from postroad.brokers.transports.rabbitmq.settings import Settings
 from postroad.brokers.transports.rabbitmq.standby import Standby
 from postroad.brokers.transports.rabbitmq.topology import Topology, channel_to, queue_of
 from postroad.core.messages.outgoing import REPLY_TO
+from postroad.core.messages.raw import Raw
 
 DELIVERY_HEADERS = ("x-delivery-count", "x-acquired-count")  # These differ at each delivery.
+PROPERTIES = (
+    *("app_id", "content_encoding", "content_type", "correlation_id", "delivery_mode", "expiration"),
+    *("message_id", "priority", "reply_to", "timestamp", "type", "user_id"),
+)
 STANDBY_SECONDS = 0.25  # How often a worker on standby checks whether it can take over.
 
 # Postroad's channel, which only another system's queue determines, and pika's method, properties and body.
@@ -65,7 +70,7 @@ class RabbitConsumer:
         batch = [self._deliveries.popleft() for _ in range(min(limit, len(self._deliveries)))]
         if batch:
             self._last_tag = batch[-1][1].delivery_tag
-        return [wire.read(self._arrival(delivery)) for delivery in batch]
+        return list(map(self._read, batch))
 
     def acknowledge(self) -> None:
         self._check()
@@ -115,6 +120,15 @@ class RabbitConsumer:
             BrokerUnavailable(f"{self._client.address} ended the consumer: is {queue!r} deleted?")
         )
 
+    def _read(self, delivery: _Delivery) -> Received:
+        received = wire.read(self._arrival(delivery))
+        channel, method, properties, _ = delivery
+        if channel is None and not method.exchange and (request := properties.correlation_id):
+            return received._replace(
+                answers=wire.as_name(request)
+            )  # It was sent straight to the service's queue.
+        return received
+
     def _arrival(self, delivery: _Delivery) -> wire.Arrival:
         channel, method, properties, body = delivery
         headers = properties.headers or {}
@@ -144,4 +158,17 @@ class RabbitConsumer:
             source="/rabbitmq",
             redelivered=method.redelivered,
             problem=problem,
+            raw=Raw(
+                body=body,
+                headers={
+                    name: each.encode() if isinstance(each, str) else each for name, each in headers.items()
+                },
+                routing_key=method.routing_key,
+                properties={"exchange": method.exchange}
+                | {
+                    name: value
+                    for name in PROPERTIES
+                    if (value := getattr(properties, name, None)) is not None
+                },
+            ),
         )

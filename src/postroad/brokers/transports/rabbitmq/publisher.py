@@ -1,5 +1,6 @@
 """Publishes persistent messages with pipelined confirms. A message counts if confirmed and not returned."""
 
+import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import partial
@@ -18,6 +19,7 @@ from postroad.brokers.transports.rabbitmq.client import ACCESS_REFUSED, NOT_FOUN
 from postroad.brokers.transports.rabbitmq.settings import Settings
 from postroad.brokers.transports.rabbitmq.topology import (
     EXCHANGE,
+    QUEUE_PREFIX,
     TO_QUEUE,
     Destination,
     Topology,
@@ -28,6 +30,7 @@ from postroad.core.messages.outgoing import REPLY_TO
 
 DIRECT_REPLY = "amq.rabbitmq.reply-to."
 HEADER_FRAME_OVERHEAD = 20
+MAX_EXPIRATION = 2**32  # Milliseconds. RabbitMQ refuses a longer one.
 MAX_TRANSACTION_BYTES = 4 * 1024 * 1024  # A whole transaction must be transferred within one timeout.
 NOT_TAKEN = Outcome("later", "the broker did not take it: its queue may be full")
 
@@ -116,11 +119,22 @@ class RabbitPublisher:
         destination = self._topology.destination(envelope.channel)
         reply_channel = envelope.headers.get(REPLY_TO)
         reply_to = self._topology.destination(str(reply_channel)).routing_key if reply_channel else None
+        correlation_id, expiration = envelope.correlation_id, None
+        if destination.exchange != EXCHANGE and not envelope.channel.startswith(
+            TO_QUEUE
+        ):  # another system's place
+            if reply_channel and not str(reply_channel).startswith(TO_QUEUE):
+                # A classic server answers to a queue, and repeats nothing of the request but this id.
+                reply_to, correlation_id = f"{QUEUE_PREFIX}{envelope.source}", envelope.id
+            if envelope.expires_at:  # In Postroad's own queues it stays, and becomes a visible dead letter.
+                left = (envelope.expires_at.timestamp() - time.time()) * 1000
+                expiration = str(max(0, int(left))) if left < MAX_EXPIRATION else None
         properties = _Properties(
             content_type=envelope.content_type,
             headers=wire.headers_of(envelope, kind, self._prefix),
             delivery_mode=spec.PERSISTENT_DELIVERY_MODE,
-            correlation_id=envelope.correlation_id,
+            correlation_id=correlation_id,
+            expiration=expiration,
             reply_to=reply_to,
             message_id=envelope.id,
             timestamp=int(envelope.accepted_at.timestamp()) if envelope.accepted_at else None,

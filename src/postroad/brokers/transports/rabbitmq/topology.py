@@ -25,6 +25,7 @@ from postroad.core.messages.topics import is_pattern, matches
 
 EXCHANGE = "postroad"
 SIEVE, EVENTS, NOWHERE = "postroad:sieve", "postroad:events", "postroad:nowhere"
+QUEUE_PREFIX = "postroad."
 TO_QUEUE = f"{QUEUE_CHANNEL}."
 
 
@@ -34,7 +35,7 @@ class Destination(NamedTuple):
 
 
 def queue_of(service: str) -> str:
-    name = f"postroad.{service}"
+    name = QUEUE_PREFIX + service
     if len(name.encode()) > MAX_NAME:
         raise DeclarationError(f"the name {service!r} is too long for a RabbitMQ queue: shorten it")
     return name
@@ -93,7 +94,7 @@ class Topology:
         try:
             declare_exchange(client, channel)
             queues.ensure(client, queue)
-            client.request(channel, channel.queue_declare, queue, durable=True, arguments=queues.ARGUMENTS)
+            client.request(channel, channel.queue_declare, queue, passive=True)  # Its owner may have made it.
             for name, kind in interests:
                 exchange, key = self.destination(name)
                 if not exchange:

@@ -54,7 +54,10 @@ declare
     part text;
     parts text[] := '{}';
 begin
-    for field in select key as name, value::jsonb as traits, body->key as given from json_each(fields) loop
+    for field in
+        select key as name, value::jsonb as traits, coalesce(body->key, body #> string_to_array(key, '.')) as given
+        from json_each(fields)
+    loop
         part := null;
         if field.given is null and field.traits ?| array['default', 'unknown'] or field.given <> 'null' then
             part := case when field.given is not null then postroad.spelled(field.given, field.traits) end;

@@ -1,0 +1,45 @@
+"""The ordering key that each of a broker's record keys has last been given. It is kept as expiring state."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from postroad.stores.sql import Database, Queries, json_text
+
+QUERIES = Queries(__file__)
+
+
+class Alias(NamedTuple):
+    key: str
+    while_unfinished: str | None = None  # a message's id, if the alias holds only until that is finished
+
+
+class KeyAliases:
+    """Aliases are named by a place and a record key."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def read(self, names: Collection[tuple[str, str]]) -> dict[tuple[str, str], Alias]:
+        with self._database.reading() as sql:
+            rows = sql(QUERIES.read, keys=[key for _, key in names])
+            found = {(place, key): msgspec.json.decode(value, type=Alias) for place, key, value in rows}
+            awaited = [each.while_unfinished for each in found.values() if each.while_unfinished]
+            unfinished = {id for (id,) in sql(QUERIES.unfinished, ids=awaited)} if awaited else set()
+        return {
+            name: each
+            for name, each in found.items()
+            if not each.while_unfinished or each.while_unfinished in unfinished
+        }
+
+    def write(self, aliases: Mapping[tuple[str, str], Alias], lifetime: float) -> None:
+        # One order for all writers, so that two of them cannot deadlock.
+        rows = [(key, place, json_text(alias)) for (place, key), alias in sorted(aliases.items())]
+        if rows:
+            with self._database.writing() as sql:
+                sql(
+                    getattr(QUERIES, f"write_{self._database.dialect}"),
+                    rows=json_text(rows),
+                    lifetime=lifetime,
+                )

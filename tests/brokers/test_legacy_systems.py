@@ -1,0 +1,183 @@
+"""A bus beside topics, exchanges and servers that were not made for it."""
+
+import gzip
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pika
+import pytest
+from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka.admin import AdminClient
+
+from tests.brokers.foreign import create_topics, get, new_queue, produce
+from tests.support.records import dead_letters
+from tests.support.waiting import eventually
+
+
+def case(number, name="a"):
+    return json.dumps({"case": name, "number": number})
+
+
+def test_kafka_keys_and_headers_from_java_are_handled_in_order(private_kafka, kafka, cluster, new_site, ns):
+    create_topics(cluster, **{f"{ns}_steps": 3})
+    program = Path(__file__).with_name("JavaKeys.java")
+    subprocess.run(
+        [*kafka.java, program, cluster["bootstrap.servers"], f"{ns}_steps"], check=True, timeout=120
+    )
+    site = new_site("site", private_kafka.url, postgres=True).load("legacy", "steps").start()
+    site.await_effects(20)
+    keys = [(255).to_bytes(8), b"plain", b"k" * 300, bytes([0, 0, 0, 0, 7, 42])]
+    assert site.by_key() == {key.hex(): [f"{number} ff00" for number in range(5)] for key in keys}
+
+
+def test_rabbitmq_gives_a_binary_header_a_routing_key_and_an_unpacked_body(
+    private_rabbitmq, client, new_site, ns
+):
+    site = new_site("site", private_rabbitmq.url).load("legacy", "steps").start().connected()
+    properties = pika.BasicProperties(headers={"trace": b"\xff\x00"}, content_encoding="gzip")
+    client.basic_publish("amq.topic", f"{ns}.north", gzip.compress(b'{"number": 1}'), properties)
+    assert site.await_effects(1) == [(f"{ns}.north", "1 ff00")]
+
+
+@pytest.mark.parametrize("on_postgres", [False, True])
+def test_a_kafka_tombstone_or_bad_record_keeps_its_place_under_another_key(
+    private_kafka, cluster, new_site, ns, on_postgres
+):
+    create_topics(cluster, **{f"{ns}_rows": 1})
+    site = new_site("site", private_kafka.url, on_postgres).load("legacy", "rows").start().connected()
+
+    def change(id, body):
+        produce(cluster, f"{ns}_rows", body, f'{{"id":{id}}}')
+
+    change(1, '{"id": 1, "name": "first"}')
+    change(1, None)
+    change(1, '{"id": 1, "name": "again"}')
+    assert [value for _, value in site.await_effects(3)] == ["first", 'delete {"id":1}', "again"]
+
+    change(1, "not JSON")
+    change(1, '{"id": 1, "name": "behind a bad one"}')
+    change(2, "not JSON, and the first of its key")
+    change(2, '{"id": 2, "name": "behind that"}')
+    change(3, '{"id": 3, "name": "free"}')
+    assert site.await_effects(4)[3:] == [("row", "free")]
+    eventually(lambda: [state for state, _, _ in site.unfinished()] == ["dead", "held"] * 2)
+
+
+@pytest.mark.parametrize("options", ["", "&group.protocol=consumer"])
+def test_a_key_keeps_its_order_across_kafka_topics_with_several_workers(
+    kafka, cluster, new_site, ns, options
+):
+    create_topics(cluster, **{f"{ns}.opened": 3, f"{ns}.closed": 2})
+    writer = new_site("writer", kafka.url).load("legacy")
+    keys, expected = [f"k{number}" for number in range(100)], []
+
+    def send(numbers):
+        for number in numbers:
+            cls = (writer.app.Opened, writer.app.Closed)[number % 2]
+            writer.bus.send_many(cls(key, number) for key in keys)
+            expected.append(f"{cls.__name__} {number}")
+
+    send(range(10))
+    writer.project.run_until_idle()
+    url = f"{kafka.url}?timeout=20{options}"
+    reader = new_site("reader", url, postgres=True).load("legacy", "cases").start("--workers=2")
+    writer.start()
+    send(range(10, 20))
+    reader.await_effects(2000, 120)
+    assert reader.service.stop() == 0
+    send(range(20, 24))
+    eventually(lambda: not writer.unfinished())
+    reader.project.run_until_idle()
+    assert reader.by_key() == dict.fromkeys(keys, expected)
+    assert f"{ns}.audited" not in AdminClient(cluster).list_topics(timeout=60).topics
+
+
+def test_a_shared_kafka_topic_is_read_by_type_from_an_existing_groups_offset(
+    private_kafka, cluster, new_site, ns
+):
+    topic = f"{ns}_crm"
+    create_topics(cluster, **{topic: 1})
+    for number, kind in enumerate(["open", "open", "close", "merge", "open"]):
+        produce(
+            cluster,
+            topic,
+            case(number, "b" if number > 2 else "a"),
+            "b" if number > 2 else "a",
+            {"kind": kind},
+        )
+    produce(cluster, topic, case(2), "a", {"kind": "close"})  # a duplicate, by its id
+    produce(cluster, topic, case(5))
+    with closing(Consumer(cluster | {"group.id": f"{ns} old"})) as old:
+        old.commit(offsets=[TopicPartition(topic, 0, 1)], asynchronous=False)
+        site = new_site("site", f"{private_kafka.url}&group.id={ns}%20old").load(
+            "legacy", "cases", "in_a_shared_topic"
+        )
+        site.bus.send(site.app.Opened("local", 9))
+        site.project.run_until_idle()
+        assert old.get_watermark_offsets(TopicPartition(topic, 0), 60) == (0, 7)
+        assert old.committed([TopicPartition(topic, 0)], 60)[0].offset == 7
+    assert site.by_key() == {"a": ["Opened 1", "Closed 2"], "local": ["Opened 9"]}
+    unknown, failed = (each.error for each in dead_letters(site.project))
+    assert unknown.startswith("it fits no type: type= gave None") and "KeyError: 'kind'" in failed
+    assert [state for state, _, _ in site.unfinished()] == ["dead", "held", "dead"]
+
+
+def test_two_types_on_a_rabbitmq_fanout_exchange_are_told_apart_or_dead(
+    private_rabbitmq, client, new_site, ns
+):
+    client.exchange_declare(f"{ns}_crm", "fanout")
+    site = (
+        new_site("site", private_rabbitmq.url)
+        .load("legacy", "cases", "on_a_fanout_exchange")
+        .start()
+        .connected()
+    )
+    for number, (routing_key, type) in enumerate(
+        [("", "Closed"), ("", None), (f"{ns}.closed", None), ("", f"{ns}.opened")]
+    ):
+        client.basic_publish(f"{ns}_crm", routing_key, case(number), pika.BasicProperties(type=type))
+    assert [value for _, value in site.await_effects(3)] == ["Closed 0", "Closed 2", "Opened 3"]
+    [letter] = dead_letters(site.project)
+    assert "fits no single type" in letter.error and letter.body["number"] == 1
+
+
+def test_a_classic_rabbitmq_server_is_asked_and_answers(private_rabbitmq, client, new_site, ns):
+    client.queue_declare(f"{ns} prices", durable=True)
+    client.queue_declare(
+        f"postroad.{ns}-site", durable=True
+    )  # made by an administrator, with other arguments
+    site = new_site("site", private_rabbitmq.url).load("legacy", "asks_a_classic_server").start().connected()
+
+    def answer(cents):
+        request, _ = get(client, f"{ns} prices")
+        for _ in range(2):
+            properties = pika.BasicProperties(correlation_id=request.correlation_id)
+            client.basic_publish(
+                "", request.reply_to, json.dumps({"cents": cents}), properties, mandatory=True
+            )
+        return request
+
+    with ThreadPoolExecutor() as pool:
+        asking = pool.submit(
+            site.bus.request, site.app.Price("nut"), site.app.Quote, timeout=100, expires=600
+        )
+        assert 0 < int(answer(5).expiration) <= 600_000
+        assert asking.result() == site.app.Quote(5)
+    site.bus.send(site.app.Price("bolt"), reply_to=site.app.Quote)
+    answer(7)
+    client.basic_publish("", f"postroad.{ns}-site", "{}", pika.BasicProperties(correlation_id="nobody's"))
+    [letter] = eventually(lambda: dead_letters(site.project))
+    eventually(lambda: len(site.unfinished()) == 1)
+    assert "names 0 requests" in letter.error and site.effects() == [("quote", "7")]
+
+
+def test_a_classic_rabbitmq_caller_gets_an_empty_answer(private_rabbitmq, client, new_site, ns):
+    client.queue_declare(f"{ns} prices", durable=True)
+    properties = pika.BasicProperties(reply_to=(replies := new_queue(client)), correlation_id="call")
+    client.basic_publish("", f"{ns} prices", '{"sku": "nut"}', properties)
+    new_site("site", private_rabbitmq.url).load("legacy", "answers_nothing").start()
+    reply, body = get(client, replies)
+    assert (reply.correlation_id, body) == ("call", b"{}")
