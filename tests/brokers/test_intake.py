@@ -18,7 +18,11 @@ def test_a_services_own_command_that_comes_back_is_visible_and_its_own_event_is_
         Envelope(id="1", channel=name, type=name, source="shop", body=b"{}")
         for name in ("intake.pay", "intake.paid")
     ]
-    link = SimpleNamespace(broker="a broker", interests=[("intake.pay", "command"), ("intake.paid", "event")])
+    link = SimpleNamespace(
+        broker="a broker",
+        transport=SimpleNamespace(batch_limit=None),
+        interests=[("intake.pay", "command"), ("intake.paid", "event")],
+    )
     consumer = SimpleNamespace(
         receive=lambda *_: [Received(envelope, "carried") for envelope in sent], acknowledge=lambda: None
     )

@@ -72,9 +72,20 @@ class Converter:
         if received.raw and (received.is_lossy or self._mapper.is_bound(envelope.channel)):
             added[RAW] = pack(received.raw)
         if added:
-            headers = msgspec.json.decode(message.headers) if message.headers else {}
-            message.headers = msgspec.json.encode(headers | added).decode()
+            _add_headers(message, added)
         return message
+
+
+def with_problem_header(message: Outgoing) -> Outgoing:
+    """For a message that is queued whatever is wrong with it. The worker then makes the dead letter."""
+    if message.invalid:
+        _add_headers(message, {PROBLEM: problem_prefix(message.body) + message.invalid})
+    return message
+
+
+def _add_headers(message: Outgoing, added: dict[str, str]) -> None:
+    headers = msgspec.json.decode(message.headers) if message.headers else {}
+    message.headers = msgspec.json.encode(headers | added).decode()
 
 
 def _unchecked(envelope: Envelope, kind: Kind) -> Outgoing:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from postroad.brokers.checked import CheckedConsumer
+from postroad.brokers.checked import CheckedConsumer, call
 from postroad.brokers.conversion import Converter
 from postroad.brokers.foreign_replies import as_reply
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Consumer, Received, Shard
@@ -55,16 +55,15 @@ class BrokerIntake:
     def serve(self, intake: Intake) -> None:
         link, delays = self._link, backoff()
         with suppress(_Stopped):
-            service = link.service
-            if shard := self._shard:
-                token = _retrying(intake, lambda: intake.app.store.registry.shard_token(link.service))
-                service = shard.consumer_name(service, token)
+            service = _retrying(intake, lambda: link.consumer_name(intake.app.store))
             while not intake.stop.is_set():
                 # Commands may be moving from the relay to a new local handler. If we declared their channel
                 # now, the relay could still publish one to this service's own queue.
                 while _retrying(intake, intake.app.store.relays.is_recalling):
                     _sleep(intake, _MAX_STORE_DELAY)
                 try:
+                    if link.transport.limits_deliveries:
+                        self._await_room(intake, service)
                     with closing(CheckedConsumer(link.transport, service, link.interests)) as consumer:
                         self._report(intake, None)
                         while not intake.stop.is_set():
@@ -74,6 +73,20 @@ class BrokerIntake:
                     intake.is_idle = False
                     self._report(intake, error)
                     intake.stop.wait(next(delays))
+
+    def _await_room(self, intake: Intake, service: str) -> None:
+        """A message received now could not be stored, and each lost connection would count against it."""
+        link, backpressure = self._link, intake.app.store.backpressure
+
+        def is_full() -> bool:
+            limits = (each for each in backpressure.limits().values() if each.takes(link.interests))
+            return any(backpressure.count_pending(each) >= each.max_pending for each in limits)
+
+        if _retrying(intake, is_full):
+            call(link.transport, "declare", service, link.interests)
+            self._report(intake, None)
+            while _retrying(intake, is_full):
+                _sleep(intake, _MAX_STORE_DELAY)
 
     def _report(self, intake: Intake, error: Exception | None) -> None:
         self._link.intake_problem = problem = str(error) if error else None
@@ -85,10 +98,7 @@ class BrokerIntake:
             log.info("%s: connected", self.name)
 
     def _take(self, intake: Intake, consumer: Consumer) -> None:
-        # Backpressure admits a whole batch if there is room for one message, so the batch must be small.
-        limit = min(
-            [MAX_BATCH, *(each.options.max_pending or MAX_BATCH for each in intake.app.subscriptions)]
-        )
+        limit = min(MAX_BATCH, self._link.transport.batch_limit or MAX_BATCH)
         if batch := consumer.receive(limit, _RECEIVE_TIMEOUT):
             intake.is_idle = False
             converted, keyed = self._converter.convert(batch)

@@ -298,6 +298,62 @@ class Consumer(Protocol):
         """Close the connection, and requeue what is unacknowledged. Never raises, and may be called twice."""
 
 
+class Backlog(NamedTuple):
+    """The messages that wait in one place for a service.
+
+    Attributes:
+        name: The queue or topic.
+        messages: How many the service has yet to receive.
+    """
+
+    name: str
+    messages: int
+
+
+class Monitor(Protocol):
+    """A connection that measures a service's backlog in the broker, and changes nothing."""
+
+    def backlogs(self) -> list[Backlog]:
+        """Measure now.
+
+        Returns:
+            An entry for each queue or topic that exists.
+
+        Raises:
+            BrokerError: The connection is unusable.
+        """
+
+    def close(self) -> None:
+        """Close the connection. This never raises, and may be called twice."""
+
+
+class History(Protocol):
+    """A connection that reads old messages again, and moves no consumer's position.
+
+    Attributes:
+        size: At most this many messages will be read.
+    """
+
+    size: int
+
+    def read(self, limit: int) -> list[tuple[Received, bool]] | None:
+        """Take the next messages, in the order of their keys, up to the last that existed at the start.
+
+        Args:
+            limit: The most messages to return.
+
+        Returns:
+            Each message, and whether the service had acknowledged it at the start. The list may be empty.
+            None means that all are read.
+
+        Raises:
+            BrokerError: The connection is unusable.
+        """
+
+    def close(self) -> None:
+        """Close the connection. This never raises, and may be called twice."""
+
+
 class Transport(ABC):
     """The base class of transports. A subclass implements `declare`, `publisher` and `consumer`.
 
@@ -309,6 +365,10 @@ class Transport(ABC):
         routes: The channels that are bound to places. `with_routes` sets it.
         ordered_channels: The channels and patterns of which one handler takes several. A key must keep its
             order across these. A transport with one queue for each service can ignore them.
+        batch_limit: The most messages that intake stores at once, if a `max_pending` limits that.
+        limits_deliveries: Whether the broker may drop a message that it has delivered too often. Intake then
+            connects only when the store has room, and the consumer should hold at most `batch_limit`.
+        keeps_history: Whether it implements `history`.
         declares_before_ready: Whether a worker calls `declare` before it reports that it is ready. Set it
             to False if the broker keeps events for services that have not declared yet.
         has_reply_queues: Whether it delivers a channel under `QUEUE_CHANNEL` to a client's reply queue.
@@ -318,6 +378,9 @@ class Transport(ABC):
     place_types: tuple[type[Place], ...] = ()
     routes: Routes = MappingProxyType({})
     ordered_channels: frozenset[str] = frozenset()
+    batch_limit: int | None = None
+    limits_deliveries: bool = False
+    keeps_history: bool = False
     declares_before_ready: bool = True
     has_reply_queues: bool = False
     shard: Shard | None = None
@@ -371,17 +434,48 @@ class Transport(ABC):
         """
 
     def withdraw(self, service: str, channels: Sequence[str]) -> None:  # noqa: B027
-        """Stop keeping commands for a service whose handler has moved away. This is idempotent.
+        """Stop keeping messages for a service whose handler has gone. This is idempotent.
 
         The default does nothing, which suits a broker that keeps no queue for each service.
 
         Args:
             service: The bus's name.
-            channels: The names of the channels.
+            channels: The channels and patterns, as they were declared.
 
         Raises:
             BrokerError: The broker is unavailable, or refuses.
         """
+
+    def monitor(self, service: str, interests: Sequence[Interest]) -> Monitor | None:
+        """Connect for measuring the backlog that `postroad status` shows. By default, there is none.
+
+        Args:
+            service: As for `consumer`.
+            interests: As for `consumer`.
+
+        Returns:
+            A new monitor, which the caller closes, or None if the broker cannot tell.
+
+        Raises:
+            BrokerError: The broker is unavailable, or refuses.
+        """
+        return None
+
+    def history(self, service: str, interests: Sequence[Interest], since: float) -> History:
+        """Connect for `postroad replay --from-broker`. It is called only if `keeps_history` is set.
+
+        Args:
+            service: As for `consumer`.
+            interests: The channels to read.
+            since: The time of the first message to read, in seconds since the epoch.
+
+        Returns:
+            A new reader, which the caller closes.
+
+        Raises:
+            BrokerError: The broker is unavailable, or refuses.
+        """
+        raise NotImplementedError
 
     def check(self) -> None:  # noqa: B027
         """Check the settings and the client library, without connecting. The default does nothing.

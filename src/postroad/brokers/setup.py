@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from postroad.brokers import mapping
 from postroad.brokers.conversion import Converter
 from postroad.brokers.intake import BrokerIntake
+from postroad.brokers.monitoring import BrokerMonitor
 from postroad.brokers.protocol import Interest
 from postroad.brokers.relay.forwarding import forwarding
 from postroad.brokers.relay.link import BrokerLink
 from postroad.brokers.relay.subscription import Relay
+from postroad.brokers.replay import BrokerReplay, ReplayableBroker
 from postroad.brokers.routing import INTERNAL_CHANNELS, Routing
 from postroad.brokers.sharding import ShardCheck
 from postroad.core.messages import topics
@@ -23,21 +25,28 @@ def broker_parts(
     bus: str, routing: Routing, subscriptions: Sequence[Subscription]
 ) -> tuple[Relay, list[Source], list[Extension]]:
     interests = list(dict.fromkeys(_interests(bus, subscriptions)))
-    links, intakes = {}, []
+    # Backpressure admits a whole batch if there is room for one message, so the batch must be small.
+    batch_limit = min(filter(None, (each.options.max_pending for each in subscriptions)), default=None)
+    links, histories, sources = {}, [], list[Source]()
     for name, transport in routing.transports.items():
         places = routing.places_on(name)
         wanted = [each for each in interests if routing.consumes_from(name, each.channel)]
-        if ordered := _ordered_channels(bus, subscriptions, {each.channel for each in wanted}):
+        ordered = _ordered_channels(bus, subscriptions, {each.channel for each in wanted})
+        if ordered or batch_limit:
             transport = copy.copy(transport)
-            vars(transport)["ordered_channels"] = ordered  # A subclass may be a frozen dataclass.
+            # Not assigned, because a subclass may be a frozen dataclass.
+            vars(transport).update(ordered_channels=ordered, batch_limit=batch_limit)
         links[name] = BrokerLink(name, transport, bus, mapping.consumed(places, wanted))
-        intakes.append(
-            BrokerIntake(links[name], Converter(mapping.Mapper(bus, places), wanted), routing.shard)
-        )
+        link, converter = links[name], Converter(mapping.Mapper(bus, places), wanted)
+        sources += [BrokerIntake(link, converter, routing.shard), link, BrokerMonitor(link)]
+        if transport.keeps_history:
+            histories.append(ReplayableBroker(link, converter, places))
     extensions: list[Extension] = [forwarding]
     if shard := routing.shard:
         extensions.append(lambda service, runner, _: ShardCheck(bus, shard, runner.subscription))
-    return Relay(routing, links), [*intakes, *links.values()], extensions
+    if histories:
+        sources.append(BrokerReplay(histories, routing.shard))
+    return Relay(routing, links), sources, extensions
 
 
 def _ordered_channels(bus: str, subscriptions: Sequence[Subscription], wanted: set[str]) -> frozenset[str]:

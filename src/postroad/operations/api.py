@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from postroad.brokers.transports.registry import open_transport
 from postroad.core.address import Address
 from postroad.operations.access import Access
 from postroad.operations.controls.actions import Action, describe_action
@@ -11,6 +12,7 @@ from postroad.operations.dead.fixing import Fixes
 from postroad.operations.dead.letters import DeadLetters
 from postroad.operations.dead.transfer import Transfer
 from postroad.operations.directory import Directory
+from postroad.operations.reports.brokers import measure_now
 from postroad.operations.reports.history import Trace, read_trace
 from postroad.operations.reports.messages import Content, Message, MessageView, SearchResult
 from postroad.operations.reports.overview import Overview
@@ -54,18 +56,28 @@ class Operations:
         self.control = Control(access)
         self.subscriptions = Subscriptions(access)
 
-    def status(self, depth: int = 1) -> Status:
+    def status(self, depth: int = 1, broker: str | None = None) -> Status:
         """Count each subscription's messages by state.
 
         Args:
             depth: Multiplies the limits at which counting stops.
+            broker: A broker's URL. The backlog there is then measured for each bus that has no worker.
 
         Returns:
             The counts, the live workers and any problems.
         """
         stalled = self._access.store.presence.stalled_workers()
         with self._access.reader() as reader:
-            return read_status(reader, depth, stalled)
+            status = read_status(reader, depth, stalled)
+            unserved = (
+                [each for each in reader.monitoring.brokers() if each.bus not in status.workers]
+                if broker
+                else []
+            )
+        if broker and unserved:
+            both = [*status.brokers, *measure_now(open_transport(broker), unserved, status.problems)]
+            status.brokers = list({(each.bus, each.broker): each for each in both}.values())
+        return status
 
     def search(self, text: str, before: int | None = None, limit: int = 50) -> SearchResult:
         """Find messages by id, key or correlation id, in one stretch of the log at a time.

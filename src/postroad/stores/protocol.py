@@ -29,9 +29,11 @@ from postroad.stores.queues.alerts import Alerts
 from postroad.stores.queues.backlog import Backlog
 from postroad.stores.queues.backlog_jobs import BacklogJobs
 from postroad.stores.queues.backpressure import Backpressure
+from postroad.stores.queues.broker_replays import BrokerReplays
 from postroad.stores.queues.lag import Lag
 from postroad.stores.queues.workers import Workers
 from postroad.stores.sql import Database, Setup
+from postroad.stores.subscriptions.brokers import Brokers
 from postroad.stores.subscriptions.registry import Registry
 from postroad.stores.subscriptions.relays import Relays
 from postroad.stores.subscriptions.schedules import Schedules
@@ -137,6 +139,8 @@ class Store(ABC):
         self.presence = presence
         self.registry = Registry(database, self._prepare)
         self.relays = Relays(database)
+        self.brokers = Brokers(database)
+        self.broker_replays = BrokerReplays(database, self.notify)
         self.log = Log(database)
         self.key_aliases = KeyAliases(database)
         self.pruning = Pruning(database, updating)

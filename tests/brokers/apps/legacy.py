@@ -121,4 +121,19 @@ def answers_nothing():
     def note_price(price: Price) -> None: ...
 
 
+def ledger():
+    @bus.handler(max_pending=int(os.environ.get("MAX_PENDING", 0)) or None)
+    def book(opened: Opened, db: Db):
+        record(db, "ledger", opened.number)
+
+
+def in_a_quorum_queue():
+    bus.bind(Opened, Queue(f"{NS} opened"))
+
+
+def auditor():
+    @bus.handler(on=f"{NS}.#")
+    def audit(opened: Opened) -> None: ...
+
+
 add_roles(globals())

@@ -68,6 +68,14 @@ class BrokerLink:
             declaring.start()
             declaring.join(_DECLARE_TIMEOUT)
 
+    def consumer_name(self, store: Store) -> str:
+        shard = self.transport.shard
+        return (
+            shard.consumer_name(self.service, store.registry.shard_token(self.service))
+            if shard
+            else self.service
+        )
+
     @property
     def is_up(self) -> bool:
         return self._publisher is not None

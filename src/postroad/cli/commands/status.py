@@ -1,11 +1,12 @@
 """`postroad status`."""
 
+import os
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import typer
 
-from postroad.cli.arguments import AsJson, StoreUrl
+from postroad.cli.arguments import AsJson, BrokerUrl, StoreUrl
 from postroad.cli.loading import COUNT_DEPTH, open_operations
 from postroad.cli.output import print_json, show, table, text, timestamp
 from postroad.operations.reports.status import Status, SubscriptionStatus
@@ -26,7 +27,8 @@ _STYLES = {
 
 def status(
     check: Annotated[
-        bool, typer.Option("--check", help="Exit 1 past a threshold, or if a source or broker is failing.")
+        bool,
+        typer.Option("--check", help="Exit 1 past a threshold, without a worker, or if a source is failing."),
     ] = False,
     max_lag: Annotated[float, typer.Option(min=0, help="For --check: seconds of lag allowed.")] = 300,
     max_dead: Annotated[
@@ -34,9 +36,12 @@ def status(
     ] = 0,
     as_json: AsJson = False,
     store: StoreUrl = None,
+    broker: BrokerUrl = None,
 ) -> None:
     """Show each subscription's backlog, lag and dead letters."""
-    report = open_operations(store).status(COUNT_DEPTH)
+    report = open_operations(store).status(
+        COUNT_DEPTH, broker or os.environ.get("POSTROAD_BROKER", "").strip()
+    )
     alarms = report.alarms(max_lag, max_dead) if check else []
     if as_json:
         print_json(msgspec.structs.asdict(report) | ({"alarms": alarms} if check else {}))
@@ -71,6 +76,7 @@ def _show(report: Status) -> None:
     )
     show(grid, "")
     _show_schedules(report)
+    _show_brokers(report)
     show(*notes, *workers)
     if any(each.dead for each in report.subscriptions):
         show(text("For the causes of the dead letters: postroad dead groups", "dim"))
@@ -84,6 +90,18 @@ def _show_schedules(report: Status) -> None:
             last = f"{timestamp(schedule.last_at)}{state}" if schedule.last_at else "never"
             following = "paused" if each.paused else timestamp(schedule.next_at)
             grid.add_row(text(each.name, "bold"), *map(text, (schedule.timetable, last, following)))
+    if grid.row_count:
+        show(grid, "")
+
+
+def _show_brokers(report: Status) -> None:
+    grid = table("bus", "broker", "queue or topic", "waiting", numbers=["waiting"])
+    for each in report.brokers:
+        age = f" ({duration(each.age_seconds)} ago)" if each.is_stale else ""
+        for name, count in {name: count for name, count in each.messages.items() if count}.items() or [
+            ("all", 0)
+        ]:
+            grid.add_row(text(each.bus, "bold"), text(each.broker), text(name), text(f"{count:,}{age}"))
     if grid.row_count:
         show(grid, "")
 

@@ -9,6 +9,7 @@ from postroad.cli.arguments import AsJson, StoreUrl, SubscriptionName, parse_tim
 from postroad.cli.loading import open_operations
 from postroad.cli.output import print_result
 from postroad.operations.controls.subscriptions import Subscriptions
+from postroad.operations.errors import Refused
 
 _FINISH_TIMEOUT = 10.0  # seconds, after which the command leaves the rest to a running bus
 
@@ -16,19 +17,32 @@ _FINISH_TIMEOUT = 10.0  # seconds, after which the command leaves the rest to a 
 def replay(
     name: SubscriptionName,
     since: Annotated[
-        datetime,
+        datetime | None,
         typer.Option(parser=parse_time, metavar="TIME", help="The start. Without a zone, it is local."),
-    ],
+    ] = None,
     until: Annotated[
         datetime | None, typer.Option(parser=parse_time, metavar="TIME", help="The end, exclusive.")
     ] = None,
+    from_broker: Annotated[
+        bool, typer.Option("--from-broker", help="Read them from Kafka, instead of the store.")
+    ] = False,
     as_json: AsJson = False,
     store: StoreUrl = None,
 ) -> None:
     """Deliver a time range's events to a subscription again. Its handler's effects happen again."""
     subscriptions = open_operations(store).subscriptions
-    subscriptions.replay(name, since, until)
-    _finish(subscriptions, f"The events are queued for {name}.", as_json)
+    if from_broker and until:
+        raise Refused("a replay from the broker goes up to now: leave --until out")
+    if from_broker:
+        subscriptions.replay_from_broker(name, since)
+        print_result(
+            {"done": False}, f"The workers will read the events for {name} from the broker.", as_json
+        )
+    elif since is None:
+        raise Refused("say where to begin: give --since, or --from-broker for all that Kafka keeps")
+    else:
+        subscriptions.replay(name, since, until)
+        _finish(subscriptions, f"The events are queued for {name}.", as_json)
 
 
 def rename(name: SubscriptionName, new_name: str, as_json: AsJson = False, store: StoreUrl = None) -> None:

@@ -66,7 +66,11 @@ def _outside_subscriptions(status: Status) -> list[Metric]:
     for each in status.subscriptions:
         for state in () if each.bus else ("scheduled", "waiting", "dead"):
             unhandled.add_metric([each.channel, state], getattr(each, state))
-    return [outgoing, unhandled]
+    incoming = _gauge("broker_messages", "Messages that wait in a broker.", ["bus", "broker", "place"])
+    for backlog in status.brokers:
+        for place, count in () if backlog.is_stale else backlog.messages.items():
+            incoming.add_metric([backlog.bus, backlog.broker, place], count)
+    return [outgoing, unhandled, incoming]
 
 
 def _outcomes(totals: list[Total]) -> list[Metric]:

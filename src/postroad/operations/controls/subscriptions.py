@@ -7,6 +7,8 @@ from postroad.core.handlers.options import Options
 from postroad.operations.access import Access
 from postroad.operations.directory import Directory
 from postroad.operations.errors import Refused
+from postroad.stores.admin.access import AdminReader
+from postroad.stores.admin.subscriptions import StoredSubscription
 
 
 class Subscriptions:
@@ -32,14 +34,35 @@ class Subscriptions:
             Refused: The subscription takes no events, or the range is empty.
         """
         with self._access.transaction() as tx:
-            found = Directory(tx).find(name)
-            if not any(route.role in ("subscriber", "tap") for route in found.declaration.routes):
-                raise Refused(f"{found.name} takes no events, and a command is never replayed: send it anew")
+            found = _taking_events(tx, name)
             end = tx.now() if until is None else min(until.timestamp(), tx.now())
             if since.timestamp() >= end:
                 raise Refused("the range is empty: give a start that is in the past, and before its end")
             tx.subscriptions.request_replay(found.id, since.timestamp(), end)
             tx.actions.add(self._access.operator, "replay", f"from {since} to {until or 'now'}", found.id)
+
+    def replay_from_broker(self, name: str, since: datetime | None = None) -> None:
+        """Have the workers deliver the events that Kafka keeps again, ahead of later ones.
+
+        Args:
+            name: The subscription that gets the events.
+            since: Replay the records with this timestamp or a later one. By default, all.
+
+        Raises:
+            Refused: The subscription takes no events, or no worker of its bus has read from Kafka.
+        """
+        with self._access.transaction() as tx:
+            found = _taking_events(tx, name)
+            if not any(
+                each.bus == found.bus and each.reading.keeps_history for each in tx.monitoring.brokers()
+            ):
+                raise Refused(
+                    f"no worker of {found.bus} has read from a broker that keeps its messages, as Kafka does"
+                )
+            tx.subscriptions.request_broker_replay(found.id, since.timestamp() if since else 0.0)
+            tx.actions.add(
+                self._access.operator, "replay", f"from the broker, since {since or 'its start'}", found.id
+            )
 
     def rename(self, name: str, new_name: str) -> None:
         """Rename a subscription. It keeps its backlog, dead letters and state.
@@ -101,3 +124,10 @@ class Subscriptions:
             Whether all the jobs are done.
         """
         return self._access.store.backlog_jobs.work(seconds)
+
+
+def _taking_events(reader: AdminReader, name: str) -> StoredSubscription:
+    found = Directory(reader).find(name)
+    if not any(route.role in ("subscriber", "tap") for route in found.declaration.routes):
+        raise Refused(f"{found.name} takes no events, and a command is never replayed: send it anew")
+    return found

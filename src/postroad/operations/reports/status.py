@@ -8,6 +8,7 @@ from typing import get_args
 import msgspec
 
 from postroad.operations.directory import NO_HANDLER, Directory
+from postroad.operations.reports.brokers import BrokerBacklog, broker_backlogs
 from postroad.operations.reports.counting import STUCK_LIMIT, UNFINISHED_LIMIT, Budget
 from postroad.stores.admin.access import AdminReader
 from postroad.stores.admin.queues import CountedState, QueueReader
@@ -104,11 +105,13 @@ class Status(msgspec.Struct):
         subscriptions: One entry for each subscription, then one for each channel that lacks a handler.
         workers: How many workers are alive, by bus.
         problems: Failing sources and brokers, and subscriptions that the code no longer has.
+        brokers: The messages that wait in brokers.
     """
 
     subscriptions: list[SubscriptionStatus]
     workers: dict[str, int]
     problems: list[str]
+    brokers: list[BrokerBacklog] = []
 
     def alarms(self, max_lag: float, max_dead: int) -> list[str]:
         """Check every subscription against two thresholds.
@@ -118,7 +121,7 @@ class Status(msgspec.Struct):
             max_dead: The most dead letters that a subscription may have.
 
         Returns:
-            A sentence for each threshold that is exceeded, followed by `problems`.
+            A sentence for each exceeded threshold and each bus without a worker, followed by `problems`.
         """
         alarms = []
         for each in self.subscriptions:
@@ -131,6 +134,14 @@ class Status(msgspec.Struct):
                 )
             if each.dead > max_dead:
                 alarms.append(f"{name} has dead letters: {each.dead:,}, and the limit is {max_dead:,}")
+        alarms += [
+            f"{each.bus} has been behind {each.broker} for {each.behind_seconds:,.0f} s, "
+            f"now by {each.total:,} messages"
+            for each in self.brokers
+            if each.behind_seconds > max_lag and not each.is_stale
+        ]
+        buses = dict.fromkeys(each.bus for each in self.subscriptions if each.bus)
+        alarms += [f"{bus} has no worker: start `postroad run`" for bus in buses if not self.workers.get(bus)]
         return alarms + self.problems
 
 
@@ -159,7 +170,8 @@ def read_status(reader: AdminReader, depth: int, stalled_workers: Collection[int
         for each in directory
         if each.undeclared and each.id in statuses
     ]
-    return Status([*statuses.values(), *unhandled], dict(workers), sorted(problems) + undeclared)
+    brokers = broker_backlogs(reader.monitoring.brokers(), reader.now(), workers)
+    return Status([*statuses.values(), *unhandled], dict(workers), sorted(problems) + undeclared, brokers)
 
 
 def _schedule_status(stored: StoredSchedule) -> ScheduleStatus:

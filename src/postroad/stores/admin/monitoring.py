@@ -4,6 +4,7 @@ import msgspec
 
 from postroad.stores.admin.query_group import QueryGroup
 from postroad.stores.sql import Queries
+from postroad.stores.subscriptions.brokers import StoredBroker, read_brokers
 
 QUERIES = Queries(__file__)
 
@@ -54,6 +55,9 @@ class MonitoringReader(QueryGroup):
 
     def running_by_worker(self) -> dict[int, int]:
         return self._mapping(QUERIES.running_by_worker)
+
+    def brokers(self) -> list[StoredBroker]:
+        return read_brokers(self._sql)
 
     def health(self) -> list[StoredHealth]:
         """What each worker last reported about each of its sources, ordered by source."""

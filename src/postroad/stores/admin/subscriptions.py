@@ -110,6 +110,9 @@ class SubscriptionWriter(SubscriptionReader):
     def request_replay(self, id: int, since: float, until: float) -> None:
         backlog_jobs.create(self._sql, "replay", id, since=since, until=until)
 
+    def request_broker_replay(self, id: int, since: float) -> None:
+        backlog_jobs.create(self._sql, "from broker", id, since=since)
+
     def rename(self, subscription: StoredSubscription, name: str) -> None:
         renaming.rename(self._sql, subscription.id, subscription.bus, name)
 

@@ -21,7 +21,7 @@ QUERIES = Queries(__file__)
 STEP = 2000
 _WARNING_INTERVAL = 10.0  # seconds
 
-Verb: TypeAlias = Literal["replay", "release", "remove"]
+Verb: TypeAlias = Literal["replay", "release", "remove", "from broker"]  # `broker_replays` does the last
 
 
 class _Job(NamedTuple):

@@ -1,7 +1,7 @@
 -- name: pending
 -- One subscription's jobs run in the order they were created, and so do one channel's.
 select id, subscription, verb, channel, since, until, reached, last from postroad.backlog_job j
-where not exists (
+where verb <> 'from broker' and not exists (
     select 1 from postroad.backlog_job e where (e.subscription = j.subscription or e.channel = j.channel) and e.id < j.id
 )
 order by id;

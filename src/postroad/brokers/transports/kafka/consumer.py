@@ -8,17 +8,16 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_STORED, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from postroad.brokers import wire
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Interest, Received, Routes
 from postroad.brokers.transports.kafka.groups import check_no_overlap
 from postroad.brokers.transports.kafka.health import Health
 from postroad.brokers.transports.kafka.merged_reader import MergedReader
 from postroad.brokers.transports.kafka.merging import Partition
+from postroad.brokers.transports.kafka.records import Losses, received_from
 from postroad.brokers.transports.kafka.settings import Settings
 from postroad.brokers.transports.kafka.topics import Topics
-from postroad.core.messages.raw import Raw
 from postroad.core.messages.topics import REPLY_CHANNELS, is_pattern
 
 METADATA_SECONDS = 3  # Between checks for new topics, deleted topics and a lost cluster.
@@ -58,9 +57,10 @@ class KafkaConsumer:
         self._may_have_raced = self._shard is not None
         self._topics = Topics(settings, routes)
         self._channels = self._topics.named(interests)
-        self._patterns = [interest for interest in interests if is_pattern(interest.channel)]
+        self._interests = interests
+        self._has_patterns = any(is_pattern(each.channel) for each in interests)
+        self._losses = Losses(settings.timeout)
         self._subscribed: set[str] = set()
-        self._events_only: set[str] = set()
         self._fetched: deque[Message] = deque()
         self._offsets: dict[tuple[str, int], int] = {}  # To commit at the next acknowledgement.
         self._paused: set[tuple[str, int]] = set()
@@ -97,7 +97,8 @@ class KafkaConsumer:
             if records and self._may_have_raced:
                 self._check_no_overlap()
                 self._may_have_raced = False
-            return [received for record in records if (received := self._take(record))]
+            lost, self._losses.found = self._losses.found, []
+            return lost + [received for record in records if (received := self._take(record))]
 
     def _next_records(self, limit: int, timeout: float) -> list[Any]:
         if not self._fetched:
@@ -107,7 +108,11 @@ class KafkaConsumer:
         merged = []
         if self._is_merging:
             self._reader = self._reader or MergedReader(
-                self._settings, self._health, self._group, self._merged
+                self._settings,
+                self._health,
+                self._group,
+                dict.fromkeys(self._merged, OFFSET_STORED),
+                self._losses,
             )
             # With a backlog on both sides, each gets half of the batch.
             room = limit - min(len(self._fetched), limit // 2)
@@ -135,7 +140,9 @@ class KafkaConsumer:
             if self._is_merging and not (self._reader and self._reader.is_drained()):
                 return False
             has_lag = any(topic not in self._merged_topics for topic, _ in self._owned - self._at_end)
-            return not self._subscribed or not (self._is_rebalancing or has_lag or self._fetched)
+            return not self._subscribed or not (
+                self._is_rebalancing or has_lag or self._fetched or self._losses.found
+            )
 
     def close(self) -> None:
         with self._lock, suppress(KafkaException):
@@ -177,16 +184,10 @@ class KafkaConsumer:
 
     def _refresh_metadata(self) -> None:
         # One topic's metadata tests the connection as well as that of thousands, and is cheaper.
-        only = next(iter(self._channels)) if len(self._channels) == 1 and not self._patterns else None
+        only = next(iter(self._channels)) if len(self._channels) == 1 and not self._has_patterns else None
         existing = self._health.topics(self._consumer, lambda: self._fetch(1, 0), only)
-        for topic in self._channels:
-            if topic not in existing:
-                raise self._topics.missing(topic)
-        any_kind = self._topics.matching((name for name, kind in self._patterns if kind != "event"), existing)
-        any_kind.update(self._channels)
-        events = self._topics.matching((name for name, kind in self._patterns if kind == "event"), existing)
-        self._events_only = events - any_kind
-        wanted = events | any_kind
+        self._selection = self._topics.select(self._interests, existing)
+        wanted = self._selection.topics
         for topic in wanted:
             if self._shard and existing[topic] % self._shard.count and not self._is_for_replies(topic):
                 raise BrokerError(
@@ -235,11 +236,13 @@ class KafkaConsumer:
             error, partition = record.error(), (record.topic(), record.partition())
             if error is not None and error.code() != KafkaError._PARTITION_EOF:
                 errors.append(error)
-            elif error is not None:
-                self._at_end.add(partition)
             elif partition[0] not in self._merged_topics:
-                self._fetched.append(record)
-                self._at_end.discard(partition)
+                self._losses.observe(self._consumer, partition, record.offset(), is_record=error is None)
+                if error is None:
+                    self._fetched.append(record)
+                    self._at_end.discard(partition)
+                else:
+                    self._at_end.add(partition)
         if errors:
             raise self._health.explain(errors[0])
 
@@ -274,6 +277,8 @@ class KafkaConsumer:
         self._forget(gone)
 
     def _forget(self, gone: set[Partition]) -> None:
+        for partition in gone:
+            self._losses.expected.pop(partition, None)
         self._offsets = {
             partition: offset for partition, offset in self._offsets.items() if partition not in gone
         }
@@ -287,35 +292,8 @@ class KafkaConsumer:
             reader.close()
 
     def _take(self, record: Any) -> Received | None:
-        topic, partition, offset = record.topic(), record.partition(), record.offset()
-        self._offsets[topic, partition] = offset + 1
-        try:
-            given = dict(record.headers() or ())  # The last of a duplicate name wins, as in Java.
-        except (UnicodeDecodeError, SystemError):  # The client gives no header if a name is not UTF-8.
-            given = {}
-        headers, key, body, timestamp = dict(given), record.key(), record.value(), record.timestamp()[1]
-        if topic in self._events_only and f"ce_{wire.KIND}" in headers:
-            return None
-        arrival = wire.Arrival(
-            channel=self._channels.get(topic, topic),
-            body=body,
-            native={
-                "partitionkey": key,
-                "datacontenttype": headers.pop("content-type", None),
-                "contentencoding": headers.pop("content-encoding", None),
-            },
-            headers=headers,
-            source=f"/kafka/{topic}",
-            # A topic that is deleted and created again reuses its offsets, so the time is included.
-            position=f"{partition}-{offset}-{timestamp}",
-            raw=Raw(
-                body=body,
-                key=key,
-                headers=given,
-                properties={"topic": topic, "partition": partition, "offset": offset, "timestamp": timestamp},
-            ),
-        )
-        return wire.read(arrival)
+        self._offsets[record.topic(), record.partition()] = record.offset() + 1
+        return received_from(record, self._selection)
 
 
 def _partition_id(partition: TopicPartition) -> tuple[str, int]:

@@ -1,36 +1,43 @@
 """Fetches all the partitions of some topics, for the one member of a group that merges them."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicPartition, admin
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition, admin
 
 from postroad.brokers.transports.kafka.health import Health
 from postroad.brokers.transports.kafka.merging import Merge, Partition
+from postroad.brokers.transports.kafka.offsets import LATEST, offsets
+from postroad.brokers.transports.kafka.records import Losses
 from postroad.brokers.transports.kafka.settings import Settings
 
 _MAX_BUFFERED = 64 * 1024 * 1024  # bytes, shared among the partitions
 _RECORD_OVERHEAD = 400  # bytes
 _FETCH_SIZE = 2000  # records
-_LATEST = admin.OffsetSpec.latest()  # type: ignore[attr-defined,no-untyped-call]
 
 
 class MergedReader:
-    """It does not join the group. It starts at the group's offsets, and the member commits for it."""
+    """It does not join the group. For intake it starts at the group's offsets, and the member commits."""
 
     def __init__(
-        self, settings: Settings, health: Health, group: str, partitions: Collection[Partition]
+        self,
+        settings: Settings,
+        health: Health,
+        group: str,
+        starts: Mapping[Partition, int],
+        losses: Losses | None = None,
     ) -> None:
-        self.partitions = partitions
+        self.partitions = partitions = list(starts)
+        self._losses = losses
         self._settings = settings
         self._health = health
         self._merge = Merge[Any](partitions)
         self._paused: set[Partition] = set()
         self._admin = settings.admin(admin.AdminClient, health.on_error)
         self.consumer = settings.consumer(Consumer, health.on_error, group)
-        self.consumer.assign([TopicPartition(*each) for each in partitions])
+        self.consumer.assign([TopicPartition(*each, offset) for each, offset in starts.items()])
 
     def take(self, limit: int, timeout: float) -> list[Any]:
         merge, deadline = self._merge, time.monotonic() + timeout
@@ -44,6 +51,13 @@ class MergedReader:
     def is_drained(self) -> bool:
         self._look_up_ends()
         return self._merge.is_empty and not self._merge.is_behind
+
+    def has_passed(self, offsets: Mapping[Partition, int]) -> bool:
+        """Whether all the records below these offsets have been taken."""
+        return all(
+            (buffer.records[0][1] if buffer.records else buffer.position) >= offsets[partition]
+            for partition, buffer in self._merge.buffers.items()
+        )
 
     def close(self) -> None:
         with suppress(KafkaException):
@@ -62,6 +76,8 @@ class MergedReader:
                 self._merge.reach(partition, record.offset())
             else:
                 raise self._health.explain(error)
+            if self._losses:
+                self._losses.observe(self.consumer, partition, record.offset(), is_record=error is None)
         return bool(records)
 
     def _limit_buffers(self) -> None:
@@ -80,11 +96,4 @@ class MergedReader:
         self._paused = full
 
     def _look_up_ends(self) -> None:
-        asked = self._admin.list_offsets(
-            {TopicPartition(*each): _LATEST for each in self.partitions},
-            isolation_level=IsolationLevel.READ_COMMITTED,
-            request_timeout=self._settings.timeout,
-        )
-        self._merge.set_ends(
-            {(each.topic, each.partition): end.result().offset for each, end in asked.items()}
-        )
+        self._merge.set_ends(offsets(self._admin, self._settings, self.partitions, LATEST))

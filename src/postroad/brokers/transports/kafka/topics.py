@@ -6,7 +6,8 @@ The command waits in the store, where operators see it, instead of expiring unre
 
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
@@ -16,7 +17,7 @@ from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Interest, 
 from postroad.brokers.transports.kafka.health import Health
 from postroad.brokers.transports.kafka.settings import Settings
 from postroad.core.errors import DeclarationError
-from postroad.core.messages.topics import REPLY_CHANNELS, is_pattern, matches
+from postroad.core.messages.topics import EMPTY_SPLITS, REPLY_CHANNELS, is_pattern, matches
 
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 
@@ -25,6 +26,14 @@ def name_problem(topic: str) -> str | None:
     if _TOPIC_NAME.fullmatch(topic):
         return None
     return f"{topic!r} cannot name a Kafka topic: use up to 249 of a-z A-Z 0-9 . _ -, or route it to a Topic"
+
+
+class Selection(NamedTuple):
+    """The existing topics that some interests take."""
+
+    topics: set[str]
+    events_only: set[str]
+    channels: dict[str, str]  # of the topics that are not taken by a pattern
 
 
 class Topics:
@@ -51,6 +60,21 @@ class Topics:
                 raise DeclarationError(f"two channels read the topic {topic!r}: keep one")
         return topics
 
+    def select(self, interests: Sequence[Interest], existing: Collection[str]) -> Selection:
+        named = self.named(interests)
+        for topic, channel in named.items():
+            if topic not in existing and not self._is_optional(channel):
+                raise self.missing(topic)
+        patterns = [each for each in interests if is_pattern(each.channel)]
+        any_kind = self.matching((name for name, kind in patterns if kind != "event"), existing)
+        any_kind.update(topic for topic in named if topic in existing)
+        events = self.matching((name for name, kind in patterns if kind == "event"), existing)
+        return Selection(events | any_kind, events - any_kind, named)
+
+    def _is_optional(self, channel: str) -> bool:
+        """A service that makes no requests needs no reply topic. A reply waits at its sender for one."""
+        return not self.may_create(channel) and channel.startswith((*REPLY_CHANNELS, EMPTY_SPLITS))
+
     def matching(self, patterns: Iterable[str], existing: Iterable[str]) -> set[str]:
         # A leading underscore marks the cluster's own topics.
         public = [topic for topic in existing if not topic.startswith("_")]
@@ -61,7 +85,7 @@ class Topics:
         health = Health(self._settings)
         admin = self._settings.admin(AdminClient, health.on_error)
         existing = health.topics(admin, lambda: admin.poll(0))
-        missing = [topic for topic in named if topic not in existing]
+        missing = [topic for topic in named if topic not in existing and not self._is_optional(named[topic])]
         for topic in missing:
             if not self.may_create(named[topic]):
                 raise self.missing(topic)

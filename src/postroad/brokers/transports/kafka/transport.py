@@ -6,7 +6,7 @@ The modules that need confluent-kafka are imported late, because a process that 
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from postroad.brokers.protocol import Consumer, Interest, Publisher, Topic, Transport
+from postroad.brokers.protocol import Consumer, History, Interest, Monitor, Publisher, Topic, Transport
 from postroad.brokers.transports.address import BrokerAddress
 from postroad.brokers.transports.kafka.settings import Settings
 from postroad.brokers.transports.kafka.shards import KafkaShard
@@ -19,6 +19,7 @@ class Kafka(Transport):
     system = "kafka"
     place_types = (Topic,)
     declares_before_ready = False
+    keeps_history = True
 
     def __init__(self, url: str) -> None:
         self._address = BrokerAddress.parse(url)
@@ -45,3 +46,13 @@ class Kafka(Transport):
 
         self.declare(service, interests)
         return KafkaConsumer(Settings(self._address), self.routes, service, interests, self.ordered_channels)
+
+    def monitor(self, service: str, interests: Sequence[Interest]) -> Monitor:
+        from postroad.brokers.transports.kafka.offsets import GroupOffsets
+
+        return GroupOffsets(Settings(self._address), self.routes, service, interests)
+
+    def history(self, service: str, interests: Sequence[Interest], since: float) -> History:
+        from postroad.brokers.transports.kafka.history import KafkaHistory
+
+        return KafkaHistory(Settings(self._address), self.routes, service, interests, since)

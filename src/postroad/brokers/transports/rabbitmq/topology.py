@@ -116,6 +116,8 @@ class Topology:
         for exchange, key in map(self.destination, channels):
             if exchange:
                 client.request(channel, channel.queue_unbind, queue_of(service), exchange, key)
+            if exchange == EXCHANGE and is_pattern(key):
+                client.request(channel, channel.queue_unbind, queue_of(service), EVENTS, key)
 
 
 def _declare_sieve(client: Client, channel: Channel) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from importlib.util import find_spec
 
-from postroad.brokers.protocol import Consumer, Exchange, Interest, Publisher, Queue, Transport
+from postroad.brokers.protocol import Consumer, Exchange, Interest, Monitor, Publisher, Queue, Transport
 from postroad.brokers.transports.address import BrokerAddress
 from postroad.brokers.transports.rabbitmq.settings import Settings
 from postroad.core.errors import MissingExtra
@@ -18,6 +18,7 @@ class RabbitMQ(Transport):
     system = "rabbitmq"
     place_types = (Queue, Exchange)
     has_reply_queues = True
+    limits_deliveries = True
 
     def __init__(self, url: str) -> None:
         self._address = BrokerAddress.parse(url)
@@ -52,4 +53,13 @@ class RabbitMQ(Transport):
     def consumer(self, service: str, interests: Sequence[Interest]) -> Consumer:
         from postroad.brokers.transports.rabbitmq.consumer import RabbitConsumer
 
-        return RabbitConsumer(Settings(self._address), self.routes, service, interests)
+        settings = Settings(self._address)
+        settings.prefetch = min(settings.prefetch, self.batch_limit or settings.prefetch)
+        return RabbitConsumer(settings, self.routes, service, interests)
+
+    def monitor(self, service: str, interests: Sequence[Interest]) -> Monitor:
+        from postroad.brokers.transports.rabbitmq.monitor import RabbitMonitor
+        from postroad.brokers.transports.rabbitmq.topology import Topology, queue_of
+
+        queues = [queue_of(service), *Topology(self.routes).foreign_queues(interests)]
+        return RabbitMonitor(Settings(self._address), queues)

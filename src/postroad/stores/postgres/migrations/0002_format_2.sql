@@ -104,6 +104,26 @@ create table postroad.conversation_update (
 );
 create index conversation_update_by_time on postroad.conversation_update (at);
 
+-- What a service reads from a broker, and its backlog there.
+create table postroad.broker (
+    bus text collate "C" not null,
+    name text collate "C" not null,
+    reading text not null,  -- these two are JSON
+    backlogs text not null,
+    measured_at float8,
+    behind_since float8,
+    primary key (bus, name)
+) with (fillfactor = 20);
+
+-- The interests that a service has declared to a broker, and not yet withdrawn.
+create table postroad.broker_interest (
+    bus text collate "C" not null,
+    broker text collate "C" not null,
+    interest text collate "C" not null,  -- JSON
+    channel text collate "C" not null,
+    primary key (bus, broker, interest)
+);
+
 -- Only claims write the next four tables, under their subscription's lock.
 
 -- A subscription's ready messages of one priority, origin and tenant.

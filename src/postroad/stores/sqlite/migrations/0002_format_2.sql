@@ -61,6 +61,24 @@ create table postroad_queue_change (
 );
 create index postroad_queue_change_of_subscription on postroad_queue_change (subscription);
 
+create table postroad_broker (
+    bus text not null,
+    name text not null,
+    reading text not null,
+    backlogs text not null,
+    measured_at real,
+    behind_since real,
+    primary key (bus, name)
+) without rowid;
+
+create table postroad_broker_interest (
+    bus text not null,
+    broker text not null,
+    interest text not null,
+    channel text not null,
+    primary key (bus, broker, interest)
+) without rowid;
+
 create table postroad_schedule (
     subscription integer primary key,
     timetable text not null,

@@ -1,0 +1,110 @@
+"""Rebuilds one subscription from a broker that keeps its messages, on an operator's request."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+from postroad.brokers.bindings import Binding
+from postroad.brokers.checked import call
+from postroad.brokers.conversion import Converter, with_problem_header
+from postroad.brokers.protocol import BrokerError, History, Interest, Shard
+from postroad.brokers.record_keys import Aliases, align_keys
+from postroad.brokers.relay.link import BrokerLink
+from postroad.brokers.sharding import admits
+from postroad.core.errors import PostroadError
+from postroad.core.messages import topics
+from postroad.sending.intake import Intake
+from postroad.stores.protocol import MAX_BATCH
+from postroad.stores.queues.broker_replays import ReplayJob
+from postroad.telemetry.logs import log
+
+_POLL = 1.0  # seconds
+
+
+class ReplayableBroker(NamedTuple):
+    link: BrokerLink
+    converter: Converter
+    places: Mapping[str, Binding]
+
+
+class BrokerReplay:
+    name = "replay from the broker"
+
+    def __init__(self, brokers: Sequence[ReplayableBroker], shard: Shard | None) -> None:
+        self._brokers = brokers
+        self._shard = shard
+
+    def serve(self, intake: Intake) -> None:
+        intake.is_idle = True  # The job is in the store, where `--until-idle` sees it.
+        replays, has_failed = intake.app.store.broker_replays, False
+        while not intake.stop.is_set():
+            job = None
+            try:
+                if job := replays.next_for(intake.app.name, intake.worker):
+                    self._work(intake, job)
+                if has_failed:
+                    intake.set_problem(None)
+                has_failed = False
+            except PostroadError as error:
+                if job:
+                    intake.set_problem(f"{job.name}: {error}")
+                    has_failed = True
+            if has_failed or not job:
+                intake.stop.wait(_POLL)
+
+    def _work(self, intake: Intake, job: ReplayJob) -> None:
+        replays, taken = intake.app.store.broker_replays, _event_topics(intake, job)
+        if job.last is None:
+            replays.reserve(job, sum(history.size for _, history in self._histories(intake, job, taken)))
+            return  # The histories must be opened again, so that they reach all that was stored before.
+        for broker, history in self._histories(intake, job, taken):
+            aliases: Aliases = {}
+            while (batch := call(history, "read", MAX_BATCH)) is not None:
+                if intake.stop.is_set():
+                    return
+                messages = []
+                for received, is_acknowledged in batch:
+                    converted, keyed = broker.converter.convert([received])
+                    aliases.update(
+                        align_keys(
+                            keyed,
+                            {
+                                name: aliases[name]
+                                for each in keyed
+                                if (name := (each.place, each.record_key)) in aliases
+                            },
+                        )
+                    )
+                    messages += [
+                        (with_problem_header(each), is_acknowledged)
+                        for _, each in converted
+                        if each.kind == "event"
+                        and any(topics.matches(topic, each.channel) for topic in taken)
+                        if not self._shard or admits(intake.app.name, self._shard, each)
+                    ]
+                replays.add(job, messages)
+        replays.finish(job)
+        log.info("%s: the broker's events are queued again", job.name)
+
+    def _histories(
+        self, intake: Intake, job: ReplayJob, taken: list[str]
+    ) -> Iterator[tuple[ReplayableBroker, History]]:
+        for broker in self._brokers:
+            if interests := [each for each in broker.link.interests if _feeds(broker, each, taken)]:
+                service = broker.link.consumer_name(intake.app.store)
+                with closing(
+                    call(broker.link.transport, "history", service, interests, job.since)
+                ) as history:
+                    yield broker, history
+
+
+def _event_topics(intake: Intake, job: ReplayJob) -> list[str]:
+    for each in intake.app.subscriptions:
+        if each.name == job.name:
+            return [topic for topic, role in each.routes(intake.app.name) if role == "subscriber"]
+    raise BrokerError("this code does not have that subscription: deploy code that does, or unsubscribe it")
+
+
+def _feeds(broker: ReplayableBroker, interest: Interest, taken: list[str]) -> bool:
+    binding = broker.places.get(interest.channel)
+    return not set(binding.channels if binding else [interest.channel]).isdisjoint(taken)
