@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from postroad.console import Console, serving
 from postroad.console.drawing.layout import lay_out
-from postroad.operations import Operations
+from postroad.operations import Operations, Subject
 from tests.console.helpers import TOKEN, Page, placed
 from tests.support.shop import CARD
 from tests.support.waiting import eventually
@@ -34,6 +34,17 @@ def test_pages_say_what_is_stuck_and_why(shop, web, store_url):
     assert "held place" in Page(web.get("/search", params={"q": " c-1 "})).text
     assert "orders.place died in place" in Page(web.get("/trace?id=o-1")).text
     assert "Traceback" in Page(web.get("/dead/letter?ref=o-1")).text
+
+
+def test_pages_show_an_erased_message_as_erased(shop, web):
+    fail(shop, 1)
+    Operations(shop.bus.store).erasure.erase(Subject(key="c-1"))
+    trace = Page(web.get("/trace?id=o-1")).text
+    assert "orders.place erased in place" in trace
+    assert "Its body and headers were erased" in trace
+    assert "erased in place content erased" in Page(web.get("/search?q=c-1")).text
+    assert "erase key=c-1: 1 message" in Page(web.get("/activity")).text
+    assert web.get("/dead/letter?ref=o-1").status_code == 404
 
 
 def test_a_bulk_action_spares_letters_that_died_after_the_operator_looked(shop, web, project):

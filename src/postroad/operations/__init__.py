@@ -3,6 +3,7 @@
 from postroad.operations.api import Operations
 from postroad.operations.dead.selection import Selection
 from postroad.operations.directory import NO_HANDLER
+from postroad.operations.erasure.subject import Subject
 from postroad.operations.errors import NoStore, NotFound, Refused
 
-__all__ = ["NO_HANDLER", "NoStore", "NotFound", "Operations", "Refused", "Selection"]
+__all__ = ["NO_HANDLER", "NoStore", "NotFound", "Operations", "Refused", "Selection", "Subject"]

@@ -11,6 +11,7 @@ from postroad.operations.dead.fixing import Fixes
 from postroad.operations.dead.letters import DeadLetters
 from postroad.operations.dead.transfer import Transfer
 from postroad.operations.directory import Directory
+from postroad.operations.erasure.api import Erasure
 from postroad.operations.reports.history import Trace, read_trace
 from postroad.operations.reports.messages import Content, Message, MessageView, SearchResult
 from postroad.operations.reports.overview import Overview
@@ -41,6 +42,7 @@ class Operations:
         transfer: Exports and imports dead letters.
         control: Pauses, limits and detours subscriptions.
         subscriptions: Replays, renames and removes subscriptions.
+        erasure: Erases one person's or tenant's data.
     """
 
     def __init__(self, store: Store | str | None = None, operator: str = "unknown") -> None:
@@ -53,6 +55,7 @@ class Operations:
         self.transfer = Transfer(access)
         self.control = Control(access)
         self.subscriptions = Subscriptions(access)
+        self.erasure = Erasure(access)
 
     def status(self, depth: int = 1) -> Status:
         """Count each subscription's messages by state.
@@ -107,7 +110,7 @@ class Operations:
             message: A message from another result.
 
         Returns:
-            The masked content, which is empty if the message has been pruned since.
+            The masked content, which is empty if the message has been erased, or pruned since.
         """
         with self._access.reader() as reader:
             return MessageView(reader).content(message)

@@ -19,6 +19,7 @@ from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.canonical import same_content
 from postroad.patterns.open_state import GroupState, StoredMessage
 from postroad.patterns.pattern import Pattern
+from postroad.patterns.provenance import record_group
 from postroad.patterns.splitter import MAX_PARTS, read_stamps, stamps_of, stamps_text
 from postroad.patterns.stateful import (
     Cancel,
@@ -161,7 +162,7 @@ class Aggregator(Stateful, Pattern):
     async def _add(self, work: UnitOfWork, group: GroupState, part: Part) -> None:
         self.track_splits(group, work.delivery)
         group.size = group.size if part.size is None else part.size
-        packed = None
+        packed, arrival = None, group.count + group.erased + 1
         if group.size != 0:
             group.count += 1
             group.bytes_held += len(work.delivery.body or b"")
@@ -169,9 +170,7 @@ class Aggregator(Stateful, Pattern):
                 group.mark(int(part.identity))
             else:
                 group.numbers = None
-            packed = StoredMessage.pack(
-                group.count if part.identity is None else part.identity, work.delivery
-            )
+            packed = StoredMessage.pack(arrival if part.identity is None else part.identity, work.delivery)
         is_complete = part.is_last or group.count == group.size
         if is_complete or self.until:
             whole = await self._group(work, group, complete=True, newest=packed)
@@ -180,22 +179,21 @@ class Aggregator(Stateful, Pattern):
         if self.is_one_conversation and not group.timer:
             self.follow_cancellation(work)
         group.timer = group.timer or self.start_timer(work, group.deadline).id
-        work.set_state(f"@{group.count}" if part.identity is None else state_name(part.identity), packed)
+        work.set_state(f"@{arrival}" if part.identity is None else state_name(part.identity), packed)
         return work.set_state(OPEN, msgspec.json.encode(group), label="group")
 
     async def _group(
         self, work: UnitOfWork, group: GroupState, complete: bool, newest: bytes | None = None
     ) -> Group[Any]:
-        rows = await work.get_all_state() if group.timer else {}
-        parts = [
-            StoredMessage.unpack(value)
-            for name, value in [*rows.items(), ("", newest)]
-            if value and name != OPEN
-        ]
+        parts = await self._parts(work, group) + ([StoredMessage.unpack(newest)] if newest else [])
         parts.sort(key=lambda each: (type(each.rank) is str, each.rank))
         work.earlier_messages = [each.as_delivery(work.delivery) for each in parts]
         messages = [self.decode(each) for each in work.earlier_messages]
         return Group(group.key, messages, complete, group.size, group.missing())
+
+    async def _parts(self, work: UnitOfWork, group: GroupState) -> list[StoredMessage]:
+        rows = await work.get_all_state() if group.timer else {}
+        return [StoredMessage.unpack(value) for name, value in rows.items() if name != OPEN]
 
     async def _close(self, work: UnitOfWork, group: GroupState, whole: Group[Any]) -> None:
         splits = {SPLIT: group.outer} if group.outer else {}
@@ -203,6 +201,7 @@ class Aggregator(Stateful, Pattern):
         work.delivery = with_headers(work.delivery, headers)
         await work.run(self.function, whole)
         work.answer()
+        record_group(work, [each.as_input() for each in await self._parts(work, group)], work.delivery)
         drop_group(work, group)
 
 

@@ -11,7 +11,9 @@ from typing import Any
 import msgspec
 
 from postroad.core.messages.delivery import Delivery
+from postroad.core.messages.envelope import Headers
 from postroad.core.messages.outgoing import Outgoing
+from postroad.patterns.provenance import Input, Provenance
 
 MAX_SHOWN = 100  # the most missing numbers that a description lists
 
@@ -31,20 +33,28 @@ class StoredMessage(msgspec.Struct, array_like=True, gc=False):
     encoded_headers: str | None
     tenant: str | None = None
     priority: int = 0
+    number: int = 0  # in the log; 0 if format 1 stored it
 
     @staticmethod
     def pack(rank: int | str, part: Delivery) -> bytes:
         identity = part.id, part.channel, part.type, part.source, part.message_key
         content = part.version, part.body, part.content_type, part.encoded_headers
-        return _pack(StoredMessage(rank, *identity, *content, part.tenant, part.priority))
+        return _pack(StoredMessage(rank, *identity, *content, part.tenant, part.priority, part.message))
 
     @staticmethod
     def unpack(value: bytes) -> "StoredMessage":
         return _unpack(value)
 
+    @property
+    def headers(self) -> Headers:
+        return msgspec.json.decode(self.encoded_headers) if self.encoded_headers else {}
+
+    def as_input(self) -> Input:
+        return Input(self.number, self.id, self.channel, self.message_key, self.tenant)
+
     def as_delivery(self, current: Delivery) -> Delivery:
         fields = msgspec.structs.asdict(self)
-        del fields["rank"]
+        del fields["rank"], fields["number"]
         return msgspec.structs.replace(current, **fields)
 
 
@@ -65,6 +75,7 @@ class GroupState(msgspec.Struct, omit_defaults=True):
     expected: list[str] | None = None  # for a scatter-gather, the repliers that have not answered yet
     replies: int = 0
     outer: str | None = None  # the stamps of the enclosing splits that all of its parts belong to
+    erased: int = 0  # parts that an erasure has taken out of `count`
 
     def has(self, number: int) -> bool:
         bits = self.numbers or b""
@@ -75,6 +86,14 @@ class GroupState(msgspec.Struct, omit_defaults=True):
             bits = bytearray(self.numbers.ljust(number // 8 + 1, b"\0"))
             bits[number // 8] |= 1 << number % 8
             self.numbers = bytes(bits)
+
+    def remove(self, part: StoredMessage) -> None:
+        """Go on as if the part had never come."""
+        self.count, self.erased = self.count - 1, self.erased + 1
+        self.bytes_held = max(0, self.bytes_held - len(part.body or b""))
+        if self.numbers and isinstance(part.rank, int):
+            bits = int.from_bytes(self.numbers, "little") & ~(1 << part.rank)
+            self.numbers = bits.to_bytes(len(self.numbers), "little")
 
     @property
     def highest(self) -> int:
@@ -142,6 +161,7 @@ class InstanceState(msgspec.Struct):
     id: str = ""  # tells it from other instances of its key; empty if format 1 stored it
     correlation_id: str | None = None
     requests: list[str] = []  # the ids of those that have had no reply
+    provenance: Provenance = msgspec.field(default_factory=Provenance)
 
 
 class Suspension(msgspec.Struct, omit_defaults=True):
@@ -178,6 +198,7 @@ class WorkflowState(msgspec.Struct, omit_defaults=True):
     was_cancelled: bool = False  # it has been raised
     is_restarted: bool = False
     failed_at: str | None = None  # identifies the message that is its dead letter
+    provenance: Provenance = msgspec.field(default_factory=Provenance)
 
 
 def describe(label: str, value: bytes) -> dict[str, Any]:

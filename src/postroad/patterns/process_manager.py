@@ -305,6 +305,7 @@ class ProcessManager(InstancePattern):
                 await self._run(work, instance, self._timers[message.name])
         elif type(message) is Cancel:
             if instance:
+                instance.provenance.add(work)
                 Process(self, work, instance).abort()
                 self._finish(work, instance, is_aborted=True)
         elif is_private_channel(work.delivery):
@@ -328,22 +329,24 @@ class ProcessManager(InstancePattern):
             work.set_state(INSTANCE, msgspec.json.encode(instance), label="instance")
             return work.skip()
         is_unwanted = not step or step.options.if_missing == "ignore"
-        if is_unwanted or await work.get_state(_aborted(asked_by)):
+        if is_unwanted or await work.get_state(aborted_part(asked_by)):
             return work.skip()
         return self.arrives_late(work)
 
     def _finish(self, work: UnitOfWork, instance: InstanceState, is_aborted: bool) -> None:
         work.cancel(*(timer.id for timer in instance.timers.values()))
+        instance.provenance.close(work)
         work.set_state(INSTANCE, None)
         work.set_cancel_notice(None)
         work.set_state(FINISHED, b"1", keep=work.scope.retention)
         if is_aborted:
-            work.set_state(_aborted(instance.id), b"1", keep=work.scope.retention)
+            work.set_state(aborted_part(instance.id), b"1", keep=work.scope.retention)
 
     async def _run(self, work: UnitOfWork, instance: InstanceState, step: _Step, *message: Any) -> None:
         state, process = self._codec.decode(bytes(instance.state)), Process(self, work, instance)
         before = set(getattr(state, "__dict__", ()))
         _forget_request(instance, work.delivery)
+        instance.provenance.add(work)
         await work.run(step.function, state, *message, given=dict.fromkeys(step.process_parameters, process))
         if step.options.finishes or process.is_finished:
             self._finish(work, instance, process.is_aborted)
@@ -378,6 +381,6 @@ def _forget_request(instance: InstanceState, reply: Delivery) -> None:
         instance.requests.remove(reply.causation_id)
 
 
-def _aborted(instance: str) -> str:
+def aborted_part(instance: str) -> str:
     """The name under which a key's state records that an instance was aborted. It outlasts a restart."""
     return f"aborted {instance}"

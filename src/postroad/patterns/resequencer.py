@@ -24,7 +24,7 @@ from postroad.patterns.stateful import Selector, Stateful, Timer, correlation_ke
 
 OnGap: TypeAlias = Literal["wait", "skip"]
 
-_NEXT, _GAP = "next", "gap"  # names in a key's state, which also has an entry for each number seen
+_NEXT, GAP = "next", "gap"  # names in a key's state, which also has an entry for each number seen
 _read_gap = msgspec.json.Decoder(GapState).decode
 
 
@@ -59,10 +59,10 @@ class Resequencer(Stateful, Pattern):
         return correlation_key(self._by(message))
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
-        return _NEXT, _GAP
+        return _NEXT, GAP
 
     async def step(self, work: UnitOfWork) -> None:
-        stored = await work.get_state(_GAP)
+        stored = await work.get_state(GAP)
         gap = _read_gap(stored) if stored else GapState(int(await work.get_state(_NEXT) or self._first))
         if type(work.message) is Timer:
             if gap.timer != work.delivery.id:
@@ -83,7 +83,7 @@ class Resequencer(Stateful, Pattern):
         else:
             work.park(f"number-{number}")
             work.set_state(f"#{number}", _fingerprint(work.delivery))
-            _insert(gap.runs, number, queued_at(work.delivery))
+            insert_number(gap.runs, number, queued_at(work.delivery))
         return self._save(work, gap, was_open=stored is not None)
 
     async def _handle_duplicate(self, work: UnitOfWork, number: int, is_past: bool) -> None:
@@ -135,9 +135,9 @@ class Resequencer(Stateful, Pattern):
         if gap.runs:
             gap.deadline = self._deadline(gap)
             gap.timer = gap.timer or self.start_timer(work, gap.deadline).id
-            work.set_state(_GAP, msgspec.json.encode(gap), label="gap")
+            work.set_state(GAP, msgspec.json.encode(gap), label="gap")
         elif was_open:
-            work.set_state(_GAP, None)
+            work.set_state(GAP, None)
             if gap.timer:
                 work.cancel(gap.timer)
 
@@ -152,7 +152,7 @@ def _is_buffered(gap: GapState, number: int) -> bool:
     return at < len(gap.runs) and gap.runs[at].first <= number
 
 
-def _insert(runs: list[NumberRange], number: int, since: float) -> None:
+def insert_number(runs: list[NumberRange], number: int, since: float) -> None:
     """Add a number to the sorted ranges, merging those that it makes adjacent."""
     start = bisect_left(runs, number - 1, key=attrgetter("last"))
     touching = [run for run in runs[start : start + 2] if run.first <= number + 1]

@@ -22,14 +22,15 @@ from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.aggregator import CLOSED, OPEN, drop_group, read_group, state_name
 from postroad.patterns.open_state import GroupState, StoredMessage
 from postroad.patterns.pattern import Pattern, forward
+from postroad.patterns.provenance import record_group
 from postroad.patterns.recipient_list import recipients_in
 from postroad.patterns.stateful import Cancel, Stateful, Timer, is_late, is_private_channel
 
 Reply = TypeVar("Reply", covariant=True)
 
 MAX_RECIPIENTS = 1000
-_QUESTION = "question"  # the name in the state of the message that started the scatter
-_ANSWERED, _TIMED_OUT = b"answered", b"timed out"
+QUESTION = "question"  # the name in the state of the message that started the scatter
+ANSWERED, _TIMED_OUT = b"answered", b"timed out"
 
 
 @dataclass(frozen=True)
@@ -149,13 +150,13 @@ class ScatterGather(Stateful, Pattern):
         group = read_group(stored) if stored else None
         if type(work.message) is Cancel:
             if group:
-                drop_group(work, group, _ANSWERED)
+                drop_group(work, group, ANSWERED)
         elif type(work.message) is Timer:
             if group:
                 await self._gather(work, group, complete=False)
         elif group and not is_late(group.deadline, work.delivery):
             await self._collect(work, group)
-        elif _is_reply(work.message) and await work.get_state(CLOSED) != _ANSWERED:
+        elif _is_reply(work.message) and await work.get_state(CLOSED) != ANSWERED:
             work.dead_letter("late", f"{_read_token(work.delivery).replier} replied after the timeout")
         return None
 
@@ -183,7 +184,7 @@ class ScatterGather(Stateful, Pattern):
         add_headers(timer, {ANSWERS: _new_token(work, "")})
         group.timer = timer.id
         self.follow_cancellation(work)
-        work.set_state(_QUESTION, StoredMessage.pack(0, question))
+        work.set_state(QUESTION, StoredMessage.pack(0, question))
         return work.set_state(OPEN, msgspec.json.encode(group), label="group")
 
     def _address(self, work: UnitOfWork, request: Outgoing, recipient: str) -> None:
@@ -228,9 +229,10 @@ class ScatterGather(Stateful, Pattern):
             complete,
         )
         # The original message becomes the result's cause, and gets the reply if it was a request.
-        work.delivery = question
+        closing, work.delivery = work.delivery, question
         await self._close(work, self.decode(question), answers)
-        drop_group(work, group, _ANSWERED if complete else _TIMED_OUT)
+        record_group(work, [each.as_input() for each in stored], closing)
+        drop_group(work, group, ANSWERED if complete else _TIMED_OUT)
 
     async def _close(self, work: UnitOfWork, question: Any, answers: Answers[Any]) -> None:
         await work.run(self.function, question, answers)

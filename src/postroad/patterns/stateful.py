@@ -110,12 +110,8 @@ class Stateful(Subscription):
         return is_cancelled
 
     def _to_itself(self, work: UnitOfWork, type: str, message: object) -> Outgoing:
-        bus, body = work.scope.bus, msgspec.json.encode(message)
-        outgoing = Outgoing(
-            new_id(), self.private_channel(work), type, "command", bus, bus, work.key, 1, body, JSON
-        )
+        outgoing = to_pattern(work.scope.bus, self.name, work.key, type, message)
         follow(outgoing, work.delivery)
-        outgoing.local = True
         return outgoing
 
     def requester(self, delivery: Delivery) -> Headers:
@@ -159,6 +155,12 @@ class Stateful(Subscription):
             with suppress(Exception):
                 return getter(self.decode(delivery))
         return None
+
+
+def to_pattern(bus: str, subscription: str, key: str, type: str, message: object) -> Outgoing:
+    """A timer or a cancellation notice for one key of a pattern."""
+    channel, body = private_channel(bus, subscription), msgspec.json.encode(message)
+    return Outgoing(new_id(), channel, type, "command", bus, bus, key, 1, body, JSON, local=True)
 
 
 def _names(selector: object) -> tuple[str, ...]:

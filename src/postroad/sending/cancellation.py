@@ -139,7 +139,7 @@ class Cancellation:
             requests = [each for each in found if each.number in withdrawn]
         else:
             requests = await self._store.outside_requests(tx, withdrawn)
-        source, deliveries = self._source, map(_as_delivery, requests)
+        source, deliveries = self._source, map(as_delivery, requests)
         faults = [
             fault
             for each in deliveries
@@ -150,7 +150,7 @@ class Cancellation:
         return faults
 
 
-def _as_delivery(sent: SentMessage) -> Delivery:
+def as_delivery(sent: SentMessage) -> Delivery:
     fields: dict[str, Any] = dict.fromkeys(Delivery.__struct_fields__)
     fields |= {name: value for name, value in sent._asdict().items() if name in fields}
     fields |= {"message": sent.number, "message_key": sent.key, "encoded_headers": sent.headers}

@@ -8,7 +8,14 @@ from postroad.core.coroutines import IOMode
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable
 from postroad.core.messages.envelope import Envelope
-from postroad.core.messages.outgoing import REPLY_TO, SendOptions, add_headers, prepare
+from postroad.core.messages.outgoing import (
+    ERASED,
+    ERASURE_SOURCE,
+    REPLY_TO,
+    SendOptions,
+    add_headers,
+    prepare,
+)
 from postroad.core.messages.replies import TOKEN, Done, Fault, RequestFailed, RequestTimeout, reply_channel
 from postroad.core.messages.types import message_type, type_named
 from postroad.core.runs.unit_of_work import current_work, sending_refusal
@@ -68,6 +75,9 @@ class Request:
         return None
 
     def _read(self, reply: Envelope) -> Any:
+        if ERASED in reply.headers:
+            request = self._request
+            raise RequestFailed(Fault(request.id, request.type, ERASURE_SOURCE, "erased", "erased"))
         if reply.type == message_type(Fault).name:
             raise RequestFailed(message_type(Fault).decode(reply.body))
         if self._expected and reply.type != self._expected.name:

@@ -15,7 +15,7 @@ from postroad.core.durations import Duration, seconds
 from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable
 from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.headers import INTERNAL_TYPES
-from postroad.core.messages.outgoing import REPLIER
+from postroad.core.messages.outgoing import ERASED, REPLIER
 from postroad.core.messages.replies import Fault
 from postroad.core.messages.types import type_named
 from postroad.core.runs.unit_of_work import current_work
@@ -31,10 +31,10 @@ class Update:
 
     Attributes:
         cursor: Pass it as `after=` to go on with the next update.
-        kind: `"message"` or `"progress"`. At the end, each message that is dead, cancelled or superseded has
+        kind: `"message"` or `"progress"`. At the end, each message that is dead or ended unhandled has
             a `"fault"`, up to 100. Those share the last cursor, so a watch that resumes gets them again.
-        value: The message, which is an `Envelope` if this process cannot decode it. Or the progress, as
-            decoded JSON. Or a `Fault`.
+        value: The message, which is an `Envelope` if this process cannot decode it or it was erased. Or the
+            progress, as decoded JSON. Or a `Fault`.
         at: When the message was accepted, or the progress reported.
         envelope: The message, or the one whose handler reported the progress.
         subscription: The handler of the progress or fault. It is None for a message.
@@ -124,7 +124,7 @@ def _update(stored: StoredUpdate) -> Update | None:
     if stored.progress is not None:
         value, at = msgspec.json.decode(stored.progress), datetime.fromtimestamp(stored.at, UTC)
         return Update(stored.number, "progress", value, at, envelope, stored.subscription)
-    declared = type_named(envelope.type)
+    declared = None if ERASED in envelope.headers else type_named(envelope.type)
     # An event or command that answers a request is also sent its usual way, and is shown just once.
     is_copy = declared and declared.kind != "document" and REPLIER in envelope.headers
     if envelope.type in INTERNAL_TYPES or (is_copy and envelope.channel != envelope.type):

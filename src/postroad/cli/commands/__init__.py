@@ -11,6 +11,7 @@ from postroad.cli.commands import (
     controls,
     dead,
     demo,
+    erase,
     migrate,
     run,
     send,
@@ -51,6 +52,7 @@ app.command()(controls.limit)
 app.command()(controls.trigger)
 app.command()(controls.cancel)
 app.add_typer(controls.detour, name="detour")
+app.command()(erase.erase)
 app.command()(controls.actions)
 
 

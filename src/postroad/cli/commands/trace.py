@@ -58,6 +58,8 @@ def _tree(found: Trace) -> list["Text"]:
             for each in message.unfinished
         ]
         rows += [margin + _outcome(each) for each in message.withdrawn]
+        if message.erased_at:
+            rows.append(margin + text(f"{timestamp(message.erased_at)}  content erased", "dim"))
         for child in reversed(children):
             is_last, kept = child is children[-1], stem[-3 * _MAX_INDENT :]
             pending.append(
@@ -102,6 +104,8 @@ def search(
     for each in messages:
         states = [*map(_delivery_state, each.unfinished), *map(_outcome, each.withdrawn)]
         state = text(", ").join(states) or text("finished", "green")
+        if each.erased_at:
+            state += text(", content erased", "dim")
         grid.add_row(
             text(each.id, "bold"),
             text(each.channel),

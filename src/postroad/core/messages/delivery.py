@@ -14,7 +14,7 @@ Reason: TypeAlias = Literal[
     "failed", "invalid", "expired", "crashed", "unmet", "conflict", "late", "undeliverable"
 ]
 # How a delivery ended without being handled, where that is recorded.
-Outcome: TypeAlias = Literal["cancelled", "superseded"]
+Outcome: TypeAlias = Literal["cancelled", "superseded", "erased"]
 
 # A pattern orders messages by a key of its own, which only its code can work out. Until it has, they
 # share this key, so they get their own keys one after another, in the order they came.

@@ -26,6 +26,9 @@ SPLIT = "postroadsplit"  # on a part of a split: its position in each enclosing 
 ALERT = "postroadalert"  # on whatever a `DeadLettered` event causes, so that alerts cannot loop
 CLEANUP = "postroadcleanup"  # on a compensation and whatever it causes, so that no cancellation withdraws it
 REVISION = "postroadrevision"  # on a message that replaced another with its id: what tells the two apart
+ERASED = "postroaderased"  # the only header that a reader of an erased message sees
+
+ERASURE_SOURCE = "postroad.erasure"  # of the `Fault` that answers an erased request
 
 # Headers that pass from a message to every message that it causes.
 INHERITED_HEADERS = (SPLIT, ALERT, CLEANUP)

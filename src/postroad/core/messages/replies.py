@@ -17,11 +17,13 @@ from postroad.core.messages.types import document
 TOKEN = "postroadtoken"  # on a request: a value by which the requester recognises the reply
 ANSWERS = "postroadanswers"  # on a reply: the request's token
 _TOKEN_PREFIX = "postroad:"
+FAULT = "postroad.fault"
 
-Dropped: TypeAlias = Literal["cancelled", "superseded", "ignored"]  # ways to end that leave no dead letter
+# Ways to end that leave no dead letter.
+Dropped: TypeAlias = Literal["cancelled", "superseded", "ignored", "erased"]
 
 
-@document("postroad.fault")
+@document(FAULT)
 @dataclass(frozen=True)
 class Fault:
     """The message that goes to a request's return address when the request is dead or dropped.
@@ -30,8 +32,8 @@ class Fault:
         request_id: The request's id.
         request_type: The name of the request's message type.
         replier: The subscription that should have replied, as `"bus/subscription"`.
-        reason: The dead letter's reason, such as `failed` or `expired`, or else `cancelled`, `superseded`
-            or `ignored`.
+        reason: The dead letter's reason, such as `failed` or `expired`, or else `cancelled`, `superseded`,
+            `ignored` or `erased`.
         error: The text of the last error.
     """
 

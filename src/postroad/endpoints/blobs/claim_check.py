@@ -15,11 +15,13 @@ from typing import IO, Any, TypeVar
 from postroad.bus import Bus
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError
+from postroad.core.messages.blobs import PREFIX, REFERENCE
 from postroad.core.runs.signals import Reject
 from postroad.core.serialization.codecs import json_codec
 from postroad.core.serialization.members import declared_fields
 from postroad.core.serialization.round_trip import RoundTrip
-from postroad.endpoints.blobs.references import PREFIX, REFERENCE, referenced
+from postroad.endpoints.blobs.erasure import BlobEraser
+from postroad.endpoints.blobs.references import referenced
 from postroad.endpoints.blobs.storage import BlobStore, hold_name, timed_name
 from postroad.endpoints.maintenance import MaintenanceTask
 from postroad.sending.intake import Intake
@@ -28,6 +30,7 @@ Content = TypeVar("Content")
 
 _IN_MEMORY = 4 * 1024 * 1024
 _SWEEPS_PER_GRACE = 4
+_ERASURE_POLL = 2.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,9 @@ class ClaimCheck:
         if self._grace < 1:
             raise DeclarationError("grace= must outlast the longest transaction that sends a blob")
         self._sweep_every = self._grace / _SWEEPS_PER_GRACE
+        self._eraser = BlobEraser(self._blobs, self._grace)
         bus.add_source(MaintenanceTask("claim check", min(self._sweep_every, 600), self._sweep_if_due))
+        bus.add_source(MaintenanceTask("erased blobs", _ERASURE_POLL, self._delete_erased))
 
     def put(self, content: object) -> Blob:
         """Store content.
@@ -85,7 +90,7 @@ class ClaimCheck:
             InvalidMessage: An object would not be read back from JSON unchanged.
         """
         with _as_stream(content) as stream, _spooled(stream) as (copy, checksum, size):
-            self._blobs.write(checksum, hold_name(self._bus.name), io.BytesIO())
+            self._blobs.write(checksum, hold_name(self._bus.name), io.BytesIO(b"%f" % time.time()))
             if not self._has_fresh_copy(checksum):
                 self._blobs.write(checksum, timed_name("copy"), copy)
         return Blob(PREFIX + checksum, size)
@@ -197,6 +202,9 @@ class ClaimCheck:
                 self._blobs.delete(own_holds)
             elif not holds:
                 self._blobs.delete(entries)
+
+    def _delete_erased(self, intake: Intake) -> None:
+        self._eraser.work(self._bus.store, intake.stop)
 
     def _sweep_if_due(self, intake: Intake) -> None:
         """A sweep reads the whole log, so a marker file limits all workers to one sweep per interval."""

@@ -4,15 +4,10 @@ There is no reference count, so sending and settling cost nothing extra. A refer
 was copied: into another message, a header, or a pattern's state.
 """
 
-import re
 from threading import Event
 
+from postroad.core.messages.blobs import PREFIX, mentioned_in
 from postroad.stores.protocol import Store
-
-PREFIX = "postroad-blob:sha256:"
-
-REFERENCE = re.compile(f"{PREFIX}([0-9a-f]{{64}})")
-_MENTION = re.compile(REFERENCE.pattern.encode())
 
 
 def referenced(store: Store, stop: Event) -> set[str] | None:
@@ -21,5 +16,5 @@ def referenced(store: Store, stop: Event) -> set[str] | None:
     for contents in store.log.contents_containing(PREFIX):
         if stop.is_set():
             return None
-        found.update(checksum.decode() for content in contents for checksum in _MENTION.findall(content))
+        found |= mentioned_in(contents)
     return found

@@ -3,7 +3,7 @@
 Each blob has a folder that is named after its checksum, with these files:
 
 - `TIME.copy`: the content. Every put may add a copy, so a put cannot race with a deletion.
-- `BUS.hold`: that bus's store may have a message that refers to the blob.
+- `BUS.hold`: that bus's store may have a message that refers to the blob. It has the time of the last put.
 - `TIME.free`: a hold was released at that time.
 """
 

@@ -60,6 +60,8 @@ class Editor:
     def message(self, number: int) -> StoredMessage:
         if (stored := self.tx.messages.get(number)) is None:
             raise NotFound("the message has just been pruned, so it is no longer a dead letter")
+        if stored.erased_at is not None:
+            raise Refused(f"{stored.id!r} has been erased, and cannot come back: delete your copy of it")
         return stored
 
     def unmasked(self, body: bytes, stored: StoredMessage) -> bytes:

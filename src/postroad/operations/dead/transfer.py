@@ -134,7 +134,7 @@ class Transfer:
                 exported = [
                     _export(view, letter, message, reveal)
                     for letter in batch
-                    if (message := reader.messages.get(letter.message))
+                    if (message := reader.messages.get(letter.message)) and message.erased_at is None
                 ]
             yield from exported
 
@@ -158,6 +158,7 @@ class Transfer:
         numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
         while batch := list(islice(numbered, _BATCH_SIZE)):
             with self._access.transaction() as tx:
+                tx.erasure.keep_out()
                 editor = Editor(tx)
                 for number, text in batch:
                     try:

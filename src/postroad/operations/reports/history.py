@@ -13,7 +13,7 @@ from postroad.stores.admin.messages import MessageReader
 
 _MAX_FAILURES = 500
 
-_What: TypeAlias = Literal["accepted", "failed", "died", "cancelled", "superseded", "action"]
+_What: TypeAlias = Literal["accepted", "failed", "died", "cancelled", "superseded", "erased", "action"]
 
 
 class Failure(msgspec.Struct):
@@ -39,11 +39,11 @@ class TimelineEntry(msgspec.Struct):
 
     Attributes:
         at: When it happened.
-        what: `accepted`, `failed`, `died`, `cancelled`, `superseded`, or an operator's `action`.
+        what: `accepted`, `failed`, `died`, `cancelled`, `superseded`, `erased`, or an operator's `action`.
         message: The message's number.
         id: The message's id.
         channel: The message's channel.
-        by: The sender, the subscription or the operator.
+        by: The sender, the subscription or the operator. It is empty where the content is `erased`.
         detail: The error, the reason or the action.
     """
 
@@ -153,6 +153,8 @@ def _timeline(view: MessageView, messages: dict[int, Message]) -> list[TimelineE
                 add(standing.died_at, "died", message.number, standing.subscription, standing.reason or "")
         for each in message.withdrawn:
             add(each.at, each.outcome, message.number, each.subscription, "")
+        if message.erased_at:
+            add(message.erased_at, "erased", message.number, "", "")
     for stored in view.reader.actions.on_messages(list(messages)):
         action = describe_action(view.directory, stored)
         detail = f"{action.verb} for {action.subscription}"

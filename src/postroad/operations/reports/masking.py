@@ -16,13 +16,14 @@ class Body(msgspec.Struct):
     Attributes:
         text: The body in the given form.
         form: `json` is indented, and `base64` is for a body that is not UTF-8. A body is `hidden` if its
-            type has sensitive fields and it is not JSON, since it then cannot be masked.
+            type has sensitive fields and it is not JSON, since it then cannot be masked. An `erased` body has
+            no text.
         size: The stored size in bytes.
         is_masked: Whether its type has sensitive fields.
     """
 
     text: str
-    form: Literal["json", "text", "base64", "hidden", "none"]
+    form: Literal["json", "text", "base64", "hidden", "none", "erased"]
     size: int
     is_masked: bool = False
 

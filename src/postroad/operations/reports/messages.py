@@ -50,7 +50,8 @@ class Withdrawn(msgspec.Struct):
 
     Attributes:
         subscription: The subscription's name.
-        outcome: `cancelled`, or `superseded` by a replacement or by a later message under `debounce=`.
+        outcome: `cancelled`, `erased`, or `superseded` by a replacement or by a later message under
+            `debounce=`.
         at: When that happened.
     """
 
@@ -81,7 +82,8 @@ class Message(msgspec.Struct):
         unfinished: Its state in each subscription that has not finished it.
         tenant: Its tenant.
         priority: The priority that it was sent with.
-        withdrawn: The subscriptions in which it was cancelled or superseded.
+        withdrawn: The subscriptions in which it was cancelled, superseded or erased before it was handled.
+        erased_at: When an erasure removed its body, headers and errors.
     """
 
     number: int
@@ -103,6 +105,7 @@ class Message(msgspec.Struct):
     tenant: str | None = None
     priority: int = 0
     withdrawn: list[Withdrawn] = []
+    erased_at: datetime | None = None
 
 
 class Content(msgspec.Struct):
@@ -160,7 +163,7 @@ class MessageView:
     def _message(self, stored: MessageSummary) -> Message:
         fields = msgspec.structs.asdict(stored)
         fields["sender"] = stored.sender and self.directory.name(stored.sender)
-        for name in "accepted_at", "due_at", "expires_at":
+        for name in "accepted_at", "due_at", "expires_at", "erased_at":
             fields[name] = to_optional_datetime(fields[name])
         return Message(**fields)
 
@@ -183,6 +186,8 @@ class MessageView:
     def content(self, message: Message) -> Content:
         if (stored := self.reader.messages.get(message.number)) is None:
             return Content(Body("", "none", 0), None, {})
+        if stored.erased_at is not None:
+            return Content(Body("", "erased", 0), stored.content_type, {})
         return Content(
             self.masks.body(stored.body, stored.content_type, message.type, message.channel),
             stored.content_type,

@@ -57,6 +57,7 @@ class Instance:
         self._definition, self._work, self._state = definition, work, state
         self._record = Record(work, state)
         self._trigger = work.delivery
+        state.provenance.add(work)
         # Whatever message has woken it, the workflow acts on behalf of the one that began it.
         work.delivery = msgspec.structs.replace(
             with_headers(work.delivery, state.headers),
@@ -285,6 +286,7 @@ class Instance:
 
     async def _end(self, ended: Ended) -> None:
         work, is_cancelled = self._work, isinstance(ended.error, CancelledError)
+        self._state.provenance.close(work)
         if ended.error is None:
             try:
                 work.send_result(ended.result)
@@ -329,7 +331,9 @@ class Instance:
         history = await self._history()
         work.delivery, work.earlier_messages = history[0], history[1:]
         work.fail(error)
-        parts = await work.get_all_state() | {write.part: write.value for write in work.writes if write.part}
+        parts = await work.get_all_state() | {
+            write.part: write.value for write in work.writes if write.part and write.key == work.key
+        }
         self._state.failed_at = identity(self._trigger)
         for part, value in (parts | {INSTANCE: msgspec.json.encode(self._state)}).items():
             work.set_state(part, value, keep=keep)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from postroad.core.address import Dialect
 from postroad.stores.admin.actions import ActionReader, ActionWriter
 from postroad.stores.admin.dead_letters import DeadLetterReader, DeadLetterWriter
+from postroad.stores.admin.erasure import ErasureReader, ErasureWriter
 from postroad.stores.admin.messages import MessageReader, MessageWriter
 from postroad.stores.admin.monitoring import MonitoringReader
 from postroad.stores.admin.pattern_state import PatternStateReader, PatternStateWriter
@@ -20,8 +21,9 @@ QUERIES = Queries(__file__)
 class AdminReader:
     """Queries on one connection, grouped by concern. Each sees what was committed when it began."""
 
-    def __init__(self, sql: Session) -> None:
+    def __init__(self, sql: Session, dialect: Dialect) -> None:
         self._sql = sql
+        self._dialect = dialect
         self.subscriptions = SubscriptionReader(sql)
         self.messages = MessageReader(sql)
         self.queues = QueueReader(sql)
@@ -30,6 +32,12 @@ class AdminReader:
         self.monitoring = MonitoringReader(sql)
         self.actions = ActionReader(sql)
         self.schedules = ScheduleReader(sql)
+        self.erasure = ErasureReader(sql, dialect)
+
+    def force_index_scans(self) -> None:
+        """The planner settings are local to a transaction, so a pooler's other clients never get them."""
+        if self._dialect == "postgresql":
+            self._sql(QUERIES.force_index_scans)
 
     def now(self) -> float:
         """The store's clock. Like every time in these records, it is in seconds since the epoch."""
@@ -40,13 +48,14 @@ class AdminTransaction(AdminReader):
     """The same queries, and changes that commit together."""
 
     def __init__(self, sql: Session, send: Send, dialect: Dialect) -> None:
-        super().__init__(sql)
+        super().__init__(sql, dialect)
         self.subscriptions: SubscriptionWriter = SubscriptionWriter(sql)
         self.messages: MessageWriter = MessageWriter(sql, dialect)
         self.dead_letters: DeadLetterWriter = DeadLetterWriter(sql)
         self.pattern_state: PatternStateWriter = PatternStateWriter(sql)
         self.actions: ActionWriter = ActionWriter(sql)
         self.schedules: ScheduleWriter = ScheduleWriter(sql, send)
+        self.erasure: ErasureWriter = ErasureWriter(sql, send, dialect)
 
 
 class Admin:
@@ -57,14 +66,11 @@ class Admin:
     @contextmanager
     def reader(self) -> Iterator[AdminReader]:
         """Borrow a connection for queries. It takes no lock that would block a worker."""
-        if self._database.dialect == "sqlite":
-            with self._database.reading() as sql:
-                yield AdminReader(sql)
-        else:
-            # The planner settings are local to a transaction, so a pooler's other clients never get them.
-            with self._database.writing() as sql:
-                sql(QUERIES.force_index_scans)
-                yield AdminReader(sql)
+        database = self._database
+        with database.reading() if database.dialect == "sqlite" else database.writing() as sql:
+            reader = AdminReader(sql, database.dialect)
+            reader.force_index_scans()
+            yield reader
 
     @contextmanager
     def transaction(self) -> Iterator[AdminTransaction]:

@@ -30,6 +30,10 @@ class ActionReader(QueryGroup):
         """The entries in these messages' histories, oldest first."""
         return self._records(StoredAction, QUERIES.on_messages, messages=messages)
 
+    def details_containing(self, text: str) -> dict[int, str]:
+        """By the action's id."""
+        return self._mapping(QUERIES.details_like, like=f"%{text}%")
+
     def was_edited(self, message: int, subscription: int) -> bool:
         return bool(self._sql(QUERIES.was_edited, message=message, subscription=subscription))
 
@@ -39,6 +43,9 @@ class ActionWriter(ActionReader):
         """Record an action, and return its id."""
         texts = {"operator": storable(operator), "verb": verb, "detail": storable(detail)}
         return int(self._sql(QUERIES.add, subscription=subscription, **texts)[0][0])
+
+    def set_detail(self, action: int, detail: str) -> None:
+        self._sql(QUERIES.set_detail, id=action, detail=storable(detail))
 
     def add_letters(self, action: int, subscription: int, messages: list[int], original: int | None) -> None:
         """Count these dead letters towards an action, and put the action in the history of each."""

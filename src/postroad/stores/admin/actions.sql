@@ -22,3 +22,9 @@ update postroad.action set letters = letters + :letters where message = 0 and id
 insert into postroad.action (message, subscription, original, at, operator, verb, detail, letters)
 select m.seq, :subscription, cast(:original as bigint), postroad.now(), a.operator, a.verb, '', 1
 from postroad.action a cross join postroad.message m where a.message = 0 and a.id = :id and m.seq in :messages;
+
+-- name: details_like
+select id, detail from postroad.action where message = 0 and detail like :like;
+
+-- name: set_detail
+update postroad.action set detail = :detail where message = 0 and id = :id;

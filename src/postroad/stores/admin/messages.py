@@ -37,6 +37,7 @@ class MessageSummary(msgspec.Struct):
     expires_at: float | None
     tenant: str | None
     priority: int
+    erased_at: float | None
 
 
 class StoredMessage(MessageSummary):

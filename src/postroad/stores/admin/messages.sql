@@ -2,12 +2,12 @@
 
 -- name: get
 select seq, id, channel, type, kind, source, key, version, correlation_id, causation_id, cause, sender,
-    accepted_at, due_at, expires_at, tenant, priority, scope, hops, content_type, headers, body
+    accepted_at, due_at, expires_at, tenant, priority, erased_at, scope, hops, content_type, headers, body
 from postroad.message where seq = :number;
 
 -- name: summaries
 select seq, id, channel, type, kind, source, key, version, correlation_id, causation_id, cause, sender,
-    accepted_at, due_at, expires_at, tenant, priority
+    accepted_at, due_at, expires_at, tenant, priority, erased_at
 from postroad.message where seq in :numbers order by seq;
 
 -- name: age

@@ -61,5 +61,11 @@ class PatternStateReader(QueryGroup):
 class PatternStateWriter(PatternStateReader):
     def replace(self, subscription: int, key: str, part: str, value: bytes) -> None:
         """Replace all of a key's state with one part, which expires after the bus's retention."""
+        self.delete(subscription, key)
+        self.set_expiring(subscription, key, part, value)
+
+    def delete(self, subscription: int, key: str) -> None:
         self._sql(QUERIES.delete, id=subscription, key=key)
-        self._sql(QUERIES.add_expiring, id=subscription, key=key, part=part, value=value)
+
+    def set_expiring(self, subscription: int, key: str, part: str, value: bytes) -> None:
+        self._sql(QUERIES.set_expiring, id=subscription, key=key, part=part, value=value)

@@ -30,7 +30,8 @@ where m.seq in :messages and m.type || '' = :timer_type and s.label || '' = 'gro
 -- name: delete
 delete from postroad.state where subscription = :id and key = :key;
 
--- name: add_expiring
+-- name: set_expiring
 insert into postroad.state (subscription, key, part, value, created_at, expires_at)
 select s.id, :key, :part, :value, postroad.now(), postroad.now() + b.retention
-from postroad.subscription s join postroad.bus b on b.name = s.bus where s.id = :id;
+from postroad.subscription s join postroad.bus b on b.name = s.bus where s.id = :id
+on conflict (subscription, key, part) do update set value = excluded.value, expires_at = excluded.expires_at;

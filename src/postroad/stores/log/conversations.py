@@ -4,7 +4,7 @@ Messages commit out of the order of their numbers, so no number in the log could
 Whoever first sees a message therefore appends it to the conversation's updates.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import NamedTuple, TypeAlias
@@ -13,7 +13,8 @@ import msgspec
 
 from postroad.core.messages.delivery import Outcome, Reason
 from postroad.core.messages.envelope import Envelope
-from postroad.stores.sql import Database, Queries, Session, json_text
+from postroad.core.messages.outgoing import ERASED
+from postroad.stores.sql import Database, Queries, Session, json_text, overwrite_deleted
 
 QUERIES = Queries(__file__)
 
@@ -74,6 +75,16 @@ class Conversations:
                 [(last,)] = sql(QUERIES.last_number, id=correlation_id)
                 sql(getattr(QUERIES, f"append_{dialect}"), id=correlation_id, last=last, rows=json_text(rows))
 
+    def erase_progress(self, correlation_ids: Mapping[int, str]) -> None:
+        """Remove what the handlers of some messages have reported. It takes each message's correlation id."""
+        asked = {"ids": list(set(correlation_ids.values())), "messages": list(correlation_ids)}
+        with self._updating(False) as sql:
+            if not sql(QUERIES.progress_of, **asked):
+                return
+        with self._updating(True) as sql:
+            overwrite_deleted(sql, self._database.dialect)
+            sql(QUERIES.erase_progress, **asked)
+
     def updates(self, correlation_id: str, after: int) -> list[StoredUpdate]:
         """The next few."""
         with self._updating(False) as sql:
@@ -85,7 +96,7 @@ class Conversations:
         ]
 
     def faults(self, correlation_id: str) -> list[StoredFault]:
-        """The first few of its messages that are dead, cancelled or superseded."""
+        """The first few of its messages that are dead or ended without being handled."""
         with self._database.reading() as sql:
             rows = sql(QUERIES.faults, id=correlation_id, step=STEP)
         envelopes = self._envelopes({message for message, *_ in rows})
@@ -108,10 +119,10 @@ _COLUMNS = (
 )
 
 
-def _envelope(headers: str | None, accepted_at: float, *columns: object) -> Envelope:
+def _envelope(headers: str | None, erased_at: float | None, accepted_at: float, *columns: object) -> Envelope:
     fields = dict(zip(_COLUMNS, columns, strict=True))
     fields |= {
-        "headers": msgspec.json.decode(headers or "{}"),
+        "headers": msgspec.json.decode(headers or "{}") if erased_at is None else {ERASED: True},
         "accepted_at": datetime.fromtimestamp(accepted_at, UTC),
     }
     return msgspec.convert(fields, Envelope)

@@ -31,7 +31,7 @@ left join postroad.subscription s on s.id = o.subscription where c.correlation_i
 order by 2, 1 limit :step;
 
 -- name: contents
-select seq, headers, accepted_at, id, channel, type, source, body, content_type, key, version, correlation_id,
+select seq, headers, erased_at, accepted_at, id, channel, type, source, body, content_type, key, version, correlation_id,
     causation_id, tenant, priority
 from postroad.message where seq in :numbers;
 
@@ -64,3 +64,12 @@ from json_array_elements(cast(:rows as json)) with ordinality;
 -- name: updates
 select number, message, at, subscription, progress from postroad.conversation_update
 where correlation_id = :id and number > :after order by number limit :step;
+
+-- name: progress_of
+select 1 from postroad.conversation_update
+where correlation_id in :ids and message in :messages and progress is not null limit 1;
+
+-- name: erase_progress
+-- The rows stay, so that no watcher's cursor is given out again. There is no message 0, so watchers skip them.
+update postroad.conversation_update set message = 0, progress = 'null'
+where correlation_id in :ids and message in :messages and progress is not null;

@@ -53,6 +53,10 @@ delete from postroad.state where expires_at < postroad.now() and (subscription, 
 -- name: delete_tenant_rates
 delete from postroad.tenant_rate where next_run_at < postroad.now() - 60;
 
+-- name: delete_erased_blobs
+-- No claim check of this store has had these.
+delete from postroad.erased_blob where erased_at < :cutoff;
+
 -- name: take_old_statistics
 -- A minute's parts are added up once it is over, and minutes past the retention go to minute 0.
 delete from postroad.statistics where minute > 0 and (minute < :cutoff / 60 or part > 0 and minute < postroad.now() / 60 - 1)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from postroad.core.messages.envelope import Envelope
-from postroad.core.messages.outgoing import Outgoing
+from postroad.core.messages.outgoing import ERASED, Outgoing
+from postroad.stores.log.erased_blobs import ErasedBlobs
 from postroad.stores.sql import Database, Queries, json_text
 
 QUERIES = Queries(__file__)
@@ -30,6 +31,7 @@ class StoredBody(NamedTuple):
 class Log:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.erased_blobs = ErasedBlobs(database)
 
     def _query(self, query: str, **parameters: object) -> list[Any]:
         with self._database.reading() as sql:
@@ -39,7 +41,11 @@ class Log:
         """The latest, because an operator's retry may have followed a fault with a reply."""
         rows = self._query(QUERIES.latest_reply, after=f"{token}:", before=f"{token};", channel=channel)
         fields = ("id", "type", "source", "version", "body", "content_type", "tenant", "priority")
-        return Envelope(channel=channel, **dict(zip(fields, rows[0], strict=True))) if rows else None
+        if not rows:
+            return None
+        *values, erased_at = rows[0]
+        headers = {} if erased_at is None else {ERASED: True}
+        return Envelope(channel=channel, headers=headers, **dict(zip(fields, values, strict=True)))
 
     def known_prefixes(self, channel: str, prefixes: Sequence[str]) -> set[str]:
         """Those of the prefixes with which the id of a message on this channel begins."""
@@ -54,7 +60,7 @@ class Log:
         return dict(map(tuple, self._query(QUERIES.tenants, numbers=messages)))
 
     def bodies_of_type(self, type_name: str) -> list[StoredBody]:
-        """In the order they were accepted, without conflicts."""
+        """In the order they were accepted, without conflicts and erased messages."""
         return [StoredBody(*row) for row in self._query(QUERIES.of_type, type=type_name)]
 
     def as_sent(self, message: int) -> Outgoing:

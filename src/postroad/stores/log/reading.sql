@@ -1,6 +1,6 @@
 -- name: latest_reply
 -- A reply's id begins with its request's token and a colon, so the identity index finds it.
-select id, type, source, version, body, content_type, tenant, priority from postroad.message
+select id, type, source, version, body, content_type, tenant, priority, erased_at from postroad.message
 where id > :after and id < :before and channel = :channel order by id desc limit 1;
 
 -- name: known_prefixes_sqlite
@@ -25,7 +25,7 @@ select seq, tenant from postroad.message where seq in :numbers;
 -- name: of_type
 -- A conflict is kept under a scope that starts with a space.
 select channel, version, body from postroad.message
-where type = :type and scope not like ' %' order by seq;
+where type = :type and scope not like ' %' and erased_at is null order by seq;
 
 -- name: as_sent
 select id, channel, type, kind, source, scope, key, version, body, content_type from postroad.message where seq = :seq;

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from postroad.core.address import Dialect
 from postroad.core.messages import topics
 from postroad.stores.queues.changes import record_changes
+from postroad.stores.queues.erasure_lock import keep_erasures_out
 from postroad.stores.sql import Database, Queries, Session
 
 QUERIES = Queries(__file__)
@@ -83,6 +84,7 @@ class BacklogJobs:
             elif sql(
                 QUERIES.advance, id=job.id, reached=job.reached, upto=upto
             ):  # or another process took this step
+                keep_erasures_out(sql, self._database.dialect)
                 _STEPS[job.verb](sql, job, upto)
         if upto is None:
             self._on_finish()

@@ -46,7 +46,7 @@ select seq, :subscription, seq, coalesce(length(body), 0), coalesce(tenant, ''),
     case when due_at > postroad.now() then due_at end
 from postroad.message
 where seq > :reached and seq <= :upto and kind = 'event' and channel in :channels
-    and accepted_at >= :since and accepted_at < :until and scope not like ' %'
+    and accepted_at >= :since and accepted_at < :until and scope not like ' %' and erased_at is null
     and seq not in (
         select message from postroad.outcome where message > :reached and message <= :upto
             and (is_whole or subscription = :subscription and outcome = 'cancelled')
@@ -70,7 +70,7 @@ update postroad.delivery set
     key = case when :rekeys then '' else (select key from postroad.message where seq = :edit) end
 where message = :original and subscription + 0 = :subscription and not exists (
     select 1 from postroad.delivery d where d.message = :edit and d.subscription + 0 in (0, :subscription)
-)
+) and not exists (select 1 from postroad.message where seq = :edit and erased_at is not null)
 returning message, key;
 
 -- name: drop_original

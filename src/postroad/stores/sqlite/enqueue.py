@@ -69,10 +69,10 @@ def _replace(db: DbapiConnection, now: float, message: Outgoing) -> Accepted:
     """Store a message in place of the earlier ones with its id and channel."""
     message = msgspec.structs.replace(message, replaces=False)
     if earlier := db.execute(QUERIES.earlier_revisions, [message.id, message.channel, message.scope]):
-        latest, body, was_due_at, was_cancelled, is_copy = earlier[0]
+        latest, body, erased_at, was_due_at, was_cancelled, is_copy = earlier[0]
         due_at = now + (message.delay or 0) if message.at is None else message.at
         is_same_time = due_at <= now if was_due_at is None else abs(due_at - was_due_at) < 1e-6
-        if is_same_time and not (was_cancelled or is_copy) and same_content(body, message.body):
+        if is_same_time and not (was_cancelled or is_copy) and _is_same(message, body, erased_at):
             return Accepted(repeats=[0], any_limit=bool(db.execute(QUERIES.any_limit)))
         withdraw_messages(db, now, [number for number, *_ in earlier], "superseded")
         message.scope = revision_scope(latest, message.scope)
@@ -111,8 +111,13 @@ def _row(seq: int, now: float, message: Outgoing) -> tuple[object, ...]:
 
 
 def _is_duplicate(db: DbapiConnection, message: Outgoing) -> bool:
-    [(original,)] = db.execute(QUERIES.original, [message.id, message.channel, message.scope])
-    return same_content(original, message.body)
+    [(body, erased_at)] = db.execute(QUERIES.original, [message.id, message.channel, message.scope])
+    return _is_same(message, body, erased_at)
+
+
+def _is_same(message: Outgoing, body: bytes | None, erased_at: float | None) -> bool:
+    """An erased message has no body to compare with, so whatever has its id is a duplicate."""
+    return erased_at is not None or same_content(body, message.body)
 
 
 def _as_conflict(message: Outgoing) -> Outgoing:

@@ -18,12 +18,12 @@ where seq >= ? and correlation_id is not null
 
 -- name: earlier_revisions
 -- A conflict or an edit is withdrawn too, but was never sent as such.
-select seq, body, due_at, exists (select 1 from postroad_outcome where message = seq and outcome = 'cancelled'),
+select seq, body, erased_at, due_at, exists (select 1 from postroad_outcome where message = seq and outcome = 'cancelled'),
     scope like ' %' as is_copy
 from postroad_message where id = ? and channel = ? and ? in (source, '') order by is_copy, +seq desc;
 
 -- name: original
-select body from postroad_message where id = ? and channel = ? and scope = ?;
+select body, erased_at from postroad_message where id = ? and channel = ? and scope = ?;
 
 -- name: routes
 select subscription, rekeys, role, topic from postroad_route where topic = :channel and rough_like is null

@@ -1,4 +1,5 @@
--- Format 2 adds tenants, priorities, subqueues, schedules and cancellation. Nothing here reads a finished message.
+-- Format 2 adds tenants, priorities, subqueues, schedules, cancellation and erasure.
+-- Nothing here reads a finished message.
 
 -- 1. Names
 
@@ -15,7 +16,8 @@ alter table postroad.delivery rename crashes to sole_crash_count;
 
 -- 2. Columns
 
-alter table postroad.message add tenant text collate "C", add priority smallint not null default 0;
+alter table postroad.message add tenant text collate "C", add priority smallint not null default 0,
+    add erased_at float8;  -- when an erasure removed its body and headers
 alter table postroad.channel add tenant_fields text not null default '{}', add priority smallint not null default 0;
 alter table postroad.subscription
     add first_bus text,  -- these two are what a renamed subscription began with, for its idempotency keys
@@ -73,6 +75,15 @@ create table postroad.outcome (
     outcome text not null,
     is_whole boolean not null default false,  -- no subscription handled the message, so no replay may deliver it
     primary key (message, subscription)
+);
+
+-- The blobs that erased messages referred to, until a claim check has dealt with them.
+create table postroad.erased_blob (
+    checksum text collate "C" not null,
+    subject text collate "C" not null,
+    sent_at float8 not null,
+    erased_at float8 not null,
+    primary key (checksum, subject)
 );
 
 -- Indexes the log by correlation id. It leaves out the first message of a conversation and what that directly

@@ -180,7 +180,9 @@ begin
         return 'new';
     end if;
 
-    select body into original from postroad.message where id = m.id and channel = m.channel and scope = m.scope;
+    -- An erased message has no body to compare with, so whatever has its id is a duplicate.
+    select case when erased_at is null then body else decode(m.body, 'base64') end into original
+    from postroad.message where id = m.id and channel = m.channel and scope = m.scope;
     if not found then  -- pruned a moment ago, so it is new after all
         return postroad.accept(m, moment);
     elsif m.conflict is not null or postroad.same_content(original, decode(m.body, 'base64')) then

@@ -206,7 +206,7 @@ begin
         perform postroad.withdraw_messages(earlier, true, 'superseded');
         return postroad.accept(m, moment);
     end if;
-    if postroad.same_content(latest.body, decode(m.body, 'base64'))
+    if (latest.erased_at is not null or postroad.same_content(latest.body, decode(m.body, 'base64')))
         and (latest.due_at is null and m.delay is null or abs(latest.due_at - coalesce(m.at, moment + m.delay)) < 1e-6)
         and not exists (select from postroad.outcome where message = latest.seq and outcome = 'cancelled')
     then

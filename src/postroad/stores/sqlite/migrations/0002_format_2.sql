@@ -13,6 +13,7 @@ alter table postroad_delivery rename crashes to sole_crash_count;
 
 alter table postroad_message add tenant text;
 alter table postroad_message add priority integer not null default 0;
+alter table postroad_message add erased_at real;
 alter table postroad_channel add tenant_fields text not null default '{}';
 alter table postroad_channel add priority integer not null default 0;
 alter table postroad_subscription add first_bus text;
@@ -76,6 +77,14 @@ create table postroad_outcome (
     outcome text not null,
     is_whole integer not null default false,
     primary key (message, subscription)
+) without rowid;
+
+create table postroad_erased_blob (
+    checksum text not null,
+    subject text not null,
+    sent_at real not null,
+    erased_at real not null,
+    primary key (checksum, subject)
 ) without rowid;
 
 create table postroad_correlated (

@@ -1,0 +1,1 @@
+"""Erases one person's or tenant's data from the store."""

@@ -1,0 +1,45 @@
+"""Tells whoever waits for the reply to an erased request that none will come."""
+
+import msgspec
+
+from postroad.core.messages.envelope import Headers
+from postroad.core.messages.outgoing import ERASURE_SOURCE, REPLIER, REPLY_TO, Outgoing
+from postroad.core.messages.replies import ANSWERS, TOKEN, fault_for
+from postroad.core.messages.topics import private_channel
+from postroad.operations.erasure.search import Search
+from postroad.patterns.provenance import Input
+from postroad.sending.cancellation import as_delivery
+from postroad.stores.admin.access import AdminReader
+from postroad.stores.admin.messages import StoredMessage
+from postroad.stores.protocol import SentMessage
+
+
+def fault_to(address: Headers, request: Input, type: str, correlation_id: str | None) -> list[Outgoing]:
+    """Nothing, unless `address` has a return address."""
+    fields = dict.fromkeys(SentMessage._fields) | msgspec.structs.asdict(request)
+    fields |= {"type": type, "correlation_id": correlation_id, "hops": 0, "priority": 0, "key": None}
+    fields["headers"] = msgspec.json.encode(address).decode()
+    delivery = as_delivery(SentMessage._make(fields.values()))
+    return fault_for(delivery, ERASURE_SOURCE, ERASURE_SOURCE, "erased", "erased")
+
+
+def faults_for(reader: AdminReader, search: Search, number: int) -> list[Outgoing]:
+    """For a request, or a reply, that is erased before it was handled."""
+    request = message = reader.messages.get(number)
+    assert request and message
+    address = message.headers
+    if REPLY_TO not in address and REPLIER in address:
+        request = reader.messages.get(message.cause or 0) or message
+        address = {REPLY_TO: message.channel} | ({TOKEN: address[ANSWERS]} if ANSWERS in address else {})
+    if _is_requester_erased(search, request, address):
+        return []
+    input = Input(request.number, request.id, request.channel, request.key, request.tenant)
+    return fault_to(address, input, request.type, request.correlation_id)
+
+
+def _is_requester_erased(search: Search, request: StoredMessage, address: Headers) -> bool:
+    """Such a pattern is about to be ended, and must not take one more step on the erased data first."""
+    sender = search.directory.by_id.get(request.sender or 0)
+    if sender is None or sender.id in search.spared or (request.cause or 0) not in search.selected:
+        return False
+    return address.get(REPLY_TO) == private_channel(sender.bus, sender.name)
