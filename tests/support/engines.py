@@ -2,7 +2,7 @@
 
 from uuid import uuid4
 
-from sqlalchemy import create_engine
+from sqlalchemy import AsyncAdaptedQueuePool, create_engine
 from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import sessionmaker
 
@@ -19,6 +19,8 @@ def engine_for(url, driver, **options):
     scheme, _, rest = url.partition(":")
     if scheme == "sqlite":
         url = f"sqlite+aiosqlite:{rest}" if "async" in driver else url
+        if "async" in driver:
+            options.setdefault("poolclass", AsyncAdaptedQueuePool)  # Early SQLAlchemy 2.0 has no pool here.
     else:
         url = f"postgresql+{driver}:{rest}"
         options |= {"connect_args": UNCACHED} if driver == "asyncpg" else {}

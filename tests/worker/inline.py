@@ -1,11 +1,13 @@
 """A worker's real dispatcher, completer and threads running inside the test's own process."""
 
 import os
+import sys
 import threading
 from contextlib import contextmanager
 
 from postroad.core.messages.ids import new_worker_id
 from postroad.worker.dispatcher import Dispatcher
+from postroad.worker.pipe import MAX_BYTES
 from postroad.worker.runtime import Runtime
 from tests.support.waiting import eventually
 
@@ -16,7 +18,7 @@ def working(bus):
     worker, store, stop = new_worker_id(), bus.store, threading.Event()
     with Runtime(bus.application(), worker) as runtime:
         store.presence.join(worker, bus.name, os.getpid())
-        dispatcher = Dispatcher(runtime, lambda runner: None)
+        dispatcher = Dispatcher(runtime, lambda runner: None, MAX_BYTES, max_runs=sys.maxsize)
 
         def send_heartbeats():
             while not stop.wait(1):
