@@ -4,7 +4,9 @@ from contextlib import closing
 from threading import Event
 from types import SimpleNamespace
 
-from postroad import Bus, Envelope
+from postroad import Bus, Context, Envelope
+from postroad.operations import Operations
+from postroad.testing import Harness
 from postroad.brokers.conversion import Converter
 from postroad.brokers.intake import BrokerIntake
 from postroad.brokers.mapping import Mapper
@@ -35,3 +37,21 @@ def test_a_services_own_command_that_comes_back_is_visible_and_its_own_event_is_
     assert query(store_url, "select awaits, state, reason from postroad.delivery") == [
         ("intake.pay", "dead", "conflict")
     ]
+
+
+def test_a_trace_follows_a_conversation_that_came_back_from_another_service(store_url):
+    bus = Bus("shop")
+
+    @bus.handler(on=("trace.placed", "trace.shipped"))
+    def note(message: Envelope, ctx: Context) -> None:
+        ctx.send(Envelope(id=f"after {message.id}", channel="trace.noted", type="n", source="shop", body=b"{}"))
+
+    def arrives(id, channel, **links):
+        bus.send(Envelope(id=id, channel=channel, type=channel, source="depot", body=b"{}", **links))
+        test.drain()
+
+    with Harness(bus, store=store_url) as test, closing(Operations(store_url)) as operations:
+        arrives("order", "trace.placed")
+        arrives("parcel", "trace.shipped", correlation_id="order", causation_id="a step elsewhere")
+        arrives("other", "trace.shipped", correlation_id="another order", causation_id="its step")
+        assert [each.id for each in operations.trace("order").messages] == ["order", "after order", "parcel", "after parcel"]

@@ -18,6 +18,15 @@ from postroad.core.messages.replies import (
     RequestTimeout,
     reply_channel,
 )
+from postroad.core.messages.outgoing import (
+    ERASED,
+    ERASURE_SOURCE,
+    REPLY_TO,
+    SendOptions,
+    add_headers,
+    prepare,
+)
+from postroad.core.messages.replies import TOKEN, Done, Fault, RequestFailed, RequestTimeout, reply_channel
 from postroad.core.messages.types import message_type, type_named
 from postroad.core.runs.unit_of_work import current_work, sending_refusal
 from postroad.core.serialization.canonical import canonical_bytes
@@ -76,6 +85,9 @@ class Request:
         return None
 
     def _read(self, reply: Envelope) -> Any:
+        if ERASED in reply.headers:
+            request = self._request
+            raise RequestFailed(Fault(request.id, request.type, ERASURE_SOURCE, "erased", "erased"))
         if reply.type == message_type(Fault).name:
             raise RequestFailed(message_type(Fault).decode(reply.body))
         if self._expected and reply.type not in (self._expected.name, UNTYPED_REPLY):

@@ -37,6 +37,7 @@ class MessageSummary(msgspec.Struct):
     expires_at: float | None
     tenant: str | None
     priority: int
+    erased_at: float | None
 
 
 class StoredMessage(MessageSummary):
@@ -118,6 +119,10 @@ class MessageReader(QueryGroup):
 
     def cause(self, number: int) -> int | None:
         return next(iter(self._column(QUERIES.cause, number=number)), None)
+
+    def from_other_services(self, number: int, limit: int) -> list[int]:
+        """The later messages of a message's conversation whose cause was handled in another store."""
+        return self._column(QUERIES.from_other_services, number=number, limit=limit)
 
     def effects(self, causes: list[int], limit: int) -> list[int]:
         return self._column(QUERIES.effects, numbers=causes, limit=limit)

@@ -2,12 +2,12 @@
 
 -- name: get
 select seq, id, channel, type, kind, source, key, version, correlation_id, causation_id, cause, sender,
-    accepted_at, due_at, expires_at, tenant, priority, scope, hops, content_type, headers, body
+    accepted_at, due_at, expires_at, tenant, priority, erased_at, scope, hops, content_type, headers, body
 from postroad.message where seq = :number;
 
 -- name: summaries
 select seq, id, channel, type, kind, source, key, version, correlation_id, causation_id, cause, sender,
-    accepted_at, due_at, expires_at, tenant, priority
+    accepted_at, due_at, expires_at, tenant, priority, erased_at
 from postroad.message where seq in :numbers order by seq;
 
 -- name: age
@@ -40,6 +40,12 @@ from postroad.message m where m.seq = :number;
 
 -- name: effects
 select seq from postroad.message where cause is not null and cause in :numbers limit :limit;
+
+-- name: from_other_services
+select m.seq from postroad.message first, postroad.conversation c, postroad.message m
+where first.seq = :number and c.correlation_id = coalesce(first.correlation_id, first.id) and m.seq = c.message
+    and m.seq + 0 > :number and m.cause is null and m.causation_id is not null
+order by m.seq + 0 limit :limit;
 
 -- name: failures
 select message, subscription, at, error, traceback from postroad.failure

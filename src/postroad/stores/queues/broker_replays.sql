@@ -19,7 +19,7 @@ update postroad.backlog_job set reached = :reached, last = :last where id = :id 
 update postroad.backlog_job set reached = reached where id = :id returning reached, last;
 
 -- name: stored
-select id, channel, scope, seq, exists (
+select id, channel, scope, seq, erased_at is not null or exists (
     select 1 from postroad.outcome o
     where o.message = m.seq and (is_whole or subscription = :subscription and outcome <> 'superseded')
 )
