@@ -42,6 +42,14 @@ def test_only_and_except_divide_the_subscriptions_and_their_resources(project, a
     assert [len(notes(project, each)) for each in ("mail", "digest", "predicted", "models")] == [1, 1, 2, 1]
 
 
+def test_status_names_a_subscription_that_every_worker_leaves_out(project, app):
+    project.start("--except", "predict,slow").ready()
+    project.start("--only", "slow").ready()
+    assert project.json("status")["problems"] == [
+        "every worker of jobs leaves predict out: start one without that --only or --except"
+    ]
+
+
 @pytest.mark.parametrize(
     ("options", "error"),
     [

@@ -1,6 +1,5 @@
 """`postroad migrate`, and a PostgreSQL server on which nobody is a superuser."""
 
-import sqlite3
 from contextlib import closing
 
 import psycopg
@@ -12,7 +11,7 @@ from sqlalchemy import MetaData
 
 from postroad import Bus, StoreError
 from postroad.alembic import include_name
-from tests.support.database import connect, is_sqlite, new_role, query
+from tests.support.database import connect, is_sqlite, new_role, query, run_script
 from tests.support.engines import engine_for
 from tests.support.installed import installed
 from tests.support.records import unfinished
@@ -44,8 +43,7 @@ def test_it_creates_the_store_once_and_registers_a_bus(project):
 def test_the_script_changes_nothing_until_it_is_run(project):
     script = project.postroad("migrate", "--sql").stdout
     assert "no store" in error_of(project, "status")
-    with closing(connect(project.url)) as db:
-        (db.executescript if isinstance(db, sqlite3.Connection) else db.execute)(script)
+    run_script(project.url, script)
     project.postroad("migrate", "--check")
     app = project.load("tests.hosting.apps.jobs")
     app.bus.send(app.Job(1), to="mail")
@@ -73,7 +71,7 @@ def test_each_postgres_role_does_its_job_with_its_grants_and_no_more(hosted, by_
     assert "postroad migrate --grant-app ROLE" in error_of(hosted, "run", "app:bus")
     grants = ["--grant-app", app, "--grant-sender", sender, "--grant-monitor", monitor]
     if by_script:
-        query(owner_url, hosted.postroad("migrate", "--store", owner_url, "--sql", *grants).stdout)
+        run_script(owner_url, hosted.postroad("migrate", "--store", owner_url, "--sql", *grants).stdout)
     else:
         hosted.postroad("migrate", "--store", owner_url, *grants)
     assert f"as the role {owner}" in error_of(hosted, "migrate", "--grant-monitor", sender)

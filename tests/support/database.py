@@ -41,6 +41,11 @@ def query(url, sql, *parameters):
         return rows
 
 
+def run_script(url, script):
+    with closing(connect(url)) as db:
+        (db.executescript if is_sqlite(url) else db.execute)(script)
+
+
 def new_role(project):
     """Returns its name, and the store's URL for it."""
     role = f"role_{uuid.uuid4().hex}"

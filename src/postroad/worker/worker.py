@@ -31,6 +31,8 @@ def open_runtime(create: Callable[[], Runtime], supervisor: Connection) -> Runti
         with ExitStack() as stack:
             runtime = stack.enter_context(create())
             runtime.store.presence.join(runtime.worker, runtime.app.name, os.getpid())
+            if runtime.app.excluded:
+                runtime.store.workers.record_excluded(runtime.worker, runtime.app.excluded)
             stack.pop_all()
             return runtime
     except Exception as error:

@@ -9,7 +9,7 @@ import pytest
 from postroad import StoreError, StoreUnavailable
 from postroad.stores.postgres import migrator
 from tests.stores.upgrade.support import APP, effects, migrate, schema, stored_format
-from tests.support.database import connect, new_role, query
+from tests.support.database import connect, new_role, query, run_script
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("store_url", ["postgres"], indirect=True)
@@ -144,9 +144,9 @@ def test_the_command_and_its_script_migrate_alike_and_open_send_to_no_reader(
     if by_script:
         script = project.postroad("migrate", "--sql").stdout
         assert stored_format(project.url) == 1
-        project.query(script)
+        run_script(project.url, script)
         with pytest.raises(psycopg.errors.RaiseException, match="for a store of format 1"):
-            project.query(script)
+            run_script(project.url, script)
     else:
         assert "is migrated" in project.postroad("migrate").stdout
     migrate(fresh := postgres.create_database())

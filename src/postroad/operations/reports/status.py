@@ -103,7 +103,7 @@ class Status(msgspec.Struct):
     Attributes:
         subscriptions: One entry for each subscription, then one for each channel that lacks a handler.
         workers: How many workers are alive, by bus.
-        problems: Failing sources and brokers, and subscriptions that the code no longer has.
+        problems: Failing sources and brokers, and subscriptions that no worker runs or the code no longer has.
     """
 
     subscriptions: list[SubscriptionStatus]
@@ -153,6 +153,10 @@ def read_status(reader: AdminReader, depth: int, stalled_workers: Collection[int
         f"{each.name}: {each.problem}"
         for each in reader.monitoring.health()
         if each.problem is not None and each.worker not in stalled_workers
+    }
+    problems |= {
+        f"every worker of {bus} leaves {name} out: start one without that --only or --except"
+        for bus, name in reader.monitoring.left_out(stalled_workers)
     }
     undeclared = [
         undeclared_warning(each.bus, each.name)

@@ -1,5 +1,7 @@
 """Statistics, lag samples and workers. A minute is counted from the epoch."""
 
+from collections.abc import Collection
+
 import msgspec
 
 from postroad.stores.admin.query_group import QueryGroup
@@ -51,6 +53,15 @@ class MonitoringReader(QueryGroup):
     def workers(self) -> list[StoredWorker]:
         """All that are registered, including stalled ones, ordered by bus and start."""
         return self._records(StoredWorker, QUERIES.workers)
+
+    def left_out(self, stalled_workers: Collection[int]) -> list[tuple[str, str]]:
+        """The bus and name of each subscription that all of its bus's live workers exclude."""
+        excluded: dict[str, set[str]] = {}
+        for id, bus, encoded in self._sql(QUERIES.excluded):
+            if id not in stalled_workers:
+                names = set(msgspec.json.decode(encoded))
+                excluded[bus] = excluded.get(bus, names) & names
+        return sorted((bus, name) for bus, names in excluded.items() for name in names)
 
     def running_by_worker(self) -> dict[int, int]:
         return self._mapping(QUERIES.running_by_worker)

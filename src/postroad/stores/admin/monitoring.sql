@@ -15,6 +15,9 @@ select minute, subscription, seconds from postroad.lag where minute >= :first;
 -- name: workers
 select id, bus, host, pid, started_at from postroad.worker order by bus, started_at;
 
+-- name: excluded
+select id, bus, excluded from postroad.worker;
+
 -- name: running_by_worker
 select worker, count(*) from postroad.running group by worker;
 

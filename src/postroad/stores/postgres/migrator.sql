@@ -108,8 +108,8 @@ select statement from (
 order by step;
 
 -- name: execute_each
-do $each$ declare statement text; begin
-for statement in
+do $each$ declare granting text; begin
+for granting in
 {query}
-loop execute statement; end loop;
+loop execute granting; end loop;
 end $each$;

@@ -7,7 +7,7 @@ from postroad.core.limits import storable
 from postroad.drivers.protocol import Rows
 from postroad.stores.presence import Presence
 from postroad.stores.queues.changes import record_changes
-from postroad.stores.sql import Database, Queries, Session
+from postroad.stores.sql import Database, Queries, Session, json_text
 
 QUERIES = Queries(__file__)
 
@@ -21,6 +21,10 @@ class Workers:
         with self._database.reading() as sql:
             known = {worker for (worker,) in sql(QUERIES.known)}
         return bool(known - set(self._presence.stalled_workers()))
+
+    def record_excluded(self, worker: int, subscriptions: Collection[str]) -> None:
+        with self._database.writing() as sql:
+            sql(QUERIES.exclude, worker=worker, names=json_text(sorted(subscriptions)))
 
     def report_health(self, worker: int, source: str, problem: str | None) -> None:
         """Record what is wrong with one of a worker's sources, or that nothing is."""

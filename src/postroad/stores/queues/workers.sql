@@ -3,6 +3,9 @@ insert into postroad.worker (id, bus, host, pid, started_at, seen_at, format)
 values (:id, :bus, :host, :pid, postroad.now(), postroad.now(), 2)
 on conflict (id) do update set seen_at = excluded.seen_at;
 
+-- name: exclude
+update postroad.worker set excluded = :names where id = :worker;
+
 -- name: known
 select id from postroad.worker union select worker from postroad.running;
 

@@ -39,6 +39,8 @@ alter table postroad.delivery
     add recipients integer not null default 1,  -- how many subscriptions got the message; 0 on a wire tap's copy
     add is_cancelled boolean not null default false;  -- its conversation was cancelled while it was running
 
+alter table postroad.worker add excluded text not null default '[]';  -- JSON: the subscriptions that it leaves out
+
 alter table postroad.state add correlation_id text collate "C";
 create index state_of_conversation on postroad.state (correlation_id) where correlation_id is not null;
 

@@ -20,6 +20,7 @@ alter table postroad_subscription add first_bus text;
 alter table postroad_subscription add first_name text;
 alter table postroad_subscription add tenant_rate real;
 alter table postroad_subscription add tenant_concurrency integer;
+alter table postroad_worker add excluded text not null default '[]';
 alter table postroad_worker add format integer;
 alter table postroad_delivery add tiebreak integer not null default 0;
 alter table postroad_delivery add turn integer;
