@@ -103,7 +103,7 @@ class Status(msgspec.Struct):
     Attributes:
         subscriptions: One entry for each subscription, then one for each channel that lacks a handler.
         workers: How many workers are alive, by bus.
-        problems: Failing sources and brokers, and subscriptions that no worker runs or the code no longer has.
+        problems: Failing sources and brokers, and subscriptions that no worker runs or no code has.
     """
 
     subscriptions: list[SubscriptionStatus]
