@@ -5,13 +5,13 @@ from threading import Event
 from types import SimpleNamespace
 
 from postroad import Bus, Context, Envelope
-from postroad.operations import Operations
-from postroad.testing import Harness
 from postroad.brokers.conversion import Converter
 from postroad.brokers.intake import BrokerIntake
 from postroad.brokers.mapping import Mapper
 from postroad.brokers.protocol import Received
+from postroad.operations import Operations
 from postroad.sending.intake import Intake
+from postroad.testing import Harness
 from tests.support.database import query
 
 
@@ -44,7 +44,9 @@ def test_a_trace_follows_a_conversation_that_came_back_from_another_service(stor
 
     @bus.handler(on=("trace.placed", "trace.shipped"))
     def note(message: Envelope, ctx: Context) -> None:
-        ctx.send(Envelope(id=f"after {message.id}", channel="trace.noted", type="n", source="shop", body=b"{}"))
+        ctx.send(
+            Envelope(id=f"after {message.id}", channel="trace.noted", type="n", source="shop", body=b"{}")
+        )
 
     def arrives(id, channel, **links):
         bus.send(Envelope(id=id, channel=channel, type=channel, source="depot", body=b"{}", **links))
@@ -54,4 +56,9 @@ def test_a_trace_follows_a_conversation_that_came_back_from_another_service(stor
         arrives("order", "trace.placed")
         arrives("parcel", "trace.shipped", correlation_id="order", causation_id="a step elsewhere")
         arrives("other", "trace.shipped", correlation_id="another order", causation_id="its step")
-        assert [each.id for each in operations.trace("order").messages] == ["order", "after order", "parcel", "after parcel"]
+        assert [each.id for each in operations.trace("order").messages] == [
+            "order",
+            "after order",
+            "parcel",
+            "after parcel",
+        ]

@@ -12,8 +12,8 @@ from postroad.operations.dead.fixing import Fixes
 from postroad.operations.dead.letters import DeadLetters
 from postroad.operations.dead.transfer import Transfer
 from postroad.operations.directory import Directory
-from postroad.operations.reports.brokers import measure_now
 from postroad.operations.erasure.api import Erasure
+from postroad.operations.reports.brokers import measure_now
 from postroad.operations.reports.history import Trace, read_trace
 from postroad.operations.reports.messages import Content, Message, MessageView, SearchResult
 from postroad.operations.reports.overview import Overview

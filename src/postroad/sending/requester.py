@@ -8,7 +8,14 @@ from postroad.core.coroutines import IOMode
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable
 from postroad.core.messages.envelope import Envelope
-from postroad.core.messages.outgoing import REPLY_TO, SendOptions, add_headers, prepare
+from postroad.core.messages.outgoing import (
+    ERASED,
+    ERASURE_SOURCE,
+    REPLY_TO,
+    SendOptions,
+    add_headers,
+    prepare,
+)
 from postroad.core.messages.replies import (
     TOKEN,
     UNTYPED_REPLY,
@@ -18,15 +25,6 @@ from postroad.core.messages.replies import (
     RequestTimeout,
     reply_channel,
 )
-from postroad.core.messages.outgoing import (
-    ERASED,
-    ERASURE_SOURCE,
-    REPLY_TO,
-    SendOptions,
-    add_headers,
-    prepare,
-)
-from postroad.core.messages.replies import TOKEN, Done, Fault, RequestFailed, RequestTimeout, reply_channel
 from postroad.core.messages.types import message_type, type_named
 from postroad.core.runs.unit_of_work import current_work, sending_refusal
 from postroad.core.serialization.canonical import canonical_bytes

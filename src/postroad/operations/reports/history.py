@@ -95,7 +95,9 @@ def read_trace(view: MessageView, id: str, limit: int) -> Trace:
     effects = _effects(log, own, limit)
     for number in log.from_other_services(min(own), limit):
         # Its cause is unknown if there were several steps elsewhere.
-        if len(effects) < limit and ((cause := log.cause(number)) is None or cause in own or cause in effects):
+        if len(effects) < limit and (
+            (cause := log.cause(number)) is None or cause in own or cause in effects
+        ):
             causes[number] = cause
             effects += [number, *_effects(log, [number], limit - len(effects))]
     messages = view.messages({*own, *causes, *filter(None, causes.values()), *effects})
