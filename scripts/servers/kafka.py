@@ -11,6 +11,7 @@ from servers.base import HOST, Command, NotInstalled, Server, find_program, free
 
 INSTALL = "apt-get install default-jdk-headless maven"
 POM = Path(__file__).with_name("kafka-pom.xml")
+DEBEZIUM_POM = POM.with_name("debezium-pom.xml")
 CACHE = Path(__file__).parents[2] / ".cache"
 SMALL_JVM = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
 

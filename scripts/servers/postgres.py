@@ -3,6 +3,7 @@
 import os
 import secrets
 import signal
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,9 +17,10 @@ class Postgres(Server):
     # would miss the backends, which have process groups of their own.
     crash_signal = signal.SIGQUIT
 
-    def __init__(self, binaries: Folder = None) -> None:
+    def __init__(self, binaries: Folder = None, settings: Mapping[str, object] = {}) -> None:
         """`binaries` is a folder that has initdb. It defaults to POSTROAD_TEST_POSTGRES_BIN."""
         super().__init__()
+        self._settings = settings
         versions = sorted(Path("/usr/lib/postgresql").glob("*/bin"), key=lambda p: -float(p.parent.name))
         chosen = binaries or os.environ.get("POSTROAD_TEST_POSTGRES_BIN")
         initdb = find_program("initdb", *versions, chosen=chosen, install="apt-get install postgresql")
@@ -54,6 +56,7 @@ class Postgres(Server):
             "unix_socket_directories": "",
             "max_connections": 300,
             "fsync": "on",
+            **self._settings,
         }
         options = [f"--{name}={value}" for name, value in settings.items()]
         return [self._programs / "postgres", "-D", "data", *options]

@@ -27,6 +27,28 @@ class StoreUnavailable(StoreError):
     """The store is unreachable or busy. The error is transient, so the same call may succeed later."""
 
 
+class CodecUnavailable(PostroadError):
+    """A codec cannot work at the moment, for example because its schema registry is down.
+
+    The error is transient and says nothing about the message. A worker tries the message again, spends no
+    attempt, and keeps later messages of its key waiting. A send that raises this error has stored nothing.
+
+    Args:
+        why: The error text that operators see.
+        delay: The seconds to wait before the next try. By default the worker chooses.
+    """
+
+    def __init__(self, why: str, delay: float | None = None) -> None:
+        super().__init__(why)
+        self.delay = delay
+
+
+class Postponement(Exception):
+    """The base class of the signals that ask for another try after `delay` seconds."""
+
+    delay: float
+
+
 class Overloaded(PostroadError):
     """A subscription's backlog is at its `max_pending`, so nothing was sent.
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, overload
 import msgspec
 
 from postroad.core import limits
-from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.errors import CodecUnavailable, DeclarationError, InvalidMessage
 from postroad.core.handlers.functions import Declared, Function
 from postroad.core.handlers.options import HandlerOptions, Options
 from postroad.core.messages.delivery import Delivery
@@ -76,6 +76,8 @@ class NormalizerSubscription(Subscription):
         for each in self._formats:
             try:
                 return _Match(envelope, each.function, each.read(delivery, envelope))
+            except CodecUnavailable:
+                raise  # This format may yet match, so a later one must not take the message.
             except Exception as error:
                 mismatches.append(f"{each.function.name}: {error}")
         raise InvalidMessage(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from postroad.core.errors import InvalidMessage
+from postroad.core.errors import CodecUnavailable, InvalidMessage
 from postroad.core.messages.delivery import Reason, State
 from postroad.core.messages.types import message_type, type_named
 from postroad.stores.protocol import Store
@@ -64,5 +64,5 @@ def decoded(type_name: str, version: int, body: bytes | None) -> Any:
     declared = type_named(type_name)
     try:
         return declared.decode(body, version) if declared else body
-    except InvalidMessage:
+    except (InvalidMessage, CodecUnavailable):
         return body

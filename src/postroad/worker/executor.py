@@ -13,7 +13,7 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from postroad.core.errors import ClaimLost, StoreUnavailable
+from postroad.core.errors import ClaimLost, CodecUnavailable, StoreUnavailable
 from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.versions import NewerVersion
 from postroad.core.runs.settlement import Settlement
@@ -319,6 +319,8 @@ class Executor:
             )
         if isinstance(error, Snooze):
             return failure_policy.snoozed(delivery, error.delay)
+        if isinstance(error, CodecUnavailable):
+            return failure_policy.awaiting_codec(delivery, error)
         if isinstance(error, NewerVersion):  # of a part that a pattern has kept
             return failure_policy.awaiting_version(delivery, error)
         self.errors[delivery.message] = error

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 
-from postroad.core.errors import describe
+from postroad.core.errors import CodecUnavailable, describe
 from postroad.core.handlers.options import Options
 from postroad.core.limits import storable
 from postroad.core.messages.delivery import AWAITING_REKEY, Delivery, Reason, State, Transition
@@ -19,6 +19,7 @@ ALONE_FROM = 2  # a message that was in this many crashes runs with nothing besi
 MAX_INTERRUPTIONS = 20
 
 _SHORTEST_SNOOZE = 0.01  # seconds; with none, a message that always snoozes would keep a core busy
+_FIRST_CODEC_RETRY, _CODEC_DOUBLINGS = 0.5, 5  # from half a second to 16
 _HOLD_NOTHING = ("expired", "conflict", "late")  # later messages of the key cannot depend on these
 _DEPLOY_RECHECK, _LONGEST_DEPLOY = 5.0, 900.0  # seconds
 # A waiting handler also runs again now and then, in case what it needs came without a message.
@@ -72,6 +73,16 @@ def snoozed(delivery: Delivery, delay: float) -> Transition:
     return transition
 
 
+def awaiting_codec(delivery: Delivery, error: CodecUnavailable) -> Transition:
+    """Snoozed with backoff, for however long the outage lasts. Only the first try's error is recorded."""
+    tries = min(delivery.interruptions, _CODEC_DOUBLINGS)
+    transition = snoozed(delivery, error.delay or _FIRST_CODEC_RETRY * 2**tries)
+    transition.interruptions = tries + 1
+    if not tries:
+        transition.error = storable(mask_for_log(describe(error)))
+    return transition
+
+
 def rekeyed(delivery: Delivery, key: str | None) -> Transition:
     """Back in the queue, under the key by which its pattern correlates it."""
     transition = _transition(delivery, "ready")
@@ -105,7 +116,7 @@ def unwrapped(error: BaseException) -> BaseException:
     """A `TaskGroup` wraps what its tasks raise. One error, or one kind of signal, stands for the group."""
     while isinstance(error, BaseExceptionGroup):
         first, *others = error.exceptions
-        is_signal = isinstance(first, Reject | RetryAfter | Snooze | Wait)
+        is_signal = isinstance(first, Reject | RetryAfter | Snooze | Wait | CodecUnavailable)
         if others and not (is_signal and all(type(each) is type(first) for each in others)):
             break
         error = first

@@ -2,7 +2,7 @@
 
 from typing import Any, Final
 
-from postroad.core.errors import InvalidMessage, describe
+from postroad.core.errors import CodecUnavailable, InvalidMessage, describe
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.versions import NewerVersion
 from postroad.core.subscriptions.inputs import Filtered, UnknownChannel
@@ -27,6 +27,8 @@ def screen(subscription: Subscription, errors: dict[int, BaseException], deliver
         return failure_policy.awaiting_deploy(delivery, options, str(error))
     except NewerVersion as newer:
         return failure_policy.awaiting_version(delivery, newer)
+    except CodecUnavailable as error:
+        return failure_policy.awaiting_codec(delivery, error)
     except BaseException as error:
         return _invalid(subscription, delivery, error)
     try:

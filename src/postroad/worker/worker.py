@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from functools import partial
 from multiprocessing.connection import Connection
 
-from postroad.core.errors import PostroadError, StoreUnavailable, describe
+from postroad.core.errors import CodecUnavailable, PostroadError, StoreUnavailable, describe
 from postroad.sending.intake import Intake, Source
 from postroad.stores.pool import IDLE_SECONDS
 from postroad.telemetry.logs import log
@@ -39,7 +39,7 @@ def open_runtime(create: Callable[[], Runtime], supervisor: Connection) -> Runti
         if not isinstance(error, PostroadError):
             log.exception("the worker could not start")
         text = str(error) if isinstance(error, PostroadError) else describe(error)
-        supervisor.send(CannotStart(text, isinstance(error, StoreUnavailable)))
+        supervisor.send(CannotStart(text, isinstance(error, StoreUnavailable | CodecUnavailable)))
         return None
 
 

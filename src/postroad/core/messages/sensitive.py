@@ -5,13 +5,13 @@ A name is matched at any depth and in any letter case, since an invalid body may
 
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from decimal import Decimal
 from itertools import islice
 from typing import Any
 
 import msgspec
 
+from postroad.core.errors import CodecUnavailable
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.field_paths import getter
 from postroad.core.messages.types import MessageType, sensitive_fields, type_named
@@ -94,17 +94,24 @@ def mask_for_log(text: str, *deliveries: Delivery | None) -> str:
     """Mask an error or a log line, using the sensitive fields of the types that this process declares."""
     for delivery in deliveries:
         if delivery and (declared := type_named(delivery.type) or type_named(delivery.channel)):
-            text = scrubbed(text, declared.sensitive, _as_json(declared, delivery))
+            try:
+                text = scrubbed(text, declared.sensitive, _as_json(declared, delivery))
+            except CodecUnavailable:
+                return f"{MASK} (hidden, as the codec was unavailable to find the sensitive values)"
     return scrubbed(text, {field for _, field in sensitive_fields()})
 
 
 def _as_json(declared: MessageType, delivery: Delivery) -> bytes | None:
     """The body, or a JSON copy of its sensitive fields if only its codec can find them."""
     if declared.sensitive and not is_json(declared.codec.content_type):
-        with suppress(Exception):  # If it cannot be decoded, no handler has seen its values either.
+        try:
             message = declared.decode(delivery.body, delivery.version)
             fields = {path.rpartition(".")[2]: getter((path,))(message) for path in declared.sensitive_paths}
             return msgspec.json.encode(fields, enc_hook=lambda value: getattr(value, "__dict__", str(value)))
+        except CodecUnavailable:
+            raise
+        except Exception:
+            pass  # If it cannot be decoded, no handler has seen its values either.
     return delivery.body
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 import msgspec
 
 from postroad.core import limits
-from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.errors import CodecUnavailable, DeclarationError, InvalidMessage
 from postroad.core.messages.field_paths import FieldPath, getter, resolve
 from postroad.core.messages.keys import key_text
 from postroad.core.messages.scheduling import checked_priority, tenant_text
@@ -139,14 +139,14 @@ class MessageType:
 
     def check(self) -> None:
         """Raise at start-up, instead of at the first message, if JSON cannot carry one of the fields."""
-        with suppress(InvalidMessage):
+        with suppress(InvalidMessage, CodecUnavailable):
             self.decode(b"")
 
     def encode(self, message: object) -> bytes:
         """Encode a message without the round-trip check, which `round_trip.encode` adds."""
         try:
             return self.codec.encode(message)
-        except DeclarationError:
+        except (DeclarationError, CodecUnavailable):
             raise
         except Exception as error:
             raise self._invalid(error) from None
@@ -163,7 +163,7 @@ class MessageType:
                 limits.check_nesting(body)
         try:
             return self.codec.decode(body)
-        except DeclarationError:
+        except (DeclarationError, CodecUnavailable):
             raise
         except Exception as error:
             raise self._invalid(error) from None

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from postroad.core.durations import Duration, seconds
-from postroad.core.errors import DeclarationError
+from postroad.core.errors import DeclarationError, Postponement
 from postroad.core.limits import check_text
 from postroad.core.messages.keys import key_text
 from postroad.core.messages.types import message_type
@@ -25,10 +25,11 @@ class Reject(Exception):
         self.invalid = invalid
 
 
-class RetryAfter(Exception):
+class RetryAfter(Postponement):
     """Raise this in a handler to fail the attempt and choose the delay before the next one.
 
     The attempt counts towards `Retry.attempts`. To postpone a message without that, raise `Snooze`.
+    A codec may raise it too, which counts as a `postroad.codecs.CodecUnavailable` and spends no attempt.
 
     Args:
         delay: The time until the next attempt, in seconds or as a `timedelta`. It replaces the backoff.
@@ -54,7 +55,7 @@ class RetryAfter(Exception):
         return self.delay
 
 
-class Snooze(Exception):
+class Snooze(Postponement):
     """Raise this in a handler to roll back and run the message again later, without using an attempt.
 
     The message keeps its place, so later messages of its key wait for it. Only `expires=` limits how long it

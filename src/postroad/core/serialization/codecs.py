@@ -39,7 +39,8 @@ class Codec(Protocol[Message]):
             The body.
 
         Raises:
-            Exception: The format cannot carry the message. `send` reports any error as `InvalidMessage`.
+            CodecUnavailable: A service that the codec needs is down. See `decode`.
+            Exception: The format cannot carry the message. `send` reports this as `InvalidMessage`.
         """
 
     def decode(self, body: bytes, /) -> Message:
@@ -54,7 +55,9 @@ class Codec(Protocol[Message]):
             An instance of the message class.
 
         Raises:
-            Exception: The body is invalid. Any error makes the message an `invalid` dead letter.
+            CodecUnavailable: A service that the codec needs is down, so the message is tried again in order.
+                `RetryAfter`, `Snooze`, `ConnectionError` and `TimeoutError` have the same effect.
+            Exception: The body is invalid. Any other error makes the message an `invalid` dead letter.
         """
 
 

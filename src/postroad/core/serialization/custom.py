@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 
 import msgspec
 
-from postroad.core.errors import DeclarationError, InvalidMessage, describe
+from postroad.core.errors import CodecUnavailable, DeclarationError, InvalidMessage, Postponement, describe
 from postroad.core.limits import check_text
 from postroad.core.serialization.codecs import Codec, Message, json_names
 from postroad.core.serialization.content_types import is_json
@@ -17,6 +17,7 @@ CodecFactory: TypeAlias = Callable[[type[Any]], Codec[Any]]
 """A class or function that is called once with the message class, and returns the codec for it."""
 
 _INTERFACE = "codec= takes an object with encode(message), decode(body) and a content_type"
+_TRANSIENT = (Postponement, ConnectionError, TimeoutError)
 
 
 class SchemaCodec(Codec[Message], Protocol[Message]):
@@ -70,8 +71,15 @@ class CustomCodec:
     def _error(self, text: str) -> DeclarationError:
         return DeclarationError(f"{self._cls.__name__}: {text}")
 
+    def _unavailable(self, error: Exception) -> CodecUnavailable:
+        delay = error.delay if isinstance(error, Postponement) else None
+        return CodecUnavailable(f"the codec of {self._cls.__name__} is unavailable: {describe(error)}", delay)
+
     def encode(self, message: Any) -> bytes:
-        body = self._codec.encode(message)
+        try:
+            body = self._codec.encode(message)
+        except _TRANSIENT as error:
+            raise self._unavailable(error) from None
         if not isinstance(body, bytes | bytearray | memoryview):
             raise self._error(f"the codec's encode returned a {type(body).__name__}: make it return bytes")
         for field, name in self._masked_by_name.items():
@@ -86,7 +94,10 @@ class CustomCodec:
         return bytes(body)
 
     def decode(self, body: bytes) -> Any:
-        message = self._codec.decode(body)
+        try:
+            message = self._codec.decode(body)
+        except _TRANSIENT as error:
+            raise self._unavailable(error) from None
         if not isinstance(message, self._cls):
             # This is not a DeclarationError, because the codec may do it only for a malformed body.
             raise InvalidMessage(

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from postroad.core import limits
-from postroad.core.errors import DeclarationError, InvalidMessage
+from postroad.core.errors import CodecUnavailable, DeclarationError, InvalidMessage
 from postroad.core.serialization import diagnostics
 from postroad.core.serialization.codecs import Codec, MsgspecCodec, PydanticCodec
 from postroad.core.serialization.comparison import difference
@@ -54,7 +54,7 @@ class RoundTrip:
         return body, arrived
 
     def _explain(self, message: object, error: Exception, why: Callable[[Any, Exception], str]) -> Exception:
-        if isinstance(error, DeclarationError):
+        if isinstance(error, DeclarationError | CodecUnavailable):
             return error
         if isinstance(error, RecursionError):
             return limits.too_deep()

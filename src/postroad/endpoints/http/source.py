@@ -12,7 +12,7 @@ from starlette.routing import Route
 
 from postroad.bus import Bus
 from postroad.core import limits
-from postroad.core.errors import DeclarationError, InvalidMessage, Overloaded, StoreError
+from postroad.core.errors import CodecUnavailable, DeclarationError, InvalidMessage, Overloaded, StoreError
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.types import MessageType, message_type, type_named
 from postroad.endpoints.http.callers import Authenticator, Credentials, NotAuthorized
@@ -78,6 +78,10 @@ class HttpSource(Starlette):
             return _problem(HttpError(401, str(error), {"WWW-Authenticate": "Bearer"}))
         except HttpError as error:
             return _problem(error)
+        except CodecUnavailable as error:
+            # The error may name the schema registry, so it is logged and not shown to the caller.
+            report_transient_error(error)
+            return _problem(HttpError(503, "it cannot be read now: send it again later", _RETRY_AFTER))
 
     async def _accept(self, request: Request) -> str:
         bearer = self._authenticator.bearer(request.headers)

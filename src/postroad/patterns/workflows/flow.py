@@ -9,7 +9,7 @@ from types import NoneType
 from typing import Any, Literal, TypeVar, Unpack, cast, overload
 
 from postroad.core.durations import Duration, seconds, timestamp
-from postroad.core.errors import InvalidMessage
+from postroad.core.errors import CodecUnavailable, InvalidMessage
 from postroad.core.handlers.functions import union_members
 from postroad.core.messages.outgoing import SendOptions
 from postroad.core.messages.replies import Done, Fault, RequestFailed, RequestTimeout
@@ -247,7 +247,7 @@ class Workflow:
             return [_decode(each, expected) for each in messages]
         except _OtherReply as error:
             raise InvalidMessage(str(error)) from None
-        except InvalidMessage as error:
+        except (InvalidMessage, CodecUnavailable) as error:
             self._replay.refuse(self._replay.at_this_step(error))
         await self._replay.result()  # It never returns after a refusal.
         return []

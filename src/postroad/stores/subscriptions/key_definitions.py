@@ -6,6 +6,7 @@ from types import CodeType
 
 import msgspec
 
+from postroad.core.errors import CodecUnavailable
 from postroad.core.messages.delivery import AWAITING_REKEY, Delivery
 from postroad.core.messages.types import is_message, message_type
 from postroad.core.subscriptions.subscription import Subscription
@@ -52,5 +53,7 @@ def current_key(subscription: Subscription, delivery: Delivery) -> str | None:
         # A sender finds the type by one of these names, and otherwise leaves an envelope's key as it is.
         is_known_to_senders = declared.name in (delivery.type, delivery.channel)
         return (is_known_to_senders and declared.key_of(message)) or own
+    except CodecUnavailable:
+        raise
     except Exception:
         return delivery.key  # The worker meets the same error, and reports it.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from postroad.core.address import Dialect
-from postroad.core.errors import DeclarationError
+from postroad.core.errors import CodecUnavailable, DeclarationError
 from postroad.core.messages.delivery import AWAITING_REKEY, Delivery
 from postroad.core.subscriptions.subscription import Subscription
 from postroad.stores.queues.changes import record_changes
@@ -63,7 +63,7 @@ class Rekeying:
                 _set_record(sql, id, KeyRecord(record.digest, is_mixed=True))
 
     def rekey(self, sql: Session, lock: Callable[[], None], may_refuse: bool = True) -> None:
-        """Raises `KeysInUse` only for changed code. Otherwise a busy backlog leaves `is_complete` false."""
+        """Raises `KeysInUse` or `CodecUnavailable` only for changed code. Otherwise `is_complete` tells."""
         if not self._outdated(sql):
             return
         lock()
@@ -73,7 +73,7 @@ class Rekeying:
             try:
                 if has_keys(subscription) or record.digest != digest:
                     self._rekey(sql, id, subscription, has_other_workers and record.digest != digest)
-            except KeysInUse:
+            except (KeysInUse, CodecUnavailable):
                 if may_refuse and record.digest != digest:
                     raise
                 self.is_complete = False
