@@ -104,12 +104,8 @@ class Status(msgspec.Struct):
         Attributes:
             subscriptions: One entry for each subscription, then one for each channel that lacks a handler.
             workers: How many workers are alive, by bus.
-    <<<<<<< HEAD
-            problems: Failing sources and brokers, and subscriptions that the code no longer has.
-            brokers: The messages that wait in brokers.
-    =======
-            problems: Failing sources and brokers, and subscriptions that no worker runs or no code has.
-    >>>>>>> main
+        problems: Failing sources and brokers, and subscriptions that no worker runs or no code has.
+        brokers: The messages that wait in brokers.
     """
 
     subscriptions: list[SubscriptionStatus]
