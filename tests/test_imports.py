@@ -7,6 +7,7 @@ LOADED_BY_IMPORT = """
 import sys
 before = set(sys.modules)
 import postroad
+import postroad.codecs
 print(*{name.partition(".")[0] for name in sys.modules.keys() - before} - sys.stdlib_module_names)
 """
 

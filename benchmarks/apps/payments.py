@@ -13,9 +13,12 @@ import msgspec
 import psycopg
 
 from postroad import Bus, Envelope, Reject, command, event
+from postroad.codecs import Avro
+
+CODEC = Avro(url) if (url := os.environ.get("PAYMENTS_SCHEMA_REGISTRY")) else None
 
 
-@command("payments.apply", key="account", id="payment_id")
+@command("payments.apply", key="account", id="payment_id", codec=CODEC)
 @dataclass
 class ApplyPayment:
     payment_id: str
@@ -23,7 +26,7 @@ class ApplyPayment:
     cents: int
 
 
-@event("payments.applied", key="account")
+@event("payments.applied", key="account", codec=CODEC)
 @dataclass
 class PaymentApplied:
     account: int

@@ -11,15 +11,16 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 
-import msgspec
+from servers.schema_registry import SchemaRegistry
 
-from benchmarks.apps.payments import payments
+from benchmarks.apps.payments import ApplyPayment, PaymentApplied, payments
 from benchmarks.job import Job, Result, Target, expect
 from benchmarks.lab import Database, Lab
 from benchmarks.profiling import by_function, by_process
 from benchmarks.running import Run, peer_command, running
 from postroad import Envelope
 from postroad.brokers import CONFIRMED, Departure, Interest, Transport, open_transport
+from postroad.codecs import Avro, CodecFactory, json_codec
 
 COMMANDS, EVENTS = Interest("payments.apply", "command"), Interest("payments.applied", "event")
 TIMEOUT = 300
@@ -27,8 +28,8 @@ TIMEOUT = 300
 System = Callable[[Database, str], AbstractContextManager[Run]]
 
 
-def postroad(bus: str, database: Database, url: str) -> AbstractContextManager[Run]:
-    return running(f"payments:{bus}", database, POSTROAD_BROKER=url)
+def postroad(bus: str, database: Database, url: str, registry: str = "") -> AbstractContextManager[Run]:
+    return running(f"payments:{bus}", database, POSTROAD_BROKER=url, PAYMENTS_SCHEMA_REGISTRY=registry)
 
 
 @contextmanager
@@ -42,10 +43,10 @@ def faststream(mode: str, database: Database, url: str) -> Iterator[Run]:
             process.terminate()
 
 
-def fill(transport: Transport, count: int) -> None:
+def fill(transport: Transport, count: int, codecs: CodecFactory) -> None:
     transport.declare("payments", [COMMANDS])
     transport.declare("ledger", [EVENTS])
-    channel = COMMANDS.channel
+    channel, codec = COMMANDS.channel, codecs(ApplyPayment)
     commands = [
         Envelope(
             id=payment.payment_id,
@@ -53,7 +54,8 @@ def fill(transport: Transport, count: int) -> None:
             type=channel,
             source="shop",
             key=str(payment.account),
-            body=msgspec.json.encode(payment),
+            body=codec.encode(payment),
+            content_type=codec.content_type,
         )
         for payment in payments(count)
     ]
@@ -92,21 +94,24 @@ def time_when(count: Callable[[], int], goal: int) -> float:
     return time.monotonic()
 
 
-def check_events(transport: Transport, count: int) -> None:
+def check_events(transport: Transport, count: int, codecs: CodecFactory) -> None:
+    decode = codecs(PaymentApplied).decode
     credited: Counter[int] = Counter()
     with closing(transport.consumer("ledger", [EVENTS])) as consumer:
         while (batch := consumer.receive(1000, 0.2)) or not consumer.is_drained():
-            credited.update(received.envelope.data["account"] for received in batch)
+            credited.update(decode(received.envelope.body).account for received in batch)
             consumer.acknowledge()
     expect(credited == Counter(payment.account for payment in payments(count)), True, "one event a payment")
 
 
-def round_of(system: System, broker: str, count: int) -> Callable[[Lab], Result]:
+def round_of(
+    system: System, broker: str, count: int, codecs: CodecFactory = json_codec
+) -> Callable[[Lab], Result]:
     def measure(lab: Lab) -> Result:
         total = lab.scaled(count)
         with lab.broker(broker) as url, lab.database("postgres") as database:
             transport = open_transport(url)
-            fill(transport, total)
+            fill(transport, total, codecs)
             database.checkpoint()
             before = database.commits()
             with event_counter(url) as events, by_function(database, total), system(database, url) as run:
@@ -115,8 +120,17 @@ def round_of(system: System, broker: str, count: int) -> Callable[[Lab], Result]
                     seconds = time_when(events, total) - began
             commits = database.commits() - before
             expect(database.value("select sum(cents) from account"), total, "cents credited")
-            check_events(transport, total)
+            check_events(transport, total, codecs)
         return Result(total / seconds, 1000 * commits / total)
+
+    return measure
+
+
+def round_in_avro(bus: str, count: int) -> Callable[[Lab], Result]:
+    def measure(lab: Lab) -> Result:
+        with SchemaRegistry() as registry:
+            system = partial(postroad, bus, registry=registry.url)
+            return round_of(system, "kafka", count, Avro(registry.url))(lab)
 
     return measure
 
@@ -152,5 +166,17 @@ JOBS = [
             Target("Postroad, batch=1000", "FastStream", at_least=1.1),
             Target("Postroad, lists", "FastStream, lists", at_least=1.5),
         ],
+    ),
+    Job(
+        "avro",
+        "Kafka in, update a PostgreSQL row, event out, in Avro and in JSON",
+        "messages/s",
+        {
+            "JSON": round_of(partial(postroad, "with_asyncpg"), "kafka", 15_000),
+            "Avro": round_in_avro("with_asyncpg", 15_000),
+            "JSON, lists": round_of(partial(postroad, "in_lists"), "kafka", 30_000),
+            "Avro, lists": round_in_avro("in_lists", 30_000),
+        },
+        [Target("Avro", "JSON", at_least=0.5), Target("Avro, lists", "JSON, lists", at_least=0.5)],
     ),
 ]

@@ -98,6 +98,7 @@ class MessageType:
         self.sensitive = self._sensitive(self.sensitive_paths)
         masked = {field: self.paths[field].last_names[1] for field in self.sensitive_paths}
         self.codec: Codec[Any] = json_codec(cls) if codec is None else CustomCodec(cls, codec, masked)
+        self.skips_tombstones = isinstance(self.codec, CustomCodec) and self.codec.skips_tombstones
         self.round_trip = RoundTrip(cls, self.codec)
         self._is_json = is_json(self.codec.content_type)
         if upcast and not self._is_json:

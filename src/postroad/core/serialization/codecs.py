@@ -120,9 +120,14 @@ class PydanticCodec:
                 self._renamer.apply(body) if self._renamer.is_needed else body
             )
         except ValidationError as error:
-            first = error.errors()[0]
-            path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])
-            raise InvalidMessage(f"{first['msg']} - at `${path}`") from None
+            raise InvalidMessage(first_problem(error)) from None
+
+
+def first_problem(error: Any) -> str:
+    """Describe a Pydantic `ValidationError` as msgspec would, which leaves out the values."""
+    first = error.errors()[0]
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"])
+    return f"{first['msg']} - at `${path}`"
 
 
 _model_codec = lru_cache(maxsize=1024)(PydanticCodec)

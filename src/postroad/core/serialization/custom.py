@@ -55,6 +55,7 @@ class CustomCodec:
             self.content_type = check_text("content_type", self._codec.content_type)
         except (AttributeError, InvalidMessage) as error:
             raise self._error(f"{_INTERFACE}, but {error}") from None
+        self.skips_tombstones = bool(getattr(self._codec, "skips_tombstones", False))
         # Operators see any other kind of body hidden whole.
         self._masked_by_name = sensitive if is_json(self.content_type) else {}
 

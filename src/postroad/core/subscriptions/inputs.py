@@ -108,6 +108,8 @@ class Inputs:
             if self.takes_envelopes:
                 return delivery.envelope()
             declared = self._type_from_channel(delivery)
+        if delivery.body is None and declared.skips_tombstones:
+            raise Filtered
         return declared.decode(delivery.body, delivery.version)
 
     def _type_from_channel(self, delivery: Delivery) -> MessageType:
