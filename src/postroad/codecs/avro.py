@@ -46,9 +46,10 @@ class Avro:
             import fastavro
         except ImportError:
             raise MissingExtra("Avro", "avro") from None
+        self._schema: Any = None
         try:
-            self._schema = json.loads(schema) if isinstance(schema, str) else schema and dict(schema)
             if schema is not None:
+                self._schema = json.loads(schema) if isinstance(schema, str) else dict(schema)
                 fastavro.parse_schema(self._schema)
         except Exception as error:
             raise DeclarationError(f"Avro's schema= is invalid: {describe(error)}") from None

@@ -87,7 +87,7 @@ class _ProtobufCodec:
         return self._cls.FromString(body[start:])
 
     def _name_in_schema(self, body: bytes, indexes: list[int]) -> str:
-        from google.protobuf.descriptor_pb2 import FileDescriptorProto
+        from google.protobuf.descriptor_pb2 import FileDescriptorProto  # type: ignore[import-untyped]
 
         schema = self._registry.writers_schema(body, "PROTOBUF", "serialized")
         file = FileDescriptorProto.FromString(base64.b64decode(schema.schema_str or ""))
