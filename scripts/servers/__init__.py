@@ -6,5 +6,16 @@ from servers.pgbouncer import PgBouncer
 from servers.postgres import Postgres
 from servers.proxy import Proxy
 from servers.rabbitmq import RabbitMQ
+from servers.sqs import ElasticMQ, MotoSns
 
-__all__ = ["Kafka", "NotInstalled", "PgBouncer", "Postgres", "Proxy", "RabbitMQ", "Server"]
+__all__ = [
+    "ElasticMQ",
+    "Kafka",
+    "MotoSns",
+    "NotInstalled",
+    "PgBouncer",
+    "Postgres",
+    "Proxy",
+    "RabbitMQ",
+    "Server",
+]

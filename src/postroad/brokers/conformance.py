@@ -69,6 +69,15 @@ def take(consumer: Consumer, count: int) -> list[Received]:
     return taken
 
 
+def consume(consumer: Consumer, count: int) -> list[Received]:
+    """Receive and acknowledge the next `count` messages. A broker may hold a key's next ones until then."""
+    taken: list[Received] = []
+    for _ in until(lambda: len(taken) >= count):
+        taken.extend(consumer.receive(count - len(taken), 0.1))
+        consumer.acknowledge()
+    return taken
+
+
 def ids(messages: Sequence[Received]) -> list[str]:
     return [message.envelope.id for message in messages]
 
@@ -95,9 +104,11 @@ class TransportConformance:
     Attributes:
         too_large: The size in bytes of a body that the broker refuses. None, for a broker without a limit,
             skips the tests of refusals.
+        many: How many messages the longest test sends. A slow stand-in for a broker may need fewer.
     """
 
     too_large: int | None = 17 * 1024 * 1024
+    many: int = 2400
 
     @pytest.fixture
     def large_body(self) -> bytes:
@@ -156,7 +167,7 @@ class TransportConformance:
         many = rig.envelope(1, key="k", headers={f"h{number}": 1 for number in range(6000)})
         long = rig.envelope(2, key="k", headers={"note": "x" * 65_000})
         rig.send(many, long)
-        assert [message.envelope for message in take(consumer, 2)] == [many, long]
+        assert [message.envelope for message in consume(consumer, 2)] == [many, long]
 
     def test_no_body_an_empty_one_and_json_null_are_told_apart(self, rig: Rig) -> None:
         consumer = rig.consumer()
@@ -166,7 +177,7 @@ class TransportConformance:
             for content_type in (None, "application/json")
         ]
         rig.send(*sent)
-        assert [message.envelope for message in take(consumer, 6)] == sent
+        assert [message.envelope for message in consume(consumer, 6)] == sent
 
     def test_an_empty_batch_is_fine_and_an_idle_consumer_returns(self, rig: Rig) -> None:
         assert rig.publish() == []
@@ -187,7 +198,7 @@ class TransportConformance:
         rig.transport.declare(f"{rig.name}-service", [Interest(rig.channel, "command")])
         for _ in until(lambda: rig.publish(*commands) == ["confirmed"] * 3):
             time.sleep(0.1)
-        assert ids(take(rig.consumer(), 3)) == ["0", "1", "2"]
+        assert ids(consume(rig.consumer(), 3)) == ["0", "1", "2"]
 
     def test_messages_without_a_key_do_not_hold_each_other_back(self, rig: Rig) -> None:
         consumer = rig.consumer()
@@ -211,7 +222,7 @@ class TransportConformance:
         consumers = [rig.consumer(exact, service="a"), rig.consumer(exact, pattern, service="b")]
         rig.send(rig.envelope(1, key="k"), rig.envelope(2, key="k"), kind="event")
         for consumer in consumers:
-            assert ids(take(consumer, 2)) == ["1", "2"]
+            assert ids(consume(consumer, 2)) == ["1", "2"]
 
     def test_patterns_take_matching_channels_even_new_ones(self, rig: Rig) -> None:
         one_word = rig.consumer(Interest(f"{rig.name}.*", "event"), service="a")
@@ -229,7 +240,7 @@ class TransportConformance:
         rig.send(rig.envelope("command", key="k"))
         rig.send(rig.envelope("document", key="k"), kind="document")
         rig.send(rig.envelope("event", key="k"), kind="event")
-        assert ids(take(handler, 2)) == ["command", "document"]
+        assert ids(consume(handler, 2)) == ["command", "document"]
         assert ids(take(auditor, 1)) == ["event"]
 
     def test_a_message_that_must_wait_holds_back_its_own_key_only(self, rig: Rig) -> None:
@@ -238,7 +249,7 @@ class TransportConformance:
         statuses = rig.publish(unhandled, rig.envelope(2, key="a"), rig.envelope(3, key="b"))
         assert statuses == ["later", "later", "confirmed"]
         rig.send(rig.envelope(4, key="a"))
-        assert first_arrivals(take(consumer, 2)) == {"a": ["4"], "b": ["3"]}
+        assert first_arrivals(consume(consumer, 2)) == {"a": ["4"], "b": ["3"]}
 
     def test_a_message_too_large_holds_back_its_own_key_only(self, rig: Rig, large_body: bytes) -> None:
         consumer = rig.consumer()
@@ -249,6 +260,7 @@ class TransportConformance:
         taken: list[Received] = []
         for _ in until(partial(has_all, taken, 100)):
             taken.extend(consumer.receive(100, 0.1))
+            consumer.acknowledge()
         assert first_arrivals(taken) == in_order(others)
 
     def test_a_refusal_in_the_middle_of_a_busy_key_leaves_no_gap(self, rig: Rig, large_body: bytes) -> None:
@@ -261,6 +273,7 @@ class TransportConformance:
         taken: list[Received] = []
         for _ in until(lambda: "end" in ids(taken)):
             taken.extend(consumer.receive(100, 0.1))
+            consumer.acknowledge()
         assert first_arrivals(taken) == {"k": [*map(str, range(20)), "end"]}
 
     def test_a_consumer_is_drained_only_once_it_has_had_everything(self, rig: Rig) -> None:
@@ -275,18 +288,17 @@ class TransportConformance:
     def test_only_what_is_acknowledged_is_gone(self, rig: Rig) -> None:
         first = rig.consumer()
         rig.send(*(rig.envelope(number, key="k") for number in range(6)))
-        assert ids(take(first, 2)) == ["0", "1"]
-        first.acknowledge()
-        assert ids(take(first, 2)) == ["2", "3"]
+        assert ids(consume(first, 2)) == ["0", "1"]
+        assert ids(take(first, 1)) == ["2"]
         first.close()
-        assert ids(take(rig.consumer(), 4)) == ["2", "3", "4", "5"]
+        assert ids(consume(rig.consumer(), 4)) == ["2", "3", "4", "5"]
 
     def test_workers_that_come_and_go_keep_every_key_in_order(self, rig: Rig) -> None:
         workers = [rig.consumer(), rig.consumer()]
-        sent = [rig.envelope(number, key=f"k{number % 40}") for number in range(2400)]
+        sent = [rig.envelope(number, key=f"k{number % 40}") for number in range(self.many)]
         rig.send(*sent)
         stored: list[Received] = []
-        for goal in (600, 1200, 2400):
+        for goal in (self.many // 4, self.many // 2, self.many):
             for _ in until(partial(has_all, stored, goal)):
                 for worker in workers:
                     stored.extend(worker.receive(70, 0.02))

@@ -15,6 +15,7 @@ _BUILT_IN = {
     "amqps": "postroad.brokers.transports.rabbitmq.transport:RabbitMQ",
     "kafka": "postroad.brokers.transports.kafka.transport:Kafka",
     "kafkas": "postroad.brokers.transports.kafka.transport:Kafka",
+    "sqs": "postroad.brokers.transports.sqs.transport:Sqs",
 }
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://", re.IGNORECASE)
 
@@ -23,8 +24,8 @@ def open_transport(url: str, routes: Routes | None = None) -> Transport:
     """Create the transport for a URL, and check its settings. It does not connect.
 
     Args:
-        url: An `amqp://`, `amqps://`, `kafka://` or `kafkas://` URL, or one whose scheme a package has
-            registered in the entry point group `postroad.transports`.
+        url: An `amqp://`, `amqps://`, `kafka://`, `kafkas://` or `sqs://` URL, or one whose scheme a
+            package has registered in the entry point group `postroad.transports`.
         routes: Channels to bind to existing places.
 
     Returns:
