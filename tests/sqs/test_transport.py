@@ -151,6 +151,15 @@ def test_a_deleted_subscription_is_noticed_and_made_again(rig, sns, ns, monkeypa
     assert ids(take(consumer, 1)) == ["1"]
 
 
+def test_a_command_waits_while_its_services_queue_is_deleted(rig, sqs, ns):
+    rig.transport.declare("bank", [ORDERS])
+    sqs.delete_queue(QueueUrl=sqs.get_queue_url(QueueName=f"{ns}-bank.fifo")["QueueUrl"])
+    assert rig.publish(rig.envelope(1, channel="orders")) == ["later"]
+    with closing(rig.transport.consumer("bank", [ORDERS])) as consumer:
+        rig.send(rig.envelope(1, channel="orders"))
+        assert ids(take(consumer, 1)) == ["1"]
+
+
 def test_the_monitor_counts_each_queue_that_exists(new_rig, sqs, ns):
     rig = new_rig(routes={"orders": Queue(f"{ns}_in")})
     own = Interest(rig.channel, "command")

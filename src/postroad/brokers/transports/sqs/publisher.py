@@ -93,6 +93,8 @@ class SqsPublisher:
                 queue
                 for queue, interests in self._interests.items()
                 if any(each.matches(channel, kind) for each in interests)
+                # A subscription outlives its queue, and SNS would then confirm a command and drop it.
+                and (kind == "event" or self._topology.has_queue(queue))
             )
         return self._recipients[channel, kind]
 
@@ -101,9 +103,7 @@ class SqsPublisher:
         if place.name not in self._topic_refusals:
             try:
                 subscriptions = self._client.subscriptions(self._topology.topic_arn(place.name))
-                refusal = (
-                    None if subscriptions else Outcome("later", f"the topic {place.name} has no subscription")
-                )
+                refusal = None if subscriptions else Outcome("later", f"{place.name} has no subscription")
             except BrokerError as error:
                 refusal = _outcome_of(error, place)
             self._topic_refusals[place.name] = refusal
@@ -131,16 +131,12 @@ class SqsPublisher:
     def _call(self, request: _Request) -> Any:
         place, messages = request
         name = place.name if place else self._topic
-        entries = [
-            {"Id": str(index), "MessageAttributes": each.attributes}
-            | {"MessageBody" if isinstance(place, Queue) else "Message": each.body}
-            | (
-                {"MessageGroupId": each.group, "MessageDeduplicationId": each.digest}
-                if name.endswith(FIFO)
-                else {}
-            )
-            for index, each in messages.items()
-        ]
+        body, entries = "MessageBody" if isinstance(place, Queue) else "Message", []
+        for index, each in messages.items():
+            entry = {"Id": str(index), body: each.body, "MessageAttributes": each.attributes}
+            if name.endswith(FIFO):
+                entry |= {"MessageGroupId": each.group, "MessageDeduplicationId": each.digest}
+            entries.append(entry)
         if isinstance(place, Queue):
             url = self._topology.queue_url(name)
             return self._client.sqs("send_message_batch", QueueUrl=url, Entries=entries)

@@ -63,6 +63,13 @@ class Topology:
             self._urls[name] = self.client.sqs("get_queue_url", QueueName=name_in(name), **owner)["QueueUrl"]
         return self._urls[name]
 
+    def has_queue(self, name: str) -> bool:
+        try:
+            self.client.sqs("get_queue_url", QueueName=name)
+        except Missing:
+            return False
+        return True
+
     def inboxes(self, service: str, interests: Sequence[Interest]) -> list[Inbox]:
         """The service's own queue comes first."""
         own = Inbox(queue_name(self._prefix, service), None, self._prefix + FIFO)
@@ -149,9 +156,7 @@ class Topology:
     def _subscribe(self, inbox: Inbox) -> str:
         subscription = self._subscription_of(inbox)  # This fails for a missing topic, before a queue is made.
         topic, queue = self.topic_arn(inbox.topic or ""), self._queue_arn(inbox)
-        try:
-            self.queue_url(inbox.name)
-        except Missing:
+        if not self.has_queue(inbox.name):
             self.client.sqs("create_queue", QueueName=inbox.name, Attributes=_queue_attributes(queue, topic))
             time.sleep(min(self._settle, _NEW_QUEUE_SECONDS))
         if subscription:
