@@ -101,9 +101,9 @@ class SubscriptionStatus(msgspec.Struct, kw_only=True):
 class Status(msgspec.Struct):
     """The state of a store.
 
-        Attributes:
-            subscriptions: One entry for each subscription, then one for each channel that lacks a handler.
-            workers: How many workers are alive, by bus.
+    Attributes:
+        subscriptions: One entry for each subscription, then one for each channel that lacks a handler.
+        workers: How many workers are alive, by bus.
         problems: Failing sources and brokers, and subscriptions that no worker runs or no code has.
         brokers: The messages that wait in brokers.
     """
