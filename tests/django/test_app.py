@@ -22,6 +22,19 @@ def test_a_projects_own_tests_pass_in_parallel(kind, request):
     assert "Ran 6 tests" in site.manage("test", "library.bus_cases", "-k", "Plain", "--parallel", "2")
 
 
+def test_a_test_without_a_database_sends_nothing_to_the_real_one(sqlite_site):
+    assert "Ran 1 test" in sqlite_site.manage("test", "library.databaseless_cases")
+    assert not (sqlite_site.folder / "library.db").exists()
+
+
+def test_a_handler_without_db_keeps_the_sends_that_follow_its_writes(sqlite_site):
+    sqlite_site.manage("migrate", "--run-syncdb")
+    sqlite_site.manage("shell", "-c", "from library.handlers import *; bus.send(WriteOnce())")
+    sqlite_site.manage("postroad", "run", "--until-idle")
+    notes = query(f"sqlite:///{sqlite_site.folder}/library.db", "select text from library_note order by text")
+    assert notes == [("after the row",), ("before the row",), ("row",)]
+
+
 def test_workers_handle_what_was_committed(site):
     site.play("sends")
     [letter] = json.loads(site.manage("postroad", "dead", "list", "--json"))

@@ -110,6 +110,18 @@ def test_quitting_the_debugger_stops_the_service_and_spends_no_attempt(project, 
     assert ([each.attempts for each in unfinished(project)], failures(project)) == ([0, 0], [])
 
 
+def test_a_save_at_the_debuggers_prompt_counts_as_no_crash(project, app):
+    app.bus.send(app.Job(1), to="debug")
+    with started(project, [*RUN, "--inline", "--reload", "--except", "nightly"]) as (process, output):
+        eventually(lambda: "(Pdb)" in output())
+        with (project.folder / "app.py").open("a") as source:
+            source.write("# edited\n")
+        eventually(lambda: output().count("(Pdb)") == 2)
+        assert project.query("select attempts, crash_count from postroad.delivery") == [(0, 0)]
+        process.terminate()
+        assert process.wait(100) == 0
+
+
 def test_a_breakpoint_in_a_worker_process_is_skipped_with_advice(project, app):
     app.bus.send(app.Job(1), to="debug")
     service = project.run_until_idle("--only", "debug")

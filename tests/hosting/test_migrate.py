@@ -36,6 +36,10 @@ def test_it_creates_the_store_once_and_registers_a_bus(project):
     assert "is up to date" in project.postroad("migrate", "--check").stdout
     assert project.postroad("migrate", "--sql").stdout == ""
     project.load("tests.hosting.apps.jobs")
+    assert "send_mail, slow: run `postroad migrate app:bus`" in error_of(
+        project, "migrate", "app:bus", "--check"
+    )
+    assert "registers no subscription" in project.postroad("migrate", "app:bus", "--sql").stderr
     assert project.json("migrate", "app:bus") == {"migrated": False}
     assert ("send_mail",) in project.query("select name from postroad.subscription")
 

@@ -353,3 +353,18 @@ def test_a_listeners_search_path_holds_for_every_message(any_store_url):
         lambda _, db: seen.append(db.scalar(text("show search_path"))),
     )
     assert seen == ["shop, public"] * 3
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_closing_a_session_drops_no_change_silently(sqlite_url, is_own):
+    create_tables(sqlite_url)
+
+    def work(message, db):
+        with db:
+            db.add(Note(number=message.number, content={}))
+            if message.number:
+                db.commit()
+
+    run(sqlite_url, "sync", sessionmaker(engine_for(sqlite_url, "sync")) if is_own else None, work, count=2)
+    assert query(sqlite_url, "select number from note") == [(1,)]
+    assert "closed its session before a commit()" in dead_letters(sqlite_url)[0].error

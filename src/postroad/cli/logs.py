@@ -9,7 +9,7 @@ from postroad.cli.output import escape, escaped_json
 from postroad.core.messages.sensitive import MASK, mask_for_log
 from postroad.core.messages.types import sensitive_fields
 from postroad.core.runs.unit_of_work import current_work
-from postroad.telemetry.logs import FIELD_PREFIX, log
+from postroad.telemetry.logs import FIELD_PREFIX, enable_logger, log
 from postroad.worker.tracebacks import traceback_of
 
 _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
@@ -27,20 +27,21 @@ class _TextFormatter(logging.Formatter):
 
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
+        structured = dict(record.msg) if isinstance(record.msg, dict) else {}  # as structlog passes it
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC),
             "level": record.levelname.lower(),
             "logger": record.name,
             "process": record.process,
-            "message": _plain(record.getMessage()),
+            "message": _plain(structured.pop("event", "") if structured else record.getMessage()),
             **_own_fields(record),
         }
         if trace := _traceback(record):
             entry["traceback"] = _encodable(trace)
-        extra = {
+        extra = structured | {
             name: value
             for name, value in vars(record).items()
-            if name not in _STANDARD_ATTRIBUTES and not str(name).startswith(FIELD_PREFIX)
+            if name not in _STANDARD_ATTRIBUTES and not str(name).startswith((FIELD_PREFIX, "_"))
         }
         for name, value in _plain_mapping(extra, 0).items():
             entry[f"extra_{name}" if name in entry else name] = value
@@ -91,7 +92,7 @@ def _plain_mapping(values: Mapping[str, object], depth: int) -> dict[str, object
 def configure_logging(as_json: bool, level: str | None) -> None:
     """The application's handlers and levels stay, except that `as_json` reformats those for the terminal."""
     root, formatter = logging.getLogger(), _JsonFormatter() if as_json else _TextFormatter()
-    log.disabled = False  # By default `dictConfig` disables every logger that was imported before it ran.
+    enable_logger()
     if not root.handlers:
         handler = logging.StreamHandler()
         handler.setFormatter(formatter)

@@ -1,24 +1,40 @@
 """What `postroad run` runs, once its options are read."""
 
+import os
 import signal
+import sys
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 
 from postroad.cli.loading import Loader
+from postroad.cli.output import errors_as_one_line
+from postroad.core.address import Address
+from postroad.stores.opening import open_store
 from postroad.supervisor.supervisor import Supervisor
 from postroad.supervisor.worker_process import WorkerProcess
 from postroad.supervisor.worker_thread import WorkerThread, with_own_store
 from postroad.worker.application import Application
-from postroad.worker.children import STOP_SIGNALS, exit_now
+from postroad.worker.children import STOP_SIGNALS, flush_output
 from postroad.worker.connections import check_limit
 from postroad.worker.debugging import StopOnQuit
 from postroad.worker.pipe import Limits
 
+_RELEASE = "from postroad.cli.service import release_claims; release_claims()"
+
 
 class _InlineWorker(WorkerThread):
     def kill(self) -> None:
-        exit_now(1)  # Unlike under `bus.running()`, the process is ours.
+        """Here the process is ours, so we can replace it. That ends every thread and transaction."""
+        flush_output()
+        command = [sys.executable, "-P", "-c", _RELEASE, str(self.id)]
+        os.execve(sys.executable, command, os.environ | {"POSTROAD_STORE": self._app.store.address.url})
+
+
+def release_claims() -> None:
+    """A run that was paused in the debugger has not crashed, so it must not count as a crash."""
+    with errors_as_one_line():
+        open_store(Address.of(None)).workers.take_over(int(sys.argv[1]), crash=None)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from django.utils.module_loading import module_has_submodule
 from postroad.django import bus
 from postroad.django.checks import check_database, check_handlers
 from postroad.django.migrating import Migrating
+from postroad.django.own_commits import watch_writes
 from postroad.drivers.django import share_sqlite_with_workers
 from postroad.handlers import Handlers
 
@@ -37,6 +38,7 @@ class PostroadConfig(AppConfig):
 
 def _on_connect(connection: Any, **_: Any) -> None:
     share_sqlite_with_workers(connection)
+    watch_writes(connection)
 
 
 def _import_handlers() -> None:

@@ -1,6 +1,7 @@
 """Django's default database as the store."""
 
 import os
+import sys
 import tempfile
 from contextlib import ExitStack
 from functools import cache
@@ -44,6 +45,12 @@ def _throwaway_store(pid: int) -> str:
     url = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory(prefix='postroad-'))}/test.db"
     stack.enter_context(django_stand_in.standing_in(Address.of(url), is_fallback=True))
     return url
+
+
+def refuse_if_test_has_no_database() -> None:
+    """Such a test has the real database's settings, and its runner blocks only Django's own connections."""
+    if hasattr(sys.modules.get("django.core.mail"), "outbox"):  # Django adds this for tests.
+        default_connection().cursor().close()
 
 
 def open_transaction() -> Any:

@@ -9,7 +9,13 @@ from asgiref.sync import sync_to_async
 
 from postroad.bus import Bus
 from postroad.core.messages.outgoing import SendOptions
-from postroad.django.database import default_connection, open_transaction, store_url
+from postroad.django.database import (
+    default_connection,
+    open_transaction,
+    refuse_if_test_has_no_database,
+    store_url,
+)
+from postroad.django.own_commits import sending_like_a_view
 from postroad.sending.sender import Sender
 from postroad.stores.protocol import Store
 
@@ -51,18 +57,23 @@ class ProjectBus(Bus):
 
     def _or_open_transaction(self, tx: Any) -> Any:
         self._follow_database()
+        if tx is None and not self._is_redirected:
+            refuse_if_test_has_no_database()
         return open_transaction() if tx is None else tx
 
     def send(self, message: object, *, tx: Any = None, **options: Unpack[SendOptions]) -> str:
-        return super().send(message, tx=self._or_open_transaction(tx), **options)
+        with sending_like_a_view():
+            return super().send(message, tx=self._or_open_transaction(tx), **options)
 
     def send_many(
         self, messages: Iterable[object], *, tx: Any = None, **options: Unpack[SendOptions]
     ) -> list[str]:
-        return super().send_many(messages, tx=self._or_open_transaction(tx), **options)
+        with sending_like_a_view():
+            return super().send_many(messages, tx=self._or_open_transaction(tx), **options)
 
     def cancel(self, id: str | None = None, *, tx: Any = None, **options: Any) -> int:
-        return super().cancel(id, tx=self._or_open_transaction(tx), **options)
+        with sending_like_a_view():
+            return super().cancel(id, tx=self._or_open_transaction(tx), **options)
 
     async def asend(self, message: object, *, tx: Any = None, **options: Unpack[SendOptions]) -> str:
         if tx is not None:

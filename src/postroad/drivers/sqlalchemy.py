@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session, scoped_session
 from postroad.core.address import Address
 from postroad.core.errors import StoreError
 from postroad.drivers import internals, registry
-from postroad.drivers.errors import IsolationRefused
+from postroad.drivers.errors import CommitRefused, IsolationRefused
 from postroad.drivers.protocol import Connection, DbProvider, HandlerConnection
 
 _POOL: dict[str, Any] = {"poolclass": StaticPool, "pool_reset_on_return": None}
@@ -92,6 +92,7 @@ class AlchemyProvider(DbProvider):
         self._new_session = new_session
         self._db: Any = None  # what the running handler was given
         self._view: Any = None  # SQLAlchemy's connection, which is `_db` or lies under it
+        self._has_lost_changes = False
         self._restore_close: Callable[[], None]
         self._after_commit: internals.DeferredAfterCommit | None = None  # set if `_db` is a session
 
@@ -104,7 +105,19 @@ class AlchemyProvider(DbProvider):
         if self._new_session:
             self._db = self._new_session(bind=view)
             self._after_commit = internals.DeferredAfterCommit(sync_session(self._db))
+            self._notice_lost_changes(sync_session(self._db))
         return self._db
+
+    def _notice_lost_changes(self, session: Session) -> None:
+        """`with db:` ends by closing the session, which forgets its pending changes without a rollback."""
+        close, self._has_lost_changes = session.close, False
+
+        def noting_close() -> None:
+            if sync_session(self._db) is session:
+                self._has_lost_changes |= bool(session.new or session.dirty or session.deleted)
+            close()
+
+        vars(session)["close"] = noting_close
 
     async def flush(self) -> None:
         if self._after_commit:
@@ -113,6 +126,8 @@ class AlchemyProvider(DbProvider):
     async def check_in(self, succeeded: bool) -> None:
         db, is_flushed = self._db, False
         try:
+            if succeeded and self._has_lost_changes:
+                raise CommitRefused("closed its session before a commit(), which dropped its changes")
             if succeeded:
                 if self._after_commit:  # `after_commit` listeners may read the objects, but cannot load them.
                     sync_session(db).expire_on_commit = False

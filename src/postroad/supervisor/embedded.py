@@ -13,7 +13,7 @@ from postroad.core.errors import PostroadError
 from postroad.core.runs.unit_of_work import current_work
 from postroad.supervisor.supervisor import EXIT_MARGIN, Supervisor
 from postroad.supervisor.worker_thread import WorkerThread, with_own_store
-from postroad.telemetry.logs import log
+from postroad.telemetry.logs import enable_logger, log
 from postroad.worker.application import Application
 from postroad.worker.event_loop import BorrowedEventLoop, EventLoop
 from postroad.worker.pipe import Limits
@@ -60,6 +60,7 @@ class Running:
         if self._service or current_work.get():
             raise PostroadError("the handlers are running already: start them once, and not from a handler")
         if app := self._load():
+            enable_logger()
             self._service = _Service(app, self._limits, new_loop)
         return self._service
 

@@ -48,7 +48,8 @@ class WorkerThread(WorkerHandle):
             if runtime := open_runtime(create_runtime, supervisor):
                 # The supervisor releases the claims once this thread ends, so it outlasts every handler.
                 with closing(Worker(runtime, supervisor, self._limits, self._stop)) as worker:
-                    worker.run()
+                    if not worker.run():
+                        self.kill()
                     supervisor.send(Exiting())
 
     def _poll(self) -> None:

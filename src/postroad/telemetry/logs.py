@@ -41,6 +41,11 @@ def _mask_error(record: logging.LogRecord) -> bool:
 log.addFilter(_mask_error)
 
 
+def enable_logger() -> None:
+    """By default `dictConfig` disables every logger that exists already, which would hide failures."""
+    log.disabled = False
+
+
 @cache
 def label_records_of_runs() -> None:
     """Give whatever is logged during a run, by any logger, its subscription and its message's id."""

@@ -39,9 +39,13 @@ def end_children(all_of_them: bool) -> None:
             child.terminate()
 
 
-def exit_now(code: int) -> NoReturn:
-    """Without waiting for threads, as one may be a handler that never ends."""
+def flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError):
             stream.flush()
+
+
+def exit_now(code: int) -> NoReturn:
+    """Without waiting for threads, as one may be a handler that never ends."""
+    flush_output()
     os._exit(code)

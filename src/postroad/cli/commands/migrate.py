@@ -47,6 +47,17 @@ def migrate(
         outcome = "is up to date" if was_current else "is migrated" if opened.is_outdated() else "is created"
         if check and not was_current:
             raise StoreError(f"the store at {opened.address} needs migrating: run `postroad migrate`")
+        if (
+            check
+            and bus
+            and (
+                missing := bus.subscriptions.keys()
+                - {each.name for each in opened.registry.subscriptions(bus.name)}
+            )
+        ):
+            raise StoreError(f"the store lacks {', '.join(sorted(missing))}: run `postroad migrate {target}`")
+        if sql and bus:
+            print_stderr(f"The SQL registers no subscription: after it, run `postroad migrate {target}`.")
         if sql and (script := opened.migration_script(grants)):
             print(script)
         elif sql:

@@ -75,3 +75,18 @@ def churn(message: Churn, db: BaseDatabaseWrapper) -> Churn:
     """Its backlog never ends."""
     note("churn")
     return message
+
+
+@command("library.write_once")
+@dataclass
+class WriteOnce:
+    pass
+
+
+@bus.handler(retry=Retry(attempts=2, delay=0))
+def write_once(message: WriteOnce) -> None:
+    bus.send(Write("before the row"))
+    if not Note.objects.filter(text="row").exists():
+        Note.objects.create(text="row")
+        bus.send(Write("after the row"))
+        raise ConnectionError
