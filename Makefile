@@ -37,6 +37,7 @@ VERSION_TESTS := \
 	tests/core --ignore tests/core/test_fidelity_properties.py \
 	tests/stores/test_conformance.py tests/stores/test_migrations.py tests/stores/test_sql_send.py \
 	tests/brokers/test_conformance.py tests/brokers/test_pika.py tests/brokers/test_rabbitmq.py \
+	tests/brokers/test_backlogs.py tests/brokers/test_legacy_systems.py tests/codecs \
 	tests/cli/test_status.py tests/console/test_pages.py tests/docs/test_pages.py \
 	tests/endpoints/test_claim_check.py tests/endpoints/test_http_client.py tests/endpoints/test_http_source.py \
 	tests/operations/test_reports.py tests/telemetry/test_metrics.py tests/time/test_workflows.py \

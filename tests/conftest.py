@@ -27,7 +27,16 @@ settings.register_profile(
 settings.load_profile("postroad")
 
 # The slowest groups start first, so that the run does not end with one process working alone.
-SLOWEST = ["kafka", "rabbitmq", "demo", "torture", "test_acceptance", "test_takeover", "test_failure_cases"]
+SLOWEST = [
+    "kafka",
+    "rabbitmq",
+    "sqs",
+    "demo",
+    "torture",
+    "test_acceptance",
+    "test_takeover",
+    "test_failure_cases",
+]
 
 
 def pytest_configure():
@@ -37,6 +46,8 @@ def pytest_configure():
 def process_group(item):
     """Tests of one group share a process, and so their servers."""
     file = item.nodeid.partition("::")[0]
+    if file.startswith("tests/sqs/"):
+        return "sqs"
     broker = next((name for name in ("kafka", "rabbitmq") if name in item.nodeid.lower()), None)
     if broker is None:
         return file

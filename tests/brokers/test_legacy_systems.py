@@ -181,3 +181,19 @@ def test_a_classic_rabbitmq_caller_gets_an_empty_answer(private_rabbitmq, client
     new_site("site", private_rabbitmq.url).load("legacy", "answers_nothing").start()
     reply, body = get(client, replies)
     assert (reply.correlation_id, body) == ("call", b"{}")
+
+
+def test_masstransits_envelope_comes_through_rabbitmq_once(private_rabbitmq, client, new_site, ns):
+    exchange = f"{ns}.Contracts:OrderSubmitted"
+    client.exchange_declare(exchange, "fanout")
+    site = new_site("site", private_rabbitmq.url).load("legacy", "beside_masstransit").start().connected()
+    for number in (1, 1, 2):
+        envelope = {
+            "messageId": f"m{number}",
+            "messageType": [f"urn:message:{exchange}"],
+            "message": {"orderId": "o1", "customerNumber": f"c{number}"},
+            "headers": {},
+        }
+        properties = pika.BasicProperties("application/vnd.masstransit+json", message_id=f"m{number}")
+        client.basic_publish(exchange, "", json.dumps(envelope), properties)
+    assert site.await_effects(2) == [("o1", "c1"), ("o1", "c2")]

@@ -56,7 +56,7 @@ def install(tmp_path, monkeypatch):
 
 def source_names(bus):
     with closing(bus):
-        return [source.name for source in bus.application().sources]
+        return [source.name for source in bus.application().sources if "monitor" not in source.name]
 
 
 def test_the_documented_transport_carries_workers_messages_as_a_package(install, new_site, tmp_path_factory):
@@ -94,7 +94,7 @@ def test_an_object_goes_wherever_a_url_does(sqlite_url):
 
 def test_a_binding_leaves_the_given_object_unchanged(sqlite_url):
     transport = WithQueues([])
-    routed = Routing(transport, {"x": Binding(Queue("q"), None)}).transports["WithQueues"]
+    routed = Routing(transport, {"x": Binding(("x",), Queue("q"), None)}).transports["WithQueues"]
     assert (routed.routes, transport.routes) == ({"x": Queue("q")}, {})
     assert routed.queues is transport.queues
     bus = Bus("a", sqlite_url, "")
@@ -104,7 +104,7 @@ def test_a_binding_leaves_the_given_object_unchanged(sqlite_url):
 
 def test_a_transport_without_places_refuses_one():
     with pytest.raises(DeclarationError, match="Minimal has no such places: leave the place out"):
-        Routing(Minimal(), {"x": Binding(Queue("q"), None)})
+        Routing(Minimal(), {"x": Binding(("x",), Queue("q"), None)})
 
 
 def test_brokers_with_one_name_report_their_health_apart(sqlite_url):
@@ -129,7 +129,7 @@ def test_an_object_that_is_no_transport_is_refused_at_once(wrong):
 @pytest.mark.parametrize(
     ("entry_points", "remedy"),
     [
-        (["other = builtins:str"], r"kafkas://, other://, or install a package that has 'mine'"),
+        (["other = builtins:str"], r"sqs://, other://, or install a package that has 'mine'"),
         (["mine = no_such_module:make"], r"No module named 'no_such_module'\): reinstall its package"),
         (["mine = builtins:no_such_name"], "correct the entry point"),
         (["mine = math:pi"], "point it at a class or function"),

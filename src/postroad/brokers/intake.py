@@ -13,11 +13,11 @@ from postroad.brokers.checked import CheckedConsumer, call
 from postroad.brokers.conversion import Converter
 from postroad.brokers.foreign_replies import as_reply
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Consumer, Received, Shard
-from postroad.brokers.record_keys import align_keys, read_aliases
+from postroad.brokers.record_keys import Keyed, align_keys, read_aliases
 from postroad.brokers.relay.link import BrokerLink
 from postroad.brokers.sharding import admits
 from postroad.core.backoff import backoff
-from postroad.core.errors import DeclarationError, Overloaded, StoreError
+from postroad.core.errors import CodecUnavailable, DeclarationError, Overloaded, StoreError
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import Outgoing
 from postroad.sending.intake import Intake
@@ -97,11 +97,28 @@ class BrokerIntake:
         if error is None:
             log.info("%s: connected", self.name)
 
+    def _convert(
+        self, intake: Intake, batch: Sequence[Received]
+    ) -> tuple[list[tuple[Received, Outgoing]], list[Keyed]]:
+        """While a codec is unavailable the batch is held, since a message's key may be in its body."""
+        delays, has_failed = backoff(), False
+        while True:
+            try:
+                converted = self._converter.convert(batch)
+            except CodecUnavailable as error:
+                has_failed = True
+                _retrying(intake, partial(intake.report, str(error)))
+                _sleep(intake, error.delay or next(delays))
+            else:
+                if has_failed:
+                    _retrying(intake, partial(intake.report, None))
+                return converted
+
     def _take(self, intake: Intake, consumer: Consumer) -> None:
         limit = min(MAX_BATCH, self._link.transport.batch_limit or MAX_BATCH)
         if batch := consumer.receive(limit, _RECEIVE_TIMEOUT):
             intake.is_idle = False
-            converted, keyed = self._converter.convert(batch)
+            converted, keyed = self._convert(intake, batch)
             messages = [
                 _retrying(intake, partial(as_reply, intake.app.store, received, message))
                 if received.answers

@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass
 
+import msgspec
+
 from postroad import Context, Exchange, Queue, Retry, Tombstone, Topic, command, document, event
 from tests.brokers.apps.common import add_roles, new_bus, record
 from tests.support.database import connection_type
@@ -134,6 +136,25 @@ def in_a_quorum_queue():
 def auditor():
     @bus.handler(on=f"{NS}.#")
     def audit(opened: Opened) -> None: ...
+
+
+class OrderSubmitted(msgspec.Struct, rename="camel"):
+    order_id: str
+    customer_number: str
+
+
+@event(f"{NS}.order_submitted", id="message_id", key="message.order_id")
+class Submitted(msgspec.Struct, rename="camel"):
+    message_id: str
+    message: OrderSubmitted
+
+
+def beside_masstransit():
+    bus.bind(Submitted, Exchange(f"{NS}.Contracts:OrderSubmitted"), direction="in")
+
+    @bus.handler
+    def take_order(submitted: Submitted, ctx: Context, db: Db):
+        record(db, ctx.envelope.key, submitted.message.customer_number)
 
 
 add_roles(globals())

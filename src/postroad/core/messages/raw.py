@@ -19,11 +19,12 @@ class Raw(msgspec.Struct, frozen=True, kw_only=True):
 
     Attributes:
         body: The payload, unpacked if it was compressed. None means that there is no body.
-        key: Kafka's record key.
+        key: Kafka's record key, or the `MessageGroupId` on SQS.
         headers: All of its headers. Text and binary values are bytes, on every broker.
         routing_key: RabbitMQ's routing key.
         properties: From RabbitMQ, the `exchange` and the AMQP properties that are set, such as `type` and
-            `user_id`. From Kafka, the `topic`, `partition`, `offset` and `timestamp` in milliseconds.
+            `user_id`. From Kafka, the `topic`, `partition`, `offset` and `timestamp` in milliseconds. From
+            SQS, the `queue`, `MessageId`, system attributes, and a notification's `TopicArn` and `Subject`.
     """
 
     body: bytes | None

@@ -12,7 +12,7 @@ from postroad.core.durations import Duration, seconds, timestamp
 from postroad.core.errors import CodecUnavailable, InvalidMessage
 from postroad.core.handlers.functions import union_members
 from postroad.core.messages.outgoing import SendOptions
-from postroad.core.messages.replies import Done, Fault, RequestFailed, RequestTimeout
+from postroad.core.messages.replies import UNTYPED_REPLY, Done, Fault, RequestFailed, RequestTimeout
 from postroad.core.messages.types import message_type, type_named
 from postroad.patterns.workflows.record import Recorded
 from postroad.patterns.workflows.replay import Intent, Replay
@@ -267,7 +267,9 @@ def _decode(message: Recorded | None, expected: Any) -> Any:
         else [message_type(c) for c in classes if c is not NoneType]
     )
     for declared in candidates:
-        if declared and declared.name == message.type:
+        if declared and (
+            declared.name == message.type or (message.type == UNTYPED_REPLY and len(candidates) == 1)
+        ):
             return message.decode(declared)
     got = "nothing" if message.type == _DONE.name else f"a {message.type!r}"
     wanted = (

@@ -1,10 +1,13 @@
 """Reads topics again from their start, merged, without touching the group's offsets."""
 
 from collections.abc import Sequence
+from contextlib import closing
+
+from confluent_kafka import OFFSET_BEGINNING, OFFSET_END
 
 from postroad.brokers.protocol import Interest, Received, Routes
 from postroad.brokers.transports.kafka.merged_reader import MergedReader
-from postroad.brokers.transports.kafka.offsets import EARLIEST, LATEST, OFFSET_SPEC, GroupOffsets
+from postroad.brokers.transports.kafka.offsets import GroupOffsets
 from postroad.brokers.transports.kafka.records import received_from
 from postroad.brokers.transports.kafka.settings import Settings
 
@@ -16,12 +19,13 @@ class KafkaHistory:
         self, settings: Settings, routes: Routes, service: str, interests: Sequence[Interest], since: float
     ) -> None:
         group = self._group = GroupOffsets(settings, routes, service, interests)
-        with group.explained():
+        with closing(group), group.explained():
             self._selection, partitions = group.partitions()
-            self._committed, ends = group.committed(), group.at(partitions, LATEST)
-            starts = group.at(
-                partitions, OFFSET_SPEC.for_timestamp(int(since * 1000)) if since > 0 else EARLIEST
+            self._committed, ends = (
+                group.lookup.committed(partitions),
+                group.lookup.at(partitions, OFFSET_END),
             )
+            starts = group.lookup.at(partitions, int(since * 1000) if since > 0 else OFFSET_BEGINNING)
             starts = {each: offset for each, offset in starts.items() if 0 <= offset < ends[each]}
             self._ends = {each: ends[each] for each in starts}
             self.size = sum(ends[each] - offset for each, offset in starts.items())
@@ -39,7 +43,7 @@ class KafkaHistory:
         for record in records:
             partition, offset = (record.topic(), record.partition()), record.offset()
             if offset < self._ends[partition] and (received := received_from(record, self._selection)):
-                found.append((received, offset < self._committed.get(partition, 0)))
+                found.append((received, offset < self._committed[partition]))
         return found
 
     def close(self) -> None:

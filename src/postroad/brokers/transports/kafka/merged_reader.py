@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition, admin
+from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, TopicPartition
 
 from postroad.brokers.transports.kafka.health import Health
 from postroad.brokers.transports.kafka.merging import Merge, Partition
-from postroad.brokers.transports.kafka.offsets import LATEST, offsets
+from postroad.brokers.transports.kafka.offsets import OffsetLookup
 from postroad.brokers.transports.kafka.records import Losses
 from postroad.brokers.transports.kafka.settings import Settings
 
@@ -31,11 +31,10 @@ class MergedReader:
     ) -> None:
         self.partitions = partitions = list(starts)
         self._losses = losses
-        self._settings = settings
         self._health = health
         self._merge = Merge[Any](partitions)
         self._paused: set[Partition] = set()
-        self._admin = settings.admin(admin.AdminClient, health.on_error)
+        self._lookup = OffsetLookup(settings, health, group)
         self.consumer = settings.consumer(Consumer, health.on_error, group)
         self.consumer.assign([TopicPartition(*each, offset) for each, offset in starts.items()])
 
@@ -60,6 +59,7 @@ class MergedReader:
         )
 
     def close(self) -> None:
+        self._lookup.close()
         with suppress(KafkaException):
             self.consumer.close()
 
@@ -96,4 +96,4 @@ class MergedReader:
         self._paused = full
 
     def _look_up_ends(self) -> None:
-        self._merge.set_ends(offsets(self._admin, self._settings, self.partitions, LATEST))
+        self._merge.set_ends(self._lookup.at(self.partitions, OFFSET_END))

@@ -1,16 +1,15 @@
 """Asks where a service's partitions begin and end, and how far its group has read."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
-    IsolationLevel,
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
     KafkaException,
     TopicPartition,
-    admin,
 )
 
 from postroad.brokers.protocol import Backlog, Interest, Routes
@@ -20,21 +19,36 @@ from postroad.brokers.transports.kafka.settings import Settings
 from postroad.brokers.transports.kafka.topics import Selection, Topics
 from postroad.core.messages.topics import REPLY_CHANNELS
 
-OFFSET_SPEC: Any = admin.OffsetSpec  # type: ignore[attr-defined]
-EARLIEST, LATEST = OFFSET_SPEC.earliest(), OFFSET_SPEC.latest()
 
+class OffsetLookup:
+    """A client that fetches nothing, so its requests never queue behind a fetch that waits for records.
 
-def offsets(
-    client: admin.AdminClient, settings: Settings, partitions: Collection[Partition], spec: Any
-) -> dict[Partition, int]:
-    if not partitions:
-        return {}
-    asked = client.list_offsets(
-        {TopicPartition(*each): spec for each in partitions},
-        isolation_level=IsolationLevel.READ_COMMITTED,
-        request_timeout=settings.timeout,
-    )
-    return {(each.topic, each.partition): answer.result().offset for each, answer in asked.items()}
+    It is a consumer outside the group, which retries while a leader or the coordinator is being elected.
+    """
+
+    def __init__(self, settings: Settings, health: Health, group: str) -> None:
+        self.client = settings.consumer(Consumer, health.on_error, group)
+        self._timeout = settings.timeout
+
+    def at(self, partitions: Collection[Partition], time: int) -> dict[Partition, int]:
+        """`time` is in milliseconds, or OFFSET_BEGINNING or OFFSET_END."""
+        return self._ask(self.client.offsets_for_times, [TopicPartition(*each, time) for each in partitions])
+
+    def committed(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        """Negative where the group has committed nothing."""
+        return self._ask(self.client.committed, [TopicPartition(*each) for each in partitions])
+
+    def _ask(
+        self, request: Callable[..., list[TopicPartition]], asked: list[TopicPartition]
+    ) -> dict[Partition, int]:
+        answers = request(asked, self._timeout) if asked else []
+        if error := next((each.error for each in answers if each.error), None):
+            raise KafkaException(error)
+        return {(each.topic, each.partition): each.offset for each in answers}
+
+    def close(self) -> None:
+        with suppress(KafkaException, RuntimeError):  # RuntimeError means that it is closed already.
+            self.client.close()
 
 
 class GroupOffsets:
@@ -46,9 +60,8 @@ class GroupOffsets:
         self.health = Health(settings)
         self._settings = settings
         self._topics = Topics(settings, routes)
-        self._group = settings.group_of(service)
         self._interests = interests
-        self._admin = settings.admin(admin.AdminClient, self.health.on_error)
+        self.lookup = OffsetLookup(settings, self.health, settings.group_of(service))
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -58,7 +71,7 @@ class GroupOffsets:
             raise self.health.explain(failure.args[0]) from None
 
     def partitions(self) -> tuple[Selection, list[Partition]]:
-        existing = self.health.topics(self._admin, lambda: self._admin.poll(0))
+        existing = self.health.topics(self.lookup.client, lambda: self.lookup.client.poll(0))
         selection, shard = self._topics.select(self._interests, existing), self._settings.shard
         return selection, [
             (topic, number)
@@ -69,24 +82,15 @@ class GroupOffsets:
             or selection.channels.get(topic, "").startswith(REPLY_CHANNELS)
         ]
 
-    def at(self, partitions: Collection[Partition], spec: Any) -> dict[Partition, int]:
-        return offsets(self._admin, self._settings, partitions, spec)
-
-    def committed(self) -> dict[Partition, int]:
-        request = [ConsumerGroupTopicPartitions(self._group)]
-        [answer] = self._admin.list_consumer_group_offsets(
-            request, request_timeout=self._settings.timeout
-        ).values()
-        return {(each.topic, each.partition): each.offset for each in answer.result().topic_partitions}
-
     def backlogs(self) -> list[Backlog]:
         with self.explained():
             _, partitions = self.partitions()
-            read, starts, ends = self.committed(), self.at(partitions, EARLIEST), self.at(partitions, LATEST)
+            read = self.lookup.committed(partitions)
+            starts, ends = (self.lookup.at(partitions, time) for time in (OFFSET_BEGINNING, OFFSET_END))
         lag: Counter[str] = Counter()
         for each in partitions:
-            lag[each[0]] += max(0, ends[each] - max(starts[each], read.get(each, 0)))
+            lag[each[0]] += max(0, ends[each] - max(starts[each], read[each]))
         return [Backlog(*each) for each in lag.items()]
 
     def close(self) -> None:
-        pass  # The client closes when it is no longer referred to.
+        self.lookup.close()
