@@ -105,6 +105,11 @@ batched_psycopg, batched_asyncpg = Bus("payments"), Bus("payments")
 batched_psycopg.handler(apply_with_psycopg, name="apply", batch=1000)
 batched_asyncpg.handler(apply_with_asyncpg, name="apply", batch=1000)
 
+CHANNELS = ("payments.apply", "payments.apply_by_card")
+on_two, lists_on_two = Bus("payments"), Bus("payments")
+on_two.handler(apply_with_asyncpg, name="apply", on=CHANNELS)
+lists_on_two.handler(apply_list, name="apply", on=CHANNELS)
+
 # With a network in between, most of a run is spent waiting, so more runs at once help.
 concurrent_asyncpg, concurrent_batched = Bus("payments"), Bus("payments")
 concurrent_asyncpg.handler(apply_with_asyncpg, name="apply", concurrency=64)

@@ -7,13 +7,13 @@ updated until every event is on the broker. The events are read and checked afte
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 
 from servers.schema_registry import SchemaRegistry
 
-from benchmarks.apps.payments import ApplyPayment, PaymentApplied, payments
+from benchmarks.apps.payments import CHANNELS, ApplyPayment, PaymentApplied, payments
 from benchmarks.job import Job, Result, Target, expect
 from benchmarks.lab import Database, Lab
 from benchmarks.profiling import by_function, by_process
@@ -22,7 +22,7 @@ from postroad import Envelope
 from postroad.brokers import CONFIRMED, Departure, Interest, Transport, open_transport
 from postroad.codecs import Avro, CodecFactory, json_codec
 
-COMMANDS, EVENTS = Interest("payments.apply", "command"), Interest("payments.applied", "event")
+EVENTS = Interest("payments.applied", "event")
 TIMEOUT = 300
 
 System = Callable[[Database, str], AbstractContextManager[Run]]
@@ -43,21 +43,22 @@ def faststream(mode: str, database: Database, url: str) -> Iterator[Run]:
             process.terminate()
 
 
-def fill(transport: Transport, count: int, codecs: CodecFactory) -> None:
-    transport.declare("payments", [COMMANDS])
+def fill(transport: Transport, count: int, codecs: CodecFactory, channels: Sequence[str]) -> None:
+    """Each account's payments go to the channels in turn."""
+    transport.declare("payments", [Interest(each, "command") for each in channels])
     transport.declare("ledger", [EVENTS])
-    channel, codec = COMMANDS.channel, codecs(ApplyPayment)
+    codec = codecs(ApplyPayment)
     commands = [
         Envelope(
             id=payment.payment_id,
-            channel=channel,
-            type=channel,
+            channel=channels[number // 1000 % len(channels)],
+            type=CHANNELS[0],
             source="shop",
             key=str(payment.account),
             body=codec.encode(payment),
             content_type=codec.content_type,
         )
-        for payment in payments(count)
+        for number, payment in enumerate(payments(count))
     ]
     with closing(transport.publisher()) as publisher:
         for first in range(0, count, 1000):
@@ -105,13 +106,13 @@ def check_events(transport: Transport, count: int, codecs: CodecFactory) -> None
 
 
 def round_of(
-    system: System, broker: str, count: int, codecs: CodecFactory = json_codec
+    system: System, broker: str, count: int, codecs: CodecFactory = json_codec, topics: int = 1
 ) -> Callable[[Lab], Result]:
     def measure(lab: Lab) -> Result:
         total = lab.scaled(count)
         with lab.broker(broker) as url, lab.database("postgres") as database:
             transport = open_transport(url)
-            fill(transport, total, codecs)
+            fill(transport, total, codecs, CHANNELS[:topics])
             database.checkpoint()
             before = database.commits()
             with event_counter(url) as events, by_function(database, total), system(database, url) as run:
@@ -166,6 +167,18 @@ JOBS = [
             Target("Postroad, batch=1000", "FastStream", at_least=1.1),
             Target("Postroad, lists", "FastStream, lists", at_least=1.5),
         ],
+    ),
+    Job(
+        "two-topics",
+        "Kafka in, update a PostgreSQL row, event out, from one topic and from two that are merged",
+        "messages/s",
+        {
+            "One": round_of(partial(postroad, "with_asyncpg"), "kafka", 15_000),
+            "Two": round_of(partial(postroad, "on_two"), "kafka", 15_000, topics=2),
+            "One, lists": round_of(partial(postroad, "in_lists"), "kafka", 30_000),
+            "Two, lists": round_of(partial(postroad, "lists_on_two"), "kafka", 30_000, topics=2),
+        },
+        [Target("Two", "One", at_least=0.9), Target("Two, lists", "One, lists", at_least=0.9)],
     ),
     Job(
         "avro",
