@@ -9,6 +9,9 @@ from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from starlette.testclient import TestClient
 
+from postroad import Envelope
+from postroad.brokers.protocol import CONFIRMED, Departure, Interest
+from postroad.brokers.transports.kafka.transport import Kafka
 from postroad.console import Console
 from tests.brokers.foreign import create_topics
 from tests.support.records import dead_letters
@@ -151,3 +154,94 @@ def test_a_replay_from_kafka_rebuilds_one_subscription_in_order(private_kafka, n
     effects = site.by_key()
     assert sorted(map(int, effects.pop("ledger"))) == [number for number in range(0, 22, 2) for _ in "abc"]
     assert (effects, site.unfinished()) == (dict.fromkeys("abc", expected), [])
+
+
+def replay(site, name):
+    site.project.postroad("replay", name, "--from-broker")
+    site.project.run_until_idle()
+
+
+@pytest.mark.parametrize("on_postgres", [False, True])
+def test_replays_from_kafka_neither_double_nor_bring_back_an_event(private_kafka, new_site, ns, on_postgres):
+    site = new_site("site", private_kafka.url, on_postgres).load("legacy", "ledger")
+    site.bus.register()
+    site.bus.send_many(site.app.Opened(key, number) for number, key in enumerate("aab"))
+    site.project.run_until_idle()
+    site.project.query("delete from effect")
+    site.project.postroad("pause", "book")
+    replay(site, "book")
+    site.project.postroad("replay", "book", "--since", "1h")
+    replay(site, "book")
+    site.project.query("delete from postroad.message where scope not like ' replay%'")  # as if pruned
+    site.project.postroad("erase", "--key", "b", "--yes")
+    replay(site, "book")
+    site.project.postroad("resume", "book")
+    site.project.run_until_idle()
+    assert site.by_key() == {"ledger": ["0", "1"]}
+
+
+def test_a_replay_from_kafka_waits_for_the_services_own_events(private_kafka, new_site, ns):
+    site = new_site("site", private_kafka.url).load("legacy", "ledger")
+    site.bus.register()
+    site.bus.send(site.app.Opened("a", 1))
+    site.project.run_until_idle()
+    site.project.query("delete from effect")
+    for name in ("book", "postroad.relay"):
+        site.project.postroad("pause", name)
+    site.bus.send(site.app.Opened("a", 2))
+    site.project.postroad("replay", "book", "--from-broker")
+    site.project.postroad("resume", "book")
+    site.start()
+    eventually(lambda: "the replay waits for the relay" in site.service.log)
+    site.project.postroad("resume", "postroad.relay")
+    site.await_effects(2)
+    assert site.by_key() == {"ledger": ["1", "2"]}
+
+
+@pytest.mark.parametrize("has_aliases", [True, False])
+def test_a_kafka_replay_that_begins_with_a_tombstone_keeps_one_key(
+    private_kafka, cluster, new_site, ns, has_aliases
+):
+    def take_in(*bodies):
+        producer = Producer(cluster)
+        for body in bodies:
+            producer.produce(f"{ns}_rows", body and json.dumps({"id": 7, "name": body}), "row-7")
+        assert producer.flush(60) == 0
+        site.project.run_until_idle()
+
+    create_topics(cluster, **{f"{ns}_rows": 1})
+    site = new_site("site", private_kafka.url).load("legacy", "rows")
+    take_in(None, "first")
+    take_in("second")
+    if not has_aliases:
+        site.project.query("delete from postroad.state")
+    site.project.postroad("pause", "mirror")
+    replay(site, "mirror")
+    take_in("third")
+    keys = [key for (key,) in site.project.query("select key from postroad.delivery")]
+    assert len(keys) == 4 and len(set(keys)) == 1
+
+
+def test_a_kafka_pattern_keeps_a_keys_order_when_a_topic_is_new(private_kafka, ns):
+    transport = Kafka(private_kafka.url)
+    transport.ordered_channels = frozenset({f"{ns}.*"})
+    received = []
+
+    def publish_to(*names):
+        for name in names:
+            channel = f"{ns}.{name}"
+            envelope = Envelope(id=name, channel=channel, type=channel, source="a", key="k", body=b"{}")
+            assert publisher.publish([Departure(envelope, "event")]) == [CONFIRMED]
+
+    def has_received(count):
+        received.extend(each.envelope.id for each in consumer.receive(100, 0.2))
+        consumer.acknowledge()
+        return len(received) >= count
+
+    with closing(transport.publisher()) as publisher:
+        publish_to("a", "b")
+        with closing(transport.consumer(ns, [Interest(f"{ns}.*", "event")])) as consumer:
+            eventually(lambda: has_received(2))
+            publish_to("new", "a")
+            eventually(lambda: has_received(4))
+    assert received == ["a", "b", "new", "a"]

@@ -104,6 +104,9 @@ select statement from (
     union
     -- A claim reads the sequence's last value.
     select 2, format('grant select on postroad.seq to %s', role) from old where name = 'seq' and privilege_type = 'USAGE'
+    union all
+    -- A worker moves the sequence on for a replay from a broker.
+    select 2, format('grant update on postroad.seq to %s', role) from old where name = 'delivery' and privilege_type = 'DELETE'
 ) as each (step, statement)
 order by step;
 

@@ -10,7 +10,7 @@ revoke all on function postroad.send(text, jsonb, text, text, interval, interval
 -- name: app
 grant usage on schema postroad to ROLE;
 grant select, insert, update, delete on all tables in schema postroad to ROLE;
-grant usage, select on all sequences in schema postroad to ROLE;
+grant usage, select, update on all sequences in schema postroad to ROLE;
 grant execute on all routines in schema postroad to ROLE;
 
 -- name: app_maintenance

@@ -5,7 +5,6 @@ what an ended subscription left. While it lasts, the subscriptions it touches cl
 message is still queued when a replay reaches it, and is neither doubled nor handled early.
 """
 
-import logging
 import math
 import time
 from collections.abc import Callable
@@ -15,12 +14,12 @@ from postroad.core.address import Dialect
 from postroad.core.messages import topics
 from postroad.stores.queues.changes import record_changes
 from postroad.stores.queues.erasure_lock import keep_erasures_out
+from postroad.stores.queues.older_transactions import OlderTransactions
 from postroad.stores.sql import Database, Queries, Session
 
 QUERIES = Queries(__file__)
 
 STEP = 2000
-_WARNING_INTERVAL = 10.0  # seconds
 
 Verb: TypeAlias = Literal["replay", "release", "remove", "from broker"]  # `broker_replays` does the last
 
@@ -53,8 +52,7 @@ class BacklogJobs:
     def __init__(self, database: Database, on_finish: Callable[[], None]) -> None:
         self._database = database
         self._on_finish = on_finish
-        self._awaited: dict[int, list[str]] = {}  # open transactions, by job
-        self._next_warning = time.monotonic() + _WARNING_INTERVAL
+        self._older = OlderTransactions(database.dialect)
 
     def work(self, seconds: float) -> bool:
         """Work for up to about this long. Returns whether nothing is left."""
@@ -92,29 +90,9 @@ class BacklogJobs:
 
     def _may_begin(self, job: _Job) -> bool:
         with self._database.reading() as sql:
-            if self._database.dialect == "postgresql" and self._has_older_transactions(sql, job):
+            if self._older.are_open(sql, job.id, job.verb):
                 return False
             return job.verb != "release" or not sql(QUERIES.is_running, subscription=job.subscription)
-
-    def _has_older_transactions(self, sql: Session, job: _Job) -> bool:
-        """Those that began before the job may have sent, or may yet send, by the old routes."""
-        if job.id not in self._awaited:
-            # In this order, since a send gives up its snapshot and keeps its lock.
-            found = [*sql(QUERIES.with_snapshots), *sql(QUERIES.with_messages)]
-            self._awaited[job.id] = [transaction for transaction, *_ in found]
-        pids = [pid for _, pid in sql(QUERIES.still_open, transactions=self._awaited[job.id])]
-        # PREPARE TRANSACTION gives a transaction another name, and takes its process away.
-        pids += ["prepared" for _, pid in sql(QUERIES.with_messages) if pid is None]
-        if not pids:
-            del self._awaited[job.id]
-        elif time.monotonic() >= self._next_warning:
-            self._next_warning = time.monotonic() + _WARNING_INTERVAL
-            logging.getLogger("postroad").warning(
-                "a %s waits for older transactions to end, as they may hold messages (PostgreSQL process %s)",
-                job.verb,
-                ", ".join(map(str, pids)),
-            )
-        return bool(pids)
 
 
 def _replay(sql: Session, job: _Job, upto: int) -> None:

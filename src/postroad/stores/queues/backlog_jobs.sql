@@ -44,7 +44,7 @@ select seq, :subscription, seq, coalesce(length(body), 0), coalesce(tenant, ''),
     case when due_at > postroad.now() then 'scheduled' else 'ready' end,
     case when :rekeys then '' else key end,
     case when due_at > postroad.now() then due_at end
-from postroad.message
+from postroad.message m
 where seq > :reached and seq <= :upto and kind = 'event' and channel in :channels
     and accepted_at >= :since and accepted_at < :until and scope not like ' %' and erased_at is null
     and seq not in (
@@ -54,6 +54,11 @@ where seq > :reached and seq <= :upto and kind = 'event' and channel in :channel
     and (expires_at is null or expires_at > postroad.now())
     and seq not in (
         select message from postroad.delivery where message > :reached and message <= :upto and subscription = 0
+    )
+    -- A replay from a broker may have queued a copy.
+    and not exists (
+        select 1 from postroad.message c join postroad.delivery d on d.message = c.seq
+        where c.id = m.id and c.channel = m.channel and c.scope like ' replay %' and d.subscription + 0 = :subscription
     )
 on conflict do nothing returning message, key;
 
@@ -123,20 +128,6 @@ delete from postroad.state where subscription = :subscription and (key, part) in
 -- name: remove_from
 delete from postroad.{table} where subscription = :subscription;
 
--- The rest are for PostgreSQL alone.
-
 -- name: remove_batches
+-- For PostgreSQL alone.
 delete from postroad.batch where id in (select unnest(batches) from postroad.queue_state where subscription = :subscription);
-
--- name: with_snapshots
-select l.virtualtransaction from pg_stat_activity a join pg_locks l on l.pid = a.pid and l.locktype = 'virtualxid'
-where a.datname = current_database() and a.backend_xmin is not null and a.usesysid is not null
-    and a.pid <> pg_backend_pid();
-
--- name: with_messages
-select virtualtransaction, pid from pg_locks
-where relation = 'postroad.message'::regclass and mode = 'RowExclusiveLock'
-    and database = (select oid from pg_database where datname = current_database());
-
--- name: still_open
-select distinct virtualtransaction, pid from pg_locks where virtualtransaction in :transactions;

@@ -5,6 +5,8 @@ stores its copies there. So they come before every message that arrives later. A
 earlier gives way to its copy.
 """
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,12 +15,15 @@ import msgspec
 from postroad.core.errors import StoreError
 from postroad.core.messages.outgoing import Outgoing
 from postroad.stores.queues.changes import record_changes
+from postroad.stores.queues.erasure_lock import keep_erasures_out
+from postroad.stores.queues.older_transactions import OlderTransactions
 from postroad.stores.sql import Database, Queries
 
 QUERIES = Queries(__file__)
 
 # Numbers to spare on both sides: for sends during the reservation, and for records since the size was taken.
 _MARGIN = 1_000_000
+_COPY = re.compile(r"^ replay \d+ ")  # how the scope of a copy begins
 
 
 class ReplayJob(NamedTuple):
@@ -29,10 +34,19 @@ class ReplayJob(NamedTuple):
     last: int | None  # the end of its range, once that is reserved
 
 
+class _Stored(NamedTuple):
+    """An event in the log, or a replay's copy of it."""
+
+    scope: str
+    number: int
+    is_ended: bool
+
+
 class BrokerReplays:
     def __init__(self, database: Database, on_finish: Callable[[], None]) -> None:
         self._database = database
         self._on_finish = on_finish
+        self._older = OlderTransactions(database.dialect)
 
     def next_for(self, bus: str, worker: int) -> ReplayJob | None:
         """Only one of a bus's workers gets it. If two do for a moment, they store each copy once."""
@@ -41,33 +55,44 @@ class BrokerReplays:
 
     def reserve(self, job: ReplayJob, size: int) -> None:
         with self._database.writing() as sql:
+            if self._database.dialect == "postgresql":
+                sql(QUERIES.lock_sequence)
             [(last,)] = sql(getattr(QUERIES, f"skip_{self._database.dialect}"), count=size + 2 * _MARGIN)
             sql(QUERIES.reserve, id=job.id, reached=last - size - _MARGIN, last=last)
+
+    def has_older_transactions(self, job: ReplayJob) -> bool:
+        with self._database.reading() as sql:
+            return self._older.are_open(sql, job.id, "replay")
+
+    def unrelayed_channels(self, job: ReplayJob) -> list[str]:
+        """Those with events from before the reservation that a relay has yet to publish."""
+        with self._database.reading() as sql:
+            return [channel for (channel,) in sql(QUERIES.unrelayed, last=job.last)]
 
     def add(self, job: ReplayJob, batch: Sequence[tuple[Outgoing, bool]]) -> None:
         """With each message goes whether intake has acknowledged it. If not, intake will queue it."""
         # The space marks it as no original, so that a replay from the log passes over it.
         scope = f" replay {job.id} "
         with self._database.writing() as sql:
+            keep_erasures_out(sql, self._database.dialect)
             if not (locked := sql(QUERIES.lock, id=job.id)):
                 return
             [(reached, last)] = locked
             rows = sql(QUERIES.stored, ids=[each.id for each, _ in batch], subscription=job.subscription)
-            stored = {
-                (id, channel, within): (number, is_ended) for id, channel, within, number, is_ended in rows
-            }
-            copies, originals = [], []
+            stored = defaultdict[tuple[str, str, str], list[_Stored]](list)
+            for id, channel, within, number, is_ended in rows:
+                stored[id, channel, _COPY.sub("", within)].append(_Stored(within, number, is_ended))
+            copies, replaced = [], []
             for message, is_acknowledged in batch:
-                copy = message.id, message.channel, scope + message.scope
-                number, is_ended = stored.get((message.id, message.channel, message.scope), (None, False))
-                is_live = not is_acknowledged if number is None else number > last
-                if not (is_live or is_ended or copy in stored):
-                    stored[copy] = 0, False
-                    copies.append(msgspec.structs.replace(message, scope=copy[2]))
-                    originals += [number] if number else []
+                same = stored[message.id, message.channel, message.scope]
+                is_live = any(each.number > last for each in same) if same else not is_acknowledged
+                if not (is_live or any(each.is_ended or each.scope.startswith(scope) for each in same)):
+                    copies.append(msgspec.structs.replace(message, scope=scope + message.scope))
+                    replaced += [each.number for each in same]
+                    same.append(_Stored(scope, 0, False))
             if reached + len(copies) > last:
                 raise StoreError("the broker has more messages than the replay has reserved room for")
-            changed = list(sql(QUERIES.drop_originals, subscription=job.subscription, messages=originals))
+            changed = list(sql(QUERIES.drop_queued, subscription=job.subscription, messages=replaced))
             for number, each in enumerate(copies, reached + 1):
                 sql(QUERIES.add_message, number=number, **msgspec.structs.asdict(each))
             bounds = {"subscription": job.subscription, "after": reached, "upto": reached + len(copies)}

@@ -6,6 +6,10 @@ where j.verb = 'from broker' and s.bus = :bus and :worker = (select min(id) from
     and not exists (select 1 from postroad.running where subscription = j.subscription)
 order by j.id limit 1;
 
+-- name: lock_sequence
+-- Of two that skip at once, the later could otherwise set the sequence back.
+select pg_advisory_xact_lock(x'706f7377'::integer, 1);
+
 -- name: skip_postgresql
 select setval('postroad.seq', nextval('postroad.seq') + :count);
 
@@ -14,6 +18,11 @@ update postroad.store set last_seq = last_seq + :count returning last_seq;
 
 -- name: reserve
 update postroad.backlog_job set reached = :reached, last = :last where id = :id and last is null;
+
+-- name: unrelayed
+select distinct m.channel from postroad.delivery d join postroad.message m on m.seq = d.message
+where d.message <= :last and d.state <> 'scheduled' and m.kind = 'event'
+    and d.subscription + 0 in (select subscription from postroad.route where role = 'relay');
 
 -- name: lock
 update postroad.backlog_job set reached = reached where id = :id returning reached, last;
@@ -25,7 +34,7 @@ select id, channel, scope, seq, erased_at is not null or exists (
 )
 from postroad.message m where id in :ids;
 
--- name: drop_originals
+-- name: drop_queued
 delete from postroad.delivery where message in :messages and subscription + 0 = :subscription returning message, key;
 
 -- name: add_message

@@ -15,6 +15,7 @@ from postroad.brokers.transports.kafka.groups import check_no_overlap
 from postroad.brokers.transports.kafka.health import Health
 from postroad.brokers.transports.kafka.merged_reader import MergedReader
 from postroad.brokers.transports.kafka.merging import Partition
+from postroad.brokers.transports.kafka.offsets import OffsetLookup
 from postroad.brokers.transports.kafka.records import Losses, received_from
 from postroad.brokers.transports.kafka.settings import Settings
 from postroad.brokers.transports.kafka.topics import Topics
@@ -73,6 +74,9 @@ class KafkaConsumer:
         self._closed = threading.Event()
         self._health = Health(settings)
         self._consumer = settings.consumer(Consumer, self._health.on_error, self._group)
+        self._pattern_lookup = (
+            OffsetLookup(settings, self._health, self._group) if any(map(is_pattern, ordered)) else None
+        )
         try:
             with self._call():
                 self._refresh_metadata()
@@ -94,11 +98,21 @@ class KafkaConsumer:
                 if time.monotonic() >= deadline:
                     break
             self._health.check()
+            if records and self._pattern_lookup:
+                records = self._unless_merged_anew(records, self._pattern_lookup.client)
             if records and self._may_have_raced:
                 self._check_no_overlap()
                 self._may_have_raced = False
             lost, self._losses.found = self._losses.found, []
             return lost + [received for record in records if (received := self._take(record))]
+
+    def _unless_merged_anew(self, records: list[Any], client: Any) -> list[Any]:
+        """A new topic that matches a pattern may have a key's earlier record. Then these are read again."""
+        merged = self._merged
+        self._use_topics(self._health.topics(client, lambda: client.poll(0)))
+        if self._merged is merged:
+            return records
+        return [each for each in records if each.topic() not in self._merged_topics]
 
     def _next_records(self, limit: int, timeout: float) -> list[Any]:
         if not self._fetched:
@@ -149,6 +163,8 @@ class KafkaConsumer:
             if not self._closed.is_set():
                 self._closed.set()
                 self._stop_merging()
+                if self._pattern_lookup:
+                    self._pattern_lookup.close()
                 self._consumer.close()
 
     @contextmanager
@@ -185,7 +201,9 @@ class KafkaConsumer:
     def _refresh_metadata(self) -> None:
         # One topic's metadata tests the connection as well as that of thousands, and is cheaper.
         only = next(iter(self._channels)) if len(self._channels) == 1 and not self._has_patterns else None
-        existing = self._health.topics(self._consumer, lambda: self._fetch(1, 0), only)
+        self._use_topics(self._health.topics(self._consumer, lambda: self._fetch(1, 0), only))
+
+    def _use_topics(self, existing: Mapping[str, int]) -> None:
         self._selection = self._topics.select(self._interests, existing)
         wanted = self._selection.topics
         for topic in wanted:

@@ -25,6 +25,8 @@ class KafkaHistory:
                 group.lookup.committed(partitions),
                 group.lookup.at(partitions, OFFSET_END),
             )
+            if settings.starts_at_end:  # Intake will never read what is there, in a partition with no offset.
+                self._committed = {it: ends[it] if at < 0 else at for it, at in self._committed.items()}
             starts = group.lookup.at(partitions, int(since * 1000) if since > 0 else OFFSET_BEGINNING)
             starts = {each: offset for each, offset in starts.items() if 0 <= offset < ends[each]}
             self._ends = {each: ends[each] for each in starts}

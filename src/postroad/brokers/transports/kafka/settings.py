@@ -85,6 +85,10 @@ class Settings:
         }
         return self._client(make, defaults, {**PRODUCER, **fixed, "error_cb": on_error})
 
+    @property
+    def starts_at_end(self) -> bool:
+        return self._chosen.get("auto.offset.reset") in ("latest", "largest", "end")
+
     def consumer(
         self, make: Callable[[dict[str, Any]], Client], on_error: Callable[..., None], group: str
     ) -> Client:
