@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pika
 import pytest
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from starlette.testclient import TestClient
 
@@ -170,7 +170,7 @@ def test_replays_from_kafka_neither_double_nor_bring_back_an_event(private_kafka
     site.project.query("delete from effect")
     site.project.postroad("pause", "book")
     replay(site, "book")
-    site.project.postroad("replay", "book", "--since", "1h")
+    site.project.postroad("replay", "book", "--since", "2020-01-01")
     replay(site, "book")
     site.project.query("delete from postroad.message where scope not like ' replay%'")  # as if pruned
     site.project.postroad("erase", "--key", "b", "--yes")
@@ -245,3 +245,19 @@ def test_a_kafka_pattern_keeps_a_keys_order_when_a_topic_is_new(private_kafka, n
             publish_to("new", "a")
             eventually(lambda: has_received(4))
     assert received == ["a", "b", "new", "a"]
+
+
+@pytest.mark.parametrize("roles", [["ledger"], ["ledger", "cases"]], ids=["one topic", "merged"])
+def test_kafkas_transactions_leave_no_backlog(private_kafka, cluster, new_site, ns, roles):
+    create_topics(cluster, **{f"{ns}.opened": 1})
+    producer = Producer(cluster | {"transactional.id": ns})
+    producer.init_transactions(60)
+    for number, end in enumerate([producer.commit_transaction, producer.abort_transaction]):
+        producer.begin_transaction()
+        producer.produce(f"{ns}.opened", json.dumps({"case": "a", "number": number}), "a")
+        assert producer.flush(60) == 0
+        end(60)
+    site = new_site("site", private_kafka.url).load("legacy", *roles).start()
+    with closing(Consumer(cluster | {"group.id": f"postroad.{ns}-site"})) as group:
+        eventually(lambda: group.committed([TopicPartition(f"{ns}.opened", 0)], 60)[0].offset == 4)
+    eventually(lambda: site.by_key().get("ledger") == ["0"])

@@ -44,7 +44,7 @@ def test_we_read_what_the_sdk_sends(rig, cluster, encode):
     attributes = {"id": "7", "source": "/shop", "type": "sold", "partitionkey": "k"}
     message = encode(CloudEvent(attributes | {"datacontenttype": "application/json"}, {"a": 1}))
     produce(cluster, rig.channel, message.value, message.key, message.headers)
-    [(got, identity, _, problem, _)] = take(consumer, 1)
+    [(got, identity, _, problem, *_)] = take(consumer, 1)
     assert (got.id, got.source, got.type, got.key, got.data) == ("7", "/shop", "sold", "k", {"a": 1})
     assert (identity, problem) == ("carried", None)
 
@@ -80,13 +80,14 @@ def produce_with_a_binary_header_name(kafka, topic):
         return link.recv(1000)[22 + len(topic) :][:2] == b"\0\0"
 
 
-def test_unusable_records_are_kept_and_the_next_follows(rig, cluster):
+def test_keys_and_headers_that_are_no_text_are_kept(rig, cluster):
     consumer = rig.consumer()
     produce(cluster, rig.channel, b"[1]", b"\xff")
     produce(cluster, rig.channel, b"[1]", None, {"note": b"\xff"})
     produce(cluster, rig.channel, b"[2]", b"", [("note", b"first"), ("note", b"last"), ("none", None)])
-    *bad, good = take(consumer, 3)
-    assert [(bool(message.problem), message.envelope.body) for message in bad] == [(True, b"[1]")] * 2
+    keyed, noted, good = take(consumer, 3)
+    assert (keyed.problem, keyed.envelope.key, keyed.raw.key) == (None, "0xff", b"\xff")
+    assert (noted.problem, noted.envelope.headers, noted.raw.headers) == (None, {}, {"note": b"\xff"})
     assert (good.problem, good.envelope.key, good.envelope.headers) == (None, None, {"note": "last"})
 
 
@@ -97,7 +98,7 @@ def test_a_header_name_that_is_no_text_stops_nothing(rig, kafka, cluster):
     produce(cluster, rig.channel, b"[2]")
     taken = take(consumer, 3)
     assert [message.envelope.body for message in taken] == [b"[0]", b"[1]", b"[2]"]
-    assert [bool(message.problem) for message in taken] == [False, True, False]
+    assert not any(message.problem for message in taken)
 
 
 def test_a_channel_lives_in_an_existing_topic_with_a_small_limit(rig_for, kafka, admin):

@@ -144,6 +144,56 @@ def test_two_types_on_a_rabbitmq_fanout_exchange_are_told_apart_or_dead(
     assert "fits no single type" in letter.error and letter.body["number"] == 1
 
 
+def test_a_rabbitmq_exchange_is_read_through_another_and_after_it_is_declared_again(
+    private_rabbitmq, rabbitmq, client, new_site, ns
+):
+    client.exchange_declare(f"{ns}_crm", "fanout")
+    client.exchange_declare(f"{ns}_upstream", "topic")
+    site = new_site("site", private_rabbitmq.url).load("legacy", "cases", "by_routing_key", KEY="")
+    site.start().connected()
+    client.exchange_delete(f"{ns}_crm")
+    client.exchange_declare(f"{ns}_crm", "fanout")
+    client.exchange_bind(f"{ns}_crm", f"{ns}_upstream", "#")
+    eventually(
+        lambda: f"{ns}_crm\tpostroad.{ns}-site" in bindings(rabbitmq, "source_name", "destination_name")
+    )
+    for number, routing_key in enumerate([f"{ns}.closed", "any.thing", ""]):
+        client.basic_publish(f"{ns}_upstream", routing_key, case(number))
+    assert site.await_effects(2) == [("a", "Opened 1"), ("a", "Opened 2")]
+    [letter] = dead_letters(site.project)
+    assert "nothing tells which binding" in letter.error
+    assert f"no handler takes '{ns}.misspelt'" in site.service.log
+
+
+def bindings(rabbitmq, *columns):
+    return rabbitmq.control("list_bindings", *columns)
+
+
+def test_a_changed_rabbitmq_routing_key_takes_the_old_ones_messages_no_more(
+    private_rabbitmq, rabbitmq, client, new_site, ns
+):
+    client.exchange_declare(f"{ns}_crm", "topic")
+    site = new_site("site", private_rabbitmq.url).load("legacy", "ledger", "by_routing_key", KEY="old")
+    site.project.run_until_idle()
+    client.basic_publish(f"{ns}_crm", "old", case(1))
+    site.load("legacy", "ledger", "by_routing_key", KEY="new").start().connected()
+    eventually(lambda: f"{ns}_crm\told" not in bindings(rabbitmq, "source_name", "routing_key"))
+    for number, routing_key in (2, "old"), (3, "new"):
+        client.basic_publish(f"{ns}_crm", routing_key, case(number))
+    assert site.await_effects(1) == [("ledger", "3")]
+    [letter] = dead_letters(site.project)
+    assert letter.error.startswith("its routing key 'old' is not that of")
+
+
+def test_another_types_kafka_tombstone_is_skipped(private_kafka, cluster, new_site, ns):
+    create_topics(cluster, **{f"{ns}_rows": 1})
+    for key, headers in ("1", {"kind": "invoice"}), ("2", {"kind": "row"}), ("3", None):
+        produce(cluster, f"{ns}_rows", None, key, headers)
+    site = new_site("site", private_kafka.url).load("legacy", "rows_among_others")
+    site.project.run_until_idle()
+    assert sorted(site.by_key()["row"]) == ["delete 2", "delete 3"]
+
+
 def test_a_classic_rabbitmq_server_is_asked_and_answers(private_rabbitmq, client, new_site, ns):
     client.queue_declare(f"{ns} prices", durable=True)
     client.queue_declare(
@@ -151,10 +201,11 @@ def test_a_classic_rabbitmq_server_is_asked_and_answers(private_rabbitmq, client
     )  # made by an administrator, with other arguments
     site = new_site("site", private_rabbitmq.url).load("legacy", "asks_a_classic_server").start().connected()
 
-    def answer(cents):
+    def answer(cents, copies_headers=False):
         request, _ = get(client, f"{ns} prices")
+        headers = request.headers if copies_headers else None
         for _ in range(2):
-            properties = pika.BasicProperties(correlation_id=request.correlation_id)
+            properties = pika.BasicProperties(correlation_id=request.correlation_id, headers=headers)
             client.basic_publish(
                 "", request.reply_to, json.dumps({"cents": cents}), properties, mandatory=True
             )
@@ -164,7 +215,7 @@ def test_a_classic_rabbitmq_server_is_asked_and_answers(private_rabbitmq, client
         asking = pool.submit(
             site.bus.request, site.app.Price("nut"), site.app.Quote, timeout=100, expires=600
         )
-        assert 0 < int(answer(5).expiration) <= 600_000
+        assert 0 < int(answer(5, copies_headers=True).expiration) <= 600_000
         assert asking.result() == site.app.Quote(5)
     site.bus.send(site.app.Price("bolt"), reply_to=site.app.Quote)
     answer(7)

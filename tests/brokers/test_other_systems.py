@@ -69,13 +69,16 @@ def test_no_bytes_stop_intake_from_rabbitmq(private_rabbitmq, client, new_site, 
         (f"{ns}.a".encode() + b"\xff", b"2", {}),
         (f"{ns}.a\0", b"3", {}),
         (f"{ns}.a", b"[" * 5000, {"content_type": "application/json"}),
-        (f"{ns}.a", b"5", {"message_id": "a\0b", "headers": {"\0": "\0"}}),
-        (f"{ns}.a", b"6", {"headers": {"ce-specversion": "1.0", "ce-id": "x" * 300}}),
         (f"{ns}.a", b"\xff", {"content_type": "application/cloudevents+json"}),
     ]
-    for channel, body, properties in [*bad, (f"{ns}.a", b"good", {"headers": {"note": "\0"}})]:
+    good = [
+        (f"{ns}.a", b"5", {"message_id": "a\0b", "headers": {"\0": "\0"}}),
+        (f"{ns}.a", b"6", {"headers": {"ce-specversion": "1.0", "ce-id": "x" * 300}}),
+        (f"{ns}.a", b"7", {"headers": {"note": "\0"}}),
+    ]
+    for channel, body, properties in bad + good:
         client.basic_publish("postroad", channel, body, pika.BasicProperties(**properties))
-    assert site.await_effects(1) == [(f"{ns}.a", "b'good'")]
+    assert sorted(site.await_effects(3)) == [(channel, str(body)) for channel, body, _ in good]
     kept = "select body from postroad.delivery join postroad.message on seq = message"
     assert [body for (body,) in site.project.query(f"{kept} where reason = 'invalid' order by seq")] == [
         body for _, body, _ in bad

@@ -55,7 +55,7 @@ def test_we_read_what_the_sdk_sends(rig, client, encode):
     message = encode(CloudEvent(attributes | {"datacontenttype": "application/json"}, {"a": 1}))
     properties = pika.BasicProperties(message.content_type, headers=message.headers)
     client.basic_publish("postroad", rig.channel, message.body, properties)
-    [(got, identity, _, problem, _)] = take(consumer, 1)
+    [(got, identity, _, problem, *_)] = take(consumer, 1)
     assert (got.id, got.source, got.type, got.key, got.data) == ("7", "/shop", "sold", "k", {"a": 1})
     assert (got.headers["subject"], identity, problem) == ("hat", "carried", None)
 
@@ -114,7 +114,7 @@ def test_unusable_properties_are_kept_and_the_next_message_follows(rig, client, 
     client.basic_publish("postroad", rig.channel, b"[1]", properties)
     rig.send(rig.envelope("next"))
     bad, good = take(consumer, 2)
-    assert bad.problem
+    assert bool(bad.problem) == isinstance(properties, DeepHeaders)
     assert bad.envelope.body == b"[1]" or json.loads(bad.envelope.body)["body_base64"] == "WzFd"
     assert (good.envelope.id, good.problem) == ("next", None)
     if isinstance(properties, DeepHeaders):

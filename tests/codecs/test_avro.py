@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from servers.schema_registry import SchemaRegistry
 
-from postroad import DeclarationError, InvalidMessage
+from postroad import DeclarationError, InvalidMessage, Raw
 from postroad.codecs import Avro, CodecUnavailable, Digits
 from tests.codecs.declaring import BY_TOPIC, CONTEXT, Declared
 from tests.support.waiting import eventually
@@ -168,6 +168,18 @@ def test_older_and_newer_schemas_are_read(registry, client):
     )
     with pytest.raises(InvalidMessage, match="missing required field `cents`"):
         read(theirs(client, record(sku="string"), {"sku": "a"}))
+
+
+def test_a_record_of_another_name_is_invalid_unless_the_codec_names_it(registry, client):
+    refund = theirs(client, record("shop.Refund", sku="string", cents="int"), {"sku": "a", "cents": 1})
+    for schema in None, record(sku="string", cents="int"):
+        with pytest.raises(InvalidMessage, match="a 'Refund' record, and not a 'Price'"):
+            Declared(Price, Avro(registry.url, schema=schema)).decode(refund)
+    avro = Avro(registry.url, record="Refund")
+    refunds = Declared(Price, avro)
+    assert refunds.decode(refund) == Price("a", 1)
+    bodies = refund, refunds.encode(Price("b", 2)), None
+    assert [avro.record_name(Raw(body=body)) for body in bodies] == ["Refund", "Refund", None]
 
 
 def test_a_given_schema_is_written_and_its_aliases_are_followed(registry, client):

@@ -86,6 +86,7 @@ def test_each_postgres_role_does_its_job_with_its_grants_and_no_more(hosted, by_
     assert ledger.bus.cancel(ledger.bus.send(ledger.Pay("later", 0), to="sync", delay=60)) == 1
     query(sender_url, SEND)
     query(app_url, SEND)
+    query(app_url, "select setval('postroad.seq', nextval('postroad.seq'))")  # as a replay from Kafka does
     assert "permission" not in hosted.run_until_idle().log
     assert hosted.query("select count(*) from announced") == [(11,)]
     for report in (

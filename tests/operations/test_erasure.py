@@ -258,6 +258,20 @@ def test_a_split_is_gathered_without_the_erased_part(app, test, api, project):
     assert (app.seen, test.dead, test.waiting) == ([(["bob"], [1, 3])], [], [])
 
 
+@pytest.mark.parametrize("paused", ["count", None])
+def test_the_requester_of_an_erased_split_gets_one_fault(app, test, api, project, paused):
+    api.control.pause("count")
+    app.bus.send(app.Roster(["ann", "bob", "cy"]), id="roster", reply_to="people.faults")
+    test.drain()
+    if not paused:  # The group is open, and waits for a part.
+        project.query("delete from postroad.delivery where message = ?", api.search("cy").messages[0].number)
+        api.control.resume("count")
+        test.drain()
+    api.erasure.erase(Subject(id="roster"))
+    [(body,)] = project.query("select body from postroad.message where channel = 'people.faults'")
+    assert (msgspec.json.decode(body)["request_id"], app.seen) == ("roster", [])
+
+
 def test_a_step_that_is_running_cannot_write_erased_state_back(app, test, api, project, monkeypatch):
     monkeypatch.chdir(project.folder)
     app.bus.send(app.Order("ann", "order", SECRET))
@@ -435,6 +449,7 @@ def test_the_command_shows_the_count_and_asks_first(sqlite_url, new_project):
             return subprocess.run(command, stdin=terminal, capture_output=True, text=True, timeout=150)
 
     assert project.json("erase", "--key", "ann", "--dry-run")["unfinished"] == {"tap": 1, "write": 1}
+    assert "once for each" in project.postroad("erase", "--key=ann", "--key=bob", check=False).stderr
     assert "add --yes" in project.postroad("erase", "--key", "ann", input="y\n", check=False).stderr
     declined = answer(b"n\n")
     assert (declined.returncode, declined.stderr.splitlines()[0]) == (1, "This erases 1 message.")

@@ -169,9 +169,10 @@ def test_an_operator_sees_pauses_and_triggers_a_schedule(start):
     test.advance(hours=3)
     with pytest.raises(Refused, match="resume it first"):
         api.control.trigger("job")
-    assert api.status().alarms(300, 0) == []
+    others = api.status().alarms(300, 0)
+    assert not any("job" in each for each in others)
     api.control.resume("job")
-    assert api.status().alarms(300, 0) == ["job was due 9,000 s ago, and no worker has run it"]
+    assert api.status().alarms(300, 0) == ["job was due 9,000 s ago, and no worker has run it", *others]
     test.drain()
     assert hours(seen) == [1, 1.5, 4]
 

@@ -21,7 +21,9 @@ def as_reply(store: Store, received: Received, message: Outgoing) -> Outgoing:
     reply = addressed(message, request, f"{message.source}/{request.channel}")
     # With the same id each time, a reply that is delivered again is a duplicate.
     reply.id = f"{reply.id.rpartition(':')[0]}:reply {request.message}".lstrip(":")
-    reply.type = reply.type if received.has_type and type_named(reply.type) else UNTYPED_REPLY
+    # A server may copy the request's headers to its reply, and so its type.
+    if not (received.has_type and type_named(reply.type)) or reply.type == request.type:
+        reply.type = UNTYPED_REPLY
     reply.key = reply.key or request.message_key
     follow(reply, request)
     return reply

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
+from postroad.brokers.bindings import Binding
 from postroad.brokers.checked import CheckedConsumer, call
 from postroad.brokers.conversion import Converter
 from postroad.brokers.foreign_replies import as_reply
@@ -45,7 +46,14 @@ class _Stopped(Exception):
 
 
 class BrokerIntake:
-    def __init__(self, link: BrokerLink, converter: Converter, shard: Shard | None = None) -> None:
+    def __init__(
+        self,
+        link: BrokerLink,
+        converter: Converter,
+        shard: Shard | None = None,
+        unread: Sequence[Binding] = (),
+    ) -> None:
+        self._unread = unread
         self._shard = shard
         self.name = f"intake from {link.broker}"
         self._link = link
@@ -54,6 +62,8 @@ class BrokerIntake:
 
     def serve(self, intake: Intake) -> None:
         link, delays = self._link, backoff()
+        for each in self._unread:
+            log.warning("%s is not read, because no handler takes %r", each.place, each.channels[0])
         with suppress(_Stopped):
             service = _retrying(intake, lambda: link.consumer_name(intake.app.store))
             while not intake.stop.is_set():

@@ -8,7 +8,7 @@ from postroad.brokers.bindings import Binding, RawFunction
 from postroad.brokers.protocol import Exchange, Interest, Received
 from postroad.brokers.wire import as_name
 from postroad.core import limits
-from postroad.core.errors import DeclarationError, describe
+from postroad.core.errors import CodecUnavailable, DeclarationError, describe
 from postroad.core.messages import topics
 from postroad.core.messages.keys import key_text
 from postroad.core.messages.raw import Raw
@@ -65,7 +65,8 @@ class Mapper:
         if (binding := self._bindings.get(envelope.channel)) is None or received.problem:
             return received
         candidates = self._candidates[envelope.channel]
-        if len(candidates) == 1 and not (binding.type or binding.key or binding.id):
+        is_stray = self._is_stray(received, candidates)
+        if len(candidates) == 1 and not (binding.type or binding.key or binding.id or is_stray):
             return received
         if (
             envelope.source == self._bus and envelope.type in candidates
@@ -73,6 +74,11 @@ class Mapper:
             return received._replace(envelope=msgspec.structs.replace(envelope, channel=envelope.type))
         raw = received.raw or _raw_of(received)
         try:
+            if is_stray:
+                raise _NoType(
+                    f"its routing key {raw.routing_key!r:.100} is not that of {binding.place}: remove the "
+                    "old binding, or leave routing_key= out if the exchange ignores it"
+                )
             channel = self._channel(received, raw, binding, candidates)
             binding = self._bindings[channel]
             key, id = _name(binding.key, raw), _name(binding.id, raw)
@@ -80,6 +86,8 @@ class Mapper:
             return (
                 None if binding.unknown == "skip" else received._replace(problem=limits.storable(str(error)))
             )
+        except CodecUnavailable:
+            raise
         except Exception as error:
             return received._replace(
                 problem=limits.storable(f"a function of its binding failed: {describe(error)}")
@@ -100,8 +108,8 @@ class Mapper:
             except Exception:
                 if raw.body is not None:
                     raise
-                chosen = None
-            if chosen is None and raw.body is None:  # A tombstone has nothing to tell its type by.
+                return received.envelope.channel  # The function needs a body, and a tombstone has none.
+            if chosen is None and raw.body is None and not raw.headers:
                 return received.envelope.channel
             if channel := _channel_named(chosen, binding.channels):
                 return channel
@@ -118,6 +126,14 @@ class Mapper:
         raise _NoType(
             f"it fits no single type: neither its type nor its routing key tells which of "
             f"{', '.join(candidates)} it is. Bind them together, with type="
+        )
+
+    def _is_stray(self, received: Received, candidates: list[str]) -> bool:
+        """Whether all its exchange's bindings name a routing key, and it has another."""
+        return received.raw is not None and all(
+            getattr(self._bindings[each].place, "routing_key", None)
+            and not self._is_routed_to(each, received.raw.routing_key)
+            for each in candidates
         )
 
     def _is_routed_to(self, channel: str, routing_key: object) -> bool:

@@ -36,7 +36,7 @@ class BrokerMonitor:
                         store.brokers.record_reading(link.service, link.broker, self._reading(store))
                         has_recorded = intake.is_idle = True
                     if link.intake_has_tried.wait(_TICK) and not link.intake_problem:
-                        self._look(store)
+                        self._look(store, intake.worker)
                 intake.stop.wait(INTERVAL if link.intake_has_tried.is_set() else 0)
 
     def _reading(self, store: Store) -> Reading:
@@ -46,10 +46,10 @@ class BrokerMonitor:
         ]
         return Reading(link.consumer_name(store), interests, link.transport.keeps_history)
 
-    def _look(self, store: Store) -> None:
+    def _look(self, store: Store, worker: int) -> None:
         link = self._link
         try:
-            self._withdraw_unused(store)
+            self._withdraw_unused(store, worker)
             self._monitor = self._monitor or call(
                 link.transport, "monitor", link.consumer_name(store), link.interests
             )
@@ -60,24 +60,25 @@ class BrokerMonitor:
         except (BrokerError, DeclarationError):
             self._disconnect()
 
-    def _withdraw_unused(self, store: Store) -> None:
-        link = self._link
-        own = {each.channel for each in link.interests}
-        unused = [
-            each
-            for each in store.brokers.without_subscription(link.service, link.broker)
-            if each.channel not in own and not each.channel.startswith(INTERNAL_CHANNELS)
-        ]
-        if unused:
-            transport = link.transport.with_routes(_routes(unused))
-            call(transport, "withdraw", link.service, [each.channel for each in unused])
-            # Newer code may have subscribed meanwhile, and declared just before we withdrew.
-            still_unused = store.brokers.without_subscription(link.service, link.broker)
-            if needed := [Interest(each.channel, each.kind) for each in unused if each not in still_unused]:
-                call(transport, "declare", link.service, needed)
-            store.brokers.forget_interests(
-                link.service, link.broker, [each for each in unused if each in still_unused]
-            )
+    def _withdraw_unused(self, store: Store, worker: int) -> None:
+        link, reading = self._link, self._reading(store)
+        own, needed = {each.channel for each in link.interests}, list(map(_source, reading.interests))
+
+        def find_unused() -> list[StoredInterest]:
+            return store.brokers.replaced(link.service, link.broker, worker, reading) + [
+                each
+                for each in store.brokers.without_subscription(link.service, link.broker)
+                if each.channel not in own and not each.channel.startswith(INTERNAL_CHANNELS)
+            ]
+
+        for each in find_unused():
+            transport = link.transport.with_routes(_routes([each]))
+            if _source(each) not in needed:
+                call(transport, "withdraw", link.service, [each.channel])
+            if each in find_unused():
+                store.brokers.forget_interests(link.service, link.broker, [each])
+            else:  # Newer code has subscribed meanwhile, and may have declared just before we withdrew.
+                call(transport, "declare", link.service, [Interest(each.channel, each.kind)])
 
     def _disconnect(self) -> None:
         monitor, self._monitor = self._monitor, None
@@ -97,6 +98,11 @@ def measure(transport: Transport, reading: Reading) -> Mapping[str, int] | None:
 
 def _described(place: Place | None) -> list[str | None]:
     return [type(place).__name__, *vars(place).values()] if place else []
+
+
+def _source(interest: StoredInterest) -> list[str]:
+    """It is equal for two interests that share one binding. A routing key defaults to the channel."""
+    return [interest.channel if each is None else each for each in interest.place or [None]]
 
 
 def _routes(interests: Iterable[StoredInterest]) -> dict[str, Place]:

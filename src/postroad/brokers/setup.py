@@ -1,9 +1,10 @@
 """Builds what brokers add to an application: one relay, and an intake and a link for each broker."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from postroad.brokers import mapping
+from postroad.brokers.bindings import Binding
 from postroad.brokers.conversion import Converter
 from postroad.brokers.intake import BrokerIntake
 from postroad.brokers.monitoring import BrokerMonitor
@@ -38,7 +39,8 @@ def broker_parts(
             vars(transport).update(ordered_channels=ordered, batch_limit=batch_limit)
         links[name] = BrokerLink(name, transport, bus, mapping.consumed(places, wanted))
         link, converter = links[name], Converter(mapping.Mapper(bus, places), wanted)
-        sources += [BrokerIntake(link, converter, routing.shard), link, BrokerMonitor(link)]
+        unread = _unread(places.values(), wanted)
+        sources += [BrokerIntake(link, converter, routing.shard, unread), link, BrokerMonitor(link)]
         if transport.keeps_history:
             histories.append(ReplayableBroker(link, converter, places))
     extensions: list[Extension] = [forwarding]
@@ -47,6 +49,14 @@ def broker_parts(
     if histories:
         sources.append(BrokerReplay(histories, routing.shard))
     return Relay(routing, links), sources, extensions
+
+
+def _unread(bindings: Iterable[Binding], wanted: Sequence[Interest]) -> list[Binding]:
+    """The bindings that are only for reading, and that no subscription reads."""
+    taken = {each.channel for each in wanted}
+    return [
+        each for each in dict.fromkeys(bindings) if each.direction == "in" and taken.isdisjoint(each.channels)
+    ]
 
 
 def _ordered_channels(bus: str, subscriptions: Sequence[Subscription], wanted: set[str]) -> frozenset[str]:

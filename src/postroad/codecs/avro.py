@@ -10,6 +10,7 @@ from postroad.codecs.avro_schemas import avro_schema
 from postroad.codecs.records import from_plain, to_plain
 from postroad.codecs.registry import PREFIX_SIZE, Registry, registration_refusal
 from postroad.core.errors import DeclarationError, InvalidMessage, MissingExtra, describe
+from postroad.core.messages.raw import Raw
 from postroad.core.serialization.codecs import Codec, json_names
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class Avro:
         subject: The subject of the schema that is sent. The default is the record's full name.
         schema: The schema to write and to read with, as JSON text or a dict. By default it is derived from
             the class.
+        record: The record's name, without its namespace. The default is the name in `schema=`, or else the
+            class's. A record of another name is invalid.
         register: Whether to register the schema. If not, it must be under the subject already.
 
     Raises:
@@ -40,6 +43,7 @@ class Avro:
         *,
         subject: str | None = None,
         schema: str | Mapping[str, Any] | None = None,
+        record: str | None = None,
         register: bool = True,
     ) -> None:
         try:
@@ -54,24 +58,55 @@ class Avro:
         except Exception as error:
             raise DeclarationError(f"Avro's schema= is invalid: {describe(error)}") from None
         self._registry, self._subject, self._registers = Registry(registry, "avro"), subject, register
+        self._record = record
+        self._names: dict[bytes, str] = {}  # by prefix
 
     def __call__(self, cls: type) -> Codec[Any]:
         """Build the codec for one message class."""
         json_names(cls)  # It raises for any other kind of class.
-        return _AvroCodec(cls, self._registry, self._subject, self._schema, self._registers)
+        names = [self._record] if self._record else _names_of(self._schema) or [cls.__name__]
+        return _AvroCodec(cls, self._registry, self._subject, self._schema, self._registers, names)
+
+    def record_name(self, raw: Raw) -> str | None:
+        """The name of a body's record, without its namespace. Pass this method to `Bus.bind` as `type=`.
+
+        Args:
+            raw: The message as the broker has it.
+
+        Returns:
+            None if there is no body.
+        """
+        if raw.body is None:
+            return None
+        if (prefix := raw.body[:PREFIX_SIZE]) not in self._names:
+            schema = json.loads(self._registry.writers_schema(raw.body, "AVRO").schema_str or "")
+            self._names[prefix] = next(iter(_names_of(schema)), "")
+        return self._names[prefix]
+
+
+def _names_of(schema: Any) -> list[str]:
+    """A record's name and aliases. Avro matches them without their namespaces."""
+    names = [schema.get("name"), *schema.get("aliases", ())] if isinstance(schema, dict) else []
+    return [each.rpartition(".")[2] for each in names if each]
 
 
 class _AvroCodec:
     content_type = "application/avro"
 
     def __init__(
-        self, cls: type, registry: Registry, subject: str | None, schema: Any, registers: bool
+        self,
+        cls: type,
+        registry: Registry,
+        subject: str | None,
+        schema: Any,
+        registers: bool,
+        names: list[str],
     ) -> None:
         import fastavro
 
         self._fastavro = fastavro
         self._cls, self._registry, self._subject, self._registers = cls, registry, subject, registers
-        self._given = schema
+        self._given, self._names = schema, names
         self._convert = from_plain(cls)
         self._readers: dict[bytes, tuple[Any, Any]] = {}  # the writer's and the reader's schema, by prefix
 
@@ -80,7 +115,7 @@ class _AvroCodec:
         """The prefix and the parsed schema. A class that is only read needs neither."""
         from confluent_kafka.schema_registry import Schema
 
-        schema = self._given or avro_schema(self._cls)
+        schema = self._given or avro_schema(self._cls, self._names[0])
         parsed: Any = self._fastavro.parse_schema(schema)
         subject, text = self._subject or parsed["name"], Schema(json.dumps(schema), "AVRO")
         with self._registry.request(registration_refusal(subject, self._registers)) as client:
@@ -114,7 +149,13 @@ class _AvroCodec:
     def _fetch_schemas(self, body: bytes) -> tuple[Any, Any]:
         """Without a `schema=`, converting to the class resolves the differences, and is much faster."""
         schema = self._registry.writers_schema(body, "AVRO")
-        is_resolved = self._given and self._given != json.loads(schema.schema_str or "")
+        written = json.loads(schema.schema_str or "")
+        if (names := _names_of(written)) and names[0] not in self._names:
+            raise InvalidMessage(
+                f"it is a {names[0]!r} record, and not a {self._names[0]!r}: give Avro record={names[0]!r} "
+                "if they are the same thing, or else bind its topic with type=avro.record_name"
+            )
+        is_resolved = self._given and self._given != written
         reader = self._fastavro.parse_schema(self._given) if is_resolved else None
         schemas = self._readers[body[:PREFIX_SIZE]] = (self._parse(schema, {}), reader)
         return schemas

@@ -47,12 +47,13 @@ class Digits:
     scale: int
 
 
-def avro_schema(cls: type) -> Any:
-    return _Deriver().schema(cls, cls.__name__)
+def avro_schema(cls: type, name: str) -> Any:
+    return _Deriver(cls, name).schema(cls, cls.__name__)
 
 
 class _Deriver:
-    def __init__(self) -> None:
+    def __init__(self, root: type, name: str) -> None:
+        self._root, self._root_name = root, name
         self._named: dict[str, type] = {}  # Avro defines a name once, and refers to it from then on.
 
     def schema(self, annotation: Any, where: str) -> Any:
@@ -85,9 +86,9 @@ class _Deriver:
             symbols = [each.value for each in annotation]
             if not all(isinstance(each, str) and _NAME.fullmatch(each) for each in symbols):
                 return self._of_values(symbols, where)
-            return self._reference(annotation, where) or _named(annotation, "enum", symbols=symbols)
+            return self._reference(annotation, where) or self._definition(annotation, "enum", symbols=symbols)
         if is_record(annotation):
-            return self._reference(annotation, where) or _named(
+            return self._reference(annotation, where) or self._definition(
                 annotation, "record", fields=self._fields(annotation)
             )
         raise _underivable(
@@ -103,7 +104,13 @@ class _Deriver:
         if (earlier := self._named.get(cls.__name__)) not in (None, cls):
             raise _underivable(where, f"has a second class named {cls.__name__}")
         self._named[cls.__name__] = cls
-        return cls.__name__ if earlier else None
+        return self._name(cls) if earlier else None
+
+    def _definition(self, cls: type, kind: str, **members: Any) -> dict[str, Any]:
+        return {"type": kind, "name": self._name(cls), **members}
+
+    def _name(self, cls: type) -> str:
+        return self._root_name if cls is self._root else cls.__name__
 
     def _fields(self, cls: Any) -> list[dict[str, Any]]:
         fields = fields_of(cls)
@@ -125,10 +132,6 @@ class _Deriver:
             first = "null" if default is None else _SIMPLE.get(type(default))
             schema = sorted(schema, key=lambda each: (each != first, each == "null"))
         return {"name": field.name, "type": schema, "default": default}
-
-
-def _named(cls: type, kind: str, **members: Any) -> dict[str, Any]:
-    return {"type": kind, "name": cls.__name__, **members}
 
 
 def _underivable(where: str, why: str) -> DeclarationError:

@@ -82,6 +82,21 @@ def on_a_fanout_exchange():
         bus.bind(each, Exchange(f"{NS}_crm"))
 
 
+def by_routing_key():
+    bus.bind(Opened, Exchange(f"{NS}_crm", os.environ["KEY"] or None), direction="in")
+    bus.bind(f"{NS}.misspelt", Queue(f"{NS} nothing"), direction="in")
+
+
+def rows_among_others():
+    bus.bind(
+        Row, Topic(f"{NS}_rows"), type=lambda raw: {b"row": Row}.get(raw.headers.get("kind")), unknown="skip"
+    )
+
+    @bus.handler
+    def forget(change: Row | Tombstone, db: Db):
+        record(db, "row", f"delete {change.key}")
+
+
 def rows():
     bus.bind(Row, Topic(f"{NS}_rows"))
 

@@ -15,9 +15,9 @@ from postroad.operations.wording import counted
 
 
 def erase(
-    key: Annotated[str | None, typer.Option(help="The messages with this key.")] = None,
-    tenant: Annotated[str | None, typer.Option(help="The messages of this tenant.")] = None,
-    id: Annotated[str | None, typer.Option(help="The messages with this id.")] = None,
+    key: Annotated[list[str] | None, typer.Option(help="The messages with this key.")] = None,
+    tenant: Annotated[list[str] | None, typer.Option(help="The messages of this tenant.")] = None,
+    id: Annotated[list[str] | None, typer.Option(help="The messages with this id.")] = None,
     channel: Annotated[list[str] | None, typer.Option(help="Only on this channel. Can be repeated.")] = None,
     spare: Annotated[
         list[str] | None,
@@ -32,9 +32,19 @@ def erase(
     store: StoreUrl = None,
 ) -> None:
     """Erase a key's, tenant's or id's messages, and all they caused. Exits 1 if it must be run again."""
-    subject = Subject(key=key, tenant=tenant, id=id, channels=tuple(channel or ()), spare=tuple(spare or ()))
+    subject = Subject(
+        key=_one("key", key),
+        tenant=_one("tenant", tenant),
+        id=_one("id", id),
+        channels=tuple(channel or ()),
+        spare=tuple(spare or ()),
+    )
     erasure = open_operations(store).erasure
     preview = erasure.preview(subject)
+    if not (preview.messages or preview.states):
+        print_stderr(
+            "Nothing is left that matches. Names are matched exactly, as `postroad search` shows them."
+        )
     if dry_run:
         return print_json(preview) if as_json else _show("Would erase", preview)
     _show("This erases", preview, stderr=True)
@@ -50,6 +60,13 @@ def erase(
     for reason in erased.remaining:
         print_stderr(f"Not complete. {reason} Then run this command again.")
     raise typer.Exit(bool(erased.remaining))
+
+
+def _one(option: str, values: list[str] | None) -> str | None:
+    """Of a repeated option the last would count, and the others' data would seem erased."""
+    if values and len(values) > 1:
+        raise Refused(f"--{option} is given {len(values)} times: run the command once for each")
+    return values[0] if values else None
 
 
 def _show(verb: str, erased: Erased, stderr: bool = False) -> None:

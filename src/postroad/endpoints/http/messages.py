@@ -123,6 +123,12 @@ def _binary(channel: str, headers: Mapping[str, str], body: bytes) -> Envelope:
         if name.startswith("ce-") and not _is_internal(name[3:])
     }
     native = {"datacontenttype": headers.get("content-type")}
+    for name, value in attributes.items():
+        try:
+            if "\0" in value.decode():
+                raise InvalidMessage(f"the header {name} has a NUL character: leave it out")
+        except UnicodeDecodeError:  # A broker's message is kept whatever it holds, but a caller can be told.
+            raise InvalidMessage(f"the header {name} is not UTF-8 text: encode it so") from None
     received = wire.read(wire.Arrival(channel, body or None, attributes, native, source=""))
     if received.problem:
         raise InvalidMessage(received.problem)

@@ -2,12 +2,14 @@
 
 import msgspec
 
+from postroad.core.errors import InvalidMessage
 from postroad.core.messages.envelope import Headers
-from postroad.core.messages.outgoing import ERASURE_SOURCE, REPLIER, REPLY_TO, Outgoing
+from postroad.core.messages.outgoing import ERASURE_SOURCE, REPLIER, REPLY_TO, SPLIT, Outgoing
 from postroad.core.messages.replies import ANSWERS, TOKEN, fault_for
 from postroad.core.messages.topics import private_channel
 from postroad.operations.erasure.search import Search
 from postroad.patterns.provenance import Input
+from postroad.patterns.splitter import read_stamps
 from postroad.stores.admin.access import AdminReader
 from postroad.stores.admin.messages import StoredMessage
 from postroad.stores.protocol import SentMessage
@@ -23,13 +25,39 @@ def fault_to(address: Headers, request: Input, type: str, correlation_id: str | 
 
 
 def faults_for(reader: AdminReader, search: Search, number: int) -> list[Outgoing]:
-    """For a request, or a reply, that is erased before it was handled."""
-    request = message = reader.messages.get(number)
-    assert request and message
-    address = message.headers
+    """For a request, a reply or a part of a split request that is erased before it was handled."""
+    message = reader.messages.get(number)
+    assert message
+    return _to_own_requester(reader, search, message) + _to_requesters_of_splits(reader, search, message)
+
+
+def _to_requesters_of_splits(reader: AdminReader, search: Search, part: StoredMessage) -> list[Outgoing]:
+    """A split that loses only some parts is still gathered, so this looks for requests that are erased."""
+    try:
+        addresses = [each.return_address for each in read_stamps(part.headers.get(SPLIT))]
+    except InvalidMessage:
+        return []
+    faults, cause = [], part.cause or 0
+    while any(addresses) and cause in search.selected and (earlier := reader.messages.get(cause)):
+        sender = search.directory.by_id.get(part.sender or 0)
+        if sender and sender.declaration.pattern == "splitter":
+            for fault in _fault(search, earlier, addresses.pop()):
+                # With the same id for each part, the requester gets one.
+                fault.id = f"{fault.id.rpartition(':')[0]}:erased {earlier.number}".lstrip(":")
+                faults.append(fault)
+        part, cause = earlier, earlier.cause or 0
+    return faults
+
+
+def _to_own_requester(reader: AdminReader, search: Search, message: StoredMessage) -> list[Outgoing]:
+    request, address = message, message.headers
     if REPLY_TO not in address and REPLIER in address:
         request = reader.messages.get(message.cause or 0) or message
         address = {REPLY_TO: message.channel} | ({TOKEN: address[ANSWERS]} if ANSWERS in address else {})
+    return _fault(search, request, address)
+
+
+def _fault(search: Search, request: StoredMessage, address: Headers) -> list[Outgoing]:
     if _is_requester_erased(search, request, address):
         return []
     input = Input(request.number, request.id, request.channel, request.key, request.tenant)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from postroad.core.address import Dialect
 from postroad.core.messages import blobs
 from postroad.core.messages.alerts import DEAD_CHANNEL
-from postroad.core.messages.outgoing import ERASURE_SOURCE, REPLIER, REPLY_TO, Outgoing
+from postroad.core.messages.outgoing import ERASURE_SOURCE, REPLIER, REPLY_TO, SPLIT, Outgoing
 from postroad.core.messages.replies import FAULT
 from postroad.core.waits import PatternWait
 from postroad.stores.admin.query_group import QueryGroup
@@ -155,9 +155,9 @@ class ErasureWriter(ErasureReader):
         return removed
 
     def requests_and_replies(self, numbers: list[int]) -> list[int]:
-        return self._column(
-            QUERIES.requests, numbers=numbers, request=f'%"{REPLY_TO}":%', reply=f'%"{REPLIER}":%'
-        )
+        """Also the parts of a request that was split."""
+        request, reply, part = f'%"{REPLY_TO}":%', f'%"{REPLIER}":%', f'%"{SPLIT}":%{REPLY_TO}%'
+        return self._column(QUERIES.requests, numbers=numbers, request=request, reply=reply, part=part)
 
     def blank(self, numbers: list[int]) -> set[int]:
         """Remove the bodies and headers. Returns the messages that had not been erased before."""

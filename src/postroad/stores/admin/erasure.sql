@@ -86,7 +86,8 @@ select seq, :subscription, postroad.now(), 'erased' from postroad.message where 
 on conflict do nothing;
 
 -- name: requests
-select seq from postroad.message where seq in :numbers and (headers like :request or headers like :reply);
+select seq from postroad.message where seq in :numbers 
+    and (headers like :request or headers like :reply or headers like :part);
 
 -- name: blank
 update postroad.message set body = null, headers = null, erased_at = postroad.now()

@@ -1,4 +1,4 @@
-"""Finds the transactions that began before a backlog job. They may have sent, or may yet send, unseen by it."""
+"""Finds the transactions that began before a backlog job. They may hold messages that it cannot see."""
 
 import logging
 import time

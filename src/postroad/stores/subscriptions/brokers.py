@@ -57,6 +57,20 @@ class Brokers:
             rows = sql(QUERIES.without_subscription, bus=bus, name=name)
         return [msgspec.json.decode(text, type=StoredInterest) for (text,) in rows]
 
+    def replaced(self, bus: str, name: str, worker: int, reading: Reading) -> list[StoredInterest]:
+        """What older code declared for the channels of this worker's `reading`, as with another place."""
+        with self._database.reading() as sql:
+            rows = sql(
+                QUERIES.replaced,
+                bus=bus,
+                name=name,
+                worker=worker,
+                reading=json_text(reading),
+                channels=[each.channel for each in reading.interests],
+                interests=list(map(json_text, reading.interests)),
+            )
+        return [msgspec.json.decode(text, type=StoredInterest) for (text,) in rows]
+
     def forget_interests(self, bus: str, name: str, interests: Sequence[StoredInterest]) -> None:
         with self._database.writing() as sql:
             sql(QUERIES.forget_interests, bus=bus, name=name, interests=list(map(json_text, interests)))

@@ -22,5 +22,12 @@ select interest from postroad.broker_interest i where bus = :bus and broker = :n
     )
 );
 
+-- name: replaced
+-- Only once the oldest worker has the newest code, since a worker renews its own bindings.
+select interest from postroad.broker_interest
+where bus = :bus and broker = :name and channel in :channels and interest not in :interests
+    and :worker = (select min(id) from postroad.worker where bus = :bus)
+    and :reading = (select reading from postroad.broker where bus = :bus and name = :name);
+
 -- name: forget_interests
 delete from postroad.broker_interest where bus = :bus and broker = :name and interest in :interests;

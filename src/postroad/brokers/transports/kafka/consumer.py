@@ -66,7 +66,8 @@ class KafkaConsumer:
         self._offsets: dict[tuple[str, int], int] = {}  # To commit at the next acknowledgement.
         self._paused: set[tuple[str, int]] = set()
         self._owned: set[Partition] = set()
-        self._at_end: set[Partition] = set()
+        self._at_end: dict[Partition, int] = {}  # The partitions that are fetched to their end, and where.
+        self._positions: dict[Partition, int] = {}  # The offsets that are committed, or about to be.
         self._is_rebalancing = True
         self._next_refresh = 0.0
         self._last_call = time.monotonic()
@@ -104,7 +105,16 @@ class KafkaConsumer:
                 self._check_no_overlap()
                 self._may_have_raced = False
             lost, self._losses.found = self._losses.found, []
-            return lost + [received for record in records if (received := self._take(record))]
+            taken = [received for record in records if (received := self._take(record))]
+            self._pass_to_ends()
+            return lost + taken
+
+    def _pass_to_ends(self) -> None:
+        """A transaction's marker and aborted records have offsets too, and would look unread for ever."""
+        ends = {} if self._fetched else self._at_end
+        for partition, offset in (ends | (self._reader.positions() if self._reader else {})).items():
+            if offset > self._positions.get(partition, 0):
+                self._positions[partition] = self._offsets[partition] = offset
 
     def _unless_merged_anew(self, records: list[Any], client: Any) -> list[Any]:
         """A new topic that matches a pattern may have a key's earlier record. Then these are read again."""
@@ -153,7 +163,9 @@ class KafkaConsumer:
         with self._call():
             if self._is_merging and not (self._reader and self._reader.is_drained()):
                 return False
-            has_lag = any(topic not in self._merged_topics for topic, _ in self._owned - self._at_end)
+            has_lag = any(
+                topic not in self._merged_topics for topic, _ in self._owned.difference(self._at_end)
+            )
             return not self._subscribed or not (
                 self._is_rebalancing or has_lag or self._fetched or self._losses.found
             )
@@ -258,9 +270,9 @@ class KafkaConsumer:
                 self._losses.observe(self._consumer, partition, record.offset(), is_record=error is None)
                 if error is None:
                     self._fetched.append(record)
-                    self._at_end.discard(partition)
+                    self._at_end.pop(partition, None)
                 else:
-                    self._at_end.add(partition)
+                    self._at_end[partition] = record.offset()
         if errors:
             raise self._health.explain(errors[0])
 
@@ -285,7 +297,6 @@ class KafkaConsumer:
         """The partitions' next owner starts from the committed offsets, so this member must not move them."""
         gone = set(map(_partition_id, partitions))
         self._owned -= gone
-        self._at_end -= gone
         self._is_rebalancing = not self._settings.is_incremental
         if self._merged and self._merged[0] in gone:
             self._stop_merging()
@@ -296,7 +307,8 @@ class KafkaConsumer:
 
     def _forget(self, gone: set[Partition]) -> None:
         for partition in gone:
-            self._losses.expected.pop(partition, None)
+            for known in (self._losses.expected, self._at_end, self._positions):
+                known.pop(partition, None)
         self._offsets = {
             partition: offset for partition, offset in self._offsets.items() if partition not in gone
         }
@@ -310,7 +322,8 @@ class KafkaConsumer:
             reader.close()
 
     def _take(self, record: Any) -> Received | None:
-        self._offsets[record.topic(), record.partition()] = record.offset() + 1
+        partition = record.topic(), record.partition()
+        self._positions[partition] = self._offsets[partition] = record.offset() + 1
         return received_from(record, self._selection)
 
 

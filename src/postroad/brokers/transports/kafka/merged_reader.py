@@ -51,12 +51,16 @@ class MergedReader:
         self._look_up_ends()
         return self._merge.is_empty and not self._merge.is_behind
 
+    def positions(self) -> dict[Partition, int]:
+        """For each partition, the offset below which all has been taken. It is 0 until that is known."""
+        return {
+            partition: buffer.records[0][1] if buffer.records else buffer.position
+            for partition, buffer in self._merge.buffers.items()
+        }
+
     def has_passed(self, offsets: Mapping[Partition, int]) -> bool:
         """Whether all the records below these offsets have been taken."""
-        return all(
-            (buffer.records[0][1] if buffer.records else buffer.position) >= offsets[partition]
-            for partition, buffer in self._merge.buffers.items()
-        )
+        return all(position >= offsets[partition] for partition, position in self.positions().items())
 
     def close(self) -> None:
         self._lookup.close()

@@ -26,6 +26,8 @@ PROPERTIES = (
     *("message_id", "priority", "reply_to", "timestamp", "type", "user_id"),
 )
 STANDBY_SECONDS = 0.25  # How often a worker on standby checks whether it can take over.
+BINDING_SECONDS = 3  # How often the bindings to other systems' exchanges are renewed.
+UNKNOWN_CHANNEL = "postroad.unknown"
 
 # Postroad's channel, which only another system's queue determines, and pika's method, properties and body.
 _Delivery: TypeAlias = tuple[str | None, Any, pika.BasicProperties, bytes]
@@ -36,7 +38,8 @@ class RabbitConsumer:
         self, settings: Settings, routes: Routes, service: str, interests: Sequence[Interest]
     ) -> None:
         topology = self._topology = Topology(routes)
-        self._interests = interests
+        self._service, self._interests = service, interests
+        self._next_binding = time.monotonic() + BINDING_SECONDS
         self._deliveries: deque[_Delivery] = deque()
         self._last_tag: int | None = None
         self._foreign_channels = topology.foreign_queues(interests)
@@ -59,6 +62,9 @@ class RabbitConsumer:
             raise
 
     def receive(self, limit: int, timeout: float) -> list[Received]:
+        if time.monotonic() >= self._next_binding:
+            self._topology.bind_again(self._client, self._service, self._interests)
+            self._next_binding = time.monotonic() + BINDING_SECONDS
         deadline = time.monotonic() + timeout
         while True:
             self._try_takeover()
@@ -132,18 +138,23 @@ class RabbitConsumer:
     def _arrival(self, delivery: _Delivery) -> wire.Arrival:
         channel, method, properties, body = delivery
         headers = properties.headers or {}
-        for name in DELIVERY_HEADERS:
-            headers.pop(name, None)
+        for header in DELIVERY_HEADERS:
+            headers.pop(header, None)
         problem = None
         if isinstance(properties, UnreadableProperties):
             problem = f"the message's properties cannot be read: {properties.reason}"
             headers = {"amqp-header-frame": properties.header_frame}
+        name = channel or self._topology.channel_of(method.exchange, method.routing_key, self._interests)
+        if name is None:
+            problem = (
+                f"it was published to the exchange {method.exchange!r}, and nothing tells which binding it "
+                "came through: have it routed to a queue of its own, and bind that Queue"
+            )
         reply_to = properties.reply_to
         if reply_to and isinstance(reply_to, str):
             reply_to = channel_to(reply_to)
         return wire.Arrival(
-            channel=channel
-            or self._topology.channel_of(method.exchange, method.routing_key, self._interests),
+            channel=UNKNOWN_CHANNEL if name is None else name,
             body=body,
             headers=headers,
             native={

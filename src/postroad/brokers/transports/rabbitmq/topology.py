@@ -9,7 +9,8 @@ commands out of pattern subscriptions, because a command in an auditor's queue w
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
@@ -68,17 +69,33 @@ class Topology:
 
     def channel_of(
         self, exchange: str, routing_key: str | bytes, interests: Sequence[Interest]
-    ) -> str | bytes:
-        """The channel of a message in a service's own queue."""
-        if not self._exchanges:
+    ) -> str | bytes | None:
+        """The channel of a message in a service's own queue, or None if that cannot be told."""
+        if not self._exchanges or not exchange:
             return routing_key
-        bound = [(name, self._exchanges[name]) for name, _ in interests if name in self._exchanges]
-        bound = [(name, place) for name, place in bound if place.exchange == exchange]
+        everywhere = self._bound(interests)
+        bound = [(name, place) for name, place in everywhere if place.exchange == exchange]
+        if everywhere and not bound and exchange != EXCHANGE:
+            # RabbitMQ names only the exchange that it was published to, which has passed it to another.
+            is_own_name = any(name == routing_key and name not in self._exchanges for name, _ in interests)
+            if is_own_name or len({place.exchange for _, place in everywhere}) > 1:
+                return None
+            bound = everywhere
         for name, place in bound:
             if isinstance(routing_key, str) and matches(place.routing_key, routing_key):
                 return name
         # A fanout or headers exchange ignores the routing key.
         return bound[0][0] if bound and exchange != EXCHANGE else routing_key
+
+    def _bound(self, interests: Sequence[Interest]) -> list[tuple[str, Destination]]:
+        return [(name, self._exchanges[name]) for name, _ in interests if name in self._exchanges]
+
+    def bind_again(self, client: Client, service: str, interests: Sequence[Interest]) -> None:
+        """An exchange that its owner deletes and declares again has lost its bindings."""
+        if bound := self._bound(interests):
+            with _declaring(client) as channel:
+                for _, place in bound:
+                    client.request(channel, channel.queue_bind, queue_of(service), *place)
 
     def foreign_queues(self, interests: Sequence[Interest]) -> dict[str, str]:
         """The existing queues to consume, each with its channel."""
@@ -90,8 +107,7 @@ class Topology:
 
     def declare(self, client: Client, service: str, interests: Sequence[Interest]) -> None:
         queue = queue_of(service)
-        channel = client.open_channel()
-        try:
+        with _declaring(client) as channel:
             declare_exchange(client, channel)
             queues.ensure(client, queue)
             client.request(channel, channel.queue_declare, queue, passive=True)  # Its owner may have made it.
@@ -105,11 +121,6 @@ class Topology:
                     client.request(channel, channel.exchange_bind, SIEVE, EXCHANGE, name)
                 else:
                     client.request(channel, channel.queue_bind, queue, exchange, key)
-        except Refused as refusal:
-            if refusal.code == NOT_FOUND:  # Its owner may still create it, or its node may come back.
-                raise BrokerUnavailable(str(refusal)) from None
-            raise
-        client.schedule(channel.close)
 
     def withdraw(self, client: Client, service: str, channels: Sequence[str]) -> None:
         channel = client.open_channel()
@@ -118,6 +129,18 @@ class Topology:
                 client.request(channel, channel.queue_unbind, queue_of(service), exchange, key)
             if exchange == EXCHANGE and is_pattern(key):
                 client.request(channel, channel.queue_unbind, queue_of(service), EVENTS, key)
+
+
+@contextmanager
+def _declaring(client: Client) -> Iterator[Channel]:
+    channel = client.open_channel()
+    try:
+        yield channel
+    except Refused as refusal:
+        if refusal.code == NOT_FOUND:  # Its owner may still create it, or its node may come back.
+            raise BrokerUnavailable(f"{refusal}. Nothing is received until it is there") from None
+        raise
+    client.schedule(channel.close)
 
 
 def _declare_sieve(client: Client, channel: Channel) -> None:
