@@ -248,3 +248,11 @@ def test_masstransits_envelope_comes_through_rabbitmq_once(private_rabbitmq, cli
         properties = pika.BasicProperties("application/vnd.masstransit+json", message_id=f"m{number}")
         client.basic_publish(exchange, "", json.dumps(envelope), properties)
     assert site.await_effects(2) == [("o1", "c1"), ("o1", "c2")]
+
+
+def test_a_services_rabbitmq_queue_may_be_made_by_its_administrator(private_rabbitmq, client, new_site, ns):
+    client.queue_declare(f"postroad.{ns}-site", durable=True, arguments={"x-max-length": 1000})
+    site = new_site("site", private_rabbitmq.url).load("legacy", "ledger")
+    site.project.run_until_idle()
+    client.basic_publish("postroad", f"{ns}.opened", case(1))
+    assert site.start().await_effects(1) == [("ledger", "1")]
