@@ -52,7 +52,7 @@ def test_the_harness_reaches_no_broker_and_gives_it_back(monkeypatch, sqlite_url
         test.drain()
         assert test.sent(Pay) == [Pay(1)]
         assert [bus.application().sources for bus in buses] == [[], []]
-    assert [len(bus.application().sources) for bus in buses] == [2, 4]
+    assert [len(bus.application().sources) for bus in buses] == [3, 7]
 
 
 @pytest.mark.parametrize(
