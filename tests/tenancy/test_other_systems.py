@@ -9,7 +9,9 @@ from starlette.testclient import TestClient
 
 from postroad import Bus, Envelope
 from postroad.brokers import Received, wire
+from postroad.brokers.conversion import Converter
 from postroad.brokers.intake import BrokerIntake
+from postroad.brokers.mapping import Mapper
 from postroad.endpoints import HttpSource
 from postroad.formats.cloudevents import CONTENT_TYPE, from_structured, to_structured
 from postroad.sending.file_messages import FileMessages, types_on
@@ -79,11 +81,12 @@ def test_a_structured_event_carries_both_beside_headers_of_those_names():
 )
 def test_whatever_a_transport_delivers_is_handled(fields, expected):
     seen = receive(bus := Bus("mail"))
-    link = SimpleNamespace(broker="a broker", interests=[("tenancy.mail", "command")])
+    link = SimpleNamespace(broker="a broker", transport=SimpleNamespace(batch_limit=None))
+    intake = BrokerIntake(link, Converter(Mapper("mail", {}), [("tenancy.mail", "command")]))
     received = [Received(envelope(**fields), "carried")]
     consumer = SimpleNamespace(receive=lambda *_: received, acknowledge=lambda: None)
     with Harness(bus) as test:
-        BrokerIntake(link)._take(Intake(bus.application(), 1, "intake", Event(), lambda: None), consumer)
+        intake._take(Intake(bus.application(), 1, "intake", Event(), lambda: None), consumer)
         test.drain()
     assert seen == [expected]
 
