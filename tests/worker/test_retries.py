@@ -144,7 +144,7 @@ def unusual_errors():
     ]
 
 
-def test_whatever_a_handler_raises_makes_one_dead_letter_and_stops_nothing(bus):
+def test_whatever_a_handler_raises_makes_one_dead_letter_and_stops_nothing(bus, caplog):
     url, count = bus.store.address.url, len(unusual_errors())
 
     def blocking(job: Job) -> Done:
@@ -170,6 +170,7 @@ def test_whatever_a_handler_raises_makes_one_dead_letter_and_stops_nothing(bus):
         bus.subscriptions, count
     )
     assert bodies(url, "retries.done") == [{"number": count}] * 4
+    assert b"ValueError: NUL \\x00 and a lone surrogate \\ud800" in caplog.text.encode()
 
 
 def test_an_exception_with_a_megabyte_of_text_is_one_dead_letter_with_the_text_cut(bus):

@@ -5,6 +5,7 @@ import traceback
 from types import FrameType, TracebackType
 
 from postroad.core.errors import describe
+from postroad.core.limits import storable
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.sensitive import mask_for_log
 from postroad.core.messages.types import sensitive_fields
@@ -17,12 +18,12 @@ class _Copy(Exception):
 
 
 def masked_error(error: BaseException, *deliveries: Delivery) -> BaseException:
-    """The error itself, or a copy if any message type has sensitive fields.
+    """The error itself, or a copy if any message type has sensitive fields or a log could not write it.
 
     Error trackers read an error's attributes and its frames' variables, which cannot be masked. So the copy
     has only the class's name, the masked text, and frames without variables. Trackers group it as before.
     """
-    if isinstance(error, _Copy) or not any(sensitive_fields()):
+    if isinstance(error, _Copy) or (not any(sensitive_fields()) and _can_be_written(error)):
         return error
     copies: dict[int, BaseException] = {}
 
@@ -41,13 +42,22 @@ def masked_error(error: BaseException, *deliveries: Delivery) -> BaseException:
     return copy(error) or _Copy()
 
 
+def _can_be_written(error: BaseException) -> bool:
+    """A log file would lose the whole record over one lone surrogate."""
+    try:
+        "".join(traceback.format_exception(error, limit=0)).encode()
+    except Exception:
+        return False
+    return True
+
+
 def _of_same_name(error: BaseException, deliveries: tuple[Delivery, ...]) -> BaseException:
     cls = type(error)
     text = describe(error).removeprefix(cls.__name__).removeprefix(": ")
     names = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
-    made: BaseException = type(cls.__name__, (_Copy,), names)(mask_for_log(text, *deliveries))
+    made: BaseException = type(cls.__name__, (_Copy,), names)(storable(mask_for_log(text, *deliveries)))
     for note in vars(error).get("__notes__", ()):
-        made.add_note(mask_for_log(str(note), *deliveries))
+        made.add_note(storable(mask_for_log(str(note), *deliveries)))
     return made
 
 
