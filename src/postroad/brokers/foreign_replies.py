@@ -5,7 +5,7 @@ import msgspec
 from postroad.brokers.protocol import Received
 from postroad.core.coroutines import run_now
 from postroad.core.messages.outgoing import REPLY_TO, Outgoing, follow
-from postroad.core.messages.replies import UNTYPED_REPLY, addressed
+from postroad.core.messages.replies import UNTYPED_REPLY, addressed, fix_id
 from postroad.core.messages.types import type_named
 from postroad.stores.protocol import Store
 
@@ -19,8 +19,7 @@ def as_reply(store: Store, received: Received, message: Outgoing) -> Outgoing:
         return msgspec.structs.replace(message, invalid=problem)
     request = requests[0]
     reply = addressed(message, request, f"{message.source}/{request.channel}")
-    # With the same id each time, a reply that is delivered again is a duplicate.
-    reply.id = f"{reply.id.rpartition(':')[0]}:reply {request.message}".lstrip(":")
+    fix_id(reply, f"reply {request.message}")  # The broker may deliver it again.
     # A server may copy the request's headers to its reply, and so its type.
     if not (received.has_type and type_named(reply.type)) or reply.type == request.type:
         reply.type = UNTYPED_REPLY

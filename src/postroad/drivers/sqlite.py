@@ -40,9 +40,8 @@ def connect(address: Address, factory: type[Opened]) -> Opened:
     connection.execute("pragma synchronous = full")  # NORMAL can lose a commit in a power failure.
     use_fullfsync(adapt(connection))
     connection.execute("pragma foreign_keys = on")
-    connection.execute(
-        "pragma secure_delete = on"
-    )  # Or a deleted row would outlast an erasure in a free page.
+    # Not every build overwrites a deleted row, which would then outlast an erasure in a free page.
+    connection.execute("pragma secure_delete = on")
     connection.execute("pragma wal_autocheckpoint = 0")  # The store checkpoints under its write lock.
     # The log is truncated to this size, so a larger file shows that a checkpoint is due.
     connection.execute(f"pragma journal_size_limit = {WAL_LIMIT}")

@@ -78,9 +78,3 @@ def scripts(folder: Path) -> list[str]:
 
 def json_text(value: object) -> str:
     return msgspec.json.encode(value).decode()
-
-
-def overwrite_deleted(sql: Session, dialect: Dialect) -> None:
-    """Have SQLite fill what this connection deletes with zeros. Not every build does so by default."""
-    if dialect == "sqlite":
-        sql("pragma secure_delete = on")

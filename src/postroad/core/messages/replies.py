@@ -134,6 +134,11 @@ def addressed(message: Outgoing, request: Delivery, replier: str) -> Outgoing:
     return reply
 
 
+def fix_id(reply: Outgoing, name: str) -> None:
+    """Replace the random part of an addressed reply's id, so that a second such reply is a duplicate."""
+    reply.id = f"{reply.id.rpartition(':')[0]}:{name}".lstrip(":")
+
+
 def fault_for(
     request: Delivery, bus: str, replier: str, reason: Reason | Dropped, error: str
 ) -> list[Outgoing]:

@@ -5,7 +5,7 @@ import msgspec
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.outgoing import ERASURE_SOURCE, REPLIER, REPLY_TO, SPLIT, Outgoing
-from postroad.core.messages.replies import ANSWERS, TOKEN, fault_for
+from postroad.core.messages.replies import ANSWERS, TOKEN, fault_for, fix_id
 from postroad.core.messages.topics import private_channel
 from postroad.operations.erasure.search import Search
 from postroad.patterns.provenance import Input
@@ -42,8 +42,7 @@ def _to_requesters_of_splits(reader: AdminReader, search: Search, part: StoredMe
         sender = search.directory.by_id.get(part.sender or 0)
         if sender and sender.declaration.pattern == "splitter":
             for fault in _fault(search, earlier, addresses.pop()):
-                # With the same id for each part, the requester gets one.
-                fault.id = f"{fault.id.rpartition(':')[0]}:erased {earlier.number}".lstrip(":")
+                fix_id(fault, f"erased {earlier.number}")  # The requester gets one, however many parts.
                 faults.append(fault)
         part, cause = earlier, earlier.cause or 0
     return faults

@@ -12,7 +12,7 @@ from postroad.core.waits import PatternWait
 from postroad.stores.admin.query_group import QueryGroup
 from postroad.stores.queues.changes import record_changes
 from postroad.stores.queues.erasure_lock import begin_erasing, keep_erasures_out
-from postroad.stores.sql import Queries, Send, Session, overwrite_deleted
+from postroad.stores.sql import Queries, Send, Session
 from postroad.stores.subscriptions import rekeying
 
 QUERIES = Queries(__file__)
@@ -135,7 +135,6 @@ class ErasureWriter(ErasureReader):
     def begin(self) -> None:
         """Call this before any other change in an erasure's transaction."""
         begin_erasing(self._sql, self._dialect)
-        overwrite_deleted(self._sql, self._dialect)
 
     def keep_out(self) -> None:
         """Hold erasures back until this transaction, which may queue old messages again, has ended."""

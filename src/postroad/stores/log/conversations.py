@@ -14,7 +14,7 @@ import msgspec
 from postroad.core.messages.delivery import Outcome, Reason
 from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.outgoing import ERASED
-from postroad.stores.sql import Database, Queries, Session, json_text, overwrite_deleted
+from postroad.stores.sql import Database, Queries, Session, json_text
 
 QUERIES = Queries(__file__)
 
@@ -82,7 +82,6 @@ class Conversations:
             if not sql(QUERIES.progress_of, **asked):
                 return
         with self._updating(True) as sql:
-            overwrite_deleted(sql, self._database.dialect)
             sql(QUERIES.erase_progress, **asked)
 
     def updates(self, correlation_id: str, after: int) -> list[StoredUpdate]:
