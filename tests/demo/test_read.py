@@ -129,6 +129,27 @@ def test_what_a_ubl_line_means(read, code, expected):
 
 
 @pytest.mark.parametrize(
+    ("whole", "code", "quantity", "expected"),
+    [
+        ("CA", "1", "4", (4, "changed")),
+        ("CA", "3", "4", (4, "changed")),
+        ("CA", "5", "", (None, "accepted")),
+        ("CA", "7", "4", (None, "rejected")),
+        ("CA", "42", "4", (4, "accepted")),
+        ("CA", "42", "0", (None, "accepted")),
+        ("RE", "42", "", (None, "accepted")),
+        ("AP", "", "4", (4, "accepted")),
+        ("RE", "", "4", (None, "rejected")),
+        ("AB", "", "4", (None, None)),
+    ],
+)
+def test_what_peppols_codes_mean(read, whole, code, quantity, expected):
+    heading = f"<OrderResponseCode>{whole}</OrderResponseCode><OrderReference><ID>A</ID></OrderReference>"
+    line = f"<LineItem><Quantity>{quantity}</Quantity><LineStatusCode>{code}</LineStatusCode></LineItem>"
+    assert read("a.xml", response(line, heading=heading)) == ({"A": [(None, *expected)]}, 0, "")
+
+
+@pytest.mark.parametrize(
     ("content", "options"),
     [
         ("order,item,quantity,status\nЖ-ü,007,2.5,changed\n", []),

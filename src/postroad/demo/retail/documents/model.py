@@ -19,9 +19,11 @@ _CODE = re.compile("[^\0-\x1f\x7f-\x9f]{1,70}")
 
 Status = Literal["accepted", "changed", "rejected"]
 
+ALREADY_DELIVERED = "42"
+
 # UN/EDIFACT's code lists, which UBL's profiles use too: 1229 for a line, 1225 and 4343 for a whole order.
 LINE_CODES: dict[str, Status | None] = {
-    **dict.fromkeys(["5", "11"], "accepted"),
+    **dict.fromkeys(["5", "11", ALREADY_DELIVERED], "accepted"),
     **dict.fromkeys(["1", "3", "6", "24"], "changed"),
     **dict.fromkeys(["2", "7", "10"], "rejected"),
     "4": None,

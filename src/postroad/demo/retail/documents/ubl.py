@@ -1,12 +1,14 @@
 """UBL: Order goes out, and OrderResponse or OrderResponseSimple comes in."""
 
 import re
+from dataclasses import replace
 from decimal import Decimal
 from typing import Unpack
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from postroad import InvalidMessage
 from postroad.demo.retail.documents.model import (
+    ALREADY_DELIVERED,
     ORDER_CODES,
     OUR_GLN,
     Confirmation,
@@ -22,6 +24,7 @@ from postroad.formats import ReadSettings, read_xml
 _SCHEMA = "urn:oasis:names:specification:ubl:schema:xsd"
 _DECIMAL = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)")
 _INDICATORS: dict[str, Status] = {"true": "accepted", "1": "accepted", "false": "rejected", "0": "rejected"}
+_ACKNOWLEDGED = "AB"
 # Maps UBL's line statuses to EDIFACT's codes. "nostatus" means that the line is accepted as ordered.
 _LINE_WORDS = {"nostatus": "5", "added": "1", "revised": "3", "cancelled": "2", "disputed": "7"}
 
@@ -80,6 +83,9 @@ def read_confirmations(file: File, **settings: Unpack[ReadSettings]) -> list[Con
         (_text(line, "OrderLineReference/OrderReference/ID"), _line(line, status))
         for line in root.findall("OrderLine")
     ]
+    if (_text(root, "OrderResponseCode") or "").upper() == _ACKNOWLEDGED:
+        # The order is only received, so a line that repeats its quantity promises nothing.
+        lines = [(order, line if line.status else replace(line, quantity=None)) for order, line in lines]
     return by_order(Confirmation(file.name, None, status=status), orders, lines)
 
 
@@ -99,6 +105,8 @@ def _line(line: Element, whole: Status | None) -> ConfirmedLine:
     if written and not _DECIMAL.fullmatch(written):
         raise InvalidMessage(f"a Quantity is {written[:40]!r}: UBL writes numbers as 1234.5")
     quantity = Decimal(written) if written else None
+    if code == ALREADY_DELIVERED and not quantity:
+        quantity = None  # Zero is what is left to deliver, and does not refuse the line.
     # A rejected line may still state the quantity that was ordered.
     return ConfirmedLine(item, None if quantity and status == "rejected" else quantity, status, number)
 
