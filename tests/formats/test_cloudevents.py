@@ -6,10 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from postroad.brokers import wire
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.envelope import Envelope
+from postroad.endpoints.http.messages import message_of
 from postroad.formats import read_records
-from postroad.formats.cloudevents import from_structured, to_structured
+from postroad.formats.cloudevents import CONTENT_TYPE, from_structured, to_structured
 
 MINIMAL = {"specversion": "1.0", "id": "1", "source": "/shop", "type": "order.placed"}
 INVALID = {
@@ -18,7 +20,6 @@ INVALID = {
     "fail_numeric_decimal.json": "decimal",
     "fail_numeric_long.json": "long",
     "json_data_with_ext_invalid.json": "a_invalid_name",
-    "json_data_with_ext_upper_case.json": "aString",
 }
 
 
@@ -28,7 +29,7 @@ def read(**members):
 
 def meaning(event):
     """An event without the choices that the JSON format leaves to the writer."""
-    event = {name: value for name, value in event.items() if value is not None}
+    event = {name.lower(): value for name, value in event.items() if value is not None}
     if "data" in event:
         event.setdefault("datacontenttype", "application/json")
     if "data_base64" in event:
@@ -49,7 +50,7 @@ def test_public_events_come_through_unchanged_or_are_named(shared_data):
                 assert meaning(json.loads(to_structured(record.envelope))) == meaning(event)
                 passed += 1
     assert named == INVALID
-    assert passed == 19
+    assert passed == 20
 
 
 def test_json_data_keeps_its_bytes():
@@ -84,6 +85,29 @@ def test_extensions_map_to_fields_and_the_rest_keep_their_types():
     assert read(dataversion="2.1").headers == {"dataversion": "2.1"}
 
 
+def test_a_mixed_case_extension_is_read_in_lower_case_and_sets_nothing_of_postroads():
+    own = {"PostroadTenant": "other", "postroadPriority": 9, "ReplyTo": "payments", "PostroadCaller": "admin"}
+    body = json.dumps(MINIMAL | own | {"methodName": "storage.objects.create", "data": {}}).encode()
+    [record] = read_records(body, channel="orders")
+    received = wire.read(wire.Arrival("orders", body, {}, {"datacontenttype": CONTENT_TYPE}, source="broker"))
+    for envelope in (record.envelope, received.envelope):
+        assert envelope.headers == {"methodname": "storage.objects.create"}
+        assert (envelope.tenant, envelope.priority) == (None, None)
+        assert from_structured(to_structured(envelope), "orders") == envelope
+    posted = message_of("orders", None, {"content-type": CONTENT_TYPE}, body, "shop", None)
+    assert json.loads(posted.headers) == {"methodname": "storage.objects.create", "postroadcaller": "shop"}
+    assert posted.tenant is None
+
+
+def test_a_mixed_case_header_is_written_in_lower_case():
+    headers = {"methodName": "create", "PostroadTenant": "other"}
+    envelope = Envelope(id="1", channel="c", type="order.placed", source="/shop", body=None, headers=headers)
+    assert json.loads(to_structured(envelope)) == MINIMAL | {
+        "datacontenttype": "application/json",
+        "methodname": "create",
+    }
+
+
 def test_text_data_is_in_the_stated_charset():
     assert read(data="é", datacontenttype="text/plain; charset=iso-8859-1").body == b"\xe9"
 
@@ -104,6 +128,8 @@ def test_text_data_is_in_the_stated_charset():
         {"time": "2030-01-01T00:00:00"},
         {"time": "2030-02-30T00:00:00Z"},
         {"expirytime": "0001-01-01T00:00:00+01:00"},
+        {"Data": "x"},
+        {"id": "2", "ID": "3"},
         {"nested": {"a": 1}},
         {"data_base64": 5},
         {"data_base64": "e30=", "data": {}},
@@ -124,7 +150,7 @@ def test_what_is_no_event_is_refused(text):
         from_structured(text, "orders")
 
 
-@pytest.mark.parametrize("name", ["X-Tenant", "id", "data"])
+@pytest.mark.parametrize("name", ["X-Tenant", "id", "data", "Data"])
 def test_a_header_that_cannot_be_an_extension_is_refused(name):
     with pytest.raises(InvalidMessage, match=f"`{name}`"):
         to_structured(Envelope(id="1", channel="c", type="t", source="s", body=None, headers={name: "x"}))

@@ -16,7 +16,7 @@ import msgspec
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.envelope import Envelope
-from postroad.core.messages.outgoing import stated_priority
+from postroad.core.messages.outgoing import REPLY_TO, stated_priority
 from postroad.core.messages.scheduling import PRIORITY, TENANT, foreign_priority, foreign_tenant
 from postroad.core.serialization.content_types import JSON, is_json
 
@@ -32,7 +32,7 @@ _ENVELOPE_TEXT = {"partitionkey": "key", "correlationid": "correlation_id", "cau
 _MAPPED = {*_REQUIRED, *_ENVELOPE_TEXT, "datacontenttype", "expirytime"}
 _TEXT_ATTRIBUTES = {*_MAPPED, "subject", "dataschema", "time"}
 
-_NAME = re.compile(r"[a-z0-9]+")
+_NAME = re.compile(r"[A-Za-z0-9]+")
 _NONCHARACTERS = "".join(chr(plane << 16 | low) for plane in range(17) for low in (0xFFFE, 0xFFFF))
 _FORBIDDEN = re.compile(f"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef{_NONCHARACTERS}]")
 _URI_MARKS = "-._~:/?#[]@!$&'()*+,;="
@@ -57,7 +57,7 @@ def from_structured(json: bytes, channel: str) -> Envelope:
         channel: The channel to put in the envelope.
 
     Returns:
-        The envelope. Attributes that have no field in it become its headers.
+        The envelope. Attributes that have no field in it become its headers, named in lower case.
 
     Raises:
         InvalidMessage: The event does not conform to CloudEvents 1.0, or is over a limit.
@@ -68,7 +68,7 @@ def from_structured(json: bytes, channel: str) -> Envelope:
         members = _members(json.decode("utf-8-sig"))
         data, data_base64 = members.pop("data", None), members.pop("data_base64", None)
         decoded = {name: msgspec.json.decode(value) for name, value in members.items()}
-        attributes = {name: value for name, value in decoded.items() if value is not None}
+        attributes = _in_lower_case({name: value for name, value in decoded.items() if value is not None})
         tenant = foreign_tenant(attributes.pop(TENANT, None))
         priority = foreign_priority(attributes.pop(PRIORITY, None))
         _check_attributes(attributes)
@@ -107,7 +107,7 @@ def to_structured(envelope: Envelope) -> bytes:
     """Write an envelope as a CloudEvent, from which `from_structured` gets the same body bytes.
 
     Args:
-        envelope: The message. Its headers become extension attributes.
+        envelope: The message. Its headers become extension attributes, named in lower case.
 
     Returns:
         The event, as UTF-8 JSON.
@@ -115,8 +115,9 @@ def to_structured(envelope: Envelope) -> bytes:
     Raises:
         InvalidMessage: A header or field is not valid as a CloudEvents attribute.
     """
-    for name in envelope.headers:
-        if name in _MAPPED or name in ("data", TENANT, PRIORITY):
+    headers = _in_lower_case(envelope.headers)
+    for name in headers:
+        if name in _MAPPED or name in (TENANT, PRIORITY):
             raise InvalidMessage(f"header `{name}` has the name of a CloudEvent attribute: rename it")
     attributes = {
         "specversion": "1.0",
@@ -128,12 +129,29 @@ def to_structured(envelope: Envelope) -> bytes:
         "expirytime": envelope.expires_at and envelope.expires_at.astimezone(UTC).isoformat(),
         TENANT: envelope.tenant,
         PRIORITY: stated_priority(envelope),
-        **envelope.headers,
+        **headers,
         **({"dataversion": envelope.version} if envelope.version != 1 else {}),
     }
     attributes = {name: value for name, value in attributes.items() if value is not None}
     _check_attributes(attributes)
     return msgspec.json.encode(attributes | _data_member(envelope.body, envelope.content_type))
+
+
+def _in_lower_case(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The specification asks for lower-case names, but Google sends names such as `methodName`."""
+    lowered: dict[str, Any] = {}
+    for name, value in attributes.items():
+        lower = name.lower()
+        if not _NAME.fullmatch(name):
+            raise _invalid(name, "is wrongly named: use only the letters a-z and digits")
+        if lower == "data":
+            raise _invalid(name, "has the name of the event's `data`: rename it")
+        # Only the exact name sets one of Postroad's own attributes, so that no filter by name can be evaded.
+        if name != lower and (lower.startswith("postroad") or lower == REPLY_TO):
+            continue
+        if lowered.setdefault(lower, value) != value:
+            raise _invalid(lower, "is given twice, in different letter case: keep one")
+    return lowered
 
 
 def _envelope_text(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -156,8 +174,6 @@ def _check_attributes(attributes: Mapping[str, object]) -> None:
     if attributes["specversion"] != "1.0":
         raise _invalid("specversion", f'is {attributes["specversion"]!r:.40}: only the string "1.0" is read')
     for name, value in attributes.items():
-        if not _NAME.fullmatch(name):
-            raise _invalid(name, "is wrongly named: use only the lower-case letters a-z and digits")
         if isinstance(value, str):
             _check_string(name, value)
         elif name in _TEXT_ATTRIBUTES:
