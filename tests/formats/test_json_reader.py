@@ -111,3 +111,9 @@ def test_memory_does_not_grow_with_the_file(form):
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
         tracemalloc.stop()
+
+
+def test_a_comment_is_named():
+    bad, good = read(b'// exported on Monday\n{"a":1}\n')
+    assert "line 1 has a comment" in bad.problem
+    assert good.body == b'{"a":1}'

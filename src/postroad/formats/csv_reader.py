@@ -11,7 +11,6 @@ from postroad.core import limits
 from postroad.formats.records import Record, Settings, UnreadableFile, as_text
 from postroad.formats.tables import (
     HEADER_WITHIN,
-    SAMPLE_ROWS,
     Header,
     Row,
     Table,
@@ -19,6 +18,7 @@ from postroad.formats.tables import (
     is_blank,
     no_header,
 )
+from postroad.formats.values import SAMPLE_ROWS
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_SIZE = 1024 * 1024

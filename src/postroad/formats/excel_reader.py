@@ -18,10 +18,10 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-from postroad.formats.fields import fold
+from postroad.formats.fields import fields_of, fold
 from postroad.formats.records import Record, Settings, UnreadableFile, read_whole
-from postroad.formats.tables import SAMPLE_ROWS, UNCALCULATED, Header, Row, Table, find_header, no_header
-from postroad.formats.values import StoredNumber
+from postroad.formats.tables import UNCALCULATED, Header, Row, Table, find_header, no_header
+from postroad.formats.values import SAMPLE_ROWS, StoredNumber
 from postroad.formats.xlsx_archive import Archive, SheetDetails
 
 _MAX_FILE = 128 * 1024 * 1024
@@ -53,8 +53,12 @@ def _find_table(
 ) -> tuple[Header, list[Row], Iterator[Row]]:
     """Return the header and rows of the only sheet that has the columns, or else of the closest match."""
     best, best_name = None, ""
+    # Where each record names its own currency, the number formats may well differ from row to row.
+    names_currency = message is not None and any("currency" in fold(f.name) for f in fields_of(message))
     for name in _sheet_names(workbook, settings.sheet):
         details = archive.scan(name) if archive else SheetDetails()
+        if names_currency:
+            details.currencies.clear()
         rows = _rows(workbook.get_sheet_by_name(name, load_merged_cells=True), details)
         head = list(islice(rows, SAMPLE_ROWS))
         header = find_header(head, message, settings)
@@ -96,6 +100,8 @@ def _rows(sheet: CalamineSheet, details: SheetDetails) -> Iterator[Row]:
         row = []
         for x, cell in enumerate(cells, left):
             text = _as_text(cell, details.padded.get((y, x), 0))
+            if type(text) is StoredNumber and (y, x) in details.currencies:
+                text.currency = details.currencies[y, x]
             if (y, x) in spans:
                 merged[x] = spans[y, x], text
             elif not text and (y, x) in details.formulas:

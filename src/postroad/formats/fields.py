@@ -23,6 +23,7 @@ class Field(NamedTuple):
     nullable: bool
     written_key: str = ""  # The key that JSON is written with.
     aliases: tuple[str, ...] = ()  # Every name that its column or element may have.
+    choices: tuple[Any, ...] = ()  # Every type that it allows.
 
 
 @lru_cache(maxsize=1024)
@@ -66,9 +67,10 @@ def fields_of(model: Any) -> tuple[Field, ...]:
             keys[0],
             unwrap(annotation),
             required,
-            types.NoneType in _choices(annotation),
+            types.NoneType in choices_of(annotation),
             written[name],
             (name, written[name], *keys),
+            tuple(choices_of(annotation)),
         )
         for name, keys, annotation, required in declared
     )
@@ -83,22 +85,23 @@ def _read_names(model: Any, name: str, written: str) -> list[str]:
 
 def unwrap(annotation: Any) -> Any:
     """The one type that an annotation allows besides None, or Any if there are several."""
-    choices = [each for each in _choices(annotation) if each not in (types.NoneType, msgspec.UnsetType)]
+    choices = [each for each in choices_of(annotation) if each not in (types.NoneType, msgspec.UnsetType)]
     if set(choices) == {int, float}:
         return float
     return choices[0] if len(choices) == 1 else Any
 
 
-def _choices(annotation: Any) -> list[Any]:
+def choices_of(annotation: Any) -> list[Any]:
+    """The members of a union, without Annotated, NewType and aliases."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Annotated:
-        return _choices(arguments[0])
+        return choices_of(arguments[0])
     if origin in (typing.Union, types.UnionType):
-        return [choice for argument in arguments for choice in _choices(argument)]
+        return [choice for argument in arguments for choice in choices_of(argument)]
     if isinstance(annotation, typing.NewType):
-        return _choices(annotation.__supertype__)
+        return choices_of(annotation.__supertype__)
     if type(annotation).__name__ == "TypeAliasType":
-        return _choices(annotation.__value__)
+        return choices_of(annotation.__value__)
     return [annotation]
 
 

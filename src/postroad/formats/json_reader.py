@@ -147,6 +147,8 @@ class _Reader:
         if error.pos >= len(self.buffer):
             return "not valid JSON (the file ends too soon): get the whole file"
         line = self.line + self.buffer.count("\n", self.at, error.pos)
+        if self.buffer.startswith(("//", "/*", "#"), error.pos):
+            return f"not valid JSON (line {line} has a comment): remove it"
         cause = error.msg.removesuffix(" at")
         return f"not valid JSON ({cause[0].lower()}{cause[1:]}, noticed in line {line}): fix the text"
 

@@ -2,52 +2,28 @@
 
 import io
 import os
+import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
-from pathlib import PurePath
 from typing import IO, TypeAlias, TypeVar, Unpack
 from xml.etree.ElementTree import Element
 
+import msgspec
+
 from postroad.core.errors import InvalidMessage
 from postroad.formats.cloudevents import to_structured
+from postroad.formats.detection import format_of, peek
 from postroad.formats.fields import type_of
+from postroad.formats.json_integers import with_integers
 from postroad.formats.json_reader import read_json
-from postroad.formats.records import ReadSettings, Record, Settings, UnreadableFile
+from postroad.formats.records import ReadSettings, Record, Settings
 
 T = TypeVar("T")
 File: TypeAlias = str | os.PathLike[str] | IO[bytes] | bytes
 _Reader: TypeAlias = Callable[[IO[bytes], type | None, Settings], Iterator[Record]]
 
-_SUFFIXES = {
-    "json": (".json", ".jsonl", ".ndjson"),
-    "csv": (".csv", ".tsv"),
-    "excel": (".xlsx", ".xlsm", ".xls"),
-    "xml": (".xml", ".ubl"),
-    "edifact": (".edi", ".edifact", ".edf"),
-}
-
-
-def format_of(name: str | os.PathLike[str]) -> str:
-    """Tell a file's format from its name.
-
-    Args:
-        name: A file name or path. With no suffix, as for standard input, the format is JSON.
-
-    Returns:
-        "json", "csv", "excel", "xml" or "edifact".
-
-    Raises:
-        UnreadableFile: The suffix is not that of a known format.
-    """
-    suffix = PurePath(name).suffix.lower() or ".json"
-    for format, suffixes in _SUFFIXES.items():
-        if suffix in suffixes:
-            return format
-    raise UnreadableFile(
-        f"the suffix {suffix!r} names no known format: rename the file, "
-        f"or give the `format` setting ({', '.join(_SUFFIXES)})"
-    )
+_LONG_FLOAT = re.compile(rb"\.0(?<=\d{16}\.0)").search  # Searching for the point first is faster.
 
 
 def read_records(
@@ -63,7 +39,7 @@ def read_records(
     Args:
         file: A path, a binary stream or bytes. A stream is left open.
         message: A dataclass, Struct or Pydantic model to validate each record against.
-        name: The file name of a stream or bytes. Its suffix gives the format.
+        name: The file name of a stream or bytes. Its suffix gives the format, unless the file is EDIFACT.
         channel: The channel to put in the envelopes of CloudEvents.
         **settings: The fields of `ReadSettings`, such as `encoding` or `columns`.
 
@@ -76,8 +52,10 @@ def read_records(
         OSError: The file cannot be opened or read.
     """
     chosen = Settings(**settings)
-    format = chosen.format or format_of(name or (file if isinstance(file, str | os.PathLike) else ""))
     with _opened(file) as stream:
+        if not (format := chosen.format):
+            head, stream = peek(stream)
+            format = format_of(name or (file if isinstance(file, str | os.PathLike) else ""), head)
         if format == "json":
             records = read_json(stream, chosen, channel)
             yield from records if message is None else _validated(records, message)
@@ -93,7 +71,7 @@ def read_messages(
     Args:
         file: A path, a binary stream or bytes. A stream is left open.
         message: A dataclass, Struct or Pydantic model.
-        name: The file name of a stream or bytes. Its suffix gives the format.
+        name: The file name of a stream or bytes. Its suffix gives the format, unless the file is EDIFACT.
         **settings: The fields of `ReadSettings`, such as `encoding` or `columns`.
 
     Yields:
@@ -145,10 +123,31 @@ def _validated(records: Iterator[Record], message: type) -> Iterator[Record]:
     decode = type_of(message).decode
     for record in records:
         if record.problem is None:
-            body = record.envelope.body if record.envelope else record.body
+            envelope = record.envelope
+            body = envelope.body if envelope else record.body
             try:
-                record.message = decode(body)
+                record.message, valid = _decoded(body, message, decode)
             except InvalidMessage as error:
-                raw = to_structured(record.envelope) if record.envelope else body
+                raw = to_structured(envelope) if envelope else body
                 record = Record(record.number, record.unit, problem=str(error), raw=raw)
+            else:
+                if not envelope:
+                    record.body = valid
+                elif valid != body:
+                    record.envelope = msgspec.structs.replace(envelope, body=valid)
         yield record
+
+
+def _decoded(
+    body: bytes | None, message: type, decode: Callable[[bytes | None], T]
+) -> tuple[T, bytes | None]:
+    """The instance, and a body from which a handler gets the same one."""
+    # Pydantic takes 9007199254740993.0 for an int, but rounds it as a float first.
+    if not (body and _LONG_FLOAT(body)):
+        try:
+            return decode(body), body
+        except InvalidMessage:
+            pass
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):  # A CloudEvent's data may be anything.
+        body = body and with_integers(body, [message])
+    return decode(body), body

@@ -52,7 +52,7 @@ class ReadSettings(TypedDict, total=False):
     """The keyword arguments of the functions that read files. A reader ignores other formats' settings.
 
     Attributes:
-        format: "json", "csv", "excel", "xml" or "edifact". By default the file's name decides.
+        format: "json", "csv", "excel", "xml" or "edifact". By default `format_of` decides.
         encoding: The text encoding. By default it is UTF-8, or what an XML or EDIFACT file declares.
         separator: The character between CSV cells. By default it is detected from the header.
         decimal: The decimal mark, "." or ",". By default it is inferred from the first 1,000 rows.

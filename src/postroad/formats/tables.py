@@ -3,8 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from datetime import date, datetime
-from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -13,12 +11,11 @@ from postroad.core import limits
 from postroad.core.errors import InvalidMessage
 from postroad.formats.fields import Field, check_columns, fields_of, fold, type_of
 from postroad.formats.records import Record, Settings, UnreadableFile
-from postroad.formats.values import BadValue, StoredNumber, ValueFormat, infer_date_order, infer_decimal_mark
+from postroad.formats.values import BadValue, StoredNumber, infer_formats
 
 Row: TypeAlias = list[str]
 
 HEADER_WITHIN = 100  # The header must be within this many rows.
-SAMPLE_ROWS = 1000  # The number and date formats are inferred from this many rows.
 UNCALCULATED = "#UNCALCULATED!"
 # Text that a spreadsheet might run as a formula, after any escaping apostrophes.
 FORMULA = re.compile(r"['\s]*[=+\-@]")
@@ -113,19 +110,11 @@ class Table:
         self.decode = None if message is None else type_of(message).decode
         columns = self._columns(message, settings)
         rows = [row for row in sample if len(row) > max(columns.values())]
-
-        def cells(*types: type) -> Iterable[str]:
-            return (row[index].strip() for f, index in columns.items() if f.type in types for row in rows)
-
-        value_format = ValueFormat(
-            settings.decimal,
-            settings.date_order,
-            inferred_decimal=infer_decimal_mark(cells(int, float, Decimal)),
-            inferred_date_order=infer_date_order(cells(date, datetime)),
-        )
+        samples = [(f.type, [row[index].strip() for row in rows]) for f, index in columns.items()]
+        formats = infer_formats(samples, settings)
         self.plan = [
             (index, field.key, value_format.converter(field.type) or _text, field)
-            for field, index in columns.items()
+            for (field, index), value_format in zip(columns.items(), formats, strict=True)
         ]
 
     def _columns(self, message: type | None, settings: Settings) -> dict[Field, int]:

@@ -4,9 +4,9 @@ import enum
 import math
 import re
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import lru_cache
@@ -15,20 +15,27 @@ from typing import Any, Literal, TypeAlias
 import msgspec
 
 from postroad.core import limits
+from postroad.formats.amounts import Amount, parse_amount
 from postroad.formats.fields import fold, is_model
+from postroad.formats.records import Settings
 
 Converter: TypeAlias = Callable[[str], Any]
+
+SAMPLE_ROWS = 1000  # The number and date formats are inferred from this many rows.
+NUMBER_TYPES = (int, float, Decimal)
+DATE_TYPES = (date, datetime)
 
 _EXPONENT = r"(?:[eE][+-]?\d{1,3})?"
 _GAP = "[ \u00a0\u202f\u2009'\u2019]"
 _NUMBERS = {
     mark: re.compile(
-        rf"([+\-\u2212]?)(\d*|[1-9]\d{{0,2}}(?:(?:{_GAP}\d{{3}})+|(?:[{other}]\d{{3}})+))"
+        rf"([+\-\u2212]?)(\d*|[1-9]\d{{0,2}}(?:(?:{_GAP}\d{{3}})+|(?:[{other}]\d{{3}})+){lakhs})"
         rf"(?:[{mark}](\d+))?(?<=\d)({_EXPONENT})"
     ).fullmatch
-    for mark, other in (".,", ",.")
+    for mark, other, lakhs in ((".", ",", r"|[1-9]\d?(?:,\d\d)+,\d{3}"), (",", ".", ""))
 }
 _SIMPLE_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(?:([.,])[0-9]{1,60})?").fullmatch
+_SCHEMA_NUMBER = re.compile(rf"[+-]?[0-9]*\.?[0-9]+{_EXPONENT}").fullmatch
 _MAX_DIGITS = 100
 
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
@@ -46,19 +53,22 @@ class BadValue(ValueError):
 class StoredNumber(str):
     """The text of a numeric cell in a workbook. Its point is always a decimal point."""
 
+    currency: str | None = None  # What the cell's number format shows.
+
     def strip(self, chars: str | None = None, /) -> str:
         return self
 
 
 @dataclass(frozen=True)
 class ValueFormat:
-    """How a file writes numbers and dates."""
+    """How a column writes numbers and dates."""
 
     decimal: str | None = None  # From the settings. A text that contradicts a setting is rejected.
     date_order: str | None = None
     inferred_decimal: str | None = None  # From the file's other values. Used only for an ambiguous text.
     inferred_date_order: str | None = None
     xml: bool = False  # XML Schema's numbers have a decimal point and no thousands separator.
+    currencies: list[str] = field(default_factory=list)  # Those of the sample, or else the first one read.
 
     def converter(self, annotation: Any) -> Converter | None:
         """The function from stripped, non-empty text to this type's JSON value, or None if it stays text."""
@@ -74,6 +84,8 @@ class ValueFormat:
             issubclass(origin, Iterable) and not issubclass(origin, str | bytes | bytearray)
         ):
             return _json
+        if origin in NUMBER_TYPES and len(self.currencies) > 1:
+            return self._refuse_amount
         converters: dict[type, Converter] = {
             bool: _boolean,
             int: self._integer,
@@ -88,14 +100,17 @@ class ValueFormat:
     def _number(self, text: str) -> str:
         """The number as JSON would write it."""
         if type(text) is StoredNumber:
+            self._check_currency(text.currency)
             return str(text)
         if simple := _SIMPLE_NUMBER(text):
             mark, ambiguous = simple[1], text[-4:-3] == simple[1]
             if not mark or mark == self.decimal or not (self.decimal or ambiguous):
                 return text.replace(",", ".")
-        readings = _number_readings(text)
+        amount = _amount(text)
+        readings = _number_readings(amount.number)
         if not readings:
             raise BadValue("is not a number: write only the number, without a unit or remark")
+        self._check_currency(amount.currency)
         if self.decimal:
             if self.decimal not in readings:
                 raise BadValue(
@@ -104,15 +119,25 @@ class ValueFormat:
             return readings[self.decimal]
         if len(set(readings.values())) == 1:
             return next(iter(readings.values()))
-        if mark := "." if self.xml and "." in text else self.inferred_decimal:
+        if mark := "." if self.xml and _SCHEMA_NUMBER(text) else self.inferred_decimal:
             return readings[mark]
         raise BadValue(
             f"could be {' or '.join(readings.values())}: "
             'give the file\'s decimal mark, "." or ",", in the `decimal` setting'
         )
 
+    def _check_currency(self, currency: str | None) -> None:
+        if currency and currency not in self.currencies:
+            if self.currencies:
+                raise _mixed(self.currencies[0], currency)
+            self.currencies.append(currency)
+
+    def _refuse_amount(self, text: str) -> None:
+        """Nothing tells which of the currencies is expected, or which one a bare number is in."""
+        raise _mixed(*self.currencies[:2])
+
     def _integer(self, text: str) -> int:
-        if text.isdecimal() and len(text) < _MAX_DIGITS:
+        if type(text) is str and text.isdecimal() and len(text) < _MAX_DIGITS:
             return int(text)
         number = Decimal(self._number(text))
         if number != number.to_integral_value():
@@ -136,6 +161,10 @@ class ValueFormat:
             if text[4:5] == "-" or text[8:9] in ("", "T"):
                 return datetime.fromisoformat(text)
         readings = _date_readings(text, self.date_order)
+        if not readings and re.fullmatch(r"\d{5}(?:[.,]\d+)?", text):
+            raise BadValue(
+                "is not a date, but may be a spreadsheet's serial number: format the column as dates"
+            )
         if not readings:
             order = f" in the `date_order` {self.date_order}" if self.date_order else ""
             raise BadValue(f"is not a date{order}: write it as 2030-01-31")
@@ -147,11 +176,42 @@ class ValueFormat:
         raise BadValue(f"could be {choices}: say which in the `date_order` setting")
 
 
-def infer_decimal_mark(texts: Iterable[str]) -> str | None:
-    return _sole_reading(_number_readings(text) for text in texts if type(text) is not StoredNumber)
+def infer_formats(
+    columns: Sequence[tuple[Any, Sequence[str]]], settings: Settings, *, xml: bool = False
+) -> list[ValueFormat]:
+    """The format of each column, given its type and a sample of its texts. Only the currencies differ."""
+    numbers: set[str] = set()
+    dates: set[str] = set()
+    currencies: list[list[str]] = []
+    for annotation, texts in columns:
+        found = {}
+        for text in texts if annotation in NUMBER_TYPES else ():
+            number, currency = _amount(text)
+            if currency:
+                found[currency] = True
+            # A workbook's or XML Schema's own numbers say nothing about those that a person typed.
+            if not (type(text) is StoredNumber or (xml and _SCHEMA_NUMBER(text))):
+                numbers.add(number)
+        currencies.append([*found])
+        dates.update(texts if annotation in DATE_TYPES else ())
+    inferred = _sole_reading(map(_number_readings, numbers)), _infer_date_order(dates)
+    return [ValueFormat(settings.decimal, settings.date_order, *inferred, xml, each) for each in currencies]
 
 
-def infer_date_order(texts: Iterable[str]) -> str | None:
+def _amount(text: str) -> Amount:
+    if type(text) is StoredNumber:
+        return Amount(text, text.currency)
+    return (None if _SIMPLE_NUMBER(text) else parse_amount(text)) or Amount(text, None)
+
+
+def _mixed(one: str, other: str) -> BadValue:
+    return BadValue(
+        f"is among amounts in two currencies, {one} and {other}: "
+        "use one currency, or move the currency out of the amounts into a `currency` field"
+    )
+
+
+def _infer_date_order(texts: Iterable[str]) -> str | None:
     numeric = (
         text
         for text in texts
@@ -173,6 +233,8 @@ def _number_readings(text: str) -> dict[str, str]:
     for mark, parse in _NUMBERS.items():
         if len(text) < _MAX_DIGITS and (parts := parse(text)):
             sign, whole, fraction, exponent = parts.groups()
+            if exponent and whole and not whole.isdecimal():
+                continue  # Scientific notation has no thousands separator.
             digits = "".join(filter(str.isdecimal, whole))
             minus = "" if sign in ("", "+") else "-"
             readings[mark] = format(Decimal(f"{minus}{digits or 0}.{fraction or ''}{exponent}"), "f")

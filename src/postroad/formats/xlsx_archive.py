@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from postroad.formats.amounts import currency_of
 from postroad.formats.records import Settings, UnreadableFile
 from postroad.formats.xml_parser import Attributes, Handler, parse
 
@@ -17,6 +18,10 @@ _ALWAYS_ALLOWED = 16 * 1024 * 1024
 _MAX_CELLS = 20_000_000
 _MAX_EMPTY_CELLS = 2_000_000  # calamine allocates the whole rectangle, including empty cells.
 _ADDRESS = re.compile(r"([A-Za-z]{1,3})(\d{1,9})")
+# The built-in currency formats. A workbook that shows another sign in them spells them out.
+_DOLLAR_FORMATS = dict.fromkeys(["5", "6", "7", "8", "42", "44"], "$0")
+# In a number format: [$€-407], another bracket, padding as wide as a character, or literal text.
+_FORMAT_PART = re.compile(r'\[\$([^]-]*)[^]]*]|\[[^]]*]|[_*].|"([^"]*)"|([^]["_*\s\d#?.,;@()+-]+)')
 _NOT_XLSX = (
     "this is no Excel workbook, or it is cut short: save it again as .xlsx, or check the `format` setting"
 )
@@ -28,6 +33,8 @@ class SheetDetails:
 
     # The width to which a cell is zero-padded.
     padded: dict[tuple[int, int], int] = field(default_factory=dict)
+    # The currency that a cell's number format shows.
+    currencies: dict[tuple[int, int], str] = field(default_factory=dict)
     # Formula cells that should have a saved result.
     formulas: set[tuple[int, int]] = field(default_factory=set)
 
@@ -53,10 +60,12 @@ class Archive:
         }
         sheets = self._elements("xl/workbook.xml", "sheet")
         self.parts = {sheet.get("name"): targets.get(sheet.get("id"), "") for sheet in sheets}
-        self.widths = self._padded_styles() if "xl/styles.xml" in self.zip.namelist() else {}
+        codes = self._number_formats() if "xl/styles.xml" in self.zip.namelist() else {}
+        self.widths = {style: len(code) for style, code in codes.items() if re.fullmatch("0{2,40}", code)}
+        self.currencies = {style: _currency_in(code) for style, code in codes.items()}
 
     def scan(self, sheet: str) -> SheetDetails:
-        scan = _SheetScanner(self.widths)
+        scan = _SheetScanner(self.widths, self.currencies)
         self._parse(self.parts.get(sheet, ""), scan)
         limit = min(_MAX_CELLS, _MAX_EMPTY_CELLS + 10 * scan.filled)
         if scan.height * scan.width > limit:
@@ -66,15 +75,14 @@ class Archive:
             )
         return scan.details
 
-    def _padded_styles(self) -> dict[str, int]:
-        """The width of each cell style that has a zero-padding number format, such as 000000."""
-        formats = {
-            each.get("numFmtId"): each.get("formatCode", "")
+    def _number_formats(self) -> dict[str, str]:
+        """The number format of each cell style, such as 000000."""
+        formats = _DOLLAR_FORMATS | {
+            each.get("numFmtId", ""): each.get("formatCode", "")
             for each in self._elements("xl/styles.xml", "numFmt")
         }
         styles = self._elements("xl/styles.xml", "xf", within="cellXfs")
-        codes = (formats.get(style.get("numFmtId"), "") for style in styles)
-        return {str(index): len(code) for index, code in enumerate(codes) if re.fullmatch("0{2,40}", code)}
+        return {str(index): formats.get(style.get("numFmtId", ""), "") for index, style in enumerate(styles)}
 
     def _elements(self, part: str, name: str, within: str | None = None) -> Iterator[Attributes]:
         collector = _Collector(name, within)
@@ -110,8 +118,8 @@ class _Collector(Handler):
 
 
 class _SheetScanner(Handler):
-    def __init__(self, widths: dict[str, int]) -> None:
-        self.widths = widths
+    def __init__(self, widths: dict[str, int], currencies: dict[str, str | None]) -> None:
+        self.widths, self.currencies = widths, currencies
         self.details = SheetDetails()
         self.cell: Attributes = {}
         self.y = self.x = -1
@@ -130,8 +138,16 @@ class _SheetScanner(Handler):
             self.filled += 1
             if name == "f" and self.cell.get("t") != "str":
                 self.details.formulas.add((self.y, self.x))
-            if width := self.widths.get(self.cell.get("s", "0")):
+            style = self.cell.get("s", "0")
+            if width := self.widths.get(style):
                 self.details.padded[self.y, self.x] = width
+            if currency := self.currencies.get(style):
+                self.details.currencies[self.y, self.x] = currency
+
+
+def _currency_in(number_format: str) -> str | None:
+    parts = _FORMAT_PART.findall(number_format[:255].replace("\\", ""))
+    return next(filter(None, (currency_of("".join(part).strip()) for part in parts)), None)
 
 
 def _column_index(letters: str) -> int:

@@ -2,9 +2,12 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
-from typing import IO, Any
+from itertools import islice
+from typing import IO, Any, TypeAlias
 from xml.etree.ElementTree import Element, TreeBuilder, tostring
 
 import msgspec
@@ -13,8 +16,18 @@ from postroad.core import limits
 from postroad.core.errors import InvalidMessage
 from postroad.formats.fields import Field, check_columns, fields_of, fold, is_model, item_type, type_of
 from postroad.formats.records import Record, Settings, UnreadableFile
-from postroad.formats.values import BadValue, ValueFormat
+from postroad.formats.values import (
+    DATE_TYPES,
+    NUMBER_TYPES,
+    SAMPLE_ROWS,
+    BadValue,
+    Converter,
+    ValueFormat,
+    infer_formats,
+)
 from postroad.formats.xml_parser import Attributes, Handler, parse
+
+_Convert: TypeAlias = Callable[[str, Any, str], Any]  # Takes a column, its type and a text.
 
 
 def read_tree(stream: IO[bytes], settings: Settings) -> Element:
@@ -28,20 +41,26 @@ def read(stream: IO[bytes], message: type | None, settings: Settings) -> Iterato
     if message is None:
         raise UnreadableFile("XML is read into the fields of a message class: declare one for this channel")
     check_columns(message, settings.columns)
-    mapper = _Mapper(message, settings)
-    # The first of two passes finds the record element, and rejects a malformed document before any record is
-    # yielded.
+    # The first pass finds the record element, and rejects a malformed document before any record is yielded.
     with tempfile.SpooledTemporaryFile(1 << 20) as copy:
         shutil.copyfileobj(stream, copy)
         copy.seek(0)
         finder = _RecordFinder(message, settings)
         for _ in parse(copy, finder, settings):
             pass
-        trees = _Trees(finder.record_name())
-        copy.seek(0)
-        for _ in parse(copy, trees, settings):
-            yield from (mapper.record(line, element) for line, element in trees.done)
-            trees.done.clear()
+        name = finder.record_name()
+        mapper = _Mapper(message, settings)
+        mapper.infer(element for _, element in islice(_elements(copy, name, settings), SAMPLE_ROWS))
+        yield from (mapper.record(line, element) for line, element in _elements(copy, name, settings))
+
+
+def _elements(stream: IO[bytes], name: str, settings: Settings) -> Iterator[tuple[int, Element]]:
+    """Each record's line and element, from the start of the stream."""
+    stream.seek(0)
+    trees = _Trees(name)
+    for _ in parse(stream, trees, settings):
+        yield from trees.done
+        trees.done.clear()
 
 
 class _Trees(Handler):
@@ -122,36 +141,63 @@ class _RecordFinder(Handler):
 
 
 class _Mapper:
+    """Turns elements into records. A column is a path of field names, such as `.lines.price`."""
+
     def __init__(self, message: type, settings: Settings) -> None:
-        self.message, self.paths = message, settings.columns
+        self.message, self.settings = message, settings
         self.decode = type_of(message).decode
-        self.converter = cache(ValueFormat(settings.decimal, settings.date_order, xml=True).converter)
+        self.converters: dict[str, Converter | None] = {}
+        # A column that the sample lacks has the file's format, and a currency of its own.
+        self.format = ValueFormat()
+
+    def infer(self, sample: Iterable[Element]) -> None:
+        columns: dict[str, tuple[Any, list[str]]] = {}
+
+        def collect(column: str, annotation: Any, text: str) -> str:
+            texts = columns.setdefault(column, (annotation, []))[1]
+            if annotation in (*NUMBER_TYPES, *DATE_TYPES) and len(texts) < SAMPLE_ROWS:
+                texts.append(text[:200])
+            return text
+
+        for element in sample:
+            with suppress(InvalidMessage):  # The record is refused when its turn comes.
+                self._object(element, self.message, "", collect)
+        self.format, *formats = infer_formats([(str, []), *columns.values()], self.settings, xml=True)
+        for (column, (annotation, _)), value_format in zip(columns.items(), formats, strict=True):
+            self.converters[column] = value_format.converter(annotation)
 
     def record(self, line: int, element: Element) -> Record:
         try:
-            body = msgspec.json.encode(self._object(element, self.message, self.paths))
+            body = msgspec.json.encode(self._object(element, self.message, "", self._convert))
             limits.check_size(body)
             limits.check_nesting(body)
             return Record(line, "line", body, self.decode(body))
         except InvalidMessage as error:
             return Record(line, "line", problem=str(error), raw=tostring(element, "utf-8"))
 
-    def _object(self, element: Element, model: type, paths: Mapping[str, str]) -> dict[str, Any]:
+    def _convert(self, column: str, annotation: Any, text: str) -> Any:
+        if column not in self.converters:
+            self.converters[column] = replace(self.format, currencies=[]).converter(annotation)
+        convert = self.converters[column]
+        return text if convert is None else convert(text) if text else None
+
+    def _object(self, element: Element, model: type, prefix: str, convert: _Convert) -> dict[str, Any]:
+        paths = {} if prefix else self.settings.columns
         values: dict[str, Any] = {}
         for field in fields_of(model):
-            found = [element]
+            found, column = [element], f"{prefix}.{field.name}"
             for names in _steps(field, paths.get(field.name)):
                 found = [child for parent in found for child in _named(parent, names)]
             if not found and field.name == "value" and not len(element):
                 found = [element]  # As in <Quantity unitCode="KGM">5</Quantity>.
             if item := item_type(field.type):
                 if found or field.required:
-                    items = [self._value(each, item) for each in _unwrapped(found, item)]
+                    items = [self._value(each, item, column, convert) for each in _unwrapped(found, item)]
                     values[field.key] = None if field.nullable and not found else items
                 continue
             if len(found) > 1:
                 raise InvalidMessage(f"<{element.tag}> has <{found[0].tag}> {len(found)} times: keep one")
-            value = self._value(found[0], field.type) if found else None
+            value = self._value(found[0], field.type, column, convert) if found else None
             if value is not None:
                 values[field.key] = value
             elif field.required:
@@ -161,19 +207,19 @@ class _Mapper:
                 values[field.key] = None
         return values
 
-    def _value(self, element: Element, annotation: Any) -> Any:
+    def _value(self, element: Element, annotation: Any, column: str, convert: _Convert) -> Any:
         if element.get("nil") in ("true", "1"):
             return None
         if is_model(annotation):
-            return self._object(element, annotation, {})
+            return self._object(element, annotation, column, convert)
         if len(element):
             raise InvalidMessage(
                 f"<{element.tag}> holds elements, not a value: give a path such as "
                 f"{element.tag}/{element[0].tag} in the `columns` setting"
             )
-        text, convert = (element.text or "").strip(), self.converter(annotation)
+        text = (element.text or "").strip()
         try:
-            return text if convert is None else convert(text) if text else None
+            return convert(column, annotation, text)
         except BadValue as error:
             raise InvalidMessage(f"<{element.tag}> {text[:60]!r} {error}") from None
 
