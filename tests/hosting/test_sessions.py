@@ -2,9 +2,11 @@
 
 import asyncio
 import json
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 
+import psycopg
+import psycopg2.extras
 import pytest
 from sqlalchemy import JSON, create_engine, event, insert, select, text
 from sqlalchemy.exc import DBAPIError
@@ -338,20 +340,45 @@ def test_naming_the_engine_leads_to_the_runs_own_connection(store_url):
 
 
 @pytest.mark.parametrize("any_store_url", ["postgres", "pgbouncer"], indirect=True)
-def test_a_listeners_search_path_holds_for_every_message(any_store_url):
-    engine, seen = engine_for(any_store_url, "psycopg2"), []
+@pytest.mark.parametrize("driver", ["psycopg2", "psycopg", "asyncpg"])
+@pytest.mark.parametrize("style", ["commit", "autocommit"])
+def test_a_listeners_search_path_holds_for_every_message(any_store_url, driver, style):
+    engine, seen = engine_for(any_store_url, driver), []
+    open_several_sessions(any_store_url)
 
-    @event.listens_for(engine, "connect", named=True)
+    @event.listens_for(getattr(engine, "sync_engine", engine), "connect", named=True, insert=True)
     def set_path(dbapi_connection, **_):
+        dbapi_connection.autocommit = style == "autocommit"
         dbapi_connection.cursor().execute("set search_path = shop, public")
         dbapi_connection.commit()
+        dbapi_connection.autocommit = False
 
     run(
         any_store_url,
-        "sync",
-        sessionmaker(engine),
+        driver,
+        factory_for(engine),
         lambda _, db: seen.append(db.scalar(text("show search_path"))),
     )
+    assert seen == ["shop, public"] * 3
+
+
+def open_several_sessions(url):
+    """PgBouncer then gives each transaction another one."""
+    with ExitStack() as stack:
+        for _ in range(8):
+            stack.enter_context(psycopg.connect(url)).execute("select 1")
+
+
+def test_behind_a_pooler_a_listener_may_register_a_psycopg2_type(pgbouncer_url):
+    engine, seen = engine_for(pgbouncer_url, "psycopg2"), []
+
+    @event.listens_for(engine, "connect")
+    def set_up(dbapi_connection, _):
+        psycopg2.extras.register_uuid(conn_or_curs=dbapi_connection)
+        dbapi_connection.cursor().execute("set search_path = shop, public")
+
+    factory = sessionmaker(engine)
+    run(pgbouncer_url, "sync", factory, lambda _, db: seen.append(db.scalar(text("show search_path"))))
     assert seen == ["shop, public"] * 3
 
 

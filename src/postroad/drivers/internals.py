@@ -102,12 +102,12 @@ def sqlalchemy_binds(session: Any) -> list[Any]:
     return list(vars(session).get("binds", vars(session).get("_Session__binds", {})).values())
 
 
-def call_sqlalchemy_pool_listeners(pool: Any, pooled: Any) -> None:
+def call_sqlalchemy_pool_listeners(pool: Any, pooled: Any, dbapi: Any = None) -> None:
     """Call the application's `connect` and `checkout` listeners again, for a session that has been reset.
 
     SQLAlchemy calls them only for a new connection, and has no public way to list them.
     """
-    arguments = pooled.dbapi_connection, pooled._connection_record
+    arguments = dbapi or pooled.dbapi_connection, pooled._connection_record
     for listeners, more in [(pool.dispatch.connect, ()), (pool.dispatch.checkout, (pooled,))]:
         for listener in listeners:
             is_built_in = str(getattr(listener, "__module__", "")).startswith("sqlalchemy.")

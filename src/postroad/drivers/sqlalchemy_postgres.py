@@ -21,10 +21,11 @@ from postroad.drivers.postgres import (
     PostgresHandlerConnection,
     literal,
 )
-from postroad.drivers.protocol import PendingResponse
+from postroad.drivers.protocol import PendingResponse, Rows
 from postroad.drivers.sqlalchemy import result_of
 
 _DESCRIBE = f"{DESCRIBE_SERVER}, current_setting('client_encoding'), current_setting('datestyle')"
+_TRANSACTION = "select pg_backend_pid(), transaction_timestamp()"
 _SESSION_SETTINGS = """
     select name, setting from pg_settings where source = 'session' and name !~ '^transaction_'
     union all select 'role', current_setting('role')
@@ -34,6 +35,21 @@ _SESSION_SETTINGS = """
 async def call_blocking(engine: Engine, function: Callable[[], Any]) -> Any:
     """Call SQLAlchemy's sync API, which over an async driver must run in a greenlet."""
     return await greenlet_spawn(function) if engine.dialect.is_async else function()
+
+
+class _NeverCommits:
+    """Stands in for a DB-API connection, and keeps its transaction open whatever a listener asks for."""
+
+    autocommit = False
+
+    def __init__(self, dbapi: Any) -> None:
+        self._dbapi = dbapi
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._dbapi, name)
+
+    def commit(self) -> None:
+        pass
 
 
 class EngineConnection(PostgresHandlerConnection):
@@ -91,13 +107,29 @@ class EngineConnection(PostgresHandlerConnection):
 
     def _read_listeners_settings(self) -> None:
         """A pooler may give each transaction another session, so each must make these settings again."""
-        own = DbapiConnection("postgresql", self._dbapi)
-        own.execute("reset role")
-        own.execute("reset all")
-        internals.call_sqlalchemy_pool_listeners(self._pool, self.pooled)
-        for name, value in own.execute(_SESSION_SETTINGS):
+        try:
+            settings = self._settings_made_on(_NeverCommits(self._dbapi))
+        except TypeError:  # psycopg2's C functions, such as `register_type`, take only a real connection.
+            settings = self._settings_made_on(self._dbapi)
+        for name, value in settings:
             self._listeners_settings += f"; select set_config({literal(name)}, {literal(value)}, true)"
-        self._dbapi.rollback()
+
+    def _settings_made_on(self, dbapi: Any) -> Rows:
+        """Call the listeners in one transaction, since after a commit we would read another session."""
+        own = DbapiConnection("postgresql", self._dbapi)
+        try:
+            own.execute("reset role")
+            own.execute("reset all")
+            transaction = own.execute(_TRANSACTION)
+            internals.call_sqlalchemy_pool_listeners(self._pool, self.pooled, dbapi)
+            if own.execute(_TRANSACTION) != transaction:
+                raise DeclarationError(
+                    "a listener of the engine of sessions= commits, so behind a pooler its settings cannot "
+                    "be kept: make them in a listener that does nothing else, or with `alter role ... set`"
+                )
+            return own.execute(_SESSION_SETTINGS)
+        finally:
+            self._dbapi.rollback()
 
     def _adapted(self) -> Any:
         return DbapiConnection("postgresql", self._raw)
