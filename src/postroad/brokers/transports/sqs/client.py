@@ -1,12 +1,12 @@
-"""Calls SQS and SNS through boto3, and turns its errors into Postroad's, without any credentials."""
+"""Calls SQS and SNS through botocore, and turns its errors into Postroad's, without any credentials."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import boto3  # type: ignore[import-untyped]
 from botocore import exceptions  # type: ignore[import-untyped]
 from botocore.config import Config  # type: ignore[import-untyped]
+from botocore.session import Session  # type: ignore[import-untyped]
 
 from postroad.brokers import BrokerError, BrokerUnavailable
 from postroad.brokers.transports.sqs.settings import Settings
@@ -52,9 +52,12 @@ class Client:
             retries={"mode": "standard", "total_max_attempts": 2},
         )
         with self._translating("connect"):
-            session = boto3.Session(address.user, address.password, region_name=address.hosts)
-            self._sqs = session.client("sqs", endpoint_url=settings.sqs_endpoint, config=config)
-            self._sns = session.client("sns", endpoint_url=settings.sns_endpoint, config=config)
+            session = Session()
+            session.set_config_variable("region", address.hosts)
+            if address.user:
+                session.set_credentials(address.user, address.password)
+            self._sqs = session.create_client("sqs", endpoint_url=settings.sqs_endpoint, config=config)
+            self._sns = session.create_client("sns", endpoint_url=settings.sns_endpoint, config=config)
 
     def sqs(self, action: str, **parameters: object) -> Any:
         with self._translating(action, parameters):

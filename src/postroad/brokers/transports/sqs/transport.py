@@ -1,6 +1,6 @@
 """The transport for sqs:// URLs.
 
-The modules that need boto3 are imported late, because a process that only sends does not need it.
+The modules that need botocore are imported late, because a process that only sends does not need it.
 """
 
 import logging
@@ -30,7 +30,7 @@ class Sqs(Transport):
         self.name = str(self._address)
 
     def check(self) -> None:
-        if find_spec("boto3") is None:
+        if find_spec("botocore") is None:
             raise PostroadError("Amazon SQS needs the `sqs` extra: pip install 'postroad[sqs]'")
         Settings(self._address)
         for place in self.routes.values():
