@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick test-newest-python test-versions test-oldest test-newest lint docs bench torture
+.PHONY: demo test test-quick test-newest-python test-versions test-oldest test-newest minio lint docs bench torture
 
 # The other versions of Python, PostgreSQL and RabbitMQ come from conda-forge, so their targets need micromamba.
 VERSIONS ?= $(CURDIR)/.cache/versions
@@ -69,6 +69,8 @@ test-oldest test-newest: test-%: $(VERSIONS)/%/.installed $(VERSIONS)/%-servers/
 	POSTROAD_TEST_POSTGRES_BIN=$(VERSIONS)/$*-servers/bin POSTROAD_TEST_RABBITMQ_BIN=$(VERSIONS)/$*-servers/bin \
 		$(PYTEST) --numprocesses 4 -k 'not (pgbouncer or kafka)' $(VERSION_TESTS) $(ARGS)
 
+minio: $(VERSIONS)/minio/bin/minio
+
 lint: .venv/.with-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -111,6 +113,9 @@ $(VERSIONS)/newest/.installed: pyproject.toml Makefile
 	$(@D)/bin/pip install --quiet --disable-pip-version-check --root-user-action ignore --prefer-binary \
 		--editable '.[dev]'
 	@touch $@
+
+$(VERSIONS)/minio/bin/minio:
+	$(CONDA_CREATE) $(VERSIONS)/minio minio-server
 
 $(VERSIONS)/%-servers/.installed: Makefile
 	$(CONDA_CREATE) $(@D) $(SERVERS_$*)

@@ -112,7 +112,7 @@ def test_public_cloudevents_reach_an_envelope_handler_unchanged(project, cli, sh
     project.run_until_idle()
 
     arrived = {path.name: path.read_bytes().split(b"\0")[:-1] for path in project.folder.glob("in.*")}
-    assert sum(map(len, arrived.values())) == 19
+    assert sum(map(len, arrived.values())) == 20
     for channel, events in expected.items():
         assert [meaning(json.loads(each)) for each in arrived.get(channel, [])] == list(map(meaning, events))
 

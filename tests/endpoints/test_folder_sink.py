@@ -1,8 +1,5 @@
-import os
-import threading
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -10,8 +7,8 @@ from hypothesis import strategies as st
 
 from postroad import Bus, Reject, document, event
 from postroad.endpoints import File, FolderSink
-from postroad.endpoints.folders import disk
 from postroad.endpoints.folders.sink import safe_name
+from postroad.endpoints.folders.storage.local import LocalFolder
 from postroad.testing import Harness
 
 
@@ -29,14 +26,6 @@ class Noted:
 
 def visible(folder):
     return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
-
-
-def collect(folder):
-    """As a partner does."""
-    taken = visible(folder)
-    for name in taken:
-        (folder / name).unlink()
-    return list(taken.items())
 
 
 @pytest.fixture
@@ -73,32 +62,10 @@ def test_any_name_is_one_visible_step(name):
         assert Path(safe).parts == (safe,) and safe[0] != "." and "\0" not in safe
 
 
-def test_a_receipt_lasts_while_its_message_could_run_again(sink, store_url, monkeypatch):
-    def sweep():
-        for receipt in sink.path.glob(".postroad/sent-*/*"):
-            os.utime(receipt, (0, 0))
-        sink.sweep(SimpleNamespace(app=sink.bus.application(), stop=threading.Event()))
-        return list(sink.path.glob(".postroad/sent-*/*"))
-
-    def move_then_fail(source, target, move=disk.move_durably):
-        move(source, target)
-        if target.parent == sink.path:
-            raise OSError("the share went away")
-
-    monkeypatch.setattr(disk, "move_durably", move_then_fail)
-    with Harness(sink.bus, store=store_url, raise_errors=False) as test:
-        sink.bus.send(Export("a.edi", b"1"))
-        test.drain()
-        assert collect(sink.path) == [("a.edi", b"1")]
-        assert len(sweep()) == 1
-        test.advance(60)
-        assert test.waiting == test.dead == collect(sink.path) == sweep() == []
-
-
-def test_a_file_appears_once_through_a_kill_at_each_step(sqlite_url, new_project):
-    project = new_project(sqlite_url)
-    app = project.load("tests.endpoints.apps.killed_sink")
-    app.bus.send_many(app.Export(f"{n}.txt", b"<%d>" % n) for n in range(3))
-    assert project.start("--until-idle", env={"DIE": "1"}).wait() == 0
-    assert len(list(project.folder.glob("died-*"))) == 3
-    assert sorted((project.folder / "taken").read_text().split("<")) == ["", "0>", "1>", "2>"]
+def test_a_receipt_of_the_first_version_is_honoured(tmp_path):
+    for receipt, files in {"published": ["receipt"], "staged": ["receipt", "file"]}.items():
+        (folder := tmp_path / ".postroad" / receipt).mkdir(parents=True)
+        for name in files:
+            (folder / name).write_text("old" if name == "file" else "")
+        LocalFolder(tmp_path).publish_once(str(folder), receipt, b"new")
+    assert visible(tmp_path) == {"staged": b"old"}

@@ -1,7 +1,5 @@
 import json
 import os
-import threading
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pytest
@@ -9,10 +7,11 @@ import pytest
 from postroad import Bus, DeclarationError, Overloaded, StoreUnavailable, command, document
 from postroad.endpoints import File, FolderSource
 from postroad.endpoints.folders import scanner
-from postroad.endpoints.folders.source import MAX_CRASHES
+from postroad.endpoints.folders.storage.local import LocalFolder
+from postroad.endpoints.polling import MAX_CRASHES
 from postroad.formats import EdifactMessage, Segment, to_edifact
-from postroad.sending.intake import Intake
 from postroad.testing import Harness
+from tests.endpoints.partners import OnDisk, problems, sent, serving
 from tests.support.waiting import eventually
 
 
@@ -42,46 +41,24 @@ class Upload(File):
     pass
 
 
-class Inbox:
-    """Runs sources on threads, as workers do."""
-
+class Inbox(OnDisk):
     def __init__(self, folder, bus, test):
-        self.folder, self.bus, self.test = folder, bus, test
-        self.archive = folder / "archive"
+        super().__init__(folder)
+        self.bus, self.test, self.archive = bus, test, folder / "archive"
         folder.mkdir()
 
-    def drop(self, name, content):
-        draft = self.folder / ".draft"
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
-        draft.rename(self.folder / name)
-
-    @contextmanager
     def serving(self, message=Line, accept=None, **options):
-        source = FolderSource(self.folder, message, **{"quiet": 0} | options)
-        intake = Intake(self.bus.application(), 1, source.name, threading.Event(), lambda: None)
-        if accept:
-            intake.accept = lambda chunk, real=intake.accept: accept(real, chunk)
-        thread = threading.Thread(target=source.serve, args=[intake])
-        thread.start()
-        try:
-            yield intake
-        finally:
-            intake.stop.set()
-            thread.join()
+        return serving(self.bus, FolderSource(self.folder, message, **{"quiet": 0} | options), accept)
 
     def read(self, message=Line, **options):
         with self.serving(message, **options) as intake:
             eventually(lambda: intake.is_idle, timeout=30)
 
-    def sent(self, message=Line):
-        rows = self.test.execute(
-            "select body from postroad_message m where not exists "
-            "(select 1 from postroad_delivery where message = m.seq and state = 'dead') order by seq"
-        )
-        return [tuple(json.loads(body).values()) for (body,) in rows]
+    def sent(self):
+        return sent(self.test)
 
     def problems(self):
-        return [problem for (problem,) in self.test.execute("select problem from postroad_health") if problem]
+        return problems(self.test)
 
 
 @pytest.fixture
@@ -133,41 +110,47 @@ def drop_in_turn(inbox, *files):
     return " ".join(f"{item},{quantity}" for item, quantity in inbox.sent())
 
 
-def test_a_corrected_file_without_ids_adds_only_its_corrected_rows(inbox):
-    broken, half, corrected = "a,1 b,x a,1 c,x", "a,1 b,2 a,1 c,x", "a,1 b,2 a,1 c,3"
-    assert (
-        drop_in_turn(inbox, broken, "z,9", half, corrected, broken, half, corrected) == "a,1 a,1 z,9 b,2 c,3"
-    )
-    assert {dead.reason for dead in inbox.test.dead} == {"invalid"}
-    assert drop_in_turn(inbox, "a,1 b,2 a,1 c,4").endswith("c,3 a,1 b,2 a,1 c,4")
+def test_a_file_without_ids_goes_in_whole_or_not_at_all(inbox):
+    assert drop_in_turn(inbox, "a,1 b,x a,1 c,y") == ""
+    [dead] = inbox.test.dead
+    assert dead.reason == "invalid" and "lines.csv" in dead.error and "2 of its 4 records" in dead.error
+    assert [line.partition(",")[0] for line in dead.error.splitlines()[1:]] == ["row 3", "row 5"]
+    assert (inbox.archive / "refused" / "lines.csv").exists()
+    assert drop_in_turn(inbox, "a,1 b,2 a,1 c,3", "a,1 b,2 a,1 c,3") == "a,1 b,2 a,1 c,3"
 
 
-@pytest.mark.parametrize("rows", ["a,1 b,2 c,4 d,5", "b,2", "a,1 b,x c,3 d,4 e,5"])
-def test_another_file_is_not_taken_for_a_corrected_one(inbox, rows):
-    """It has little in common, or it still has the bad row."""
-    assert drop_in_turn(inbox, "a,1 b,x c,3 d,4", rows) == "a,1 c,3 d,4 " + rows.replace(" b,x", "")
+@pytest.mark.parametrize("later", ["fixed.csv: a,1 b,2 c,3", "a,1 b,2 c,4", "a,1 c,3", "c,3 a,1 b,2 d,4"])
+def test_a_file_that_resembles_a_refused_one_is_simply_read(inbox, later):
+    assert drop_in_turn(inbox, "a,1 b,x c,3", later) == later.rpartition(": ")[2]
 
 
-@pytest.mark.parametrize(
-    "correction",
-    [
-        "fixed.csv: a,1 b,2 c,3",
-        "a,1 b,2 c,4",
-        "a,1 c,3",
-        "a,1 b,2 c,3 d,4",
-        "c,3 a,1 b,2",
-        "2.csv: a,1 b,y c,3",
-    ],
-    ids=["renamed", "changed", "shortened", "lengthened", "sorted", "still bad"],
-)
-def test_what_may_be_a_correction_is_refused_rather_than_sent_twice(inbox, correction):
-    assert drop_in_turn(inbox, "a,1 b,x c,3", correction, correction, "b,2") == "a,1 c,3 b,2"
-    assert "a mending of lines.csv" in inbox.test.dead[-1].error
+def test_a_file_of_only_bad_rows_is_one_dead_letter_of_bounded_size(inbox):
+    assert drop_in_turn(inbox, " ".join(["a,x"] * 5000)) == ""
+    [dead] = inbox.test.dead
+    *listed, rest = dead.error.splitlines()[1:]
+    assert len(listed) > 50 and rest == f"and {5000 - len(listed):,} more"
 
 
-def test_a_name_can_say_that_a_similar_file_is_new(inbox):
-    files = "a,1 b,x", "2.All-Rows.csv: a,1 c,3", "3.csv: a,1 d,4", "a,1 b,2"
-    assert drop_in_turn(inbox, *files) == "a,1 a,1 c,3 a,1 d,4 b,2"
+def test_cloudevents_have_ids_so_their_good_ones_go_on(inbox):
+    event = {"specversion": "1.0", "source": "/shop", "type": "in.line"}
+    lines = [event | {"id": str(n), "data": {"item": "a", "quantity": n}} for n in (1, "x", 3)]
+    inbox.drop("events.jsonl", "\n".join(map(json.dumps, lines)))
+    inbox.read()
+    assert inbox.sent() == [("a", 1), ("a", 3)] and len(inbox.test.dead) == 1
+
+
+def test_a_hook_that_fails_for_one_record_sends_none(tmp_path):
+    bus, broken = Bus("depot"), ["b"]
+
+    @bus.on_send
+    def stamp(envelope):
+        return {"shop": 1 // (envelope.key not in broken)}
+
+    with Harness(bus) as test:
+        inbox = Inbox(tmp_path / "inbox", bus, test)
+        assert drop_in_turn(inbox, "a,1 b,2") == "" and "ZeroDivisionError" in test.dead[0].error
+        broken.clear()
+        assert drop_in_turn(inbox, "a,1 b,2") == "a,1 b,2"
 
 
 def test_a_row_that_needed_a_setting_is_read_once_it_has_it(inbox):
@@ -230,9 +213,10 @@ def test_a_refusal_quotes_no_sensitive_value(inbox, caplog):
         iban: str
 
     inbox.drop("no header.csv", "a,DE-secret\nb,DE-other\n")
+    inbox.drop("bad row.csv", "item,iban\na,DE-secret,DE-more\n")
     inbox.read(Paid)
-    [dead] = inbox.test.dead
-    assert "no header.csv" in dead.error and "DE-" not in dead.error + caplog.text
+    errors = " ".join(dead.error for dead in inbox.test.dead)
+    assert "no header.csv" in errors and "row 2" in errors and "DE-" not in errors + caplog.text
 
 
 def test_a_file_can_go_whole(inbox):
@@ -265,7 +249,8 @@ def test_a_file_must_be_quiet_for_longer_where_its_writer_cannot_be_seen(inbox, 
     monkeypatch.setattr(scanner, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
     (inbox.folder / ".postroad").mkdir()
     inbox.drop("a.csv", "item")
-    folder = scanner.FolderScanner(inbox.folder, "*", None)
+    storage = LocalFolder(inbox.folder)
+    folder = scanner.FolderScanner(storage, "*", None)
 
     def is_whole_at(moment):
         now[0] = moment
@@ -273,7 +258,7 @@ def test_a_file_must_be_quiet_for_longer_where_its_writer_cannot_be_seen(inbox, 
 
     assert [is_whole_at(moment) for moment in (0, 1, 2)] == [False, False, True]
     inbox.drop("a.csv", "item,quantity")
-    monkeypatch.setattr(folder, "_can_detect_writers", lambda: False)
+    monkeypatch.setattr(storage, "_can_detect_writers", lambda: False)
     assert [is_whole_at(moment) for moment in (3, 32, 33)] == [False, False, True]
 
 

@@ -1,4 +1,5 @@
 import logging
+import re
 import socket
 import threading
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from email.utils import format_datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import standardwebhooks
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -93,7 +95,7 @@ def test_a_transient_error_is_retried_under_one_key_and_retry_after_is_honoured(
     assert body == b'{"number":"1","price":"1.50"}'
 
 
-@pytest.mark.parametrize(("status", "told"), [(400, "no such item"), (409, "no such"), (301, "redirect")])
+@pytest.mark.parametrize(("status", "told"), [(400, "no such item"), (422, "no such"), (301, "redirect")])
 def test_a_refusal_is_dead_at_once(partner, status, told):
     partner.answers = [(status, {"Location": "/moved"})]
     bus = posting(partner.url)
@@ -206,3 +208,35 @@ def test_retry_after_may_be_a_date():
 @given(st.text() | st.from_regex(r"[0-9]+|Sun, [0-9]{1,3} Nov [0-9]{1,30} 08:49:37 (GMT|\+[0-9]{4})"))
 def test_any_retry_after_gives_a_bounded_pause(header):
     assert 0 <= retry_after(header) <= 86400
+
+
+def test_a_conflict_with_an_attempt_that_still_runs_is_retried_under_one_quoted_key(partner):
+    partner.answers = [(409, {"Retry-After": "30"}), (409, {})]
+    bus = posting(partner.url)
+    with Harness(bus, raise_errors=False) as test:
+        bus.send(Ordered("1"))
+        test.advance(60)
+        assert test.dead == test.waiting == []
+    [key] = set(partner.keys())
+    assert len(partner.requests) == 3 and re.fullmatch('"[0-9a-z-]+"', key)
+
+
+def test_a_conflict_of_a_request_without_a_key_is_a_refusal(partner):
+    partner.answers = [(409, {})]
+    with pytest.raises(HttpRefused):
+        client(partner.url).post("/")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("secret", ["whsec_" + "c2VjcmV0" * 4, "c2VjcmV0" * 4])
+def test_the_standard_library_verifies_each_attempt_under_one_id(partner, is_async, secret):
+    partner.answers = [(503, {})]
+    bus = posting(partner.url, is_async, secret=secret)
+    with Harness(bus, raise_errors=False) as test:
+        bus.send_many([Ordered("1"), Ordered("2")])
+        test.advance(60)
+    ids = {}
+    for _, headers, body in partner.requests:
+        order = standardwebhooks.Webhook(secret).verify(body, dict(headers))
+        ids.setdefault(headers["webhook-id"], []).append(order["number"])
+    assert sorted(ids.values()) in ([["1", "1"], ["2"]], [["1"], ["2", "2"]])

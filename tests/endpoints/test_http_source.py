@@ -5,14 +5,17 @@ import json
 import re
 import time
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import httpx
 import pytest
+import standardwebhooks
+import stripe
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from postroad import Bus, DeclarationError, Envelope, command, event
-from postroad.endpoints import HttpSource
+from postroad.endpoints import AsyncHttpClient, HttpSource
 from postroad.testing import Harness
 from tests.support.project import Service
 from tests.support.waiting import eventually
@@ -101,7 +104,7 @@ def test_a_duplicate_adds_nothing_and_another_body_is_a_conflict(store_url):
         assert shop.test.sent(Order) == [Order("a", 5)]
         assert shop.post(key='"k1"', json={"cents": 5, "account": "a"}).status_code == 202
         for _ in range(2):
-            assert shop.post(key="k1", json=ORDER | {"cents": 6}).status_code == 409
+            assert shop.post(key="k1", json=ORDER | {"cents": 6}).status_code == 422
         assert shop.post(key="k1", token=OTHER_TOKEN, json=ORDER | {"cents": 7}).status_code == 202
         assert [(each.source, each.key, each.data["cents"]) for each in shop.handled()] == [
             ("http:ann", "a", 5),
@@ -248,3 +251,92 @@ def test_what_serve_answered_with_202_outlives_a_kill(sqlite_url, new_project):
     finally:
         service.kill()
     assert project.query("select id, body from postroad.message") == [("k", b"[1]")]
+
+
+def test_quoted_header_values_are_unquoted(shop):
+    quoted = {"ce-subject": r'"say \"hi\" 100%25"', "ce-note": '"a" and "b"', "ce-id": '"e1"'}
+    assert shop.post(headers=BINARY | quoted, json=ORDER).json() == {"id": "e1"}
+    assert shop.post(key=r'"a\\b\"c"', json=ORDER).json() == {"id": 'a\\b"c'}
+    assert shop.handled()[0].headers == {
+        "subject": 'say "hi" 100%',
+        "note": '"a" and "b"',
+        "postroadcaller": "ann",
+    }
+
+
+def test_an_extension_in_mixed_case_is_accepted(shop):
+    event = EVENT | {"data": ORDER, "methodName": "storage.create", "PostroadCaller": "bob", "ReplyTo": "x"}
+    assert shop.post(headers=STRUCTURED, json=event).status_code == 202
+    assert shop.handled()[0].headers == {"methodname": "storage.create", "postroadcaller": "ann"}
+
+
+def post_to(api, body, headers, channel="web.raw"):
+    return call(api, f"/{channel}", content=body, headers={"content-type": "application/json"} | headers)
+
+
+@pytest.mark.parametrize(
+    "secret", [SECRET, SECRET.removeprefix("whsec_"), "Zm9v-YmFy_Zm9vYmFyZm9vYmFyZm9vYmFy"]
+)
+def test_the_standard_librarys_signature_is_accepted_with_any_secret(shop, secret):
+    now = datetime.now(UTC)
+    signature = standardwebhooks.Webhook(secret).sign("w1", now, "{}")
+    headers = {
+        "webhook-id": "w1",
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": signature,
+    }
+    assert post_to(HttpSource(shop.bus, "web.raw", secret=secret), b"{}", headers).status_code == 202
+
+
+def test_a_plain_secret_still_signs_as_it_is_and_never_as_an_empty_key(shop):
+    api = HttpSource(shop.bus, "web.raw", secret="-" * 16)
+    assert post_to(api, b"{}", signed(b"{}", key=b"-" * 16)).status_code == 202
+    assert post_to(api, b"{}", signed(b"{}", key=b"")).status_code == 401
+
+
+def test_it_takes_what_the_client_signs_once(shop):
+    async def post():
+        transport = httpx.ASGITransport(shop.api)
+        async with AsyncHttpClient("http://127.0.0.1", secret=SECRET, transport=transport) as client:
+            for _ in range(2):
+                await client.post("/web.order", json=Order("a", 5), headers={"Idempotency-Key": '"k1"'})
+
+    asyncio.run(post())
+    assert [each.id for each in shop.handled()] == ["k1"]
+
+
+def test_a_stripe_webhook_is_verified_by_stripes_library_and_recognised_again(store_url):
+    def verify(headers, body):
+        return stripe.WebhookSignature.verify_header(body.decode(), headers["Stripe-Signature"], SECRET, 300)
+
+    def deliver(event, secret=SECRET):
+        body, stamp = json.dumps(event).encode(), int(time.time())
+        signature = hmac.digest(secret.encode(), b"%d.%s" % (stamp, body), "sha256").hex()
+        return post_to(api, body, {"stripe-signature": f"t={stamp},v1={signature}"}).status_code
+
+    shop = Shop()
+    api = HttpSource(shop.bus, "web.raw", verify=verify, id=lambda _, body: json.loads(body)["id"])
+    with Harness(shop.bus, store=store_url) as shop.test:
+        assert [deliver({"id": "evt_1", "pending_webhooks": left}) for left in (2, 1)] == [202, 202]
+        assert (deliver({"id": "evt_2"}, "wrong"), deliver({"id": None}), deliver({})) == (401, 400, 400)
+        assert post_to(api, b'{"id": "evt_3"}', {}).status_code == 401
+        assert [each.id for each in shop.handled()] == ["evt_1"] and shop.test.dead == []
+
+
+def test_a_github_webhook_keeps_the_name_of_its_event(shop):
+    async def verify(headers, body):
+        expected = "sha256=" + hmac.digest(KEY, body, "sha256").hex()
+        return hmac.compare_digest(expected, headers["x-hub-signature-256"])
+
+    options = {"id": lambda headers, _: headers["x-github-delivery"], "headers": ["X-GitHub-Event"]}
+    api = HttpSource(shop.bus, "web.raw", verify=verify, **options)
+    headers = {"x-github-event": "push", "x-github-delivery": "d1"}
+    headers["x-hub-signature-256"] = "sha256=" + hmac.digest(KEY, b"{}", "sha256").hex()
+    assert [post_to(api, body, headers).status_code for body in (b"{}", b"{}", b"[]")] == [202, 202, 401]
+    assert [(each.id, each.headers) for each in shop.handled()] == [("d1", {"x-github-event": "push"})]
+
+
+@pytest.mark.parametrize("verdict", [None, "a digest", 1, False])
+def test_only_true_lets_a_request_in(shop, verdict):
+    api = HttpSource(shop.bus, "web.raw", verify=lambda *_: verdict)
+    assert post_to(api, b"{}", {"idempotency-key": "k"}).status_code == 401 and shop.handled() == []

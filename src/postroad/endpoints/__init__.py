@@ -1,12 +1,13 @@
-"""Connects a bus to other systems: folders, HTTP, the claim check, and sources of your own."""
+"""Connects a bus to other systems: folders, mail, HTTP, the claim check, and sources of your own."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from postroad.endpoints.blobs.claim_check import Blob, ClaimCheck
-from postroad.endpoints.folders.files import File
+from postroad.endpoints.files import Attachment, File
 from postroad.endpoints.folders.sink import FolderSink
 from postroad.endpoints.folders.source import FolderSource
+from postroad.endpoints.mail.source import MailSource
 from postroad.sending.intake import Intake, Source, WorkerStopping
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AsyncHttpClient",
+    "Attachment",
     "Blob",
     "ClaimCheck",
     "File",
@@ -25,6 +27,7 @@ __all__ = [
     "HttpRefused",
     "HttpSource",
     "Intake",
+    "MailSource",
     "Source",
     "WorkerStopping",
 ]

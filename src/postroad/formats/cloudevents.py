@@ -16,7 +16,7 @@ import msgspec
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.envelope import Envelope
-from postroad.core.messages.outgoing import REPLY_TO, stated_priority
+from postroad.core.messages.outgoing import is_internal_header, stated_priority
 from postroad.core.messages.scheduling import PRIORITY, TENANT, foreign_priority, foreign_tenant
 from postroad.core.serialization.content_types import JSON, is_json
 
@@ -147,7 +147,7 @@ def _in_lower_case(attributes: Mapping[str, Any]) -> dict[str, Any]:
         if lower == "data":
             raise _invalid(name, "has the name of the event's `data`: rename it")
         # Only the exact name sets one of Postroad's own attributes, so that no filter by name can be evaded.
-        if name != lower and (lower.startswith("postroad") or lower == REPLY_TO):
+        if name != lower and is_internal_header(lower):
             continue
         if lowered.setdefault(lower, value) != value:
             raise _invalid(lower, "is given twice, in different letter case: keep one")

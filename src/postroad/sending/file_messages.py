@@ -66,7 +66,7 @@ class FileMessages:
         self._add_headers = add_headers
         self._settings = settings
         self._has_digest = not fresh_ids and stream.seekable()
-        self._has_derived_ids = False
+        self.has_derived_ids = False
         self.good = 0  # The number of valid records read so far.
         self.bad = 0
         self.is_read = False
@@ -82,9 +82,9 @@ class FileMessages:
             # The messages are spooled to disk, so the file is decoded once and memory stays bounded.
             with tempfile.TemporaryFile() as checked:
                 spool.fill(checked, _until_error(self._messages(prefix, on_bad), errors))
-                self.is_withheld = self._has_derived_ids and bool(self.bad or errors)
+                self.is_withheld = self.has_derived_ids and bool(self.bad or errors)
                 if not self.is_withheld:
-                    if self._has_derived_ids and self._has_digest and self.digest() != prefix:
+                    if self.has_derived_ids and self._has_digest and self.digest() != prefix:
                         raise UnreadableFile(
                             "the file changed while it was read: send it once it is complete"
                         )
@@ -175,7 +175,7 @@ class FileMessages:
                 outgoing.id, outgoing.scope = business_id, ANY_SOURCE
         if not outgoing.id:
             outgoing.id = f"{prefix}-{number:07}"
-            self._has_derived_ids = True
+            self.has_derived_ids = True
         return outgoing
 
 

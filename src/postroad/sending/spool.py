@@ -1,5 +1,6 @@
 """Holds a file's messages on disk until the whole file is known to be readable."""
 
+import tempfile
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -8,7 +9,12 @@ import msgspec
 from postroad.core.messages.chunks import chunked
 from postroad.core.messages.outgoing import Outgoing
 
+_IN_MEMORY = 4 * 1024 * 1024
 _decode = msgspec.msgpack.Decoder(list[Outgoing]).decode
+
+
+def new() -> IO[bytes]:
+    return tempfile.SpooledTemporaryFile(_IN_MEMORY)
 
 
 def fill(spool: IO[bytes], messages: Iterable[Outgoing]) -> None:

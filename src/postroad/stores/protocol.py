@@ -31,6 +31,7 @@ from postroad.stores.queues.backlog_jobs import BacklogJobs
 from postroad.stores.queues.backpressure import Backpressure
 from postroad.stores.queues.broker_replays import BrokerReplays
 from postroad.stores.queues.lag import Lag
+from postroad.stores.queues.source_locks import SourceLocks
 from postroad.stores.queues.workers import Workers
 from postroad.stores.sql import Database, Setup
 from postroad.stores.subscriptions.brokers import Brokers
@@ -152,6 +153,7 @@ class Store(ABC):
         self.lag = Lag(database)
         self.alerts = Alerts(database)
         self.workers = Workers(database, presence)
+        self.source_locks = SourceLocks(database)
         self.admin = Admin(database, self.notify)
 
     @property

@@ -45,7 +45,7 @@ def demo(
 def read(
     file: input_file.FileName,
     format: Annotated[
-        str | None, input_file.option("csv, excel, xml or edifact. Default: from the suffix.")
+        str | None, input_file.option("csv, excel, xml or edifact. Default: from the suffix or content.")
     ] = None,
     encoding: input_file.Encoding = None,
     separator: input_file.Separator = None,
@@ -66,7 +66,7 @@ def read(
         content = stream.read(_MAX_FILE + 1)
     if len(content) > _MAX_FILE:
         raise InvalidMessage(f"{file} is over the limit of 12 MB for a confirmation: split it")
-    if (format := format.lower() if format else format_of(file)) not in readers:
+    if (format := format.lower() if format else format_of(file, content)) not in readers:
         raise InvalidMessage(f"name the format of {file} with --format: {', '.join(readers)}")
     reading = Reading.of(
         File(file, content),

@@ -39,7 +39,8 @@ def send(
     channel: Annotated[str, typer.Argument(metavar="CHANNEL", help="The channel to send the records to.")],
     file: input_file.FileName,
     format: Annotated[
-        str | None, input_file.option("json, csv, excel, xml or edifact. Default: from the suffix.")
+        str | None,
+        input_file.option("json, csv, excel, xml or edifact. Default: from the suffix or content."),
     ] = None,
     encoding: input_file.Encoding = None,
     separator: input_file.Separator = None,

@@ -11,7 +11,7 @@ from postroad.core import limits
 from postroad.core.errors import DeclarationError, InvalidMessage, PostroadError
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Envelope, Headers
-from postroad.core.messages.outgoing import REPLY_TO, Outgoing, add_headers
+from postroad.core.messages.outgoing import Outgoing, add_headers, is_internal_header
 
 SendHook: TypeAlias = Callable[[Envelope], Mapping[str, str | int | bool | None] | None]
 
@@ -33,7 +33,7 @@ def checked_propagate(names: Iterable[str]) -> tuple[str, ...]:
     except (InvalidMessage, TypeError) as error:
         raise DeclarationError(f"propagate= takes a list of header names: {error}") from None
     for name in checked:
-        if name == REPLY_TO or name.startswith("postroad"):
+        if is_internal_header(name):
             raise DeclarationError(f"Postroad itself decides where the header {name!r} goes: leave it out")
     return checked
 

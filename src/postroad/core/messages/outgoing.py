@@ -34,6 +34,11 @@ ERASURE_SOURCE = "postroad.erasure"  # of the `Fault` that answers an erased req
 INHERITED_HEADERS = (SPLIT, ALERT, CLEANUP)
 
 
+def is_internal_header(name: str) -> bool:
+    """Whether a header routes messages or holds Postroad's own state, so that an outsider must not set it."""
+    return name.startswith("postroad") or name == REPLY_TO
+
+
 class SendOptions(TypedDict, total=False):
     """The keyword options of `Bus.send`, `Context.send` and the other sending methods. All are optional.
 

@@ -1,5 +1,6 @@
 """Suppliers answer in four formats. Each file is archived, and read into one form."""
 
+from base64 import b64decode
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -35,7 +36,7 @@ def archive_file(file: SupplierFile, db: Db) -> None:
 
 
 def _is(*formats: str) -> Callable[[Envelope], bool]:
-    return lambda file: format_of(file.key or "") in formats
+    return lambda file: format_of(file.key or "", b64decode(file.data["content"])) in formats
 
 
 normalizer = handlers.normalizer(Reading, on="retail.inbox.file", name="normalize", on_dead="skip")

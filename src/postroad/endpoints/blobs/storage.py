@@ -21,6 +21,7 @@ from urllib.parse import quote
 
 from postroad.core.errors import MissingExtra
 from postroad.endpoints.folders import disk
+from postroad.endpoints.servers import scheme_of
 
 _CHECKSUM = re.compile("[0-9a-f]{64}")
 _TIMED = re.compile(r"([0-9]{13})-[0-9a-f]+\.(copy|draft|free|swept)")
@@ -44,7 +45,7 @@ def timed_name(kind: str) -> str:
 class BlobStore:
     def __init__(self, url: str | os.PathLike[str], options: Mapping[str, Any]) -> None:
         self._url = os.fspath(url)
-        self._is_local = "://" not in self._url or self._url.startswith("file://")
+        self._is_local = scheme_of(self._url) in (None, "file")
         if self._is_local:
             self._url = os.path.abspath(self._url.removeprefix("file://"))
         self._options = {**options, "use_listings_cache": False, "skip_instance_cache": True}

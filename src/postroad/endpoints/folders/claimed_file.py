@@ -4,62 +4,90 @@ The file is moved to a hidden folder of its own before it is read. A new file wi
 neither replace it nor be archived in its place, and after a crash it is found there.
 """
 
-import shutil
+import posixpath
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Self
 
 from postroad.core.messages.ids import new_id
-from postroad.endpoints.folders import disk
+from postroad.endpoints.folders.storage.local import LocalFolder
+from postroad.endpoints.folders.storage.protocol import Entry, Folder
+from postroad.endpoints.servers import ServerUnavailable
+
+_PROGRESS_INTERVAL = 1.0  # seconds
+_ABANDONED_AFTER = 3600.0  # seconds after which no source can still be moving a file into an empty claim
 
 
 class ClaimedFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._progress = path.with_name(".sent")  # Cannot clash, since hidden files are never claimed.
-        self._crashes = path.with_name(".crashes")
+    def __init__(self, folder: Folder, claim: str, name: str) -> None:
+        self._folder = folder
+        self._claim = f"{reading_folder(folder)}/{claim}"
+        self.name = name
+        self.path = f"{self._claim}/{name}"
+        self._progress = f"{self._claim}/.sent"  # Cannot clash, since hidden files are never claimed.
+        self._crashes = f"{self._claim}/.crashes"
+        self._saved_at = time.monotonic()
 
     @classmethod
-    def claim(cls, file: Path, reading: Path) -> Self:
-        own = reading / f"{time.time_ns()}-{new_id()}"
-        disk.make_durably(own)
-        try:
-            disk.move_durably(file, own / file.name)
-        finally:
-            with suppress(OSError):  # The folder is removed only if the move failed and left it empty.
-                own.rmdir()
-        return cls(own / file.name)
+    def claim(cls, folder: Folder, entry: Entry) -> Self | None:
+        """Claim the file, unless it was removed or changed while earlier files were read."""
+        path = posixpath.join(folder.root, entry.name)
+        if not folder.is_unchanged(path, entry):
+            return None
+        claimed = cls(folder, f"{time.time_ns()}-{new_id()}", entry.name)
+        folder.make_folder(claimed._claim)
+        with suppress(FileNotFoundError):
+            folder.rename(path, claimed.path)
+            return claimed
+        return None
 
     @classmethod
-    def unfinished_in(cls, reading: Path) -> list[Self]:
-        return [cls(path) for path in sorted(reading.glob("*/[!.]*"))]
+    def unfinished_in(cls, folder: Folder) -> list[Self]:
+        """Oldest first. It also deletes what is left of claims that have no file."""
+        found, reading = [], reading_folder(folder)
+        for claim in sorted(each.name for each in folder.entries(reading) if each.kind == "folder"):
+            names = [each.name for each in folder.entries(f"{reading}/{claim}") if each.name[0] != "."]
+            found += [cls(folder, claim, name) for name in names]
+            made_at = claim.partition("-")[0]
+            if not names and made_at.isdecimal() and int(made_at) / 1e9 < time.time() - _ABANDONED_AFTER:
+                folder.remove_folder(f"{reading}/{claim}")
+        return found
 
     @contextmanager
     def counting_crashes(self) -> Iterator[int]:
         """Yield how many processes in a row have died inside this block."""
-        with self._crashes.open("ab", buffering=0) as counter:
-            earlier = counter.tell()
-            counter.write(b"x")
+        earlier = self._folder.read(self._crashes) or b""
+        self._folder.write(self._crashes, earlier + b"x")
         try:
-            yield earlier
+            yield len(earlier)
         finally:
-            self._crashes.unlink(missing_ok=True)
+            with suppress(ServerUnavailable):  # The file is checked, so its messages can be sent anyway.
+                self._folder.remove(self._crashes)
 
     def sent(self, digest: str) -> int:
         """A lower bound on this content's stored messages. Duplicate detection covers any beyond it."""
-        with suppress(FileNotFoundError, ValueError):
-            return int(self._progress.read_text().removeprefix(f"{digest} "))
-        return 0
+        saved, _, count = (self._folder.read(self._progress) or b"").partition(b" ")
+        return int(count) if saved == digest.encode() and count.isdigit() else 0
 
     def save_progress(self, digest: str, count: int) -> None:
-        self._progress.write_text(f"{digest} {count}")
+        if time.monotonic() - self._saved_at > _PROGRESS_INTERVAL:
+            with suppress(ServerUnavailable):
+                self._folder.write(self._progress, f"{digest} {count}".encode())
+            self._saved_at = time.monotonic()
 
-    def move_to(self, folder: Path) -> None:
-        """Move the file to `folder` without overwriting anything, and delete its hidden folder."""
-        disk.make_durably(folder)
-        with disk.locked(self.path.parents[2] / "lock", wait=True):
-            shutil.move(self.path, disk.free_path(folder, self.path.name))
-        disk.sync(folder)
-        shutil.rmtree(self.path.parent, ignore_errors=True)
+    def move_to(self, target: Folder, *inside: str) -> None:
+        """Move the file without overwriting anything, and delete its hidden folder."""
+        path = posixpath.join(target.root, *inside)
+        if isinstance(target, LocalFolder) and target.server != self._folder.server:
+            target.make_folder(path)
+            with self._folder.open(self.path) as content:
+                target.add(path, self.name, content)
+        else:
+            self._folder.make_folder(path)
+            self._folder.move_into(self.path, path, self.name)
+        self._folder.remove_folder(self._claim)
+
+
+def reading_folder(folder: Folder) -> str:
+    return f"{folder.own}/reading"

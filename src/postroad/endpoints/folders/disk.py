@@ -5,14 +5,8 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
-
-# Working files stay inside the partner's folder, because a rename cannot cross file systems.
-OWN_FOLDER = ".postroad"
-
-_LONGEST_STEM = 200  # In bytes. This leaves room for a timestamp and a suffix.
 
 
 def write_durably(path: Path, content: IO[bytes]) -> None:
@@ -49,15 +43,6 @@ def sync(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def free_path(folder: Path, name: str) -> Path:
-    """The path for `name` in the folder, with a timestamp before its suffix if the name is taken."""
-    path = folder / name
-    stem, suffix = os.fsdecode(os.fsencode(path.stem)[:_LONGEST_STEM]), path.suffix[:8]
-    while os.path.lexists(path):
-        path = folder / f"{stem}-{datetime.now(UTC):%Y%m%dT%H%M%S%f}{suffix}"
-    return path
 
 
 @contextmanager

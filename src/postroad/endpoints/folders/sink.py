@@ -1,37 +1,38 @@
 """A sink that writes each message to a folder, atomically and exactly once.
 
-A file is first written into a receipt: a hidden folder that is named after the message and always holds a
-marker file. One rename then both publishes the file and removes it from the receipt. A retry can therefore
-tell that the file was published, even if the partner has already collected it.
+Each file has a receipt: a hidden folder that is named after the message, and by which a retry can tell
+that the file was published. `Folder.publish_once` has the steps.
 """
 
-import io
+import math
 import os
 import re
-import shutil
 import time
-from contextlib import suppress
+from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 from urllib.parse import quote
 
+from postroad.core.errors import describe
 from postroad.core.handlers.functions import Function
 from postroad.core.handlers.options import HandlerOptions, Options
 from postroad.core.messages.delivery import Delivery
-from postroad.core.messages.ids import new_id
 from postroad.core.messages.types import message_type
-from postroad.core.runs.signals import Reject
+from postroad.core.runs.signals import Reject, Snooze
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.subscriptions.inputs import Inputs
 from postroad.core.subscriptions.subscription import Subscription
-from postroad.endpoints.folders import disk
-from postroad.endpoints.folders.files import File, digest_of
-from postroad.endpoints.maintenance import MaintenanceTask
+from postroad.endpoints.files import File, digest_of
+from postroad.endpoints.folders.storage.opening import open_folder
+from postroad.endpoints.polling import poll
+from postroad.endpoints.servers import ServerUnavailable
 from postroad.handlers import Handlers
 from postroad.sending.intake import Intake
 
 # Seconds. A worker that lost its claim may still try to write the file until then.
 _RECEIPT_RETENTION = 3600.0
+_RETRY_DELAY = 3.0  # seconds, while the server is unavailable
 _MAX_NAME = 255
 _UNSAFE = re.compile(r'^[.~-]|[/\\%:*?"<>|\x00-\x1f\x7f-\x9f]')
 
@@ -39,70 +40,103 @@ _UNSAFE = re.compile(r'^[.~-]|[/\\%:*?"<>|\x00-\x1f\x7f-\x9f]')
 class FolderSink(Handlers):
     """Writes each message of a type to a folder. Add it with `bus.include`.
 
-    A `File` is written under its own name, and any other message as JSON under its id.
+    A `File` is written under its own name, and any other message as JSON under its id. While a server is
+    down or refuses the login, messages wait and spend no attempt.
 
     Args:
-        path: The folder. It is created if it does not exist.
+        path: The folder: a path, `sftp://user@host/path` or `s3://bucket/prefix`. It is created if it does
+            not exist.
         message: The message type to write.
+        storage_options: As for `FolderSource`.
         **options: The options of `bus.handler`, such as `concurrency`.
 
     Attributes:
-        path: The folder, as an absolute path.
+        path: The folder, as an absolute path, or as a URL without its password.
 
     Raises:
-        DeclarationError: An option is invalid.
+        DeclarationError: The URL or an option is invalid.
         InvalidMessage: `message` is not a declared type.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], message: type, **options: Unpack[HandlerOptions]
+        self,
+        path: str | os.PathLike[str],
+        message: type,
+        *,
+        storage_options: Mapping[str, Any] | None = None,
+        **options: Unpack[HandlerOptions],
     ) -> None:
         super().__init__()
-        self.path = Path(path).absolute()
+        self._folder = open_folder(path, storage_options)
+        self.path: Path | str = self._folder.location
         checked = Options.of(f"write:{message_type(message).name}", options)
         self._name = checked.name
+        self._failure: tuple[float, ServerUnavailable] | None = None  # of the latest write, with its time
         self.subscribe(_SinkSubscription(self, Inputs(checked.name, message, checked.on), checked))
-        self.add_source(MaintenanceTask(f"receipts of {checked.name}", _RECEIPT_RETENTION, self.sweep))
+        self.add_source(_SinkMonitor(self))
 
-    def _receipts(self, bus: str) -> Path:
-        return self.path / disk.OWN_FOLDER / f"sent-{digest_of(bus)}"
+    def _receipts(self, bus: str) -> str:
+        return f"{self._folder.own}/sent-{digest_of(bus)}"
 
     def _write(self, bus: str, delivery: Delivery, file: File) -> None:
-        name = safe_name(file.name)
-        receipts = self._receipts(bus)
-        disk.make_durably(receipts)
         # A new store numbers its messages from 1 again, so the name also covers the id and the time.
-        receipt = receipts / f"{delivery.message}-{digest_of(self._name, delivery.id, delivery.accepted_at)}"
-        draft = receipts / f"0-{new_id()}"
+        receipt = f"{delivery.message}-{digest_of(self._name, delivery.id, delivery.accepted_at)}"
         try:
-            if not receipt.exists():
-                draft.mkdir()
-                (draft / "receipt").touch()
-                disk.write_durably(draft / "file", io.BytesIO(file.content))
-                disk.sync(draft)
-            with disk.locked(receipts.parent / "lock", wait=True):
-                if not receipt.exists():
-                    disk.move_durably(draft, receipt)
-                if (receipt / "file").exists():
-                    disk.move_durably(receipt / "file", disk.free_path(self.path, name))
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            self._folder.publish_once(f"{self._receipts(bus)}/{receipt}", safe_name(file.name), file.content)
+        except ServerUnavailable as error:
+            self._failure = time.monotonic(), error
+            raise Snooze(_RETRY_DELAY) from None
+        self._failure = None
 
     def sweep(self, intake: Intake) -> None:
-        """Delete the receipts of finished messages, and drafts left by crashes. Workers do this hourly.
+        """Delete the receipts of finished messages, and what crashes have left. Workers do this hourly.
 
         Args:
             intake: The worker's intake for this maintenance task.
         """
-        with suppress(FileNotFoundError), os.scandir(self._receipts(intake.app.name)) as entries:
-            for entry in entries:
-                number = entry.name.partition("-")[0]
-                with suppress(FileNotFoundError):  # Another worker may have deleted it.
-                    is_old = number.isdecimal() and entry.stat().st_mtime < time.time() - _RECEIPT_RETENTION
-                    if is_old and not intake.app.store.backlog.is_unfinished(int(number)):
-                        shutil.rmtree(entry.path)
-                if intake.stop.is_set():
-                    return
+        receipts = self._receipts(intake.app.name)
+        for entry in self._folder.entries(receipts):
+            if intake.stop.is_set():
+                return
+            number, path = entry.name.partition("-")[0], f"{receipts}/{entry.name}"
+            if number.isdecimal() and not intake.app.store.backlog.is_unfinished(int(number)):
+                # S3 has no times for folders.
+                modified = entry.modified or max(
+                    (each.modified for each in self._folder.entries(path)), default=0
+                )
+                if modified < time.time() - _RECEIPT_RETENTION:
+                    self._folder.remove_folder(path)
+
+
+class _SinkMonitor:
+    """Sweeps, and shows a server's outage in `status`. It is a source only so that it gets a thread."""
+
+    def __init__(self, sink: FolderSink) -> None:
+        self.name = f"folder {sink.path} of {sink._name}"
+        self._sink = sink
+
+    def serve(self, intake: Intake) -> None:
+        sink, swept_at, problem = self._sink, -math.inf, None
+
+        def check() -> str | None:
+            nonlocal swept_at, problem
+            # The message tries again and again, but perhaps on another worker.
+            if (failure := sink._failure) and time.monotonic() - failure[0] < 3 * _RETRY_DELAY:
+                raise failure[1].with_traceback(None)
+            if failure or time.monotonic() - swept_at > _RECEIPT_RETENTION:
+                try:
+                    sink.sweep(intake)
+                    problem = sink._failure = None
+                except ServerUnavailable:
+                    raise
+                except OSError as error:
+                    problem = f"cleanup failed: {describe(error)}"
+                swept_at = time.monotonic()
+            intake.is_idle = True
+            return problem
+
+        with closing(sink._folder):
+            poll(intake, self.name, 0.5, check)
 
 
 class _SinkSubscription(Subscription):

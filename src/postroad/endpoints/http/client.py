@@ -3,6 +3,7 @@
 import base64
 import logging
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -16,10 +17,12 @@ import msgspec
 
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError
+from postroad.core.messages.ids import new_id
 from postroad.core.messages.types import is_message, message_type
 from postroad.core.runs.signals import Reject, RetryAfter
 from postroad.core.serialization.content_types import JSON
-from postroad.endpoints.http.idempotency import KEY_HEADER, with_idempotency_key
+from postroad.endpoints.http.idempotency import KEY_HEADER, unquoted, with_idempotency_key
+from postroad.endpoints.http.signatures import Signer, checked_credential
 
 _MAX_RETRY_AFTER = 86400.0
 _EXCERPT = 500
@@ -31,6 +34,9 @@ _shown_url: ContextVar[str | None] = ContextVar("postroad_shown_url", default=No
 
 class HttpFailed(RetryAfter):
     """A request got no response, or a 408, 429 or 5xx. Unless a handler catches this, its message retries.
+
+    A 409 counts too if the request has an `Idempotency-Key` or the response a `Retry-After`, since it may
+    mean that an earlier attempt is still running.
 
     Args:
         why: What failed, without any credentials.
@@ -57,7 +63,7 @@ class HttpFailed(RetryAfter):
 
 
 class HttpRefused(Reject):
-    """A request got a redirect, or a 4xx other than 408 and 429.
+    """A request got a redirect, or a 4xx that is no `HttpFailed`.
 
     Unless a handler catches this, its message becomes a dead letter.
 
@@ -100,7 +106,15 @@ logging.getLogger("httpx").addFilter(_hide_url)
 class _ClientMixin:
     """What the sync and async clients share. It must come before the httpx client among the bases."""
 
-    def __init__(self, url: str, *, token: str | None = None, timeout: Duration = 30, **options: Any) -> None:
+    def __init__(
+        self,
+        url: str,
+        *,
+        token: str | None = None,
+        secret: str | None = None,
+        timeout: Duration = 30,
+        **options: Any,
+    ) -> None:
         if not re.fullmatch(r"https?://[^/?#\s]+[^?#\s]*", url):
             raise DeclarationError(
                 "an HTTP client takes a URL such as https://portal.example/api: give a query as params="
@@ -110,6 +124,7 @@ class _ClientMixin:
             if not re.fullmatch(r"[!-~]+", token):
                 raise DeclarationError("the token is empty, or has a space, line break or non-ASCII letter")
             headers["authorization"] = f"Bearer {token}"
+        self._signer = None if secret is None else Signer(checked_credential("secret", secret))
         self._url = httpx.URL(url)
         self._root = self._url.path.rstrip("/")
         options |= {"base_url": url, "headers": headers}
@@ -145,12 +160,22 @@ class _ClientMixin:
         previous = _shown_url.set(self._shown(request))
         try:
             with with_idempotency_key(request):
+                self._sign(request)
                 yield
         except httpx.RequestError as error:
             cause = self._scrubbed(f"{type(error).__name__}: {error}", request)
             raise HttpFailed(f"{request.method} {self._shown(request)} got no answer: {cause}") from None
         finally:
             _shown_url.reset(previous)
+
+    def _sign(self, request: httpx.Request) -> None:
+        """Receivers recognise a duplicate by its id, so that is the idempotency key."""
+        if self._signer:
+            headers, timestamp = request.headers, str(int(time.time()))
+            id = headers.setdefault("webhook-id", unquoted(headers.get(KEY_HEADER, "")) or new_id())
+            headers["webhook-timestamp"] = timestamp
+            signatures = self._signer.signatures(id, timestamp, request.content)
+            headers["webhook-signature"] = b" ".join(signatures).decode()
 
     def _failure(self, request: httpx.Request, response: httpx.Response) -> Exception:
         status = response.status_code
@@ -159,7 +184,11 @@ class _ClientMixin:
             why += ", a redirect: give the client the new URL"
         elif text := self._scrubbed(response.text[: 100 * _EXCERPT], response.request)[:_EXCERPT]:
             why += f": {text}"
-        return (HttpFailed if status in (408, 429) or status >= 500 else HttpRefused)(why, response)
+        may_be_running = status == 409 and (
+            KEY_HEADER in request.headers or "retry-after" in response.headers
+        )
+        is_transient = may_be_running or status in (408, 429) or status >= 500
+        return (HttpFailed if is_transient else HttpRefused)(why, response)
 
     def _shown(self, request: httpx.Request) -> str:
         """The URL for errors and logs. It omits the user, query and base path, which may be secrets."""
@@ -192,11 +221,12 @@ class HttpClient(_ClientMixin, httpx.Client):
     Args:
         url: The base URL. Every request must stay under it.
         token: A bearer token.
+        secret: A Standard Webhooks secret, with which every request is signed.
         timeout: The limit for connecting, and for each wait for data.
         **options: Passed to `httpx.Client`.
 
     Raises:
-        DeclarationError: `url`, `token` or `timeout` is invalid.
+        DeclarationError: `url`, `token`, `secret` or `timeout` is invalid.
     """
 
     def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
@@ -210,10 +240,12 @@ class HttpClient(_ClientMixin, httpx.Client):
             The response, whose status is 2xx.
 
         Raises:
-            HttpFailed: There was no response, or a 408, 429 or 5xx.
+            HttpFailed: There was no response, or one that may change on a retry, such as a 429 or 5xx.
             HttpRefused: The response has any other status.
             Reject: The request is outside the base URL, or a list handler gave it no `Idempotency-Key`.
         """
+        if self._signer:
+            request.read()
         with self._sending(request):
             response = super().send(request, **options)
             if not response.is_success:
@@ -228,11 +260,12 @@ class AsyncHttpClient(_ClientMixin, httpx.AsyncClient):
     Args:
         url: The base URL. Every request must stay under it.
         token: A bearer token.
+        secret: A Standard Webhooks secret, with which every request is signed.
         timeout: The limit for connecting, and for each wait for data.
         **options: Passed to `httpx.AsyncClient`.
 
     Raises:
-        DeclarationError: `url`, `token` or `timeout` is invalid.
+        DeclarationError: `url`, `token`, `secret` or `timeout` is invalid.
     """
 
     async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
@@ -246,10 +279,12 @@ class AsyncHttpClient(_ClientMixin, httpx.AsyncClient):
             The response, whose status is 2xx.
 
         Raises:
-            HttpFailed: There was no response, or a 408, 429 or 5xx.
+            HttpFailed: There was no response, or one that may change on a retry, such as a 429 or 5xx.
             HttpRefused: The response has any other status.
             Reject: The request is outside the base URL, or a list handler gave it no `Idempotency-Key`.
         """
+        if self._signer:
+            await request.aread()
         with self._sending(request):
             response = await super().send(request, **options)
             if not response.is_success:

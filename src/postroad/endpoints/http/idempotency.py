@@ -1,5 +1,6 @@
 """The `Idempotency-Key` of a request that a handler makes."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +26,13 @@ class _Calls:
 _calls: WeakKeyDictionary[UnitOfWork, _Calls] = WeakKeyDictionary()
 
 
+def unquoted(value: str) -> str:
+    """The text of a header's value that may be a quoted string."""
+    if re.fullmatch(r'"(?:[^"\\]|\\.)*+"', value):
+        return re.sub(r"\\(.)", r"\1", value[1:-1])
+    return value
+
+
 @contextmanager
 def with_idempotency_key(request: httpx.Request) -> Iterator[None]:
     """Give a request a key that is the same on every run of the message, even if its body differs.
@@ -44,7 +52,7 @@ def with_idempotency_key(request: httpx.Request) -> Iterator[None]:
     if (key := calls.failed.pop(identity, None)) is None:
         calls.counts[target] += 1
         key = idempotency_key(work.scope.first_name, work.delivery, target, str(calls.counts[target]))
-    request.headers[KEY_HEADER] = key
+    request.headers[KEY_HEADER] = f'"{key}"'  # The IETF's draft makes it a quoted string.
     try:
         yield
     except BaseException:

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from urllib.parse import unquote_to_bytes
 
 import msgspec
@@ -10,10 +10,11 @@ import msgspec
 from postroad.brokers import wire
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.envelope import Envelope
-from postroad.core.messages.outgoing import REPLY_TO, Outgoing, prepare
+from postroad.core.messages.outgoing import Outgoing, is_internal_header, prepare
 from postroad.core.messages.types import MessageType, type_named
 from postroad.core.serialization.content_types import JSON, is_json
 from postroad.endpoints.http.callers import ANYONE
+from postroad.endpoints.http.idempotency import KEY_HEADER, unquoted
 from postroad.formats import cloudevents
 
 CALLER = "postroadcaller"  # The header that names the authenticated caller.
@@ -53,6 +54,7 @@ def message_of(
     body: bytes,
     caller: str,
     signed_id: str | None,
+    kept_headers: Iterable[str],
 ) -> Outgoing:
     mode = mode_of(headers)
     try:
@@ -61,12 +63,16 @@ def message_of(
         elif mode == "binary":
             envelope = _binary(channel, headers, body)
         else:
-            envelope = _plain(channel, declared, body, caller, signed_id or _key(headers))
+            envelope = _plain(
+                channel, declared, body, caller, signed_id or unquoted(headers.get(KEY_HEADER, ""))
+            )
         if signed_id and mode == "binary" and envelope.id != signed_id:
             raise InvalidMessage("ce-id differs from webhook-id: the signature must cover the event's id")
-        tracing = {name: headers[name] for name in _TRACING if name in headers}
+        copied = {name: headers[name] for name in (*_TRACING, *kept_headers) if name in headers}
         kept = {
-            name: each for name, each in {**tracing, **envelope.headers}.items() if not _is_internal(name)
+            name: each
+            for name, each in {**copied, **envelope.headers}.items()
+            if not is_internal_header(name)
         }
         if caller != ANYONE:
             kept[CALLER] = caller.removeprefix(f"{ANYONE}:")
@@ -83,16 +89,6 @@ def message_of(
     if signed_id and mode == "binary" and outgoing.scope:
         outgoing.scope = caller  # ce-source is not signed, so a replay could change it.
     return outgoing
-
-
-def _is_internal(name: str) -> bool:
-    """Whether a header routes messages or holds Postroad's own state, so that a caller must not set it."""
-    return name.startswith("postroad") or name == REPLY_TO
-
-
-def _key(headers: Mapping[str, str]) -> str:
-    key = headers.get("idempotency-key", "")
-    return key[1:-1] if len(key) > 1 and key[0] == key[-1] == '"' else key
 
 
 def _plain(channel: str, declared: MessageType | None, body: bytes, caller: str, id: str) -> Envelope:
@@ -118,9 +114,9 @@ def _binary(channel: str, headers: Mapping[str, str], body: bytes) -> Envelope:
         if not headers.get(name):
             raise InvalidMessage(f"a CloudEvent in binary mode needs the header {name}: add it")
     attributes = {
-        name: unquote_to_bytes(value.encode("latin-1"))
+        name: unquote_to_bytes(unquoted(value).encode("latin-1"))
         for name, value in headers.items()
-        if name.startswith("ce-") and not _is_internal(name[3:])
+        if name.startswith("ce-") and not is_internal_header(name[3:])
     }
     native = {"datacontenttype": headers.get("content-type")}
     for name, value in attributes.items():

@@ -1,7 +1,8 @@
 """An ASGI application that accepts messages by `POST /CHANNEL`."""
 
 import asyncio
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable, Mapping
 from http import HTTPStatus
 
 from starlette.applications import Starlette
@@ -12,12 +13,14 @@ from starlette.routing import Route
 
 from postroad.bus import Bus
 from postroad.core import limits
+from postroad.core.coroutines import run_now
 from postroad.core.errors import CodecUnavailable, DeclarationError, InvalidMessage, Overloaded, StoreError
+from postroad.core.messages.outgoing import Outgoing
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.types import MessageType, message_type, type_named
-from postroad.endpoints.http.callers import Authenticator, Credentials, NotAuthorized
+from postroad.endpoints.http.callers import Authenticator, Credentials, NotAuthorized, Verify
 from postroad.endpoints.http.messages import HttpError, message_of, mode_of
-from postroad.telemetry.logs import report_transient_error
+from postroad.telemetry.logs import log, report_transient_error
 
 _BODY_TIMEOUT = 60.0
 _RETRY_AFTER = {"Retry-After": "1"}
@@ -37,10 +40,16 @@ class HttpSource(Starlette):
         token: A bearer token, or a mapping from each caller's name to its token. Each named caller has its
             own idempotency keys.
         secret: A Standard Webhooks signing secret, or such a mapping of secrets.
+        verify: Instead of `token` and `secret`, a function for a provider's own kind of signature. It takes
+            the request's headers and its body as bytes, and returns True to accept it. It may be async.
+        id: A function of the same two that returns the event's id. A later request with that id is a
+            duplicate even if its body differs, as some providers change it from attempt to attempt.
+        headers: The names of the HTTP headers that the message keeps.
         max_size: The largest body, in bytes.
 
     Raises:
-        DeclarationError: There is no channel, or neither `token` nor `secret`, or one of them is invalid.
+        DeclarationError: There is no channel, or none of `token`, `secret` and `verify`, or an option is
+            invalid.
     """
 
     def __init__(
@@ -49,11 +58,18 @@ class HttpSource(Starlette):
         *channels: type | str,
         token: Credentials | None = None,
         secret: Credentials | None = None,
+        verify: Verify | None = None,
+        id: Callable[[Mapping[str, str], bytes], str | int] | None = None,
+        headers: Iterable[str] = (),
         max_size: int = limits.MAX_BODY,
     ) -> None:
         self._bus = bus
         self._channels = _by_channel(channels)
-        self._authenticator = Authenticator(token, secret)
+        self._authenticator = Authenticator(token, secret, verify)
+        if id is not None and (not callable(id) or inspect.iscoroutinefunction(id)):
+            raise DeclarationError("id= takes a plain function of the headers and the body")
+        self._id = id
+        self._kept_headers = [name.lower() for name in ([headers] if isinstance(headers, str) else headers)]
         self._max_size = max_size
         routes = [Route("/{channel:path}", self._respond, methods=["POST"])]
         super().__init__(routes=routes)
@@ -88,7 +104,9 @@ class HttpSource(Starlette):
         if bearer:
             self._channel(request)
             mode_of(request.headers)
-        return await run_in_threadpool(self._store, request, await self._body(request), bearer)
+        body = await self._body(request)
+        caller, id = (bearer, None) if bearer else await self._authenticator.signer(request.headers, body)
+        return await run_in_threadpool(self._store, request, body, caller, id)
 
     def _channel(self, request: Request) -> str:
         channel: str = request.path_params["channel"].removesuffix("/")
@@ -112,15 +130,18 @@ class HttpSource(Starlette):
             raise HttpError(408, f"the body did not arrive within {_BODY_TIMEOUT:g} s: send again") from None
         return bytes(body)
 
-    def _store(self, request: Request, body: bytes, bearer: str | None) -> str:
-        caller = bearer or self._authenticator.signer(request.headers, body)
+    def _store(self, request: Request, body: bytes, caller: str, id: str | None) -> str:
         channel = self._channel(request)
         declared = self._channels[channel] or type_named(channel)
-        signed_id = None if bearer else request.headers["webhook-id"]
-        outgoing = message_of(channel, declared, request.headers, body, caller, signed_id)
+        if self._id:
+            mode_of(request.headers)  # A wrong media type is a clearer error than the function's.
+            id = _id_from(self._id, request.headers, body)
+        outgoing = message_of(channel, declared, request.headers, body, caller, id, self._kept_headers)
         if hooks := self._bus.sender.service.send_hooks:
             hooks.override(outgoing)
         try:
+            if self._id and self._is_stored(outgoing):
+                return outgoing.id
             accepted = self._bus.sender.append([outgoing], wait=0)
         except Overloaded:
             raise HttpError(429, "too many messages are waiting: send again later", _RETRY_AFTER) from None
@@ -129,8 +150,26 @@ class HttpSource(Starlette):
             report_transient_error(error)
             raise HttpError(503, "the message may not be stored: send it again later", _RETRY_AFTER) from None
         if accepted.conflicts:
-            raise HttpError(409, "this id was already accepted with another body: use a new one")
+            raise HttpError(422, "this id was already accepted with another body: use a new one")
         return outgoing.id
+
+    def _is_stored(self, message: Outgoing) -> bool:
+        self._bus.sender.register()
+        store = self._bus.sender.service.store
+        with store.own_transaction(writes=False) as tx:
+            earlier = run_now(store.with_id(tx, message.id))
+        return any((each.channel, each.scope) == (message.channel, message.scope) for each in earlier)
+
+
+def _id_from(function: Callable[..., object], headers: Mapping[str, str], body: bytes) -> str:
+    try:
+        id = function(headers, body)
+    except Exception as error:
+        log.warning("a request is refused, as id= raised %s", type(error).__name__)
+        id = None
+    if type(id) not in (str, int) or id == "":
+        raise HttpError(400, "the request has no id where this endpoint looks for one")
+    return str(id)
 
 
 def _by_channel(given: Iterable[type | str]) -> dict[str, MessageType | None]:

@@ -79,6 +79,13 @@ create table postroad.outcome (
     primary key (message, subscription)
 );
 
+-- Who reads a partner's folder or mailbox. The lock is free again once its worker is no longer registered.
+create table postroad.source_lock (
+    name text collate "C" primary key,
+    worker bigint not null,
+    crash_count integer not null default 0  -- how many holders in a row have died
+);
+
 -- The blobs that erased messages referred to, until a claim check has dealt with them.
 create table postroad.erased_blob (
     checksum text collate "C" not null,

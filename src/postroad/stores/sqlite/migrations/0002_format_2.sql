@@ -98,6 +98,12 @@ create table postroad_outcome (
     primary key (message, subscription)
 ) without rowid;
 
+create table postroad_source_lock (
+    name text primary key,
+    worker integer not null,
+    crash_count integer not null default 0
+) without rowid;
+
 create table postroad_erased_blob (
     checksum text not null,
     subject text not null,

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 
 @dataclass
@@ -17,6 +18,23 @@ class File:
 
     name: str
     content: bytes
+
+
+@dataclass
+class Attachment(File):
+    """The base class for a message that is a whole file from a mail. Extend it as you would `File`.
+
+    Attributes:
+        sender: The address in the mail's `From`, in lower case.
+        subject: The mail's subject.
+    """
+
+    sender: str
+    subject: str
+
+
+def matches(name: str, pattern: str) -> bool:
+    return fnmatchcase(name.lower(), pattern.lower())
 
 
 def digest_of(*parts: object) -> str:

@@ -1,0 +1,1 @@
+"""Attachments from an IMAP mailbox."""
