@@ -1,6 +1,7 @@
 """The retailer's rules, on the harness and with their real deadlines."""
 
 import ast
+import io
 import json
 import re
 from contextlib import closing
@@ -8,7 +9,9 @@ from datetime import timedelta
 from pathlib import Path
 
 import httpx
+import openpyxl
 import pytest
+from servers import Dovecot
 
 import postroad
 from postroad import Bus, Context, endpoints, formats
@@ -24,6 +27,9 @@ from postroad.demo.retail.pricing import AskPrice, Quote
 from postroad.demo.retail.replenishment import Shortage
 from postroad.endpoints import HttpClient
 from postroad.testing import Harness
+from tests.endpoints.mails import Account, mail
+from tests.endpoints.partners import read_all
+from tests.support.installed import installed
 
 SECRET_COST = 7919
 CATALOGUE = [
@@ -275,3 +281,23 @@ def test_the_application_uses_only_public_names():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and re.match(r"postroad(?!\.demo\.retail)", node.module):
                 assert {alias.name for alias in node.names} <= {*public[node.module].__all__}, path
+
+
+def test_the_supplier_of_the_docs_confirms_by_mailed_excel(shop, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/demo.md").read_text()
+    example = page[page.index("# retail_with_mail.py") :].partition("```")[0]
+    book, content, sources = openpyxl.Workbook(), io.BytesIO(), []
+    shop.order()
+    [order] = shop.test.sent(OrderIssued)
+    for row in ["Order", "Item", "Quantity"], [order.order, "007", 10], [order.order, "008", 15]:
+        book.active.append(row)
+    book.save(content)
+    with installed(Dovecot) as server, (account := Account(server)).client:
+        account.deliver(mail(("Confirmation.XLSX", content.getvalue()), sender="sales@dairy.example"))
+        monkeypatch.setenv("ORDERS_MAILBOX", account.url)
+        monkeypatch.setenv("SSL_CERT_FILE", str(server.certificate))
+        monkeypatch.setattr(bus, "add_source", sources.append)  # Other tests share the bus.
+        exec(example.replace("pattern=", "every=0.05, pattern="), {})
+        read_all(bus, *sources)
+    shop.test.drain()
+    assert shop.confirmed() == {"007": 10, "008": 15}

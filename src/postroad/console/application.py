@@ -14,16 +14,14 @@ from starlette.types import Message, Receive, Scope, Send
 
 from postroad.bus import Bus
 from postroad.console.auth import SESSION_SECONDS, Authenticator, is_cross_site, is_same_secret
-from postroad.console.context import RequestContext, SharedState
+from postroad.console.context import RequestContext, SharedState, View
 from postroad.console.paced_retries import PacedRetries
 from postroad.console.rendering import CONTENT_SECURITY_POLICY
-from postroad.console.views import controls, dead_letters, pages, tap
+from postroad.console.views import controls, dead_letters, pages, secrets, stuck, tap
 from postroad.console.views.metrics import metrics
 from postroad.core.errors import PostroadError, StoreError
 from postroad.operations import NoStore, NotFound, Operations
 from postroad.stores.protocol import Store
-
-View = Callable[[RequestContext], Response]
 
 MAX_FORM = 64 * 2**20
 _MAX_SIGN_IN = 4096
@@ -33,15 +31,16 @@ _PAGES: dict[str, View] = {
     "/dead": pages.dead,
     "/dead/letters": pages.letters,
     "/dead/letter": pages.letter,
-    "/waiting": pages.waiting,
     "/search": pages.search,
     "/trace": pages.trace,
-    "/subscription": pages.subscription,
     "/workers": pages.workers,
     "/activity": pages.activity,
     "/tap": tap.page,
     "/tap/events": tap.events,
     "/metrics": metrics,
+    **controls.PAGES,
+    **stuck.PAGES,
+    **secrets.PAGES,
 }
 _ACTIONS: dict[str, View] = {
     "/dead/retry": dead_letters.retry,
@@ -52,12 +51,9 @@ _ACTIONS: dict[str, View] = {
     "/dead/paced/stop": dead_letters.stop_paced,
     "/dead/export": dead_letters.export,
     "/dead/import": dead_letters.import_letters,
-    "/subscription/pause": controls.pause,
-    "/subscription/resume": controls.resume,
-    "/subscription/trigger": controls.trigger,
-    "/subscription/limit": controls.limit,
-    "/subscription/detour": controls.add_detour,
-    "/subscription/detour/end": controls.end_detour,
+    **controls.ACTIONS,
+    **stuck.ACTIONS,
+    **secrets.ACTIONS,
 }
 _HEADERS = {
     "content-security-policy": CONTENT_SECURITY_POLICY,

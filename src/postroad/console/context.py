@@ -1,8 +1,9 @@
 """The context that a view receives: the request's parameters, the operations API and response helpers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import quote, unquote, urlencode
 
 import msgspec
@@ -132,3 +133,6 @@ class RequestContext:
             ctx=self, url=self.url, may_act=may_act, **values
         )
         return HTMLResponse(html.encode(errors="replace"), code)
+
+
+View: TypeAlias = Callable[[RequestContext], Response]

@@ -59,7 +59,7 @@ def _digest(text: str) -> str:
 
 
 # Styles and script are inlined in each page, so that no route has to be served without a token.
-_STYLE, _SCRIPT = _asset("console.css") + _asset("drawings.css"), _asset("console.js")
+_STYLE, _SCRIPT = _asset("console.css") + _asset("drawings.css"), _asset("console.js") + _asset("map.js")
 
 CONTENT_SECURITY_POLICY = (
     f"default-src 'none'; style-src {_digest(_STYLE)}; script-src {_digest(_SCRIPT)}; img-src data:; "

@@ -20,6 +20,8 @@ from postroad.operations.reports.overview import Overview
 from postroad.operations.reports.status import Status, read_status
 from postroad.operations.reports.tail import TailedMessage, tail
 from postroad.operations.reports.waiting import Waiting
+from postroad.operations.secrets import Secrets
+from postroad.operations.stuck.api import Stuck
 from postroad.stores.opening import open_store
 from postroad.stores.protocol import Store
 
@@ -45,6 +47,8 @@ class Operations:
         control: Pauses, limits and detours subscriptions.
         subscriptions: Replays, renames and removes subscriptions.
         erasure: Erases one person's or tenant's data.
+        stuck: Frees waiting messages, groups, gaps, processes and workflows.
+        secrets: Reveals a sensitive message's errors.
     """
 
     def __init__(self, store: Store | str | None = None, operator: str = "unknown") -> None:
@@ -58,6 +62,8 @@ class Operations:
         self.control = Control(access)
         self.subscriptions = Subscriptions(access)
         self.erasure = Erasure(access)
+        self.stuck = Stuck(access)
+        self.secrets = Secrets(access)
 
     def status(self, depth: int = 1, broker: str | None = None) -> Status:
         """Count each subscription's messages by state.

@@ -13,10 +13,12 @@ from postroad.cli.commands import (
     demo,
     erase,
     migrate,
+    reveal,
     run,
     send,
     serve,
     status,
+    stuck,
     subscriptions,
     trace,
 )
@@ -44,7 +46,8 @@ app.command()(subscriptions.unsubscribe)
 app.add_typer(dead.app, name="dead")
 app.command()(trace.trace)
 app.command()(trace.search)
-app.command()(trace.waiting)
+stuck.register(app)
+reveal.register(app)
 app.command()(controls.tail)
 app.command()(controls.pause)
 app.command()(controls.resume)

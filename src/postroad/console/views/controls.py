@@ -1,8 +1,27 @@
-"""Actions on a subscription: the control bus."""
+"""A subscription's page, and the actions on it: the control bus."""
 
 from starlette.responses import Response
 
-from postroad.console.context import RequestContext
+from postroad.console.context import RequestContext, View
+from postroad.console.views.pages import chart_values
+from postroad.operations import NotFound
+
+
+def subscription(ctx: RequestContext) -> Response:
+    name, nodes = ctx.param("name"), ctx.api.overview.flow().nodes
+    charts = chart_values(ctx, name)  # This also refuses an unknown name.
+    node = next((each for each in nodes if name in (each.id, each.status.name)), None)
+    if node is None:
+        raise NotFound(f"there is no subscription {name!r}")
+    own, detours = node.status, ctx.api.control.detours()
+    return ctx.page(
+        "subscription",
+        node=node,
+        others=[each for each in nodes if each is not node and len(each.sends) == 1],
+        groups=ctx.api.dead.groups(node.id) if own.dead else [],
+        detour=next((each for each in detours if (each.bus, each.subscription) == (own.bus, own.name)), None),
+        **charts,
+    )
 
 
 def _redirect_back(ctx: RequestContext, notice: str) -> Response:
@@ -41,3 +60,14 @@ def add_detour(ctx: RequestContext) -> Response:
 def end_detour(ctx: RequestContext) -> Response:
     ctx.operator_api.control.remove_detour(ctx.param("name"))
     return _redirect_back(ctx, "Ended the detour.")
+
+
+PAGES: dict[str, View] = {"/subscription": subscription}
+ACTIONS: dict[str, View] = {
+    "/subscription/pause": pause,
+    "/subscription/resume": resume,
+    "/subscription/trigger": trigger,
+    "/subscription/limit": limit,
+    "/subscription/detour": add_detour,
+    "/subscription/detour/end": end_detour,
+}

@@ -27,11 +27,11 @@ def overview(ctx: RequestContext) -> Response:
         flow=flow,
         map=flow_map.draw(flow),
         groups=ctx.api.dead.groups() if any(each.dead for each in ctx.status.subscriptions) else [],
-        **_charts(ctx, None),
+        **chart_values(ctx, None),
     )
 
 
-def _charts(ctx: RequestContext, subscription: str | None) -> dict[str, object]:
+def chart_values(ctx: RequestContext, subscription: str | None) -> dict[str, object]:
     points = ctx.api.overview.series(ctx.number("minutes") or _DEFAULT_MINUTES, subscription)
     return {"minutes": len(points), "throughput": charts.throughput(points), "lag": charts.lag(points)}
 
@@ -70,15 +70,6 @@ def letter_page(ctx: RequestContext, letter: Detail, code: int = 200, **outcome:
     )
 
 
-def waiting(ctx: RequestContext) -> Response:
-    subscription = ctx.param("subscription") or None
-    return ctx.page(
-        "waiting",
-        waits=ctx.api.waiting.messages(subscription),
-        openings=ctx.api.waiting.openings(subscription),
-    )
-
-
 def search(ctx: RequestContext) -> Response:
     text = ctx.param("q")
     found = ctx.api.search(text, ctx.number("before"), _PAGE_SIZE) if text else None
@@ -109,23 +100,6 @@ def _tree(trace: Trace) -> list[tuple[int, Message]]:
         rows.append((min(depth, _MAX_INDENT), message))
         pending += [(depth + 1, effect) for effect in reversed(effects.get(message.number, []))]
     return rows
-
-
-def subscription(ctx: RequestContext) -> Response:
-    name, nodes = ctx.param("name"), ctx.api.overview.flow().nodes
-    chart_values = _charts(ctx, name)  # This also refuses an unknown name.
-    node = next((each for each in nodes if name in (each.id, each.status.name)), None)
-    if node is None:
-        raise NotFound(f"there is no subscription {name!r}")
-    own, detours = node.status, ctx.api.control.detours()
-    return ctx.page(
-        "subscription",
-        node=node,
-        others=[each for each in nodes if each is not node and len(each.sends) == 1],
-        groups=ctx.api.dead.groups(node.id) if own.dead else [],
-        detour=next((each for each in detours if (each.bus, each.subscription) == (own.bus, own.name)), None),
-        **chart_values,
-    )
 
 
 def workers(ctx: RequestContext) -> Response:

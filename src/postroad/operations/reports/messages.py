@@ -32,6 +32,7 @@ class DeliveryStatus(msgspec.Struct):
         reason: Why it is dead.
         error: The latest error.
         died_at: When it became a dead letter.
+        wait_until: When a waiting message gives up.
     """
 
     subscription: str
@@ -43,6 +44,7 @@ class DeliveryStatus(msgspec.Struct):
     reason: str | None
     error: str | None
     died_at: datetime | None
+    wait_until: datetime | None = None
 
 
 class Withdrawn(msgspec.Struct):
@@ -178,6 +180,7 @@ class MessageView:
             reason=delivery.reason,
             error=delivery.error and self.error(delivery.error, message),
             died_at=to_optional_datetime(delivery.died_at),
+            wait_until=to_optional_datetime(delivery.wait_until) if delivery.state == "waiting" else None,
         )
 
     def error(self, text: str, message: Message) -> str:

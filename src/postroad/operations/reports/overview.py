@@ -9,7 +9,6 @@ from postroad.operations.access import Access
 from postroad.operations.directory import Directory
 from postroad.operations.reports.status import SubscriptionStatus, read_status
 from postroad.operations.timestamps import to_datetime
-from postroad.stores.admin.access import AdminReader
 from postroad.stores.admin.monitoring import Counters, LagSample
 from postroad.stores.admin.subscriptions import NO_HANDLER_ID
 from postroad.stores.queues.lag import KEPT_MINUTES
@@ -24,7 +23,7 @@ class Node(msgspec.Struct):
         takes: The channels that it takes.
         sends: The channels that its annotations say it sends to.
         is_tap: Whether it is a wire tap.
-        handled_per_second: Messages handled, averaged over this minute and the one before.
+        handled_per_second: Messages handled, averaged over the last few seconds.
         failed_per_second: Failed attempts, averaged likewise.
     """
 
@@ -161,7 +160,7 @@ class Overview:
             statuses, directory, now = read_status(reader, 1).subscriptions, Directory(reader), reader.now()
             kinds = {channel.name: channel.kind for channel in reader.subscriptions.channels()}
             routes = reader.subscriptions.routes()
-            rates = {each.id: _rates(reader, each.id, now) for each in directory}
+            rates = {each.id: reader.monitoring.current_rates(each.id, now) for each in directory}
         unhandled = {each.channel: each.waiting for each in statuses if not each.bus}
         by_name = {(each.bus, each.name): each for each in statuses}
         sent = {name for each in directory for name in each.declaration.emits}
@@ -268,11 +267,3 @@ class Overview:
 
 def _expand(topic: str, channels: list[str]) -> list[str]:
     return [channel for channel in channels if topics.matches(topic, channel)] or [topic]
-
-
-def _rates(reader: AdminReader, subscription: int, now: float) -> tuple[float, float]:
-    """Messages handled and attempts failed a second, since the start of the previous minute."""
-    first = int(now // 60) - 1
-    minutes = reader.monitoring.counters_by_minute(subscription, first).values()
-    seconds = now - first * 60
-    return sum(each.handled for each in minutes) / seconds, sum(each.failed for each in minutes) / seconds

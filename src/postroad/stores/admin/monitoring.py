@@ -45,6 +45,13 @@ class MonitoringReader(QueryGroup):
         rows = self._sql(QUERIES.counters_by_minute, id=subscription, first=first_minute)
         return {minute: Counters(*counters) for minute, *counters in rows}
 
+    def current_rates(self, subscription: int, now: float) -> tuple[float, float]:
+        """Messages handled and attempts failed a second, over the last four to six seconds."""
+        start = int(now // 2 * 2) - 4
+        minute, second = divmod(start, 60)
+        [(handled, failed)] = self._sql(QUERIES.counters_since, id=subscription, minute=minute, second=second)
+        return handled / (now - start), failed / (now - start)
+
     def counters_by_subscription(self) -> dict[int, Counters]:
         return {id: Counters(*counters) for id, *counters in self._sql(QUERIES.counters_by_subscription)}
 

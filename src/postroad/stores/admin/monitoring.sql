@@ -4,6 +4,10 @@ select minute, cast(sum(handled) as bigint), cast(sum(filtered) as bigint), cast
     cast(sum(dead) as bigint), sum(seconds)
 from postroad.statistics where subscription = :id and minute >= :first group by minute;
 
+-- name: counters_since
+select cast(coalesce(sum(handled), 0) as bigint), cast(coalesce(sum(failed), 0) as bigint) from postroad.statistics
+where subscription = :id and minute >= :minute and (minute > :minute or second >= :second);
+
 -- name: counters_by_subscription
 select subscription, cast(sum(handled) as bigint), cast(sum(filtered) as bigint), cast(sum(failed) as bigint),
     cast(sum(dead) as bigint), sum(seconds)

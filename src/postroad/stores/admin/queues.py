@@ -25,6 +25,7 @@ class StoredDelivery(msgspec.Struct):
     reason: Reason | None
     error: str | None
     died_at: float | None
+    wait_until: float | None
 
 
 class WaitingCount(msgspec.Struct):

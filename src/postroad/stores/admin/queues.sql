@@ -2,7 +2,7 @@
 
 -- name: deliveries
 select awaits, message, subscription, case when claim is null then state else 'running' end, attempts, due_at,
-    reason, error, died_at
+    reason, error, died_at, wait_until
 from postroad.delivery where message in :messages order by message, subscription;
 
 -- name: has_queued

@@ -59,13 +59,13 @@ delete from postroad.erased_blob where erased_at < :cutoff;
 
 -- name: take_old_statistics
 -- A minute's parts are added up once it is over, and minutes past the retention go to minute 0.
-delete from postroad.statistics where minute > 0 and (minute < :cutoff / 60 or part > 0 and minute < postroad.now() / 60 - 1)
+delete from postroad.statistics where minute > 0 and (minute < :cutoff / 60 or part + second > 0 and minute < (postroad.now() - 10) / 60 - 1)
 returning subscription, case when minute < :cutoff / 60 then 0 else minute end, handled, filtered, failed, dead, seconds;
 
 -- name: add_to_total
-insert into postroad.statistics as t (subscription, minute, part, handled, filtered, failed, dead, seconds)
-values (:subscription, :minute, 0, :handled, :filtered, :failed, :dead, :seconds)
-on conflict (subscription, minute, part) do update set
+insert into postroad.statistics as t (subscription, minute, second, part, handled, filtered, failed, dead, seconds)
+values (:subscription, :minute, 0, 0, :handled, :filtered, :failed, :dead, :seconds)
+on conflict (subscription, minute, second, part) do update set
     handled = t.handled + excluded.handled, filtered = t.filtered + excluded.filtered,
     failed = t.failed + excluded.failed, dead = t.dead + excluded.dead, seconds = t.seconds + excluded.seconds;
 

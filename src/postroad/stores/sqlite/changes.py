@@ -51,7 +51,8 @@ def _listed(text: str | None) -> list[Any]:
 
 
 def _count(queue: Queue, statistics: Statistics) -> None:
-    queue.run(QUERIES.add_statistics, minute=queue.now // 60, **msgspec.structs.asdict(statistics))
+    minute, second = divmod(queue.now // 2 * 2, 60)
+    queue.run(QUERIES.add_statistics, minute=minute, second=second, **msgspec.structs.asdict(statistics))
     if queue.state.rate:
         queue.state.next_run_at -= sum(statistics.unspent_by_tenant.values()) / queue.state.rate
     queue.spend_tenant_rate({tenant: -count for tenant, count in statistics.unspent_by_tenant.items()})

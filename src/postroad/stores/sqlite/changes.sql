@@ -35,8 +35,8 @@ returning subscription, message, key;
 insert into postroad_queue_change (subscription, messages, keys) values (?, json_array(?), json_array(?));
 
 -- name: add_statistics
-insert into postroad_statistics as t values (:subscription, :minute, :handled, :filtered, :failed, :dead, :seconds, 0)
-on conflict (subscription, minute, part) do update set
+insert into postroad_statistics as t values (:subscription, :minute, :handled, :filtered, :failed, :dead, :seconds, 0, :second)
+on conflict (subscription, minute, second, part) do update set
     handled = t.handled + excluded.handled, filtered = t.filtered + excluded.filtered,
     failed = t.failed + excluded.failed, dead = t.dead + excluded.dead, seconds = t.seconds + excluded.seconds;
 

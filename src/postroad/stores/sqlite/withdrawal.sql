@@ -9,7 +9,7 @@ delete from postroad_delivery where message in (select value from json_each(?)) 
 returning message, subscription, key, recipients;
 
 -- name: record_outcome
-insert or ignore into postroad_outcome values (?, ?, ?, ?, ?);
+insert or ignore into postroad_outcome (message, subscription, at, outcome, is_whole) values (?, ?, ?, ?, ?);
 
 -- name: record_change
 insert into postroad_queue_change (subscription, messages, keys) values (?, ?, ?);

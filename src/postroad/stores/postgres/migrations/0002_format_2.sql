@@ -26,8 +26,9 @@ alter table postroad.subscription
     add tenant_concurrency integer;
 
 -- A claim adds to a new part now and then, as an old snapshot keeps every version of an updated row.
-alter table postroad.statistics add part bigint not null default 0, drop constraint tally_pkey,
-    add primary key (subscription, minute, part);
+alter table postroad.statistics add part bigint not null default 0,
+    add second integer not null default 0,  -- within a recent minute, in steps of two, for the current rate
+    drop constraint tally_pkey, add primary key (subscription, minute, second, part);
 
 alter table postroad.delivery
     add tiebreak bigint not null default 0,  -- orders delayed messages that came due at one position
@@ -76,7 +77,16 @@ create table postroad.outcome (
     at float8 not null,
     outcome text not null,
     is_whole boolean not null default false,  -- no subscription handled the message, so no replay may deliver it
+    reason text,  -- with `attempts`, what a discarded letter needs to be restored
+    attempts integer,
     primary key (message, subscription)
+);
+
+-- What the processes of a console share: ended sessions, forms that were sent, and rate-limited retries.
+create table postroad.console_state (
+    name text collate "C" primary key,
+    value text not null,
+    expires_at float8 not null
 );
 
 -- Who reads a partner's folder or mailbox. The lock is free again once its worker is no longer registered.

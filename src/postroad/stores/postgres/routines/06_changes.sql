@@ -60,13 +60,13 @@ declare
     clock float8 := q.written_at + q.skew;
     refunds record;
 begin
-    insert into postroad.statistics as t (subscription, minute, part, handled, filtered, failed, dead, seconds)
-    select q.subscription, floor(q.written_at / 60), q.version / 64,
+    insert into postroad.statistics as t (subscription, minute, second, part, handled, filtered, failed, dead, seconds)
+    select q.subscription, floor(q.written_at / 60), floor(q.written_at / 2)::bigint % 30 * 2, q.version / 64,
         coalesce(sum(handled), 0), coalesce(sum(filtered), 0), coalesce(sum(failed), 0), coalesce(sum(dead), 0),
         coalesce(sum(seconds), 0)
     from json_to_recordset(('[' || array_to_string(reports, ',') || ']')::json)
         as (handled bigint, filtered bigint, failed bigint, dead bigint, seconds float8)
-    on conflict (subscription, minute, part) do update set
+    on conflict (subscription, minute, second, part) do update set
         handled = t.handled + excluded.handled, filtered = t.filtered + excluded.filtered,
         failed = t.failed + excluded.failed, dead = t.dead + excluded.dead, seconds = t.seconds + excluded.seconds;
     if q.rate is null and q.tenant_rate is null then

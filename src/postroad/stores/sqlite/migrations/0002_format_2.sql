@@ -46,9 +46,10 @@ create table postroad_statistics (
     dead integer not null,
     seconds real not null,
     part integer not null,
-    primary key (subscription, minute, part)
+    second integer not null,
+    primary key (subscription, minute, second, part)
 ) without rowid;
-insert into postroad_statistics select *, 0 from postroad_tally;
+insert into postroad_statistics select *, 0, 0 from postroad_tally;
 drop table postroad_tally;
 
 create table postroad_queue_change (
@@ -95,7 +96,15 @@ create table postroad_outcome (
     at real not null,
     outcome text not null,
     is_whole integer not null default false,
+    reason text,
+    attempts integer,
     primary key (message, subscription)
+) without rowid;
+
+create table postroad_console_state (
+    name text primary key,
+    value text not null,
+    expires_at real not null
 ) without rowid;
 
 create table postroad_source_lock (

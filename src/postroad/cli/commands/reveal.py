@@ -1,0 +1,7 @@
+"""`postroad reveal`."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

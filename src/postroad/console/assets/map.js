@@ -1,0 +1,1 @@
+// Pans and zooms the flow map.

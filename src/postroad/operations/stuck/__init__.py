@@ -1,0 +1,1 @@
+"""Actions on waiting messages, and on open groups, gaps, processes and workflows."""
