@@ -1,157 +1,161 @@
-"""A layered (Sugiyama) graph layout: boxes stand in columns, and edges run rightwards between them.
+"""A layered (Sugiyama) graph layout: boxes stand in rows, and edges run down between them.
+
+The flow runs down because a page scrolls that way, so a long chain needs no smaller text.
 
 The pure-Python library, grandalf, is under the GPL or EPL, and is several times slower for about as many
 crossings. graphlay has fewer crossings, but a compiled library before 1.0 is too much for one drawing.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import pairwise
-from statistics import fmean
+from typing import NamedTuple
 
-Edge = tuple[str, str]
+from postroad.console.drawing.ordering import BOX_GAP, BOX_WIDTH, PAGE_WIDTH, Hop, Slot, arrange
+from postroad.console.drawing.ranking import assign_rows, connected_components
+from postroad.console.drawing.routing import Point, route, svg_path
 
-BOX_WIDTH, _COLUMN_GAP, _ROW_GAP, _COMPONENT_GAP = 148, 30, 10, 16
-_PITCH = BOX_WIDTH + _COLUMN_GAP
-_MIN_COLUMNS, _WIDE_COMPONENT = 7, 3
+_COMPONENT_GAP = 32
+_FEW_BOXES = 4  # The parts of so small a map are stacked, so that a phone shows them all.
+_MAX_PORTS = 12  # A box with more lines on one side gathers them into one trunk.
 
 
-@dataclass(eq=False)
-class Slot:
-    """The position of a box, or of a dummy node where a long edge passes through a column."""
+class Edge(NamedTuple):
+    start: str
+    end: str
+    channels: tuple[str, ...] = ()
+    is_reply: bool = False
 
-    column: int
+
+class Box(NamedTuple):
+    x: float
+    y: float
+    width: float
     height: float
-    y: float = 0.0  # of its centre
-    before: list["Slot"] = field(default_factory=list)
-    after: list["Slot"] = field(default_factory=list)
-
-    @property
-    def x(self) -> float:
-        return self.column * _PITCH
 
 
 @dataclass
 class Layout:
-    boxes: dict[str, Slot] = field(default_factory=dict)
-    paths: dict[Edge, str] = field(default_factory=dict)
-    backwards: set[Edge] = field(default_factory=set)  # Back edges of cycles. Their paths end at the sender.
-    width: float = 0.0
-    height: float = 0.0
+    boxes: dict[str, Box]
+    lines: dict[Edge, list[Point]]  # from the sender to the consumer
+    width: float
+    height: float
+
+    @cached_property
+    def paths(self) -> dict[Edge, str]:
+        return {edge: svg_path(points) for edge, points in self.lines.items()}
+
+    @cached_property
+    def order(self) -> dict[str, int]:
+        """Each box's place in reading order."""
+        names = sorted(self.boxes, key=lambda name: (self.boxes[name].y, self.boxes[name].x))
+        return {name: number for number, name in enumerate(names)}
+
+    @cached_property
+    def owners(self) -> dict[Edge, str]:
+        """The box whose colour each line takes, so that a shared trunk has only one."""
+        crowded = _crowded(self.lines)
+        return {edge: edge.end if edge.end in crowded else edge.start for edge in self.lines}
 
 
 def lay_out(heights: Mapping[str, float], edges: list[Edge]) -> Layout:
-    order = _topological_order(heights, edges)
-    rank = {name: number for number, name in enumerate(order)}
-    forward = {edge: edge if rank[edge[0]] < rank[edge[1]] else (edge[1], edge[0]) for edge in edges}
-    boxes = {name: Slot(column, heights[name]) for name, column in _assign_columns(order, forward).items()}
-    layout = Layout(boxes, backwards={edge for edge, way in forward.items() if edge != way})
-    chains = {edge: _link(boxes[start], boxes[end]) for edge, (start, end) in forward.items()}
-    columns = max([_MIN_COLUMNS, *(box.column + 1 for box in boxes.values())])
-    floors = [0.0] * columns
-    for component in sorted(_connected_components([boxes[name] for name in heights]), key=len, reverse=True):
-        _reduce_crossings(component)
-        _pack(component, floors)
-        if max(slot.column for slot in component) - min(slot.column for slot in component) >= _WIDE_COMPONENT:
-            floors = [max(floors)] * columns  # A box packed into a gap would look like a member.
-    layout.paths = {edge: _svg_path(chain) for edge, chain in chains.items()}
-    layout.width, layout.height = columns * _PITCH - _COLUMN_GAP, max(0.0, max(floors) - _COMPONENT_GAP)
-    return layout
+    """The result depends on the graph alone, so a refresh moves nothing and can reuse it."""
+    return _lay_out(tuple(sorted(heights.items())), tuple(sorted(edges)))
 
 
-def _topological_order(names: Mapping[str, float], edges: list[Edge]) -> list[str]:
-    """Order senders before their consumers, ignoring the back edges of cycles."""
-    after: dict[str, list[str]] = {name: [] for name in names}
-    for start, end in edges:
-        after[start].append(end)
-    targets, seen, finished = {end for _, end in edges}, set(), []
-    for root in sorted(names, key=lambda name: name in targets):
-        pending = [(root, False)]
-        while pending:
-            name, is_done = pending.pop()
-            if is_done:
-                finished.append(name)
-            elif name not in seen:
-                seen.add(name)
-                pending += [(name, True), *((each, False) for each in after[name])]
-    return finished[::-1]
+@lru_cache(maxsize=8)
+def _lay_out(sizes: tuple[tuple[str, float], ...], edges: tuple[Edge, ...]) -> Layout:
+    heights, parts = dict(sizes), []
+    for names in connected_components(heights, [(edge.start, edge.end) for edge in edges]):
+        own = {name: heights[name] for name in names}
+        parts.append(_lay_out_component(own, [edge for edge in edges if edge.start in own]))
+    return _pack(sorted(parts, key=lambda part: -len(part.boxes)))
 
 
-def _assign_columns(order: list[str], forward: Mapping[Edge, Edge]) -> dict[str, int]:
-    after: dict[str, list[str]] = {name: [] for name in order}
-    for start, end in forward.values():
-        after[start].append(end)
-    column = dict.fromkeys(order, 0)
-    for name in order:
-        for end in after[name]:
-            column[end] = max(column[end], column[name] + 1)
-    for name in reversed(order):  # Move each sender next to its nearest consumer.
-        column[name] = min((column[end] - 1 for end in after[name]), default=column[name])
-    return column
+def _lay_out_component(heights: dict[str, float], edges: list[Edge]) -> Layout:
+    # A reply must not lift the replier above whoever asked it.
+    requests = {(edge.start, edge.end) for edge in edges if not edge.is_reply}
+    links = [(each.start, each.end) for each in edges if not (each.is_reply and each[1::-1] in requests)]
+    row_of = assign_rows(list(heights), links)
+    boxes = {name: Slot(row, BOX_WIDTH, heights[name]) for name, row in row_of.items()}
+    chains = _chains(edges, boxes)
+    rows: list[list[Slot]] = [[] for _ in set(row_of.values())]
+    hops: list[list[Hop]] = [[] for _ in rows]
+    for slot in boxes.values():
+        rows[slot.row].append(slot)
+    for hop in dict.fromkeys(hop for chain in chains.values() for hop in chain):
+        _, upper, lower = hop
+        if not lower.width and not lower.above:
+            rows[lower.row].append(lower)
+        upper.below.append(lower)
+        lower.above.append(upper)
+        hops[upper.row].append(hop)
+    width = arrange(rows)
+
+    corners: dict[Hop, list[Point]] = {}
+    top = 0.0
+    for row, leaving in zip(rows, hops, strict=True):
+        for slot in row:
+            slot.y = top
+        found, top = route(leaving, top + max(slot.height for slot in row))
+        corners |= found
+    lines = {}
+    for edge, chain in chains.items():
+        upper, lower, middle = chain[0][1], chain[-1][2], [point for hop in chain for point in corners[hop]]
+        points = [(middle[0][0], upper.y + upper.height), *middle, (middle[-1][0], lower.y)]
+        lines[edge] = points if upper is boxes[edge.start] else points[::-1]
+    placed = {name: Box(box.x - box.width / 2, box.y, box.width, box.height) for name, box in boxes.items()}
+    return Layout(placed, lines, width, max(box.y + box.height for box in placed.values()))
 
 
-def _link(start: Slot, end: Slot) -> list[Slot]:
-    """Connect two boxes, with a dummy node in each column between them."""
-    chain = [start, *(Slot(column, 0) for column in range(start.column + 1, end.column)), end]
-    for left, right in pairwise(chain):
-        left.after.append(right)
-        right.before.append(left)
-    return chain
+def _chains(edges: list[Edge], boxes: dict[str, Slot]) -> dict[Edge, list[Hop]]:
+    """Lead each edge from its upper box to its lower one, through a lane in every row between them."""
+    lanes: dict[tuple[Hashable, int], Slot] = {}
+    chains = {}
+    for edge, trunk in _trunks(edges, boxes).items():
+        upper, lower = sorted((boxes[edge.start], boxes[edge.end]), key=lambda box: box.row)
+        between = [lanes.setdefault((trunk, row), Slot(row)) for row in range(upper.row + 1, lower.row)]
+        chains[edge] = [(trunk, *pair) for pair in pairwise([upper, *between, lower])]
+    return chains
 
 
-def _connected_components(boxes: list[Slot]) -> Iterator[list[Slot]]:
-    seen: set[Slot] = set()
-    for box in boxes:
-        component, pending = [], [box]
-        while pending:
-            if (slot := pending.pop()) not in seen:
-                seen.add(slot)
-                component.append(slot)
-                pending += slot.before + slot.after
-        if component:
-            yield component
+def _trunks(edges: list[Edge], boxes: dict[str, Slot]) -> dict[Edge, Hashable]:
+    """Say which edges share a line. Those that carry the same messages do, and it branches."""
+    crowded = _crowded(edges)
+    channels: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    for edge in edges:
+        channels[edge.start].add(edge.channels)
+
+    def trunk(edge: Edge) -> Hashable:
+        style = edge.is_reply, boxes[edge.start].row < boxes[edge.end].row
+        if edge.end in crowded:
+            return "to", edge.end, style
+        return "from", edge.start, style, edge.channels if len(channels[edge.start]) <= _MAX_PORTS else ()
+
+    return {edge: trunk(edge) for edge in edges}
 
 
-def _reduce_crossings(component: list[Slot]) -> None:
-    """Move each slot towards the mean position (barycentre) of its neighbours, sweeping back and forth."""
-    columns = [
-        [slot for slot in component if slot.column == at]
-        for at in sorted({slot.column for slot in component})
-    ]
-    for sweep in range(5):
-        for column in columns[:: -1 if sweep % 2 else 1]:
-            barycentre = {
-                slot: fmean(each.y for each in (slot.after if sweep % 2 else slot.before) or [slot])
-                for slot in column
-            }
-            column.sort(key=barycentre.__getitem__)
-            floor = -1e9
-            for slot in column:
-                slot.y = max(barycentre[slot], floor + slot.height / 2)
-                floor = slot.y + slot.height / 2 + _ROW_GAP
-            drift = fmean(slot.y - barycentre[slot] for slot in column)
-            for slot in column:
-                slot.y -= drift
+def _crowded(edges: Iterable[Edge]) -> set[str]:
+    return {name for name, count in Counter(edge.end for edge in edges).items() if count > _MAX_PORTS}
 
 
-def _pack(component: list[Slot], floors: list[float]) -> None:
-    """Place a component as high as it fits. `floors` holds the first free y of each column."""
-    first, last = min(slot.column for slot in component), max(slot.column for slot in component)
-
-    def drop(shift: int) -> float:
-        return max(floors[slot.column + shift] - slot.y + slot.height / 2 for slot in component)
-
-    shift = min(range(-first, len(floors) - last), key=drop)
-    down = drop(shift)
-    for slot in component:
-        slot.column, slot.y = slot.column + shift, round(slot.y + down)
-        floors[slot.column] = max(floors[slot.column], slot.y + slot.height / 2 + _COMPONENT_GAP)
-
-
-def _svg_path(chain: list[Slot]) -> str:
-    path = f"M{chain[0].x + BOX_WIDTH} {chain[0].y}"
-    for left, right in pairwise(chain):
-        bend = right.x - _COLUMN_GAP / 2
-        curve = f"C{bend} {left.y} {bend - 4} {right.y} {right.x - 6} {right.y}"
-        path += f"H{left.x + BOX_WIDTH}{curve}H{right.x}"
-    return path
+def _pack(parts: list[Layout]) -> Layout:
+    """Set the parts on shelves, like words on lines. The boxes without edges follow as a grid."""
+    boxes: dict[str, Box] = {}
+    lines: dict[Edge, list[Point]] = {}
+    left = top = width = height = 0.0
+    limit = PAGE_WIDTH if sum(len(part.boxes) for part in parts) > _FEW_BOXES else 0
+    for before, part in zip([None, *parts], parts, strict=False):
+        gap = _COMPONENT_GAP if before and before.lines else BOX_GAP
+        starts_grid = before and before.lines and not part.lines
+        if before and (starts_grid or left + gap + part.width > max(limit, width)):
+            left, top = 0.0, height + gap
+        elif before:
+            left += gap
+        boxes |= {name: box._replace(x=box.x + left, y=box.y + top) for name, box in part.boxes.items()}
+        lines |= {edge: [(x + left, y + top) for x, y in points] for edge, points in part.lines.items()}
+        left += part.width
+        width, height = max(width, left), max(height, top + part.height)
+    return Layout(boxes, lines, width, height)

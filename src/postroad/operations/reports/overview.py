@@ -4,62 +4,14 @@ from datetime import datetime
 
 import msgspec
 
-from postroad.core.messages import topics
 from postroad.operations.access import Access
 from postroad.operations.directory import Directory
-from postroad.operations.reports.status import SubscriptionStatus, read_status
+from postroad.operations.reports.flow import FlowMap, read_flow
+from postroad.operations.reports.traffic import RecentTraffic
 from postroad.operations.timestamps import to_datetime
 from postroad.stores.admin.monitoring import Counters, LagSample
 from postroad.stores.admin.subscriptions import NO_HANDLER_ID
 from postroad.stores.queues.lag import KEPT_MINUTES
-
-
-class Node(msgspec.Struct):
-    """A subscription in the flow map.
-
-    Attributes:
-        id: Its name as `bus/name`.
-        status: Its counts and settings.
-        takes: The channels that it takes.
-        sends: The channels that its annotations say it sends to.
-        is_tap: Whether it is a wire tap.
-        handled_per_second: Messages handled, averaged over the last few seconds.
-        failed_per_second: Failed attempts, averaged likewise.
-    """
-
-    id: str
-    status: SubscriptionStatus
-    takes: list[str]
-    sends: list[str]
-    is_tap: bool
-    handled_per_second: float
-    failed_per_second: float
-
-
-class Channel(msgspec.Struct):
-    """A channel in the flow map.
-
-    Attributes:
-        name: Its name, or a pattern that matches no known channel.
-        kind: The kind of message that it is declared to carry.
-        without_handler: How many commands wait on it for a handler.
-    """
-
-    name: str
-    kind: str | None
-    without_handler: int = 0
-
-
-class FlowMap(msgspec.Struct):
-    """The graph of channels and subscriptions.
-
-    Attributes:
-        channels: The channels, ordered by name.
-        nodes: The subscriptions.
-    """
-
-    channels: list[Channel]
-    nodes: list[Node]
 
 
 class Point(msgspec.Struct):
@@ -149,35 +101,19 @@ class Overview:
 
     def __init__(self, access: Access) -> None:
         self._access = access
+        self._traffic = RecentTraffic()
 
     def flow(self) -> FlowMap:
         """Map which subscriptions take and send to which channels.
+
+        What was really sent and replied is read from the newest 5,000 messages. This object remembers
+        it for a day, so that a rare message stays on the map when a busy channel has buried it.
 
         Returns:
             The map, drawn from the routes in force, so that detours show.
         """
         with self._access.reader() as reader:
-            statuses, directory, now = read_status(reader, 1).subscriptions, Directory(reader), reader.now()
-            kinds = {channel.name: channel.kind for channel in reader.subscriptions.channels()}
-            routes = reader.subscriptions.routes()
-            rates = {each.id: reader.monitoring.current_rates(each.id, now) for each in directory}
-        unhandled = {each.channel: each.waiting for each in statuses if not each.bus}
-        by_name = {(each.bus, each.name): each for each in statuses}
-        sent = {name for each in directory for name in each.declaration.emits}
-        known = sorted(
-            {*unhandled, *sent, *(route.topic for route in routes if not topics.is_pattern(route.topic))}
-        )
-        nodes = []
-        for each in directory:
-            own = [route for route in routes if route.subscription == each.id]
-            takes = list(dict.fromkeys(name for route in own for name in _expand(route.topic, known)))
-            is_tap = bool(own) and all(route.role == "tap" for route in own)
-            if status := by_name.get((each.bus, each.name)):
-                nodes.append(
-                    Node(each.full_name, status, takes, each.declaration.emits, is_tap, *rates[each.id])
-                )
-        names = sorted({*known, *(name for node in nodes for name in node.takes)})
-        return FlowMap([Channel(name, kinds.get(name), unhandled.get(name, 0)) for name in names], nodes)
+            return read_flow(reader, self._traffic)
 
     def topics(self) -> dict[str, str | None]:
         """List every channel and pattern that is declared or subscribed to.
@@ -263,7 +199,3 @@ class Overview:
             )
             for worker in workers
         ]
-
-
-def _expand(topic: str, channels: list[str]) -> list[str]:
-    return [channel for channel in channels if topics.matches(topic, channel)] or [topic]

@@ -1,9 +1,10 @@
-"""Statistics, lag samples and workers. A minute is counted from the epoch."""
+"""Statistics, lag samples, recent sends and workers. A minute is counted from the epoch."""
 
 from collections.abc import Collection
 
 import msgspec
 
+from postroad.core.messages.outgoing import REPLIER
 from postroad.stores.admin.query_group import QueryGroup
 from postroad.stores.sql import Queries
 from postroad.stores.subscriptions.brokers import StoredBroker, read_brokers
@@ -23,6 +24,12 @@ class LagSample(msgspec.Struct):
     minute: int
     subscription: int
     seconds: float
+
+
+class Send(msgspec.Struct, frozen=True, order=True):
+    sender: int
+    channel: str
+    is_reply: bool
 
 
 class StoredWorker(msgspec.Struct):
@@ -57,6 +64,11 @@ class MonitoringReader(QueryGroup):
 
     def lag_samples(self, first_minute: int) -> list[LagSample]:
         return self._records(LagSample, QUERIES.lag_samples, first=first_minute)
+
+    def recent_sends(self, limit: int) -> list[Send]:
+        """Which subscriptions sent to which channels, among the newest `limit` messages."""
+        rows = self._sql(QUERIES.recent_sends, limit=limit, reply=f'%"{REPLIER}":%')
+        return [Send(sender, channel, bool(is_reply)) for sender, channel, is_reply in rows]
 
     def workers(self) -> list[StoredWorker]:
         """All that are registered, including stalled ones, ordered by bus and start."""

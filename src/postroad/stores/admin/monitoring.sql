@@ -16,6 +16,11 @@ from postroad.statistics group by subscription;
 -- name: lag_samples
 select minute, subscription, seconds from postroad.lag where minute >= :first;
 
+-- name: recent_sends
+select distinct sender, channel, coalesce(headers like :reply, false)
+from (select sender, channel, headers from postroad.message order by seq desc limit :limit) newest
+where sender is not null;
+
 -- name: workers
 select id, bus, host, pid, started_at from postroad.worker order by bus, started_at;
 
