@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import os
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,8 +20,10 @@ from servers.base import free_port
 
 from postroad import Bus, DeclarationError, Reject, command, document
 from postroad.endpoints import ClaimCheck, File, FolderSink, FolderSource
+from postroad.endpoints.folders import late_writes, scanner
 from postroad.endpoints.folders import sink as sink_module
 from postroad.endpoints.folders.storage import s3
+from postroad.endpoints.folders.storage import sftp as sftp_module
 from postroad.endpoints.folders.storage.opening import open_folder
 from postroad.endpoints.servers import ServerUnavailable
 from postroad.testing import Harness
@@ -66,7 +70,7 @@ def exporter(url, options):
 
 
 def test_files_are_read_once_and_archived(partner, test):
-    good, odd = "item,quantity\na,1\n", "Bestellung ü #1? 100%41 [a]*.CSV"
+    good, odd = "item,quantity\na,1\n", "Bestellung ü #1?versionId=2 100%41 [a]*.CSV"
     for name, content in [("a.csv", good), ("a.csv", good), (odd, good), ("bad.csv", "item,quantity\nb,x\n")]:
         partner.drop(name, content)
         partner.drop("next.csv.part", good)
@@ -95,14 +99,14 @@ def test_a_file_of_the_same_name_that_arrives_meanwhile_is_read_too(partner, tes
 @bucket
 def test_an_object_that_is_replaced_while_it_is_claimed_is_not_lost(partner, test):
     source, waiting = source_of(partner), ["item,quantity\nb,2\n"]
-    files = source._folder._files
 
-    def copy_then_replace(*paths, copy=files.cp_file):
-        copy(*paths)
-        if waiting:
+    def copy_then_replace(action, path, call=source._folder._call, **parameters):
+        answer = call(action, path, **parameters)
+        if action == "copy_object" and waiting:
             partner.drop("lines.csv", waiting.pop())
+        return answer
 
-    files.cp_file = copy_then_replace
+    source._folder._call = copy_then_replace
     partner.drop("lines.csv", "item,quantity\na,1\n")
     read_all(test.source_bus, source)
     assert sent(test) == [("a", 1), ("b", 2)]
@@ -349,3 +353,126 @@ def test_no_password_shows_however_it_is_typed(before, after):
     except DeclarationError as error:
         shown = str(error)
     assert "s3cret" not in shown
+
+
+@bucket
+@pytest.mark.parametrize("race", ["lost answer", "frozen worker"])
+def test_an_upload_is_completed_once_whatever_races_with_it(partner, race):
+    folder, other = (open_folder(partner.url, partner.options) for _ in range(2))
+    receipt, taken, races = f"{folder.own}/sent/1", [], [race]
+
+    def complete_late(action, path, call=folder._call, **parameters):
+        if action == "complete_multipart_upload" and races.count(race) and races.pop() == "lost answer":
+            call(action, path, **parameters)
+            taken.extend(collect(partner))
+            raise FileExistsError  # The library has sent the request again.
+        if action == "complete_multipart_upload" and not taken:
+            partner.drop("a.edi", "another's")
+            other.publish_once(receipt, "a.edi", b"mine")
+            taken.extend(collect(partner))
+        return call(action, path, **parameters)
+
+    folder._call = complete_late
+    folder.publish_once(receipt, "a.edi", b"mine")
+    assert [content for _, content in taken + collect(partner)].count(b"mine") == 1
+
+
+@sftp
+def test_an_upload_that_pauses_at_the_end_of_a_block_waits_longer(partner, monkeypatch):
+    now = [0]
+    monkeypatch.setattr(scanner, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    folder = scanner.FolderScanner(open_folder(partner.url, partner.options), "*", None)
+    partner.drop("a.csv", b"x" * 32768)
+
+    def is_whole_at(moment):
+        now[0] = moment
+        return bool(folder.complete_files())
+
+    assert [is_whole_at(moment) for moment in (0, 60, 600)] == [False] * 3
+    partner.drop("a.csv", b"x" * 40000)
+    assert [is_whole_at(moment) for moment in (601, 631)] == [False, True]
+
+
+@sftp
+def test_a_file_that_grows_after_it_was_read_is_a_dead_letter(partner, test, monkeypatch):
+    monkeypatch.setattr(late_writes, "_INTERVAL", 0)
+    partner.drop("a.csv", "item,quantity\na,1")
+    with (partner.folder / "a.csv").open("a") as upload, serving(test.source_bus, source_of(partner)):
+        eventually(lambda: partner.files("archive"))
+        upload.write("00\nb,2\n")
+        upload.flush()
+        [dead] = eventually(lambda: test.dead)
+    assert "still being uploaded" in dead.error and "archive/a.csv" in dead.error
+
+
+@sftp
+def test_a_server_whose_disk_hangs_is_reported(partner, test, monkeypatch):
+    def processes(parent):
+        children = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
+        return [each for child in map(int, children) for each in processes(child) or [child]]
+
+    with serving(test.source_bus, source_of(partner)) as intake:
+        eventually(lambda: intake.is_idle)
+        monkeypatch.setattr(sftp_module, "_REQUEST_TIMEOUT", 2)
+        reported, set_problem = [], intake.set_problem
+        intake.set_problem = lambda problem: reported.append(problem) or set_problem(problem)
+        frozen = processes(partner.server._process.pid)
+        try:
+            for pid in frozen:
+                os.kill(pid, signal.SIGSTOP)
+            partner.drop("a.csv", "item,quantity\na,1\n")
+            eventually(lambda: any("TimeoutError" in (each or "") for each in reported))
+        finally:
+            monkeypatch.undo()
+            for pid in frozen:
+                os.kill(pid, signal.SIGCONT)
+        eventually(lambda: sent(test) == [("a", 1)])
+
+
+@sftp
+def test_a_mistyped_folder_is_not_made_on_the_partners_server(partner, test, caplog):
+    assert "has no folder" in refusal_of(test, source_of(partner, f"{partner.url}/outbond"), caplog)
+    assert list(partner.folder.iterdir()) == []
+
+
+@sftp
+def test_an_outbox_that_may_not_be_written_shows_and_costs_no_attempt(partner):
+    partner.folder.chmod(0o555)
+    bus, _ = exporter(partner.url, partner.options)
+    with Harness(bus) as test, serving(bus, bus.application().sources[0]):
+        bus.send(Export("a.edi", b"1"))
+        assert "denies access" in eventually(lambda: test.advance(3) or problems(test))[0]
+        partner.folder.chmod(0o777)
+        test.advance(3)
+    assert partner.files() == {"a.edi": b"1"}
+
+
+def test_a_file_that_cannot_be_moved_or_is_named_refused_blocks_no_other(partner, test):
+    source = source_of(partner, format="csv")
+
+    def rename(path, target, real=source._folder.rename):
+        if path.endswith("a.csv"):
+            raise PermissionError
+        real(path, target)
+
+    source._folder.rename = rename
+    for name, quantity in [("a.csv", 1), ("refused", 2), ("y.csv", "x"), ("z.csv", 3)]:
+        partner.drop(name, f"item,quantity\na,{quantity}\n")
+    read_all(test.source_bus, source)
+    assert sent(test) == [("a", 2), ("a", 3)] and "a.csv" in eventually(lambda: problems(test))[0]
+
+
+@bucket
+def test_a_reader_that_has_lost_the_lock_takes_no_further_file(partner, test):
+    source, locks = source_of(partner), test.source_bus.store.source_locks
+    attempts = []
+
+    def accept(real, chunk):
+        locks.acquire = lambda *holder: attempts.append(holder)
+        return real(chunk)
+
+    for number in (1, 2):
+        partner.drop(f"{number}.csv", f"item,quantity\na,{number}\n")
+    with serving(test.source_bus, source, accept):
+        eventually(lambda: len(attempts) > 2)
+    assert sent(test) == [("a", 1)] and list(partner.files()) == ["2.csv"]

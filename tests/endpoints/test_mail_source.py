@@ -1,3 +1,4 @@
+import base64
 import io
 import logging
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from servers.imap import PASSWORD
 from postroad import Bus, DeclarationError, Envelope, InvalidMessage, StoreUnavailable, command, document
 from postroad.endpoints import Attachment, MailSource
 from postroad.endpoints.files import digest_of
+from postroad.endpoints.mail import source as mail_source
+from postroad.endpoints.mail.mailbox import Mailbox
 from postroad.endpoints.mail.parsing import attachments_of, heading_of
 from postroad.endpoints.polling import MAX_CRASHES
 from postroad.testing import Harness
@@ -104,7 +107,7 @@ def test_a_mail_that_comes_again_adds_nothing(office, has_id):
     twins = mail(GOOD, GOOD, Date="Mon, 07 Jan 2030 10:00:00 +0000")
     if not has_id:
         del twins["Message-ID"]
-    assert office.read(twins, b"Received: by another relay\n" + bytes(twins)) == [("a", 1)] * 2
+    assert office.read(twins, b"Received: by another relay\n" + bytes(twins)) == [("a", 1)]
     assert office.test.dead == []
 
 
@@ -139,6 +142,9 @@ REFUSED = {
     "cut short": (bytes(mail(("a.csv", "item,quantity\n" + "a,1\n" * 300)))[:-400], "cut short"),
     "damaged": (bytes(mail(GOOD)).replace(b"aXRlbS", b"aX*lbS"), "damaged"),
     "no mail": (b"\xff\xfe no mail at all", "an unclear sender"),
+    "poison header": (b"From: ann@supplier.example\nContent-Type: text/plain; name*\n\n", "cannot be parsed"),
+    "bounce": (bytes(mail(GOOD)).replace(b"multipart/mixed", b"multipart/report"), "a bounce"),
+    "rich text": (mail(GOOD, ("winmail.dat", b"x")), "Rich Text"),
     "too deep": (nested(3000), "levels"),
 }
 
@@ -251,3 +257,34 @@ def test_any_damage_gives_files_or_a_refusal(place, length, inserted):
         assert len(attachments_of(damaged)) <= 2
     except InvalidMessage as error:
         assert "sent again" in str(error)
+
+
+def test_what_mail_programs_add_is_no_attachment():
+    message = mail(("ATT00001.htm", "<p>"), ("Ann.vcf", "BEGIN:VCARD"))
+    message.add_attachment('<img src="cid:logo@x">', "html", disposition="inline")
+    message.add_attachment(b"png", "application", "octet-stream", filename="logo.png", cid="<logo@x>")
+    message.add_attachment(b"jpg", "image", "jpeg", filename="scan.jpg", cid="<scan@x>")
+    forwarded = base64.encodebytes(bytes(mail(GOOD))).decode()
+    encoded = f"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n{forwarded}"
+    assert [each.name for each in attachments_of(bytes(message))] == ["scan.jpg"]
+    assert [each.name for each in attachments_of(encoded.encode())] == ["lines.csv"]
+
+
+def test_a_mail_that_the_server_cannot_give_out_blocks_no_other(office, monkeypatch):
+    monkeypatch.setattr(mail_source, "MAX_FAILED_FETCHES", 2)
+    office.deliver(mail(("other.csv", "x")))
+    [stored] = (office.server.folder / "mail" / office.user).glob("[cn][ue][rw]/*")
+    stored.chmod(0)
+    assert office.read(mail(GOOD)) == [("a", 1)] and "to give it out" in office.test.dead[0].error
+
+
+def test_a_mail_that_another_worker_has_just_read_is_no_dead_letter(office, monkeypatch):
+    def list_then_lose(mailbox, real=Mailbox.uids):
+        if uids := real(mailbox):
+            office.client.create("Elsewhere")
+            office.client.select()
+            office.client.uid("MOVE", uids[0], "Elsewhere")
+        return uids
+
+    monkeypatch.setattr(Mailbox, "uids", list_then_lose)
+    assert office.read(mail(GOOD)) == office.test.dead == []

@@ -276,3 +276,16 @@ def test_what_is_written_reads_back(lines, marks):
 
 def test_the_typed_keywords_are_the_settings():
     assert get_type_hints(ReadSettings) == get_type_hints(Settings)
+
+
+@pytest.mark.parametrize(
+    ("last", "is_totals"), [("Total,3.5", True), ("Grand total:,3.50", True), ("Total,4", False)]
+)
+def test_a_full_row_is_one_of_totals_only_if_it_adds_up(last, is_totals):
+    @dataclass
+    class Price:
+        item: str
+        price: Decimal
+
+    *_, record = read_records(f"item,price\na,1\nb,2.50\n{last}\n".encode(), Price, format="csv")
+    assert ("totals" in (record.problem or "")) == is_totals

@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import IO
 
 from postroad.core import limits
@@ -17,9 +18,9 @@ from postroad.formats.records import Settings
 from postroad.sending import spool
 from postroad.sending.file_messages import FileMessages
 from postroad.sending.intake import Intake, WorkerStopping
+from postroad.telemetry.logs import log
 
 MAX_WHOLE = 12_000_000  # In base64, this still fits in a message body.
-KEPT_OF_REFUSED = 64 * 1024  # The dead letter keeps this much, and the archive has the whole file.
 
 _LISTED_CHARACTERS = limits.MAX_ERROR_TEXT - 2000  # of the list of a refused file's bad rows
 _DISK_ERRORS = (errno.EIO, errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.EMFILE, errno.ETIMEDOUT)
@@ -29,6 +30,9 @@ class Destination:
     """The type and the channel that a source's files go to, and how they are read."""
 
     def __init__(self, source: str, message: type, to: str | None, settings: ReadSettings) -> None:
+        if unknown := settings.keys() - ReadSettings.__annotations__.keys():
+            known = ", ".join(ReadSettings.__annotations__)
+            raise DeclarationError(f"{source}: {min(unknown)}= is none of its options, nor one of {known}")
         try:
             self.declared = message_type(message)
             self.channel = check_channel(to or self.declared.name)
@@ -112,10 +116,9 @@ class ArrivedFile:
         return map(self._with_headers, messages) if self._headers or self._hooks else messages
 
     def refused(self, why: str) -> Outgoing:
-        self._stream.seek(0)
-        error = f"{self.name} is refused whole: {why}"
+        """It has no body, so that a retry cannot send a part of the file. The archive has all of it."""
         return self._destination.dead_letter(
-            self._bus, self.digest, error, self._stream.read(KEPT_OF_REFUSED)
+            self._bus, self.digest, f"{self.name} is refused whole: {why}", None
         )
 
     def _each_record(self) -> Iterator[Outgoing]:
@@ -162,18 +165,40 @@ class ArrivedFile:
         return message
 
 
+@dataclass
+class Sent:
+    messages: int = 0
+    duplicates: int = 0
+    conflicts: int = 0
+
+    def log(self, source: str, origin: str) -> None:
+        """A file that adds nothing may be meant as new data, so that is a warning."""
+        if self.duplicates or self.conflicts:
+            counts = self.messages, self.duplicates, self.conflicts
+            log.warning(
+                "%s: read %d message(s), %d of them duplicates and %d conflicts, from %s",
+                source,
+                *counts,
+                origin,
+            )
+        else:
+            log.info("%s: read %d message(s) from %s", source, self.messages, origin)
+
+
 def send_checked(
     checked: IO[bytes], intake: Intake, stored: int = 0, on_progress: Callable[[int], None] | None = None
-) -> int:
-    """Send the spooled messages, of which the first `stored` are known to be stored. Returns their number."""
-    count = 0
+) -> Sent:
+    """Send the spooled messages, of which the first `stored` are known to be stored."""
+    sent = Sent()
     for chunk in spool.chunks(checked):
-        count += len(chunk)
-        if count > stored:
+        sent.messages += len(chunk)
+        if sent.messages > stored:
             if intake.stop.is_set():
                 raise WorkerStopping
             intake.set_problem(None)
-            intake.accept_with_retry(chunk)
+            accepted = intake.accept_with_retry(chunk)
+            sent.duplicates += len(accepted.repeats)
+            sent.conflicts += len(accepted.conflicts)
             if on_progress:
-                on_progress(count)
-    return count
+                on_progress(sent.messages)
+    return sent

@@ -74,6 +74,10 @@ class StoreLock:
         finally:
             self.release()
 
+    def is_still_held(self) -> bool:
+        """A worker that was frozen for long may have lost it."""
+        return self._locks.acquire(*self._holder) is not None
+
     def release(self) -> None:
         """Call this before each poll too, because the store may have been unavailable the last time."""
         if self._may_be_held:

@@ -60,7 +60,7 @@ def scheme_of(location: str) -> str | None:
         return found[1].lower()
     if re.match(r"\s*([a-z][a-z0-9+-]+:/|(sftp|s3)(:|//)|[^/@\s]+@[^/\s]+:)", location, re.IGNORECASE):
         raise DeclarationError(
-            "the path looks like a URL: give it as a str such as sftp://user@host/folder, and not as a Path. "
-            "For a local folder of that name, give its absolute path"
+            "the path looks like a URL: write it as sftp://user@host/folder, with two slashes, and not as a "
+            "Path, which drops one. For a local folder of that name, give its absolute path"
         )
     return None

@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
+from postroad.formats.column_sums import ColumnSums
 from postroad.formats.fields import Field, check_columns, fields_of, fold, type_of
 from postroad.formats.records import Record, Settings, UnreadableFile
 from postroad.formats.values import BadValue, StoredNumber, infer_formats
@@ -23,6 +25,7 @@ FORMULA = re.compile(r"['\s]*[=+\-@]")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC)!)")
 _ROUNDED_CODE = re.compile(r"\d([.,]\d+)?E\+\d\d")
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')
+_IS_TOTALS = "this is a row of totals, not a record: remove it"
 _TOTALS = {"total", "totals", "subtotal", "grandtotal", "sum", "summe", "gesamt", "итого", "всего"}
 # In concatenated files, a byte-order mark keeps the csv module from removing the first quote.
 _PADDING = ' \t"\ufeff'
@@ -151,7 +154,7 @@ class Table:
                     if is_blank(row):
                         return None
                     if fold(next(filter(str.strip, row))[:20]) in _TOTALS:
-                        return self.refuse(number, row, "this is a row of totals, not a record: remove it")
+                        return self.refuse(number, row, _IS_TOTALS)
                 if self.decode is None:
                     values[key] = ""
                 elif field.required:
@@ -160,6 +163,9 @@ class Table:
                     values[key] = None
             body = _encode(values)
             limits.check_size(body)
+            if row[0].strip(" :").lower().replace(" ", "") in _TOTALS and self._sums.has_total(body):
+                return self.refuse(number, row, _IS_TOTALS)
+            self._sums.add(body)
             return Record(number, "row", body, self.decode and self.decode(body))
         except BadValue as error:
             return self.refuse(number, row, _spreadsheet_fault(text) or f"{text[:60]!r} {error}", index)
@@ -168,6 +174,10 @@ class Table:
                 index for index, key, _, _ in self.plan if re.search(rf"\$\.{re.escape(key)}\b", str(error))
             )
             return self.refuse(number, row, str(error), next(at, None))
+
+    @cached_property
+    def _sums(self) -> ColumnSums:
+        return ColumnSums()
 
     def refuse(self, number: int, row: Row, problem: str, index: int | None = None) -> Record:
         column = None if index is None else self.headings[index]

@@ -117,11 +117,14 @@ class Intake:
         self._wake()
         return accepted
 
-    def accept_with_retry(self, messages: Sequence[Outgoing]) -> None:
+    def accept_with_retry(self, messages: Sequence[Outgoing]) -> Accepted:
         """For the built-in sources: call `accept` with backoff until it succeeds.
 
         Args:
             messages: As for `accept`.
+
+        Returns:
+            As for `accept`.
 
         Raises:
             WorkerStopping: The worker began to shut down during the wait.
@@ -129,11 +132,12 @@ class Intake:
         delays = backoff(_MIN_BACKOFF, _MAX_BACKOFF)
         while True:
             try:
-                self.accept(messages)
+                accepted = self.accept(messages)
             except (Overloaded, StoreError) as error:
                 self._try_report(self._problem if isinstance(error, Overloaded) else describe(error))
             else:
-                return self._try_report(self._problem)
+                self._try_report(self._problem)
+                return accepted
             if self.stop.wait(next(delays)):
                 raise WorkerStopping("the worker is stopping: return from serve, and acknowledge nothing")
 

@@ -1,6 +1,6 @@
 """`postroad serve`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,6 +8,9 @@ from postroad.cli.arguments import BrokerUrl, JsonLogs, StoreUrl, Target
 from postroad.cli.loading import load_bus
 from postroad.cli.logs import configure_logging
 from postroad.core.errors import DeclarationError
+
+if TYPE_CHECKING:
+    from starlette.types import Receive, Scope, Send
 
 
 def serve(
@@ -18,19 +21,27 @@ def serve(
     store: StoreUrl = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Serve the bus's HttpSource. The handlers run in `postroad run`."""
+    """Serve the bus's HTTP sources. The handlers run in `postroad run`."""
     import uvicorn
 
     from postroad.endpoints import HttpSource
 
     bus = load_bus(target, store, broker)
     apis = HttpSource.of(bus)
-    if len(apis) != 1:
+    if not apis:
         raise DeclarationError(
-            f"{target} has {len(apis)} HTTP sources, and this serves one: declare it as "
-            "HttpSource(bus, SomeMessage, token=...), or mount several in an ASGI application of your own"
+            f"{target} has no HTTP source: declare HttpSource(bus, SomeMessage, token=...)"
         )
+    by_channel = {channel: api for api in apis for channel in api.channels}
+    if len(by_channel) < sum(len(api.channels) for api in apis):
+        raise DeclarationError(
+            f"two HTTP sources of {target} take one channel: mount them in an ASGI application of your own"
+        )
+
+    async def route(scope: "Scope", receive: "Receive", send: "Send") -> None:
+        await by_channel.get(scope.get("path", "").strip("/"), apis[0])(scope, receive, send)
+
     bus.register()
     configure_logging(as_json, None)
     # No access log: a caller that puts its token in the URL by mistake would leave it there.
-    uvicorn.run(apis[0], host=host, port=port, log_config=None, access_log=False, server_header=False)
+    uvicorn.run(route, host=host, port=port, log_config=None, access_log=False, server_header=False)

@@ -15,6 +15,8 @@ from postroad.endpoints.folders.storage.local import LocalFolder
 from postroad.endpoints.folders.storage.protocol import Entry, Folder
 from postroad.endpoints.servers import ServerUnavailable
 
+REFUSED = "refused"  # the folder in the archive
+
 _PROGRESS_INTERVAL = 1.0  # seconds
 _ABANDONED_AFTER = 3600.0  # seconds after which no source can still be moving a file into an empty claim
 
@@ -37,10 +39,14 @@ class ClaimedFile:
             return None
         claimed = cls(folder, f"{time.time_ns()}-{new_id()}", entry.name)
         folder.make_folder(claimed._claim)
-        with suppress(FileNotFoundError):
+        try:
             folder.rename(path, claimed.path)
-            return claimed
-        return None
+        except OSError as error:
+            folder.remove_if_empty(claimed._claim)
+            if isinstance(error, FileNotFoundError):
+                return None
+            raise
+        return claimed
 
     @classmethod
     def unfinished_in(cls, folder: Folder) -> list[Self]:
@@ -51,7 +57,9 @@ class ClaimedFile:
             found += [cls(folder, claim, name) for name in names]
             made_at = claim.partition("-")[0]
             if not names and made_at.isdecimal() and int(made_at) / 1e9 < time.time() - _ABANDONED_AFTER:
-                folder.remove_folder(f"{reading}/{claim}")
+                for name in ".sent", ".crashes":
+                    folder.remove(f"{reading}/{claim}/{name}")
+                folder.remove_if_empty(f"{reading}/{claim}")
         return found
 
     @contextmanager
@@ -76,17 +84,19 @@ class ClaimedFile:
                 self._folder.write(self._progress, f"{digest} {count}".encode())
             self._saved_at = time.monotonic()
 
-    def move_to(self, target: Folder, *inside: str) -> None:
-        """Move the file without overwriting anything, and delete its hidden folder."""
-        path = posixpath.join(target.root, *inside)
+    def move_to(self, target: Folder, *inside: str) -> str | None:
+        """Move the file without overwriting anything. Returns its new path, if that is on the same server."""
+        path, moved = posixpath.join(target.root, *inside), None
+        name = f"{REFUSED}-" if self.name.lower() == REFUSED else self.name  # The archive needs that name.
         if isinstance(target, LocalFolder) and target.server != self._folder.server:
             target.make_folder(path)
             with self._folder.open(self.path) as content:
-                target.add(path, self.name, content)
+                target.add(path, name, content)
         else:
             self._folder.make_folder(path)
-            self._folder.move_into(self.path, path, self.name)
+            moved = self._folder.move_into(self.path, path, name)
         self._folder.remove_folder(self._claim)
+        return moved
 
 
 def reading_folder(folder: Folder) -> str:

@@ -44,8 +44,8 @@ class FolderSink(Handlers):
     down or refuses the login, messages wait and spend no attempt.
 
     Args:
-        path: The folder: a path, `sftp://user@host/path` or `s3://bucket/prefix`. It is created if it does
-            not exist.
+        path: The folder: a path, `sftp://user@host/path` or `s3://bucket/prefix`. A local one is created
+            if it does not exist.
         message: The message type to write.
         storage_options: As for `FolderSource`.
         **options: The options of `bus.handler`, such as `concurrency`.
@@ -83,8 +83,11 @@ class FolderSink(Handlers):
         receipt = f"{delivery.message}-{digest_of(self._name, delivery.id, delivery.accepted_at)}"
         try:
             self._folder.publish_once(f"{self._receipts(bus)}/{receipt}", safe_name(file.name), file.content)
-        except ServerUnavailable as error:
-            self._failure = time.monotonic(), error
+        except (ServerUnavailable, PermissionError) as error:
+            if not self._folder.server:
+                raise
+            outage = error if isinstance(error, ServerUnavailable) else ServerUnavailable(str(error))
+            self._failure = time.monotonic(), outage
             raise Snooze(_RETRY_DELAY) from None
         self._failure = None
 

@@ -15,7 +15,8 @@ from typing import Any, Unpack
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError
 from postroad.endpoints.arrived_file import ArrivedFile, Destination, send_checked
-from postroad.endpoints.folders.claimed_file import ClaimedFile, reading_folder
+from postroad.endpoints.folders.claimed_file import REFUSED, ClaimedFile, reading_folder
+from postroad.endpoints.folders.late_writes import LateWrites
 from postroad.endpoints.folders.scanner import FolderScanner
 from postroad.endpoints.folders.storage.opening import open_folder
 from postroad.endpoints.polling import StoreLock, checked_interval, poll, too_many_crashes
@@ -29,8 +30,8 @@ class FolderSource:
     """Sends the files in a folder as messages, and then archives them. Add it with `bus.add_source`.
 
     Args:
-        path: The folder: a path, `sftp://user@host/path` or `s3://bucket/prefix`. It is created if it does
-            not exist.
+        path: The folder: a path, `sftp://user@host/path` or `s3://bucket/prefix`. A local one is created
+            if it does not exist.
         message: The message type of each record. A type that extends `File` gets each file whole.
         pattern: A glob for the names to read, such as "*.csv". Letter case is ignored.
         to: The channel. By default it is the type's own.
@@ -87,31 +88,50 @@ class FolderSource:
         Args:
             intake: The worker's intake for this source.
         """
-        scanner = FolderScanner(self._folder, self._pattern, self._quiet)
+        scanner, late = FolderScanner(self._folder, self._pattern, self._quiet), LateWrites(self._folder)
         # Each pattern has its own lock, so that backpressure on one source does not block another.
         lock = StoreLock(intake, self.name)
         with closing(self._folder):
-            poll(intake, self.name, self._every, partial(self._read_folder, intake, scanner, lock))
+            poll(intake, self.name, self._every, partial(self._read_folder, intake, scanner, late, lock))
 
-    def _read_folder(self, intake: Intake, scanner: FolderScanner, lock: StoreLock) -> str | None:
+    def _read_folder(
+        self, intake: Intake, scanner: FolderScanner, late: LateWrites, lock: StoreLock
+    ) -> str | None:
         lock.release()
         self._folder.make_folder(reading_folder(self._folder))
+        for file in late.grown():
+            error = (
+                f"{file.path} was still being uploaded when it was read. Only its first {file.size:,} bytes "
+                f"went in, as {file.messages:,} message(s), and the last may be cut short: correct that one, "
+                "drop the remaining records, and have the partner upload under a temporary name"
+            )
+            intake.accept_with_retry(
+                [self._destination.dead_letter(intake.app.name, file.digest, error, None)]
+            )
         complete = scanner.complete_files()
         has_work = bool(complete or self._unfinished(scanner))
         intake.is_idle = not has_work and not scanner.is_settling
-        if has_work:
-            with self._folder.reader_lock(self._pattern, lock) as has_lock:
-                for claimed in self._unfinished(scanner) if has_lock else ():
-                    self._read_file(intake, claimed)
-                for entry in complete if has_lock else ():
-                    if not intake.stop.is_set() and (claimed_now := ClaimedFile.claim(self._folder, entry)):
-                        self._read_file(intake, claimed_now)
+        if not has_work:
+            return scanner.problem
+        with self._folder.reader_lock(self._pattern, lock) as may_read:
+            for claimed in self._unfinished(scanner) if may_read() else ():
+                self._read_file(intake, claimed, late)
+            for entry in complete:
+                if intake.stop.is_set() or not may_read():
+                    break
+                try:
+                    claimed_now = ClaimedFile.claim(self._folder, entry)
+                except PermissionError:
+                    scanner.skip(entry, "may not be moved: let the worker's user rename it")
+                    continue
+                if claimed_now:
+                    self._read_file(intake, claimed_now, late)
         return scanner.problem
 
     def _unfinished(self, scanner: FolderScanner) -> list[ClaimedFile]:
         return [each for each in ClaimedFile.unfinished_in(self._folder) if scanner.wants(each.name)]
 
-    def _read_file(self, intake: Intake, claimed: ClaimedFile) -> None:
+    def _read_file(self, intake: Intake, claimed: ClaimedFile, late: LateWrites) -> None:
         name, before = claimed.name, self._folder.stat(claimed.path)
         if before is None:
             return
@@ -126,14 +146,15 @@ class FolderSource:
             if is_unchanged := self._folder.is_unchanged(claimed.path, before):
                 version = f"{file.digest}{'!' if refusal else ''}"
                 save = partial(claimed.save_progress, version)
-                count = send_checked(checked, intake, claimed.sent(version), save)
+                sent = send_checked(checked, intake, claimed.sent(version), save)
                 is_unchanged = self._folder.is_unchanged(claimed.path, before)
         if not is_unchanged:
             log.warning("%s: %s was still being written, and is read again later", self.name, name)
             claimed.move_to(self._folder)
         elif refusal:
             log.error("%s: %s is refused: %s", self.name, name, refusal)
-            claimed.move_to(self._archive, "refused")
+            claimed.move_to(self._archive, REFUSED)
         else:
-            log.info("%s: read %d message(s) from %s", self.name, count, name)
-            claimed.move_to(self._archive)
+            sent.log(self.name, name)
+            if archived := claimed.move_to(self._archive):
+                late.watch(archived, before.size, file.digest, sent.messages)

@@ -4,6 +4,7 @@ import hmac
 import inspect
 import re
 import time
+import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeAlias
 
@@ -60,7 +61,9 @@ class Authenticator:
             if inspect.isawaitable(verdict):
                 verdict = await verdict
         except Exception as error:  # Its text may quote the secret or the expected signature.
-            log.warning("a request is refused, as verify= raised %s", type(error).__name__)
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{type(error).__name__} at {frame.filename}:{frame.lineno}"
+            log.warning("a request is refused, as verify= raised %s", place)
             verdict = False
         if not isinstance(verdict, bool):
             log.error("verify= returned a %s: return True to accept a request", type(verdict).__name__)

@@ -54,7 +54,7 @@ def message_of(
     body: bytes,
     caller: str,
     signed_id: str | None,
-    kept_headers: Iterable[str],
+    kept_headers: Iterable[str] = (),
 ) -> Outgoing:
     mode = mode_of(headers)
     try:

@@ -47,6 +47,9 @@ class HttpSource(Starlette):
         headers: The names of the HTTP headers that the message keeps.
         max_size: The largest body, in bytes.
 
+    Attributes:
+        channels: The names of the channels that it takes.
+
     Raises:
         DeclarationError: There is no channel, or none of `token`, `secret` and `verify`, or an option is
             invalid.
@@ -65,6 +68,7 @@ class HttpSource(Starlette):
     ) -> None:
         self._bus = bus
         self._channels = _by_channel(channels)
+        self.channels = list(self._channels)
         self._authenticator = Authenticator(token, secret, verify)
         if id is not None and (not callable(id) or inspect.iscoroutinefunction(id)):
             raise DeclarationError("id= takes a plain function of the headers and the body")

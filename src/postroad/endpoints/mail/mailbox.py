@@ -42,6 +42,7 @@ class Mailbox:
         self._archive = archive or f"{self._folder}/archive"
         self._delimiter = "/"
         self._connection: BaseMailBox | None = None
+        self._failures = "", 0  # a mail, and how often in a row it could not be fetched
 
     def _connect(self) -> BaseMailBox:
         url = self._url
@@ -110,15 +111,30 @@ class Mailbox:
             box.client.noop()  # Some servers show new mail only after this.
             return sorted(box.uids("UNDELETED", charset=None), key=int)
 
+    def failed_fetches(self, uid: str) -> int:
+        return self._failures[1] if self._failures[0] == uid else 0
+
+    @contextmanager
+    def _fetching(self, uid: str) -> Iterator[BaseMailBox]:
+        try:
+            with self._connected() as box:
+                yield box
+        except ServerUnavailable:
+            self._failures = uid, self.failed_fetches(uid) + 1
+            raise
+
     def headers(self, uid: str) -> tuple[bytes, int] | None:
         """A mail's headers and its whole size, or None if it is gone."""
-        with self._connected() as box:
+        with self._fetching(uid) as box:
+            box.client.noop()  # Until then a mail that another worker has moved seems to be there, but empty.
+            if uid not in box.uids(f"UID {uid} UNDELETED", charset=None):
+                return None
             said, headers = _fetch(box, uid, f"(RFC822.SIZE BODY.PEEK[HEADER]<0.{_MAX_HEADERS}>)")
         size = re.search(rb"RFC822\.SIZE (\d+)", said)
         return (headers or b"", int(size[1])) if size else None
 
     def content(self, uid: str) -> bytes | None:
-        with self._connected() as box:
+        with self._fetching(uid) as box:
             return _fetch(box, uid, "(BODY.PEEK[])")[1]
 
     def archive(self, uid: str, *inside: str) -> None:

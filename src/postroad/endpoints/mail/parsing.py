@@ -1,10 +1,12 @@
 """Reads who sent a mail, and what is attached to it."""
 
+import base64
 import mimetypes
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from email import errors, message_from_bytes, policy
-from email.message import EmailMessage, Message
+from email.message import EmailMessage
 from email.parser import BytesHeaderParser
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ _MAX_HEADER = 2000  # Characters. The standard library takes quadratic time for 
 _MAX_NAME = 200  # bytes
 
 _SIGNATURES = ("application/pkcs7-signature", "application/x-pkcs7-signature", "application/pgp-signature")
+_ACCESSORY = re.compile(r"ATT\d{5}\.(htm|html|txt)|.*\.vcf", re.IGNORECASE)
 _BROKEN_STRUCTURE = (
     errors.NoBoundaryInMultipartDefect,
     errors.StartBoundaryNotFoundDefect,
@@ -30,6 +33,7 @@ class Heading(NamedTuple):
     subject: str
     identity: tuple[str, ...]  # the same whenever this mail is delivered
     is_forged: bool
+    is_bounce: bool  # It may enclose a file that we sent ourselves.
 
 
 def _parse_header(name: str, value: str) -> Any:
@@ -40,25 +44,28 @@ _POLICY = policy.default.clone(header_factory=_parse_header)
 
 
 def heading_of(headers: bytes) -> Heading:
-    mail = BytesHeaderParser(policy=_POLICY).parsebytes(headers)
+    """It never raises, since anyone can send a mail. The older policy parses no header by itself."""
     raw: dict[str, list[str]] = {}
-    for name, value in mail.raw_items():
+    for name, value in BytesHeaderParser(policy=policy.compat32).parsebytes(headers).raw_items():
         raw.setdefault(name.lower(), []).append(" ".join(value.split()))
-    addresses = list(getattr(_header(mail, "from"), "addresses", ()))
-    is_one = len(addresses) == len(raw.get("from", ())) == 1 and len(raw["from"][0]) < _MAX_HEADER
-    sender = _text(addresses[0].addr_spec).lower() if is_one else ""
-    subject = _text(" ".join(str(_header(mail, "subject") or "").split()))
+
+    def first(name: str) -> str:
+        return raw.get(name, [""])[0]
+
+    sender, subject = "", ""
+    with suppress(Exception):  # The parser raises errors of many kinds for malformed headers.
+        [address] = _parse_header("from", first("from")).addresses
+        if len(raw["from"]) == 1 and len(first("from")) < _MAX_HEADER:
+            sender = _text(address.addr_spec).lower()
+    with suppress(Exception):
+        subject = _text(" ".join(_parse_header("subject", first("subject")).split()))
     identity = raw.get("message-id") or [*raw.get("date", ()), subject]
     # The first of these headers is the receiving server's own.
-    is_forged = bool(re.search(r"\bdmarc=fail\b", raw.get("authentication-results", [""])[0], re.IGNORECASE))
-    return Heading(sender, subject, (sender, *identity), is_forged)
-
-
-def _header(mail: Message, name: str) -> object:
-    try:
-        return mail[name]
-    except Exception:  # The parser raises errors of many kinds for malformed headers.
-        return None
+    is_forged = bool(re.search(r"\bdmarc=fail\b", first("authentication-results"), re.IGNORECASE))
+    is_bounce = first("content-type").lower().startswith("multipart/report") or (
+        first("return-path") == "<>" and first("auto-submitted").lower().startswith("auto-replied")
+    )
+    return Heading(sender, subject, (sender, *identity), is_forged, is_bounce)
 
 
 def attachments_of(content: bytes) -> list[File]:
@@ -75,32 +82,53 @@ def attachments_of(content: bytes) -> list[File]:
                 raise InvalidMessage(f"it has over {MAX_PARTS:,} parts or {MAX_NESTING} levels: send fewer")
             super().attach(payload)
 
+    def parse(content: bytes) -> EmailMessage:
+        return message_from_bytes(content, Part, policy=_POLICY)
+
     try:
-        return list(_files(message_from_bytes(content, Part, policy=_POLICY)))
+        files = _files(parse(content), parse)
+        # A forwarded mail may have the same attachment again.
+        return list({(each.name, each.content): each for each in files}.values())
     except InvalidMessage:
         raise
     except Exception as error:
         raise InvalidMessage(f"it cannot be parsed ({describe(error)}): have it sent again") from None
 
 
-def _files(mail: EmailMessage) -> Iterator[File]:
+def _files(mail: EmailMessage, parse: Callable[[bytes], EmailMessage]) -> Iterator[File]:
+    pages = [each.get_payload(decode=True) for each in mail.walk() if each.get_content_type() == "text/html"]
+    embedded = {
+        id for page in pages if isinstance(page, bytes) for id in re.findall(rb"cid:([^\s\"'>)]+)", page)
+    }
     for part in mail.walk():
         if any(isinstance(each, _BROKEN_STRUCTURE) for each in part.defects):
             raise InvalidMessage("it is cut short, or its parts are malformed: have it sent again")
-        if part.is_multipart() or not _is_attachment(part):
+        is_encoded = str(part["content-transfer-encoding"]).strip().lower() == "base64"
+        if part.get_content_type() == "message/rfc822" and is_encoded:  # MIME forbids it, yet programs do it.
+            yield from _files(parse(base64.b64decode(str(part.get_payload(0)))), parse)
+        if part.is_multipart() or not _is_attachment(part, embedded):
             continue
         name, content = _name_of(part), part.get_payload(decode=True)
         if not isinstance(content, bytes) or any(isinstance(each, _BROKEN_CONTENT) for each in part.defects):
             raise InvalidMessage(f"its attachment {name} is damaged: have it sent again")
+        if name.lower() == "winmail.dat" or part.get_content_type() == "application/ms-tnef":
+            raise InvalidMessage(
+                "Outlook has packed its attachments into winmail.dat: have it sent as HTML, not as Rich Text"
+            )
         yield File(name, content)
 
 
-def _is_attachment(part: EmailMessage) -> bool:
-    """A logo in the mail's text and a digital signature are none."""
-    if part.get_content_type() in _SIGNATURES:
+def _is_attachment(part: EmailMessage, embedded: set[bytes]) -> bool:
+    """Pictures in the text, pieces of the text, business cards and digital signatures are none."""
+    name, id = part.get_filename() or "", str(part["content-id"] or "").strip(" <>")
+    if part.get_content_type() in _SIGNATURES or _ACCESSORY.fullmatch(name):
         return False
-    is_logo = part.get_content_maintype() == "image" and "content-id" in part
-    return part.is_attachment() or (bool(part.get_filename()) and not is_logo)
+    is_picture = part.get_content_maintype() == "image" or str(mimetypes.guess_type(name)[0]).startswith(
+        "image/"
+    )
+    if is_picture and id and (not part.is_attachment() or id.encode(errors="replace") in embedded):
+        return False
+    return part.is_attachment() or bool(name)
 
 
 def _name_of(part: EmailMessage) -> str:

@@ -21,6 +21,7 @@ from postroad.endpoints.files import Attachment, digest_of, matches
 from postroad.endpoints.mail.parsing import Heading, attachments_of, heading_of
 from postroad.endpoints.polling import StoreLock, checked_interval, poll, too_many_crashes
 from postroad.endpoints.servers import ServerUrl, scheme_of
+from postroad.formats import format_of
 from postroad.formats.records import ReadSettings
 from postroad.sending import spool
 from postroad.sending.intake import Intake
@@ -29,6 +30,7 @@ from postroad.telemetry.logs import log
 if TYPE_CHECKING:
     from postroad.endpoints.mail.mailbox import Mailbox
 
+MAX_FAILED_FETCHES = 8  # of one mail in a row, while the folder can still be listed
 MAX_SIZE = 50_000_000  # above what Gmail and Microsoft 365 deliver by default
 
 
@@ -136,25 +138,29 @@ class MailSource:
                 self._read_mail(intake, mailbox, uid, crashes)
 
     def _read_mail(self, intake: Intake, mailbox: "Mailbox", uid: str, crashes: int) -> None:
-        if (found := mailbox.headers(uid)) is None:  # Another worker has just read it.
+        refusal, headers, size = too_many_crashes(crashes), b"", 0
+        if mailbox.failed_fetches(uid) >= MAX_FAILED_FETCHES:
+            refusal, size = f"the server has failed {MAX_FAILED_FETCHES} times to give it out", int(uid)
+        elif found := mailbox.headers(uid):
+            headers, size = found
+        else:  # Another worker has just read it.
             return
-        headers, size = found
         heading = heading_of(headers)
         described = f'the mail from {heading.sender or "an unclear sender"}, "{heading.subject[:200]}"'
         with spool.new() as checked:
-            if not (refusal := self._refusal(heading, size) or too_many_crashes(crashes)):
+            if not (refusal := refusal or self._refusal(heading, size)):
                 if (content := mailbox.content(uid)) is None:
                     return
                 refusal = self._check(heading, content, checked, intake)
             if refusal:
                 id, error = digest_of(*heading.identity, size), f"{described} is refused whole: {refusal}"
                 spool.fill(checked, [self._destination.dead_letter(intake.app.name, id, error, None)])
-            count = send_checked(checked, intake)
+            sent = send_checked(checked, intake)
         if refusal:
             log.error("%s: %s is refused: %s", self.name, described, refusal)
             mailbox.archive(uid, "refused")
         else:
-            log.info("%s: read %d message(s) from %s", self.name, count, described)
+            sent.log(self.name, described)
             mailbox.archive(uid)
 
     def _refusal(self, heading: Heading, size: int) -> str | None:
@@ -163,6 +169,8 @@ class MailSource:
             return "its sender is not listed. To take it, add that to senders=, and move the mail back"
         if heading.is_forged:
             return "the mail server says that it fails DMARC, so its sender may be forged"
+        if heading.is_bounce:
+            return "it is a bounce or an automatic reply"
         if size > self._max_size:
             return f"it has {size:,} bytes and the limit is {self._max_size:,}: raise max_size="
         return None
@@ -186,18 +194,23 @@ class MailSource:
 
         def messages() -> Iterator[Outgoing]:
             nonlocal reading
-            for number, file in enumerate(files):
+            for file in files:
                 reading = file.name
                 headers = {"mailfrom": heading.sender, "mailsubject": heading.subject, "mailfile": file.name}
-                origin = *heading.identity, files[:number].count(file)
                 stream = io.BytesIO(file.content)
                 yield from ArrivedFile(
-                    stream, file.name, self._destination, intake, origin, headers
+                    stream, file.name, self._destination, intake, heading.identity, headers
                 ).messages(**fields)
 
         if (refusal := self._destination.check(messages(), checked, intake)) is None:
             return None
-        hint = (
-            "\nTo skip such attachments, give a pattern=" if len(files) > 1 and self._pattern == "*" else ""
-        )
+        is_other = len(files) > 1 and self._pattern == "*" and not _is_data(reading)
+        hint = "\nTo skip such attachments, give a pattern=" if is_other else ""
         return f"{reading}: {refusal}{hint}"
+
+
+def _is_data(name: str) -> bool:
+    try:
+        return bool(format_of(name))
+    except InvalidMessage:
+        return False

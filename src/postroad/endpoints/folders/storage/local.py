@@ -7,7 +7,7 @@ import shutil
 import signal
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
@@ -64,11 +64,6 @@ class LocalFolder(Folder):
     def open(self, path: str) -> IO[bytes]:
         return open(path, "rb", opener=_open_no_follow)
 
-    def read(self, path: str) -> bytes | None:
-        with suppress(FileNotFoundError), self.open(path) as file:
-            return file.read()
-        return None
-
     def write(self, path: str, content: bytes, is_durable: bool = False) -> None:
         if is_durable:
             disk.write_durably(Path(path), BytesIO(content))
@@ -105,11 +100,15 @@ class LocalFolder(Folder):
         with suppress(FileNotFoundError):
             shutil.rmtree(path)
 
+    def remove_if_empty(self, folder: str) -> None:
+        with suppress(OSError):
+            os.rmdir(folder)
+
     @contextmanager
-    def reader_lock(self, pattern: str, in_store: StoreLock) -> Iterator[bool]:
+    def reader_lock(self, pattern: str, in_store: StoreLock) -> Iterator[Callable[[], bool]]:
         """The file system's lock is free at once after a crash, and also holds between stores."""
         with disk.locked(Path(self.own, f"lock-{digest_of(pattern)}"), wait=False) as is_held:
-            yield is_held
+            yield lambda: is_held
 
 
 def _open_no_follow(path: str, flags: int = os.O_RDONLY) -> int:

@@ -24,7 +24,7 @@ def open_folder(location: str | os.PathLike[str], options: Mapping[str, Any] | N
     if scheme == "sftp":
         if options and options.get("known_hosts", True) in (None, False):
             raise DeclarationError("without known_hosts anyone could pose as the server: name a file of keys")
-        if find_spec("sshfs") is None:
+        if not (find_spec("asyncssh") and find_spec("fsspec")):
             raise MissingExtra("A folder on SFTP", "sftp")
         from postroad.endpoints.folders.storage.sftp import SftpFolder
 

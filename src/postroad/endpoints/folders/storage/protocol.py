@@ -3,7 +3,7 @@
 import os
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -62,9 +62,11 @@ class Folder(ABC):
     def open(self, path: str) -> AbstractContextManager[IO[bytes]]:
         """The content as a local file, which can seek."""
 
-    @abstractmethod
     def read(self, path: str) -> bytes | None:
         """A small file's content, or None if it is missing."""
+        with suppress(FileNotFoundError), self.open(path) as file:
+            return file.read()
+        return None
 
     @abstractmethod
     def write(self, path: str, content: bytes, is_durable: bool = False) -> None: ...
@@ -81,14 +83,17 @@ class Folder(ABC):
     def remove_folder(self, path: str) -> None:
         """Remove a folder of files if it exists."""
 
+    @abstractmethod
+    def remove_if_empty(self, folder: str) -> None: ...
+
     def close(self) -> None:  # noqa: B027
         """Close the connection."""
 
     @contextmanager
-    def reader_lock(self, pattern: str, in_store: StoreLock) -> Iterator[bool]:
-        """Yield whether this worker may read the files of this pattern."""
+    def reader_lock(self, pattern: str, in_store: StoreLock) -> Iterator[Callable[[], bool]]:
+        """Yield a function that says whether this worker may read the files of this pattern, or still may."""
         with in_store.acquire() as crashes:
-            yield crashes is not None
+            yield lambda: crashes is not None and in_store.is_still_held()
 
     def free_path(self, folder: str, name: str) -> str:
         """The path for `name` in the folder, with a timestamp before its suffix if the name is taken."""
@@ -99,10 +104,12 @@ class Folder(ABC):
             path = posixpath.join(folder, f"{stem}-{datetime.now(UTC):%Y%m%dT%H%M%S%f}{suffix[:8]}")
         return path
 
-    def move_into(self, source: str, folder: str, name: str) -> None:
+    def move_into(self, source: str, folder: str, name: str) -> str:
+        """Returns the file's new path."""
         while True:
             with suppress(FileExistsError):  # Another writer took the name a moment ago.
-                return self.rename(source, self.free_path(folder, name))
+                self.rename(source, path := self.free_path(folder, name))
+                return path
 
     def publish_once(self, receipt: str, name: str, content: bytes) -> None:
         """Make a file appear whole in the root, unless a call with the same `receipt` already has.

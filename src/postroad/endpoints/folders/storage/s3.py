@@ -26,6 +26,7 @@ from postroad.endpoints.folders.storage.protocol import Entry, Folder
 from postroad.endpoints.servers import TIMEOUT, ServerRefused, ServerUnavailable
 
 _CHUNK = 1024 * 1024
+_MAX_SINGLE_COPY = 5 * 2**30
 _RECEIPT = "postroad-receipt"  # the name of the metadata by which a retry recognises its own object
 _UPLOAD_LIFETIME = 86400.0  # Seconds. A bucket's lifecycle rule may abort an upload that is older.
 _REFUSALS = ("NoSuchBucket", "ExpiredToken", "InvalidToken", "AuthorizationHeaderMalformed")
@@ -61,6 +62,8 @@ class S3Folder(Folder):
             raise ServerRefused(
                 f"{self.location} has no credentials: set AWS's variables, or give storage_options="
             ) from None
+        except TypeError as error:
+            raise ServerRefused(f"s3fs does not take these storage_options=: {error}") from None
         except (exceptions.BotoCoreError, TransferError, OSError) as error:
             if not isinstance(error.__cause__, exceptions.ClientError):
                 if type(error) in (OSError, FileNotFoundError, PermissionError):  # from the local disk
@@ -126,11 +129,6 @@ class S3Folder(Folder):
             copy.seek(0)
             yield copy
 
-    def read(self, path: str) -> bytes | None:
-        with suppress(FileNotFoundError), self.open(path) as file:
-            return file.read()
-        return None
-
     def write(self, path: str, content: bytes, is_durable: bool = False) -> None:
         self._call("put_object", path, Body=content)
 
@@ -138,8 +136,12 @@ class S3Folder(Folder):
         """A crash may leave both objects. The source then reads the file twice, which adds nothing."""
         if (entry := self.stat(source)) is None:
             raise FileNotFoundError(source)
-        with self._translating(source):
-            self._files.cp_file(source, target)
+        if entry.size <= _MAX_SINGLE_COPY:
+            bucket, _, key = source.partition("/")
+            self._call("copy_object", target, CopySource={"Bucket": bucket, "Key": key})
+        else:
+            with self._translating(source):
+                self._files.cp_file(source, target)
         # A new file with the same name must stay. The first check is for servers that ignore the condition.
         if self.is_unchanged(source, entry):
             with suppress(FileExistsError, FileNotFoundError):
@@ -152,6 +154,9 @@ class S3Folder(Folder):
         for entry in self.entries(path):
             self.remove(f"{path}/{entry.name}")
 
+    def remove_if_empty(self, folder: str) -> None:
+        pass
+
     def publish_once(self, receipt: str, name: str, content: bytes) -> None:
         """The receipt records an upload before it is completed. If the upload is gone, it was completed.
 
@@ -161,7 +166,7 @@ class S3Folder(Folder):
         mark = digest_of(receipt)
         number = len(self.entries(receipt))
         while True:
-            if number and self._complete(f"{receipt}/{number}", mark):
+            if number and self._complete(receipt, number, mark):
                 return
             path = self.free_path(self.root, name)
             media_type = guess_type(name)[0] or "application/octet-stream"
@@ -174,14 +179,18 @@ class S3Folder(Folder):
             with suppress(FileExistsError):  # Another run of this message was first, so its upload counts.
                 self._call("put_object", f"{receipt}/{number}", Body=record, IfNoneMatch="*")
 
-    def _complete(self, record: str, mark: str) -> bool:
+    def _complete(self, receipt: str, number: int, mark: str) -> bool:
         """Return whether the file is published, now or earlier. If not, its name is taken."""
-        with self.open(record) as file:
-            upload = msgspec.json.decode(file.read(), type=_Upload)
-        try:
-            self._call("list_parts", upload.path, UploadId=upload.id)
-            if not self._head(upload.path):
-                parts = {"Parts": [{"PartNumber": 1, "ETag": upload.etag}]}
+        if number > 1:  # A frozen worker could still complete the upload that this one replaces.
+            earlier = self._upload(receipt, number - 1)
+            with suppress(FileNotFoundError):
+                self._call("abort_multipart_upload", earlier.path, UploadId=earlier.id)
+            if self._has_mark(earlier.path, mark):
+                return True
+        upload = self._upload(receipt, number)
+        if self._is_open(upload) and not self._head(upload.path):
+            parts = {"Parts": [{"PartNumber": 1, "ETag": upload.etag}]}
+            with suppress(FileExistsError, FileNotFoundError):
                 self._call(
                     "complete_multipart_upload",
                     upload.path,
@@ -190,16 +199,26 @@ class S3Folder(Folder):
                     IfNoneMatch="*",
                 )
                 return True
-        except FileNotFoundError:
-            if time.time() - upload.began_at < _UPLOAD_LIFETIME or self._has_mark(upload.path, mark):
-                return True
-            raise Reject(
-                f"s3://{upload.path} was either collected or never written, as its upload is over a day old: "
-                f"discard this, or delete s3://{posixpath.dirname(record)}/ and retry to write it again"
-            ) from None
-        except FileExistsError:
-            pass
-        return self._has_mark(upload.path, mark)
+        # A request whose answer was lost may have completed it, and the object may be collected already.
+        if self._has_mark(upload.path, mark):
+            return True
+        if self._is_open(upload) or self._head(f"{receipt}/{number + 1}"):
+            return False
+        if time.time() - upload.began_at < _UPLOAD_LIFETIME:
+            return True
+        raise Reject(
+            f"s3://{upload.path} was either collected or never written, as its upload is over a day old: "
+            f"discard this, or delete s3://{receipt}/ and retry to write it again"
+        )
+
+    def _upload(self, receipt: str, number: int) -> _Upload:
+        with self.open(f"{receipt}/{number}") as file:
+            return msgspec.json.decode(file.read(), type=_Upload)
+
+    def _is_open(self, upload: _Upload) -> bool:
+        with suppress(FileNotFoundError):
+            return bool(self._call("list_parts", upload.path, UploadId=upload.id))
+        return False
 
     def _has_mark(self, path: str, mark: str) -> bool:
         metadata = (self._head(path) or {}).get("Metadata", {})

@@ -1,28 +1,31 @@
-"""A folder on an SFTP server, through sshfs. It runs no command there, so the account needs no shell."""
+"""A folder on an SFTP server, through AsyncSSH on fsspec's event loop. It runs no command there.
 
+fsspec's own SFTP file systems do not fit: their rename overwrites, and their requests have no deadline.
+"""
+
+import asyncio
 import logging
 import os
 import posixpath
-import shutil
 import stat
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Self
 from urllib.parse import unquote
 
 import asyncssh
-from fsspec.asyn import sync  # type: ignore[import-untyped]
-from sshfs import SSHFileSystem  # type: ignore[import-untyped]
+from fsspec.asyn import get_loop, sync  # type: ignore[import-untyped]
 
 from postroad.core.errors import describe
 from postroad.endpoints.folders.storage.protocol import Entry, Folder
 from postroad.endpoints.polling import AFTER_REFUSAL
 from postroad.endpoints.servers import TIMEOUT, ServerRefused, ServerUnavailable, ServerUrl
 
-_CHUNK = 4 * 1024 * 1024
+_CHUNK = 1024 * 1024
+_REQUEST_TIMEOUT = 3 * TIMEOUT  # The server answers keepalives even while its disk hangs.
 _URL_PARTS = {"port": "port", "username": "user", "password": "password"}  # by asyncssh's option
 _KNOWN_HOSTS = ("~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts")
 _NETWORK_ERRORS = (asyncssh.DisconnectError, asyncssh.ChannelOpenError, ConnectionError, TimeoutError)
@@ -32,19 +35,29 @@ if not logging.getLogger("asyncssh").level:  # It logs every connection and chan
     logging.getLogger("asyncssh").setLevel(logging.WARNING)
 
 
-class _Connection(NamedTuple):
-    files: Any
-    # For what sshfs does differently: its rename overwrites, and its stat follows links.
-    channel: asyncssh.SFTPClient
-
-    def call(self, function: Any, *arguments: object) -> Any:
-        async def call() -> Any:
+def _call(function: Callable[..., Awaitable[Any]], *arguments: object) -> Any:
+    async def call() -> Any:
+        async with asyncio.timeout(_REQUEST_TIMEOUT):
             return await function(*arguments)
 
-        return sync(self.files.loop, call)
+    return sync(get_loop(), call)
+
+
+class _Connection(NamedTuple):
+    ssh: asyncssh.SSHClientConnection
+    sftp: asyncssh.SFTPClient
+
+    @classmethod
+    async def open(cls, host: str, options: Mapping[str, Any]) -> Self:
+        ssh = await asyncssh.connect(host, **options)
+        try:
+            return cls(ssh, await ssh.start_sftp_client(path_errors="surrogateescape"))
+        except BaseException:
+            ssh.abort()
+            raise
 
     def close(self) -> None:
-        self.files.loop.call_soon_threadsafe(self.files.client.abort)
+        get_loop().call_soon_threadsafe(self.ssh.abort)
 
 
 class SftpFolder(Folder):
@@ -68,7 +81,7 @@ class SftpFolder(Folder):
             **{name: getattr(url, part) for name, part in _URL_PARTS.items() if getattr(url, part)},
             **self._options,
         }
-        # sshfs would otherwise accept any host key.
+        # The user's SSH configuration could otherwise turn the check of the host key off.
         known = [path for path in map(os.path.expanduser, _KNOWN_HOSTS) if os.path.exists(path)]
         given = options.get("known_hosts")
         options["known_hosts"] = (
@@ -78,30 +91,29 @@ class SftpFolder(Folder):
             # The server may allow fewer attempts than this machine has keys.
             options["client_keys"] = None
         try:
-            files = SSHFileSystem(url.host, skip_instance_cache=True, **options)
-            channel = sync(files.loop, _start_channel, files.client)
+            connection: _Connection = _call(_Connection.open, url.host, options)
         except asyncssh.HostKeyNotVerifiable:
             port = f"-p {options['port']} " if "port" in options else ""
             raise ServerRefused(
                 f"the host key of {self.server} is unknown or has changed, so nothing was sent to it: check "
                 f"the output of `ssh-keyscan {port}{url.host}` with its owner, and add it to known_hosts"
             ) from None
+        except asyncssh.PermissionDenied:
+            raise ServerRefused(
+                f"{self.server} refuses the login: check the user, and the password or client_keys"
+            ) from None
         except (PermissionError, FileNotFoundError, ValueError, TypeError) as error:
-            if isinstance(error.__cause__, asyncssh.PermissionDenied):
-                raise ServerRefused(
-                    f"{self.server} refuses the login: check the user, and the password or client_keys"
-                ) from None
             raise ServerRefused(
                 f"check storage_options= and the files that they name: {describe(error)}"
             ) from None
         except (OSError, asyncssh.Error) as error:
             raise ServerUnavailable(f"cannot reach {self.server}: {describe(error)}") from None
-        return _Connection(files, channel)
+        return connection
 
     @contextmanager
-    def _connected(self, path: str) -> Iterator[_Connection]:
+    def _connected(self, path: str) -> Iterator[asyncssh.SFTPClient]:
         with self._lock:
-            if self._connection is None or self._connection.files.client.is_closed():
+            if self._connection is None or self._connection.ssh.is_closed():
                 until, kind, text = self._failure
                 if time.monotonic() < until:  # Otherwise every waiting message would try to log in.
                     raise kind(text)
@@ -113,44 +125,59 @@ class SftpFolder(Folder):
                     raise
             connection = self._connection
         try:
-            yield connection
+            yield connection.sftp
         except (*_NETWORK_ERRORS, *_LOST) as error:
             with self._lock:
                 if self._connection is connection:
                     self._connection = None
             connection.close()
             raise ServerUnavailable(f"lost the connection to {self.server}: {describe(error)}") from None
-        except (FileNotFoundError, asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath):
+        except (asyncssh.SFTPNoSuchFile, asyncssh.SFTPNoSuchPath):
             raise FileNotFoundError(f"{self.server} has no {path!r}") from None
-        except (PermissionError, asyncssh.SFTPPermissionDenied):
+        except asyncssh.SFTPPermissionDenied:
             raise PermissionError(f"{self.server} denies access to {path!r}: ask its owner for it") from None
         except asyncssh.SFTPError as error:
             raise OSError(f"{self.server} fails on {path!r}, perhaps as it is full: {error.reason}") from None
 
+    @contextmanager
+    def _opened(self, path: str, mode: str) -> Iterator[asyncssh.SFTPClientFile]:
+        with self._connected(path) as sftp:
+            file = _call(sftp.open, path, mode)
+            try:
+                yield file
+            except TimeoutError:
+                raise  # Closing would wait as long again.
+            except BaseException:
+                with suppress(asyncssh.Error, OSError):
+                    _call(file.close)
+                raise
+            _call(file.close)
+
     def entries(self, folder: str) -> list[Entry]:
-        with suppress(FileNotFoundError), self._connected(folder) as connection:
-            found = connection.call(connection.channel.readdir, folder)
+        with suppress(FileNotFoundError), self._connected(folder) as sftp:
+            found = _call(sftp.readdir, folder)
             return [_entry(each.filename, each.attrs) for each in found if each.filename not in (".", "..")]
         return []
 
     def stat(self, path: str) -> Entry | None:
-        with suppress(FileNotFoundError), self._connected(path) as connection:
-            return _entry(posixpath.basename(path), connection.call(connection.channel.lstat, path))
+        with suppress(FileNotFoundError), self._connected(path) as sftp:
+            return _entry(posixpath.basename(path), _call(sftp.lstat, path))
         return None
 
     def has_writer(self, path: str) -> bool | None:
-        with self._connected(path) as connection:
-            connection.files.open(path, "rb").close()  # A file that may not be read must not be claimed.
-        return None
+        with self._opened(path, "rb"):  # A file that may not be read must not be claimed.
+            return None
 
     def make_folder(self, path: str) -> None:
         """Parents come second, since an account often may not look at those above its own folder."""
         if self.stat(path):
             return
+        if path == self.root:  # The partner would never look into a folder with a mistyped name.
+            raise ServerRefused(f"{self.server} has no folder {path!r}: check the URL, or create the folder")
         self.make_folder(posixpath.dirname(path) or ".")
         try:
-            with self._connected(path) as connection:
-                connection.call(connection.channel.mkdir, path)
+            with self._connected(path) as sftp:
+                _call(sftp.mkdir, path)
         except OSError:
             if not self.stat(path):
                 raise
@@ -158,28 +185,24 @@ class SftpFolder(Folder):
     @contextmanager
     def open(self, path: str) -> Iterator[IO[bytes]]:
         with tempfile.TemporaryFile() as copy:
-            with self._connected(path) as connection, connection.files.open(path, "rb") as file:
-                shutil.copyfileobj(file, copy, _CHUNK)
+            with self._opened(path, "rb") as file:
+                while chunk := _call(file.read, _CHUNK):
+                    copy.write(chunk)
             copy.seek(0)
             yield copy
 
-    def read(self, path: str) -> bytes | None:
-        with suppress(FileNotFoundError), self._connected(path) as connection:
-            content: bytes = connection.files.cat_file(path)
-            return content
-        return None
-
     def write(self, path: str, content: bytes, is_durable: bool = False) -> None:
-        with self._connected(path) as connection, connection.files.open(path, "wb") as file:
-            file.write(content)
+        with self._opened(path, "wb") as file:
+            for start in range(0, len(content), _CHUNK):
+                _call(file.write, content[start : start + _CHUNK])
             if is_durable:
                 with suppress(asyncssh.SFTPOpUnsupported):
-                    file.fsync()
+                    _call(file.fsync)
 
     def rename(self, source: str, target: str) -> None:
         try:
-            with self._connected(source) as connection:
-                connection.call(connection.channel.rename, source, target)
+            with self._connected(source) as sftp:
+                _call(sftp.rename, source, target)
         except (ServerUnavailable, FileNotFoundError):
             raise
         except OSError:  # The protocol has one error code for every other failure.
@@ -188,21 +211,21 @@ class SftpFolder(Folder):
             raise
 
     def remove(self, path: str) -> None:
-        with suppress(FileNotFoundError), self._connected(path) as connection:
-            connection.files.rm_file(path)
+        with suppress(FileNotFoundError), self._connected(path) as sftp:
+            _call(sftp.remove, path)
 
     def remove_folder(self, path: str) -> None:
-        with suppress(FileNotFoundError), self._connected(path) as connection:
-            connection.call(connection.channel.rmtree, path)
+        with suppress(FileNotFoundError), self._connected(path) as sftp:
+            _call(sftp.rmtree, path)
+
+    def remove_if_empty(self, folder: str) -> None:
+        with suppress(OSError), self._connected(folder) as sftp:
+            _call(sftp.rmdir, folder)
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
             connection.close()
-
-
-async def _start_channel(client: asyncssh.SSHClientConnection) -> asyncssh.SFTPClient:
-    return await client.start_sftp_client(path_errors="surrogateescape")
 
 
 def _entry(name: str, attributes: asyncssh.SFTPAttrs) -> Entry:
