@@ -3,6 +3,7 @@
 from servers.base import NotInstalled, Server
 from servers.imap import Dovecot
 from servers.kafka import Kafka
+from servers.nginx import Nginx
 from servers.pgbouncer import PgBouncer
 from servers.postgres import Postgres
 from servers.proxy import Proxy
@@ -17,6 +18,7 @@ __all__ = [
     "Kafka",
     "MinIO",
     "MotoSns",
+    "Nginx",
     "NotInstalled",
     "OpenSSH",
     "PgBouncer",

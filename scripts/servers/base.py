@@ -139,6 +139,11 @@ class Server(ABC):
             os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
+    def _make_certificate(self) -> None:
+        """Write a self-signed `certificate.pem` for the loopback address, and its `key.pem`."""
+        request = f"req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test -addext subjectAltName=IP:{HOST}"
+        self._run("openssl", *request.split(), "-keyout", "key.pem", "-out", "certificate.pem")
+
     def _options(self) -> dict[str, Any]:
         # The caller's own PG* or RABBITMQ_* variables must not point this server at real data.
         environment = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "LC_ALL": "C.UTF-8"}

@@ -76,8 +76,7 @@ class Dovecot(Server):
         return client
 
     def _prepare(self) -> None:
-        request = f"req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=mail -addext subjectAltName=IP:{HOST}"
-        self._run("openssl", *request.split(), "-keyout", "key.pem", "-out", self.certificate)
+        self._make_certificate()
         account = pwd.getpwuid(self._account.get("user", os.geteuid()))
         settings = SETTINGS.format(
             folder=self.folder,

@@ -1,45 +1,14 @@
 """The console in a real browser. The first test also runs real `postroad` processes."""
 
-import os
-import signal
-import subprocess
-import sys
-from contextlib import contextmanager
-
 from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from postroad.console.serving import address_of, on_thread
 from postroad.supervisor.sockets import listen
+from tests.console.browsing import new_page, postroad_console
 from tests.console.helpers import SHOP, placed
-from tests.support.browser import TIMEOUT_MS
 from tests.support.shop import CARD
-
-
-@contextmanager
-def new_page(browser):
-    """A page that fails the test if it logs an error, such as a content security policy violation."""
-    errors = []
-    with browser.new_context() as context:
-        context.set_default_timeout(TIMEOUT_MS)
-        page = context.new_page()
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        yield page
-    assert errors == []
-
-
-@contextmanager
-def postroad_console(project):
-    command = [sys.executable, "-m", "postroad", "console", "app:bus", "--port", "0"]
-    options = {"cwd": project.folder, "env": os.environ | project.env, "text": True}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options) as process:
-        try:
-            yield process.stdout.readline().strip()
-        finally:
-            process.send_signal(signal.SIGINT)
-            assert "Traceback" not in process.communicate(timeout=60)[0]
 
 
 def test_an_operator_finds_a_failed_order_fixes_it_and_sees_its_followers_drain(project, browser):
@@ -80,7 +49,8 @@ def test_it_works_by_keyboard_under_a_prefix(shop, console, browser):
         )
         assert all(link.startswith("/ops/bus/") for link in links)
         page.get_by_role("button", name="light and dark").press("Enter")
-        page.locator(".map a", has_text="orders.placed").press("Enter")
+        for _ in range(2):  # The first press highlights its flow.
+            page.locator(".map a", has_text="orders.placed").press("Enter")
         page.get_by_role("button", name="Pause").press("Enter")
         expect(page.get_by_role("button", name="Resume")).to_be_visible()
         expect(page.locator("html")).to_have_css("color-scheme", "dark")

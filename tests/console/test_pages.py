@@ -1,13 +1,9 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
-from itertools import combinations
 
 import httpx
-from hypothesis import given
-from hypothesis import strategies as st
 
 from postroad.console import Console, serving
-from postroad.console.drawing.layout import lay_out
 from postroad.operations import Operations, Subject
 from tests.console.helpers import TOKEN, Page, placed
 from tests.support.shop import CARD
@@ -49,9 +45,10 @@ def test_pages_show_an_erased_message_as_erased(shop, web):
 
 def test_a_bulk_action_spares_letters_that_died_after_the_operator_looked(shop, web, project):
     fail(shop, 1, 2)
-    [discard] = Page(web.get("/dead")).values("action", "/dead/discard")
+    [confirm] = Page(web.get("/dead")).values("href", "action=discard")
     fail(shop, 3)
     project.query("update postroad_delivery set died_at = died_at + 600 where key = 'c-3'")
+    [discard] = Page(web.get(confirm)).values("action", "/dead/discard")
     assert "Discarded 2 letters" in Page(web.post(discard)).text
     assert [each.id for each in Operations(shop.bus.store).dead.each()] == ["o-3"]
     assert "console@127.0.0.1 discard" in Page(web.get("/activity")).text
@@ -63,9 +60,9 @@ def test_two_operators_who_retry_one_letter_cause_one_effect(shop, web, project)
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda _: web.post("/dead/retry?ref=o-1").status_code, range(4)))
     shop.drain()
-    assert set(answers) <= {200, 404}
+    assert set(answers) <= {200, 404, 409}
     assert placed(project) == [f"o-1 gold {CARD}"]
-    assert "no longer a dead letter" in Page(web.post("/dead/retry?ref=o-1"), 404).text
+    assert "not a dead letter" in Page(web.post("/dead/retry?ref=o-1"), 404).text
 
 
 def test_a_refused_edit_and_a_dry_run_keep_the_draft_and_change_nothing(shop, web):
@@ -84,12 +81,14 @@ def test_a_refused_edit_and_a_dry_run_keep_the_draft_and_change_nothing(shop, we
 
 def test_a_paced_retry_stops_itself_and_can_be_stopped(shop, web):
     fail(shop, *range(8))
-    [start] = Page(web.get("/dead")).values("action", "/dead/paced")
+    [start] = Page(web.get("/dead/confirm")).values("action", "/dead/paced")
     assert "rate above 0" in Page(web.post(start, data={"rate": "0"}), 400).text
     web.post(start, data={"rate": "100"})
     eventually(lambda: shop.drain() or "stopped: failing again" in Page(web.get("/dead")).text)
     assert "3 retried · 0 handled · 3 failed" in Page(web.get("/dead")).text
-    [stop] = Page(web.post(start, data={"rate": "0.01"})).values("action", "/dead/paced/stop")
+    eventually(lambda: web.post(start, data={"rate": "0.01"}).is_success)
+    assert "being retried already" in Page(web.post(start, data={"rate": "1"}), 400).text
+    [stop] = Page(web.get("/dead")).values("action", "/dead/paced/stop")
     web.post(stop)
     eventually(lambda: not Page(web.get("/dead")).values("action", "/dead/paced/stop"))
 
@@ -99,7 +98,7 @@ def test_an_export_comes_back_as_an_edit(shop, web):
     first, second = web.post("/dead/export").text.splitlines()
     lines = "\n".join([first.replace('"gold"', '"tin"'), second, "not JSON"])
     report = Page(web.post("/dead/import", files={"file": ("letters.jsonl", lines)})).text
-    assert "Edited 1 Unchanged 1" in report
+    assert "To edit 1 Unchanged 1" in report
     assert "line 3" in report
 
 
@@ -133,17 +132,3 @@ def test_a_store_that_is_not_there_is_named_and_not_made(tmp_path):
         response = httpx.get(url, follow_redirects=True, trust_env=False, timeout=60)
     assert "There is no store at" in Page(response, 503).text
     assert not list(tmp_path.iterdir())
-
-
-@given(st.sets(st.tuples(*[st.sampled_from("abcdefgh")] * 2).filter(lambda edge: edge[0] != edge[1])))
-def test_any_flow_is_laid_out_in_view_with_no_box_on_another(edges):
-    heights = dict.fromkeys("abcde", 62) | dict.fromkeys("fgh", 26)
-    layout = lay_out(heights, sorted(edges))
-    for box in layout.boxes.values():
-        assert box.height / 2 - 1 <= box.y <= layout.height - box.height / 2 + 1
-        assert 0 <= box.x < layout.width
-    for one, other in combinations(layout.boxes.values(), 2):
-        assert one.x != other.x or abs(one.y - other.y) >= (one.height + other.height) / 2
-    for edge in edges:
-        start, end = (layout.boxes[name].x for name in edge)
-        assert start > end if edge in layout.backwards else start < end

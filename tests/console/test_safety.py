@@ -52,12 +52,13 @@ def test_every_route_refuses_a_caller_without_the_token(console, client, untouch
 def test_the_read_only_token_sees_every_page_and_takes_no_action(console, client, untouched):
     browser = client(follow_redirects=True)
     assert Page(browser.get(console.sign_in_url("", read_only=True))).values("action", "/dead/") == []
-    [csrf_token] = set(Page(browser.get("/dead/letter?ref=o-1")).values("value"))
+    csrf_token = Page(browser.get("/dead/letter?ref=o-1")).values("value")[0]
     for reader in client(READ_ONLY), browser:
         for method, path in routes(console):
             data = {"csrf_token": csrf_token} if method == "POST" and reader is browser else None
             with reader.stream(method, path, params=EVERYTHING, data=data) as response:
-                assert response.status_code == (403 if method == "POST" else 200), (method, path)
+                expected = 403 if method == "POST" else 404 if path == "/activity/action" else 200
+                assert response.status_code == expected, (method, path)
 
 
 def test_actions_from_other_sites_and_foreign_hosts_are_refused(console, client, untouched):
@@ -75,7 +76,7 @@ def test_actions_from_other_sites_and_foreign_hosts_are_refused(console, client,
             response = browser.post(path, params=EVERYTHING, data={"csrf_token": csrf_token}, headers=headers)
             assert response.status_code == 403, (path, headers)
         assert browser.post(path, params=EVERYTHING).status_code == 403, path
-        assert browser.get(path, params=EVERYTHING).status_code == 405, path
+        assert browser.get(path, params=EVERYTHING).is_success, path  # It leads to a page, and does nothing.
     bearer = client(TOKEN)
     for method, path in routes(console):
         for host in "other.example", "localhost.other.example", "other.example@localhost":

@@ -11,6 +11,12 @@ Target = Annotated[
 StoreUrl = Annotated[
     str | None, typer.Option("--store", metavar="URL", help="The store, instead of POSTROAD_STORE.")
 ]
+StoreUrls = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--store", metavar="URL", help="The store, instead of POSTROAD_STORE. Repeat it for several."
+    ),
+]
 BrokerUrl = Annotated[
     str | None, typer.Option("--broker", metavar="URL", help="The broker, instead of POSTROAD_BROKER.")
 ]

@@ -17,7 +17,7 @@ from postroad.worker.application import Application
 from postroad.worker.selection import selected
 
 if TYPE_CHECKING:
-    from postroad.operations import Operations
+    from postroad.operations import Operations, Services
 
 # Multiplies the limits at which counts stop. A command runs only once, so it can afford to count much
 # further than a console page, which keeps refreshing.
@@ -81,3 +81,9 @@ def open_operations(store: Store | str | None) -> "Operations":
     except (KeyError, OSError):  # A container's user may have no name.
         user = str(os.getuid())
     return Operations(store, f"{user}@{socket.gethostname()}")
+
+
+def open_services(stores: list[str] | None) -> "Services":
+    from postroad.operations import Services
+
+    return Services(stores or ())

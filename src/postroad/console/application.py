@@ -1,7 +1,10 @@
 """The ASGI application. It authenticates every request before routing it to a view."""
 
+import inspect
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from secrets import token_hex
+from typing import TypeAlias, TypeVar
 from urllib.parse import quote
 
 from starlette.concurrency import run_in_threadpool
@@ -13,28 +16,45 @@ from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
 from postroad.bus import Bus
-from postroad.console.auth import SESSION_SECONDS, Authenticator, is_cross_site, is_same_secret
-from postroad.console.context import RequestContext, SharedState, View
-from postroad.console.paced_retries import PacedRetries
+from postroad.console.auth import (
+    SESSION_SECONDS,
+    Authenticator,
+    Caller,
+    Operator,
+    Tokens,
+    host_caller,
+    is_cross_site,
+    is_same_secret,
+)
+from postroad.console.context import RequestContext, View
 from postroad.console.rendering import CONTENT_SECURITY_POLICY
+from postroad.console.resubmission import act_once
+from postroad.console.shared_state import SharedState
 from postroad.console.views import controls, dead_letters, pages, secrets, stuck, tap
 from postroad.console.views.metrics import metrics
-from postroad.core.errors import PostroadError, StoreError
-from postroad.operations import NoStore, NotFound, Operations
+from postroad.core.errors import DeclarationError, PostroadError, StoreError
+from postroad.operations import NoStore, NotFound
 from postroad.stores.protocol import Store
+
+Source: TypeAlias = Bus | Store | str | None
+Result = TypeVar("Result")
 
 MAX_FORM = 64 * 2**20
 _MAX_SIGN_IN = 4096
+_BROWSER_COOKIE = "postroad_browser"
+_NOT_DONE = "Your session had ended, so that was not done. What you typed is back: send it again."
 
 _PAGES: dict[str, View] = {
     "/": pages.overview,
     "/dead": pages.dead,
     "/dead/letters": pages.letters,
     "/dead/letter": pages.letter,
+    "/dead/confirm": dead_letters.confirm,
     "/search": pages.search,
     "/trace": pages.trace,
     "/workers": pages.workers,
     "/activity": pages.activity,
+    "/activity/action": pages.action,
     "/tap": tap.page,
     "/tap/events": tap.events,
     "/metrics": metrics,
@@ -45,6 +65,7 @@ _PAGES: dict[str, View] = {
 _ACTIONS: dict[str, View] = {
     "/dead/retry": dead_letters.retry,
     "/dead/discard": dead_letters.discard,
+    "/dead/restore": dead_letters.restore,
     "/dead/edit": dead_letters.edit,
     "/dead/dry-run": dead_letters.dry_run,
     "/dead/paced": dead_letters.start_paced,
@@ -67,34 +88,39 @@ class Console:
     """The web console and `/metrics`, as an ASGI application that can be mounted under any prefix.
 
     Args:
-        store: A bus, a store or a store's URL. The default is `POSTROAD_STORE`. Dry runs need a bus.
-        token: The token that allows viewing and actions. The default is `POSTROAD_CONSOLE_TOKEN`, or else
-            a random token.
-        read_only_token: The token that allows only viewing. The default is
-            `POSTROAD_CONSOLE_READ_ONLY_TOKEN`, or else a random token.
+        store: A bus, a store or a store's URL, or a list of them. The default is `POSTROAD_STORE`. Dry runs
+            need a bus.
+        token: The token that allows viewing and actions, or a mapping from each operator's name to a token.
+            The default is `POSTROAD_CONSOLE_TOKEN` and `POSTROAD_CONSOLE_TOKENS`, or else a random token.
+        read_only_token: The same for viewing only. Its variables have `READ_ONLY_` before `TOKEN`.
         hosts: The host names to accept, in addition to `localhost`, `127.0.0.1` and `::1`.
+        user: A function, sync or async, that takes a Starlette `Request` and returns the host application's
+            signed-in user as an `Operator`. If it returns None, the request needs a token.
 
     Attributes:
-        token: The token in use for viewing and actions.
-        read_only_token: The token in use for viewing only.
+        token: The first token in use for viewing and actions.
+        read_only_token: The first token in use for viewing only.
+        has_named_tokens: For each of those two, whether it is a named operator's.
 
     Raises:
-        DeclarationError: The two tokens are equal, or one is shorter than 16 characters, or contains a
+        DeclarationError: Two tokens are equal, or one is shorter than 16 characters, or contains a
             space or anything but printable ASCII.
     """
 
     def __init__(
         self,
-        store: Bus | Store | str | None = None,
+        store: Source | Sequence[Source] = None,
         *,
-        token: str | None = None,
-        read_only_token: str | None = None,
+        token: Tokens | None = None,
+        read_only_token: Tokens | None = None,
         hosts: Iterable[str] = (),
+        user: Callable[[Request], Operator | Awaitable[Operator | None] | None] | None = None,
     ) -> None:
         self._auth = Authenticator(token, read_only_token, hosts)
         self.token, self.read_only_token = self._auth.token, self._auth.read_only_token
-        self._shared = SharedState(store if isinstance(store, Bus) else Operations(store), PacedRetries())
-        self._owns_store = not isinstance(store, Bus | Store)
+        self.has_named_tokens = self._auth.is_named
+        self._user = user
+        self._shared = SharedState([store] if isinstance(store, Bus | Store | str | None) else store)
         self.router = Router(
             [Route(path, self._endpoint(view), methods=["GET"]) for path, view in _PAGES.items()]
             + [Route(path, self._endpoint(view), methods=["POST"]) for path, view in _ACTIONS.items()],
@@ -114,10 +140,8 @@ class Console:
         return f"{address.rstrip('/')}/?token={quote(self.read_only_token if read_only else self.token)}"
 
     def close(self) -> None:
-        """Stop any rate-limited retries, and close the store if the console opened it from a URL."""
-        self._shared.paced_retries.stop_all()
-        if self._owns_store:
-            self._shared.operations.close()
+        """Stop any rate-limited retries, and close the stores that the console opened from a URL."""
+        self._shared.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -128,23 +152,28 @@ class Console:
             await send({"type": "websocket.close"})
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = time.perf_counter()
+        started, cookies = time.perf_counter(), Response()
+        ctx = scope["postroad.context"] = RequestContext(self._shared, Request(scope, receive), None)
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 timing = {"server-timing": f"app;dur={1000 * (time.perf_counter() - started):.1f}"}
-                MutableHeaders(scope=message).update(_HEADERS | timing)
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS | timing)
+                for cookie in cookies.headers.getlist("set-cookie"):
+                    headers.append("set-cookie", cookie)
             await send(message)
 
-        response = await self._intercept(Request(scope, receive))
+        response = await self._intercept(ctx, cookies)
         await (response or self.router)(scope, receive, send_with_headers)
 
-    async def _intercept(self, request: Request) -> Response | None:
+    async def _intercept(self, ctx: RequestContext, cookies: Response) -> Response | None:
         """Answer a request that is refused, or that signs in or out. Return None for any other request."""
+        request = ctx.request
         if not self._auth.is_allowed_host(request):
             remedy = "add it with --allow-host, or with Console(hosts=[...])"
             return PlainTextResponse(f"The console does not answer to this host name: {remedy}", 421)
-        ctx, is_action = self._context(request), request.method not in ("GET", "HEAD")
+        is_action = request.method not in ("GET", "HEAD")
         if is_action and is_cross_site(request):
             return PlainTextResponse("The console takes no action that another site asks for.", 403)
         if not is_action and "token" in request.query_params:
@@ -154,46 +183,78 @@ class Console:
                 return self._sign_in(ctx, str((await _read_form(request, _MAX_SIGN_IN)).get("token", "")))
             except HTTPException:
                 return self._sign_in(ctx, "")
-        if ctx.caller is None:
-            return ctx.sign_in_page()
-        if is_action and "sign-out" in request.query_params:
-            response = RedirectResponse(ctx.url("/"), 303)
-            response.delete_cookie(self._auth.cookie, ctx.cookie_path)
-            return response
-        if is_action and not ctx.caller.may_act:
-            return ctx.error_page(403, "Read-only", "This token is read-only. Sign in with the other one.")
+        ctx.caller = await self._host_user(ctx, cookies) or self._auth.caller(request)
+        if ctx.caller and is_action and "sign-out" in request.query_params:
+            return await run_in_threadpool(self._sign_out, ctx, ctx.caller)
+        if refusal := await run_in_threadpool(_run_view, _check_session, ctx):
+            return refusal
+        if is_action and not (ctx.caller and ctx.caller.may_act):
+            return ctx.error_page(403, "Read-only", "You may only look. To act, sign in with a full token.")
+        if not is_action and ctx.path in _ACTIONS.keys() - _PAGES.keys():  # A form's result is loaded anew.
+            return RedirectResponse(ctx.page_of_action(), 303)
         return None
+
+    async def _host_user(self, ctx: RequestContext, cookies: Response) -> Caller | None:
+        if self._user is None:
+            return None
+        operator: object = await run_in_threadpool(self._user, ctx.request)
+        if inspect.isawaitable(operator):
+            operator = await operator
+        if operator is None:
+            return None
+        if not isinstance(operator, Operator) or not isinstance(operator.name, str) or not operator.name:
+            raise DeclarationError("the console's user= returns Operator(name, may_act=...), or None")
+        if not (secret := ctx.request.cookies.get(_BROWSER_COOKIE)):
+            ctx.set_cookie(cookies, _BROWSER_COOKIE, secret := token_hex(24), None)
+        return host_caller(operator, secret)
 
     def _sign_in(self, ctx: RequestContext, offered: str) -> Response:
         if not (token := self._auth.matching_token(offered.strip())):
             return ctx.sign_in_page("That is not this console's token.")
         response = RedirectResponse(ctx.current_url(token=None, **{"sign-in": None}), 303)
         ctx.set_cookie(response, self._auth.cookie, self._auth.new_session(token), SESSION_SECONDS)
+        return ctx.with_notice(response, _NOT_DONE, "draft") if ctx.param("sign-in") == "again" else response
+
+    def _sign_out(self, ctx: RequestContext, caller: Caller) -> Response:
+        if caller.session:
+            self._shared.ended_sessions.end(ctx.services, caller.session)
+        response = RedirectResponse(ctx.url("/"), 303)
+        response.delete_cookie(self._auth.cookie, ctx.cookie_path)
         return response
 
-    def _context(self, request: Request) -> RequestContext:
-        return RequestContext(self._shared, request, self._auth.caller(request))
-
     def _endpoint(self, view: View) -> Callable[[Request], Awaitable[Response]]:
+        def in_store(ctx: RequestContext) -> Response:
+            ctx.choose_store()
+            return act_once(view, ctx) if ctx.request.method == "POST" else view(ctx)
+
         async def endpoint(request: Request) -> Response:
-            ctx = self._context(request)
-            if request.method != "POST":
-                return await run_in_threadpool(_run_view, view, ctx)
+            ctx: RequestContext = request.scope["postroad.context"]
             try:
-                ctx.form = await _read_form(request, MAX_FORM)
-                if not ctx.caller or not is_same_secret(ctx.caller.csrf_token, ctx.form_field("csrf_token")):
-                    return ctx.error_page(403, "Not done", "The form is from an earlier sign-in: reload it.")
-                return await run_in_threadpool(_run_view, view, ctx)
+                if request.method == "POST":
+                    ctx.form = await _read_form(ctx.request, MAX_FORM)
+                    if not ctx.caller or not is_same_secret(
+                        ctx.caller.csrf_token, ctx.form_field("csrf_token")
+                    ):
+                        page = ctx.error_page(403, "Not done", "The form is from an earlier sign-in.")
+                        return ctx.with_notice(page, _NOT_DONE, "draft")
+                return await run_in_threadpool(lambda: _run_view(in_store, ctx))
             except HTTPException as error:
                 return ctx.error_page(error.status_code, "Not done", error.detail)
             finally:
-                await request.close()
+                await ctx.request.close()
 
         return endpoint
 
     async def _not_found(self, scope: Scope, receive: Receive, send: Send) -> None:
-        page = self._context(Request(scope)).error_page(404, "Not found", "The console has no such page.")
+        page = scope["postroad.context"].error_page(404, "Not found", "The console has no such page.")
         await page(scope, receive, send)
+
+
+def _check_session(ctx: RequestContext) -> Response | None:
+    if ctx.is_signed_in():
+        return None
+    ctx.caller = None
+    return ctx.sign_in_page()
 
 
 async def _read_form(request: Request, limit: int) -> FormData:
@@ -205,7 +266,7 @@ async def _read_form(request: Request, limit: int) -> FormData:
     return await request.form(max_files=1, max_fields=20, max_part_size=limit)
 
 
-def _run_view(view: View, ctx: RequestContext) -> Response:
+def _run_view(view: Callable[[RequestContext], Result], ctx: RequestContext) -> Result | Response:
     try:
         return view(ctx)
     except NoStore as error:

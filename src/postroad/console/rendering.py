@@ -78,3 +78,4 @@ TEMPLATES.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT))
 for function in printable, duration, relative_time, format_number, counted, user_channels, truncate_start:
     TEMPLATES.filters[function.__name__] = function
 TEMPLATES.filters["json"] = _json
+TEMPLATES.filters["by_store"] = lambda rows: [(each.store, each) for each in rows]

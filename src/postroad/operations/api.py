@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from postroad.brokers.transports.registry import open_transport
 from postroad.core.address import Address
 from postroad.operations.access import Access
-from postroad.operations.controls.actions import Action, describe_action
+from postroad.operations.controls.actions import Action, read_actions
 from postroad.operations.controls.control import Control
 from postroad.operations.controls.subscriptions import Subscriptions
 from postroad.operations.dead.fixing import Fixes
 from postroad.operations.dead.letters import DeadLetters
 from postroad.operations.dead.transfer import Transfer
-from postroad.operations.directory import Directory
 from postroad.operations.erasure.api import Erasure
+from postroad.operations.errors import NotFound
 from postroad.operations.reports.brokers import measure_now
 from postroad.operations.reports.history import Trace, read_trace
 from postroad.operations.reports.messages import Content, Message, MessageView, SearchResult
@@ -22,6 +22,7 @@ from postroad.operations.reports.tail import TailedMessage, tail
 from postroad.operations.reports.waiting import Waiting
 from postroad.operations.secrets import Secrets
 from postroad.operations.stuck.api import Stuck
+from postroad.stores.admin.console_state import ConsoleState
 from postroad.stores.opening import open_store
 from postroad.stores.protocol import Store
 
@@ -42,7 +43,7 @@ class Operations:
         overview: The flow of messages, throughput, lag and workers.
         waiting: Waiting messages, and open groups, gaps and process instances.
         dead: Lists and shows dead letters.
-        mending: Retries, discards, edits and dry-runs dead letters.
+        mending: Retries, discards, restores, edits and dry-runs dead letters.
         transfer: Exports and imports dead letters.
         control: Pauses, limits and detours subscriptions.
         subscriptions: Replays, renames and removes subscriptions.
@@ -64,6 +65,11 @@ class Operations:
         self.erasure = Erasure(access)
         self.stuck = Stuck(access)
         self.secrets = Secrets(access)
+
+    @property
+    def console_state(self) -> ConsoleState:
+        """For the console: the short-lived values that its processes share."""
+        return self._access.store.admin.console_state
 
     def status(self, depth: int = 1, broker: str | None = None) -> Status:
         """Count each subscription's messages by state.
@@ -121,6 +127,23 @@ class Operations:
         with self._access.reader() as reader:
             return read_trace(MessageView(reader), id, limit)
 
+    def message(self, number: int) -> Message:
+        """Read one message's state.
+
+        Args:
+            number: Its place in the log.
+
+        Returns:
+            The message.
+
+        Raises:
+            NotFound: The log has no such message.
+        """
+        with self._access.reader() as reader:
+            if not (found := MessageView(reader).messages([number])):
+                raise NotFound("there is no such message: it may be past its retention")
+        return found[number]
+
     def content(self, message: Message) -> Content:
         """Read a message's body and headers.
 
@@ -148,19 +171,19 @@ class Operations:
         """
         return tail(self._access, topic)
 
-    def actions(self, before: int | None = None, limit: int = 50) -> list[Action]:
+    def actions(self, before: int | None = None, limit: int = 50, messages: int = 3) -> list[Action]:
         """Read the audit log.
 
         Args:
             before: An action's `number`. Only older actions are returned.
             limit: The most actions to return.
+            messages: The most messages to list for each action.
 
         Returns:
             The actions, newest first.
         """
         with self._access.reader() as reader:
-            directory = Directory(reader)
-            return [describe_action(directory, each) for each in reader.actions.recent(limit, before)]
+            return read_actions(reader, before, limit, messages)
 
     def close(self) -> None:
         """Close the store's idle connections. A later call opens new ones."""

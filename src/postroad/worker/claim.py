@@ -113,7 +113,9 @@ class Claim:
                 return
             delivery, options = work.delivery, self._subscription.options
             if isinstance(work.fate, Skipped):
-                settlement.superseded += [delivery.message] * work.fate.is_superseded
+                settlement.outcomes[delivery.message] = (
+                    "superseded" if work.fate.is_superseded else "filtered"
+                )
                 self._add(settlement, _Result(delivery, None, has_run=False))
                 return
             if isinstance(work.fate, Failed):
@@ -195,6 +197,7 @@ class Claim:
             settlement.statistics.refund(delivery.tenant)
         if transition is None:
             settlement.finish(delivery)
+            settlement.outcomes.setdefault(delivery.message, "filtered")
             settlement.statistics.filtered += 1
             return
         settlement.keep(delivery, transition)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from postroad.cli.arguments import AsJson, BrokerUrl, StoreUrl
-from postroad.cli.loading import COUNT_DEPTH, open_operations
+from postroad.cli.arguments import AsJson, BrokerUrl, StoreUrls
+from postroad.cli.loading import COUNT_DEPTH, open_services
 from postroad.cli.output import print_json, show, table, text, timestamp
 from postroad.operations.reports.status import Status, SubscriptionStatus
 from postroad.operations.wording import counted, duration
@@ -35,13 +35,11 @@ def status(
         int, typer.Option(min=0, help="For --check: dead letters allowed per subscription.")
     ] = 0,
     as_json: AsJson = False,
-    store: StoreUrl = None,
+    store: StoreUrls = None,
     broker: BrokerUrl = None,
 ) -> None:
     """Show each subscription's backlog, lag and dead letters."""
-    report = open_operations(store).status(
-        COUNT_DEPTH, broker or os.environ.get("POSTROAD_BROKER", "").strip()
-    )
+    report = open_services(store).status(COUNT_DEPTH, broker or os.environ.get("POSTROAD_BROKER", "").strip())
     alarms = report.alarms(max_lag, max_dead) if check else []
     if as_json:
         print_json(msgspec.structs.asdict(report) | ({"alarms": alarms} if check else {}))

@@ -1,14 +1,16 @@
-"""`postroad trace`, `search` and `waiting`: where is my message?"""
+"""`postroad trace` and `search`: where is my message?"""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from postroad.cli.arguments import AsJson, Limit, StoreUrl
-from postroad.cli.loading import open_operations
-from postroad.cli.output import print_json, scheduling, show, table, text, timestamp
+from postroad.cli.arguments import AsJson, Limit, StoreUrls
+from postroad.cli.loading import open_services
+from postroad.cli.output import print_json, print_stderr, scheduling, show, table, text, timestamp
+from postroad.operations import Services
 from postroad.operations.reports.history import Trace
-from postroad.operations.reports.messages import DeliveryStatus, Withdrawn
+from postroad.operations.reports.messages import DeliveryStatus, Message
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -21,62 +23,88 @@ def trace(
     id: Annotated[str, typer.Argument(metavar="ID", help="A message's id.")],
     limit: Limit = 500,
     as_json: AsJson = False,
-    store: StoreUrl = None,
+    store: StoreUrls = None,
 ) -> None:
     """Show a message's causes and effects."""
-    found = open_operations(store).trace(id, limit)
+    services = open_services(store)
+    found = services.trace(id, limit)
     if as_json:
-        return print_json(found)
-    show(*_tree(found))
-    return show(text("There is more: raise --limit.", "dim")) if found.is_cut else None
+        print_json(found)
+    else:
+        show(*_tree(found, _store_names(services)))
+        show(*([text("There is more: raise --limit.", "dim")] if found.is_cut else []))
+    _fail_if_any(found.unavailable)
 
 
-def _tree(found: Trace) -> list["Text"]:
-    effects = found.effects()
-    notes: dict[int, list[str]] = {}
+def _store_names(services: Services) -> dict[str, str]:
+    """Empty for a single store."""
+    buses = services.buses() if len(services.stores) > 1 else {}
+    return {key: ", ".join(names) or str(services.stores[key].store.address) for key, names in buses.items()}
+
+
+def _fail_if_any(unavailable: list[str]) -> None:
+    for error in unavailable:
+        print_stderr(f"postroad: this is incomplete, as {error}")
+    if unavailable:
+        raise typer.Exit(1)
+
+
+def _tree(found: Trace, stores: dict[str, str]) -> Iterator["Text"]:
+    notes: dict[tuple[str, int], list[str]] = {}
     for each in found.timeline:
         if each.what in ("failed", "action"):
-            verb = "failed: " if each.what == "failed" else "did: "
-            notes.setdefault(each.message, []).append(f"{timestamp(each.at)}  {each.by} {verb}{each.detail}")
-    rows = []
-    pending = [(message, "", "") for message in reversed(effects.get(None, []))]
-    while pending:
-        message, branch, stem = pending.pop()
-        children = effects.get(message.number, [])
-        rows.append(
+            verb = "failed" if each.what == "failed" else "did"
+            note = f"{timestamp(each.at)}  {each.by} {verb}: {each.detail}"
+            notes.setdefault((each.store, each.message), []).append(note)
+    for message, branch, margin in _branches(found.tree()):
+        yield (
             text(branch, "dim")
             + text(f"{message.channel}  ", "cyan")
             + text(message.id, "bold" if message.id == found.id else "")
             + text(f"  {timestamp(message.accepted_at)} from {message.sender or message.source}", "dim")
+            + text(f", in {stores[message.store]}" if message.store in stores else "", "dim")
             + text(scheduling(message.tenant, message.priority), "dim")
         )
-        margin = text(stem + ("│ " if children else "  "), "dim")
-        rows += [margin + text(note, "dim") for note in notes.get(message.number, [])]
-        rows += [
-            margin + _delivery_state(each, with_error=message.number not in notes)
-            for each in message.unfinished
-        ]
-        rows += [margin + _outcome(each) for each in message.withdrawn]
-        if message.erased_at:
-            rows.append(margin + text(f"{timestamp(message.erased_at)}  content erased", "dim"))
-        for child in reversed(children):
-            is_last, kept = child is children[-1], stem[-3 * _MAX_INDENT :]
-            pending.append(
-                (child, kept + ("└─ " if is_last else "├─ "), kept + ("   " if is_last else "│  "))
-            )
-    return rows
+        own = notes.get((message.store, message.number), [])
+        for line in [*(text(note, "dim") for note in own), *_states(message, with_error=not own)]:
+            yield text(margin, "dim") + line
 
 
-def _outcome(each: Withdrawn) -> "Text":
-    return text(f"{each.subscription}: {each.outcome}", "yellow")
+def _branches(rows: list[tuple[int, Message]]) -> list[tuple[Message, str, str]]:
+    """Each message, with the lines to draw before its first row and before its other rows."""
+    drawn, continuing = [], set[int]()  # the depths at which a sibling follows
+    for depth, message in reversed(rows):
+        levels = range(max(1, depth - _MAX_INDENT), depth + 1)
+        stems = ["│  " if level in continuing else "   " for level in levels]
+        branch = "".join(stems[:-1]) + ("├─ " if depth in continuing else "└─ ") if depth else ""
+        drawn.append((message, branch, "".join(stems) + ("│ " if depth + 1 in continuing else "  ")))
+        continuing = {level for level in continuing if level < depth} | {depth}
+    return drawn[::-1]
 
 
-def _delivery_state(each: DeliveryStatus, with_error: bool = False) -> "Text":
+def _states(message: Message, with_error: bool = False) -> list["Text"]:
+    states = [_delivery_state(each, with_error) for each in message.unfinished]
+    for each in message.withdrawn:
+        by = f" by {each.operator} at {timestamp(each.at)}" if each.operator else ""
+        outcome = "superseded through an edit" if by and each.outcome == "superseded" else each.outcome
+        states.append(text(f"{each.subscription}: {outcome}{by}", "yellow"))
+    if message.outcome:
+        elsewhere = " elsewhere" if states and message.outcome == "handled" else ""
+        states.append(
+            text(f"{message.outcome}{elsewhere}", "green" if message.outcome == "handled" else "dim")
+        )
+    if message.erased_at:
+        states.append(text(f"content erased at {timestamp(message.erased_at)}", "dim"))
+    return states
+
+
+def _delivery_state(each: DeliveryStatus, with_error: bool) -> "Text":
     detail = ""
     if each.state == "dead":
         detail = f" ({each.reason}): {each.error}" if with_error else f" ({each.reason})"
     elif each.state == "waiting":
-        detail = f" for {each.awaits or 'a handler'}"
+        until = f" until {timestamp(each.wait_until)}" if each.wait_until else ""
+        detail = f" for {each.awaits or 'a handler'}{until}"
     elif each.due_at:
         detail = f" until {timestamp(each.due_at)}"
     return text(f"{each.subscription}: {each.state}{detail}", _STYLES.get(each.state, ""))
@@ -86,31 +114,33 @@ def search(
     query: Annotated[str, typer.Argument(metavar="TEXT", help="An id, a key or a correlation id.")],
     limit: Limit = 50,
     as_json: AsJson = False,
-    store: StoreUrl = None,
+    store: StoreUrls = None,
 ) -> None:
     """Find messages by id, key or correlation id, newest first."""
-    api = open_operations(store)
-    found = api.search(query, None, limit)
-    by_number = {message.number: message for message in found.messages}
-    while found.older and len(by_number) < limit:
-        found = api.search(query, found.older, limit)
-        by_number |= {message.number: message for message in found.messages}
-    messages = [by_number[number] for number in sorted(by_number, reverse=True)[:limit]]
+    services = open_services(store)
+    found = services.search(query, limit)
     if as_json:
-        return print_json(messages)
+        print_json(found.messages)
+    elif found.messages:
+        _show_matches(found.messages, _store_names(services))
+    else:
+        show(text("No message has that id, key or correlation id."))
+    _fail_if_any(found.unavailable)
+
+
+def _show_matches(messages: list[Message], stores: dict[str, str]) -> None:
     used = [name for name in ("tenant", "priority") if any(getattr(each, name) for each in messages)]
-    grid = table("id", "channel", "key", *used, "accepted", "state", no_wrap=["id"])
+    grid = table(
+        "id", *(["in"] if stores else []), "channel", "key", *used, "accepted", "state", no_wrap=["id"]
+    )
     for each in messages:
-        states = [*map(_delivery_state, each.unfinished), *map(_outcome, each.withdrawn)]
-        state = text(", ").join(states) or text("finished", "green")
-        if each.erased_at:
-            state += text(", content erased", "dim")
         grid.add_row(
             text(each.id, "bold"),
+            *([text(stores.get(each.store, ""))] if stores else []),
             text(each.channel),
             text(each.key or ""),
             *(text(getattr(each, name) or "") for name in used),
             timestamp(each.accepted_at),
-            state,
+            text(", ").join(_states(each)),
         )
-    return show(grid if messages else text("No message has that id, key or correlation id."))
+    show(grid)

@@ -1,14 +1,23 @@
 """Actions on dead letters."""
 
+import base64
+import io
+from collections.abc import Callable
+
 import msgspec
 from starlette.datastructures import UploadFile
 from starlette.responses import Response, StreamingResponse
 
-from postroad.console.context import RequestContext
+from postroad.console import paced_retries
+from postroad.console.context import RequestContext, View
 from postroad.console.views.pages import letter_page
 from postroad.operations import NotFound, Refused, Selection
+from postroad.operations.dead.fixing import left_out_of_retry
 from postroad.operations.dead.letters import Detail
+from postroad.operations.dead.selection import REF
 from postroad.operations.wording import counted
+
+_MAX_IMPORT = 40_000_000  # In base64, this still fits in a form.
 
 
 def _required_selection(ctx: RequestContext) -> Selection:
@@ -17,11 +26,32 @@ def _required_selection(ctx: RequestContext) -> Selection:
     return selection
 
 
-def _letter(ctx: RequestContext) -> Detail:
+def _on_letter(act: Callable[[RequestContext, Detail], Response]) -> View:
+    """Act on the version of a letter that the page showed, and on no newer one."""
+
+    def view(ctx: RequestContext) -> Response:
+        try:
+            return act(ctx, ctx.api.dead.show(ctx.param("ref")))
+        except NotFound:
+            return _outdated(ctx)
+
+    return view
+
+
+def _outdated(ctx: RequestContext) -> Response:
+    """Someone else has acted on the letter. Say what they did, and keep the draft."""
+    ref, draft = ctx.api.dead.latest(ctx.param("ref")), ctx.form_field("body").replace("\r\n", "\n")
     try:
-        return ctx.api.dead.show(ctx.param("ref"))
+        letter = ctx.api.dead.show(ref)
     except NotFound:
-        raise NotFound("it is no longer a dead letter: Activity shows who has acted on it") from None
+        if not (parts := REF.fullmatch(ref)):
+            raise
+        return ctx.page("gone", 409, message=ctx.api.message(int(parts[1])), draft=draft)
+    who = letter.actions[-1].operator if letter.actions else "someone else"
+    refusal = f"{who} has changed this letter since you opened it"
+    return letter_page(
+        ctx, letter, 409, refusal=refusal, **({"draft": draft, "is_outdated": True} if draft else {})
+    )
 
 
 def _redirect_to_outcome(ctx: RequestContext, letter: Detail, notice: str) -> Response:
@@ -31,24 +61,74 @@ def _redirect_to_outcome(ctx: RequestContext, letter: Detail, notice: str) -> Re
     return ctx.redirect(notice, "/trace", id=letter.id)
 
 
+def confirm(ctx: RequestContext, refusal: str = "") -> Response:
+    """The page before every bulk action, with the count and the causes of its letters."""
+    selection = ctx.selection()
+    preview = ctx.api.dead.preview(selection)
+    until = preview.selection.until
+    return ctx.page(
+        "confirm",
+        409 if refusal else 200,
+        is_discard=ctx.param("action") == "discard",
+        preview=preview,
+        left_out=left_out_of_retry(selection, preview.reasons),
+        confirmed={**ctx.filters, "until": until and until.isoformat(), "count": preview.count},
+        refusal=refusal,
+    )
+
+
+def _in_bulk(act: Callable[[RequestContext, Selection], Response]) -> View:
+    def view(ctx: RequestContext) -> Response:
+        selection, count = _required_selection(ctx), ctx.number("count")
+        if count is not None and ctx.api.dead.preview(selection).count > count:
+            return confirm(ctx, f"more letters match now than the {count:,} that you confirmed")
+        return act(ctx, selection)
+
+    return view
+
+
 def retry(ctx: RequestContext) -> Response:
-    letter = _letter(ctx) if ctx.param("ref") else None
-    if letter and (draft := _draft(ctx, letter)) is not None:
+    return (_on_letter(_retry_one) if ctx.param("ref") else _in_bulk(_retry_all))(ctx)
+
+
+def _retry_one(ctx: RequestContext, letter: Detail) -> Response:
+    if (draft := _draft(ctx, letter)) is not None:
         refusal = "you have changed the body: use Save and retry, or undo the change"
         return letter_page(ctx, letter, 400, draft=draft, refusal=refusal)
-    done = ctx.operator_api.mending.retry(_required_selection(ctx))
+    if not ctx.operator_api.mending.retry(Selection(ids=(letter.ref,))).count:
+        return _outdated(ctx)
+    return _redirect_to_outcome(ctx, letter, "Retried 1 letter.")
+
+
+def _retry_all(ctx: RequestContext, selection: Selection) -> Response:
+    done = ctx.operator_api.mending.retry(selection)
     notice = f"Retried {counted(done.count, 'letter')}."
     for reason, count in done.left_out.items():
         notice += f" Left out {counted(count, f'{reason} letter')}: choose that reason to retry anyway."
-    return _redirect_to_outcome(ctx, letter, notice) if letter else ctx.redirect(notice, "/dead")
+    return ctx.redirect(notice, "/dead")
 
 
 def discard(ctx: RequestContext) -> Response:
-    letter = _letter(ctx) if ctx.param("ref") else None
-    notice = (
-        f"Discarded {counted(ctx.operator_api.mending.discard(_required_selection(ctx)).count, 'letter')}."
-    )
-    return _redirect_to_outcome(ctx, letter, notice) if letter else ctx.redirect(notice, "/dead")
+    return (_on_letter(_discard_one) if ctx.param("ref") else _in_bulk(_discard_all))(ctx)
+
+
+def _discard_one(ctx: RequestContext, letter: Detail) -> Response:
+    if not ctx.operator_api.mending.discard(Selection(ids=(letter.ref,))).count:
+        return _outdated(ctx)
+    return _redirect_to_outcome(ctx, letter, "Discarded 1 letter.")
+
+
+def _discard_all(ctx: RequestContext, selection: Selection) -> Response:
+    count = ctx.operator_api.mending.discard(selection).count
+    return ctx.redirect(f"Discarded {counted(count, 'letter')}. Activity can restore them.", "/dead")
+
+
+def restore(ctx: RequestContext) -> Response:
+    if ref := ctx.param("ref"):
+        ctx.operator_api.mending.restore(ref)
+        return ctx.redirect("Restored it. Later messages of its key have gone on.", "/dead/letter", ref=ref)
+    count = ctx.operator_api.mending.restore(action=ctx.number("number")).count
+    return ctx.redirect(f"Restored {counted(count, 'letter')}.", "/dead", tone="good" if count else "warn")
 
 
 def _draft(ctx: RequestContext, letter: Detail) -> str | None:
@@ -60,8 +140,9 @@ def _draft(ctx: RequestContext, letter: Detail) -> str | None:
     return draft.replace("\n", "\r\n") if "\r\n" in original else draft
 
 
-def edit(ctx: RequestContext) -> Response:
-    letter, api = _letter(ctx), ctx.operator_api
+@_on_letter
+def edit(ctx: RequestContext, letter: Detail) -> Response:
+    api = ctx.operator_api
     if (draft := _draft(ctx, letter)) is None:
         return letter_page(ctx, letter, 400, refusal="nothing was changed: to run it as it is, use Retry")
     try:
@@ -76,9 +157,9 @@ def edit(ctx: RequestContext) -> Response:
     return _redirect_to_outcome(ctx, letter, f"Saved the edit and retried it.{caveat}")
 
 
-def dry_run(ctx: RequestContext) -> Response:
-    letter = _letter(ctx)
-    if (bus := ctx.shared.bus) is None:
+@_on_letter
+def dry_run(ctx: RequestContext, letter: Detail) -> Response:
+    if (bus := ctx.shared.bus(letter.bus, ctx.api.store)) is None:
         raise Refused("a dry run needs the handler's code: start the console as `postroad console app:bus`")
     draft = _draft(ctx, letter)
     kept = {} if draft is None else {"draft": draft}
@@ -90,16 +171,20 @@ def dry_run(ctx: RequestContext) -> Response:
     return letter_page(ctx, letter, 200, dry_run=result, **kept)
 
 
-def start_paced(ctx: RequestContext) -> Response:
-    selection, rate = _required_selection(ctx), ctx.number("rate", float) or 0.0
-    title = ctx.param("title") or str(msgspec.structs.replace(selection, until=None))
-    ctx.shared.paced_retries.start(title, rate, ctx.operator_api.mending.paced(selection, rate))
+@_in_bulk
+def start_paced(ctx: RequestContext, selection: Selection) -> Response:
+    causes = ctx.api.dead.page(selection, limit=1).letters
+    # The title outlasts an erasure in the store, so it has no error text.
+    where = f" in {causes[0].subscription}" if causes and (selection.group or selection.ids) else ""
+    title = f"{counted(ctx.number('count') or 0, 'letter') if ctx.param('count') else 'Letters'}{where}"
+    ctx.shared.paced_retries.start(ctx.operator_api, selection, title, ctx.number("rate", float) or 0.0)
     return ctx.redirect("The retry has begun. It stops by itself if letters fail again.", "/dead")
 
 
 def stop_paced(ctx: RequestContext) -> Response:
-    ctx.shared.paced_retries.stop(ctx.param("id"))
-    return ctx.redirect("Stopped the retry. The rest are still dead letters.", "/dead")
+    if paced_retries.stop(ctx.api.console_state, ctx.param("id")):
+        return ctx.redirect("The retry is stopping. What it has not reached stays dead.", "/dead")
+    return ctx.redirect("That retry had already ended, so nothing was stopped.", "/dead", tone="warn")
 
 
 def export(ctx: RequestContext) -> Response:
@@ -114,6 +199,20 @@ def export(ctx: RequestContext) -> Response:
 
 
 def import_letters(ctx: RequestContext) -> Response:
-    if not isinstance(upload := ctx.form.get("file"), UploadFile):
-        raise Refused("choose a file of exported letters")
-    return ctx.page("imported", report=ctx.operator_api.transfer.import_lines(upload.file))
+    """An uploaded file is only previewed. The preview's form sends it again, so that no process keeps it."""
+    transfer = ctx.operator_api.transfer
+    if isinstance(upload := ctx.form.get("file"), UploadFile):
+        if len(content := upload.file.read(_MAX_IMPORT + 1)) > _MAX_IMPORT:
+            raise Refused("the console imports up to 40 MB: use `postroad dead import`")
+        report = transfer.import_lines(io.BytesIO(content), preview=True)
+    else:
+        try:
+            content = base64.urlsafe_b64decode(ctx.form_field("lines"))
+        except ValueError:
+            content = b""
+        if not content:
+            raise Refused("choose a file of exported letters")
+        if (report := transfer.import_lines(io.BytesIO(content))).is_applied:
+            done = f"{report.added:,} added, {report.edited:,} edited, {report.finished:,} left alone"
+            return ctx.redirect(f"Imported the file: {done}.", "/dead")
+    return ctx.page("imported", report=report, lines=base64.urlsafe_b64encode(content).decode())

@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 from starlette.responses import Response, StreamingResponse
 
 from postroad.console.context import RequestContext
 from postroad.console.rendering import TEMPLATES
+from postroad.core.errors import StoreError
 from postroad.operations.reports.tail import TailedMessage
 
+_UNBUFFERED = {"x-accel-buffering": "no"}  # nginx would hold the events back.
 _MAX_PER_SECOND = 50  # Nobody can read more, and sending more would make the stream fall behind.
 
 
@@ -21,7 +24,15 @@ def page(ctx: RequestContext) -> Response:
 
 def events(ctx: RequestContext) -> Response:
     stream = _stream(ctx, ctx.param("channel"))
-    return StreamingResponse(chain([next(stream)], stream), media_type="text/event-stream")
+    return StreamingResponse(
+        chain([next(stream)], _until_outage(stream)), headers=_UNBUFFERED, media_type="text/event-stream"
+    )
+
+
+def _until_outage(stream: Iterator[str]) -> Iterator[str]:
+    """The page connects again when the stream ends."""
+    with suppress(StoreError):
+        yield from stream
 
 
 def _stream(ctx: RequestContext, channel: str) -> Iterator[str]:
@@ -30,6 +41,8 @@ def _stream(ctx: RequestContext, channel: str) -> Iterator[str]:
         seen = next(tail)
         if (now := int(time.monotonic())) != second:
             second, shown = now, 0
+            if not ctx.is_signed_in():
+                return
         if seen is None:
             yield ":\n\n"  # A keepalive, which lets the server notice a client that has left.
         elif (shown := shown + 1) < _MAX_PER_SECOND:

@@ -14,8 +14,8 @@ State: TypeAlias = Literal["ready", "held", "running", "scheduled", "retrying", 
 Reason: TypeAlias = Literal[
     "failed", "invalid", "expired", "crashed", "unmet", "conflict", "late", "undeliverable"
 ]
-# How a delivery ended without being handled, where that is recorded.
-Outcome: TypeAlias = Literal["cancelled", "superseded", "erased"]
+# How a delivery ended without being handled. Only these are stored, so that the usual one costs nothing.
+Outcome: TypeAlias = Literal["filtered", "discarded", "cancelled", "superseded", "erased"]
 
 # A pattern orders messages by a key of its own, which only its code can work out. Until it has, they
 # share this key, so they get their own keys one after another, in the order they came.
@@ -58,6 +58,7 @@ class Delivery(msgspec.Struct, gc=False):
     tenant: str | None = None
     priority: int = 0  # as it was sent
     due_at: float | None = None  # if it was sent with a delay
+    detour: int | None = None  # the subscription whose detour it has yet to pass
 
     @property
     def headers(self) -> Headers:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from postroad.core.messages.delivery import Delivery, Transition
+from postroad.core.messages.delivery import Delivery, Outcome, Transition
 from postroad.core.messages.outgoing import Outgoing
 from postroad.core.waits import AnyWait
 
@@ -83,7 +83,7 @@ class Settlement(msgspec.Struct):
     # The commit is refused if the conversation of one of these keys has been cancelled since its step began.
     guarded: list[str] = []
     cancels_conversation: bool = False  # then nothing is guarded, or the commit could refuse itself for ever
-    superseded: list[int] = []  # finished messages that a later one made unnecessary
+    outcomes: dict[int, Outcome] = {}  # of the finished messages that were not handled
     # They come before the outgoing messages. If a listed message is past withdrawing, the commit is refused.
     withdrawals: list[Withdrawal] = []
     statistics: Statistics = msgspec.field(default_factory=Statistics)
@@ -94,7 +94,7 @@ class Settlement(msgspec.Struct):
     @property
     def has_effects(self) -> bool:
         return bool(
-            self.writes or self.wakes or self.cancelled or self.abandoned or self.superseded or self.guarded
+            self.writes or self.wakes or self.cancelled or self.abandoned or self.outcomes or self.guarded
         )
 
     @property
@@ -144,7 +144,7 @@ class Settlement(msgspec.Struct):
         self.cancelled += other.cancelled
         self.abandoned += other.abandoned
         self.guarded += other.guarded_keys
-        self.superseded += other.superseded
+        self.outcomes |= other.outcomes
         self.withdrawals += other.withdrawals
         self.statistics.add(other.statistics)
 

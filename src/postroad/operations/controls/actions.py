@@ -6,8 +6,26 @@ import msgspec
 
 from postroad.operations.directory import Directory
 from postroad.operations.timestamps import to_datetime
-from postroad.stores.admin.access import AdminTransaction
+from postroad.stores.admin.access import AdminReader, AdminTransaction
 from postroad.stores.admin.actions import StoredAction
+
+
+class ActedOn(msgspec.Struct):
+    """A message that an action applied to.
+
+    Attributes:
+        number: Its place in the log.
+        id: Its id.
+        channel: Its channel.
+        key: Its ordering key.
+        subscription: The subscription in which it was acted on.
+    """
+
+    number: int
+    id: str
+    channel: str
+    key: str | None
+    subscription: str
 
 
 class Action(msgspec.Struct):
@@ -20,9 +38,10 @@ class Action(msgspec.Struct):
         verb: What was done, such as `retry` or `pause`.
         subscription: The subscription that it applied to, if there was exactly one.
         detail: Its arguments, as text.
-        letters: How many dead letters it applied to.
+        letters: How many dead letters or other messages it applied to.
         original: In a message's history, the number of the message that an edit replaced.
         message: In a message's history, the number of that message.
+        messages: The first of the messages that it applied to, as long as they are in the log.
     """
 
     number: int
@@ -34,6 +53,7 @@ class Action(msgspec.Struct):
     letters: int
     original: int | None
     message: int | None
+    messages: list[ActedOn] = []
 
 
 def describe_action(directory: Directory, stored: StoredAction) -> Action:
@@ -48,6 +68,22 @@ def describe_action(directory: Directory, stored: StoredAction) -> Action:
         original=stored.original,
         message=stored.message,
     )
+
+
+def read_actions(reader: AdminReader, before: int | None, limit: int, messages: int) -> list[Action]:
+    """Newest first, each with up to `messages` of its messages."""
+    directory, actions = Directory(reader), []
+    for stored in reader.actions.recent(limit, before):
+        actions.append(action := describe_action(directory, stored))
+        parts = reader.actions.parts(stored.id, messages) if stored.letters else []
+        numbers = [each.message or 0 for each in parts]
+        found = {each.number: each for each in reader.messages.summaries(numbers)} if parts else {}
+        action.messages = [
+            ActedOn(each.number, each.id, each.channel, each.key, directory.name(part.subscription or 0))
+            for part in parts
+            if (each := found.get(part.message or 0))
+        ]
+    return actions
 
 
 class LetterAction:

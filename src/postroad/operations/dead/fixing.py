@@ -1,4 +1,4 @@
-"""Retries, discards and edits dead letters."""
+"""Retries, discards, restores and edits dead letters."""
 
 import time
 from collections import Counter
@@ -10,9 +10,11 @@ import msgspec
 
 from postroad.operations.access import Access
 from postroad.operations.controls.actions import LetterAction
+from postroad.operations.dead import restoring
 from postroad.operations.dead.dry_run import DryRun, dry_run
 from postroad.operations.dead.editing import Edited, Editor
 from postroad.operations.dead.selection import BATCH_SIZE, Scan, Selection
+from postroad.operations.directory import Directory
 from postroad.operations.errors import Refused
 from postroad.patterns.aggregator import CLOSED, OPEN, read_group
 from postroad.patterns.stateful import TIMER
@@ -27,7 +29,7 @@ _POLL_INTERVAL = 0.05
 
 
 class ActionResult(msgspec.Struct):
-    """The result of a retry or a discard.
+    """The result of a retry, a discard or a restore.
 
     Attributes:
         count: How many letters were changed.
@@ -39,7 +41,7 @@ class ActionResult(msgspec.Struct):
 
 
 class Progress(msgspec.Struct):
-    """The progress of a paced retry. A letter that now waits or is held is neither handled nor failed.
+    """The progress of a paced retry. A letter that waits or is filtered is neither handled nor failed.
 
     Attributes:
         retried: Letters that have been queued again.
@@ -82,7 +84,9 @@ class Fixes:
         return result
 
     def discard(self, selection: Selection) -> ActionResult:
-        """Delete dead letters, and unblock the messages behind them.
+        """Give dead letters up, and unblock the messages behind them.
+
+        They can be restored for the retention period.
 
         Discarding the timeout of an aggregator's group also closes the group, since nothing else would.
 
@@ -98,6 +102,29 @@ class Fixes:
         """
         action, batches = self._action("discard", selection), Scan(self._access, selection).batches()
         return ActionResult(sum(len(self._apply(_discard, batch, action)) for batch in batches))
+
+    def restore(self, *ids: str, action: int | None = None) -> ActionResult:
+        """Make discarded letters dead letters again. They block no key, as later messages have gone on.
+
+        Args:
+            *ids: Message ids, or refs.
+            action: Also restore all that this discard, by its `Action.number`, has applied to.
+
+        Returns:
+            How many letters were restored.
+
+        Raises:
+            NotFound: One of the `ids` is not a discarded letter, or is past its retention.
+            Refused: An id is ambiguous, or a letter was erased or its subscription removed.
+        """
+        named = [letter for id in ids for letter in restoring.named(self._access, id)]
+        result, record = ActionResult(), LetterAction(self._access.operator, "restore", "")
+        for batch in chain([named], restoring.of_action(self._access, action) if action else ()):
+            with self._access.transaction() as tx:
+                tx.erasure.keep_out()
+                directory = Directory(tx)
+                result.count += sum(restoring.restore(tx, directory, each, record) for each in batch)
+        return result
 
     def edit(self, id: str, body: bytes) -> Edited:
         """Give a dead letter a new body. It stays dead, under a new ref, until it is retried.
@@ -190,13 +217,14 @@ class Fixes:
     def _count_finished(self, in_flight: list[StoredLetter], progress: Progress) -> list[StoredLetter]:
         """Add the letters that succeeded or failed to `progress`, and return those still in flight."""
         with self._access.reader() as reader:
-            found = reader.queues.deliveries([letter.message for letter in in_flight])
+            found = reader.queues.deliveries(messages := [letter.message for letter in in_flight])
+            unhandled = {(each.message, each.subscription) for each in reader.messages.outcomes(messages)}
         deliveries = {(each.message, each.subscription): each for each in found}
         remaining = []
         for letter in in_flight:
             delivery = deliveries.get((letter.message, letter.subscription))
             if delivery is None:
-                progress.handled += 1
+                progress.handled += (letter.message, letter.subscription) not in unhandled
             elif delivery.state == "dead" or delivery.attempts:
                 progress.failed += 1
             elif delivery.state in ("ready", "running", "retrying"):
@@ -204,10 +232,10 @@ class Fixes:
         return remaining
 
     def _action(self, verb: str, selection: Selection, suffix: str = "") -> LetterAction:
-        return LetterAction(self._access.operator, verb, f"{selection}{suffix}")
+        return LetterAction(self._access.operator, verb, f"{selection.described()}{suffix}".strip())
 
     def _retriable(self, selection: Selection, left_out: dict[str, int]) -> Iterator[list[StoredLetter]]:
-        skipped = () if selection.ids or selection.reason or selection.group else RETRIED_ONLY_BY_NAME
+        skipped = _skipped_reasons(selection)
         for batch in Scan(self._access, selection).batches():
             for letter in batch:
                 if letter.reason in skipped:
@@ -230,6 +258,15 @@ class Fixes:
                 action.record(tx, id, messages)
                 changed.update((message, id) for message in messages)
         return [letter for letter in letters if (letter.message, letter.subscription) in changed]
+
+
+def _skipped_reasons(selection: Selection) -> tuple[str, ...]:
+    return () if selection.ids or selection.reason or selection.group else RETRIED_ONLY_BY_NAME
+
+
+def left_out_of_retry(selection: Selection, reasons: dict[str, int]) -> dict[str, int]:
+    """Those of a preview's `reasons` that a retry would skip."""
+    return {reason: count for reason, count in reasons.items() if reason in _skipped_reasons(selection)}
 
 
 def _retry(tx: AdminTransaction, subscription: int, messages: list[int]) -> list[int]:

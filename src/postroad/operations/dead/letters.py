@@ -1,15 +1,17 @@
 """Reads dead letters: as a list, grouped by cause, and one by one."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 
 import msgspec
 
+from postroad.core.messages.alerts import dead_letter_ref
 from postroad.operations.access import Access
 from postroad.operations.controls.actions import Action, describe_action
-from postroad.operations.dead.selection import BATCH_SIZE, Scan, Selection, cause_of, group_of
+from postroad.operations.dead.selection import BATCH_SIZE, REF, Scan, Selection, cause_of, group_of
 from postroad.operations.errors import NotFound, Refused
 from postroad.operations.reports.counting import STUCK_LIMIT, UNFINISHED_LIMIT, Budget
 from postroad.operations.reports.history import Failure, failures
@@ -19,6 +21,7 @@ from postroad.operations.timestamps import to_datetime
 from postroad.stores.admin.dead_letters import StoredLetter
 
 _FOLLOWERS_SHOWN = 20
+_CAUSES_SHOWN = 20
 _MAX_GROUPS = 200
 _ALL = Selection()
 
@@ -76,7 +79,7 @@ class Group(msgspec.Struct):
         subscription: The subscription's name.
         bus: The subscription's bus.
         reason: Why the letters died.
-        cause: The first line of their error, without its numbers and quoted values.
+        cause: The first line of their error, without its ids and amounts.
         count: How many letters there are.
         held: How many messages the letters block.
         first_at: When the first died.
@@ -96,6 +99,38 @@ class Group(msgspec.Struct):
     last_at: datetime
     example: DeadLetter
     at_least: list[str]
+
+
+class Cause(msgspec.Struct):
+    """Some of the letters in a `Preview`.
+
+    Attributes:
+        subscription: The subscription's name.
+        reason: Why the letters died.
+        cause: The first line of their error, without its ids and amounts.
+        count: How many letters there are.
+    """
+
+    subscription: str
+    reason: str
+    cause: str
+    count: int
+
+
+class Preview(msgspec.Struct):
+    """What a retry or a discard would apply to.
+
+    Attributes:
+        count: How many letters match.
+        causes: The 20 most frequent causes.
+        reasons: How many letters match, by reason.
+        selection: The selection to act on. It leaves out any letter that dies after this preview.
+    """
+
+    count: int
+    causes: list[Cause]
+    reasons: dict[str, int]
+    selection: Selection
 
 
 class Detail(DeadLetter):
@@ -174,6 +209,57 @@ class DeadLetters:
     def _describe(self, letters: list[StoredLetter]) -> list[DeadLetter]:
         with self._access.reader() as reader:
             return _letters(MessageView(reader), letters)
+
+    def preview(self, selection: Selection) -> Preview:
+        """Count the letters of a selection, however many there are, before acting on them.
+
+        Args:
+            selection: Which letters.
+
+        Returns:
+            Their number and causes.
+
+        Raises:
+            NotFound: The selection names something that does not exist.
+            Refused: The selection is invalid or ambiguous.
+        """
+        counts, reasons, latest = Counter[str](), Counter[str](), 0.0
+        examples: dict[str, StoredLetter] = {}
+        for batch in Scan(self._access, selection).batches():
+            for letter in batch:
+                examples.setdefault(group := group_of(letter), letter)
+                counts[group] += 1
+                reasons[letter.reason] += 1
+                latest = max(latest, letter.died_at)
+        shown = self._describe([examples[group] for group, _ in counts.most_common(_CAUSES_SHOWN)])
+        causes = [
+            Cause(
+                each.subscription,
+                each.reason,
+                cause_of(each.error) if counts[each.group] > 1 else each.error,
+                counts[each.group],
+            )
+            for each in shown
+        ]
+        until = to_datetime(latest) + timedelta(microseconds=1)  # The conversion may have rounded down.
+        return Preview(counts.total(), causes, dict(reasons), msgspec.structs.replace(selection, until=until))
+
+    def latest(self, ref: str) -> str:
+        """Follow a letter through its edits.
+
+        Args:
+            ref: The letter's ref at any time.
+
+        Returns:
+            The ref of its newest version, which may no longer be dead.
+        """
+        if not (found := REF.fullmatch(ref)):
+            return ref
+        message, subscription = int(found[1]), int(found[2])
+        with self._access.reader() as reader:
+            while edit := reader.actions.edit_of(message, subscription):
+                message = edit
+        return dead_letter_ref(message, subscription)
 
     def groups(self, subscription: str | None = None, depth: int = 1) -> list[Group]:
         """Group dead letters by cause. If there are too many, only the newest of each reason are read.

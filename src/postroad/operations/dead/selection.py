@@ -18,9 +18,19 @@ from postroad.operations.reports.messages import is_storable
 from postroad.stores.admin.dead_letters import StoredLetter
 
 BATCH_SIZE = 500
-_MAX_WITH_ID = 1000
-_REF = re.compile(r"@(\d{1,18})\.(\d{1,9})")
-_VARIABLE_PARTS = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*"|[\w.-]*\d[\w.:-]*)""")
+MAX_WITH_ID = 1000
+REF = re.compile(r"@(\d{1,18})\.(\d{1,9})")
+# The first alternative has the numbers that say what went wrong, and not to which message.
+_NUMBERS = re.compile(
+    r"""(?<!\w)(?:(
+        (?i:http(?:/[\d.]+)?|status(?:_code)?|code|answered|returned|responded|response|errno|\w*error)
+            [ :='"\[(]{1,3}(?:[1-5]\d\d|(?<=[Ee]rrno[ ])\d+)(?![\w-]|\.\d)
+        | [1-5]\d\d(?=[ ][A-Z][A-Za-z])
+        | \w+\.py:\d+
+        | [A-Za-z_]{3,}\d{1,2}(?![\w.-])
+    ) | [\w.+-]+@[\w.-]+ | [\w.-]*\d(?:[\w.:-]*\w)?)""",
+    re.VERBOSE,
+)
 
 
 class Selection(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -58,10 +68,16 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             " ".join([*given.pop("ids", ()), *(f"{name}={value}" for name, value in given.items())]) or "all"
         )
 
+    def described(self) -> str:
+        """For the audit log, which links to the letters themselves."""
+        filters = msgspec.structs.replace(self, ids=(), group=None, until=None)
+        words = "one cause" if self.group else "" if self.ids else "all"
+        return words if filters == Selection() else f"{words} with {filters}".strip()
+
 
 def cause_of(error: str) -> str:
-    """An error's first line without its numbers and quoted values, which differ from letter to letter."""
-    return _VARIABLE_PARTS.sub("…", error[:200].partition("\n")[0])
+    """An error's first line without the ids, amounts and addresses that differ from letter to letter."""
+    return _NUMBERS.sub(lambda found: found[1] or "…", error[:300].partition("\n")[0])
 
 
 def group_of(letter: StoredLetter) -> str:
@@ -169,9 +185,9 @@ class Scan:
         if not is_storable(id):
             return []
         with self._access.reader() as reader:
-            if ref := _REF.fullmatch(id):
+            if ref := REF.fullmatch(id):
                 return [each for each in reader.dead_letters.of_messages([int(ref[1])]) if each.ref == id]
-            return reader.dead_letters.of_messages(reader.messages.with_id(id, _MAX_WITH_ID))
+            return reader.dead_letters.of_messages(reader.messages.with_id(id, MAX_WITH_ID))
 
     def _ambiguous(self, asked: str, letters: list[StoredLetter]) -> Refused:
         choices = ", ".join(

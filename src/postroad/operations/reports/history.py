@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from postroad.core.messages.delivery import Outcome
 from postroad.operations.controls.actions import describe_action
 from postroad.operations.errors import NotFound
 from postroad.operations.reports.messages import Message, MessageView, is_storable
@@ -13,7 +14,7 @@ from postroad.stores.admin.messages import MessageReader
 
 _MAX_FAILURES = 500
 
-_What: TypeAlias = Literal["accepted", "failed", "died", "cancelled", "superseded", "erased", "action"]
+_What: TypeAlias = Literal["accepted", "failed", "died", "action"] | Outcome
 
 
 class Failure(msgspec.Struct):
@@ -39,12 +40,13 @@ class TimelineEntry(msgspec.Struct):
 
     Attributes:
         at: When it happened.
-        what: `accepted`, `failed`, `died`, `cancelled`, `superseded`, `erased`, or an operator's `action`.
+        what: `accepted`, `failed`, `died`, an outcome such as `discarded`, or an operator's `action`.
         message: The message's number.
         id: The message's id.
         channel: The message's channel.
         by: The sender, the subscription or the operator. It is empty where the content is `erased`.
         detail: The error, the reason or the action.
+        store: As in `Message`.
     """
 
     at: datetime
@@ -54,6 +56,7 @@ class TimelineEntry(msgspec.Struct):
     channel: str
     by: str
     detail: str = ""
+    store: str = ""
 
 
 class Trace(msgspec.Struct):
@@ -64,24 +67,45 @@ class Trace(msgspec.Struct):
         messages: In the order of the log, so a cause comes before its effects.
         timeline: What happened to the messages, oldest first.
         is_cut: Whether the trace stopped at its limit.
+        origins: Over several stores: for each message that came through a broker, its place in `messages`
+            and that of the message that the other service sent.
+        unavailable: Over several stores: the errors of those that did not answer.
     """
 
     id: str
     messages: list[Message]
     timeline: list[TimelineEntry]
     is_cut: bool
+    origins: dict[int, int] = {}
+    unavailable: list[str] = []
 
-    def effects(self) -> dict[int | None, list[Message]]:
+    def causes(self) -> list[int | None]:
+        """Find each message's cause.
+
+        Returns:
+            For each of `messages`, its cause's place in that list, or None if that is not in the trace.
+        """
+        places = {(each.store, each.number): place for place, each in enumerate(self.messages)}
+        return [
+            self.origins.get(place, places.get((each.store, each.cause or 0)))
+            for place, each in enumerate(self.messages)
+        ]
+
+    def tree(self) -> list[tuple[int, Message]]:
         """Arrange the messages as a tree.
 
         Returns:
-            The messages by the number of their cause. Those whose cause is not in the trace are under None.
+            The messages depth first, each after its cause and with its depth.
         """
-        numbers = {message.number for message in self.messages}
-        effects: dict[int | None, list[Message]] = {}
-        for message in self.messages:
-            effects.setdefault(message.cause if message.cause in numbers else None, []).append(message)
-        return effects
+        effects: dict[int | None, list[int]] = {}
+        for place, cause in enumerate(self.causes()):
+            effects.setdefault(cause, []).append(place)
+        rows, pending = [], [(0, place) for place in reversed(effects.get(None, []))]
+        while pending:
+            depth, place = pending.pop()
+            rows.append((depth, self.messages[place]))
+            pending += [(depth + 1, effect) for effect in reversed(effects.get(place, []))]
+        return rows
 
 
 def read_trace(view: MessageView, id: str, limit: int) -> Trace:

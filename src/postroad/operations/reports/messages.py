@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from functools import cached_property
+from typing import Literal
 
 import msgspec
 
+from postroad.core.messages import topics
 from postroad.core.messages.alerts import dead_letter_ref
 from postroad.core.messages.delivery import Outcome
 from postroad.core.messages.sensitive import masked
@@ -14,7 +17,7 @@ from postroad.operations.timestamps import to_datetime, to_optional_datetime
 from postroad.stores.admin.access import AdminReader
 from postroad.stores.admin.messages import MessageSummary
 from postroad.stores.admin.queues import StoredDelivery
-from postroad.stores.admin.subscriptions import NO_HANDLER_ID
+from postroad.stores.admin.subscriptions import NO_HANDLER_ID, StoredRoute
 
 SEARCH_WINDOW = 150_000  # messages that one search scans; an index on keys would slow down every send
 
@@ -52,14 +55,18 @@ class Withdrawn(msgspec.Struct):
 
     Attributes:
         subscription: The subscription's name.
-        outcome: `cancelled`, `erased`, or `superseded` by a replacement or by a later message under
-            `debounce=`.
+        outcome: `filtered`, `discarded`, `cancelled`, `erased`, or `superseded` by an edit, by a replacement
+            or by a later message under `debounce=`.
         at: When that happened.
+        ref: Identifies this message in this subscription. A discarded letter is restored by it.
+        operator: Who discarded or edited it.
     """
 
     subscription: str
     outcome: Outcome
     at: datetime
+    ref: str = ""
+    operator: str | None = None
 
 
 class Message(msgspec.Struct):
@@ -84,8 +91,12 @@ class Message(msgspec.Struct):
         unfinished: Its state in each subscription that has not finished it.
         tenant: Its tenant.
         priority: The priority that it was sent with.
-        withdrawn: The subscriptions in which it was cancelled, superseded or erased before it was handled.
+        withdrawn: The subscriptions in which it ended without being handled, and how.
         erased_at: When an erasure removed its body, headers and errors.
+        outcome: What became of it outside the subscriptions in `unfinished` and `withdrawn`: it was
+            `handled`, was `forwarded` to a broker, or is an event with `no subscriber` in this store. None if
+            there is nothing more to say.
+        store: In a result over several stores, the `key` of the store that has it.
     """
 
     number: int
@@ -108,6 +119,8 @@ class Message(msgspec.Struct):
     priority: int = 0
     withdrawn: list[Withdrawn] = []
     erased_at: datetime | None = None
+    outcome: Literal["handled", "forwarded", "no subscriber"] | None = None
+    store: str = ""
 
 
 class Content(msgspec.Struct):
@@ -148,19 +161,54 @@ class MessageView:
         self.reader = reader
         self.directory = Directory(reader)
         self.masks = Masks(reader)
+        self._routes_by_channel: dict[str, list[StoredRoute]] = {}
 
     def messages(self, numbers: Iterable[int]) -> dict[int, Message]:
         """By number, in the order of the log, without those that have been pruned."""
         if not (wanted := list(numbers)):
             return {}
         found = {each.number: self._message(each) for each in self.reader.messages.summaries(wanted)}
+        listed: dict[int, set[int]] = {number: set() for number in found}
+        edits = self.reader.messages.for_one_subscription(list(found))
         for delivery in self.reader.queues.deliveries(list(found)):
             message = found[delivery.message]
             message.unfinished.append(self._standing(delivery, message))
+            listed[delivery.message].add(delivery.subscription)
         for each in self.reader.messages.outcomes(list(found)):
-            name = self.directory.name(each.subscription)
-            found[each.message].withdrawn.append(Withdrawn(name, each.outcome, to_datetime(each.at)))
+            if each.subscription not in listed[each.message]:  # Otherwise a replay has brought it back.
+                listed[each.message].add(each.subscription)
+                name, ref = (
+                    self.directory.name(each.subscription),
+                    dead_letter_ref(each.message, each.subscription),
+                )
+                ended = Withdrawn(name, each.outcome, to_datetime(each.at), ref, each.operator)
+                found[each.message].withdrawn.append(ended)
+        for number, message in found.items():
+            message.outcome = self._usual_outcome(message, listed[number], number in edits)
         return found
+
+    @cached_property
+    def _routes(self) -> list[StoredRoute]:
+        return self.reader.subscriptions.routes()
+
+    def _usual_outcome(
+        self, message: Message, listed: set[int], is_for_one: bool
+    ) -> Literal["handled", "forwarded", "no subscriber"] | None:
+        """Handling leaves no record, so this follows from the routes that the message took."""
+        if is_for_one:
+            return None if listed else "handled"
+        if (routes := self._routes_by_channel.get(message.channel)) is None:
+            routes = [each for each in self._routes if topics.matches(each.topic, message.channel)]
+            self._routes_by_channel[message.channel] = routes
+        roles = {each.role for each in routes if each.subscription not in listed}
+        if message.kind == "event":
+            if roles - {"relay"}:
+                return "handled"
+            is_own = any(self.directory.bus(each.subscription) == message.source for each in routes)
+            return None if listed else "forwarded" if is_own else "no subscriber"
+        if listed - {each.subscription for each in routes if each.role == "tap"}:
+            return None
+        return "forwarded" if roles - {"tap"} == {"relay"} else "handled"
 
     def _message(self, stored: MessageSummary) -> Message:
         fields = msgspec.structs.asdict(stored)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from postroad.core.address import Dialect
 from postroad.stores.admin.actions import ActionReader, ActionWriter
+from postroad.stores.admin.console_state import ConsoleState
 from postroad.stores.admin.dead_letters import DeadLetterReader, DeadLetterWriter
 from postroad.stores.admin.erasure import ErasureReader, ErasureWriter
 from postroad.stores.admin.messages import MessageReader, MessageWriter
@@ -62,6 +63,7 @@ class Admin:
     def __init__(self, database: Database, on_commit: Callable[[], None]) -> None:
         self._database = database
         self._on_commit = on_commit
+        self.console_state = ConsoleState(database)
 
     @contextmanager
     def reader(self) -> Iterator[AdminReader]:

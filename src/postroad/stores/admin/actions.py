@@ -34,8 +34,13 @@ class ActionReader(QueryGroup):
         """By the action's id."""
         return self._mapping(QUERIES.details_like, like=f"%{text}%")
 
-    def was_edited(self, message: int, subscription: int) -> bool:
-        return bool(self._sql(QUERIES.was_edited, message=message, subscription=subscription))
+    def parts(self, action: int, limit: int, after: int = 0) -> list[StoredAction]:
+        """An action's entries in the histories of its messages, for those that are still in the log."""
+        return self._records(StoredAction, QUERIES.parts, parent=action, limit=limit, after=after)
+
+    def edit_of(self, message: int, subscription: int) -> int | None:
+        """The message that took this one's place."""
+        return next(iter(self._column(QUERIES.edit_of, message=message, subscription=subscription)), None)
 
 
 class ActionWriter(ActionReader):

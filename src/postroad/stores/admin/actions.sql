@@ -8,8 +8,12 @@ where message = 0 and id < :before order by id desc limit :limit;
 select id, at, operator, verb, subscription, detail, letters, original, message from postroad.action
 where message in :messages order by id;
 
--- name: was_edited
-select 1 from postroad.action where original is not null and original = :message and subscription = :subscription;
+-- name: parts
+select id, at, operator, verb, subscription, detail, letters, original, message from postroad.action
+where parent is not null and parent = :parent and id > :after order by parent, id limit :limit;
+
+-- name: edit_of
+select message from postroad.action where original is not null and original = :message and subscription = :subscription;
 
 -- name: add
 insert into postroad.action (message, subscription, at, operator, verb, detail, letters)
@@ -19,8 +23,8 @@ values (0, :subscription, postroad.now(), :operator, :verb, :detail, 0) returnin
 update postroad.action set letters = letters + :letters where message = 0 and id = :id;
 
 -- name: add_to_history
-insert into postroad.action (message, subscription, original, at, operator, verb, detail, letters)
-select m.seq, :subscription, cast(:original as bigint), postroad.now(), a.operator, a.verb, '', 1
+insert into postroad.action (message, subscription, original, parent, at, operator, verb, detail, letters)
+select m.seq, :subscription, cast(:original as bigint), a.id, postroad.now(), a.operator, a.verb, '', 1
 from postroad.action a cross join postroad.message m where a.message = 0 and a.id = :id and m.seq in :messages;
 
 -- name: details_like

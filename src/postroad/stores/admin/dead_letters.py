@@ -4,7 +4,7 @@ import msgspec
 
 from postroad.core.limits import storable
 from postroad.core.messages.alerts import dead_letter_ref
-from postroad.core.messages.delivery import Reason
+from postroad.core.messages.delivery import Outcome, Reason
 from postroad.stores.admin.query_group import AFTER_ALL, QueryGroup
 from postroad.stores.queues.changes import record_changes
 from postroad.stores.sql import Queries
@@ -25,6 +25,18 @@ class StoredLetter(msgspec.Struct, frozen=True, order=True, gc=False, array_like
     key: str | None
     died_at: float
     holds: bool  # whether it blocks the later messages of its key
+
+    @property
+    def ref(self) -> str:
+        return dead_letter_ref(self.message, self.subscription)
+
+
+class DiscardedLetter(msgspec.Struct):
+    message: int
+    subscription: int
+    reason: Reason
+    attempts: int
+    error: str
 
     @property
     def ref(self) -> str:
@@ -59,20 +71,43 @@ class DeadLetterReader(QueryGroup):
     def of_messages(self, messages: list[int]) -> list[StoredLetter]:
         return self._letters(QUERIES.of_messages, messages=messages)
 
+    def discarded(self, messages: list[int]) -> list[DiscardedLetter]:
+        return self._records(DiscardedLetter, QUERIES.discarded, messages=messages)
+
 
 class DeadLetterWriter(DeadLetterReader):
     def retry(self, subscription: int, messages: list[int]) -> list[int]:
         """Queue the letters again with all their attempts. Returns the messages that were still dead."""
-        return self._change(QUERIES.retry, subscription, messages)
-
-    def discard(self, subscription: int, messages: list[int]) -> list[int]:
-        """Returns the messages that were still dead."""
-        return self._change(QUERIES.discard, subscription, messages)
-
-    def _change(self, query: str, subscription: int, messages: list[int]) -> list[int]:
-        keys = self._mapping(query, subscription=subscription, messages=messages)
+        self._keep_errors(subscription, messages)
+        keys = self._mapping(QUERIES.retry, subscription=subscription, messages=messages)
         record_changes(self._sql, subscription, keys.items())
         return list(keys)
+
+    def discard(self, subscription: int, messages: list[int]) -> list[int]:
+        """Keep only what restoring them takes. Returns the messages that were still dead."""
+        self._keep_errors(subscription, messages)
+        rows = self._sql(QUERIES.discard, subscription=subscription, messages=messages)
+        record_changes(self._sql, subscription, [(message, key) for message, key, *_ in rows])
+        alike: dict[tuple[str, int], list[int]] = {}
+        for message, _, reason, attempts in rows:
+            alike.setdefault((reason, attempts), []).append(message)
+        for (reason, attempts), some in alike.items():
+            self._record_outcome(subscription, some, "discarded", reason, attempts)
+        return [message for message, *_ in rows]
+
+    def _keep_errors(self, subscription: int, messages: list[int]) -> None:
+        """A letter that died without a run has no failure, and its error would be lost with its state."""
+        self._sql(QUERIES.keep_errors, subscription=subscription, messages=messages)
+
+    def forget_discard(self, message: int, subscription: int) -> bool:
+        """Returns whether the letter was still discarded, so that only one operator can restore it."""
+        return bool(self._sql(QUERIES.forget_discard, message=message, subscription=subscription))
+
+    def _record_outcome(
+        self, subscription: int, messages: list[int], outcome: Outcome, reason: str = "", attempts: int = 0
+    ) -> None:
+        details = {"outcome": outcome, "reason": reason or None, "attempts": attempts}
+        self._sql(QUERIES.record_outcome, subscription=subscription, messages=messages, **details)
 
     def replace_message(self, letter: StoredLetter, message: int, size: int, key: str | None) -> bool:
         """Put another message in a letter's place in the queue. Returns whether the letter was still dead."""
@@ -80,6 +115,7 @@ class DeadLetterWriter(DeadLetterReader):
         holds = letter.holds and bool(key)
         if not self._sql(QUERIES.replace_message, message=message, size=size, key=key, holds=holds, **old):
             return False
+        self._record_outcome(letter.subscription, [letter.message], "superseded")
         if key != letter.key:
             record_changes(self._sql, letter.subscription, [(letter.message, letter.key)])
         return True

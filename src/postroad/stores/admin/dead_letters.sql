@@ -33,7 +33,31 @@ returning message, key;
 -- name: discard
 delete from postroad.delivery
 where message in :messages and subscription + 0 = :subscription and state || '' = 'dead'
-returning message, key;
+returning message, key, reason, attempts;
+
+-- name: record_outcome
+insert into postroad.outcome (message, subscription, at, outcome, reason, attempts)
+select seq, :subscription, postroad.now(), :outcome, :reason, :attempts from postroad.message where seq in :messages
+on conflict (message, subscription) do update set
+    at = excluded.at, outcome = excluded.outcome, reason = excluded.reason, attempts = excluded.attempts;
+
+-- name: keep_errors
+insert into postroad.failure (message, subscription, at, error)
+select message, subscription, died_at, error from postroad.delivery d
+where message in :messages and subscription + 0 = :subscription and state || '' = 'dead' and error is not null
+    and not exists (select 1 from postroad.failure f where f.message = d.message and f.subscription = d.subscription);
+
+-- name: discarded
+-- Format 1 did not keep the reason.
+select o.message, o.subscription, coalesce(o.reason, 'failed'), coalesce(o.attempts, 0), coalesce((
+    select f.error from postroad.failure f where f.message = o.message and f.subscription = o.subscription
+    order by f.id desc limit 1
+), 'it was discarded')
+from postroad.outcome o where o.message in :messages and o.outcome = 'discarded' order by o.message, o.subscription;
+
+-- name: forget_discard
+delete from postroad.outcome where message = :message and subscription = :subscription and outcome = 'discarded'
+returning 1;
 
 -- name: replace_message
 update postroad.delivery set message = :message, size = :size, key = :key, holds = :holds,

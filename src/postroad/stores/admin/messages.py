@@ -70,6 +70,7 @@ class StoredOutcome(msgspec.Struct):
     subscription: int
     at: float
     outcome: Outcome
+    operator: str | None  # who discarded or edited it
 
 
 def original_scope(scope: str) -> str:
@@ -133,6 +134,10 @@ class MessageReader(QueryGroup):
 
     def outcomes(self, numbers: list[int]) -> list[StoredOutcome]:
         return self._records(StoredOutcome, QUERIES.outcomes, numbers=numbers)
+
+    def for_one_subscription(self, numbers: list[int]) -> set[int]:
+        """Those that an edit or an import added, and that therefore took no route."""
+        return set(self._column(QUERIES.for_one_subscription, numbers=numbers))
 
     def sensitive_fields(self) -> dict[str, set[str]]:
         """By type name, and also by the name of each channel that carries such a type."""

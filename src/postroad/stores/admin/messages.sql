@@ -52,7 +52,18 @@ select message, subscription, at, error, traceback from postroad.failure
 where message in :numbers order by id desc limit :limit;
 
 -- name: outcomes
-select message, subscription, at, outcome from postroad.outcome where message in :numbers order by at;
+select message, subscription, at, outcome, coalesce((
+    select operator from postroad.action a
+    where a.message = o.message and a.subscription = o.subscription and a.verb = 'discard' and o.outcome = 'discarded'
+    order by a.id desc limit 1
+), (
+    select operator from postroad.action a
+    where a.original is not null and a.original = o.message and a.subscription = o.subscription limit 1
+))
+from postroad.outcome o where message in :numbers order by at;
+
+-- name: for_one_subscription
+select message from postroad.action where message in :numbers and verb in ('edit', 'import');
 
 -- name: sensitive_fields
 select type, field from postroad.sensitive

@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeAlias
 
 import msgspec
 
-from postroad.core.messages.delivery import Outcome, Reason
+from postroad.core.messages.delivery import Reason
 from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.outgoing import ERASED
+from postroad.core.messages.replies import Dropped
 from postroad.stores.sql import Database, Queries, Session, json_text
 
 QUERIES = Queries(__file__)
@@ -41,7 +42,7 @@ class StoredUpdate(NamedTuple):
 class StoredFault(NamedTuple):
     at: float
     subscription: str  # with its bus
-    reason: Reason | Outcome
+    reason: Reason | Dropped
     error: str
     envelope: Envelope
 

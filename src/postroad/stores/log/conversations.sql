@@ -25,9 +25,12 @@ select c.message, d.died_at, coalesce(s.bus || '/' || s.name, ''), d.reason, d.e
 from postroad.conversation c join postroad.delivery d on d.message = c.message
 left join postroad.subscription s on s.id = d.subscription where c.correlation_id = :id and d.state || '' = 'dead'
 union all
-select c.message, o.at, coalesce(s.bus || '/' || s.name, ''), o.outcome, o.outcome
+select c.message, o.at, coalesce(s.bus || '/' || s.name, ''),
+    case o.outcome when 'discarded' then coalesce(o.reason, 'failed') else o.outcome end, o.outcome
 from postroad.conversation c join postroad.outcome o on o.message = c.message
-left join postroad.subscription s on s.id = o.subscription where c.correlation_id = :id
+left join postroad.subscription s on s.id = o.subscription where c.correlation_id = :id and o.outcome <> 'filtered'
+    and (select type from postroad.message where seq = o.message) <> 'postroad.timer'
+    and not exists (select 1 from postroad.action a where a.original = o.message)  -- its edit goes on in its place
 order by 2, 1 limit :step;
 
 -- name: contents

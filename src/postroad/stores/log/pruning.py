@@ -41,6 +41,7 @@ class Pruning:
             yield after
         with self._database.writing() as sql:
             sql(QUERIES.delete_tenant_rates)
+            sql(QUERIES.delete_console_state)
             sql(QUERIES.delete_erased_blobs, cutoff=cutoff)
         self._fold_statistics(cutoff)
 

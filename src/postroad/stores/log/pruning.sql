@@ -12,6 +12,7 @@ where seq > :after and seq <= :last and accepted_at < :cutoff
     and not exists (select 1 from postroad.delivery d where d.message = m.seq)
     and not exists (select 1 from postroad.backlog_job j where j.verb = 'replay' and j.reached < m.seq)
     and not exists (select 1 from postroad.action a where a.original = m.seq)  -- an edited message stays as long as its edit
+    and not exists (select 1 from postroad.outcome o where o.message = m.seq and o.outcome = 'discarded' and o.at >= :cutoff)
 returning seq, correlation_id;
 
 -- name: delete_failures
@@ -56,6 +57,9 @@ delete from postroad.tenant_rate where next_run_at < postroad.now() - 60;
 -- name: delete_erased_blobs
 -- No claim check of this store has had these.
 delete from postroad.erased_blob where erased_at < :cutoff;
+
+-- name: delete_console_state
+delete from postroad.console_state where expires_at < postroad.now();
 
 -- name: take_old_statistics
 -- A minute's parts are added up once it is over, and minutes past the retention go to minute 0.

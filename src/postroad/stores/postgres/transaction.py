@@ -111,7 +111,7 @@ def settle_arguments(settlement: Settlement) -> list[str | int | None]:
                 "cancelled": settlement.cancelled,
                 "abandoned": settlement.abandoned,
                 "guarded": settlement.guarded_keys,
-                "superseded": settlement.superseded,
+                "outcomes": settlement.outcomes,
             }
         )
     return [

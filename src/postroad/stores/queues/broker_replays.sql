@@ -30,7 +30,7 @@ update postroad.backlog_job set reached = reached where id = :id returning reach
 -- name: stored
 select id, channel, scope, seq, erased_at is not null or exists (
     select 1 from postroad.outcome o
-    where o.message = m.seq and (is_whole or subscription = :subscription and outcome <> 'superseded')
+    where o.message = m.seq and (is_whole or subscription = :subscription and outcome in ('cancelled', 'erased'))
 )
 from postroad.message m where id in :ids;
 

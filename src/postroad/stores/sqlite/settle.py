@@ -85,8 +85,11 @@ def _apply_effects(db: DbapiConnection, now: float, settlement: Settlement) -> N
             if w.value is not None
         ),
     )
+    db.execute_many(QUERIES.record_cancelled, ((now, subscription, timer) for timer in settlement.cancelled))
     db.execute_many(QUERIES.cancel, ((subscription, timer) for timer in settlement.cancelled))
     if settlement.abandoned:
         cancellation.withdraw_requests(db, now, settlement)
-    outcomes = ((number, subscription, now, "superseded", False) for number in settlement.superseded)
+    outcomes = (
+        (number, subscription, now, outcome, False) for number, outcome in settlement.outcomes.items()
+    )
     db.execute_many(withdrawal.QUERIES.record_outcome, outcomes)

@@ -53,6 +53,11 @@ update postroad_delivery indexed by postroad_delivery_awaiting
 set state = 'ready', turn = position, holds = false, awaits = null, due_at = null
 where subscription = ? and awaits = ? and state = 'waiting' returning message, key;
 
+-- name: record_cancelled
+insert or ignore into postroad_outcome (message, subscription, at, outcome)
+select message, subscription, ?, 'cancelled' from postroad_delivery
+where subscription = ? and state = 'scheduled' and message in (select seq from postroad_message where id = ?);
+
 -- name: cancel
 delete from postroad_delivery
 where subscription = ? and state = 'scheduled' and message in (select seq from postroad_message where id = ?);

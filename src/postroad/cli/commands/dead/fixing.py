@@ -1,4 +1,4 @@
-"""`postroad dead`: the commands that retry, discard, edit, dry-run, export and import."""
+"""`postroad dead`: the commands that retry, discard, restore, edit, dry-run, export and import."""
 
 import codecs
 import os
@@ -29,9 +29,9 @@ from postroad.cli.output import (
     text,
 )
 from postroad.core.limits import MAX_BODY
-from postroad.operations import Refused, Selection
+from postroad.operations import Operations, Refused, Selection
 from postroad.operations.dead.dry_run import WARNING, DryRun
-from postroad.operations.dead.fixing import Progress
+from postroad.operations.dead.fixing import Progress, left_out_of_retry
 from postroad.operations.reports.masking import Body
 from postroad.operations.wording import counted, duration
 
@@ -44,7 +44,23 @@ _WHY_STOPPED = {
     "stalled": "Stopped, since no worker is finishing them: is it running, and not paused?",
 }
 
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first. Only a terminal is asked.")]
+
 app = typer.Typer()
+
+
+def _confirmed(api: Operations, selection: Selection, verb: str, yes: bool) -> Selection:
+    """At a terminal, show what a bulk action applies to, and narrow the selection to that."""
+    if yes or selection.ids or not sys.stdin.isatty():
+        return selection
+    preview = api.dead.preview(selection)
+    for each in preview.causes:
+        print_stderr(f"{each.count:>8,}  {each.subscription}, {each.reason}: {each.cause[:160]}")
+    if preview.count:
+        skipped = left_out_of_retry(selection, preview.reasons) if verb == "Retry" else {}
+        count = preview.count - sum(skipped.values())
+        typer.confirm(f"{verb} {counted(count, 'letter')}?", abort=True, err=True)
+    return preview.selection
 
 
 @app.command()
@@ -53,11 +69,13 @@ def retry(
     selection: Selection,
     rate: Annotated[float | None, typer.Option(help="Letters a second. Stops if they fail.")] = None,
     max_failures: Annotated[int, typer.Option(min=1, help="With --rate: stop after this many failures.")] = 3,
+    yes: Yes = False,
     as_json: AsJson = False,
     store: StoreUrl = None,
 ) -> None:
     """Requeue letters, ahead of the messages held behind them, and reset their attempts."""
     api = open_operations(store)
+    selection = _confirmed(api, selection, "Retry", yes)
     if rate is None:
         done = api.mending.retry(selection)
         print_result(
@@ -92,10 +110,27 @@ def _explain_left_out(left_out: dict[str, int]) -> None:
 
 @app.command()
 @with_selection(requires_target=True)
-def discard(selection: Selection, as_json: AsJson = False, store: StoreUrl = None) -> None:
-    """Discard letters, and release the messages held behind them."""
-    done = open_operations(store).mending.discard(selection)
+def discard(selection: Selection, yes: Yes = False, as_json: AsJson = False, store: StoreUrl = None) -> None:
+    """Discard letters, and release the messages held behind them. `dead restore` brings them back."""
+    api = open_operations(store)
+    done = api.mending.discard(_confirmed(api, selection, "Discard", yes))
     print_result({"discarded": done.count}, f"Discarded {counted(done.count, 'letter')}.", as_json)
+
+
+@app.command()
+def restore(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="ID", help="Message ids, or refs.")] = None,
+    action: Annotated[
+        int | None, typer.Option(min=1, max=2**62, help="Undo a whole discard, by its number in `actions`.")
+    ] = None,
+    as_json: AsJson = False,
+    store: StoreUrl = None,
+) -> None:
+    """Make discarded letters dead letters again."""
+    if not ids and not action:
+        raise Refused("say which letters: give their ids, or the number of a discard as --action")
+    done = open_operations(store).mending.restore(*ids or (), action=action)
+    print_result({"restored": done.count}, f"Restored {counted(done.count, 'letter')}.", as_json)
 
 
 @app.command()
@@ -144,7 +179,7 @@ def dry_run(
     target: Target,
     id: LetterId,
     body: Annotated[str | None, typer.Option(metavar="FILE", help="Try this body instead.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    yes: Yes = False,
     subscription: SubscriptionFilter = None,
     as_json: AsJson = False,
     store: StoreUrl = None,
@@ -204,18 +239,21 @@ def export(
 @app.command("import")
 def import_letters(
     file: Annotated[str, typer.Argument(metavar="FILE", help="What `dead export` wrote, or -.")],
+    preview: Annotated[bool, typer.Option("--dry-run", help="Only say what it would do.")] = False,
     as_json: AsJson = False,
     store: StoreUrl = None,
 ) -> None:
-    """Import exported letters as dead letters. A changed body counts as an edit."""
+    """Import exported letters as dead letters, all or none. A changed body counts as an edit."""
     with input_file.open_input(file) as stream:
-        imported = open_operations(store).transfer.import_lines(stream)
+        imported = open_operations(store).transfer.import_lines(stream, preview)
     for problem in imported.problems:
         print_stderr(f"{file}, {problem}")
     line = (
         f"{imported.added:,} added, {imported.edited:,} edited, {imported.unchanged:,} unchanged, "
         f"{imported.finished:,} since retried or edited, {len(imported.problems):,} refused"
     )
-    print_result(imported, line, as_json)
+    print_result(
+        imported, line if imported.is_applied else f"Nothing was imported. It would be: {line}", as_json
+    )
     if imported.problems:
         raise typer.Exit(1)

@@ -38,7 +38,10 @@ alter table postroad.delivery
     add is_indexed boolean not null default true,  -- whether it is in `delivery_of_key` while it is queued
     add tenant text collate "C" not null default '',
     add recipients integer not null default 1,  -- how many subscriptions got the message; 0 on a wire tap's copy
+    add detour integer,  -- the detoured subscription, on a message that is with its filter or has passed that
     add is_cancelled boolean not null default false;  -- its conversation was cancelled while it was running
+
+alter table postroad.detour add since bigint not null default 0;  -- later positions go through the filter
 
 alter table postroad.worker add excluded text not null default '[]';  -- JSON: the subscriptions that it leaves out
 
@@ -218,9 +221,40 @@ create table postroad.queue_state (
     primary key (subscription, version)
 ) with (vacuum_truncate = false, vacuum_index_cleanup = on);
 
+-- Format 1 recorded discards and edits only in the audit log.
+insert into postroad.outcome (message, subscription, at, outcome)
+select coalesce(original, message), subscription, at, case verb when 'edit' then 'superseded' else 'discarded' end
+from postroad.action a where message > 0 and subscription is not null and (original is not null or verb = 'discard' and not exists (
+    select 1 from postroad.action later where later.message = a.message and later.id > a.id and later.subscription = a.subscription
+))
+on conflict do nothing;
+
+alter table postroad.action add parent bigint;  -- on an entry in a message's history: the action that it is part of
+create index action_by_parent on postroad.action (parent, id) where parent is not null;
+
 -- 4. Unfinished messages
 
 drop index postroad.delivery_running, postroad.delivery_ready, postroad.delivery_held, postroad.delivery_dead;
+
+-- Format 1 gave a detoured subscription's routes to the filter, and left it a route from the filter's exit for
+-- good. What is with a filter goes behind all that has passed it, and keeps its order by the tiebreak.
+update postroad.detour set since = nextval('postroad.seq');
+update postroad.delivery d set detour = t.subscription,
+    position = case when d.state = 'scheduled' then d.position else t.since end,
+    tiebreak = case when d.state = 'scheduled' then 0 else d.position end
+from postroad.detour t
+where d.subscription = t.via and not exists (
+    select from postroad.message m, postroad.subscription s, json_array_elements(s.declaration::json->'routes') as own
+    where m.seq = d.message and s.id = t.via and m.channel = own->>0
+);
+update postroad.route r set subscription = t.subscription,
+    rekeys = (select (declaration::json->>'sorts')::boolean from postroad.subscription where id = t.subscription)
+from postroad.detour t where r.subscription = t.via and r.topic in (select json_array_elements_text(t.topics::json));
+delete from postroad.route r where role in ('handler', 'subscriber') and topic not like 'postroad.%' and not exists (
+    select from postroad.subscription s, json_array_elements(s.declaration::json->'routes') as own
+    where s.id = r.subscription and r.topic = own->>0
+);
+alter table postroad.detour drop topics;
 
 -- What was running is queued again, and is charged no attempt and no crash.
 update postroad.delivery

@@ -135,20 +135,24 @@ begin
         select requeued || array_agg(message), (keys::jsonb || coalesce(jsonb_agg(key), '[]'))::text,
             case when count(*) = 0 then oldest end
         into requeued, keys, oldest from woken;
-        delete from postroad.delivery where ctid = any (array(
-            select d.ctid from json_array_elements_text(effects::json->'cancelled') as timer,
-                lateral (select seq from postroad.message where id = timer offset 0) m,
-                lateral (
-                    select ctid from postroad.delivery
-                    where message = m.seq and -subscription = -sub and state = 'scheduled' for update skip locked
-                ) d
-        ));
+        with timers as (
+            delete from postroad.delivery where ctid = any (array(
+                select d.ctid from json_array_elements_text(effects::json->'cancelled') as timer,
+                    lateral (select seq from postroad.message where id = timer offset 0) m,
+                    lateral (
+                        select ctid from postroad.delivery
+                        where message = m.seq and -subscription = -sub and state = 'scheduled' for update skip locked
+                    ) d
+            ))
+            returning message
+        )
+        insert into postroad.outcome
+        select message, sub, moment, 'cancelled' from timers
+        union all select key::bigint, sub, moment, value from json_each_text(effects::json->'outcomes')
+        on conflict do nothing;
         if json_array_length(effects::json->'abandoned') > 0 then
             perform postroad.withdraw_requests(sub, effects::json->'abandoned');
         end if;
-        insert into postroad.outcome
-        select each::bigint, sub, moment, 'superseded' from json_array_elements_text(effects::json->'superseded') as each
-        on conflict do nothing;
     end if;
     if cancelled <> '{}' then
         perform postroad.withdraw_effects(sub, cancelled, keys);

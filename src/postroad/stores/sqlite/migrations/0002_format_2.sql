@@ -30,6 +30,8 @@ alter table postroad_delivery add is_indexed integer not null default true;
 alter table postroad_delivery add tenant text not null default '';
 alter table postroad_delivery add recipients integer not null default 1;
 alter table postroad_delivery add is_cancelled integer not null default false;
+alter table postroad_delivery add detour integer;
+alter table postroad_detour add since integer not null default 0;
 alter table postroad_state add correlation_id text;
 create index postroad_state_of_conversation on postroad_state (correlation_id) where correlation_id is not null;
 alter table postroad_store add token integer;  -- tells this store from an earlier one in the same file
@@ -186,10 +188,40 @@ where role in ('handler', 'subscriber') or role = 'relay' and rough_like is null
     select 1 from postroad_route where topic = r.topic and role in ('handler', 'subscriber')
 );
 
+-- Format 1 recorded discards and edits only in the audit log.
+insert into postroad_outcome (message, subscription, at, outcome)
+select coalesce(original, message), subscription, at, case verb when 'edit' then 'superseded' else 'discarded' end
+from postroad_action a where message > 0 and subscription is not null and (original is not null or verb = 'discard' and not exists (
+    select 1 from postroad_action later where later.message = a.message and later.id > a.id and later.subscription = a.subscription
+))
+on conflict do nothing;
+
+alter table postroad_action add parent integer;  -- on an entry in a message's history: the action that it is part of
+create index postroad_action_by_parent on postroad_action (parent, id) where parent is not null;
+
 -- 4. Unfinished messages
 
 drop index postroad_delivery_held;
 drop index postroad_delivery_dead;
+
+update postroad_store set last_seq = last_seq + 1 where exists (select 1 from postroad_detour);
+update postroad_detour set since = (select last_seq from postroad_store);
+update postroad_delivery as d set detour = t.subscription,
+    position = case when d.state = 'scheduled' then d.position else t.since end,
+    tiebreak = case when d.state = 'scheduled' then 0 else d.position end
+from postroad_detour t
+where d.subscription = t.via and not exists (
+    select 1 from postroad_message m, postroad_subscription s, json_each(s.declaration, '$.routes') as own
+    where m.seq = d.message and s.id = t.via and m.channel = json_extract(own.value, '$[0]')
+);
+update postroad_route as r set subscription = t.subscription,
+    rekeys = (select json_extract(declaration, '$.sorts') from postroad_subscription where id = t.subscription)
+from postroad_detour t where r.subscription = t.via and r.topic in (select value from json_each(t.topics));
+delete from postroad_route as r where role in ('handler', 'subscriber') and topic not like 'postroad.%' and not exists (
+    select 1 from postroad_subscription s, json_each(s.declaration, '$.routes') as own
+    where s.id = r.subscription and r.topic = json_extract(own.value, '$[0]')
+);
+alter table postroad_detour drop topics;
 
 update postroad_delivery
 set state = 'ready', turn = position, is_indexed = false, holds = false, worker = null, claim = null

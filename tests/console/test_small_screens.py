@@ -1,0 +1,67 @@
+"""Every page at 390 px, in both themes: nothing is off the screen or hidden, and all text can be read."""
+
+import pytest
+
+from postroad.console import serving
+from postroad.operations import Operations, Selection
+from tests.console.browsing import new_page
+
+FAULTS = """() => {
+    const faults = [], width = document.documentElement.clientWidth;
+    const canvas = document.createElement("canvas").getContext("2d", { willReadFrequently: true });
+    const luminance = (colors) => {
+        for (const color of ["white", ...colors]) {
+            canvas.fillStyle = color;
+            canvas.fillRect(0, 0, 1, 1);
+        }
+        const linear = (byte) => (byte <= 10 ? byte / 3294.6 : ((byte / 255 + 0.055) / 1.055) ** 2.4);
+        const [red, green, blue] = [...canvas.getImageData(0, 0, 1, 1).data].map(linear);
+        return 0.2126 * red + 0.7152 * green + 0.0722 * blue + 0.05;
+    };
+    for (const menu of document.querySelectorAll("details")) menu.open = true;
+    if (document.documentElement.scrollWidth > width) faults.push("the page scrolls sideways");
+    for (const element of document.querySelectorAll("body *")) {
+        const box = element.getBoundingClientRect(), text = element.textContent.trim().slice(0, 30);
+        if (!box.width || element.closest("svg, #map, .skip, .visually-hidden")) continue;
+        if (box.left < 0 || box.right > width + 0.5) faults.push(`off the screen: ${text}`);
+        if (![...element.childNodes].some((node) => node.nodeType === 3 && node.textContent.trim())) continue;
+        const behind = [];
+        for (let each = element; each; each = each.parentElement)
+            behind.unshift(getComputedStyle(each).backgroundColor);
+        const ratio = luminance(behind) / luminance([...behind, getComputedStyle(element).color]);
+        if (Math.max(ratio, 1 / ratio) < 4.5) faults.push(`a contrast of ${ratio}: ${text}`);
+    }
+    return faults;
+}"""
+PAGES = [
+    "/",
+    "/dead",
+    "/dead/letters",
+    "/dead/letter?ref=o-1",
+    "/dead/confirm?action=retry",
+    "/waiting",
+    "/search?q=c-1",
+    "/search?q=c-9",
+    "/trace?id=o-1",
+    "/subscription?name=shop/place",
+    "/workers",
+    "/activity",
+    "/activity/action?number=1",
+    "/tap",
+]
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_every_page_is_usable(shop, console, browser, theme):
+    orders = [("o-1", "c-1", "gold"), ("o-2", "c-1"), ("o-3", "c-3", "new"), ("o-9", "c-9", "silver")]
+    shop.bus.send_many([*(shop.Place(*each) for each in orders), shop.Packed("c-1", 2)])
+    shop.drain()
+    Operations(shop.bus.store, "ann").mending.discard(Selection(key="c-9"))
+    options = {"viewport": {"width": 390, "height": 800}, "color_scheme": theme}
+    with serving(console) as url, new_page(browser, **options) as page:
+        page.goto(url)
+        faults = {}
+        for path in PAGES:
+            page.goto(url.partition("/?")[0] + path)
+            faults[path] = page.evaluate(FAULTS)
+    assert {path: each for path, each in faults.items() if each} == {}
