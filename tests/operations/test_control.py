@@ -2,7 +2,6 @@ import pytest
 
 from postroad.operations import NotFound, Operations, Refused
 from postroad.supervisor.alerts import announce_dead_letters
-from postroad.testing.worker import SteppedWorker
 from tests.support.waiting import eventually
 
 JOBS = "tests.operations.apps.jobs"
@@ -49,40 +48,17 @@ def test_a_wrong_control_is_refused_and_not_recorded(shop, ops):
     assert ops.actions() == []
 
 
-def test_a_detour_keeps_order_and_survives_a_deploy(project, shop, ops):
-    screening = project.load("tests.operations.apps.screening", "screening", SHOP_MODULE=shop.__name__)
-    screening.bus.register()
-    with pytest.raises(Refused, match="give it a to="):
-        ops.control.add_detour("place", "careless")
+def test_a_repeated_control_does_nothing_and_one_bad_limit_stops_both(shop, ops):
+    control = ops.control
+    assert [control.pause("place"), control.pause("place")] == [True, False]
+    assert [control.resume("place"), control.resume("place")] == [True, False]
+    assert [control.set_limits("place", concurrency=3, rate=2.5) for _ in range(2)] == [True, False]
+    with pytest.raises(Refused, match="a rate is from"):
+        control.set_limits("place", concurrency=7, rate=0)
 
-    shop.bus.send(shop.Place("1", "a"))
-    ops.control.add_detour("place", "screen")
-    shop.bus.send(shop.Place("2", "a"))
-    shop.bus.retention += 1  # so that it registers again
-    shop.bus.application().start()
-    shop.bus.send(shop.Place("3", "a"))
-    assert [(each.channels, each.via) for each in ops.control.detours()] == [(["orders.place"], "screen")]
-    assert [each.bus for each in ops.control.detours()] == ["shop"]
-    with pytest.raises(Refused, match="later ones would overtake"):
-        ops.control.remove_detour("place", timeout=0)
-
-    with pytest.raises(Refused, match="part of a detour"):
-        ops.subscriptions.unsubscribe("screen", force=True)
-
-    worker = SteppedWorker(screening.bus, {})
-    [runner] = [runner for runner in worker.runners if runner.subscription.name == "screen"]
-    worker.run(runner, worker.claim(runner, 10))
-    worker.stop()
-    ops.control.remove_detour("place")
-    shop.bus.send(shop.Place("4", "a"))
-    shop.drain()
-
-    assert [(order.number, order.item) for order in shop.placed] == [
-        ("1", "tea"),
-        ("2", "TEA"),
-        ("3", "TEA"),
-        ("4", "tea"),
-    ]
+    status = ops.status().subscriptions[0]
+    assert (status.concurrency, status.rate) == (3, 2.5)
+    assert [action.verb for action in ops.actions()] == ["rate", "concurrency", "resume", "pause"]
 
 
 def test_tail_gives_each_new_matching_message_once(shop, ops):

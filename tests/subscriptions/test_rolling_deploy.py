@@ -28,5 +28,8 @@ def test_old_code_that_restarts_leaves_new_routes_until_the_new_code_has_gone(
     new.store.workers.take_over(1, None)
     deploy.follow({2})
     assert deliveries_after(Closed("a", 2)) == 0
+    assert [outcome for (outcome,) in query(store_url, "select outcome from postroad.outcome")] == [
+        "filtered"
+    ]
     assert deliveries_after(Opened("a", 3)) == 1
     old.store.workers.take_over(2, None)

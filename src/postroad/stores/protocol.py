@@ -35,6 +35,7 @@ from postroad.stores.queues.source_locks import SourceLocks
 from postroad.stores.queues.workers import Workers
 from postroad.stores.sql import Database, Setup
 from postroad.stores.subscriptions.brokers import Brokers
+from postroad.stores.subscriptions.detours import Detours
 from postroad.stores.subscriptions.registry import Registry
 from postroad.stores.subscriptions.relays import Relays
 from postroad.stores.subscriptions.schedules import Schedules
@@ -140,6 +141,7 @@ class Store(ABC):
         self.presence = presence
         self.registry = Registry(database, self._prepare)
         self.relays = Relays(database)
+        self.detours = Detours(database, self.notify)
         self.brokers = Brokers(database)
         self.broker_replays = BrokerReplays(database, self.notify)
         self.log = Log(database)

@@ -7,6 +7,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 from postroad.operations import Operations, Selection
+from postroad.testing.worker import SteppedWorker
 from tests.stores.upgrade import app
 from tests.stores.upgrade.app import bus
 from tests.support.database import connect
@@ -95,6 +96,22 @@ def payments():
 
 def orphans():
     send(app.Orphan, "a", *range(10))
+
+
+def start_detour():
+    bus.register()
+    control = Operations(bus.store).control
+    control.pause("screened")
+    control.add_detour("screened", "screen")
+    send(app.Screened, "a", 1, 2, 3, 4)
+
+
+def pass_two():
+    """What passes is stored after the messages that the filter still has."""
+    worker = SteppedWorker(bus, {})
+    [runner] = [each for each in worker.flows if each.subscription.name == "screen"]
+    worker.run(runner, worker.claim(runner, 2))
+    worker.stop()
 
 
 def finished_messages():

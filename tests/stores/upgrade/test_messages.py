@@ -135,6 +135,22 @@ def test_a_delayed_message_does_not_overtake_one_that_came_due_in_format_1(old, 
     assert effects(project) == {"remind a": [1, 2], "remind b": [1]}
 
 
+@pytest.mark.parametrize(
+    ("ends", "numbers"), [(True, [101, 102, 3, 4, 5]), (False, [101, 102, 103, 104, 105])]
+)
+def test_a_detour_of_format_1_goes_on_or_ends_in_order(old, project, ends, numbers):
+    old.call("start_detour", "pass_two")
+    migrate(project.url)
+    send(project, "screened", ("a", 5))
+    if ends:
+        project.postroad("detour", "remove", "screened")
+    project.postroad("resume", "screened")
+    project.run_until_idle(target=APP)
+
+    assert (effects(project), unfinished(project)) == ({"screened a": numbers}, [])
+    assert project.query("select 1 from postroad.route where topic = 'passed'") == []
+
+
 def test_a_relays_backlog_leaves_in_order_through_rabbitmq(rabbitmq, old, project, new_project, tmp_path):
     project.env["POSTROAD_BROKER"] = rabbitmq.url
     old.call("orphans")

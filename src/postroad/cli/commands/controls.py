@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import typer
@@ -18,14 +18,15 @@ detour = typer.Typer(help="Put a filter before a running handler.", no_args_is_h
 
 def pause(subscription: SubscriptionName, store: StoreUrl = None) -> None:
     """Stop a subscription from taking messages. They are still accepted, and wait."""
-    open_operations(store).control.pause(subscription)
-    show(text(f"{subscription} is paused. What is running will finish."))
+    if open_operations(store).control.pause(subscription):
+        return show(text(f"{subscription} is paused. What is running will finish."))
+    return show(text(f"{subscription} was paused already."))
 
 
 def resume(subscription: SubscriptionName, store: StoreUrl = None) -> None:
     """Resume a paused subscription."""
-    open_operations(store).control.resume(subscription)
-    show(text(f"{subscription} is resumed."))
+    has_changed = open_operations(store).control.resume(subscription)
+    show(text(f"{subscription} {'is resumed' if has_changed else 'was not paused'}."))
 
 
 def limit(
@@ -40,12 +41,14 @@ def limit(
     """Override a subscription's concurrency or rate, until it is reset."""
     if concurrency is None and rate is None and not reset:
         raise Refused("give --concurrency, --rate or --reset")
-    control = open_operations(store).control
-    if concurrency is not None or reset:
-        control.set_concurrency(subscription, concurrency)
+    given: dict[str, Any] = {"concurrency": concurrency, "rate": rate}
+    limits = {name: value for name, value in given.items() if value is not None or reset}
+    if not open_operations(store).control.set_limits(subscription, **limits):
+        show(text(f"{subscription} had these limits already."))
+        return
+    if "concurrency" in limits:
         show(text(f"{subscription}: concurrency {concurrency or 'as declared'}"))
-    if rate is not None or reset:
-        control.set_rate(subscription, rate)
+    if "rate" in limits:
         show(text(f"{subscription}: rate {f'{rate:g} a second' if rate else 'as declared'}"))
 
 
@@ -87,9 +90,9 @@ def add_detour(
 
 @detour.command("remove")
 def remove_detour(subscription: SubscriptionName, store: StoreUrl = None) -> None:
-    """End a detour, once its filter has caught up."""
-    open_operations(store).control.remove_detour(subscription)
-    show(text(f"New messages go straight to {subscription}."))
+    """End a detour at once. What its filter still has goes back to the subscription, in order."""
+    ended = open_operations(store).control.remove_detour(subscription)
+    show(text(f"{ended} New messages go straight to {subscription}."))
 
 
 @detour.command("list")
@@ -98,9 +101,7 @@ def list_detours(as_json: AsJson = False, store: StoreUrl = None) -> None:
     detours = open_operations(store).control.detours()
     if as_json:
         return print_json(detours)
-    paths = [
-        " → ".join([", ".join(each.channels), each.via, each.exit, each.subscription]) for each in detours
-    ]
+    paths = [" → ".join([", ".join(each.channels), each.via, each.subscription]) for each in detours]
     return show(*map(text, paths or ["No detours."]))
 
 

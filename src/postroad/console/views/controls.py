@@ -13,13 +13,17 @@ def subscription(ctx: RequestContext) -> Response:
     node = next((each for each in nodes if name in (each.id, each.status.name)), None)
     if node is None:
         raise NotFound(f"there is no subscription {name!r}")
-    own, detours = node.status, ctx.api.control.detours()
+    own, control = node.status, ctx.api.control
+    detours = control.detours()
+    detour = next((each for each in detours if (each.bus, each.subscription) == (own.bus, own.name)), None)
     return ctx.page(
         "subscription",
         node=node,
-        others=[each for each in nodes if each is not node and len(each.sends) == 1],
         groups=ctx.api.dead.groups(node.id) if own.dead else [],
-        detour=next((each for each in detours if (each.bus, each.subscription) == (own.bus, own.name)), None),
+        detour=detour,
+        filtered=next((each for each in detours if (each.via_bus, each.via) == (own.bus, own.name)), None),
+        filter=detour and next((each for each in nodes if each.id == f"{detour.via_bus}/{detour.via}"), None),
+        filters=[] if detour else control.filters_for(node.id),
         **charts,
     )
 
@@ -29,13 +33,14 @@ def _redirect_back(ctx: RequestContext, notice: str) -> Response:
 
 
 def pause(ctx: RequestContext) -> Response:
-    ctx.operator_api.control.pause(ctx.param("name"))
+    if not ctx.operator_api.control.pause(ctx.param("name")):
+        return _redirect_back(ctx, "It was paused already.")
     return _redirect_back(ctx, "Paused. What is running finishes, and messages are still accepted.")
 
 
 def resume(ctx: RequestContext) -> Response:
-    ctx.operator_api.control.resume(ctx.param("name"))
-    return _redirect_back(ctx, "Resumed.")
+    has_changed = ctx.operator_api.control.resume(ctx.param("name"))
+    return _redirect_back(ctx, "Resumed." if has_changed else "It was not paused.")
 
 
 def trigger(ctx: RequestContext) -> Response:
@@ -44,22 +49,20 @@ def trigger(ctx: RequestContext) -> Response:
 
 
 def limit(ctx: RequestContext) -> Response:
-    control, name = ctx.operator_api.control, ctx.param("name")
-    if "concurrency" in ctx.form:
-        control.set_concurrency(name, ctx.number("concurrency"))
-    if "rate" in ctx.form:
-        control.set_rate(name, ctx.number("rate", float))
+    kinds = {"concurrency": int, "rate": float}
+    limits = {name: ctx.number(name, kind) for name, kind in kinds.items() if name in ctx.form}
+    if not ctx.operator_api.control.set_limits(ctx.param("name"), **limits):
+        return _redirect_back(ctx, "It had these limits already.")
     return _redirect_back(ctx, "Set. It applies to all workers, and across restarts.")
 
 
 def add_detour(ctx: RequestContext) -> Response:
     ctx.operator_api.control.add_detour(ctx.param("name"), ctx.form_field("via"))
-    return _redirect_back(ctx, f"Its messages now pass through {ctx.form_field('via')} first.")
+    return _redirect_back(ctx, f"Its new messages now pass through {ctx.form_field('via')} first.")
 
 
 def end_detour(ctx: RequestContext) -> Response:
-    ctx.operator_api.control.remove_detour(ctx.param("name"))
-    return _redirect_back(ctx, "Ended the detour.")
+    return _redirect_back(ctx, str(ctx.operator_api.control.remove_detour(ctx.param("name"))))
 
 
 PAGES: dict[str, View] = {"/subscription": subscription}

@@ -45,6 +45,11 @@ def field_traits(whole: Schema | None, name: str) -> list[str]:
     return sorted(traits | {"default"} if has_default or ALIASES in field else traits)
 
 
+def field_names(whole: Schema | None) -> set[str]:
+    """Return the names of the top-level fields, as they are written in a body."""
+    return set(_root(whole).get("properties", {}))
+
+
 def field_aliases(whole: Schema | None, name: str) -> list[str] | None:
     """Return a field's aliases, or None if it has none. Nested alias paths are not listed."""
     aliases: list[str] | None = _root(whole).get("properties", {}).get(name, {}).get(ALIASES)

@@ -95,6 +95,18 @@ class Inputs:
             routes.append(Route(channel, "subscriber" if shared else "handler"))
         return routes
 
+    def takes(self, delivery: Delivery) -> bool:
+        """Whether the message is of a type that this code reads. Its body may still be invalid."""
+        if self._has_patterns and delivery.channel.startswith(topics.OUTSIDE_REPLIES):
+            return False
+        if self.takes_envelopes or delivery.type in self.types:
+            return True
+        try:
+            self._type_from_channel(delivery)
+        except (Filtered, InvalidMessage):
+            return False
+        return True
+
     def decode(self, delivery: Delivery) -> Any:
         if self._has_patterns and delivery.channel.startswith(topics.OUTSIDE_REPLIES):
             raise Filtered

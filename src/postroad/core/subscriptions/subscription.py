@@ -31,6 +31,11 @@ class Subscription:
         self.options = options
         self.name = options.name
 
+    @property
+    def can_filter(self) -> bool:
+        """Whether each run stands for one message alone, as that of a detour's filter must."""
+        return not (self.inputs.is_batch or self.keeps_state or self.asks or self.rekeys)
+
     def require(self, condition: object, remedy: str) -> None:
         if not condition:
             raise DeclarationError(f"{self.name}: {remedy}")

@@ -1,82 +1,52 @@
 """The control bus. Its settings are in the store, so every claim reads them and they survive restarts."""
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from msgspec import UNSET, UnsetType
 
-import msgspec
-
-from postroad.core.errors import DeclarationError
-from postroad.operations.access import Access
+from postroad.operations.controls.detours import DetourControl
 from postroad.operations.directory import Directory
 from postroad.operations.errors import NotFound, Refused
 from postroad.sending.cancellation import Cancellation
-from postroad.stores.admin.access import AdminTransaction
-from postroad.stores.admin.subscriptions import StoredSubscription
 
 MAX_CONCURRENCY = 10_000
 MIN_RATE, MAX_RATE = 1e-6, 1e9
 _OPERATORS_SOURCE = "postroad"  # of the `Fault` that answers a cancelled request
 
 
-class Detour(msgspec.Struct):
-    """A filter that an operator has put in front of a subscription.
-
-    Attributes:
-        subscription: The subscription whose messages are diverted.
-        via: The filter's subscription.
-        channels: The channels that now go to the filter.
-        exit: The channel on which the filter passes messages on.
-        bus: The bus of the diverted subscription.
-    """
-
-    subscription: str
-    via: str
-    channels: list[str]
-    exit: str
-    bus: str
-
-
-class _FilterIsBusy(Refused):
-    """The detour cannot be removed yet, because its filter has unfinished messages."""
-
-
-class Control:
+class Control(DetourControl):
     """Changes how subscriptions run. The settings survive restarts and deploys.
 
     A subscription is given by its name, or as `bus/name`. Every method that takes one raises `NotFound`
     if there is no such subscription, and `Refused` if several buses have the name.
     """
 
-    def __init__(self, access: Access) -> None:
-        self._access = access
-
-    @contextmanager
-    def _action(
-        self, verb: str, subscription: str, detail: str = ""
-    ) -> Iterator[tuple[AdminTransaction, StoredSubscription]]:
-        with self._access.transaction() as tx:
-            found = Directory(tx).find(subscription)
-            yield tx, found
-            tx.actions.add(self._access.operator, verb, detail, found.id)
-
-    def pause(self, subscription: str) -> None:
+    def pause(self, subscription: str) -> bool:
         """Stop workers from claiming messages. Running handlers finish, and sends are still accepted.
 
         Args:
             subscription: The subscription to pause.
-        """
-        with self._action("pause", subscription) as (tx, found):
-            tx.subscriptions.set_paused(found.id, True)
 
-    def resume(self, subscription: str) -> None:
+        Returns:
+            False if it was paused already.
+        """
+        return self._set_paused(subscription, True)
+
+    def resume(self, subscription: str) -> bool:
         """Let workers claim messages again.
 
         Args:
             subscription: The subscription to resume.
+
+        Returns:
+            False if it was not paused.
         """
-        with self._action("resume", subscription) as (tx, found):
-            tx.subscriptions.set_paused(found.id, False)
+        return self._set_paused(subscription, False)
+
+    def _set_paused(self, subscription: str, paused: bool) -> bool:
+        with self._access.transaction() as tx:
+            found = Directory(tx).find(subscription)
+            if has_changed := tx.subscriptions.set_paused(found.id, paused):
+                tx.actions.add(self._access.operator, "pause" if paused else "resume", "", found.id)
+        return has_changed
 
     def trigger(self, schedule: str) -> None:
         """Run a schedule now. Its usual ticks stay as they are.
@@ -87,13 +57,15 @@ class Control:
         Raises:
             Refused: It is no schedule, is paused, or has a tick that is not finished.
         """
-        with self._action("trigger", schedule) as (tx, found):
+        with self._access.transaction() as tx:
+            found = Directory(tx).find(schedule)
             if (stored := tx.schedules.get(found.id)) is None:
                 raise Refused(f"{found.name} is not a schedule in the code that was deployed last")
             if stored.paused:
                 raise Refused(f"{found.name} is paused: resume it first")
             if stored.is_busy or not tx.schedules.tick_now(stored):
                 raise Refused(f"{found.name} has a tick that is not finished: wait for that one")
+            tx.actions.add(self._access.operator, "trigger", "", found.id)
 
     def cancel(
         self, id: str | None = None, *, correlation_id: str | None = None, channel: str | None = None
@@ -130,6 +102,46 @@ class Control:
                 tx.actions.add(self._access.operator, "cancel", id or f"the conversation {correlation_id}")
         return count
 
+    def set_limits(
+        self,
+        subscription: str,
+        *,
+        concurrency: int | UnsetType | None = UNSET,
+        rate: float | UnsetType | None = UNSET,
+    ) -> bool:
+        """Override either limit or both, across all workers. If one is refused, neither changes.
+
+        Args:
+            subscription: The subscription to limit.
+            concurrency: How many messages may run at once, from 1 to 10,000. None restores what the code
+                declares. By default it stays as it is.
+            rate: Messages a second, from 1e-6 to 1e9. None and the default are as for `concurrency`.
+
+        Returns:
+            False if the limits were these already.
+
+        Raises:
+            Refused: A limit is out of range.
+        """
+        if concurrency is not UNSET and concurrency is not None and not 1 <= concurrency <= MAX_CONCURRENCY:
+            raise Refused(f"concurrency is from 1 to {MAX_CONCURRENCY:,}: to stop a subscription, pause it")
+        if rate is not UNSET and rate is not None and not MIN_RATE <= rate <= MAX_RATE:
+            raise Refused(f"a rate is from {MIN_RATE:f} to {MAX_RATE:,.0f}: to stop a subscription, pause it")
+        changed: dict[str, float | None] = {}
+        with self._access.transaction() as tx:
+            found = Directory(tx).find(subscription)
+            if concurrency is not UNSET and concurrency != found.concurrency_override:
+                tx.subscriptions.override_concurrency(found, concurrency)
+                changed["concurrency"] = concurrency
+            if rate is not UNSET and rate != found.rate_override:
+                tx.subscriptions.override_rate(found, rate)
+                changed["rate"] = rate
+            for verb, value in changed.items():
+                tx.actions.add(
+                    self._access.operator, verb, f"{value:g}" if value else "as declared", found.id
+                )
+        return bool(changed)
+
     def set_concurrency(self, subscription: str, concurrency: int | None) -> None:
         """Override how many messages may run at once, across all workers.
 
@@ -140,10 +152,7 @@ class Control:
         Raises:
             Refused: `concurrency` is out of range.
         """
-        if concurrency is not None and not 1 <= concurrency <= MAX_CONCURRENCY:
-            raise Refused(f"concurrency is from 1 to {MAX_CONCURRENCY:,}: to stop a subscription, pause it")
-        with self._action("concurrency", subscription, str(concurrency or "as declared")) as (tx, found):
-            tx.subscriptions.override_concurrency(found, concurrency)
+        self.set_limits(subscription, concurrency=concurrency)
 
     def set_rate(self, subscription: str, rate: float | None) -> None:
         """Override the rate limit, across all workers.
@@ -155,94 +164,4 @@ class Control:
         Raises:
             Refused: `rate` is out of range.
         """
-        if rate is not None and not MIN_RATE <= rate <= MAX_RATE:
-            raise Refused(f"a rate is from {MIN_RATE:f} to {MAX_RATE:,.0f}: to stop a subscription, pause it")
-        with self._action("rate", subscription, f"{rate:g}" if rate else "as declared") as (tx, found):
-            tx.subscriptions.override_rate(found, rate)
-
-    def detours(self) -> list[Detour]:
-        """List the detours.
-
-        Returns:
-            Every detour that is in force.
-        """
-        with self._access.reader() as reader:
-            directory = Directory(reader)
-            name, bus = directory.name, directory.bus
-            return [
-                Detour(
-                    name(each.subscription), name(each.via), each.topics, each.exit, bus(each.subscription)
-                )
-                for each in reader.subscriptions.detours()
-            ]
-
-    def add_detour(self, subscription: str, via: str) -> None:
-        """Send a subscription's new messages to a filter, and give the subscription what the filter sends.
-
-        Args:
-            subscription: The subscription whose messages are diverted.
-            via: The filter's subscription.
-
-        Raises:
-            Refused: Either is part of a detour already, the filter lacks channels of its own, or the
-                subscription is only a wire tap or a relay.
-        """
-        with self._action("detour", subscription, f"via {via}") as (tx, found):
-            filter = Directory(tx).find(via)
-            exit = _exit_channel(tx, found, filter)
-            roles = {route.role for route in found.declaration.routes}
-            if not roles or roles & {"tap", "relay"}:
-                raise Refused(f"{found.name} only takes copies, so it has no messages of its own to detour")
-            try:
-                tx.subscriptions.add_detour(found, filter.id, exit)
-            except DeclarationError as error:
-                raise Refused(str(error)) from None
-
-    def remove_detour(self, subscription: str, timeout: float = 10.0) -> None:
-        """End a detour as soon as its filter's queue is empty, so that no message overtakes another.
-
-        Args:
-            subscription: The subscription whose messages are diverted.
-            timeout: How many seconds to wait for the filter.
-
-        Raises:
-            NotFound: The subscription has no detour.
-            Refused: The filter still had messages after `timeout`.
-        """
-        deadline = time.monotonic() + timeout
-        while True:
-            try:
-                return self._remove_detour_now(subscription)
-            except _FilterIsBusy:
-                if time.monotonic() >= deadline:
-                    raise
-            time.sleep(0.05)
-
-    def _remove_detour_now(self, subscription: str) -> None:
-        with self._action("end detour", subscription) as (tx, found):
-            detour = next(
-                (each for each in tx.subscriptions.detours() if each.subscription == found.id), None
-            )
-            if detour is None:
-                raise NotFound(f"{found.name} has no detour")
-            if tx.queues.has_queued(detour.via):
-                raise _FilterIsBusy(
-                    f"{Directory(tx).name(detour.via)} still has messages that later ones would overtake: "
-                    "fix its dead letters or pause the senders, and let it catch up"
-                )
-            tx.subscriptions.remove_detour(detour)
-
-
-def _exit_channel(tx: AdminTransaction, detoured: StoredSubscription, filter: StoredSubscription) -> str:
-    in_detours = {id for each in tx.subscriptions.detours() for id in (each.subscription, each.via)}
-    if detoured.id == filter.id or in_detours & {detoured.id, filter.id}:
-        raise Refused(
-            "a detour takes two subscriptions, and neither may be part of another: see `detour list`"
-        )
-    sends = filter.declaration.emits
-    if len(sends) != 1 or sends[0] in (*detoured.topics, *filter.topics):
-        raise Refused(f"{filter.name} must send to one channel of its own: give it a to=, and start it again")
-    others = (route for route in tx.subscriptions.routes() if route.subscription != detoured.id)
-    if any(route.topic == sends[0] and route.role in ("handler", "subscriber") for route in others):
-        raise Refused(f"another handler takes {sends[0]}: give {filter.name} a to= of its own")
-    return sends[0]
+        self.set_limits(subscription, rate=rate)

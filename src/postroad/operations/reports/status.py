@@ -7,6 +7,7 @@ from typing import get_args
 
 import msgspec
 
+from postroad.operations.controls.filters import FilterCheck
 from postroad.operations.directory import NO_HANDLER, Directory
 from postroad.operations.reports.brokers import BrokerBacklog, broker_backlogs
 from postroad.operations.reports.counting import STUCK_LIMIT, UNFINISHED_LIMIT, Budget
@@ -74,6 +75,7 @@ class SubscriptionStatus(msgspec.Struct, kw_only=True):
         open: Its open groups, gaps and process instances.
         at_least: The names of the counts that stopped at their limit.
         schedule: Its last and next run, if it is a schedule.
+        detour: The name of the filter that its messages go through, if it has a detour.
     """
 
     name: str
@@ -96,6 +98,7 @@ class SubscriptionStatus(msgspec.Struct, kw_only=True):
     open: list[OpenCount] = []
     at_least: list[str] = []
     schedule: ScheduleStatus | None = None
+    detour: str | None = None
 
 
 class Status(msgspec.Struct):
@@ -104,7 +107,7 @@ class Status(msgspec.Struct):
     Attributes:
         subscriptions: One entry for each subscription, then one for each channel that lacks a handler.
         workers: How many workers are alive, by bus.
-        problems: Failing sources and brokers, and subscriptions that no worker runs or no code has.
+        problems: Failing sources, brokers and detours, and subscriptions that no worker runs or no code has.
         brokers: The messages that wait in brokers.
     """
 
@@ -169,6 +172,16 @@ def read_status(reader: AdminReader, depth: int, stalled_workers: Collection[int
         f"every worker of {bus} leaves {name} out: start one without that --only or --except"
         for bus, name in reader.monitoring.left_out(stalled_workers)
     }
+    check = FilterCheck(reader)
+    for detour in reader.subscriptions.detours():
+        detoured, filter = directory.by_id.get(detour.subscription), directory.by_id.get(detour.via)
+        if detoured and filter and detoured.id in statuses:
+            statuses[detoured.id].detour = filter.name
+            if problem := check.misfit(detoured, filter) or _why_stopped(filter, workers):
+                problems.add(
+                    f"the detour of {detoured.name} holds its messages up: {problem}. "
+                    f"`postroad detour remove {detoured.full_name}` ends it"
+                )
     undeclared = [
         undeclared_warning(each.bus, each.name)
         for each in directory
@@ -176,6 +189,12 @@ def read_status(reader: AdminReader, depth: int, stalled_workers: Collection[int
     ]
     brokers = broker_backlogs(reader.monitoring.brokers(), reader.now(), workers)
     return Status([*statuses.values(), *unhandled], dict(workers), sorted(problems) + undeclared, brokers)
+
+
+def _why_stopped(filter: StoredSubscription, workers: Collection[str]) -> str | None:
+    if filter.paused:
+        return f"{filter.name} is paused"
+    return None if filter.bus in workers else f"no worker runs {filter.name}"
 
 
 def _schedule_status(stored: StoredSchedule) -> ScheduleStatus:

@@ -1,5 +1,7 @@
 """Subscriptions, their routes, and the controls that an operator sets on them."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from postroad.core.subscriptions.contract import Contract
@@ -7,7 +9,7 @@ from postroad.stores.admin.query_group import QueryGroup
 from postroad.stores.queues import backlog_jobs
 from postroad.stores.sql import Queries
 from postroad.stores.subscriptions import contracts, detours, registration, relays, renaming
-from postroad.stores.subscriptions.detours import Detour
+from postroad.stores.subscriptions.detours import Detour, Returned
 from postroad.stores.subscriptions.registration import Declaration
 
 QUERIES = Queries(__file__)
@@ -58,7 +60,6 @@ class SubscriptionReader(QueryGroup):
         ]
 
     def routes(self) -> list[StoredRoute]:
-        """The routes in force. A detour makes them differ from the declared routes."""
         return self._records(StoredRoute, QUERIES.routes)
 
     def channels(self) -> list[StoredChannel]:
@@ -84,8 +85,9 @@ class SubscriptionReader(QueryGroup):
 
 
 class SubscriptionWriter(SubscriptionReader):
-    def set_paused(self, id: int, paused: bool) -> None:
-        self._sql(QUERIES.set_paused, id=id, paused=paused)
+    def set_paused(self, id: int, paused: bool) -> bool:
+        """Returns whether that changed anything."""
+        return bool(self._sql(QUERIES.set_paused, id=id, paused=paused))
 
     def override_concurrency(self, subscription: StoredSubscription, override: int | None) -> None:
         """None restores the declared value."""
@@ -97,15 +99,17 @@ class SubscriptionWriter(SubscriptionReader):
         value = override or subscription.declaration.rate
         self._sql(QUERIES.override_rate, id=subscription.id, override=override, value=value)
 
-    def add_detour(self, subscription: StoredSubscription, via: int, exit: str) -> None:
-        """Raises `DeclarationError` if the filter shares a channel with the subscription."""
-        declared = subscription.declaration
-        role = "handler" if any(route.role == "handler" for route in declared.routes) else "subscriber"
-        self._sql(QUERIES.add_route, id=subscription.id, topic=exit, role=role, rekeys=declared.rekeys)
-        detours.add(self._sql, subscription.id, via, exit)
+    def add_detour(self, detour: Detour) -> bool:
+        """Returns False if the subscription has one already."""
+        return detours.add(self._sql, detour)
 
-    def remove_detour(self, detour: Detour) -> None:
-        detours.remove(self._sql, detour)
+    def remove_detour(self, id: int) -> int | None:
+        """Returns the filter, if there was a detour. `take_back` must follow."""
+        return detours.remove(self._sql, id)
+
+    def take_back(self, id: int, via: int) -> Iterator[list[Returned]]:
+        """Give a subscription the messages that its filter still has, a part at each step."""
+        return detours.take_back(self._sql, id, via)
 
     def request_replay(self, id: int, since: float, until: float) -> None:
         backlog_jobs.create(self._sql, "replay", id, since=since, until=until)

@@ -24,17 +24,13 @@ select 1 from postroad.state where subscription = :id and label is not null
 limit 1;
 
 -- name: set_paused
-update postroad.subscription set paused = :paused where id = :id;
+update postroad.subscription set paused = :paused where id = :id and paused <> :paused returning 1;
 
 -- name: override_concurrency
 update postroad.subscription set concurrency_override = :override, concurrency = :value where id = :id;
 
 -- name: override_rate
 update postroad.subscription set rate_override = :override, rate = :value where id = :id;
-
--- name: add_route
-insert into postroad.route (subscription, topic, role, rekeys) values (:id, :topic, :role, :rekeys)
-on conflict (topic, subscription) do nothing;
 
 -- name: delete_routes
 delete from postroad.route where subscription = :id;

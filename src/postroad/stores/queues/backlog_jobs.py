@@ -131,7 +131,8 @@ def _release(sql: Session, job: _Job, upto: int) -> None:
 
 
 def _remove(sql: Session, job: _Job, upto: int) -> None:
-    sql(QUERIES.remove, **job._asdict(), upto=upto)
+    for query in (QUERIES.record_removed, QUERIES.remove):
+        sql(query, **job._asdict(), upto=upto)
 
 
 def _finish(sql: Session, job: _Job, dialect: Dialect) -> None:

@@ -55,6 +55,11 @@ where seq > :reached and seq <= :upto and kind = 'event' and channel in :channel
     and seq not in (
         select message from postroad.delivery where message > :reached and message <= :upto and subscription = 0
     )
+    -- It may be with a detour's filter, or a copy that has passed the filter may be queued.
+    and not exists (
+        select 1 from postroad.message c join postroad.delivery d on d.message = c.seq
+        where c.id = m.id and c.channel = m.channel and c.source = m.source and d.detour = :subscription
+    )
     -- A replay from a broker may have queued a copy.
     and not exists (
         select 1 from postroad.message c join postroad.delivery d on d.message = c.seq
@@ -105,6 +110,7 @@ delete from postroad.delivery as d where message in :messages and subscription =
 -- name: release
 update postroad.delivery as d set
     subscription = 0,
+    detour = null,
     awaits = :channel,
     turn = null,
     origin = 0,
@@ -116,6 +122,12 @@ update postroad.delivery as d set
     wait_until = null,
     state = case when state = 'dead' then state else 'waiting' end
 where message in :messages and subscription = :subscription;
+
+-- name: record_removed
+insert into postroad.outcome (message, subscription, at, outcome)
+select message, subscription, postroad.now(), 'cancelled' from postroad.delivery
+where message > :reached and message <= :upto and subscription = :subscription
+on conflict do nothing;
 
 -- name: remove
 delete from postroad.delivery where message > :reached and message <= :upto and subscription = :subscription;

@@ -70,13 +70,20 @@ def register(sql: Session, worker: int, bus: str, pid: int) -> None:
     sql(QUERIES.register, id=worker, bus=bus, host=socket.gethostname(), pid=pid)
 
 
+def remove_cancelled(sql: Session, messages: list[int]) -> set[int]:
+    """Of messages that have just lost their claims, remove those that were cancelled while they ran."""
+    removed = sql(QUERIES.remove_cancelled, messages=messages)
+    for message, subscription in removed:
+        sql(QUERIES.record_cancelled, message=message, subscription=subscription)
+    return {message for message, _ in removed}
+
+
 def _release(
     sql: Session, worker: int, claims: list[int], crash_count: int = 0, sole_crash_count: int = 0
 ) -> Rows:
     counts = {"crash_count": crash_count, "sole_crash_count": sole_crash_count}
     released = sql(QUERIES.release, worker=worker, claims=claims, **counts)
-    for message, subscription in sql(QUERIES.remove_cancelled, messages=[each for _, each, _ in released]):
-        sql(QUERIES.record_cancelled, message=message, subscription=subscription)
+    remove_cancelled(sql, [each for _, each, _ in released])
     for subscription in {id for id, _, _ in released}:
         record_changes(
             sql, subscription, [(message, key) for id, message, key in released if id == subscription]

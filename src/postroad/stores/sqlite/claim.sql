@@ -55,7 +55,10 @@ select d.position, d.tiebreak, d.message, d.claim, d.key, d.attempts, d.crash_co
     m.id, m.channel, m.type, m.source, m.key as message_key, m.version, m.body, m.content_type,
     m.headers as encoded_headers, m.correlation_id, m.causation_id, case when d.revived then 0 else m.hops end as hops,
     m.accepted_at, case when not d.revived then m.expires_at end as expires_at, m.kind, m.tenant, m.priority,
-    m.due_at
+    m.due_at, case
+        when d.detour is not null then nullif(d.detour, :subscription)
+        when d.position > (select since from postroad_detour where subscription = :subscription) then :subscription
+    end as detour
 from json_each(:messages) as listed
 cross join postroad_delivery d on d.message = listed.value and d.subscription = :subscription
 cross join postroad_message m on m.seq = d.message;

@@ -45,7 +45,9 @@ def enqueue(db: DbapiConnection, now: float, messages: Sequence[Outgoing]) -> Ac
     accepted = Accepted(any_limit=bool(db.execute(QUERIES.any_limit)))
     routed: dict[tuple[str, str, bool, str | None, str | None], dict[int, Outgoing]] = {}
     for seq, message in enumerate(messages, first):
-        if seq in stored:
+        if message.is_passed_on:
+            db.execute_many(QUERIES.record_passed_on, db.execute(QUERIES.pass_on, [seq]))
+        elif seq in stored:
             way = (message.channel, message.kind, message.local, message.invalid, message.conflict)
             routed.setdefault(way, {})[seq] = message
         elif message.conflict or _is_duplicate(db, message):

@@ -52,6 +52,21 @@ select seq, :subscription, seq, coalesce(length(body), 0), coalesce(tenant, ''),
     case when :reason is not null then accepted_at end, :recipients
 from json_each(:messages) as listed cross join postroad_message m on seq = listed.value;
 
+-- name: pass_on
+-- The PostgreSQL routine of this name explains it.
+insert into postroad_delivery (
+    message, subscription, detour, position, tiebreak, turn, state, due_at, size, tenant, priority, key, recipients
+)
+select m.seq, d.detour, d.detour, d.position, m.seq - (1 << 62),
+    case when m.due_at is null then d.position end, case when m.due_at is null then 'ready' else 'scheduled' end,
+    m.due_at, coalesce(length(m.body), 0), d.tenant, m.priority, d.key, 1
+from postroad_message m cross join postroad_delivery d on d.message = m.cause and d.subscription = m.sender
+where m.seq = ? and d.detour is not null
+returning subscription, message;
+
+-- name: record_passed_on
+insert into postroad_queue_change (subscription, messages) values (?, json_array(?));
+
 -- name: record_change
 insert into postroad_queue_change (subscription, subqueues) values (?, ?);
 

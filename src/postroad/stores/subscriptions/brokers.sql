@@ -16,10 +16,8 @@ insert into postroad.broker_interest values (:bus, :name, :interest, :channel) o
 -- name: without_subscription
 select interest from postroad.broker_interest i where bus = :bus and broker = :name and not exists (
     select 1 from postroad.subscription s
-    where s.bus = i.bus and (
-        s.id in (select subscription from postroad.route where topic = i.channel and role in ('handler', 'subscriber'))
-        or s.id in (select subscription from postroad.detour)
-    )
+    where s.bus = i.bus
+        and s.id in (select subscription from postroad.route where topic = i.channel and role in ('handler', 'subscriber'))
 );
 
 -- name: replaced

@@ -36,4 +36,5 @@ class Deployment:
         channels = [channel for (channel,) in arrived if is_unwanted(channel)]
         with self._database.writing() as sql:
             withdrawn = sql(QUERIES.withdraw, id=subscription, since=self._began, channels=channels)
+            sql(QUERIES.record_withdrawn, id=subscription, messages=[message for message, _ in withdrawn])
             record_changes(sql, subscription, withdrawn)

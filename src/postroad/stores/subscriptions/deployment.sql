@@ -12,3 +12,8 @@ where subscription = :id and claim is null and state <> 'dead' and attempts = 0 
     where m.seq = d.message and m.channel in :channels and m.kind = 'event' and m.accepted_at >= :since
 )
 returning message, key;
+
+-- name: record_withdrawn
+insert into postroad.outcome (message, subscription, at, outcome)
+select seq, :id, postroad.now(), 'filtered' from postroad.message where seq in :messages
+on conflict do nothing;

@@ -1,64 +1,90 @@
-"""A detour gives a subscription's routes to a filter, and the subscription takes what the filter sends.
+"""A detour lends a subscription's queued messages to a filter.
 
-Senders and workers know nothing of it, so none restarts and no message pays for it.
+Routes stay as they are, so no send can race with a detour's start or end. The subscription's own worker moves
+each message to the filter's queue when its turn comes. A message keeps its position there, what the filter
+passes on takes that position, and so does whatever the filter gives back at the end. That keeps the order.
 """
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import msgspec
-
-from postroad.core.errors import DeclarationError
-from postroad.core.messages import topics
-from postroad.stores.sql import Queries, Session, Setup, json_text
+from postroad.core.messages.delivery import Delivery
+from postroad.core.runs.settlement import Statistics
+from postroad.stores.queues.changes import record_changes
+from postroad.stores.queues.workers import remove_cancelled
+from postroad.stores.sql import Database, Queries, Session, json_text
 
 QUERIES = Queries(__file__)
+
+_STEP = 2000  # messages in one statement, so that none runs into its timeout
 
 
 class Detour(NamedTuple):
     subscription: int
     via: int
     exit: str
-    topics: list[str]
+
+
+class Returned(NamedTuple):
+    """A message that a filter still had when its detour ended."""
+
+    message: int
+    key: str | None
+    state: str
 
 
 def detours(sql: Session) -> list[Detour]:
-    return [Detour(id, via, exit, msgspec.json.decode(moved)) for id, via, exit, moved in sql(QUERIES.all)]
+    return [Detour(*row) for row in sql(QUERIES.all)]
 
 
-def add(sql: Session, id: int, via: int, exit: str) -> None:
-    """The subscription must already have a route from `exit`."""
-    own, filters = ([topic for (topic,) in sql(QUERIES.topics, id=each)] for each in (id, via))
-    moved = [topic for topic in own if topic != exit and not topic.startswith(topics.PRIVATE)]
-    if shared := [topic for topic in moved if topic in filters or topics.matches(topic, exit)]:
-        raise DeclarationError(
-            f"a detour's filter needs channels of its own for on= and to=, and {shared[0]} is the detoured "
-            "handler's: change them, or remove the detour"
-        )
-    sql(QUERIES.move, id=id, target=via, topics=moved)
-    sql(QUERIES.record, id=id, via=via, exit=exit, topics=json_text(moved))
+def add(sql: Session, detour: Detour) -> bool:
+    """Returns False if the subscription has a detour already."""
+    return bool(sql(QUERIES.add, **detour._asdict()))
 
 
-def remove(sql: Session, detour: Detour) -> None:
-    """The route from the exit stays, for any message that is still on its way."""
-    sql(QUERIES.move, id=detour.via, target=detour.subscription, topics=detour.topics)
-    sql(QUERIES.forget, id=detour.subscription)
+def remove(sql: Session, subscription: int) -> int | None:
+    """Returns the filter, if there was a detour. `take_back` must follow in the same transaction."""
+    return next((via for (via,) in sql(QUERIES.remove, id=subscription)), None)
 
 
-def keeping_detours(setup: Setup) -> Setup:
-    """Lets a registration see the routes as the code declares them."""
+def take_back(sql: Session, subscription: int, via: int) -> Iterator[list[Returned]]:
+    """Move a subscription's messages back from a filter. One that is running there loses its claim."""
+    ids, after = {"id": subscription, "via": via}, 0
+    while messages := [message for (message,) in sql(QUERIES.lent, **ids, after=after, step=_STEP)]:
+        returned = [Returned(*row) for row in sql(QUERIES.take_back, **ids, messages=messages)]
+        numbers = [each.message for each in returned]
+        sql(QUERIES.forget_outcome, id=subscription, messages=numbers)
+        cancelled = remove_cancelled(sql, numbers)
+        for each in subscription, via:
+            record_changes(sql, each, [(message, key) for message, key, _ in returned])
+        yield sorted(each for each in returned if each.message not in cancelled)
+        after = messages[-1]
 
-    def run(sql: Session, lock: Callable[[], None]) -> None:
-        removed: list[Detour] = []
 
-        def lock_and_remove() -> None:
-            lock()
-            for detour in detours(sql):
-                remove(sql, detour)
-                removed.append(detour)
+class Detours:
+    """What a detoured subscription's worker needs."""
 
-        setup(sql, lock_and_remove)
-        for detour in removed:
-            add(sql, detour.subscription, detour.via, detour.exit)
+    def __init__(self, database: Database, on_commit: Callable[[], None]) -> None:
+        self._database = database
+        self._on_commit = on_commit
 
-    return run
+    def divert(self, subscription: int, worker: int, deliveries: Sequence[Delivery]) -> set[int]:
+        """Move messages of one claim to the filter, and return those that moved. None do after the end."""
+        with self._database.writing() as sql:
+            if not (locked := sql(QUERIES.lock, id=subscription)):
+                return set()
+            [(via, since)] = locked
+            messages = [each.message for each in deliveries if each.position > since]
+            claimed = {"id": subscription, "worker": worker, "claim": deliveries[0].claim}
+            replaced = sql(QUERIES.drop_own_copies, via=via, messages=messages)
+            moved = sql(QUERIES.divert, **claimed, via=via, messages=messages)
+            numbers = [message for message, _, _ in moved]
+            sql(QUERIES.record_outcome, id=subscription, messages=numbers)
+            record_changes(sql, via, [*replaced, *((message, key) for message, key, _ in moved)])
+            # They will be claimed again, and must count against a rate only then.
+            refund = Statistics(unspent_by_tenant=Counter(tenant for _, _, tenant in moved))
+            keys = json_text({key for _, key, _ in moved})
+            sql(QUERIES.record_change, id=subscription, keys=keys, statistics=json_text(refund))
+        self._on_commit()
+        return set(numbers)

@@ -15,7 +15,7 @@ from postroad.core.subscriptions.inputs import Route
 from postroad.core.subscriptions.subscription import Subscription
 from postroad.stores.queues import backlog_jobs
 from postroad.stores.sql import Queries, Session, json_text
-from postroad.stores.subscriptions import relays
+from postroad.stores.subscriptions import detours, relays
 from postroad.stores.subscriptions.key_definitions import KeyRecord, key_digest
 from postroad.stores.subscriptions.renaming import NameMatcher, read_stored
 
@@ -37,6 +37,9 @@ class Declaration(msgspec.Struct, rename={"rekeys": "sorts"}):
     keys: KeyRecord = KeyRecord()  # kept by `Rekeying`
     tenant_concurrency: int | None = None
     tenant_rate: float | None = None
+    can_filter: bool = True
+    on_dead: str = "hold"
+    continues_on: list[str] = []
 
     @classmethod
     def of(cls, subscription: Subscription, bus: str, propagate: Sequence[str] = ()) -> "Declaration":
@@ -52,6 +55,9 @@ class Declaration(msgspec.Struct, rename={"rekeys": "sorts"}):
             propagate=list(propagate),
             tenant_concurrency=options.tenant_concurrency,
             tenant_rate=options.tenant_rate,
+            can_filter=subscription.can_filter,
+            on_dead=options.on_dead,
+            continues_on=list(subscription.continues_on),
         )
 
     def is_same(self, stored: str) -> bool:
@@ -244,7 +250,9 @@ def drop_route(sql: Session, id: int, route: Route) -> None:
         declared.dropped.append(route.topic)
         sql(QUERIES.declare, id=id, declaration=json_text(declared))
     if route.role == "handler" and not route.topic.startswith(topics.PRIVATE):
-        backlog_jobs.create(sql, "release", id, route.topic)
+        # Some may be with a detour's filter, which could otherwise pass them back after the hand-over.
+        for holder in *(each.via for each in detours.detours(sql) if each.subscription == id), id:
+            backlog_jobs.create(sql, "release", holder, route.topic)
         relays.offer(sql, route.topic)
 
 

@@ -12,7 +12,6 @@ from postroad.drivers.protocol import Connection
 from postroad.stores.sql import Database, Queries, Session, Setup
 from postroad.stores.subscriptions import contracts, renaming, schedules, shards
 from postroad.stores.subscriptions.deployment import Deployment
-from postroad.stores.subscriptions.detours import keeping_detours
 from postroad.stores.subscriptions.registration import Declaration, Registration
 from postroad.stores.subscriptions.rekeying import Rekeying
 from postroad.stores.subscriptions.sensitive_fields import register_sensitive_fields
@@ -52,7 +51,7 @@ class Registry:
         def set_up(sql: Session, lock: Callable[[], None]) -> None:
             if service.shard or runs_handlers:  # a process that only sends need not know the broker's URL
                 shards.record(sql, lock, service.name, service.shard)
-            keeping_detours(registration)(sql, lock)
+            registration(sql, lock)
             (rekeying.rekey if runs_handlers else rekeying.note_sender)(sql, lock)
             if runs_handlers:
                 schedules.record(sql, lock, service.name, registration)

@@ -4,6 +4,7 @@ from postroad.core.runs.context import Context
 from postroad.drivers import registry
 from postroad.worker.invoker import Invoker
 from postroad.worker.middleware.application import ApplicationMiddleware
+from postroad.worker.middleware.detours import Diverting, Filtering, is_filter
 from postroad.worker.middleware.forks import ForkGuard
 from postroad.worker.middleware.hop_limit import HopLimit
 from postroad.worker.middleware.progress import ProgressReporting
@@ -32,7 +33,10 @@ def pipeline(
         layers.append(DjangoRequest(runtime, runner, invoker))
     if any(Context in each.injected.values() for each in runner.dependencies.functions):
         layers.append(ProgressReporting(runtime, commits))
-    layers += [HopLimit(runtime), Tracing(), transactions]
+    layers += [Diverting(runtime, runner), HopLimit(runtime), Tracing()]
+    if is_filter(subscription):
+        layers.append(Filtering(runner))
+    layers.append(transactions)
     step: Step = ForkGuard().around_step(subscription.step)
     if wrappers := runner.dependencies.wrappers:
         layers += map(ApplicationMiddleware, wrappers)

@@ -17,7 +17,7 @@ create type postroad.outgoing as (
     id text, channel text, type text, kind text, source text, scope text, key text, version integer,
     body text, content_type text, headers text, correlation_id text, causation_id text, cause bigint,
     sender integer, hops integer, delay float8, lifetime float8, expires_at float8, local boolean,
-    invalid text, conflict text, tenant text, priority smallint, at float8, replaces boolean
+    invalid text, conflict text, tenant text, priority smallint, at float8, replaces boolean, is_passed_on boolean
 );
 
 create or replace function postroad.delay_of(delay float8, at float8, moment float8) returns float8
@@ -141,6 +141,28 @@ begin
     end loop;
 end $$;
 
+-- Queues what a detour's filter passes on, at the position that the original has. The tiebreak is negative, so
+-- that it comes before any message of that position that has not passed yet.
+create or replace procedure postroad.pass_on(number bigint) language plpgsql as $$
+begin
+    with queued as (
+        insert into postroad.delivery (
+            message, subscription, detour, position, tiebreak, turn, state, due_at, size, tenant, priority, key, recipients
+        )
+        select m.seq, d.detour, d.detour, d.position, m.seq - (1::bigint << 62),
+            case when m.due_at is null then d.position end, case when m.due_at is null then 'ready' else 'scheduled' end,
+            m.due_at, coalesce(length(m.body), 0), d.tenant, m.priority, d.key, 1
+        from postroad.message m, lateral (
+            select * from postroad.delivery where message = m.cause and -subscription = -m.sender offset 0
+        ) as d
+        where m.seq = number and d.detour is not null
+        returning subscription, key
+    )
+    -- The position may be below a claim's lower bounds. Naming the key makes a claim that is under way leave it.
+    insert into postroad.queue_change (subscription, messages, keys)
+    select subscription, json_build_array(number), json_build_array(key) from queued;
+end $$;
+
 -- Appends one message, and says whether it was 'new', a 'repeat' (a duplicate) or a 'conflict'.
 create or replace function postroad.accept(m postroad.outgoing, moment float8) returns text
 language plpgsql as $$
@@ -171,7 +193,9 @@ begin
         if postroad.needs_index(m.correlation_id, m.cause, m.causation_id, m.scope, m.source) then
             insert into postroad.correlated values (m.correlation_id, number);
         end if;
-        if routes <> '{}' or m.kind <> 'event' or coalesce(m.invalid, m.conflict) is not null then
+        if m.is_passed_on then
+            call postroad.pass_on(number);
+        elsif routes <> '{}' or m.kind <> 'event' or coalesce(m.invalid, m.conflict) is not null then
             perform postroad.deliver(
                 routes, m.channel, m.kind, m.local, m.invalid, m.conflict, moment, array[number], array[size],
                 array[m.key], array[m.delay], array[coalesce(m.tenant, '')], array[coalesce(m.priority, 0)::smallint]
@@ -196,7 +220,7 @@ begin
     return 'conflict';
 end $$;
 
--- Appends those of a JSON array's messages that are new, and returns the places of the rest, from 1.
+-- Appends those of a JSON array's messages that are new and take routes, and returns the places of the rest, from 1.
 create or replace function postroad.accept_new(batch json, moment float8) returns integer[]
 language plpgsql as $$
 declare
@@ -218,7 +242,7 @@ begin
             select seq, cause, moment, moment + wait, coalesce(expires_at, moment + lifetime), sender, version,
                 coalesce(hops, 0), id, channel, scope, source, type, kind, key, correlation_id, causation_id,
                 content_type, headers, decode(body, 'base64'), tenant, coalesce(priority, 0)
-            from incoming
+            from incoming where is_passed_on is null
             -- One order for all senders, so that two batches with the same ids cannot deadlock.
             order by id collate "C", seq
             on conflict (id, channel, scope) do nothing

@@ -86,7 +86,7 @@ create or replace function postroad.claim(
     sole_crash_count integer, interruptions integer, encoded_wait text, waiting_since float8, wait_until float8,
     claimed_at float8, id text, channel text, type text, source text, message_key text, version integer,
     body bytea, content_type text, encoded_headers text, correlation_id text, causation_id text, hops integer,
-    accepted_at float8, expires_at float8, kind text, tenant text, priority smallint, due_at float8
+    accepted_at float8, expires_at float8, kind text, tenant text, priority smallint, due_at float8, detour integer
 ) language plpgsql
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
 set jit = off set plan_cache_mode = force_generic_plan
@@ -118,6 +118,7 @@ declare
     passed_keys text[];
     taken integer := 0;
     is_stuck boolean;
+    detour_since bigint;
 begin
     perform pg_advisory_xact_lock(x'706f7374'::integer, sub),
         -- A claim that is lost with the server only means that its settling is refused.
@@ -128,6 +129,8 @@ begin
     if not found then
         return;
     end if;
+    -- Read before the changes. If a detour has just ended, those then have all that its filter gave back.
+    select since into detour_since from postroad.detour where subscription = sub;
     q := postroad.state_of(sub);
     has_changed := postroad.now() < q.written_at;
     q := postroad.tick(q);
@@ -264,13 +267,14 @@ begin
                 update postroad.delivery d set worker = claimant, claim = first_token + coalesce(t.number, 0)
                 from (select unnest(chosen.row_ids), unnest(numbers)) as t (row_id, number) where d.ctid = t.row_id
                 returning position, tiebreak, message, claim, key, attempts, crash_count, sole_crash_count, interruptions,
-                    awaits, waiting_since, wait_until, revived
+                    awaits, waiting_since, wait_until, revived, detour
             )
             select d.position, d.message, d.claim, d.key::text, d.attempts, d.crash_count, d.sole_crash_count,
                 d.interruptions, d.awaits::text, d.waiting_since, d.wait_until, moment, m.id::text, m.channel::text,
                 m.type::text, m.source, m.key::text, m.version, m.body, m.content_type, m.headers,
                 m.correlation_id::text, m.causation_id::text, case when d.revived then 0 else m.hops end, m.accepted_at,
-                case when not d.revived then m.expires_at end, m.kind, m.tenant::text, m.priority, m.due_at
+                case when not d.revived then m.expires_at end, m.kind, m.tenant::text, m.priority, m.due_at,
+                case when d.detour is not null then nullif(d.detour, sub) when d.position > detour_since then sub end
             from (select * from claimed order by position, tiebreak offset 0) d,
                 lateral (select * from postroad.message m where m.seq = d.message offset 0) m;
 
