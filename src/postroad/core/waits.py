@@ -10,6 +10,7 @@ from typing import TypeAlias
 import msgspec
 
 VERSION_PREFIX = "#deploy:"
+LONGEST_DEPLOY = 900.0  # seconds for which a `DeployWait` lasts
 _LAST_CHARACTER = "\U0010ffff"
 
 

@@ -19,7 +19,7 @@ from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.canonical import same_content
 from postroad.patterns.open_state import GroupState, StoredMessage
 from postroad.patterns.pattern import Pattern
-from postroad.patterns.provenance import record_group
+from postroad.patterns.provenance import index_parts, record_group
 from postroad.patterns.splitter import MAX_PARTS, read_stamps, stamps_of, stamps_text
 from postroad.patterns.stateful import (
     Cancel,
@@ -201,7 +201,9 @@ class Aggregator(Stateful, Pattern):
         work.delivery = with_headers(work.delivery, headers)
         await work.run(self.function, whole)
         work.answer()
-        record_group(work, [each.as_input() for each in await self._parts(work, group)], work.delivery)
+        parts = [each.as_input() for each in await self._parts(work, group)]
+        record_group(work, parts, work.delivery)
+        index_parts(work, parts)
         drop_group(work, group)
 
 

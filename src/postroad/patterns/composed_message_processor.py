@@ -28,7 +28,7 @@ from postroad.patterns.splitter import (
 from postroad.patterns.stateful import whole_number
 
 _AWAITED = "awaited"  # in a key's state, while the splitter's notice is parked
-_FIRST_PART = "first-part"
+FIRST_PART = "first-part"
 
 
 class SplitAggregator(Aggregator):
@@ -77,7 +77,7 @@ class SplitAggregator(Aggregator):
             return await self._await_first_part(work)
         if await work.get_state(_AWAITED):
             work.set_state(_AWAITED, None)
-            work.wake(_FIRST_PART)
+            work.wake(FIRST_PART)
         return await super().step(work)
 
     async def _await_first_part(self, work: UnitOfWork) -> None:
@@ -85,9 +85,12 @@ class SplitAggregator(Aggregator):
         if await work.get_state(OPEN) or await work.get_state(CLOSED):
             return work.skip()
         notice = work.delivery
+        time_left = (notice.waiting_since or 0) + self._timeout - notice.claimed_at
+        if notice.wait and time_left > 0.001:  # An operator has made it look again early.
+            return work.postpone(FIRST_PART, time_left)
         if notice.wait is None or await work.scope.has_unfinished_effects(notice.message):
             work.set_state(_AWAITED, b"1", keep=self._timeout + work.scope.retention)
-            return work.postpone(_FIRST_PART, self._timeout)
+            return work.postpone(FIRST_PART, self._timeout)
         stamp = self._stamp(notice)
         return work.dead_letter(
             "unmet", f"none of the {stamp.size:,} parts of {stamp.key!r} came within {self._timeout:g} s"

@@ -14,6 +14,8 @@ from postroad.core.messages.delivery import Delivery
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.pattern import Pattern
 
+QUIET = "quiet"  # the wait of a message during the quiet period
+
 _DEFAULT_MAX_WAIT = 10  # times the quiet period
 _LATENESS = 5.0  # seconds by which a message may wake after its time
 _NO_KEY = "*"  # messages without a key form one burst
@@ -66,7 +68,7 @@ class Debounced(Pattern):
         # It stays on record after the burst, for any earlier message that has yet to learn its fate.
         value = msgspec.json.encode(_Burst(this.position, this.message, due, deadline))
         work.set_state(_part(this), value, keep=self._quiet + work.scope.retention)
-        return work.postpone("quiet", due - now) if due else await super().step(work)
+        return work.postpone(QUIET, due - now) if due else await super().step(work)
 
 
 def _part(delivery: Delivery) -> str:

@@ -12,7 +12,7 @@ import msgspec
 
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Headers
-from postroad.core.messages.outgoing import Outgoing
+from postroad.core.messages.outgoing import CLEANUP, Outgoing, add_headers, follow
 from postroad.patterns.provenance import Input, Provenance
 
 MAX_SHOWN = 100  # the most missing numbers that a description lists
@@ -126,6 +126,11 @@ class GapState(msgspec.Struct):
     def buffered(self) -> int:
         return sum(run.last - run.first + 1 for run in self.runs)
 
+    @property
+    def resume_at(self) -> int:
+        """Where the sequence goes on if the gap is skipped."""
+        return max(self.runs[0].first, self.next + 1)
+
     def missing(self) -> list[int]:
         starts = [self.next, *(run.last + 1 for run in self.runs)]
         holes = (range(start, run.first) for start, run in zip(starts, self.runs, strict=False))
@@ -148,9 +153,13 @@ class Compensation(msgspec.Struct):
         body = None if outgoing.body is None else outgoing.body.decode("latin-1")
         return cls(msgspec.structs.replace(outgoing, body=None), body)
 
-    def restored(self) -> Outgoing:
+    def caused_by(self, abort: Delivery) -> Outgoing:
         body = None if self.body is None else self.body.encode("latin-1")
-        return msgspec.structs.replace(self.outgoing, body=body)
+        compensation = msgspec.structs.replace(self.outgoing, body=body)
+        follow(compensation, abort)
+        compensation.correlation_id = self.outgoing.correlation_id or compensation.correlation_id
+        add_headers(compensation, {CLEANUP: True})
+        return compensation
 
 
 class InstanceState(msgspec.Struct):
@@ -196,6 +205,7 @@ class WorkflowState(msgspec.Struct, omit_defaults=True):
     suspension: Suspension | None = None
     is_cancelled: bool = False  # and that has yet to be raised in the function
     was_cancelled: bool = False  # it has been raised
+    is_aborted: bool = False  # an operator has cancelled just this workflow, and not its conversation
     is_restarted: bool = False
     failed_at: str | None = None  # identifies the message that is its dead letter
     provenance: Provenance = msgspec.field(default_factory=Provenance)
@@ -218,7 +228,7 @@ def _group(group: GroupState) -> dict[str, Any]:
     missing = (group.expected or group.missing())[:MAX_SHOWN]
     of = "" if group.size is None else f" of {group.size:,}"
     return {
-        "summary": f"has {group.count:,}{of}" + (f", lacks {_listed(missing)}" if missing else ""),
+        "summary": f"has {group.count:,}{of}" + (f", lacks {listed(missing)}" if missing else ""),
         "key": group.key,
         "received": group.count,
         "size": group.size,
@@ -229,10 +239,11 @@ def _group(group: GroupState) -> dict[str, Any]:
 
 def _gap(gap: GapState) -> dict[str, Any]:
     missing = gap.missing()
-    lacks = f"lacks {_listed(missing)}" if missing else f"releases {gap.next}"
+    lacks = f"lacks {listed(missing)}" if missing else f"releases {gap.next}"
     return {
         "summary": f"{lacks}, holds {gap.buffered:,}" + (", timed out" if gap.overdue else ""),
         "next": gap.next,
+        "resume_at": gap.resume_at,
         "buffered": gap.buffered,
         "missing": missing,
         "timers": {} if gap.overdue else {"timeout": _time(gap.deadline)},
@@ -265,7 +276,7 @@ def _workflow(workflow: WorkflowState) -> dict[str, Any]:
     }
 
 
-def _listed(items: list[Any]) -> str:
+def listed(items: list[Any]) -> str:
     return ", ".join(map(str, items[:5])) + (" and more" if len(items) > 5 else "")
 
 

@@ -13,7 +13,7 @@ from postroad.core.errors import DeclarationError, InvalidMessage, PostroadError
 from postroad.core.handlers.functions import Function, union_members
 from postroad.core.handlers.options import HandlerOptions, Options
 from postroad.core.messages.delivery import Delivery
-from postroad.core.messages.outgoing import CLEANUP, REPLY_TO, SendOptions, add_headers, follow, prepare
+from postroad.core.messages.outgoing import REPLY_TO, SendOptions, add_headers, prepare
 from postroad.core.messages.replies import TOKEN, Asker, Done, Fault
 from postroad.core.messages.types import message_type
 from postroad.core.runs.settlement import CANCEL_NOTICE
@@ -25,6 +25,7 @@ from postroad.core.subscriptions.inputs import Filtered, Inputs
 from postroad.patterns.instances import AWAITED, FINISHED, INSTANCE, IfNoInstance, InstancePattern, OnLate
 from postroad.patterns.open_state import Compensation, InstanceState, PendingTimer
 from postroad.patterns.stateful import (
+    Abort,
     Cancel,
     Getter,
     Selector,
@@ -199,12 +200,7 @@ class Process:
         """
         self._work.abandon((id, self._token()) for id in self._instance.requests)
         while self._instance.compensations:
-            compensation = self._instance.compensations.pop().restored()
-            given = compensation.correlation_id
-            follow(compensation, self._work.delivery)
-            compensation.correlation_id = given or compensation.correlation_id
-            add_headers(compensation, {CLEANUP: True})
-            self._work.add(compensation)
+            self._work.add(self._instance.compensations.pop().caused_by(self._work.delivery))
         self.is_finished = self.is_aborted = True
 
     def finish(self) -> None:
@@ -219,6 +215,7 @@ class ProcessManager(InstancePattern):
         self, cls: type, given: HandlerOptions, by: Selector, early: Duration, on_late: OnLate
     ) -> None:
         self._cls, self._fields, self._codec = cls, set(json_names(cls)), json_codec(cls)
+        self.state_class = cls
         self._round_trip = RoundTrip(cls, self._codec, is_limited=False)
         options = Options.of(cls.__name__, given)
         self.name = options.name
@@ -236,6 +233,9 @@ class ProcessManager(InstancePattern):
             taken: self.getter("by", self._steps[taken].options.by or by, [message_type(taken)])
             for taken in subscribed
         }
+        self.continues_on = [
+            message_type(taken).name for taken in subscribed if not self._steps[taken].options.starts
+        ]
         inputs.also_take(*self._steps, Done)
         self.set_lifecycle(early, on_late)
 
@@ -303,11 +303,13 @@ class ProcessManager(InstancePattern):
                 if message.name not in self._timers:
                     raise Reject(f"{self.name} no longer has a timer step named {message.name}")
                 await self._run(work, instance, self._timers[message.name])
-        elif type(message) is Cancel:
-            if instance:
+        elif type(message) in (Cancel, Abort):
+            if instance and (type(message) is Cancel or message.instance == instance.id):
                 instance.provenance.add(work)
                 Process(self, work, instance).abort()
                 self._finish(work, instance, is_aborted=True)
+            else:
+                work.skip()
         elif is_private_channel(work.delivery):
             await self._take_reply(work, instance)
         elif instance:

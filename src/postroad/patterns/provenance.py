@@ -17,6 +17,11 @@ from postroad.core.runs.unit_of_work import UnitOfWork
 PAGES_KEY = ""  # No instance has this key, so the pages outlast an instance's own state.
 _PAGE_SIZE = 8
 
+# A group's page is named after the message that closed it. To find it from a part, the log is divided into
+# blocks. The pages of the part's own block are read, and an index names those of other blocks.
+INDEX_KEY = "postroad:parts"
+BLOCK_SIZE = 1000
+
 
 class Input(msgspec.Struct, array_like=True, frozen=True, gc=False):
     number: int
@@ -82,3 +87,14 @@ def record_group(work: UnitOfWork, parts: list[Input], closing: Delivery) -> Non
     if work.outgoing:
         earlier = sorted((each for each in parts if each.number != closing.message), key=attrgetter("number"))
         Provenance(str(closing.message), latest=[*earlier, Input.of(closing)]).close(work)
+
+
+def index_parts(work: UnitOfWork, parts: list[Input]) -> None:
+    """Let a trace find the group that the current message has closed from any of its parts."""
+    closing, by_block = work.delivery.message, dict[int, list[int]]()
+    for each in parts if work.outgoing else ():
+        if (block := each.number // BLOCK_SIZE) != closing // BLOCK_SIZE:
+            by_block.setdefault(block, []).append(each.number)
+    for block, numbers in by_block.items():
+        value = msgspec.json.encode(numbers)
+        work.writes += (StateWrite(INDEX_KEY, f"{block} {closing}", value, keep=work.scope.retention),)

@@ -20,11 +20,20 @@ from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.canonical import canonical_bytes
 from postroad.patterns.open_state import GapState, NumberRange
 from postroad.patterns.pattern import Pattern
-from postroad.patterns.stateful import Selector, Stateful, Timer, correlation_key, queued_at, whole_number
+from postroad.patterns.stateful import (
+    Selector,
+    SkipGap,
+    Stateful,
+    Timer,
+    correlation_key,
+    queued_at,
+    whole_number,
+)
 
 OnGap: TypeAlias = Literal["wait", "skip"]
 
 _NEXT, GAP = "next", "gap"  # names in a key's state, which also has an entry for each number seen
+TURN = "number-"  # with a number after it, the wait of an early message
 _read_gap = msgspec.json.Decoder(GapState).decode
 
 
@@ -68,6 +77,10 @@ class Resequencer(Stateful, Pattern):
             if gap.timer != work.delivery.id:
                 return None
             self._time_out(work, gap)
+        elif type(work.message) is SkipGap:
+            if not gap.runs or gap.next != work.message.first:
+                return work.skip()
+            self._skip(work, gap, work.message.resume_at)
         elif (number := self._number(work.message)) == gap.next:
             await work.run(self.function, work.message)
             work.answer()
@@ -81,7 +94,7 @@ class Resequencer(Stateful, Pattern):
                 "unmet", f"{full}: retry this one when that has come, or raise max_buffer="
             )
         else:
-            work.park(f"number-{number}")
+            work.park(f"{TURN}{number}")
             work.set_state(f"#{number}", _fingerprint(work.delivery))
             insert_number(gap.runs, number, queued_at(work.delivery))
         return self._save(work, gap, was_open=stored is not None)
@@ -93,7 +106,7 @@ class Resequencer(Stateful, Pattern):
         elif earlier != this:
             work.dead_letter("conflict", f"number {number} of {work.key!r} came before, with another body")
         elif not is_past:
-            work.park(f"number-{number}")  # The first copy is parked too, but may expire.
+            work.park(f"{TURN}{number}")  # The first copy is parked too, but may expire.
 
     def _advance(self, work: UnitOfWork, gap: GapState, to: int) -> None:
         gap.next = to
@@ -103,18 +116,13 @@ class Resequencer(Stateful, Pattern):
             if gap.runs[0].last < to:
                 del gap.runs[0]
         if _is_buffered(gap, to):
-            work.wake(f"number-{to}")
+            work.wake(f"{TURN}{to}")
         if gap.overdue:
             gap.overdue, gap.timer = False, None
 
     def _time_out(self, work: UnitOfWork, gap: GapState) -> None:
         gap.timer, gap.overdue = None, False
-        if _is_buffered(gap, gap.next):
-            # The next message was woken ahead of this timer, yet has not been handled. It must have expired,
-            # been dead-lettered or been discarded, so its number is a gap again.
-            work.set_state(f"#{gap.next}", None)
-            gap.runs[0].first += 1
-            gap.runs = [run for run in gap.runs if run.first <= run.last]
+        _forget_lost(work, gap)
         if not gap.runs or self._deadline(gap) > work.delivery.claimed_at + 0.001:
             return  # The gap that this timer was set for has been filled.
         if self._on_gap == "skip":
@@ -128,6 +136,11 @@ class Resequencer(Stateful, Pattern):
                 f"and {gap.buffered:,} later ones wait for it",
             )
 
+    def _skip(self, work: UnitOfWork, gap: GapState, resume_at: int) -> None:
+        """A number that has come since the operator looked is not skipped."""
+        _forget_lost(work, gap)
+        self._advance(work, gap, min(resume_at, gap.runs[0].first) if gap.runs else resume_at)
+
     def _deadline(self, gap: GapState) -> float:
         return min(run.since for run in gap.runs) + self._timeout
 
@@ -140,6 +153,15 @@ class Resequencer(Stateful, Pattern):
             work.set_state(GAP, None)
             if gap.timer:
                 work.cancel(gap.timer)
+
+
+def _forget_lost(work: UnitOfWork, gap: GapState) -> None:
+    if _is_buffered(gap, gap.next):
+        # The next message was woken ahead of this one, yet has not been handled. It must have expired, or
+        # been cancelled, dead-lettered or discarded, so its number is a gap again.
+        work.set_state(f"#{gap.next}", None)
+        gap.runs[0].first += 1
+        gap.runs = [run for run in gap.runs if run.first <= run.last]
 
 
 def _fingerprint(delivery: Delivery) -> bytes:

@@ -27,7 +27,7 @@ from postroad.core.subscriptions.subscription import Subscription
 Selector: TypeAlias = str | tuple[str, ...] | Callable[[Any], Any]
 Getter: TypeAlias = Callable[[Any], Any]
 
-TIMER, CANCEL = "postroad.timer", "postroad.cancel"
+TIMER, CANCEL, ABORT, SKIP_GAP = "postroad.timer", "postroad.cancel", "postroad.abort", "postroad.skip-gap"
 
 
 class Timer(msgspec.Struct, frozen=True):
@@ -39,6 +39,26 @@ class Cancel(msgspec.Struct, frozen=True):
     """Tells a pattern that the conversation of one of its keys is cancelled."""
 
     key: str
+
+
+class Abort(msgspec.Struct, frozen=True):
+    """An operator's request to abort one process instance or workflow, and no later one of its key."""
+
+    key: str
+    instance: str
+
+
+class SkipGap(msgspec.Struct, frozen=True):
+    """An operator's request that a sequence go on at `resume_at`, if it still awaits the number `first`."""
+
+    key: str
+    first: int
+    resume_at: int
+
+
+# These steer a pattern, and never reach the application's code.
+CONTROL_TYPES: dict[str, type] = {TIMER: Timer, CANCEL: Cancel, ABORT: Abort, SKIP_GAP: SkipGap}
+CONTROL_CLASSES = frozenset(CONTROL_TYPES.values())
 
 
 class Stateful(Subscription):
@@ -59,17 +79,15 @@ class Stateful(Subscription):
         return private_channel(work.scope.bus, self.name)
 
     def decode(self, delivery: Delivery) -> Any:
-        if delivery.type == TIMER:
-            return msgspec.json.decode(delivery.body or b"", type=Timer)
-        if delivery.type == CANCEL:
-            return msgspec.json.decode(delivery.body or b"", type=Cancel)
+        if cls := CONTROL_TYPES.get(delivery.type):
+            return msgspec.json.decode(delivery.body or b"", type=cls)
         return super().decode(delivery)
 
     def admits(self, message: Any) -> bool:
-        return type(message) in (Timer, Cancel) or super().admits(message)
+        return type(message) in CONTROL_CLASSES or super().admits(message)
 
     def ordering_key(self, delivery: Delivery, message: Any) -> str:
-        key = message.key if type(message) in (Timer, Cancel) else self.key_of(delivery, message)
+        key = message.key if type(message) in CONTROL_CLASSES else self.key_of(delivery, message)
         return limits.check_text("correlation key", key)
 
     def key_of(self, delivery: Delivery, message: Any) -> str:
@@ -151,14 +169,14 @@ class Stateful(Subscription):
 
     def peek(self, delivery: Delivery, getter: Getter) -> Any:
         """Read a value for `state_parts`. An error gives None, and is reported when the message runs."""
-        if not delivery.crash_count and delivery.type not in (TIMER, CANCEL):
+        if not delivery.crash_count and delivery.type not in CONTROL_TYPES:
             with suppress(Exception):
                 return getter(self.decode(delivery))
         return None
 
 
 def to_pattern(bus: str, subscription: str, key: str, type: str, message: object) -> Outgoing:
-    """A timer or a cancellation notice for one key of a pattern."""
+    """A timer or another control message for one key of a pattern."""
     channel, body = private_channel(bus, subscription), msgspec.json.encode(message)
     return Outgoing(new_id(), channel, type, "command", bus, bus, key, 1, body, JSON, local=True)
 
@@ -188,8 +206,8 @@ def whole_number(what: str, value: object, least: int, most: int = 2**63 - 1) ->
 
 
 def queued_at(delivery: Delivery) -> float:
-    """Return when a message took its place in the queue."""
-    return delivery.due_at or delivery.accepted_at
+    """Return when a message took its place in the queue. An operator may have run a delayed one early."""
+    return min(delivery.due_at, delivery.claimed_at) if delivery.due_at else delivery.accepted_at
 
 
 def is_late(deadline: float, delivery: Delivery) -> bool:

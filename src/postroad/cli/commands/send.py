@@ -66,7 +66,7 @@ def send(
     """Send the records of a JSON, JSON Lines, CloudEvents, CSV, Excel, XML or EDIFACT file."""
     from postroad.sending.file_messages import FileMessages
 
-    headers = _parse_headers(header)
+    headers = parse_headers(header)
     tenant = None if tenant is None else checked_tenant(tenant)
     priority = None if priority is None else checked_priority(priority)
     bus = load_bus(target, store, broker)
@@ -118,7 +118,7 @@ def _channel_types(bus: Bus, channel: str, type_name: str | None) -> list[Messag
     return []
 
 
-def _parse_headers(pairs: list[str] | None) -> Headers:
+def parse_headers(pairs: list[str] | None) -> Headers:
     """Parse `--header` options. Errors never quote a value, because it may be a secret."""
     headers: dict[str, str] = {}
     for pair in pairs or ():

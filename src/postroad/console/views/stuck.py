@@ -1,18 +1,86 @@
-"""The page of what is waiting, and the actions on it."""
+"""The pages of what is waiting, and the actions on it."""
 
-from starlette.responses import Response
+from collections.abc import Callable
+
+from starlette.responses import RedirectResponse, Response
 
 from postroad.console.context import RequestContext, View
+from postroad.console.views import sending
+from postroad.operations import NotFound, Refused
+from postroad.operations.wording import counted
+
+_PAGE_SIZE = 50
 
 
 def waiting(ctx: RequestContext) -> Response:
-    subscription = ctx.param("subscription") or None
+    api, subscription, text = ctx.api.waiting, ctx.param("subscription") or None, ctx.param("find").strip()
+    if text:
+        found = {"awaited": api.find(text, subscription), "openings": api.openings(subscription, text)}
+        return ctx.page("waiting", text=text, more_awaited=None, more_openings=None, **found)
+    waits, page = api.messages(subscription, _PAGE_SIZE), api.openings_page(subscription, None, _PAGE_SIZE)
+    is_grouped = waits.is_cut or any(each.count > 1 for each in waits.awaited)
     return ctx.page(
         "waiting",
-        waits=ctx.api.waiting.messages(subscription),
-        openings=ctx.api.waiting.openings(subscription),
+        text="",
+        awaited=waits.awaited,
+        more_awaited=ctx.url("/waiting/messages", subscription=subscription) if is_grouped else None,
+        openings=page.openings,
+        more_openings=page.next and ctx.url("/waiting/open", subscription=subscription, after=page.next),
     )
 
 
-PAGES: dict[str, View] = {"/waiting": waiting}
-ACTIONS: dict[str, View] = {}
+def messages(ctx: RequestContext) -> Response:
+    page = ctx.api.waiting.page(
+        ctx.param("subscription") or None, ctx.param("wait"), ctx.param("after"), _PAGE_SIZE
+    )
+    return ctx.page("waiting_list", awaited=page.awaited, openings=None, next=page.next)
+
+
+def openings(ctx: RequestContext) -> Response:
+    page = ctx.api.waiting.openings_page(ctx.param("subscription") or None, ctx.param("after"), _PAGE_SIZE)
+    return ctx.page("waiting_list", awaited=None, openings=page.openings, next=page.next)
+
+
+def _action(act: Callable[[RequestContext, str], str]) -> View:
+    """Leads back to the page of the form, which then shows how things stand, also after a refusal."""
+
+    def view(ctx: RequestContext) -> Response:
+        try:
+            notice, tone = act(ctx, ctx.param("target")), "good"
+        except (NotFound, Refused) as error:
+            notice, tone = f"Not done: {error}.", "warn"
+        back = ctx.referring_page() if "referer" in ctx.request.headers else ctx.url("/waiting")
+        return ctx.with_notice(RedirectResponse(back, 303), notice, tone)
+
+    return view
+
+
+def _cancel_conversation(ctx: RequestContext, id: str) -> str:
+    count = ctx.operator_api.control.cancel(correlation_id=id)
+    return (
+        f"Withdrew {counted(count, 'message')}. The conversation's processes and workflows are being stopped."
+    )
+
+
+_ACTS: dict[str, Callable[[RequestContext, str], str]] = {
+    "run-now": lambda ctx, ref: ctx.operator_api.stuck.run_now(ref),
+    "give-up": lambda ctx, ref: ctx.operator_api.stuck.give_up(ref, ctx.param("awaits") or None),
+    "cancel": lambda ctx, ref: ctx.operator_api.stuck.cancel(ref),
+    "cancel-conversation": _cancel_conversation,
+    "close": lambda ctx, ref: ctx.operator_api.stuck.close_group(ref),
+    "skip": lambda ctx, ref: ctx.operator_api.stuck.skip_gap(ref),
+    "fire": lambda ctx, ref: ctx.operator_api.stuck.fire_timer(ref, ctx.param("timer") or None),
+    "abort": lambda ctx, ref: ctx.operator_api.stuck.abort(ref),
+    "force-abort": lambda ctx, ref: ctx.operator_api.stuck.abort(ref, force=True),
+}
+
+PAGES: dict[str, View] = {
+    "/waiting": waiting,
+    "/waiting/messages": messages,
+    "/waiting/open": openings,
+    "/send": sending.page,
+}
+ACTIONS: dict[str, View] = {
+    **{f"/waiting/{name}": _action(act) for name, act in _ACTS.items()},
+    "/send/message": sending.send,
+}

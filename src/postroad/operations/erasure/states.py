@@ -23,7 +23,7 @@ from postroad.patterns.instances import AWAITED, INSTANCE
 from postroad.patterns.open_state import GapState, InstanceState, NumberRange, StoredMessage, WorkflowState
 from postroad.patterns.process_manager import aborted_part
 from postroad.patterns.provenance import PAGES_KEY, Input, Page, Provenance
-from postroad.patterns.resequencer import GAP, insert_number
+from postroad.patterns.resequencer import GAP, TURN, insert_number
 from postroad.patterns.scatter_gather import ANSWERED, QUESTION
 from postroad.patterns.stateful import TIMER, Timer, to_pattern
 from postroad.stores.admin.access import AdminReader, AdminTransaction
@@ -148,7 +148,7 @@ class Planner:
             return None
         since = {number: run.since for run in gap.runs for number in range(run.first, run.last + 1)}
         waits = {
-            number: PatternWait(self._subscription.id, f"number-{number}", self._key) for number in since
+            number: PatternWait(self._subscription.id, f"{TURN}{number}", self._key) for number in since
         }
         parked = self._reader.erasure.parked(waits.values())
         staying = {

@@ -11,14 +11,14 @@ from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.headers import propagated_headers
 from postroad.core.messages.ids import new_id
-from postroad.core.messages.outgoing import CLEANUP, REPLY_TO, Outgoing, add_headers
+from postroad.core.messages.outgoing import CLEANUP, REPLY_TO, Outgoing, add_headers, prepare
 from postroad.core.messages.replies import TOKEN, Asker, Fault, fault_for
 from postroad.core.messages.types import message_type, type_named
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.instances import FINISHED, INSTANCE
 from postroad.patterns.open_state import PendingTimer, Suspension, WorkflowState
-from postroad.patterns.stateful import CANCEL, TIMER, with_headers
+from postroad.patterns.stateful import ABORT, CANCEL, TIMER, with_headers
 from postroad.patterns.workflows.cache import ExecutionCache
 from postroad.patterns.workflows.execution import Ended, Execution
 from postroad.patterns.workflows.record import Call, Entry, Record, Recorded, Result, ResultKind
@@ -29,6 +29,7 @@ MAX_RECORD = 64 * 1024 * 1024
 MAX_UNRECEIVED = 1000
 
 UNRECEIVED = "postroadunreceived"  # the header of a message that an ended workflow has sent back
+REPLY = "reply"  # with an index after it, the part of the state that has a reply to a `gather`
 
 _read_message = msgspec.json.Decoder(Recorded).decode
 
@@ -137,7 +138,7 @@ class Instance:
             full = f"the workflow {self._work.key!r} has {MAX_UNRECEIVED:,} messages that it has not received"
             return self._work.dead_letter("unmet", f"{full}: retry this one when it has caught up")
         state.inbox.append((message.type, self._trigger.message))
-        self._work.set_state(_inbox_part(self._trigger.message), msgspec.json.encode(message))
+        self._work.set_state(inbox_part(self._trigger.message), msgspec.json.encode(message))
         return self._save()
 
     async def cancel(self) -> None:
@@ -158,8 +159,8 @@ class Instance:
         for name, number in state.inbox:
             if name in suspension.receives:
                 state.inbox.remove((name, number))
-                message = _read_message(await self._work.get_state(_inbox_part(number)) or b"")
-                self._work.set_state(_inbox_part(number), None)
+                message = _read_message(await self._work.get_state(inbox_part(number)) or b"")
+                self._work.set_state(inbox_part(number), None)
                 return "messages", [message]
         return None if suspension.requests or suspension.receives or suspension.timer else ("messages", [])
 
@@ -180,7 +181,7 @@ class Instance:
             while ended and (first := self._definition.own_restart(self._work.key, ended.result)):
                 ended = await self._restart(first)
         except Reject as error:
-            if self._trigger.type != CANCEL:
+            if self._trigger.type not in (CANCEL, ABORT):
                 raise
             ended = Ended(error=error)  # Even a workflow that cannot be replayed can be given up.
         if ended:
@@ -300,6 +301,8 @@ class Instance:
                 (await self._history())[0], work.scope.bus, name, "cancelled", "cancelled"
             ):
                 add_headers(work.add(fault), {CLEANUP: True})
+            if self._state.is_aborted:  # Their conversation goes on, so nobody has withdrawn them.
+                await self._send_back_unreceived()
         if ended.error is None or is_cancelled:
             work.clear_state()
         else:
@@ -309,21 +312,9 @@ class Instance:
     async def _send_back_unreceived(self) -> None:
         """They then count as having come after the end, instead of vanishing."""
         work = self._work
-        for name, number in self._state.inbox:
-            message = _read_message(await work.get_state(_inbox_part(number)) or b"")
-            channel, declared = self._definition.private_channel(work), type_named(name)
-            envelope = Envelope(
-                id=message.id,
-                channel=channel,
-                type=name,
-                source=work.scope.bus,
-                body=message.content,
-                content_type=declared.codec.content_type if declared else None,
-                version=message.version,
-                headers={UNRECEIVED: True},
-            )
-            outgoing = work.send(envelope, {})
-            outgoing.scope, outgoing.kind, outgoing.local = f"unreceived {number} {new_id()}", "command", True
+        for _, number in self._state.inbox:
+            stored = await work.get_state(inbox_part(number)) or b""
+            work.add(sent_back(stored, self._definition.private_channel(work), work.scope.bus, work.delivery))
 
     async def _fail(self, error: BaseException) -> None:
         """What it has sent stands, as that may be its compensation. The record is kept for a retry."""
@@ -345,14 +336,33 @@ class Instance:
         return [each.as_delivery(self._work.delivery) for entry in entries for each in entry.messages if each]
 
 
+def sent_back(stored: bytes, channel: str, bus: str, cause: Delivery) -> Outgoing:
+    """A message from a workflow's inbox, addressed to its subscription again."""
+    message = _read_message(stored)
+    declared = type_named(message.type)
+    envelope = Envelope(
+        id=message.id,
+        channel=channel,
+        type=message.type,
+        source=bus,
+        body=message.content,
+        content_type=declared.codec.content_type if declared else None,
+        version=message.version,
+        headers={UNRECEIVED: True},
+    )
+    outgoing = prepare(envelope, bus, {}, cause)
+    outgoing.scope, outgoing.kind, outgoing.local = f"unreceived {new_id()}", "command", True
+    return outgoing
+
+
 def identity(delivery: Delivery) -> str:
     """An operator's edit keeps a message's position, but a timer may share another's."""
     return f"{delivery.position} {delivery.id if delivery.type == TIMER else delivery.channel}"
 
 
 def reply_part(index: int | str) -> str:
-    return f"reply {index}"
+    return f"{REPLY} {index}"
 
 
-def _inbox_part(message: int) -> str:
+def inbox_part(message: int) -> str:
     return f"unreceived {message}"

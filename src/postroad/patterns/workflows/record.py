@@ -116,5 +116,15 @@ class Record:
             state.tail = []
 
 
+def last_page(state: WorkflowState) -> str:
+    return _page_name(len(state.pages) - 1)
+
+
+def last_entry(state: WorkflowState, page: bytes | None) -> Entry:
+    """`page` is the value of `last_page`, which is needed only if the state has no `tail`."""
+    entry: Entry = _read_entry(state.tail[-1]) if state.tail else _read_page(page or b"")[-1]
+    return entry
+
+
 def _page_name(number: int) -> str:
     return f"page {number}"

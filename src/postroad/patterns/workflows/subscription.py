@@ -25,8 +25,8 @@ from postroad.core.subscriptions.subscription import Subscription
 from postroad.patterns.instances import AWAITED, FINISHED, INSTANCE, IfNoInstance, InstancePattern, OnLate
 from postroad.patterns.open_state import WorkflowState
 from postroad.patterns.stateful import (
-    CANCEL,
-    TIMER,
+    CONTROL_TYPES,
+    Abort,
     Cancel,
     Selector,
     Timer,
@@ -115,7 +115,7 @@ class WorkflowSubscription(InstancePattern):
     async def step(self, work: UnitOfWork) -> None:
         stored = await work.get_state(INSTANCE)
         state = _read_state(stored) if stored else None
-        is_internal = type(work.message) in (Timer, Cancel, Asker)
+        is_internal = type(work.message) in (Timer, Cancel, Abort, Asker)
         if not is_internal:  # Another system may have given it any type name.
             work.delivery = msgspec.structs.replace(work.delivery, type=message_type(type(work.message)).name)
         if state and state.version > self.version:
@@ -149,9 +149,12 @@ class WorkflowSubscription(InstancePattern):
             await Instance(self, work, state).take_timer()
         elif type(message) is Cancel:
             await Instance(self, work, state).cancel()
+        elif type(message) is Abort and message.instance == state.provenance.name:
+            state.is_aborted = True
+            await Instance(self, work, state).cancel()
         elif type(message) is Asker and message.instance == state.id:
             await Instance(self, work, state).take_reply(message.request)
-        elif type(message) is Asker:
+        elif type(message) in (Asker, Abort):
             work.skip()
         elif delivery.tenant not in (None, state.tenant) and state.tenant:
             work.dead_letter(
@@ -189,6 +192,6 @@ class WorkflowSubscription(InstancePattern):
 def _is_reply(delivery: Delivery) -> bool:
     return (
         is_private_channel(delivery)
-        and delivery.type not in (TIMER, CANCEL)
+        and delivery.type not in CONTROL_TYPES
         and UNRECEIVED not in delivery.headers
     )

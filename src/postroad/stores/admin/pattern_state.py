@@ -29,16 +29,25 @@ class GroupOfTimer(msgspec.Struct):
     value: bytes
 
 
+class SentByPattern(msgspec.Struct):
+    number: int
+    id: str
+    type: str
+
+
 class PatternStateReader(QueryGroup):
     def count_open(self, limit: int) -> list[OpenStateCount]:
         return self._records(OpenStateCount, QUERIES.count_open, limit=limit)
 
-    def oldest_open(self, subscriptions: list[int], limit: int, scan_limit: int) -> list[OpenState]:
-        """Up to `limit` for each label, found among the `scan_limit` oldest of all subscriptions."""
-        asked = {"ids": subscriptions, "limit": limit, "scan_limit": scan_limit}
+    def oldest_open(
+        self, subscriptions: list[int], labels: set[str], after: tuple[float, int, str], limit: int
+    ) -> list[OpenState]:
+        """Up to `limit` for each label, past an `opened_at`, a subscription and a key."""
+        opened_at, id, key = after
+        asked = {"ids": subscriptions, "limit": limit, "opened_at": opened_at, "subscription": id, "key": key}
         return [
             state
-            for label in self._distinct(QUERIES.next_label)
+            for label in labels
             for state in self._records(OpenState, QUERIES.oldest_open, label=label, **asked)
         ]
 
@@ -49,6 +58,21 @@ class PatternStateReader(QueryGroup):
         """None if the state has been deleted since it was listed."""
         values = self._column(QUERIES.value, id=state.subscription, key=state.key, part=state.part)
         return next(iter(values), None)
+
+    def named_parts(self, subscription: int, key: str, parts: list[str]) -> dict[str, bytes]:
+        return self._mapping(QUERIES.named_parts, id=subscription, key=key, parts=parts)
+
+    def parts_under(self, subscription: int, key: str, word: str) -> dict[str, bytes]:
+        """The parts whose name is this word, a space and more. `!` is the character after the space."""
+        return self._mapping(QUERIES.parts_between, id=subscription, key=key, low=f"{word} ", high=f"{word}!")
+
+    def sent_by(self, subscription: int, ids: list[str]) -> list[SentByPattern]:
+        """The pattern's own timers and requests that have these ids, as long as they are in the log."""
+        return self._records(SentByPattern, QUERIES.sent_by, subscription=subscription, ids=ids)
+
+    def results(self, subscription: int, causes: list[int]) -> dict[int, int]:
+        """What the pattern sent when it ran these messages: the cause of each, by its number."""
+        return self._mapping(QUERIES.results, subscription=subscription, causes=causes)
 
     def groups_of_timers(
         self, subscription: int, messages: list[int], timer_type: str, part: str

@@ -6,14 +6,11 @@ select subscription, label, count(*), postroad.now() - min(created_at) from (
     order by label, created_at limit :limit
 ) as labelled group by subscription, label order by subscription, label;
 
--- name: next_label
-select label from postroad.state where label is not null and label > :after order by label limit 1;
-
 -- name: oldest_open
-select created_at, subscription, key, part, label from (
-    select created_at, subscription, key, part, label from postroad.state where label = :label
-    order by created_at limit :scan_limit
-) as oldest where subscription in :ids order by created_at limit :limit;
+select created_at, subscription, key, part, label from postroad.state
+where label = :label and created_at >= :opened_at and subscription + 0 in :ids
+    and (created_at, subscription, key) > (:opened_at, :subscription, :key)
+order by created_at, subscription, key limit :limit;
 
 -- name: open_with_key
 select created_at, subscription, key, part, label from postroad.state
@@ -21,6 +18,18 @@ where subscription = :id and key = :key and label || '' <> '';
 
 -- name: value
 select value from postroad.state where subscription = :id and key = :key and part = :part;
+
+-- name: named_parts
+select part, value from postroad.state where subscription = :id and key = :key and part in :parts;
+
+-- name: parts_between
+select part, value from postroad.state where subscription = :id and key = :key and part >= :low and part < :high;
+
+-- name: sent_by
+select seq, id, type from postroad.message where id in :ids and sender + 0 = :subscription order by seq + 0;
+
+-- name: results
+select seq, cause from postroad.message where cause is not null and cause in :causes and sender + 0 = :subscription;
 
 -- name: groups_of_timers
 select m.id, s.key, s.value from postroad.message m

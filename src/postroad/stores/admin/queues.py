@@ -1,11 +1,11 @@
 """Unfinished messages by state. A query with a `limit` reads no more messages than that."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
 
 from postroad.core.messages.delivery import Reason, State
-from postroad.core.waits import AnyWait, decode_wait
+from postroad.core.waits import AnyWait, HandlerWait, MessageWait, PatternWait, decode_wait, end_of_group
 from postroad.stores.admin.query_group import QueryGroup
 from postroad.stores.queues.lag import lag
 from postroad.stores.sql import Queries
@@ -26,6 +26,17 @@ class StoredDelivery(msgspec.Struct):
     error: str | None
     died_at: float | None
     wait_until: float | None
+    waiting_since: float | None
+    key: str | None
+    expires_at: float | None  # set only while it waits
+
+
+class WaitingPlace(NamedTuple):
+    """Waiting messages are listed in this order."""
+
+    wait: str = ""  # encoded
+    message: int = 0
+    subscription: int = 0
 
 
 class WaitingCount(msgspec.Struct):
@@ -79,6 +90,31 @@ class QueueReader(QueryGroup):
         """The largest groups first."""
         rows = self._sql(QUERIES.wait_groups, ids=subscriptions, limit=limit, max_groups=max_groups)
         return [WaitGroup(decode_wait(wait), *rest) for wait, *rest in rows]
+
+    def waiting(
+        self, subscriptions: list[int], after: WaitingPlace, is_one_wait: bool, limit: int
+    ) -> list[WaitingPlace]:
+        """The next waiting messages. With `is_one_wait`, only those that share the wait of `after`."""
+        asked = {"ids": subscriptions, "is_one_wait": is_one_wait, "limit": limit, **after._asdict()}
+        return self._records(WaitingPlace, QUERIES.waiting, **asked)
+
+    def waiting_under(self, key: str, parked: list[PatternWait], limit: int) -> list[int]:
+        """Those with one of these waits, those that await this key, and those of it with no handler."""
+        waits, channels, after = [each.encode() for each in parked], [], ""
+        while following := self._column(QUERIES.next_wait, after=after):
+            after = end_of_group(wait := decode_wait(following[0]))
+            if isinstance(wait, MessageWait):
+                waits.append(MessageWait(wait.type, key).encode())
+            elif isinstance(wait, HandlerWait):
+                channels.append(wait.encode())
+        return [
+            *self._column(QUERIES.waiting_for, waits=waits, limit=limit),
+            *self._column(QUERIES.without_handler, channels=channels, key=key, limit=limit),
+        ]
+
+    def default_priority(self, channel: str) -> int | None:
+        """The priority of the channel's type, if a subscription has declared that."""
+        return next(iter(self._column(QUERIES.default_priority, channel=channel)), None)
 
     def blocking(self, subscription: int, key: str, limit: int) -> list[int]:
         """The messages that keep the later ones of this key from running."""

@@ -2,8 +2,9 @@
 
 -- name: deliveries
 select awaits, message, subscription, case when claim is null then state else 'running' end, attempts, due_at,
-    reason, error, died_at, wait_until
-from postroad.delivery where message in :messages order by message, subscription;
+    reason, error, died_at, wait_until, waiting_since, key,
+    case when awaits is not null and not revived then (select expires_at from postroad.message where seq = d.message) end
+from postroad.delivery d where message in :messages order by message, subscription;
 
 -- name: has_queued
 select 1 where exists (select 1 from postroad.delivery where subscription = :id and state = 'ready')
@@ -42,6 +43,24 @@ select awaits, subscription, count(*), min(message), min(waiting_since), min(wai
     where awaits is not null order by awaits limit :limit
 ) as awaiting where state = 'waiting' and subscription in :ids
 group by awaits, subscription order by 3 desc, 4 limit :max_groups;
+
+-- name: waiting
+select awaits, message, subscription from postroad.delivery
+where awaits is not null and awaits >= :wait and (awaits, message, subscription) > (:wait, :message, :subscription)
+    and (not :is_one_wait or awaits = :wait) and state || '' = 'waiting' and subscription + 0 in :ids
+order by awaits, message, subscription limit :limit;
+
+-- name: next_wait
+select awaits from postroad.delivery where awaits is not null and awaits > :after order by awaits limit 1;
+
+-- name: waiting_for
+select message from postroad.delivery where awaits in :waits and state || '' = 'waiting' limit :limit;
+
+-- name: without_handler
+select message from postroad.delivery where awaits in :channels and key || '' = :key limit :limit;
+
+-- name: default_priority
+select priority from postroad.channel where name = :channel;
 
 -- name: blocking
 select message from postroad.delivery where subscription = :id and key = :key and holds

@@ -1,0 +1,44 @@
+"""What the actions on stuck things share."""
+
+import msgspec
+
+from postroad.core.messages.delivery import Delivery
+from postroad.operations.controls.actions import LetterAction
+from postroad.operations.directory import Directory
+from postroad.stores.admin.access import AdminTransaction
+from postroad.stores.admin.deliveries import DeliveryWriter
+from postroad.stores.admin.messages import StoredMessage
+from postroad.stores.protocol import SentMessage
+
+OPERATORS_SOURCE = "postroad.operator"  # of the messages that an operator's action sends
+
+
+class Acting:
+    """One action's transaction."""
+
+    def __init__(self, tx: AdminTransaction, operator: str) -> None:
+        self.tx = tx
+        self.directory = Directory(tx)
+        self.deliveries = DeliveryWriter(tx._sql, tx._dialect)
+        self._operator = operator
+
+    def record(self, verb: str, detail: str, touched: list[tuple[int, int]]) -> None:
+        """Put the action in the audit log, with each message and subscription that it has touched."""
+        action = LetterAction(self._operator, verb, detail)
+        for subscription in sorted({id for _, id in touched}):
+            action.record(self.tx, subscription, [number for number, id in touched if id == subscription])
+
+    def obstacle(self, subscription: int) -> str:
+        """A sentence for the end of an answer, if the subscription will not run anything yet."""
+        name = self.directory.name(subscription)
+        if self.directory.by_id[subscription].paused:
+            return f" Nothing happens until {name} is resumed."
+        if not self.tx.subscriptions.has_workers(subscription):
+            return f" Nothing happens until a worker runs {name}."
+        return ""
+
+
+def as_delivery(message: StoredMessage) -> Delivery:
+    """Enough of a delivery to answer the message, or to name it as a cause."""
+    fields = msgspec.structs.asdict(message) | {"headers": message.encoded_headers}
+    return SentMessage._make(fields[name] for name in SentMessage._fields).as_delivery()
