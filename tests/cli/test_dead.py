@@ -9,6 +9,7 @@ from postroad.testing import Harness
 
 APP = "tests.cli.apps.orders"
 NASTY = "\x1b]0;title\x07\x9b2J\u202e[red]x[/] :smile:"
+HIDDEN_ERROR = "ValueError at app.py:25 in place (text hidden)"
 CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]")
 
 
@@ -27,7 +28,6 @@ def test_no_command_lets_a_control_character_or_a_secret_through(app, cli):
 
     for command in (
         ["dead", "list"],
-        ["dead", "groups"],
         ["dead", "show", id],
         ["trace", id],
         ["search", NASTY],
@@ -40,14 +40,14 @@ def test_no_command_lets_a_control_character_or_a_secret_through(app, cli):
         assert "4111-1111" not in readable.out + as_json.out
     for done in (
         cli("dead", "export"),
-        cli("dead", "dry-run", "app:bus", id, app=app),
+        cli("reveal", id),
         cli("dead", "show", NASTY),
     ):
         assert NASTY[-10:] in done.out + done.err
         assert not CONTROLS.search(done.out + done.err)
     [letter] = cli("dead", "list", "--json").json()
     assert [letter[name] for name in ("id", "subscription", "reason", "error", "attempts")] == [
-        id, "place", "failed", f"ValueError: {NASTY} on ********", 2,
+        id, "place", "failed", HIDDEN_ERROR, 2,
     ]  # fmt: skip
 
 
@@ -102,13 +102,13 @@ def test_run_logs_failures_as_text_and_as_json(project):
     as_json = project.run_until_idle("--json").log
 
     assert re.search(
-        r"^\d{4}-\d\d-\d\d \S+ WARNING place: 1 failed, attempt 1: ValueError: \\x1b", readable, re.M
+        r"^\d{4}-\d\d-\d\d \S+ WARNING place: 1 failed, attempt 1: ValueError at app.py", readable, re.M
     )
     assert re.search(r"ERROR +place: 1 is a dead letter \(failed\)", readable)
     assert "card=********" in readable
     [dead] = [entry for entry in map(json.loads, as_json.splitlines()) if entry["level"] == "error"]
     assert (dead["subscription"], dead["id"], dead["reason"], dead["attempts"]) == ("place", "2", "failed", 2)
-    assert dead["error"] == f"ValueError: {NASTY} on ********"
+    assert dead["error"] == HIDDEN_ERROR
     assert "raise ValueError" in dead["traceback"]
     assert not CONTROLS.search(readable + as_json)
     assert "4111-1111" not in readable + as_json

@@ -332,7 +332,7 @@ def test_a_letter_that_is_not_json_is_masked_in_errors_and_can_be_edited():
     with Harness(bus) as test, closing(Operations(test.url)) as ops:
         id = bus.send(Charge("a", "4111111111111111"))
         test.drain()
-        assert [each.error for each in test.dead] == ["Reject: bad card ********"]
+        assert [each.error.endswith(" in charge (text hidden)") for each in test.dead] == [True]
         with pytest.raises(Refused):
             ops.mending.edit(id, b'{"account": "b", "card": "5"}')
         ops.mending.edit(id, Gzip(Charge).encode(Charge("b", "5")))

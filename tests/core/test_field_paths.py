@@ -58,7 +58,8 @@ def test_a_path_gives_the_key_the_id_and_the_tenant_and_is_masked():
             bus.send(Sell(Product(7), {}))
         test.drain()
         assert sorted(seen) == [("7", "o1", None), ("8", "o2", "3")]
-        assert test.execute("select error from postroad_failure") == [("ValueError: ********",)]
+        [(error,)] = test.execute("select error from postroad_failure")
+        assert error.startswith("ValueError at test_field_paths.py:") and "4111" not in error
     assert bus.contract().messages["paths.sell"].key == ["product.productId"]
 
 

@@ -76,7 +76,7 @@ def test_sentry_gets_the_exception_and_no_sensitive_value(project, env):
 def test_the_applications_handlers_and_levels_stay(project):
     log, id = run(project, LOGGING="root", SENSITIVE="1")
     assert log == (project.folder / "mine.log").read_text()
-    assert log.count(f"mine {id} charging") == 2 and "Declined: the bank refuses ********" in log
+    assert log.count(f"mine {id} charging") == 2 and "Declined: (text hidden)" in log
     assert "is ready" not in log and CARD not in log
 
 

@@ -99,10 +99,11 @@ def test_letters_are_grouped_by_cause_and_selected_by_group(shop, ops):
         ("place", "invalid", 1, 0),
         ("ship", "failed", 1, 0),
     ]
-    assert groups[0].cause == "LookupError: no … for order …, paid with ********"
+    assert groups[0].cause == "LookupError at app.py:41 in place (text hidden)"
     for selection, expected in [
         (Selection(group=groups[0].id), ["o-0", "o-1", "o-2"]),
-        (Selection(error="SILVER"), ["o-1"]),
+        (Selection(error="MISSING REQUIRED"), ["x"]),
+        (Selection(error="silver"), []),
         (Selection(channel="orders.place", reason="invalid"), ["x"]),
         (Selection(subscription="shop/place", key="c2"), ["o-2"]),
         (Selection(ids=(groups[1].example.ref,)), ["x"]),

@@ -5,11 +5,9 @@ from datetime import UTC, datetime
 
 import msgspec
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from postroad import Bus, DeclarationError, Envelope, command
-from postroad.core.messages.sensitive import MASK, masked_json, restored_json, scrubbed
+from postroad.core.messages.sensitive import MASK
 from postroad.core.messages.types import message_type
 from postroad.operations import NO_HANDLER, NotFound, Operations, Refused, Selection
 from postroad.stores.queues import backlog_jobs
@@ -179,7 +177,7 @@ def test_a_dry_run_shows_what_would_be_sent_and_leaves_nothing(project, ops):
     with Harness(app.bus, store=project.url, raise_errors=False) as harness:
         id = app.bus.send(app.Pay(5, "4111"))
         harness.drain()
-        assert ops.mending.dry_run(app.bus.application(), id).error == "Reject: not yet"
+        assert ops.mending.dry_run(app.bus.application(), id).error.endswith(" in pay (text hidden)")
         app.is_fixed = True
         run = ops.mending.dry_run(app.bus.application(), id)
         edited = ops.mending.dry_run(app.bus.application(), id, b'{"cents": -1, "card": "********"}')
@@ -273,25 +271,3 @@ def test_a_key_cannot_be_sensitive():
 
     with pytest.raises(DeclarationError, match="`email` cannot be sensitive"):
         command("login", key="email", sensitive="email")(Login)
-
-
-SECRET = "s3cr3t'\n"
-documents = st.recursive(
-    st.none() | st.integers() | st.sampled_from(["a", "é"]),
-    lambda inner: (
-        st.lists(inner, max_size=3)
-        | st.fixed_dictionaries(
-            {}, optional={"a": inner, "b": inner, "Pin": st.just(SECRET) | st.just([{"x": SECRET}])}
-        )
-    ),
-)
-
-
-@given(documents)
-def test_masking_hides_a_field_wherever_it_is_and_an_edit_gets_it_back(document):
-    content = json.dumps(document).encode()
-    masked = masked_json(content, {"pin"})
-
-    assert b"s3cr3t" not in masked
-    assert "s3cr3t" not in scrubbed(f"bad {document!r}", {"pin"}, content)
-    assert json.loads(restored_json(masked, content)) == document

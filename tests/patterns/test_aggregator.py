@@ -295,6 +295,6 @@ def test_an_error_shows_no_sensitive_value_of_any_part(bus, start, caplog, size)
     bus.send_many([Share("a", "DE-first"), Share("a", "DE-second")])
     test.advance(200)
 
-    assert [dead.error for dead in test.dead] == ["ValueError: declined: ******** and ********"]
+    assert [dead.error.endswith(" in charge (text hidden)") for dead in test.dead] == [True]
     table = "postroad_failure" if test.url.startswith("sqlite") else "postroad.failure"
-    assert "DE-" not in caplog.text + str(test.execute(f"select traceback from {table}"))
+    assert "DE-" not in caplog.text + str(test.execute(f"select error from {table}"))

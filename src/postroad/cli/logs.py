@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
 from postroad.cli.output import escape, escaped_json
-from postroad.core.messages.sensitive import MASK, mask_for_log
-from postroad.core.messages.types import sensitive_fields
+from postroad.core.messages.sensitive import MASK, FieldNames, mask_for_log
+from postroad.core.messages.types import all_sensitive_names
 from postroad.core.runs.unit_of_work import current_work
 from postroad.telemetry.logs import FIELD_PREFIX, enable_logger, log
+from postroad.telemetry.masked_errors import masked_error
 from postroad.worker.tracebacks import traceback_of
 
 _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
@@ -63,7 +64,7 @@ def _traceback(record: logging.LogRecord) -> str:
 
 def _masked(text: str) -> str:
     work = current_work.get()
-    return text and mask_for_log(text, *(work.deliveries if work else ()))
+    return text and mask_for_log(text, *([*work.deliveries, *work.earlier_messages] if work else ()))
 
 
 def _encodable(text: str) -> str:
@@ -78,13 +79,15 @@ def _plain(value: object, depth: int = 0) -> object:
         return _plain_mapping(value, depth)
     if isinstance(value, list | tuple | set | frozenset) and depth < _MAX_DEPTH:
         return [_plain(each, depth + 1) for each in value]
+    if isinstance(value, BaseException) and (work := current_work.get()):
+        value = masked_error(value, work.is_sensitive)
     return _encodable(_masked(str(value)))
 
 
 def _plain_mapping(values: Mapping[str, object], depth: int) -> dict[str, object]:
-    hidden = {field.lower() for _, field in sensitive_fields()} if values else set()
+    hidden = FieldNames(all_sensitive_names())
     return {
-        _encodable(str(name)): MASK if str(name).lower() in hidden else _plain(value, depth + 1)
+        _encodable(str(name)): MASK if str(name) in hidden else _plain(value, depth + 1)
         for name, value in values.items()
     }
 

@@ -15,9 +15,9 @@ import msgspec
 
 from postroad.core.errors import InvalidMessage, PostroadError, describe
 from postroad.core.messages.chunks import chunked
+from postroad.core.messages.hidden_errors import safe_problem
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import ANY_SOURCE, Outgoing, prepare
-from postroad.core.messages.sensitive import scrubbed, without_quoted
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.types import MessageType, type_named
 from postroad.core.serialization.content_types import JSON
@@ -127,7 +127,7 @@ class FileMessages:
                     yield outgoing
                     continue
             if declared and declared.sensitive:
-                record.problem = without_quoted(record.problem or "")
+                record.problem = safe_problem(record.problem or "", declared.sensitive)
             self.bad += 1
             yield record
         self.is_read = True
@@ -143,8 +143,8 @@ class FileMessages:
                 if isinstance(error, PostroadError)
                 else f"an on_send hook raised {describe(error)}"
             )
-            if self._declared:
-                reason = scrubbed(reason, self._declared.sensitive, outgoing.body)
+            if self._declared and self._declared.sensitive:
+                reason = safe_problem(reason, self._declared.sensitive)
             # The error is probably in the code, so every later record would fail too.
             raise UnreadableFile(
                 f"{record.place} cannot get its headers: {' '.join(reason.split())}. "

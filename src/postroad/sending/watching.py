@@ -15,8 +15,10 @@ from postroad.core.durations import Duration, seconds
 from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable
 from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.headers import INTERNAL_TYPES
+from postroad.core.messages.hidden_errors import safe_text
 from postroad.core.messages.outgoing import ERASED, REPLIER
 from postroad.core.messages.replies import Fault
+from postroad.core.messages.sensitivity import Sensitivity
 from postroad.core.messages.types import type_named
 from postroad.core.runs.unit_of_work import current_work
 from postroad.sending.sender import Sender
@@ -108,6 +110,8 @@ class Watch:
 
     def _fault(self, stored: StoredFault) -> Update:
         at, subscription, reason, error, envelope = stored
+        if (sensitivity := Sensitivity()).covers([envelope]):
+            error = safe_text(error, sensitivity.names)
         fault = Fault(envelope.id, envelope.type, subscription, reason, error)
         name = subscription.partition("/")[2]
         return Update(self._cursor, "fault", fault, datetime.fromtimestamp(at, UTC), envelope, name)

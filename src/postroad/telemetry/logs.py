@@ -32,10 +32,28 @@ def fields(**values: object) -> dict[str, object]:
     return {FIELD_PREFIX + name: value for name, value in values.items()}
 
 
-def _mask_error(record: logging.LogRecord) -> bool:
-    if record.exc_info and (error := record.exc_info[1]) and (masked := masked_error(error)) is not error:
+def _mask_error(record: logging.LogRecord, is_sensitive: bool = False) -> bool:
+    error = record.exc_info[1] if record.exc_info else None
+    if error is not None and (masked := masked_error(error, is_sensitive)) is not error:
         record.exc_info = type(masked), masked, masked.__traceback__
     return True
+
+
+def _has_error(record: logging.LogRecord) -> bool:
+    values = (record.msg, *(record.args or ()))
+    return bool(record.exc_info) or any(isinstance(each, BaseException) for each in values)
+
+
+def _hide_errors(record: logging.LogRecord) -> None:
+    """For a record of a sensitive run, as from `log.exception(...)` or `log.warning("%s", error)`."""
+
+    def hidden(value: object) -> object:
+        return masked_error(value, is_sensitive=True) if isinstance(value, BaseException) else value
+
+    _mask_error(record, is_sensitive=True)
+    record.msg = hidden(record.msg)
+    if isinstance(record.args, tuple):
+        record.args = tuple(map(hidden, record.args))
 
 
 log.addFilter(_mask_error)
@@ -48,7 +66,10 @@ def enable_logger() -> None:
 
 @cache
 def label_records_of_runs() -> None:
-    """Give whatever is logged during a run, by any logger, its subscription and its message's id."""
+    """Give whatever is logged during a run, by any logger, its subscription and its message's id.
+
+    The errors in the records of a sensitive run are hidden here, before any handler or tracker gets them.
+    """
     create = logging.getLogRecordFactory()
 
     def create_labelled(*arguments: Any, **named: Any) -> logging.LogRecord:
@@ -56,6 +77,8 @@ def label_records_of_runs() -> None:
         if (work := current_work.get()) and record.name != log.name:
             id = None if work.members and len(work.members) > 1 else work.delivery.id
             vars(record).update(fields(subscription=work.scope.options.name, id=id))
+            if _has_error(record) and work.is_sensitive:
+                _hide_errors(record)
         return record
 
     logging.setLogRecordFactory(create_labelled)

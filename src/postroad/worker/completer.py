@@ -9,6 +9,7 @@ from postroad.core.errors import ClaimLost, StoreUnavailable, describe
 from postroad.core.runs.settlement import Settlement
 from postroad.stores.protocol import Store
 from postroad.telemetry.logs import log, report_transient_error
+from postroad.telemetry.masked_errors import masked_error
 from postroad.worker import failure_policy
 from postroad.worker.executor import Executor
 
@@ -86,7 +87,9 @@ class Completer:
         try:
             self._commit([(executor, executor.after_refusal(deliveries, error))])
         except Exception as again:
-            log.error("%s: cannot settle: %s", executor.runner.subscription.name, describe(again))
+            subscription = executor.runner.subscription
+            shown = masked_error(again, subscription.options.sensitivity.covers(deliveries))
+            log.error("%s: cannot settle: %s", subscription.name, describe(shown))
 
 
 def _merged(settlements: list[Settlement]) -> list[Settlement]:

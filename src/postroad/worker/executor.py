@@ -15,6 +15,7 @@ from typing import Any
 
 from postroad.core.errors import ClaimLost, CodecUnavailable, StoreUnavailable
 from postroad.core.messages.delivery import Delivery, Transition
+from postroad.core.messages.sensitivity import Addressed
 from postroad.core.messages.versions import NewerVersion
 from postroad.core.runs.settlement import Settlement
 from postroad.core.runs.signals import HandlerTimeout, Snooze, Wait
@@ -268,7 +269,7 @@ class Executor:
         for hook in hooks:
             if (error := await invoker.run(call(hook), self._last_context)) is not None:
                 name, id = self.runner.subscription.name, work.delivery.id
-                masked = masked_error(error, *work.deliveries, *work.earlier_messages)
+                masked = masked_error(error, work.is_sensitive)
                 log.error("%s: %s has committed, but an after-commit hook failed", name, id, exc_info=masked)
         invoker.deadline, work.is_in_hooks = math.inf, False
 
@@ -279,7 +280,7 @@ class Executor:
         if self.is_cancelled or (self.invoker and self.invoker.is_interrupted):
             await self._give_back()
         elif self.claim.uncommitted and await self.transactions.undo_run(error):
-            self._record_failure(work.deliveries, error, work.earlier_messages)
+            self._record_failure(work.deliveries, error, work.touched)
         else:
             await self._roll_back(error, work)
 
@@ -296,13 +297,13 @@ class Executor:
             return
         if is_transient and len(lost) > 1:
             self.runner.sizer.observe_deadlock()
-        self._record_failure(lost, error, work.earlier_messages if work else ())
+        self._record_failure(lost, error, work.touched if work else ())
 
     def _record_failure(
-        self, deliveries: Sequence[Delivery], error: BaseException, earlier: Sequence[Delivery]
+        self, deliveries: Sequence[Delivery], error: BaseException, touched: Sequence[Addressed]
     ) -> None:
         if len(deliveries) == 1:
-            self.claim.record(deliveries[0], self._transition_of(deliveries[0], error, earlier), has_run=True)
+            self.claim.record(deliveries[0], self._transition_of(deliveries[0], error, touched), has_run=True)
             return
         name, cause = self.runner.subscription.name, type(error).__name__
         log.info("%s: %d messages failed together (%s), so each runs by itself", name, len(deliveries), cause)
@@ -310,7 +311,7 @@ class Executor:
         self.claim.put_back(deliveries)
 
     def _transition_of(
-        self, delivery: Delivery, error: BaseException, earlier: Sequence[Delivery] = ()
+        self, delivery: Delivery, error: BaseException, touched: Sequence[Addressed] = ()
     ) -> Transition:
         if isinstance(error, Wait):
             has_wait_expired = delivery.message in self._expired_waits
@@ -324,8 +325,9 @@ class Executor:
         if isinstance(error, NewerVersion):  # of a part that a pattern has kept
             return failure_policy.awaiting_version(delivery, error)
         self.errors[delivery.message] = error
-        self.claim.errors_to_log[delivery.message] = masked_error(error, delivery, *earlier)
-        return failure_policy.failed(delivery, self._options, error, earlier_messages=earlier)
+        is_sensitive = self._options.sensitivity.covers([delivery, *touched])
+        self.claim.errors_to_log[delivery.message] = masked_error(error, is_sensitive)
+        return failure_policy.failed(delivery, self._options, error, touched=touched)
 
     async def _give_back(self) -> None:
         """Stop, and spend no attempt on what has not committed."""

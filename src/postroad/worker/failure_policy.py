@@ -7,11 +7,13 @@ from postroad.core.errors import CodecUnavailable, describe
 from postroad.core.handlers.options import Options
 from postroad.core.limits import storable
 from postroad.core.messages.delivery import AWAITING_REKEY, Delivery, Reason, State, Transition
+from postroad.core.messages.hidden_errors import Sealed, safe_text
 from postroad.core.messages.sensitive import mask_for_log
+from postroad.core.messages.sensitivity import Addressed, Sensitivity
 from postroad.core.messages.versions import NewerVersion
 from postroad.core.runs.signals import Reject, RetryAfter, Snooze, Wait
-from postroad.core.waits import AnyWait, DeployWait, PatternWait
-from postroad.worker.tracebacks import traceback_of
+from postroad.core.waits import LONGEST_DEPLOY, AnyWait, DeployWait, PatternWait
+from postroad.worker.tracebacks import hidden_error, traceback_of
 
 MAX_CRASHES = 3
 ALONE_FROM = 2  # a message that was in this many crashes runs with nothing beside it
@@ -21,7 +23,7 @@ MAX_INTERRUPTIONS = 20
 _SHORTEST_SNOOZE = 0.01  # seconds; with none, a message that always snoozes would keep a core busy
 _FIRST_CODEC_RETRY, _CODEC_DOUBLINGS = 0.5, 5  # from half a second to 16
 _HOLD_NOTHING = ("expired", "conflict", "late")  # later messages of the key cannot depend on these
-_DEPLOY_RECHECK, _LONGEST_DEPLOY = 5.0, 900.0  # seconds
+_DEPLOY_RECHECK = 5.0  # seconds
 # A waiting handler also runs again now and then, in case what it needs came without a message.
 _FIRST_RECHECK, _SLOWEST_RECHECK = 15.0, 600.0
 _OVERDUE_RECHECK = 2.0  # seconds, while earlier messages may still end a wait that has timed out
@@ -79,7 +81,7 @@ def awaiting_codec(delivery: Delivery, error: CodecUnavailable) -> Transition:
     transition = snoozed(delivery, error.delay or _FIRST_CODEC_RETRY * 2**tries)
     transition.interruptions = tries + 1
     if not tries:
-        transition.error = storable(mask_for_log(describe(error)))
+        _set_error(transition, error, Sensitivity().covers([delivery]))
     return transition
 
 
@@ -92,7 +94,13 @@ def rekeyed(delivery: Delivery, key: str | None) -> Transition:
 
 def dead(delivery: Delivery, options: Options, reason: Reason, error: str, holds: bool = True) -> Transition:
     transition = _transition(delivery, "dead")
-    transition.reason, transition.error = reason, storable(mask_for_log(error, delivery))
+    transition.reason, error = reason, storable(error)
+    if options.sensitivity.covers([delivery]):
+        transition.error = safe_text(error, options.sensitivity.names)
+        if transition.error != error:
+            transition.traceback = Sealed("", error, None).encode()
+    else:
+        transition.error = mask_for_log(error)
     has_own_key = delivery.key not in (None, AWAITING_REKEY)
     transition.holds = holds and has_own_key and options.on_dead == "hold" and reason not in _HOLD_NOTHING
     return transition
@@ -128,8 +136,9 @@ def failed(
     options: Options,
     error: BaseException,
     is_final: bool = False,
-    earlier_messages: Sequence[Delivery] = (),
+    touched: Sequence[Addressed] = (),
 ) -> Transition:
+    """`touched` are the other messages that the run was given or has sent."""
     attempts = delivery.attempts + 1
     if is_final or isinstance(error, Reject) or attempts >= options.retry.attempts:
         is_invalid = isinstance(error, Reject) and error.invalid
@@ -140,10 +149,17 @@ def failed(
             delivery, "retrying", error.pause(backoff) if isinstance(error, RetryAfter) else backoff
         )
     transition.attempts = attempts
-    transition.error = storable(mask_for_log(describe(error), delivery, *earlier_messages))
-    if error.__traceback__:
-        transition.traceback = storable(mask_for_log(traceback_of(error), delivery, *earlier_messages))
+    _set_error(transition, error, options.sensitivity.covers([delivery, *touched]))
     return transition
+
+
+def _set_error(transition: Transition, error: BaseException, is_sensitive: bool) -> None:
+    if is_sensitive:
+        transition.error, transition.traceback = hidden_error(error)
+        return
+    transition.error = storable(mask_for_log(describe(error)))
+    if error.__traceback__:
+        transition.traceback = storable(mask_for_log(traceback_of(error)))
 
 
 def interrupted(delivery: Delivery) -> Transition | None:
@@ -206,7 +222,7 @@ def deferred(
 def awaiting_deploy(delivery: Delivery, options: Options, error: str) -> Transition:
     """For a channel that this code does not take. A newer worker may, and if none comes it is dead."""
     since = delivery.claimed_at if delivery.waiting_since is None else delivery.waiting_since
-    if delivery.claimed_at - since >= _LONGEST_DEPLOY:
+    if delivery.claimed_at - since >= LONGEST_DEPLOY:
         return dead(delivery, options, "invalid", error)
     why = error if delivery.waiting_since is None else None
     return deferred(delivery, DeployWait(delivery.channel), since, _DEPLOY_RECHECK, why)

@@ -1,7 +1,7 @@
 """The options that handlers and patterns share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from inspect import iscoroutinefunction
 from typing import Any, Literal, TypeAlias, TypedDict, get_args
@@ -10,6 +10,7 @@ from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.handlers.retry import Retry
 from postroad.core.limits import check_text
+from postroad.core.messages.sensitivity import Sensitivity
 from postroad.core.messages.topics import check_channel, check_topic
 
 Isolation: TypeAlias = Literal["read committed", "repeatable read", "serializable"]
@@ -101,12 +102,14 @@ class Options:
     on_dead: Literal["hold", "skip"] = "hold"
     batch: int | None = None
     isolation: Isolation | None = None
+    # This is no option. It is filled in at registration, and goes wherever the failure policy needs it.
+    sensitivity: Sensitivity = field(default_factory=Sensitivity, init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, default_name: str, given: HandlerOptions) -> "Options":
         values: dict[str, Any] = {"name": default_name, **given}
         try:
-            known = [field.name for field in fields(cls)]
+            known = [each.name for each in fields(cls) if each.init]
             if unknown := values.keys() - known:
                 raise DeclarationError(f"there is no option {min(unknown)!r}: choose from {', '.join(known)}")
             on = values.get("on") or ()

@@ -16,12 +16,13 @@ from postroad.core.serialization.members import declared_fields, is_pydantic
 class FieldPath(NamedTuple):
     written: str  # as the body has it, with each step under its name in JSON
     last_names: tuple[str, ...]  # every name that its last step may have, in Python or in a body
+    owners: tuple[type | None, ...]  # the class that has each step, where that is known
 
 
 def resolve(cls: type, option: str, path: Any) -> FieldPath:
     """Check each step against its class. Inside a dict, any name is accepted."""
     owner: Any = cls
-    written, last_names = [], tuple[str, ...]()
+    written, last_names, owners = [], tuple[str, ...](), []
     for step in path.split(".") if isinstance(path, str) else [path]:
         names = {step: step} if owner is None and step else field_names(owner or object)
         if step not in names:
@@ -34,9 +35,10 @@ def resolve(cls: type, option: str, path: Any) -> FieldPath:
                 f"{getattr(owner, '__name__', cls.__name__)} has no field {step!r} for {option}=: {choices}"
             )
         written.append(names[step])
+        owners.append(owner)
         last_names = (step, names[step], *validation_aliases(owner, step))
         owner = _class_of(owner, step) if owner and "." in path else None
-    return FieldPath(".".join(written), last_names)
+    return FieldPath(".".join(written), last_names, tuple(owners))
 
 
 def _has_fields(cls: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
 import msgspec
@@ -11,6 +11,7 @@ from postroad.core import limits
 from postroad.core.errors import CodecUnavailable, DeclarationError, InvalidMessage
 from postroad.core.messages.field_paths import FieldPath, getter, resolve
 from postroad.core.messages.keys import key_text
+from postroad.core.messages.nested_fields import names_to_mask
 from postroad.core.messages.scheduling import checked_priority, tenant_text
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.versions import NewerVersion, Upcaster, Upcasters
@@ -42,7 +43,8 @@ class MessageOptions(TypedDict, total=False):
         version: The version of the body's schema, counting from 1.
         upcast: Maps an older version to a function that converts its fields, as a dict, to those of the
             next version. It needs JSON bodies.
-        sensitive: A field, or a tuple of fields, to mask in logs and in what operators see.
+        sensitive: A field, or a tuple of fields, to mask in what operators see, also where this class is
+            nested in another. The errors of such a message are shown as their class and place.
         codec: A `postroad.codecs.Codec`, or a factory that takes the class and returns one. It replaces
             the built-in JSON encoding, and lets any class be a message.
         local: Keep its messages in the store. They are neither published to a broker nor read from one.
@@ -95,7 +97,8 @@ class MessageType:
         self.id_fields = self._existing("id", id)
         self.tenant_fields = self._existing("tenant", tenant)
         self.sensitive_paths = self._existing("sensitive", sensitive)
-        self.sensitive = self._sensitive(self.sensitive_paths)
+        self._check_shown(self.key_fields + self.id_fields, "keys and ids", "key= and id=")
+        self._check_shown(self.tenant_fields, "tenants", "tenant=")
         masked = {field: self.paths[field].last_names[1] for field in self.sensitive_paths}
         self.codec: Codec[Any] = json_codec(cls) if codec is None else CustomCodec(cls, codec, masked)
         self.skips_tombstones = isinstance(self.codec, CustomCodec) and self.codec.skips_tombstones
@@ -116,18 +119,22 @@ class MessageType:
             self.paths[name] = resolve(self.cls, option, name)
         return names
 
-    def _sensitive(self, fields: tuple[str, ...]) -> frozenset[str]:
-        if shown := {*fields} & {*self.key_fields, *self.id_fields}:
-            raise DeclarationError(
-                f"{self.cls.__name__}: `{min(shown)}` cannot be sensitive, since keys and ids are shown "
-                "everywhere: take another field for key= and id=, such as a digest of it"
-            )
-        if shown := {*fields} & {*self.tenant_fields}:
-            raise DeclarationError(
-                f"{self.cls.__name__}: `{min(shown)}` cannot be sensitive, since tenants are shown "
-                "everywhere: take another field for tenant=, such as a digest of it"
-            )
-        return frozenset(name for field in fields for name in self.paths[field].last_names)
+    def _check_shown(self, fields: tuple[str, ...], what: str, options: str) -> None:
+        """Refuse a field that this class, one of its bases or a class on its path declares sensitive."""
+        for field in fields:
+            steps, owners = field.split("."), self.paths[field].owners
+            if field in self.sensitive_paths or any(
+                owner and ".".join(steps[at:]) in _sensitive_paths(owner) for at, owner in enumerate(owners)
+            ):
+                raise DeclarationError(
+                    f"{self.cls.__name__}: `{field}` cannot be sensitive, since {what} are shown "
+                    f"everywhere: take another field for {options}, such as a digest of it"
+                )
+
+    @property
+    def sensitive(self) -> frozenset[str]:
+        """The names to mask in its bodies, which include those of the classes that it nests or extends."""
+        return sensitive_names(self.cls)
 
     def written(self, fields: tuple[str, ...]) -> list[str]:
         """The names or dotted paths that a body has for the fields of one of the options."""
@@ -237,6 +244,32 @@ def declared_types() -> list[MessageType]:
     return list(_by_name.values())
 
 
+def _sensitive_paths(cls: type) -> tuple[str, ...]:
+    """A generic Pydantic model with its arguments filled in is a subclass, too."""
+    return tuple(
+        path for base in cls.__mro__ if base in _by_class for path in _by_class[base].sensitive_paths
+    )
+
+
+@cache
+def sensitive_names(cls: type) -> frozenset[str]:
+    """Return the names to mask in the JSON of any class, which need not be a message."""
+    if not any(each.sensitive_paths for each in list(_by_class.values())):
+        return frozenset()
+    return names_to_mask(cls, _sensitive_paths)
+
+
+@cache
+def all_sensitive_names() -> frozenset[str]:
+    return frozenset(field for _, field in sensitive_fields())
+
+
+def forget_sensitive_names() -> None:
+    """They are worked out again, since a class that an annotation names may have been defined meanwhile."""
+    sensitive_names.cache_clear()
+    all_sensitive_names.cache_clear()
+
+
 def sensitive_fields() -> set[tuple[str, str]]:
     """Return every pair of a type's name and one of its sensitive fields."""
     return {(declared.name, field) for declared in declared_types() for field in declared.sensitive}
@@ -313,6 +346,7 @@ def _declarer(kind: Kind, name: str, options: MessageOptions) -> Callable[[Class
 
     def declare(cls: Class) -> Class:
         _by_class[cls] = _by_name[name] = MessageType(cls, kind, name, **options)
+        forget_sensitive_names()
         return cls
 
     return declare

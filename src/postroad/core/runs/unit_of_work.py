@@ -94,6 +94,15 @@ class UnitOfWork:
             propagated_headers(delivery, scope.propagate) if scope.propagate else None
         )
 
+    @property
+    def touched(self) -> list[Delivery | Outgoing]:
+        """The messages that an error of this run may quote."""
+        return [*self.deliveries, *self.earlier_messages, *self.outgoing]
+
+    @property
+    def is_sensitive(self) -> bool:
+        return self.scope.options.sensitivity.covers(self.touched)
+
     async def run(self, function: Function, *leading: Any, given: Mapping[str, object] | None = None) -> None:
         """Call a user's function, and send what it returns or yields."""
         self.send_result(await self.call(function, *leading, each=self.send_result, given=given))

@@ -1,6 +1,6 @@
 """A subscription: a durable name, the messages that it consumes, and the step that processes each."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ from postroad.core.handlers.options import Options
 from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.outgoing import Outgoing
 from postroad.core.messages.replies import fault_for
-from postroad.core.messages.types import MessageType
+from postroad.core.messages.types import MessageType, sensitive_names
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.subscriptions.inputs import Inputs, Route
 from postroad.core.timetable import Timetable
@@ -21,8 +21,10 @@ class Subscription:
 
     pattern = "handler"
     keeps_state = False
+    state_class: type | None = None  # if its state is an instance of the application's own class
     asks = False  # whether it sends requests, and receives the replies on a private channel
     rekeys = False  # whether `ordering_key` may differ from the message's own key
+    continues_on: Sequence[str] = ()  # the types that an open instance of a process can take next
     timetable: Timetable | None = None  # when a schedule's ticks are due
 
     def __init__(self, functions: Sequence[Function], inputs: Inputs, options: Options) -> None:
@@ -61,6 +63,21 @@ class Subscription:
         for function in self.functions:
             with suppress(DeclarationError):  # A return type may be imported only under TYPE_CHECKING.
                 yield from function.sends
+
+    def learn_sensitivity(self, recorded: Mapping[str, Collection[str]]) -> None:
+        """Take note of the store's sensitive fields, which include those that only other services declare.
+
+        Any run may quote a value from a message that it is about to return, or that its state has kept.
+        """
+        sensitivity, touched = self.options.sensitivity, list[str]()
+        sensitivity.recorded = recorded
+        for function in self.functions:
+            with suppress(DeclarationError):  # A return type may be imported only under TYPE_CHECKING.
+                touched += [sent.name for sent in function.sends]
+        if self.keeps_state:
+            touched += [*self.inputs.types, *self.inputs.channels]
+        has_sensitive_state = bool(self.state_class and sensitive_names(self.state_class))
+        sensitivity.covers_every_run = has_sensitive_state or any(map(sensitivity.is_sensitive, touched))
 
     def decode(self, delivery: Delivery) -> Any:
         return self.inputs.decode(delivery)

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from postroad.core.messages.delivery import Delivery
+from postroad.core.messages.hidden_errors import Sealed
 from postroad.core.messages.ids import new_worker_id
 from postroad.core.runs.settlement import Settlement
 from postroad.drivers.protocol import Connection
@@ -54,7 +55,7 @@ class DryRun(msgspec.Struct):
     Attributes:
         outcome: `handled`, `filtered`, `waiting` or `failed`.
         sent: The messages that would have been sent.
-        error: The error, or what the message would wait for.
+        error: The error, or what the message would wait for. A sensitive message's has no text.
         traceback: The error's traceback.
     """
 
@@ -82,6 +83,7 @@ def dry_run(access: Access, app: Application, letter: StoredLetter, body: bytes 
         if subscriptions[0].pattern == "relay":
             raise Refused("the letter was on its way to a broker, so there is no handler to run: retry it")
         message = editor.message(letter.message)
+        subscriptions[0].learn_sensitivity(tx.messages.sensitive_fields())
         delivery = _first_attempt(letter, message, tx.now())
         if body is not None:
             delivery.body = editor.unmasked(body, message)
@@ -96,7 +98,9 @@ def dry_run(access: Access, app: Application, letter: StoredLetter, body: bytes 
             delivery.key = settlement.transitions[0].key
             settlement = _run(runtime, delivery)
     with access.reader() as reader:
-        return _report(Masks(reader), settlement)
+        masks = Masks(reader)
+        masks.add_declared_types()
+        return _report(masks, settlement)
 
 
 def _first_attempt(letter: StoredLetter, message: StoredMessage, now: float) -> Delivery:
@@ -162,4 +166,5 @@ def _report(masks: Masks, settlement: Settlement) -> DryRun:
         return DryRun("waiting", sent, str(transition.wait))
     if transition.error is None and not transition.interruptions:
         return DryRun("waiting", sent, "the end of its snooze")
-    return DryRun("failed", sent, transition.error or "the database interrupted it", transition.traceback)
+    traceback = sealed.shown if (sealed := Sealed.decode(transition.traceback)) else transition.traceback
+    return DryRun("failed", sent, transition.error or "the database interrupted it", traceback or None)

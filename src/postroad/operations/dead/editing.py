@@ -14,14 +14,16 @@ import msgspec
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.alerts import dead_letter_ref
+from postroad.core.messages.hidden_errors import safe_problem
 from postroad.core.messages.keys import key_text
 from postroad.core.messages.outgoing import ANY_SOURCE
-from postroad.core.messages.sensitive import MASK, restored_json, scrubbed
-from postroad.core.messages.types import type_named
+from postroad.core.messages.sensitive import MASK
+from postroad.core.messages.types import MessageType, type_named
 from postroad.core.serialization.content_types import is_json
 from postroad.core.serialization.schemas import Schema, field_aliases, field_traits
 from postroad.core.subscriptions.contract import MessageContract
 from postroad.operations.controls.actions import LetterAction
+from postroad.operations.dead.unmasking import restored_json
 from postroad.operations.dead.validation import validation_error
 from postroad.operations.directory import Directory
 from postroad.operations.errors import NotFound, Refused
@@ -68,20 +70,19 @@ class Editor:
         """Replace each mask in a new body with the stored value that it stands for."""
         if MASK.encode() not in body or not self._masks.names(stored.type, stored.channel):
             return body
-        if (restored := restored_json(body, stored.body)) is None:
-            raise Refused(f"the body must be JSON, and may keep {MASK} only where the original has a value")
-        return restored
+        original = stored.body or b""
+        return restored_json(body, original, self._masks.content(original, stored.type, stored.channel))
 
     def edit(self, letter: StoredLetter, body: bytes, action: LetterAction) -> Edited:
         stored = self.message(letter.message)
         body, contract = self.unmasked(body, stored), self._contract(letter, stored)
         old_id = stored.id if stored.has_business_id else None
+        sensitive = self._masks.names(stored.type, stored.channel)
         try:
             read = _read_with_codec if contract and not is_json(contract.content_type) else _read_json
-            key, business_id, tenant, is_validated = read(body, stored, contract, old_id)
+            key, business_id, tenant, is_validated = read(body, stored, contract, old_id, sensitive)
         except InvalidMessage as error:
-            reason = scrubbed(str(error), self._masks.names(stored.type, stored.channel), body)
-            raise Refused(f"the edit is refused: {reason}") from None
+            raise Refused(f"the edit is refused: {error}") from None
         id, is_new_id = business_id or stored.id, business_id != old_id
         if is_new_id and self.tx.messages.with_identity(id, stored.channel, ANY_SOURCE):
             raise Refused(
@@ -123,9 +124,13 @@ class _Identity(NamedTuple):
 
 
 def _read_json(
-    body: bytes, stored: StoredMessage, contract: MessageContract | None, old_id: str | None
+    body: bytes,
+    stored: StoredMessage,
+    contract: MessageContract | None,
+    old_id: str | None,
+    sensitive: set[str],
 ) -> _Identity:
-    value, is_validated = _validate(body, stored, contract)
+    value, is_validated = _validate(body, stored, contract, sensitive)
     if contract is None:
         return _Identity(stored.key, old_id, stored.tenant, is_validated)
     key = _recompute("key", value, stored, stored.key, contract.key, contract.schema)
@@ -137,7 +142,11 @@ def _read_json(
 
 
 def _read_with_codec(
-    body: bytes, stored: StoredMessage, contract: MessageContract | None, old_id: str | None
+    body: bytes,
+    stored: StoredMessage,
+    contract: MessageContract | None,
+    old_id: str | None,
+    sensitive: set[str],
 ) -> _Identity:
     """A body that is not JSON can be read only where its class is imported."""
     limits.check_size(body)
@@ -146,7 +155,7 @@ def _read_with_codec(
             f"only its codec can read a {stored.type}: edit it through `Operations` or a mounted console, "
             "in a process that has imported its class"
         )
-    message = declared.decode(body, stored.version)
+    message = _decode(declared, body, stored.version, sensitive)
     tenant = declared.tenant_of(message)
     with suppress(InvalidMessage):
         # The sender may have given another tenant than the field's, which stays unless the field changes.
@@ -159,7 +168,17 @@ def _read_with_codec(
     return _Identity(declared.key_of(message) or stored.key, declared.id_of(message) or old_id, tenant, True)
 
 
-def _validate(body: bytes, stored: StoredMessage, contract: MessageContract | None) -> tuple[Any, bool]:
+def _decode(declared: MessageType, body: bytes, version: int, sensitive: set[str]) -> Any:
+    """The class's own checks may quote the values that the masks stood for."""
+    try:
+        return declared.decode(body, version)
+    except InvalidMessage as error:
+        raise InvalidMessage(safe_problem(str(error), sensitive) if sensitive else str(error)) from None
+
+
+def _validate(
+    body: bytes, stored: StoredMessage, contract: MessageContract | None, sensitive: set[str]
+) -> tuple[Any, bool]:
     """Returns the decoded JSON, and whether there was a schema to check it against."""
     limits.check_size(body)
     if not contract and not is_json(stored.content_type):
@@ -170,11 +189,11 @@ def _validate(body: bytes, stored: StoredMessage, contract: MessageContract | No
     except ValueError as error:
         raise InvalidMessage(f"the body is not JSON: {error}") from None
     schema = contract.schema if contract and contract.version == stored.version else None
-    if schema and (problem := validation_error(value, schema)):
+    if schema and (problem := validation_error(value, schema, sensitive)):
         raise InvalidMessage(problem)
     # The message's class may be loaded in this process, as it is in a mounted console.
     if contract and (declared := type_named(stored.type)):
-        declared.decode(body, stored.version)
+        _decode(declared, body, stored.version, sensitive)
     return value, schema is not None
 
 

@@ -1,7 +1,7 @@
 """Validates a body against the JSON Schema that its handler's bus has recorded."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from postroad.core.messages.sensitive import FieldNames
 from postroad.core.serialization.schemas import Schema, under_aliases
 
 _FORMATS = {
@@ -21,7 +22,7 @@ _FORMATS = {
 }
 
 
-def validation_error(value: Any, schema: Schema) -> str | None:
+def validation_error(value: Any, schema: Schema, sensitive: Collection[str] = ()) -> str | None:
     """Describe the validation error, if there is one. It quotes no value, since a value may be sensitive."""
     import jsonschema
     import referencing
@@ -36,6 +37,10 @@ def validation_error(value: Any, schema: Schema) -> str | None:
     error = jsonschema.exceptions.best_match(validator.iter_errors(value))
     if error is None:
         return None
+    fields = FieldNames(sensitive)
+    hidden = [at for at, step in enumerate(error.absolute_path) if isinstance(step, str) and step in fields]
+    if hidden:  # The keys inside a sensitive field are values, too.
+        return f"`{error.absolute_path[hidden[0]]}` breaks the rule `{error.validator}` of its schema"
     if error.validator in ("required", "additionalProperties"):
         return f"{error.message} - at `{error.json_path}`"
     rule = f"{error.validator} {msgspec.json.encode(error.validator_value).decode()[:200]}"

@@ -7,7 +7,9 @@ import msgspec
 
 from postroad.core.messages.alerts import DeadLettered, dead_letter_ref
 from postroad.core.messages.envelope import Headers
+from postroad.core.messages.hidden_errors import safe_text
 from postroad.core.messages.outgoing import Outgoing
+from postroad.stores.queues.sensitive_fields import recorded_fields
 from postroad.stores.sql import Database, Queries
 
 QUERIES = Queries(__file__)
@@ -22,6 +24,12 @@ class UnannouncedLetter(NamedTuple):
     event: DeadLettered
 
 
+def _safe(event: DeadLettered, type: str, sensitive: Mapping[str, set[str]]) -> DeadLettered:
+    """The error may have been stored by a worker that did not know the type to be sensitive."""
+    names = {*sensitive.get(type, ()), *sensitive.get(event.channel, ())}
+    return msgspec.structs.replace(event, error=safe_text(event.error, names)) if names else event
+
+
 class Alerts:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -29,6 +37,7 @@ class Alerts:
     def unannounced(self, limit: int) -> list[UnannouncedLetter]:
         with self._database.reading() as sql:
             rows = sql(QUERIES.unannounced, step=limit)
+            sensitive = recorded_fields(sql) if rows else {}
         return [
             UnannouncedLetter(
                 message,
@@ -36,9 +45,9 @@ class Alerts:
                 died_at,
                 sender,
                 msgspec.json.decode(headers or "{}"),
-                DeadLettered(id, dead_letter_ref(message, subscription), *details),
+                _safe(DeadLettered(id, dead_letter_ref(message, subscription), *details), type, sensitive),
             )
-            for message, subscription, died_at, sender, headers, id, *details in rows
+            for message, subscription, died_at, sender, headers, type, id, *details in rows
         ]
 
     def mark_announced(

@@ -1,5 +1,5 @@
 -- name: unannounced
-select d.message, d.subscription, d.died_at, m.sender, m.headers,
+select d.message, d.subscription, d.died_at, m.sender, m.headers, m.type,
     m.id, coalesce(s.bus, ''), coalesce(s.name, ''), m.channel, m.key, d.reason, d.error, d.attempts
 from (
     select * from postroad.delivery where died_at is not null and not announced order by died_at limit :step

@@ -55,7 +55,7 @@ class Registry:
             (rekeying.rekey if runs_handlers else rekeying.note_sender)(sql, lock)
             if runs_handlers:
                 schedules.record(sql, lock, service.name, registration)
-            register_sensitive_fields(sql, lock)
+            register_sensitive_fields(sql, lock, service.subscriptions)
             if service.contract:
                 contracts.record(sql, lock, service.name, service.contract, runs_handlers)
 
