@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 
 from postroad.console import serving
 from postroad.operations import Operations
+from tests.console.browsing import new_page
 from tests.console.helpers import TOKEN, placed
-from tests.console.test_browser import new_page
 from tests.support.shop import CARD
 
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from datetime import timedelta
 
 import msgspec
 import pytest
@@ -230,3 +231,59 @@ def test_a_change_that_an_import_cannot_apply_is_refused(bank, change):
     [line] = exported(bank)
     [problem] = import_lines(bank, [line | change]).problems
     assert f"its {next(iter(change))}" in problem and exported(bank) == [line]
+
+
+def test_an_event_counts_as_handled_only_by_those_who_got_it(bank):
+    unheard, late = bank.post(Unheard()), Bus("late")
+
+    @late.handler
+    def hear(event: Unheard) -> None:
+        pass
+
+    late.use_store(bank.api.store)
+    late.application().start()
+    assert outcomes(bank, unheard) == ({}, "no subscriber")
+
+
+def test_a_replay_gives_a_discarded_event_a_new_outcome(bank):
+    event, since = bank.post(Paid(-1)), bank.now - timedelta(minutes=1)
+    bank.api.mending.discard(Selection())
+    bank.advance(1)
+    bank.api.subscriptions.replay("book", since)
+    bank.api.subscriptions.finish(60)
+    bank.drain()
+    assert outcomes(bank, event) == ({"book": "dead"}, "handled")
+    with pytest.raises(NotFound):
+        bank.api.mending.restore(event)
+
+
+def test_a_filters_drop_is_filtered_and_its_discard_is_restored_to_the_detoured_subscription(store_url):
+    bus, booked, limit = Bus("bank"), [], [10]
+
+    @bus.handler
+    def book(event: Paid) -> None:
+        booked.append(event.cents)
+
+    @bus.filter(on="outcomes.unvetted", to="outcomes.vetted")
+    def vet(event: Paid) -> bool:
+        if event.cents > limit[0]:
+            raise Reject("too much")
+        return event.cents > 0
+
+    with Harness(bus, store=store_url) as bank:
+        bank.api = Operations(bus.store, "ann")
+        dropped = bus.send(Paid(0), to="outcomes.unvetted")
+        bank.api.control.add_detour("book", "vet")
+        large, _ = bus.send_many([Paid(99), Paid(0)])
+        bank.drain()
+        assert outcomes(bank, dropped) == ({"vet": "filtered"}, None)
+        bank.api.mending.discard(Selection())
+        assert outcomes(bank, large) == ({"book": "discarded"}, None)
+        bank.api.mending.restore(large)
+        assert [(each.subscription, each.error) for each in bank.api.dead.each()] == [
+            ("book", "Reject: too much")
+        ]
+        limit[0] = 100
+        bank.api.mending.retry(Selection())
+        bank.drain()
+    assert booked == [99]

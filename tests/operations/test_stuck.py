@@ -7,8 +7,6 @@ import pytest
 
 from postroad import Fault
 from postroad.operations import NotFound, Operations, Refused, Selection
-from postroad.operations.directory import Directory
-from postroad.operations.reports.group_results import GroupResults
 from postroad.testing import Harness
 from tests.support.waiting import eventually
 
@@ -184,6 +182,9 @@ def test_a_gap_says_what_is_missing_and_is_skipped_once(app, ops):
     assert shown.awaits == "the next message: numbers 1, 4, 5 are missing"
     assert (first.awaits, first.until.timestamp()) == ("its turn: number 1 is missing", in_an_hour(app))
 
+    [standing] = ops.search(first.first.id).messages[-1].unfinished
+    assert (standing.awaits, standing.wait_until) == (first.awaits, first.until)
+
     assert "without number 1." in ops.stuck.skip_gap(shown.ref)
     with pytest.raises(Refused, match="queued already"):
         ops.stuck.skip_gap(shown.ref)
@@ -316,9 +317,9 @@ def test_every_part_leads_to_its_groups_result(app, ops, between, times_out):
     app.send(*[] if times_out else [app.Packed("o", 3)])
 
     def results(id):
-        with ops.store.admin.reader() as reader:
-            found = GroupResults(reader, Directory(reader)).of(reader.messages.with_id(id, 1))
-            return [each.channel for each in reader.messages.summaries(found)]
+        return [
+            each.channel for depth, each in ops.trace(id).tree() if depth and each.type == "parcels.loaded"
+        ]
 
     assert list(map(results, ids)) == [["parcels.loaded"], [], ["parcels.loaded"]]
 

@@ -8,8 +8,8 @@ from typing import IO
 from postroad.core import limits
 from postroad.core.errors import DeclarationError, InvalidMessage, describe
 from postroad.core.messages.envelope import Headers
+from postroad.core.messages.hidden_errors import safe_problem
 from postroad.core.messages.outgoing import ANY_SOURCE, Outgoing, add_headers, prepare
-from postroad.core.messages.sensitive import without_quoted
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.types import message_type
 from postroad.endpoints.files import File, digest_of
@@ -78,7 +78,7 @@ class Destination:
             if isinstance(error, _BadRows):
                 return str(error)
             reason = str(error) if isinstance(error, InvalidMessage) else describe(error)
-            return without_quoted(reason) if self.declared.sensitive else reason
+            return safe_problem(reason, self.declared.sensitive) if self.declared.sensitive else reason
         return None
 
 

@@ -24,3 +24,5 @@ class MessageFilter(Pattern):
             raise Reject(f"{self.name} returned None, and a filter returns True or False")
         if channel := self.options.to if passes else self._otherwise:
             forward(work, channel)
+        else:
+            work.skip()

@@ -137,10 +137,18 @@ def actions(limit: Limit = 50, as_json: AsJson = False, store: StoreUrl = None) 
     done = open_operations(store).actions(limit=limit)
     if as_json:
         return print_json(done)
-    grid = table("when", "operator", "action", "on", "letters", numbers=["letters"])
+    grid = table("number", "when", "operator", "action", "on", "messages", numbers=["number", "messages"])
     for each in done:
-        on = " ".join(filter(None, [each.subscription, each.detail]))
+        ids = ", ".join(message.id for message in each.messages) + ", …" * (
+            0 < len(each.messages) < each.letters
+        )
+        subscriptions = dict.fromkeys(
+            [each.subscription, *(message.subscription for message in each.messages)]
+        )
+        on = " ".join(filter(None, [*subscriptions, ids, each.detail]))
         grid.add_row(
-            text(timestamp(each.at), "dim"), *map(text, (each.operator, each.verb, on, each.letters or ""))
+            text(each.number),
+            text(timestamp(each.at), "dim"),
+            *map(text, (each.operator, each.verb, on, each.letters or "")),
         )
     return show(grid if done else text("No action is on record."))

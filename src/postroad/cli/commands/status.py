@@ -112,6 +112,7 @@ def _count(each: SubscriptionStatus, state: str) -> "Text":
 def _notes(each: SubscriptionStatus) -> list[str]:
     return [
         *(["is paused"] if each.paused else []),
+        *([f"is detoured through {each.detour}"] if each.detour else []),
         *(["waits for a replay or a hand-over to finish"] if each.catching_up else []),
         *(f"has its {name} set to {getattr(each, name):g} by an operator" for name in each.overridden),
         *(

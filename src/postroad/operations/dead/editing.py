@@ -215,11 +215,11 @@ def _recompute(
     values = [next(iter(found.values())) for found in now]
     if before is not None and [[each] for each in values] == [list(found.values()) for found in was]:
         return before  # the same values under other names
-    text = key_text(tuple(map(_normalise, values, (field_traits(schema, field) for field in fields))))
+    text = key_text(tuple(map(normalised, values, (field_traits(schema, field) for field in fields))))
     return text and limits.check_text(what, text)
 
 
-def _normalise(value: Any, traits: list[str]) -> Any:
+def normalised(value: Any, traits: list[str]) -> Any:
     """Decode a value as its class would, because senders make a key from decoded values."""
     for trait, cls in _NORMALISED_TYPES.items():
         if trait in traits and not (type(value) is int and "integer" in traits):

@@ -80,7 +80,7 @@ class Fixes:
         """
         result, action = ActionResult(left_out=Counter()), self._action("retry", selection)
         for batch in self._retriable(selection, result.left_out):
-            result.count += len(self._apply(_retry, batch, action))
+            result.count += len(self._retry(batch, action))
         return result
 
     def discard(self, selection: Selection) -> ActionResult:
@@ -100,8 +100,11 @@ class Fixes:
             NotFound: The selection names something that does not exist.
             Refused: The selection is invalid or ambiguous.
         """
-        action, batches = self._action("discard", selection), Scan(self._access, selection).batches()
-        return ActionResult(sum(len(self._apply(_discard, batch, action)) for batch in batches))
+        action, count = self._action("discard", selection), 0
+        for batch in Scan(self._access, selection).batches():
+            with self._access.transaction() as tx:
+                count += len(_apply(tx, _discard, _taken_back(tx, batch), action))
+        return ActionResult(count)
 
     def restore(self, *ids: str, action: int | None = None) -> ActionResult:
         """Make discarded letters dead letters again. They block no key, as later messages have gone on.
@@ -199,7 +202,7 @@ class Fixes:
             if upcoming and (size := min(room, int((now - next_at) * rate + 1))) > 0 and now >= next_at:
                 batch = [upcoming, *islice(letters, size - 1)]
                 upcoming, next_at = next(letters, None), next_at + len(batch) / rate
-                retried = self._apply(_retry, batch, action)
+                retried = self._retry(batch, action)
                 progress.retried += len(retried)
                 progressed_at = progressed_at if in_flight else now
                 in_flight += retried
@@ -243,21 +246,41 @@ class Fixes:
             if letters := [letter for letter in batch if letter.reason not in skipped]:
                 yield letters
 
-    def _apply(
-        self,
-        change: Callable[[AdminTransaction, int, list[int]], list[int]],
-        letters: list[StoredLetter],
-        action: LetterAction,
-    ) -> list[StoredLetter]:
-        """Change the letters in one transaction, and return those that were still dead."""
-        changed: set[tuple[int, int]] = set()
+    def _retry(self, letters: list[StoredLetter], action: LetterAction) -> list[StoredLetter]:
         with self._access.transaction() as tx:
-            # Subscriptions are always taken in the same order, so that two operators cannot deadlock.
-            for id in sorted({letter.subscription for letter in letters}):
-                messages = change(tx, id, [each.message for each in letters if each.subscription == id])
-                action.record(tx, id, messages)
-                changed.update((message, id) for message in messages)
-        return [letter for letter in letters if (letter.message, letter.subscription) in changed]
+            return _apply(tx, _retry, letters, action)
+
+
+def _by_subscription(letters: list[StoredLetter]) -> Iterator[tuple[int, list[int]]]:
+    """Subscriptions are always taken in the same order, so that two operators cannot deadlock."""
+    for id in sorted({letter.subscription for letter in letters}):
+        yield id, [each.message for each in letters if each.subscription == id]
+
+
+def _apply(
+    tx: AdminTransaction,
+    change: Callable[[AdminTransaction, int, list[int]], list[int]],
+    letters: list[StoredLetter],
+    action: LetterAction,
+) -> list[StoredLetter]:
+    """Change the letters, and return those that were still dead."""
+    changed: set[tuple[int, int]] = set()
+    for id, wanted in _by_subscription(letters):
+        messages = change(tx, id, wanted)
+        action.record(tx, id, messages)
+        changed.update((message, id) for message in messages)
+    return [letter for letter in letters if (letter.message, letter.subscription) in changed]
+
+
+def _taken_back(tx: AdminTransaction, letters: list[StoredLetter]) -> list[StoredLetter]:
+    """A letter in a detour's filter is discarded as its subscription's, so that a restore reaches that."""
+    owners = {id: tx.dead_letters.take_back(id, messages) for id, messages in _by_subscription(letters)}
+    return [
+        msgspec.structs.replace(
+            each, subscription=owners[each.subscription].get(each.message, each.subscription)
+        )
+        for each in letters
+    ]
 
 
 def _skipped_reasons(selection: Selection) -> tuple[str, ...]:

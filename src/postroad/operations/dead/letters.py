@@ -283,7 +283,7 @@ class DeadLetters:
                     letters = reader.dead_letters.page(id, reason, budget.limit, newest_first=True)
                     is_cut = budget.spend(len(letters))
                     by_cause: dict[str, list[StoredLetter]] = {}
-                    for letter in letters:
+                    for letter in view.masks.letters(letters):
                         by_cause.setdefault(cause_of(letter.error), []).append(letter)
                     found += ((members, is_cut) for members in by_cause.values())
             found.sort(key=lambda group: -len(group[0]))
@@ -338,11 +338,12 @@ def _parse_cursor(after: str | None) -> tuple[int, ...] | None:
 
 
 def _letter(view: MessageView, letter: StoredLetter, message: Message) -> DeadLetter:
+    letter = msgspec.structs.replace(letter, error=view.error(letter.error, message))
     return DeadLetter(
         id=message.id,
         subscription=view.directory.name(letter.subscription),
         reason=letter.reason,
-        error=view.error(letter.error, message),
+        error=letter.error,
         attempts=letter.attempts,
         ref=letter.ref,
         bus=view.directory.bus(letter.subscription),

@@ -11,7 +11,7 @@ from postroad.core.errors import InvalidMessage
 from postroad.core.messages.alerts import dead_letter_ref
 from postroad.core.messages.delivery import Reason
 from postroad.core.messages.scheduling import checked_priority
-from postroad.core.messages.sensitive import masked, masked_json
+from postroad.core.messages.sensitive import masked
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.types import Kind
 from postroad.core.serialization.content_types import is_json
@@ -86,7 +86,9 @@ def export_line(
 ) -> ExportedLetter:
     sensitive = set() if reveal else view.masks.names(message.type, message.channel)
     subscription = view.directory.by_id.get(letter.subscription)
-    body = masked_json(message.body or b"", sensitive) if sensitive else message.body
+    body = message.body
+    if body is not None and not reveal:
+        body = view.masks.content(body, message.type, message.channel)
     line = ExportedLetter(
         id=message.id,
         subscription=subscription.full_name if subscription else NO_HANDLER,
@@ -107,7 +109,7 @@ def export_line(
         causation_id=message.causation_id,
         content_type=message.content_type,
         headers=masked(message.headers, sensitive),
-        masked=bool(sensitive),
+        masked=bool(sensitive) or body != message.body,
         body_base64=body,
         origin=origin_of(message, letter.subscription),
     )

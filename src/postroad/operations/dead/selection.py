@@ -14,6 +14,7 @@ from postroad.core.messages.delivery import Reason
 from postroad.operations.access import Access
 from postroad.operations.directory import Directory
 from postroad.operations.errors import NotFound, Refused
+from postroad.operations.reports.masking import Masks
 from postroad.operations.reports.messages import is_storable
 from postroad.stores.admin.dead_letters import StoredLetter
 
@@ -72,7 +73,7 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         """For the audit log, which links to the letters themselves."""
         filters = msgspec.structs.replace(self, ids=(), group=None, until=None)
         words = "one cause" if self.group else "" if self.ids else "all"
-        return words if filters == Selection() else f"{words} with {filters}".strip()
+        return words if filters == Selection() else f"{words}, {filters}" if self.group else str(filters)
 
 
 def cause_of(error: str) -> str:
@@ -152,6 +153,8 @@ class Scan:
 
     def matching(self, letters: list[StoredLetter]) -> list[StoredLetter]:
         asked = self._selection
+        with self._access.reader() as reader:
+            letters = Masks(reader).letters(letters)
         letters = [
             each
             for each in letters

@@ -147,9 +147,7 @@ class Planner:
         if gap.timer not in self._search.timers:
             return None
         since = {number: run.since for run in gap.runs for number in range(run.first, run.last + 1)}
-        waits = {
-            number: PatternWait(self._subscription.id, f"{TURN}{number}", self._key) for number in since
-        }
+        waits = {number: PatternWait(self._subscription.id, f"{TURN}{number}", self._key) for number in since}
         parked = self._reader.erasure.parked(waits.values())
         staying = {
             number: message

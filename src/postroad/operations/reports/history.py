@@ -8,6 +8,7 @@ import msgspec
 from postroad.core.messages.delivery import Outcome
 from postroad.operations.controls.actions import describe_action
 from postroad.operations.errors import NotFound
+from postroad.operations.reports.group_results import GroupResults
 from postroad.operations.reports.messages import Message, MessageView, is_storable
 from postroad.operations.timestamps import to_datetime
 from postroad.stores.admin.messages import MessageReader
@@ -116,17 +117,20 @@ def read_trace(view: MessageView, id: str, limit: int) -> Trace:
             f"no message has the id {id!r}: it may be past its retention, or be a key to search for"
         )
     causes = _causes(log, own, limit)
-    effects = _effects(log, own, limit)
+    groups = GroupResults(view.reader, view.directory)
+    effects = _effects(log, groups, own, limit)
     for number in log.from_other_services(min(own), limit):
         # Its cause is unknown if there were several steps elsewhere.
         if len(effects) < limit and (
             (cause := log.cause(number)) is None or cause in own or cause in effects
         ):
             causes[number] = cause
-            effects += [number, *_effects(log, [number], limit - len(effects))]
+            effects += [number, *_effects(log, groups, [number], limit - len(effects))]
     messages = view.messages({*own, *causes, *filter(None, causes.values()), *effects})
     for message in messages.values():
         message.cause = message.cause or causes.get(message.number)
+        if message.cause not in messages:  # A group's result is shown under the part that was traced.
+            message.cause = groups.parts.get(message.number, message.cause)
     is_cut = max(map(len, (own, causes, effects))) >= limit
     return Trace(id, list(messages.values()), _timeline(view, messages), is_cut)
 
@@ -141,10 +145,11 @@ def _causes(log: MessageReader, numbers: list[int], limit: int) -> dict[int, int
     return causes
 
 
-def _effects(log: MessageReader, generation: list[int], limit: int) -> list[int]:
+def _effects(log: MessageReader, groups: GroupResults, generation: list[int], limit: int) -> list[int]:
     effects: list[int] = []
     while generation and len(effects) < limit:
-        generation = log.effects(generation, limit - len(effects))
+        found = {*log.effects(generation, limit - len(effects)), *groups.of(generation)}
+        generation = sorted(found.difference(effects))[: limit - len(effects)]
         effects += generation
     return effects
 

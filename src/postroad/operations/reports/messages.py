@@ -13,11 +13,12 @@ from postroad.core.messages.delivery import Outcome
 from postroad.core.messages.sensitive import masked
 from postroad.operations.directory import Directory
 from postroad.operations.reports.masking import Body, Masks
+from postroad.operations.reports.waits import describe_wait, waiting_under
 from postroad.operations.timestamps import to_datetime, to_optional_datetime
 from postroad.stores.admin.access import AdminReader
 from postroad.stores.admin.messages import MessageSummary
 from postroad.stores.admin.queues import StoredDelivery
-from postroad.stores.admin.subscriptions import NO_HANDLER_ID, StoredRoute
+from postroad.stores.admin.subscriptions import StoredRoute
 
 SEARCH_WINDOW = 150_000  # messages that one search scans; an index on keys would slow down every send
 
@@ -200,6 +201,8 @@ class MessageView:
         if (routes := self._routes_by_channel.get(message.channel)) is None:
             routes = [each for each in self._routes if topics.matches(each.topic, message.channel)]
             self._routes_by_channel[message.channel] = routes
+        if message.kind == "event":  # A command waits for a later handler, and an event does not.
+            routes = [each for each in routes if each.since < message.number]
         roles = {each.role for each in routes if each.subscription not in listed}
         if message.kind == "event":
             if roles - {"relay"}:
@@ -218,17 +221,18 @@ class MessageView:
         return Message(**fields)
 
     def _standing(self, delivery: StoredDelivery, message: Message) -> DeliveryStatus:
+        awaits, until = describe_wait(self.reader, delivery)
         return DeliveryStatus(
             subscription=self.directory.name(delivery.subscription),
             ref=dead_letter_ref(delivery.message, delivery.subscription),
             state=delivery.state,
             attempts=delivery.attempts,
             due_at=to_optional_datetime(delivery.due_at),
-            awaits=str(delivery.wait) if delivery.wait and delivery.subscription != NO_HANDLER_ID else None,
+            awaits=awaits,
             reason=delivery.reason,
             error=delivery.error and self.error(delivery.error, message),
             died_at=to_optional_datetime(delivery.died_at),
-            wait_until=to_optional_datetime(delivery.wait_until) if delivery.state == "waiting" else None,
+            wait_until=until,
         )
 
     def error(self, text: str, message: Message) -> str:
@@ -251,7 +255,7 @@ class MessageView:
         log, queues = self.reader.messages, self.reader.queues
         indexed: list[int] = []
         if before is None:
-            indexed += log.with_id(text, limit)
+            indexed += log.with_id(text, limit) + waiting_under(self.reader, self.directory, text, limit)
             for id in self.directory.by_id:
                 indexed += queues.blocking(id, text, limit) + queues.held(id, text, limit)
         last = log.newest(before)

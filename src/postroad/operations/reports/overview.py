@@ -110,7 +110,7 @@ class Overview:
         it for a day, so that a rare message stays on the map when a busy channel has buried it.
 
         Returns:
-            The map, drawn from the routes in force, so that detours show.
+            The map, drawn from the routes and the recent log.
         """
         with self._access.reader() as reader:
             return read_flow(reader, self._traffic)

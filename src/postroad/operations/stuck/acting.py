@@ -6,7 +6,6 @@ from postroad.core.messages.delivery import Delivery
 from postroad.operations.controls.actions import LetterAction
 from postroad.operations.directory import Directory
 from postroad.stores.admin.access import AdminTransaction
-from postroad.stores.admin.deliveries import DeliveryWriter
 from postroad.stores.admin.messages import StoredMessage
 from postroad.stores.protocol import SentMessage
 
@@ -19,7 +18,7 @@ class Acting:
     def __init__(self, tx: AdminTransaction, operator: str) -> None:
         self.tx = tx
         self.directory = Directory(tx)
-        self.deliveries = DeliveryWriter(tx._sql, tx._dialect)
+        self.deliveries = tx.deliveries
         self._operator = operator
 
     def record(self, verb: str, detail: str, touched: list[tuple[int, int]]) -> None:

@@ -15,7 +15,7 @@ from postroad.core.messages.types import type_named
 from postroad.core.serialization.content_types import is_json
 from postroad.core.serialization.schemas import Schema, field_traits
 from postroad.core.subscriptions.contract import MessageContract
-from postroad.operations.dead.editing import _normalise
+from postroad.operations.dead.editing import normalised
 from postroad.operations.dead.validation import validation_error
 from postroad.operations.errors import NotFound, Refused
 from postroad.operations.stuck.acting import OPERATORS_SOURCE, Acting
@@ -143,7 +143,7 @@ def _text_of(what: str, body: Any, fields: list[str], schema: Schema | None) -> 
             raise InvalidMessage(f"the {what} needs `{field}`: give it under that name")
         if isinstance(value, float) and "integer" in traits and "number" not in traits:
             value = int(value)
-        values.append(None if value is ... else _normalise(value, traits))
+        values.append(None if value is ... else normalised(value, traits))
     text = key_text(tuple(values)) if values else None
     if what != "key" and text == key_text(""):
         raise InvalidMessage(f"the field that holds the {what} is empty: give it a value")

@@ -7,6 +7,7 @@ from postroad.core.address import Dialect
 from postroad.stores.admin.actions import ActionReader, ActionWriter
 from postroad.stores.admin.console_state import ConsoleState
 from postroad.stores.admin.dead_letters import DeadLetterReader, DeadLetterWriter
+from postroad.stores.admin.deliveries import DeliveryWriter
 from postroad.stores.admin.erasure import ErasureReader, ErasureWriter
 from postroad.stores.admin.messages import MessageReader, MessageWriter
 from postroad.stores.admin.monitoring import MonitoringReader
@@ -53,6 +54,7 @@ class AdminTransaction(AdminReader):
         self.subscriptions: SubscriptionWriter = SubscriptionWriter(sql)
         self.messages: MessageWriter = MessageWriter(sql, dialect)
         self.dead_letters: DeadLetterWriter = DeadLetterWriter(sql)
+        self.deliveries = DeliveryWriter(sql, dialect)
         self.pattern_state: PatternStateWriter = PatternStateWriter(sql)
         self.actions: ActionWriter = ActionWriter(sql)
         self.schedules: ScheduleWriter = ScheduleWriter(sql, send)

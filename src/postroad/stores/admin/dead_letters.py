@@ -99,6 +99,14 @@ class DeadLetterWriter(DeadLetterReader):
         """A letter that died without a run has no failure, and its error would be lost with its state."""
         self._sql(QUERIES.keep_errors, subscription=subscription, messages=messages)
 
+    def take_back(self, subscription: int, messages: list[int]) -> dict[int, int]:
+        """Return the letters that died in a detour's filter to their own subscriptions, by message."""
+        rows = self._sql(QUERIES.take_back, subscription=subscription, messages=messages)
+        record_changes(self._sql, subscription, [(message, key) for message, key, _ in rows])
+        for message, _, owner in rows:
+            self._sql(QUERIES.move_failures, message=message, subscription=subscription, owner=owner)
+        return {message: owner for message, _, owner in rows}
+
     def forget_discard(self, message: int, subscription: int) -> bool:
         """Returns whether the letter was still discarded, so that only one operator can restore it."""
         return bool(self._sql(QUERIES.forget_discard, message=message, subscription=subscription))

@@ -35,6 +35,14 @@ delete from postroad.delivery
 where message in :messages and subscription + 0 = :subscription and state || '' = 'dead'
 returning message, key, reason, attempts;
 
+-- name: take_back
+update postroad.delivery set subscription = detour, detour = null
+where message in :messages and subscription + 0 = :subscription and state || '' = 'dead' and detour <> subscription
+returning message, key, subscription;
+
+-- name: move_failures
+update postroad.failure set subscription = :owner where message = :message and subscription = :subscription;
+
 -- name: record_outcome
 insert into postroad.outcome (message, subscription, at, outcome, reason, attempts)
 select seq, :subscription, postroad.now(), :outcome, :reason, :attempts from postroad.message where seq in :messages

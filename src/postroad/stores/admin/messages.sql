@@ -63,7 +63,8 @@ select message, subscription, at, outcome, coalesce((
 from postroad.outcome o where message in :numbers order by at;
 
 -- name: for_one_subscription
-select message from postroad.action where message in :numbers and verb in ('edit', 'import');
+select message from postroad.action where message in :numbers and verb in ('edit', 'import')
+union select seq from postroad.message where seq in :numbers and (scope like ' detour %' or scope like ' replay %');
 
 -- name: sensitive_fields
 select type, field from postroad.sensitive

@@ -42,6 +42,7 @@ class StoredRoute(msgspec.Struct):
     subscription: int
     topic: str
     role: str
+    since: int  # Messages up to this number were there before the route.
 
 
 class StoredChannel(msgspec.Struct):

@@ -3,7 +3,7 @@ select id, bus, name, declaration, paused, undeclared, concurrency, rate, concur
 from postroad.subscription order by bus, name;
 
 -- name: routes
-select subscription, topic, role from postroad.route order by subscription, topic;
+select subscription, topic, role, since from postroad.route order by subscription, topic;
 
 -- name: channels
 select name, kind, type from postroad.channel;

@@ -112,6 +112,9 @@ def _replay(sql: Session, job: _Job, upto: int) -> None:
                     query, subscription=job.subscription, original=original, edit=edit, rekeys=rekeys
                 )
         record_changes(sql, job.subscription, replayed)
+        if messages := [seq for seq, _ in replayed]:  # They get new outcomes.
+            sql(QUERIES.forget_outcomes, subscription=job.subscription, messages=messages)
+            sql(QUERIES.backdate_routes, subscription=job.subscription, first=min(messages))
 
 
 def _latest_edits(sql: Session, subscription: int, messages: list[int]) -> dict[int, int]:

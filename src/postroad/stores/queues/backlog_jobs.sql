@@ -67,6 +67,14 @@ where seq > :reached and seq <= :upto and kind = 'event' and channel in :channel
     )
 on conflict do nothing returning message, key;
 
+-- name: forget_outcomes
+delete from postroad.outcome as o where message in :messages and subscription = :subscription
+    and outcome in ('filtered', 'discarded', 'superseded')
+    and not exists (select 1 from postroad.action a where a.original = o.message and a.subscription = :subscription);
+
+-- name: backdate_routes
+update postroad.route set since = :first - 1 where subscription = :subscription and since >= :first;
+
 -- name: edits
 -- The edits of these messages, for one subscription or while they had none. The latest comes last.
 select original, message from postroad.action

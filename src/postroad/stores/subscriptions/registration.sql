@@ -25,7 +25,8 @@ where r.topic = :topic and (r.role = 'handler' and :role in ('handler', 'subscri
     or r.role = 'subscriber' and :role = 'handler');
 
 -- name: add_route
-insert into postroad.route values (:id, :topic, :role, :rekeys, :rough_like, :regex)
+insert into postroad.route
+values (:id, :topic, :role, :rekeys, :rough_like, :regex, (select coalesce(max(seq), 0) from postroad.message))
 on conflict (topic, subscription) do nothing returning 1;
 
 -- name: other_code

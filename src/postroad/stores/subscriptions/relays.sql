@@ -2,7 +2,7 @@
 select subscription, topic from postroad.route where role = 'relay';
 
 -- name: add_route
-insert into postroad.route values (:relay, :channel, 'relay', false, null, null)
+insert into postroad.route values (:relay, :channel, 'relay', false, null, null, (select coalesce(max(seq), 0) from postroad.message))
 on conflict (topic, subscription) do nothing;
 
 -- name: next_awaited

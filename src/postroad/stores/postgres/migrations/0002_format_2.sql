@@ -41,6 +41,7 @@ alter table postroad.delivery
     add detour integer,  -- the detoured subscription, on a message that is with its filter or has passed that
     add is_cancelled boolean not null default false;  -- its conversation was cancelled while it was running
 
+alter table postroad.route add since bigint not null default 0;  -- earlier messages did not take it
 alter table postroad.detour add since bigint not null default 0;  -- later positions go through the filter
 
 alter table postroad.worker add excluded text not null default '[]';  -- JSON: the subscriptions that it leaves out

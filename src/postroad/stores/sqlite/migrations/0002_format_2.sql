@@ -31,6 +31,7 @@ alter table postroad_delivery add tenant text not null default '';
 alter table postroad_delivery add recipients integer not null default 1;
 alter table postroad_delivery add is_cancelled integer not null default false;
 alter table postroad_delivery add detour integer;
+alter table postroad_route add since integer not null default 0;
 alter table postroad_detour add since integer not null default 0;
 alter table postroad_state add correlation_id text;
 create index postroad_state_of_conversation on postroad_state (correlation_id) where correlation_id is not null;
