@@ -21,9 +21,9 @@ def test_an_operator_finds_a_failed_order_fixes_it_and_sees_its_followers_drain(
         expect(page.get_by_text("Nothing is running the bus shop")).to_be_visible()
         service = project.start()
         expect(page.locator(".map .node.bad")).to_contain_text("1 dead")
-        page.get_by_role("link", name="no 'gold' for order o-1").click()
+        page.get_by_role("link", name="LookupError at app.py").click()
         expect(page.locator(".cause")).to_contain_text("holds up 2 messages")
-        expect(page.locator("pre", has_text="Traceback")).to_contain_text("raise LookupError")
+        expect(page.locator("pre", has_text="Traceback")).to_contain_text("in place")
         assert CARD not in page.content()
 
         assert service.stop() == 0  # Later changes on the page must then come from its refresh.

@@ -1,4 +1,5 @@
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -22,7 +23,7 @@ def test_pages_say_what_is_stuck_and_why(shop, web, store_url):
     shop.bus.send_many([shop.Place("o-3", "c-1"), shop.Place("o-4", "c-4", "new"), shop.Packed("c-5", 2)])
     shop.drain()
     overview = Page(web.get("/")).text
-    assert "2 failed LookupError: no … for order …" in overview
+    assert re.search(r"2 failed LookupError at app.py:\d+ in place \(text hidden\)", overview)
     assert "place · holds up 1" in overview
     waiting = Page(web.get("/waiting")).text
     assert "1 orders.place awaits items.listed new" in waiting

@@ -116,7 +116,7 @@ def test_what_users_wrote_stays_text_and_sensitive_fields_stay_masked(shop, web,
     shop.bus.send(shop.Place(HOSTILE, HOSTILE, f"gold {HOSTILE}"), headers=headers, correlation_id=HOSTILE)
     shop.bus.send(shop.Place("o-2", HOSTILE))
     shop.bus.send(shop.Place("o-3", "bob", f"new {HOSTILE}"))
-    shop.bus.send(shop.Packed(HOSTILE, 1))
+    shop.bus.send_many([shop.Packed(HOSTILE, 1), shop.Placed("cy", f"unshippable {HOSTILE}")])
     for channel, body in ("orders.placed", HOSTILE), ("orders.place", f"card={CARD}"):
         shop.bus.send(Envelope(id="bad", channel=channel, type=HOSTILE, source=HOSTILE, body=body.encode()))
     shop.drain()

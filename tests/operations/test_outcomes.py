@@ -233,15 +233,15 @@ def test_a_change_that_an_import_cannot_apply_is_refused(bank, change):
     assert f"its {next(iter(change))}" in problem and exported(bank) == [line]
 
 
-def test_an_event_counts_as_handled_only_by_those_who_got_it(bank):
-    unheard, late = bank.post(Unheard()), Bus("late")
+def test_an_event_counts_as_handled_only_by_those_who_got_it(bank, store_url):
+    unheard, late = bank.post(Unheard()), Bus("late", store_url)
 
     @late.handler
     def hear(event: Unheard) -> None:
         pass
 
-    late.use_store(bank.api.store)
-    late.application().start()
+    late.register()
+    late.close()
     assert outcomes(bank, unheard) == ({}, "no subscriber")
 
 

@@ -13,6 +13,7 @@ import msgspec
 
 from postroad.core.errors import PostroadError, StoreError
 from postroad.operations import NotFound, Operations, Refused, Selection
+from postroad.operations.api import console_state
 from postroad.operations.dead.fixing import Progress
 from postroad.stores.admin.console_state import ConsoleState
 
@@ -63,7 +64,7 @@ class PacedRetries:
         self._threads: list[threading.Thread] = []
 
     def start(self, api: Operations, selection: Selection, title: str, rate: float) -> None:
-        state, steps = api.console_state, api.mending.paced(selection, rate)
+        state, steps = console_state(api), api.mending.paced(selection, rate)
         if len(state.starting_with("retrying")) >= _MAX_RUNNING:
             raise Refused(f"{_MAX_RUNNING} rate-limited retries are running: stop one, or let it finish")
         target = hashlib.sha256(repr(msgspec.structs.replace(selection, until=None)).encode()).hexdigest()

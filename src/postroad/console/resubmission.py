@@ -13,6 +13,7 @@ from starlette.responses import RedirectResponse, Response
 
 from postroad.console.context import RequestContext, View
 from postroad.core.errors import StoreError
+from postroad.operations.api import console_state
 
 _KEPT = 3600.0  # seconds
 _TIMEOUT, _POLL_INTERVAL = 20.0, 0.05
@@ -23,7 +24,7 @@ def act_once(view: View, ctx: RequestContext) -> Response:
         return view(ctx)
     fields = [(name, value) for name, value in ctx.form.multi_items() if isinstance(value, str)]
     name = f"form {hashlib.sha256(repr((ctx.current_url(), fields)).encode()).hexdigest()}"
-    state, deadline = ctx.api.console_state, time.monotonic() + _TIMEOUT
+    state, deadline = console_state(ctx.api), time.monotonic() + _TIMEOUT
     while not state.add(name, "", _KEPT):
         if saved := state.get(name):
             location, notice, tone = msgspec.json.decode(saved)

@@ -66,11 +66,6 @@ class Operations:
         self.stuck = Stuck(access)
         self.secrets = Secrets(access)
 
-    @property
-    def console_state(self) -> ConsoleState:
-        """For the console: the short-lived values that its processes share."""
-        return self._access.store.admin.console_state
-
     def status(self, depth: int = 1, broker: str | None = None) -> Status:
         """Count each subscription's messages by state.
 
@@ -188,3 +183,8 @@ class Operations:
     def close(self) -> None:
         """Close the store's idle connections. A later call opens new ones."""
         self.store.close()
+
+
+def console_state(operations: Operations) -> ConsoleState:
+    """The short-lived values that a console's processes share. They are no part of the public API."""
+    return operations._access.store.admin.console_state

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from postroad import Bus, Group, Retry, Wait, command, event
+from postroad import Bus, Group, Reject, Retry, Wait, command, event
 
 HERE = Path(__file__).parent
 
@@ -47,7 +47,8 @@ def place(order: Place) -> Placed:
 
 @bus.handler
 def ship(event: Placed) -> None:
-    pass
+    if event.item.startswith("unshippable"):
+        raise Reject(event.item)
 
 
 @event("parcels.packed", key="customer")

@@ -145,7 +145,7 @@ def actions(limit: Limit = 50, as_json: AsJson = False, store: StoreUrl = None) 
         subscriptions = dict.fromkeys(
             [each.subscription, *(message.subscription for message in each.messages)]
         )
-        on = " ".join(filter(None, [*subscriptions, ids, each.detail]))
+        on = " ".join(filter(None, [*subscriptions, ids, each.remark]))
         grid.add_row(
             text(each.number),
             text(timestamp(each.at), "dim"),

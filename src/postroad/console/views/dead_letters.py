@@ -12,6 +12,7 @@ from postroad.console import paced_retries
 from postroad.console.context import RequestContext, View
 from postroad.console.views.pages import letter_page
 from postroad.operations import NotFound, Refused, Selection
+from postroad.operations.api import console_state
 from postroad.operations.dead.fixing import left_out_of_retry
 from postroad.operations.dead.letters import Detail
 from postroad.operations.dead.selection import REF
@@ -182,7 +183,7 @@ def start_paced(ctx: RequestContext, selection: Selection) -> Response:
 
 
 def stop_paced(ctx: RequestContext) -> Response:
-    if paced_retries.stop(ctx.api.console_state, ctx.param("id")):
+    if paced_retries.stop(console_state(ctx.api), ctx.param("id")):
         return ctx.redirect("The retry is stopping. What it has not reached stays dead.", "/dead")
     return ctx.redirect("That retry had already ended, so nothing was stopped.", "/dead", tone="warn")
 

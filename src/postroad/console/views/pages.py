@@ -12,6 +12,7 @@ from postroad.console.drawing import charts, flow_map
 from postroad.console.rendering import MAX_TEXT_LENGTH
 from postroad.core.messages.delivery import Reason
 from postroad.operations import NotFound, Operations
+from postroad.operations.api import console_state
 from postroad.operations.dead.dry_run import WARNING
 from postroad.operations.dead.letters import Detail
 from postroad.operations.dead.selection import REF
@@ -56,7 +57,7 @@ def dead(ctx: RequestContext) -> Response:
     groups = ctx.api.dead.groups(ctx.param("subscription") or None)
     until = _bulk_cutoff([group.last_at for group in groups])
     return ctx.page(
-        "dead", groups=groups, until=until, paced_retries=paced_retries.recent(ctx.api.console_state)
+        "dead", groups=groups, until=until, paced_retries=paced_retries.recent(console_state(ctx.api))
     )
 
 

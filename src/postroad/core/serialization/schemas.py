@@ -31,7 +31,7 @@ def json_schema(cls: Any) -> Schema | None:
 
 def field_traits(whole: Schema | None, name: str) -> list[str]:
     """List a field's types and formats, plus "default" if it is optional, to derive keys without code."""
-    schema = _root(whole)
+    schema = root_of(whole)
     outer, _, inner = name.partition(".")
     if (field := schema.get("properties", {}).get(name)) is None:
         nested = schema.get("properties", {}).get(outer, {})
@@ -47,16 +47,16 @@ def field_traits(whole: Schema | None, name: str) -> list[str]:
 
 def field_names(whole: Schema | None) -> set[str]:
     """Return the names of the top-level fields, as they are written in a body."""
-    return set(_root(whole).get("properties", {}))
+    return set(root_of(whole).get("properties", {}))
 
 
 def field_aliases(whole: Schema | None, name: str) -> list[str] | None:
     """Return a field's aliases, or None if it has none. Nested alias paths are not listed."""
-    aliases: list[str] | None = _root(whole).get("properties", {}).get(name, {}).get(ALIASES)
+    aliases: list[str] | None = root_of(whole).get("properties", {}).get(name, {}).get(ALIASES)
     return aliases
 
 
-def _root(whole: Schema | None) -> Schema:
+def root_of(whole: Schema | None) -> Schema:
     whole = whole or {}
     root: Schema = whole["$defs"][whole["$ref"].rpartition("/")[2]] if "$ref" in whole else whole
     return root

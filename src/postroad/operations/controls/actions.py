@@ -55,6 +55,11 @@ class Action(msgspec.Struct):
     message: int | None
     messages: list[ActedOn] = []
 
+    @property
+    def remark(self) -> str:
+        """The `detail`, unless it only repeats the ids of `messages`."""
+        return "" if self.detail == " ".join(each.id for each in self.messages) else self.detail
+
 
 def describe_action(directory: Directory, stored: StoredAction) -> Action:
     return Action(

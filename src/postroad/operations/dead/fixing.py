@@ -13,7 +13,7 @@ from postroad.operations.controls.actions import LetterAction
 from postroad.operations.dead import restoring
 from postroad.operations.dead.dry_run import DryRun, dry_run
 from postroad.operations.dead.editing import Edited, Editor
-from postroad.operations.dead.selection import BATCH_SIZE, Scan, Selection
+from postroad.operations.dead.selection import BATCH_SIZE, REF, Scan, Selection
 from postroad.operations.directory import Directory
 from postroad.operations.errors import Refused
 from postroad.patterns.aggregator import CLOSED, OPEN, read_group
@@ -235,7 +235,13 @@ class Fixes:
         return remaining
 
     def _action(self, verb: str, selection: Selection, suffix: str = "") -> LetterAction:
-        return LetterAction(self._access.operator, verb, f"{selection.described()}{suffix}".strip())
+        """The record outlasts the messages, so it names them by their ids and not by their refs."""
+        numbers = {id: int(ref[1]) for id in selection.ids if (ref := REF.fullmatch(id))}
+        with self._access.reader() as reader:
+            ids = {each.number: each.id for each in reader.messages.summaries(list(numbers.values()))}
+        named = tuple(ids.get(numbers.get(id, 0), id) for id in selection.ids)
+        detail = msgspec.structs.replace(selection, ids=named).described()
+        return LetterAction(self._access.operator, verb, f"{detail}{suffix}")
 
     def _retriable(self, selection: Selection, left_out: dict[str, int]) -> Iterator[list[StoredLetter]]:
         skipped = _skipped_reasons(selection)

@@ -70,10 +70,9 @@ class Selection(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         )
 
     def described(self) -> str:
-        """For the audit log, which links to the letters themselves."""
-        filters = msgspec.structs.replace(self, ids=(), group=None, until=None)
-        words = "one cause" if self.group else "" if self.ids else "all"
-        return words if filters == Selection() else f"{words}, {filters}" if self.group else str(filters)
+        """For the audit log, where a group's id and the time of a confirmation would say nothing."""
+        rest = msgspec.structs.replace(self, group=None, until=None)
+        return str(rest) if not self.group else "one cause" if rest == Selection() else f"one cause, {rest}"
 
 
 def cause_of(error: str) -> str:

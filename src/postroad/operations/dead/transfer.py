@@ -61,7 +61,7 @@ class Transfer:
         """
         scan = Scan(self._access, selection)
         with self._access.transaction() as tx:
-            detail = f"{selection.described() or selection}{', with sensitive fields' if reveal else ''}"
+            detail = f"{selection.described()}{', with sensitive fields' if reveal else ''}"
             tx.actions.add(self._access.operator, "export", detail)
         letters = chain.from_iterable(scan.batches())
         while batch := list(islice(letters, _BATCH_SIZE)):

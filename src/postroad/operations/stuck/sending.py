@@ -13,7 +13,7 @@ from postroad.core.messages.keys import key_text
 from postroad.core.messages.outgoing import ANY_SOURCE, Outgoing, is_internal_header, prepare
 from postroad.core.messages.types import type_named
 from postroad.core.serialization.content_types import is_json
-from postroad.core.serialization.schemas import Schema, field_traits
+from postroad.core.serialization.schemas import Schema, field_traits, root_of
 from postroad.core.subscriptions.contract import MessageContract
 from postroad.operations.dead.editing import normalised
 from postroad.operations.dead.validation import validation_error
@@ -52,8 +52,7 @@ def sendable(reader: AdminReader) -> list[Sendable]:
 
 
 def _blank(schema: Schema | None) -> dict[str, Any]:
-    root = schema or {}
-    root = root["$defs"][root["$ref"].rpartition("/")[2]] if "$ref" in root else root
+    root = root_of(schema)
     return {name: _BLANKS.get(str(root["properties"][name].get("type"))) for name in root.get("required", ())}
 
 

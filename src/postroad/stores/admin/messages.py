@@ -136,7 +136,7 @@ class MessageReader(QueryGroup):
         return self._records(StoredOutcome, QUERIES.outcomes, numbers=numbers)
 
     def for_one_subscription(self, numbers: list[int]) -> set[int]:
-        """Those that an edit, an import, a detour or a broker's replay added, and that therefore took no route."""
+        """Those that took no route, as an edit, an import, a detour or a broker's replay added them."""
         return set(self._column(QUERIES.for_one_subscription, numbers=numbers))
 
     def sensitive_fields(self) -> dict[str, set[str]]:
