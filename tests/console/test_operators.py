@@ -163,6 +163,7 @@ def test_the_second_of_two_editors_sees_the_newer_version_and_keeps_the_draft(jo
 
 def test_a_paced_retry_starts_once_and_tells_the_truth(jobs, page):
     jobs.fail("a")
+    page.add_init_script("Object.defineProperty(document, 'hidden', { value: true })")  # No refresh.
     page.goto(f"{jobs.base}/dead/confirm?action=retry")
     notices = page.evaluate("""() => {
         const form = document.querySelector("main form");
@@ -173,7 +174,6 @@ def test_a_paced_retry_starts_once_and_tells_the_truth(jobs, page):
     click(page, "Start")
     assert notices == [200, 200] and [each.verb for each in jobs.api.actions()] == ["retry"]
     expect(page.get_by_role("button", name="Stop")).to_have_count(1)
-    page.get_by_role("button", name="Live").click()
     jobs.drain()
     eventually(lambda: "failed again" in page.request.get(f"{jobs.base}/dead").text())
     click(page, "Stop")

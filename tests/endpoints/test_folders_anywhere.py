@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -408,8 +409,14 @@ def test_a_file_that_grows_after_it_was_read_is_a_dead_letter(partner, test, mon
 @sftp
 def test_a_server_whose_disk_hangs_is_reported(partner, test, monkeypatch):
     def processes(parent):
-        children = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
-        return [each for child in map(int, children) for each in processes(child) or [child]]
+        with suppress(OSError):  # An earlier test's session may just be ending.
+            children = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
+            return [each for child in map(int, children) for each in processes(child) or [child]]
+
+    def signal_all(pids, number):
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
 
     with serving(test.source_bus, source_of(partner)) as intake:
         eventually(lambda: intake.is_idle)
@@ -418,14 +425,12 @@ def test_a_server_whose_disk_hangs_is_reported(partner, test, monkeypatch):
         intake.set_problem = lambda problem: reported.append(problem) or set_problem(problem)
         frozen = processes(partner.server._process.pid)
         try:
-            for pid in frozen:
-                os.kill(pid, signal.SIGSTOP)
+            signal_all(frozen, signal.SIGSTOP)
             partner.drop("a.csv", "item,quantity\na,1\n")
             eventually(lambda: any("TimeoutError" in (each or "") for each in reported))
         finally:
             monkeypatch.undo()
-            for pid in frozen:
-                os.kill(pid, signal.SIGCONT)
+            signal_all(frozen, signal.SIGCONT)
         eventually(lambda: sent(test) == [("a", 1)])
 
 

@@ -124,8 +124,9 @@ class FolderSource:
                 except PermissionError:
                     scanner.skip(entry, "may not be moved: let the worker's user rename it")
                     continue
-                if claimed_now:
-                    self._read_file(intake, claimed_now, late)
+                # If the file is gone, a request from a connection that was cut may just have claimed it.
+                for claimed in [claimed_now] if claimed_now else self._unfinished(scanner):
+                    self._read_file(intake, claimed, late)
         return scanner.problem
 
     def _unfinished(self, scanner: FolderScanner) -> list[ClaimedFile]:
