@@ -8,39 +8,12 @@ import pytest
 
 from postroad import Bus, Envelope, Fault, command
 from postroad.operations import NotFound, Refused, Selection
-from postroad.testing.worker import SteppedWorker
 from tests.support.database import connect
 from tests.support.records import unfinished
+from tests.support.stepping import Steps
 from tests.support.waiting import eventually
 
 APP = "tests.operations.apps.detoured"
-
-
-class Steps:
-    """Runs the subscriptions of both buses one claim at a time."""
-
-    def __init__(self, *buses):
-        self.workers = [SteppedWorker(bus, {}) for bus in buses]
-        self.runners = {each.subscription.name: (one, each) for one in self.workers for each in one.runners}
-
-    def claim(self, name, size=100):
-        worker, runner = self.runners[name]
-        worker.heartbeat()
-        return worker.claim(runner, size)
-
-    def run(self, name, claimed=None, size=100):
-        worker, runner = self.runners[name]
-        if claimed := claimed or self.claim(name, size):
-            worker.run(runner, claimed)
-        return bool(claimed)
-
-    def drain(self):
-        while sum(self.run(name) for name in self.runners):
-            pass
-
-    def close(self):
-        for worker in self.workers:
-            worker.stop()
 
 
 @pytest.fixture

@@ -95,6 +95,9 @@ class Editor:
         edited = msgspec.structs.replace(
             stored, id=id, key=key, tenant=tenant or stored.tenant, content_type=content_type, body=body
         )
+        # An edit in a detour's filter must count for the letter's own subscription, as in a later replay.
+        owners = self.tx.dead_letters.take_back(letter.subscription, [letter.message])
+        letter = msgspec.structs.replace(letter, subscription=owners.get(letter.message, letter.subscription))
         # An event does not reserve its new id, since its other subscriptions may need the same edit.
         copy = self.tx.messages.add_edit(edited, letter.subscription, is_new_id and stored.kind != "event")
         if copy is None:

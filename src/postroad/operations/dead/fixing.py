@@ -189,6 +189,12 @@ class Fixes:
         """
         if not rate > 0 or max_failures < 1:
             raise Refused("a paced retry needs a rate above 0, and must allow at least one failure")
+        with self._access.reader() as reader:
+            filters = [each.via for each in reader.subscriptions.detours()]
+        # What passes a filter is another message, whose failure this would not notice.
+        batches = Scan(self._access, selection).batches() if filters else ()
+        if any(each.subscription in filters for batch in batches for each in batch):
+            raise Refused("some of these letters are in a detour's filter: end it, or retry them at once")
         progress = Progress(left_out=Counter())
         action = self._action("retry", selection, f" at {rate:g} a second")
         letters = chain.from_iterable(self._retriable(selection, progress.left_out))

@@ -57,13 +57,13 @@ class Importer:
             each for each in tx.dead_letters.of_messages([number]) if each.subscription == subscription
         ]
         if not letters:
-            return "finished"
+            return "added" if is_new else "finished"  # A filter's letter is restored to its own subscription.
         is_same = (line.masked and body is None) or same_content(
             body and self._editor.unmasked(body, stored), stored.body
         )
         if not is_same:
-            self._editor.edit(letters[0], body or b"", self._actions["edit"])
-            edited = self._editor.message(tx.actions.edit_of(number, subscription) or 0)
+            ref = REF.match(self._editor.edit(letters[0], body or b"", self._actions["edit"]).ref)
+            edited = self._editor.message(int(ref[1]) if ref else number)
         self._check_envelope(line, stored, edited)
         return "edited" if not is_same else "added" if is_new else "unchanged"
 
@@ -82,8 +82,9 @@ class Importer:
     def _bring_back(self, line: ExportedLetter, number: int, subscription: int) -> bool:
         """A message in the log may have been handled. It is added again only if the store shows otherwise."""
         tx = self._tx
+        filters = {each.subscription: each.via for each in tx.subscriptions.detours()}
         for letter in tx.dead_letters.discarded([number]):
-            if letter.subscription == subscription:
+            if subscription in (letter.subscription, filters.get(letter.subscription)):
                 return restoring.restore(tx, self._editor.directory, letter, self._actions["restore"])
         # An earlier line may have imported the same event for another subscription.
         history = tx.actions.on_messages([number])

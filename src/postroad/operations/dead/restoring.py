@@ -64,6 +64,7 @@ def restore(
         error=letter.error,
         attempts=letter.attempts,
         died_at=tx.now(),
+        recipients=letter.recipients,
     )
     action.record(tx, subscription, [message])
     return True

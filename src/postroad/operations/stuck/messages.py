@@ -71,7 +71,8 @@ class StuckMessage:
             )
         if not (withdrawn := self._acting.deliveries.withdraw([self._message.number], with_dead=True)):
             raise Refused(f"{self._name} was not cancelled, as a subscription has begun or finished it")
-        self._answer("cancelled", "cancelled")
+        if self._delivery.state != "dead":  # Its death has been answered already.
+            self._answer("cancelled", "cancelled")
         self._acting.record("cancel", "", withdrawn)
         return f"{self._name} is cancelled."
 

@@ -51,6 +51,10 @@ class Target:
     def require_unblocked(self, remedy: str = "retry or discard that first") -> str:
         """Refuse if a dead letter blocks the key. Returns a sentence on anything else that is in the way."""
         id = self.subscription.id
+        if any(each.subscription == id for each in self.tx.subscriptions.detours()):
+            raise Refused(
+                f"this could overtake what is in the detour of {self.subscription.name}: end that first"
+            )
         for each in self.tx.queues.deliveries(self.tx.queues.blocking(id, self.key, 10)):
             ref = dead_letter_ref(each.message, id)
             if each.subscription == id and each.state == "dead":

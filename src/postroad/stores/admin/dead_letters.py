@@ -36,6 +36,7 @@ class DiscardedLetter(msgspec.Struct):
     subscription: int
     reason: Reason
     attempts: int
+    recipients: int  # how many subscriptions got the message
     error: str
 
     @property
@@ -88,11 +89,11 @@ class DeadLetterWriter(DeadLetterReader):
         self._keep_errors(subscription, messages)
         rows = self._sql(QUERIES.discard, subscription=subscription, messages=messages)
         record_changes(self._sql, subscription, [(message, key) for message, key, *_ in rows])
-        alike: dict[tuple[str, int], list[int]] = {}
-        for message, _, reason, attempts in rows:
-            alike.setdefault((reason, attempts), []).append(message)
-        for (reason, attempts), some in alike.items():
-            self._record_outcome(subscription, some, "discarded", reason, attempts)
+        alike: dict[tuple[str, int, int], list[int]] = {}
+        for message, _, reason, attempts, recipients in rows:
+            alike.setdefault((reason, attempts, recipients), []).append(message)
+        for details, some in alike.items():
+            self._record_outcome(subscription, some, "discarded", *details)
         return [message for message, *_ in rows]
 
     def _keep_errors(self, subscription: int, messages: list[int]) -> None:
@@ -112,9 +113,20 @@ class DeadLetterWriter(DeadLetterReader):
         return bool(self._sql(QUERIES.forget_discard, message=message, subscription=subscription))
 
     def _record_outcome(
-        self, subscription: int, messages: list[int], outcome: Outcome, reason: str = "", attempts: int = 0
+        self,
+        subscription: int,
+        messages: list[int],
+        outcome: Outcome,
+        reason: str = "",
+        attempts: int = 0,
+        recipients: int = 1,
     ) -> None:
-        details = {"outcome": outcome, "reason": reason or None, "attempts": attempts}
+        details = {
+            "outcome": outcome,
+            "reason": reason or None,
+            "attempts": attempts,
+            "recipients": recipients,
+        }
         self._sql(QUERIES.record_outcome, subscription=subscription, messages=messages, **details)
 
     def replace_message(self, letter: StoredLetter, message: int, size: int, key: str | None) -> bool:
@@ -138,7 +150,15 @@ class DeadLetterWriter(DeadLetterReader):
         error: str,
         attempts: int,
         died_at: float,
+        recipients: int = 1,
     ) -> None:
         """Make a message a dead letter. A subscription that `rekeys` works out the key itself."""
         death = {"reason": reason, "error": storable(error), "attempts": attempts, "died_at": died_at}
-        self._sql(QUERIES.add, message=message, subscription=subscription, rekeys=rekeys, **death)
+        self._sql(
+            QUERIES.add,
+            message=message,
+            subscription=subscription,
+            rekeys=rekeys,
+            recipients=recipients,
+            **death,
+        )

@@ -33,7 +33,7 @@ returning message, key;
 -- name: discard
 delete from postroad.delivery
 where message in :messages and subscription + 0 = :subscription and state || '' = 'dead'
-returning message, key, reason, attempts;
+returning message, key, reason, attempts, recipients;
 
 -- name: take_back
 update postroad.delivery set subscription = detour, detour = null
@@ -44,10 +44,12 @@ returning message, key, subscription;
 update postroad.failure set subscription = :owner where message = :message and subscription = :subscription;
 
 -- name: record_outcome
-insert into postroad.outcome (message, subscription, at, outcome, reason, attempts)
-select seq, :subscription, postroad.now(), :outcome, :reason, :attempts from postroad.message where seq in :messages
+insert into postroad.outcome (message, subscription, at, outcome, reason, attempts, recipients)
+select seq, :subscription, postroad.now(), :outcome, :reason, :attempts, :recipients
+from postroad.message where seq in :messages
 on conflict (message, subscription) do update set
-    at = excluded.at, outcome = excluded.outcome, reason = excluded.reason, attempts = excluded.attempts;
+    at = excluded.at, outcome = excluded.outcome, reason = excluded.reason, attempts = excluded.attempts,
+    recipients = excluded.recipients;
 
 -- name: keep_errors
 insert into postroad.failure (message, subscription, at, error)
@@ -57,7 +59,7 @@ where message in :messages and subscription + 0 = :subscription and state || '' 
 
 -- name: discarded
 -- Format 1 did not keep the reason.
-select o.message, o.subscription, coalesce(o.reason, 'failed'), coalesce(o.attempts, 0), coalesce((
+select o.message, o.subscription, coalesce(o.reason, 'failed'), coalesce(o.attempts, 0), coalesce(o.recipients, 1), coalesce((
     select f.error from postroad.failure f where f.message = o.message and f.subscription = o.subscription
     order by f.id desc limit 1
 ), 'it was discarded')
@@ -75,8 +77,10 @@ where message = :old_message and subscription + 0 = :subscription and state || '
 -- name: add
 -- The letter does not block its key, because later messages of that key have already been free to run.
 insert into postroad.delivery (
-    message, subscription, position, size, tenant, priority, attempts, announced, state, key, awaits, reason, error, died_at
+    message, subscription, position, size, tenant, priority, attempts, announced, state, key, awaits, reason, error, died_at,
+    recipients, detour
 )
 select seq, :subscription, seq, coalesce(length(body), 0), coalesce(tenant, ''), priority, :attempts, true, 'dead',
-    case when :rekeys then '' else key end, case when :subscription = 0 then channel end, :reason, :error, :died_at
+    case when :rekeys then '' else key end, case when :subscription = 0 then channel end, :reason, :error, :died_at,
+    :recipients, case when scope like ' %detour %' then :subscription end  -- It has passed a detour's filter already.
 from postroad.message where seq = :message;

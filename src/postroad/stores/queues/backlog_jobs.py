@@ -92,7 +92,11 @@ class BacklogJobs:
         with self._database.reading() as sql:
             if self._older.are_open(sql, job.id, job.verb):
                 return False
-            return job.verb != "release" or not sql(QUERIES.is_running, subscription=job.subscription)
+            # A running message may be moving to a detour's filter, and a replay would then queue it again.
+            moves = job.verb == "release" or (
+                job.verb == "replay" and sql(QUERIES.detour, id=job.subscription)
+            )
+            return not moves or not sql(QUERIES.is_running, subscription=job.subscription)
 
 
 def _replay(sql: Session, job: _Job, upto: int) -> None:

@@ -51,6 +51,15 @@ where seq > :reached and seq <= :upto and kind = 'event' and channel in :channel
         select message from postroad.outcome where message > :reached and message <= :upto
             and (is_whole or subscription = :subscription and outcome = 'cancelled')
     )
+    -- It may have been cancelled in a detour's filter, or as the copy that had passed.
+    and seq not in (
+        select o.message from postroad.outcome o
+        where o.message > :reached and o.message <= :upto and o.subscription = :subscription and o.outcome = 'filtered'
+            and (exists (select 1 from postroad.outcome c where c.message = o.message and c.outcome = 'cancelled') or exists (
+                select 1 from postroad.message copy join postroad.outcome c on c.message = copy.seq
+                where copy.cause = o.message and copy.scope like ' detour %' and c.outcome = 'cancelled'
+            ))
+    )
     and (expires_at is null or expires_at > postroad.now())
     and seq not in (
         select message from postroad.delivery where message > :reached and message <= :upto and subscription = 0
@@ -77,8 +86,11 @@ update postroad.route set since = :first - 1 where subscription = :subscription 
 
 -- name: edits
 -- The edits of these messages, for one subscription or while they had none. The latest comes last.
-select original, message from postroad.action
-where original in :messages and subscription in (0, :subscription) order by message;
+select original, message from postroad.action where original in :messages and subscription in (0, :subscription)
+union all
+select copy.cause, a.message from postroad.message copy join postroad.action a on a.original = copy.seq
+where copy.cause in :messages and copy.scope like ' detour %' and a.subscription = :subscription
+order by 2;
 
 -- name: replay_edit
 update postroad.delivery set
@@ -93,6 +105,9 @@ returning message, key;
 
 -- name: drop_original
 delete from postroad.delivery where message = :original and subscription + 0 = :subscription returning message, key;
+
+-- name: detour
+select 1 from postroad.detour where subscription = :id;
 
 -- name: is_running
 select 1 from postroad.running where subscription = :subscription limit 1;

@@ -18,9 +18,12 @@ where seq >= ? and correlation_id is not null
 
 -- name: earlier_revisions
 -- A conflict or an edit is withdrawn too, but was never sent as such.
-select seq, body, erased_at, due_at, exists (select 1 from postroad_outcome where message = seq and outcome = 'cancelled'),
+select seq, body, erased_at, due_at, exists (
+        select 1 from postroad_message c cross join postroad_outcome o on o.message = c.seq and o.outcome = 'cancelled'
+        where c.id = m.id and c.channel = m.channel and c.source = m.source and +c.seq >= m.seq
+    ),
     scope like ' %' as is_copy
-from postroad_message where id = ? and channel = ? and ? in (source, '') order by is_copy, +seq desc;
+from postroad_message m where id = ? and channel = ? and ? in (source, '') order by is_copy, +seq desc;
 
 -- name: original
 select body, erased_at from postroad_message where id = ? and channel = ? and scope = ?;
@@ -59,7 +62,7 @@ insert into postroad_delivery (
 )
 select m.seq, d.detour, d.detour, d.position, m.seq - (1 << 62),
     case when m.due_at is null then d.position end, case when m.due_at is null then 'ready' else 'scheduled' end,
-    m.due_at, coalesce(length(m.body), 0), d.tenant, m.priority, d.key, 1
+    m.due_at, coalesce(length(m.body), 0), d.tenant, m.priority, d.key, d.recipients
 from postroad_message m cross join postroad_delivery d on d.message = m.cause and d.subscription = m.sender
 where m.seq = ? and d.detour is not null
 returning subscription, message;

@@ -5,12 +5,12 @@ from typing import Any, Final
 import msgspec
 
 from postroad.core.limits import encode_headers
-from postroad.core.messages.delivery import Delivery
+from postroad.core.messages.delivery import AWAITING_REKEY, Delivery, Transition
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import REPLY_TO, Outgoing
 from postroad.core.messages.replies import FAULT, TOKEN
 from postroad.core.messages.topics import PRIVATE
-from postroad.core.runs.unit_of_work import UnitOfWork
+from postroad.core.runs.unit_of_work import Skipped, UnitOfWork
 from postroad.core.subscriptions.subscription import Subscription
 from postroad.worker import failure_policy
 from postroad.worker.claim import Claim
@@ -18,6 +18,7 @@ from postroad.worker.middleware_protocol import Middleware, ProcessClaim, Screen
 from postroad.worker.runner import SubscriptionRunner
 from postroad.worker.runtime import Runtime
 from postroad.worker.screening import FILTERED
+from postroad.worker.screening import screen as screen_message
 
 # These stand in for a message on which the filter's function does not run.
 _UNCHANGED: Final = object()
@@ -69,7 +70,15 @@ class Diverting(Middleware):
             delivery.detour == self._runner.id
             and not delivery.channel.startswith(PRIVATE)
             and self._runner.subscription.inputs.takes(delivery)
+            and not self._gets_key_first(delivery)
         )
+
+    def _gets_key_first(self, delivery: Delivery) -> bool:
+        """A pattern works out its own key. Without that, a dead letter in the filter would block nothing."""
+        if delivery.key != AWAITING_REKEY:
+            return False
+        screened = screen_message(self._runner.subscription, {}, delivery)
+        return isinstance(screened, Transition) and screened.state == "ready"
 
 
 def is_filter(subscription: Subscription) -> bool:
@@ -122,7 +131,7 @@ class Filtering(Middleware):
         passed = [each for each in work.outgoing if each.channel == self._exit]
         for index, each in enumerate(passed):
             _put_in_envelope(each, original, is_first=index == 0, is_request=index == 0 and not has_replied)
-        if passed or work.fate:
+        if passed or work.fate not in (None, Skipped(is_superseded=False)):
             return
         if has_replied or any(REPLY_TO in _headers(each.headers) for each in work.outgoing):
             work.skip()

@@ -81,8 +81,9 @@ create table postroad.outcome (
     at float8 not null,
     outcome text not null,
     is_whole boolean not null default false,  -- no subscription handled the message, so no replay may deliver it
-    reason text,  -- with `attempts`, what a discarded letter needs to be restored
+    reason text,  -- these three are for restoring a discarded letter
     attempts integer,
+    recipients integer,
     primary key (message, subscription)
 );
 

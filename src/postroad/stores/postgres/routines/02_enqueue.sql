@@ -151,7 +151,7 @@ begin
         )
         select m.seq, d.detour, d.detour, d.position, m.seq - (1::bigint << 62),
             case when m.due_at is null then d.position end, case when m.due_at is null then 'ready' else 'scheduled' end,
-            m.due_at, coalesce(length(m.body), 0), d.tenant, m.priority, d.key, 1
+            m.due_at, coalesce(length(m.body), 0), d.tenant, m.priority, d.key, d.recipients
         from postroad.message m, lateral (
             select * from postroad.delivery where message = m.cause and -subscription = -m.sender offset 0
         ) as d

@@ -208,7 +208,8 @@ begin
     end if;
     if (latest.erased_at is not null or postroad.same_content(latest.body, decode(m.body, 'base64')))
         and (latest.due_at is null and m.delay is null or abs(latest.due_at - coalesce(m.at, moment + m.delay)) < 1e-6)
-        and not exists (select from postroad.outcome where message = latest.seq and outcome = 'cancelled')
+        and not exists (select from postroad.outcome where outcome = 'cancelled'
+            and message = any (earlier) and message >= latest.seq)  -- A later one is its edit, or has passed a detour.
     then
         return 'repeat';
     end if;

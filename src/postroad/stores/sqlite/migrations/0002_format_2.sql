@@ -101,6 +101,7 @@ create table postroad_outcome (
     is_whole integer not null default false,
     reason text,
     attempts integer,
+    recipients integer,
     primary key (message, subscription)
 ) without rowid;
 
