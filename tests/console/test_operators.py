@@ -76,15 +76,13 @@ def test_causes_are_apart_and_activity_says_who_did_what_with_links(jobs, page):
     assert len(jobs.dead()) == 6
 
 
-def test_a_confirmation_is_asked_again_if_more_letters_match(jobs, page, project):
-    jobs.fail("a", "a", "a")
-    jobs.api.mending.discard(Selection(ids=("j-0",)))
+def test_a_confirmation_is_asked_again_if_a_colleague_has_changed_a_letter(jobs, page):
+    jobs.fail("a", "a")
     page.goto(f"{jobs.base}/dead/confirm?action=discard")
-    jobs.api.mending.restore("j-0")
-    project.query("update postroad.delivery set died_at = 1")
+    jobs.api.mending.edit("j-0", b'{"id": "j-0"}')
     click(page, "Discard 2 letters")
-    expect(page.get_by_role("alert")).to_contain_text("more letters match now")
-    assert len(jobs.dead()) == 3
+    expect(page.get_by_role("alert")).to_contain_text("have changed since you saw them")
+    assert len(jobs.dead()) == 2
 
 
 def test_an_import_is_previewed_and_a_broken_line_stops_all_of_it(jobs, page):
@@ -108,7 +106,10 @@ def test_an_import_is_previewed_and_a_broken_line_stops_all_of_it(jobs, page):
     expect(page.get_by_text("line 6")).to_be_visible()
     expect(page.get_by_role("button", name="Import")).to_have_count(0)
     upload(lines.replace('"a"', '"c"'))
-    assert errors() == {"a"}
+    jobs.api.mending.discard(Selection(ids=("j-4",)))
+    click(page, "Import 5 letters")
+    expect(page.get_by_role("alert")).to_contain_text("changed since the preview")
+    assert errors() == {"a"} and len(jobs.dead()) == 4
     click(page, "Import 5 letters")
     assert errors() == {"c"}
 

@@ -1,9 +1,11 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 
+from postroad import Bus
 from postroad.console import Console, serving
 from postroad.operations import Operations, Subject
 from tests.console.helpers import TOKEN, Page, placed
@@ -133,3 +135,27 @@ def test_a_store_that_is_not_there_is_named_and_not_made(tmp_path):
         response = httpx.get(url, follow_redirects=True, trust_env=False, timeout=60)
     assert "There is no store at" in Page(response, 503).text
     assert not list(tmp_path.iterdir())
+
+
+def test_stale_forms_change_nothing(shop, web):
+    api = Operations(shop.bus.store)
+    shop.bus.send(shop.Place("o-1", "ada", "new"))
+    shop.drain()
+    api.control.add_detour("place", "vet")
+    [cancel] = Page(web.get("/waiting")).values("action", "/waiting/cancel?")
+    api.stuck.give_up("o-1")
+    assert "has become a dead letter" in web.post(cancel).text
+    assert "another detour" in web.post("/subscription/detour/end?name=shop/place&via=other").text
+    assert len(api.dead.page().letters) == len(api.control.detours()) == 1
+
+
+def test_two_stores_of_one_service_are_added_up_and_told_apart(shop, tmp_path):
+    fail(shop, 1, 2)
+    other_url = f"sqlite:///{tmp_path}/other.db"
+    with closing(Bus("shop", other_url)) as other:
+        other.handler(shop.place)
+        other.application().start()
+    web = httpx.Client(follow_redirects=True, trust_env=False, timeout=60)
+    with closing(Console([shop.bus, other_url])) as console, serving(console) as url, web:
+        assert "2 dead" in Page(web.get(url)).text
+        assert "other.db" in Page(web.get(url.replace("/?", "/dead?"))).text.partition("By cause")[0]

@@ -148,3 +148,8 @@ def test_bad_input_gets_a_reason_on_every_route(console, shop, web, store_url):
                     assert response.status_code in (200, 400, 404), (path, params)
     assert "whole number" in Page(web.get("/?minutes=soon"), 400).text
     assert "Say which letters" in Page(web.post("/dead/discard"), 400).text
+
+
+def test_a_user_function_with_unresolved_dependencies_is_refused(sqlite_url):
+    with pytest.raises(DeclarationError, match="the request alone"):
+        Console(sqlite_url, user=lambda request, is_staff=True: None)

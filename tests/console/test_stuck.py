@@ -86,10 +86,15 @@ def test_gaps_groups_and_processes_say_what_they_await_and_are_freed_on_a_phone(
         ("g in load", "Close the group", "closes it with what it has", "loaded g [1]"),
         ("s in Sale", "Fire remind", "is due now", "reminded s"),
         ("s in Sale", "Abort", "with its compensation", "released s None"),
-        ("t in travel", "Cancel the conversation", "are being stopped", "released t None"),
     ]:
         act(page, menu, button, notice)
         eventually(lambda effect=effect: effect in app.done())
+    page.get_by_label("Act on t in travel", exact=True).press("Enter")
+    page.get_by_role("link", name="Cancel the conversation…").click()
+    expect(page.locator("main")).to_contain_text("That withdraws")
+    page.get_by_role("button", name="Cancel the conversation").click()
+    expect(page.get_by_role("status").filter(has_text="are being stopped")).to_be_visible()
+    eventually(lambda: "released t None" in app.done())
     expect(page.locator("main")).to_contain_text("Nothing is open")
 
 

@@ -119,6 +119,9 @@ class Console:
         self._auth = Authenticator(token, read_only_token, hosts)
         self.token, self.read_only_token = self._auth.token, self._auth.read_only_token
         self.has_named_tokens = self._auth.is_named
+        if user and len(inspect.signature(user).parameters) != 1:
+            # FastAPI's `Depends(...)` would stay unresolved, count as true, and let anyone in.
+            raise DeclarationError("user= takes a function of the request alone: call dependencies inside it")
         self._user = user
         self._shared = SharedState([store] if isinstance(store, Bus | Store | str | None) else store)
         self.router = Router(

@@ -64,8 +64,9 @@ class RequestContext:
     def buses(self) -> dict[str, list[str]]:
         return self.services.buses()
 
-    def store_name(self, key: str) -> str:
-        return ", ".join(self.buses.get(key, ())) or str(self.services.stores[key].store.address)
+    @cached_property
+    def store_names(self) -> dict[str, str]:
+        return self.services.names()
 
     def in_stores(self, rows: Iterable[tuple[str, Row]]) -> Iterator[Row]:
         """Iterate over pairs of a store's key and a row, so that each row's links are for its own store."""

@@ -13,7 +13,7 @@ from postroad.operations.access import Access
 from postroad.operations.api import Operations
 from postroad.operations.directory import Directory
 from postroad.operations.errors import NotFound
-from postroad.operations.reports.flow import Channel, FlowMap
+from postroad.operations.reports.flow import Channel, FlowMap, Node
 from postroad.operations.reports.history import Trace
 from postroad.operations.reports.joined_trace import JoinedTrace
 from postroad.operations.reports.messages import Message, is_storable
@@ -76,8 +76,18 @@ class Services:
             raise errors[0]
         return results, [str(error) for error in errors]
 
+    def names(self) -> dict[str, str]:
+        """Name the stores for people.
+
+        Returns:
+            By its key, each store's buses. Its address stands in if those do not tell it from another.
+        """
+        named = {key: ", ".join(buses) for key, buses in self.buses().items()}
+        unique = {key: name for key, name in named.items() if name and list(named.values()).count(name) == 1}
+        return {key: unique.get(key, str(each.store.address)) for key, each in self.stores.items()}
+
     def buses(self) -> dict[str, list[str]]:
-        """Name the stores.
+        """Find out which services use which store.
 
         Returns:
             The buses that have subscriptions in each store that answers, by its key.
@@ -181,7 +191,24 @@ def combined_flow(flows: Sequence[FlowMap]) -> FlowMap:
         if (known := channels.setdefault(channel.name, channel)) is not channel:
             known.kind = known.kind or channel.kind
             known.without_handler += channel.without_handler
-    nodes = [node for flow in flows for node in flow.nodes]
+    by_id: dict[str, Node] = {}
+    for node in (node for flow in flows for node in flow.nodes):
+        if (first := by_id.setdefault(node.id, node)) is not node:  # One service has a store for each region.
+            _add(first, node, "handled_per_second", "failed_per_second")
+            _add(
+                first.status,
+                node.status,
+                "ready",
+                "running",
+                "scheduled",
+                "waiting",
+                "held",
+                "dead",
+                "retrying",
+            )
+            first.status.oldest_seconds = max(first.status.oldest_seconds, node.status.oldest_seconds)
+            first.status.paused |= node.status.paused
+    nodes = list(by_id.values())
     return msgspec.structs.replace(
         flows[0], channels=[channels[name] for name in sorted(channels)], nodes=nodes
     )
@@ -190,10 +217,14 @@ def combined_flow(flows: Sequence[FlowMap]) -> FlowMap:
 def combined_series(series: Sequence[list[Point]]) -> list[Point]:
     total = {point.at: point for point in series[0]}
     for point in (point for points in series[1:] for point in points if point.at in total):
-        for name in "handled", "filtered", "failed", "dead", "seconds":
-            setattr(total[point.at], name, getattr(total[point.at], name) + getattr(point, name))
+        _add(total[point.at], point, "handled", "filtered", "failed", "dead", "seconds")
         total[point.at].lag_seconds = max(total[point.at].lag_seconds, point.lag_seconds)
     return list(total.values())
+
+
+def _add(total: object, part: object, *names: str) -> None:
+    for name in names:
+        setattr(total, name, getattr(total, name) + getattr(part, name))
 
 
 def newest_first(by_store: dict[str, list[Message]]) -> list[Message]:

@@ -241,7 +241,7 @@ def _gap(gap: GapState) -> dict[str, Any]:
     missing = gap.missing()
     lacks = f"lacks {listed(missing)}" if missing else f"releases {gap.next}"
     return {
-        "summary": f"{lacks}, holds {gap.buffered:,}" + (", timed out" if gap.overdue else ""),
+        "summary": f"{lacks}, with {gap.buffered:,} parked" + (", timed out" if gap.overdue else ""),
         "next": gap.next,
         "resume_at": gap.resume_at,
         "buffered": gap.buffered,

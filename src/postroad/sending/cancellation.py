@@ -47,6 +47,11 @@ class Cancellation:
         self._store.notify()
         return count
 
+    def preview(self) -> list[int]:
+        """The numbers of the messages that `commit` would withdraw."""
+        with self._store.own_transaction(writes=False) as tx:
+            return run_now(self._store.withdraw(tx, run_now(self._find(tx, None))[0], is_preview=True))
+
     async def run(self, sender: Sender, tx: Any, io_mode: IOMode) -> int:
         check_awaited(tx, io_mode, "acancel")
         if work := sender.run_to_join(tx):

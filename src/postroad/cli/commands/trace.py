@@ -38,8 +38,7 @@ def trace(
 
 def _store_names(services: Services) -> dict[str, str]:
     """Empty for a single store."""
-    buses = services.buses() if len(services.stores) > 1 else {}
-    return {key: ", ".join(names) or str(services.stores[key].store.address) for key, names in buses.items()}
+    return services.names() if len(services.stores) > 1 else {}
 
 
 def _fail_if_any(unavailable: list[str]) -> None:

@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from postroad.console.context import RequestContext, View
 from postroad.console.views.pages import chart_values
-from postroad.operations import NotFound
+from postroad.operations import NotFound, Refused
 
 
 def subscription(ctx: RequestContext) -> Response:
@@ -62,6 +62,13 @@ def add_detour(ctx: RequestContext) -> Response:
 
 
 def end_detour(ctx: RequestContext) -> Response:
+    vias = [
+        each.via
+        for each in ctx.api.control.detours()
+        if f"{each.bus}/{each.subscription}" == ctx.param("name")
+    ]
+    if vias and ctx.param("via") not in ("", *vias):
+        raise Refused(f"it now has another detour, through {vias[0]}, so nothing was changed")
     return _redirect_back(ctx, str(ctx.operator_api.control.remove_detour(ctx.param("name"))))
 
 

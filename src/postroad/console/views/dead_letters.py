@@ -73,16 +73,21 @@ def confirm(ctx: RequestContext, refusal: str = "") -> Response:
         is_discard=ctx.param("action") == "discard",
         preview=preview,
         left_out=left_out_of_retry(selection, preview.reasons),
-        confirmed={**ctx.filters, "until": until and until.isoformat(), "count": preview.count},
+        confirmed={
+            **ctx.filters,
+            "until": until and until.isoformat(),
+            "count": preview.count,
+            "shown": preview.fingerprint,
+        },
         refusal=refusal,
     )
 
 
 def _in_bulk(act: Callable[[RequestContext, Selection], Response]) -> View:
     def view(ctx: RequestContext) -> Response:
-        selection, count = _required_selection(ctx), ctx.number("count")
-        if count is not None and ctx.api.dead.preview(selection).count > count:
-            return confirm(ctx, f"more letters match now than the {count:,} that you confirmed")
+        selection, shown = _required_selection(ctx), ctx.param("shown")
+        if shown and ctx.api.dead.preview(selection).fingerprint != shown:
+            return confirm(ctx, "these letters have changed since you saw them, so confirm again")
         return act(ctx, selection)
 
     return view
@@ -213,7 +218,13 @@ def import_letters(ctx: RequestContext) -> Response:
             content = b""
         if not content:
             raise Refused("choose a file of exported letters")
-        if (report := transfer.import_lines(io.BytesIO(content))).is_applied:
+        report = transfer.import_lines(io.BytesIO(content), only_if=ctx.form_field("shown") or None)
+        if report.is_applied:
             done = f"{report.added:,} added, {report.edited:,} edited, {report.finished:,} left alone"
             return ctx.redirect(f"Imported the file: {done}.", "/dead")
-    return ctx.page("imported", report=report, lines=base64.urlsafe_b64encode(content).decode())
+    return ctx.page(
+        "imported",
+        report=report,
+        is_outdated=bool(ctx.form_field("shown")),
+        lines=base64.urlsafe_b64encode(content).decode(),
+    )

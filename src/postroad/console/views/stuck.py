@@ -1,6 +1,7 @@
 """The pages of what is waiting, and the actions on it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from starlette.responses import RedirectResponse, Response
 
@@ -10,6 +11,8 @@ from postroad.operations import NotFound, Refused
 from postroad.operations.wording import counted
 
 _PAGE_SIZE = 50
+
+_CONFIRMED_SHOWN = 50
 
 
 def waiting(ctx: RequestContext) -> Response:
@@ -55,6 +58,16 @@ def _action(act: Callable[[RequestContext, str], str]) -> View:
     return view
 
 
+def conversation(ctx: RequestContext) -> Response:
+    """The confirmation before a conversation is cancelled. Unrelated messages may share its id."""
+    numbers = ctx.api.control.would_cancel(id := ctx.param("id"))
+    shown = []
+    for number in numbers[:_CONFIRMED_SHOWN]:
+        with suppress(NotFound):  # It has just been pruned.
+            shown.append(ctx.api.message(number))
+    return ctx.page("conversation", id=id, count=len(numbers), messages=shown)
+
+
 def _cancel_conversation(ctx: RequestContext, id: str) -> str:
     count = ctx.operator_api.control.cancel(correlation_id=id)
     return (
@@ -65,7 +78,7 @@ def _cancel_conversation(ctx: RequestContext, id: str) -> str:
 _ACTS: dict[str, Callable[[RequestContext, str], str]] = {
     "run-now": lambda ctx, ref: ctx.operator_api.stuck.run_now(ref),
     "give-up": lambda ctx, ref: ctx.operator_api.stuck.give_up(ref, ctx.param("awaits") or None),
-    "cancel": lambda ctx, ref: ctx.operator_api.stuck.cancel(ref),
+    "cancel": lambda ctx, ref: ctx.operator_api.stuck.cancel(ref, with_dead=False),
     "cancel-conversation": _cancel_conversation,
     "close": lambda ctx, ref: ctx.operator_api.stuck.close_group(ref),
     "skip": lambda ctx, ref: ctx.operator_api.stuck.skip_gap(ref),
@@ -78,6 +91,7 @@ PAGES: dict[str, View] = {
     "/waiting": waiting,
     "/waiting/messages": messages,
     "/waiting/open": openings,
+    "/waiting/conversation": conversation,
     "/send": sending.page,
 }
 ACTIONS: dict[str, View] = {

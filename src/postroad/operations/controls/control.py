@@ -67,6 +67,19 @@ class Control(DetourControl):
                 raise Refused(f"{found.name} has a tick that is not finished: wait for that one")
             tx.actions.add(self._access.operator, "trigger", "", found.id)
 
+    def would_cancel(self, correlation_id: str) -> list[int]:
+        """Preview the cancellation of a conversation.
+
+        Args:
+            correlation_id: The conversation's id.
+
+        Returns:
+            The numbers of the messages that it would withdraw now, oldest first.
+        """
+        return sorted(
+            Cancellation(self._access.store, _OPERATORS_SOURCE, None, correlation_id, None).preview()
+        )
+
     def cancel(
         self, id: str | None = None, *, correlation_id: str | None = None, channel: str | None = None
     ) -> int:

@@ -36,6 +36,7 @@ class Importer:
         self._tx = tx
         self._editor = Editor(tx)
         self._masks = Masks(tx)
+        self.restored = 0
         self._actions = {
             verb: LetterAction(operator, verb, "from a file") for verb in ("import", "restore", "edit")
         }
@@ -53,6 +54,7 @@ class Importer:
 
         stored = edited = self._editor.message(number)
         is_new = self._bring_back(line, number, subscription)
+        self.restored += is_new
         letters = [
             each for each in tx.dead_letters.of_messages([number]) if each.subscription == subscription
         ]

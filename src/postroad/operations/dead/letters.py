@@ -1,5 +1,6 @@
 """Reads dead letters: as a list, grouped by cause, and one by one."""
 
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -125,12 +126,14 @@ class Preview(msgspec.Struct):
         causes: The 20 most frequent causes.
         reasons: How many letters match, by reason.
         selection: The selection to act on. It leaves out any letter that dies after this preview.
+        fingerprint: The same for two previews only if they have the same letters, unchanged.
     """
 
     count: int
     causes: list[Cause]
     reasons: dict[str, int]
     selection: Selection
+    fingerprint: str
 
 
 class Detail(DeadLetter):
@@ -225,12 +228,14 @@ class DeadLetters:
         """
         counts, reasons, latest = Counter[str](), Counter[str](), 0.0
         examples: dict[str, StoredLetter] = {}
+        digest = hashlib.sha256()
         for batch in Scan(self._access, selection).batches():
             for letter in batch:
                 examples.setdefault(group := group_of(letter), letter)
                 counts[group] += 1
                 reasons[letter.reason] += 1
                 latest = max(latest, letter.died_at)
+                digest.update(f"{letter.ref} {letter.died_at}\n".encode())
         shown = self._describe([examples[group] for group, _ in counts.most_common(_CAUSES_SHOWN)])
         causes = [
             Cause(
@@ -242,7 +247,8 @@ class DeadLetters:
             for each in shown
         ]
         until = to_datetime(latest) + timedelta(microseconds=1)  # The conversion may have rounded down.
-        return Preview(counts.total(), causes, dict(reasons), msgspec.structs.replace(selection, until=until))
+        pinned = msgspec.structs.replace(selection, until=until)
+        return Preview(counts.total(), causes, dict(reasons), pinned, digest.hexdigest()[:16])
 
     def latest(self, ref: str) -> str:
         """Follow a letter through its edits.

@@ -1,5 +1,6 @@
 """Exports dead letters as JSON Lines. An import edits or restores them, or fills another store."""
 
+import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -28,7 +29,8 @@ class Imported(msgspec.Struct):
         unchanged: Letters that were already there with the same body.
         finished: Letters that were left alone, because they have been retried or edited since the export.
         problems: A sentence for each line that was refused.
-        is_applied: False after a preview or any problem. The counts then say what the valid lines would do.
+        is_applied: False after a preview, or if it was refused. The counts then say what the valid lines would do.
+        fingerprint: The same for two imports only if each line has the same effect.
     """
 
     added: int = 0
@@ -37,6 +39,7 @@ class Imported(msgspec.Struct):
     finished: int = 0
     problems: list[str] = []
     is_applied: bool = False
+    fingerprint: str = ""
 
 
 class Transfer:
@@ -74,7 +77,9 @@ class Transfer:
                 ]
             yield from exported
 
-    def import_lines(self, lines: Iterable[bytes], preview: bool = False) -> Imported:
+    def import_lines(
+        self, lines: Iterable[bytes], preview: bool = False, only_if: str | None = None
+    ) -> Imported:
         """Add, restore or edit dead letters from an export, in one transaction: all of them or none.
 
         Importing the same lines again changes nothing.
@@ -82,6 +87,7 @@ class Transfer:
         Args:
             lines: The lines of an export. The letters stay dead until they are retried.
             preview: Only report what the import would do.
+            only_if: A preview's `fingerprint`. If the import would now do anything else, it changes nothing.
 
         Returns:
             What became of the lines, or would have. If there are any `problems`, nothing was changed.
@@ -89,7 +95,7 @@ class Transfer:
         Raises:
             NotFound: Another operator acted on a letter while it was being edited.
         """
-        report = Imported()
+        report, digest = Imported(), hashlib.sha256()
         with tempfile.SpooledTemporaryFile(_IN_MEMORY) as copy:
             for text in lines:  # A slow pipe must not keep the transaction open.
                 copy.write(text.rstrip(b"\r\n") + b"\n")
@@ -102,9 +108,11 @@ class Transfer:
                         if text.strip():
                             outcome = importer.apply(parse_line(text))
                             setattr(report, outcome, getattr(report, outcome) + 1)
+                            digest.update(f"{number} {outcome} {importer.restored}\n".encode())
                     except (InvalidMessage, Refused) as error:
                         report.problems.append(f"line {number}: {error}")
-                if preview or report.problems:
+                report.fingerprint = digest.hexdigest()[:16]
+                if preview or report.problems or only_if not in (None, report.fingerprint):
                     raise _RollBack
                 report.is_applied = True
         return report

@@ -55,17 +55,18 @@ class Stuck:
         with self._acting() as acting:
             return StuckMessage(acting, id).give_up(awaits)
 
-    def cancel(self, id: str) -> str:
+    def cancel(self, id: str, with_dead: bool = True) -> str:
         """Withdraw a message from all its subscriptions, unless one has begun it. A requester gets a `Fault`.
 
         Args:
             id: The message's id, or its `ref`. A ref never applies to a message that has replaced it.
+            with_dead: Whether to withdraw it even if it is a dead letter by now.
 
         Returns:
             What has happened, for the operator to read.
         """
         with self._acting() as acting:
-            return StuckMessage(acting, id).cancel()
+            return StuckMessage(acting, id).cancel(with_dead)
 
     def close_group(self, ref: str) -> str:
         """Close an aggregator's or a scatter-gather's group with what it has, as its timeout would.

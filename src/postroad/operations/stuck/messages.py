@@ -64,7 +64,9 @@ class StuckMessage:
         self._acting.record("give up", f"waiting for {awaits}", [self._place])
         return f"{self._name} is a dead letter now, which you can retry, edit or discard."
 
-    def cancel(self) -> str:
+    def cancel(self, with_dead: bool) -> str:
+        if self._delivery.state == "dead" and not with_dead:
+            raise Refused(f"{self._name} has become a dead letter, so nothing was changed")
         if self._message.type in CONTROL_TYPES:
             raise Refused(
                 f"{self._name} steers a pattern: act on its group, gap, process or workflow instead"

@@ -60,6 +60,8 @@ def _confirmed(api: Operations, selection: Selection, verb: str, yes: bool) -> S
         skipped = left_out_of_retry(selection, preview.reasons) if verb == "Retry" else {}
         count = preview.count - sum(skipped.values())
         typer.confirm(f"{verb} {counted(count, 'letter')}?", abort=True, err=True)
+        if api.dead.preview(preview.selection).fingerprint != preview.fingerprint:
+            raise Refused("these letters have changed meanwhile, so nothing was done: run it again")
     return preview.selection
 
 
