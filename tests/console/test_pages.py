@@ -89,7 +89,8 @@ def test_a_paced_retry_stops_itself_and_can_be_stopped(shop, web):
     web.post(start, data={"rate": "100"})
     eventually(lambda: shop.drain() or "stopped: failing again" in Page(web.get("/dead")).text)
     assert "3 retried · 0 handled · 3 failed" in Page(web.get("/dead")).text
-    eventually(lambda: web.post(start, data={"rate": "0.01"}).is_success)
+    start = "/dead/paced?reason=failed"
+    assert web.post(start, data={"rate": "0.01"}).is_success
     assert "being retried already" in Page(web.post(start, data={"rate": "1"}), 400).text
     [stop] = Page(web.get("/dead")).values("action", "/dead/paced/stop")
     web.post(stop)

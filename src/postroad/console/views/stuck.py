@@ -52,7 +52,8 @@ def _action(act: Callable[[RequestContext, str], str]) -> View:
             notice, tone = act(ctx, ctx.param("target")), "good"
         except (NotFound, Refused) as error:
             notice, tone = f"Not done: {error}.", "warn"
-        back = ctx.referring_page() if "referer" in ctx.request.headers else ctx.url("/waiting")
+        has_own_page = "referer" in ctx.request.headers and act is not _cancel_conversation
+        back = ctx.referring_page() if has_own_page else ctx.url("/waiting")
         return ctx.with_notice(RedirectResponse(back, 303), notice, tone)
 
     return view

@@ -29,7 +29,7 @@ class Imported(msgspec.Struct):
         unchanged: Letters that were already there with the same body.
         finished: Letters that were left alone, because they have been retried or edited since the export.
         problems: A sentence for each line that was refused.
-        is_applied: False after a preview, or if it was refused. The counts then say what the valid lines would do.
+        is_applied: False after a preview or a refusal. The counts then say what the valid lines would do.
         fingerprint: The same for two imports only if each line has the same effect.
     """
 
