@@ -69,6 +69,11 @@ def assert_agrees(before, after):
         assert before == after
 
 
+def withdrawals(project, id):
+    messages = project.json("trace", id)["messages"]
+    return [(each["subscription"], each["outcome"]) for message in messages for each in message["withdrawn"]]
+
+
 def send(project, channel, *pairs):
     lines = "".join(f"{json.dumps({'key': key, 'number': number})}\n" for key, number in pairs)
     project.postroad("send", APP, channel, "-", input=lines)
@@ -83,6 +88,8 @@ def test_messages_in_every_state_survive_a_migration_that_is_killed_at_every_sta
     assert killed.returncode == 0, killed.stderr
     assert int(killed.stdout) > 25
     assert_agrees(before, report(project))
+    assert withdrawals(project, "unwanted") == [("pay", "discarded")]
+    assert withdrawals(project, "wrong") == [("pay", "superseded")]
 
     (project.folder / "fixed").touch()
     project.run_until_idle(target=APP)

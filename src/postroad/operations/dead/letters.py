@@ -1,10 +1,8 @@
 """Reads dead letters: as a list, grouped by cause, and one by one."""
 
-import hashlib
 import re
-from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 from itertools import islice
 
 import msgspec
@@ -12,6 +10,7 @@ import msgspec
 from postroad.core.messages.alerts import dead_letter_ref
 from postroad.operations.access import Access
 from postroad.operations.controls.actions import Action, describe_action
+from postroad.operations.dead.preview import Preview, read_preview
 from postroad.operations.dead.selection import BATCH_SIZE, REF, Scan, Selection, cause_of, group_of
 from postroad.operations.errors import NotFound, Refused
 from postroad.operations.reports.counting import STUCK_LIMIT, UNFINISHED_LIMIT, Budget
@@ -22,7 +21,6 @@ from postroad.operations.timestamps import to_datetime
 from postroad.stores.admin.dead_letters import StoredLetter
 
 _FOLLOWERS_SHOWN = 20
-_CAUSES_SHOWN = 20
 _MAX_GROUPS = 200
 _ALL = Selection()
 
@@ -100,40 +98,6 @@ class Group(msgspec.Struct):
     last_at: datetime
     example: DeadLetter
     at_least: list[str]
-
-
-class Cause(msgspec.Struct):
-    """Some of the letters in a `Preview`.
-
-    Attributes:
-        subscription: The subscription's name.
-        reason: Why the letters died.
-        cause: The first line of their error, without its ids and amounts.
-        count: How many letters there are.
-    """
-
-    subscription: str
-    reason: str
-    cause: str
-    count: int
-
-
-class Preview(msgspec.Struct):
-    """What a retry or a discard would apply to.
-
-    Attributes:
-        count: How many letters match.
-        causes: The 20 most frequent causes.
-        reasons: How many letters match, by reason.
-        selection: The selection to act on. It leaves out any letter that dies after this preview.
-        fingerprint: The same for two previews only if they have the same letters, unchanged.
-    """
-
-    count: int
-    causes: list[Cause]
-    reasons: dict[str, int]
-    selection: Selection
-    fingerprint: str
 
 
 class Detail(DeadLetter):
@@ -226,29 +190,7 @@ class DeadLetters:
             NotFound: The selection names something that does not exist.
             Refused: The selection is invalid or ambiguous.
         """
-        counts, reasons, latest = Counter[str](), Counter[str](), 0.0
-        examples: dict[str, StoredLetter] = {}
-        digest = hashlib.sha256()
-        for batch in Scan(self._access, selection).batches():
-            for letter in batch:
-                examples.setdefault(group := group_of(letter), letter)
-                counts[group] += 1
-                reasons[letter.reason] += 1
-                latest = max(latest, letter.died_at)
-                digest.update(f"{letter.ref} {letter.died_at}\n".encode())
-        shown = self._describe([examples[group] for group, _ in counts.most_common(_CAUSES_SHOWN)])
-        causes = [
-            Cause(
-                each.subscription,
-                each.reason,
-                cause_of(each.error) if counts[each.group] > 1 else each.error,
-                counts[each.group],
-            )
-            for each in shown
-        ]
-        until = to_datetime(latest) + timedelta(microseconds=1)  # The conversion may have rounded down.
-        pinned = msgspec.structs.replace(selection, until=until)
-        return Preview(counts.total(), causes, dict(reasons), pinned, digest.hexdigest()[:16])
+        return read_preview(self._access, selection)
 
     def latest(self, ref: str) -> str:
         """Follow a letter through its edits.
