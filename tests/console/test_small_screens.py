@@ -1,10 +1,11 @@
 """Every page at 390 px, in both themes: nothing is off the screen or hidden, and all text can be read."""
 
+import msgspec
 import pytest
 
 from postroad.console import serving
 from postroad.operations import Operations, Selection
-from tests.console.browsing import new_page
+from tests.console.browsing import click, new_page
 
 FAULTS = """() => {
     const faults = [], width = document.documentElement.clientWidth;
@@ -68,3 +69,43 @@ def test_every_page_is_usable(shop, console, browser, theme):
             page.goto(url.partition("/?")[0] + path)
             faults[path] = page.evaluate(FAULTS)
     assert {path: each for path, each in faults.items() if each} == {}
+
+
+def answers_to_forms(page, url, api):
+    """Leads to each page that has no address of its own, and yields its title."""
+    root = url.partition("/?")[0]
+    page.goto(root)
+    yield "Sign in"
+    page.goto(url)
+    page.goto(f"{root}/dead/letter?ref=missing")
+    yield "Not found"
+
+    [letter] = api.transfer.export(Selection())
+    edited = msgspec.json.encode(letter).replace(b'"gold"', b'"tin"')
+    for lines in edited, b"not JSON":
+        page.goto(f"{root}/dead")
+        page.get_by_text("Import…").click()
+        page.set_input_files("[type=file]", {"name": "a.jsonl", "mimeType": "text/plain", "buffer": lines})
+        click(page, "Preview")
+        yield "Import"
+
+    page.goto(f"{root}/dead/letter?ref=o-1")
+    page.get_by_text("Reveal…").click()
+    click(page, "Reveal and record")
+    yield "Revealed"
+
+    page.goto(f"{root}/dead/letter?ref=o-1")
+    api.mending.discard(Selection())
+    click(page, "Save only")
+    yield "Not done"
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_every_answer_to_a_form_is_usable(shop, console, browser, theme):
+    shop.bus.send(shop.Place("o-1", "c-1", "gold"))
+    shop.drain()
+    options = {"viewport": {"width": 390, "height": 800}, "color_scheme": theme}
+    with serving(console) as url, new_page(browser, (401, 404, 409), **options) as page:
+        for title in answers_to_forms(page, url, Operations(shop.bus.store, "ann")):
+            assert title in page.title()
+            assert page.evaluate(FAULTS) == [], title
