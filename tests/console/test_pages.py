@@ -65,7 +65,7 @@ def test_two_operators_who_retry_one_letter_cause_one_effect(shop, web, project)
     shop.drain()
     assert set(answers) <= {200, 404, 409}
     assert placed(project) == [f"o-1 gold {CARD}"]
-    assert "not a dead letter" in Page(web.post("/dead/retry?ref=o-1"), 404).text
+    assert "o-1 is not a dead letter" in Page(web.post("/dead/retry?ref=o-1"), 404).text
 
 
 def test_a_refused_edit_and_a_dry_run_keep_the_draft_and_change_nothing(shop, web):
@@ -134,7 +134,7 @@ def test_the_tap_streams_masked_text(shop, web):
 def test_a_store_that_is_not_there_is_named_and_not_made(tmp_path):
     with serving(Console(f"sqlite:///{tmp_path}/absent.db", token=TOKEN)) as url:
         response = httpx.get(url, follow_redirects=True, trust_env=False, timeout=60)
-    assert "There is no store at" in Page(response, 503).text
+    assert "there is no store at" in Page(response, 503).text
     assert not list(tmp_path.iterdir())
 
 

@@ -147,7 +147,7 @@ def test_bad_input_gets_a_reason_on_every_route(console, shop, web, store_url):
                     response = web.request(method, path, params=params)
                     assert response.status_code in (200, 400, 404), (path, params)
     assert "whole number" in Page(web.get("/?minutes=soon"), 400).text
-    assert "Say which letters" in Page(web.post("/dead/discard"), 400).text
+    assert "say which letters" in Page(web.post("/dead/discard"), 400).text
 
 
 def test_a_user_function_with_unresolved_dependencies_is_refused(sqlite_url):
