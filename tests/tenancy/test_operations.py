@@ -56,10 +56,10 @@ def test_a_dry_run_sees_both(app, ops, dead):
 def test_an_export_carries_both_and_a_bad_line_is_reported(ops, dead):
     [line] = ops.transfer.export(Selection(ids=["m"]))
     changes = [{"id": "copy"}, {"id": "x", "priority": 101}, {"id": "y", "tenant": ""}]
-    report = ops.transfer.import_lines(
-        msgspec.json.encode(msgspec.structs.replace(line, **each)) for each in changes
-    )
-    assert (report.added, len(report.problems)) == (1, 2)
+    lines = [msgspec.json.encode(msgspec.structs.replace(line, origin=None, **each)) for each in changes]
+    [priority, tenant] = ops.transfer.import_lines(lines).problems
+    assert "priority" in priority and "tenant" in tenant
+    assert ops.transfer.import_lines(lines[:1]).added == 1
     message = ops.dead.show("copy").message
     assert (message.tenant, message.priority) == ("<b>[red]", -7)
 
