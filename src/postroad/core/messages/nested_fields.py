@@ -37,6 +37,19 @@ def names_to_mask(cls: type, paths_of: SensitivePaths) -> frozenset[str]:
     return frozenset(names | {rename(name) for rename in _alias_generators(cls) for name in names})
 
 
+def is_fully_defined(cls: type) -> bool:
+    """Whether every name that its annotations lead to exists by now."""
+    try:
+        for each in _classes_in(cls):
+            if not is_pydantic(each):
+                typing.get_type_hints(each)
+            elif not getattr(each, "__pydantic_complete__", False):
+                return False
+    except (NameError, TypeError):
+        return False
+    return True
+
+
 def _alias_generators(cls: type) -> Iterator[Callable[[str], str]]:
     """A Pydantic model's generator also renames the fields of the plain classes inside it."""
     for each in filter(is_pydantic, _classes_in(cls)):

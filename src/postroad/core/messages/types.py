@@ -11,7 +11,7 @@ from postroad.core import limits
 from postroad.core.errors import CodecUnavailable, DeclarationError, InvalidMessage
 from postroad.core.messages.field_paths import FieldPath, getter, resolve
 from postroad.core.messages.keys import key_text
-from postroad.core.messages.nested_fields import names_to_mask
+from postroad.core.messages.nested_fields import is_fully_defined, names_to_mask
 from postroad.core.messages.scheduling import checked_priority, tenant_text
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.versions import NewerVersion, Upcaster, Upcasters
@@ -256,7 +256,14 @@ def sensitive_names(cls: type) -> frozenset[str]:
     """Return the names to mask in the JSON of any class, which need not be a message."""
     if not any(each.sensitive_paths for each in list(_by_class.values())):
         return frozenset()
-    return names_to_mask(cls, _sensitive_paths)
+    final = _final_sensitive_names(cls)
+    return names_to_mask(cls, _sensitive_paths) if final is None else final
+
+
+@cache
+def _final_sensitive_names(cls: type) -> frozenset[str] | None:
+    """Only a new declaration can change these, so they are kept when a worker starts."""
+    return names_to_mask(cls, _sensitive_paths) if is_fully_defined(cls) else None
 
 
 @cache
@@ -346,6 +353,7 @@ def _declarer(kind: Kind, name: str, options: MessageOptions) -> Callable[[Class
 
     def declare(cls: Class) -> Class:
         _by_class[cls] = _by_name[name] = MessageType(cls, kind, name, **options)
+        _final_sensitive_names.cache_clear()
         forget_sensitive_names()
         return cls
 
