@@ -123,7 +123,10 @@ class MessageReader(QueryGroup):
 
     def from_other_services(self, number: int, limit: int) -> list[int]:
         """The later messages of a message's conversation whose cause was handled in another store."""
-        return self._column(QUERIES.from_other_services, number=number, limit=limit)
+        if not (found := self.summaries([number])):
+            return []
+        id = found[0].correlation_id or found[0].id
+        return self._column(QUERIES.from_other_services, conversation=id, number=number, limit=limit)
 
     def effects(self, causes: list[int], limit: int) -> list[int]:
         return self._column(QUERIES.effects, numbers=causes, limit=limit)

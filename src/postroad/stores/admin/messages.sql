@@ -42,8 +42,9 @@ from postroad.message m where m.seq = :number;
 select seq from postroad.message where cause is not null and cause in :numbers limit :limit;
 
 -- name: from_other_services
-select m.seq from postroad.message first, postroad.conversation c, postroad.message m
-where first.seq = :number and c.correlation_id = coalesce(first.correlation_id, first.id) and m.seq = c.message
+-- The conversation must be a parameter. If it came from a join, the store would build the whole view.
+select m.seq from postroad.conversation c cross join postroad.message m
+where c.correlation_id = :conversation and m.seq = c.message
     and m.seq + 0 > :number and m.cause is null and m.causation_id is not null
 order by m.seq + 0 limit :limit;
 
