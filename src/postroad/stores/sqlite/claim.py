@@ -15,6 +15,8 @@ from postroad.stores.sqlite.subqueues import Limits, Queue, Subqueue
 
 QUERIES = Queries(__file__)
 _DELIVERIES = f"select {DELIVERY_COLUMNS} from ({QUERIES.deliveries}) as claimed order by position, tiebreak"
+# Most subscriptions are in no detour. They skip that column, which is the last and defaults to None.
+_DELIVERIES_WITHOUT_DETOUR = _DELIVERIES.replace(', claimed."detour"', "")
 
 
 def claim(db: sqlite3.Connection, now: float, subscription: int, request: Request) -> list[Delivery]:
@@ -27,7 +29,8 @@ def claim(db: sqlite3.Connection, now: float, subscription: int, request: Reques
         if not queue.limits.is_stopped:
             claimed = _Claim(queue, request, horizon).take()
     queue.save()
-    rows = queue.run(_DELIVERIES, messages=json_text(claimed), now=now)
+    query = _DELIVERIES if queue.limits.is_in_detour else _DELIVERIES_WITHOUT_DETOUR
+    rows = queue.run(query, messages=json_text(claimed), now=now)
     return scheduling.interleave_tenants(list(starmap(Delivery, rows)))
 
 

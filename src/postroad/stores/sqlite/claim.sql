@@ -19,7 +19,7 @@ where not s.paused and q.ready_at is not null
 select concurrency, rate, tenant_concurrency, tenant_rate, paused or exists (
     select 1 from postroad_backlog_job
     where subscription = :subscription or channel in (select topic from postroad_route where subscription = :subscription)
-)
+), exists (select 1 from postroad_detour where :subscription in (subscription, via))
 from postroad_subscription where id = :subscription;
 
 -- name: count_running

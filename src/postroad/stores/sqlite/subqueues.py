@@ -33,6 +33,7 @@ class Limits(NamedTuple):
     tenant_concurrency: int | None
     tenant_rate: float | None
     is_stopped: bool  # paused, or waiting for a backlog job
+    is_in_detour: bool  # as the detoured subscription, or as the filter
 
 
 class State(msgspec.Struct):
