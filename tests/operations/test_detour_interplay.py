@@ -143,3 +143,23 @@ def test_a_replay_honours_an_edit_in_a_detour(depot, item):
     replay(depot)
     depot.steps.drain()
     assert depot.shipped == ["fixed", "fixed"]
+
+
+def test_cancelling_withdraws_all_that_the_filter_made_of_a_message(store_url):
+    bus, shipped = Bus("depot", store_url), []
+
+    @bus.handler
+    def ship(packed: Packed) -> None:
+        shipped.append(packed.item)
+
+    @bus.handler(on="interplay.whole", to="interplay.halves")
+    def halve(packed: Packed) -> list[Packed]:
+        return [Packed(f"{packed.item} {half}") for half in (1, 2)]
+
+    with closing(bus), closing(Steps(bus)) as steps, closing(Operations(store_url)) as api:
+        api.control.add_detour("ship", "halve")
+        cancelled, _ = bus.send_many([Packed("cancelled"), Packed("kept")])
+        assert steps.run("ship") and steps.run("halve")
+        assert bus.cancel(cancelled) == 1
+        steps.drain()
+    assert shipped == ["kept 1", "kept 2"]

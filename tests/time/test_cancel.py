@@ -317,3 +317,24 @@ def test_a_handler_cancels_a_conversation_and_then_one_of_its_messages(bus, star
     bus.send(Booked(1))
     test.advance(5)
     assert (counts, reminded) == ([1, 0], [])
+
+
+@pytest.mark.parametrize("is_db_first", [False, True])
+@pytest.mark.parametrize("batch", [None, 10])
+@pytest.mark.parametrize("in_db", [{"id": "r"}, {"correlation_id": "c"}])
+def test_a_message_is_cancelled_once_both_with_db_and_without(
+    bus, start, store_url, reminded, is_db_first, batch, in_db
+):
+    counts, steps = [], ["db", "plain"] if is_db_first else ["plain", "db"]
+
+    @bus.handler(batch=batch)
+    def stop(message: Booked, db: connection_type(store_url)):
+        for step in message.step.split():
+            counts.append(bus.cancel(**in_db, tx=db) if step == "db" else bus.cancel("r"))
+        assert len(counts) <= 2
+
+    test = start()
+    bus.send(Remind(1), id="r", correlation_id="c", delay=5, reply_to="answers")
+    bus.send_many([Booked(1, each) for each in (steps if batch else [" ".join(steps)])])
+    test.advance(5)
+    assert (counts, reminded, len(test.sent(Fault))) == ([1, 0], [], 1)

@@ -5,9 +5,7 @@ from typing import Any
 from postroad.core import limits
 from postroad.core.coroutines import IOMode, run_now
 from postroad.core.errors import InvalidMessage
-from postroad.core.messages.chunks import chunked
-from postroad.core.messages.outgoing import ANY_SOURCE, CLEANUP, Outgoing, add_headers
-from postroad.core.messages.replies import fault_for
+from postroad.core.messages.outgoing import ANY_SOURCE, CLEANUP, Outgoing
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.types import message_type
 from postroad.core.runs.settlement import Withdrawal
@@ -49,8 +47,7 @@ class Cancellation:
 
     def preview(self) -> list[int]:
         """The numbers of the messages that `commit` would withdraw."""
-        with self._store.own_transaction(writes=False) as tx:
-            return run_now(self._store.withdraw(tx, run_now(self._find(tx, None))[0], is_preview=True))
+        return self._preview_apart(None)[1]
 
     async def run(self, sender: Sender, tx: Any, io_mode: IOMode) -> int:
         check_awaited(tx, io_mode, "acancel")
@@ -79,15 +76,9 @@ class Cancellation:
                 break
             await io_mode.sleep(_SETTLING_PAUSE)
         work.cancels_conversation |= bool(self._correlation_id)
-        if db is not None:
-            withdrawn, faults = await registry.on_connection(db, self._store.address, self._apply, work), []
-        else:
-            taken = unstored.withdrawn().union(*(each.numbers for each in work.withdrawals))
-            withdrawal, withdrawn, faults = await io_mode.call(self._preview, work, taken)
-            if withdrawal.correlation_id or withdrawn:
-                work.withdrawals += (withdrawal,)
+        withdrawn = await self._withdraw_in_run(work, db, io_mode)
         own = list(filter(self._matches, work.outgoing))
-        work.outgoing[:] = [*(each for each in work.outgoing if not self._matches(each)), *faults]
+        work.outgoing[:] = [each for each in work.outgoing if not self._matches(each)]
         work.unsent += tuple(unsent)
         # A replacement that is not stored yet and the message that it would replace are one to the caller.
         pending = {(each.id, each.channel) for each in (*unsent, *own) if not (each.replaces and withdrawn)}
@@ -99,29 +90,47 @@ class Cancellation:
         is_exempt = message.type == "postroad.timer" or f'"{CLEANUP}":' in (message.headers or "")
         return (message.correlation_id or message.id) == self._correlation_id and not is_exempt
 
-    def _preview(self, work: UnitOfWork, taken: set[int]) -> tuple[Withdrawal, list[int], list[Outgoing]]:
+    async def _withdraw_in_run(self, work: UnitOfWork, db: Any, io_mode: IOMode) -> set[int]:
+        """Return the stored messages that this call withdraws, and no earlier one of the same commit."""
+        scope, address = work.scope, self._store.address
+        earlier = [*scope.unstored.withdrawals(), *work.withdrawals]
+        taken = {number for each in earlier for number in each.numbers}
+        if db is not None:
+            scope.has_cancelled_in_db = True
+            withdrawn = set(await registry.on_connection(db, address, self._apply, work))
+            for each in earlier:
+                each.expect_gone(withdrawn)
+            return withdrawn - taken
+        if scope.has_cancelled_in_db:  # Another connection would not see that, or would wait for its locks.
+            check_awaited(scope.db, io_mode, "acancel")
+            withdrawal, numbers = await registry.on_connection(scope.db, address, self._preview, work)
+        else:
+            withdrawal, numbers = await io_mode.call(self._preview_apart, work)
+        withdrawn = set(numbers) - taken
+        withdrawal.messages, withdrawal.previewed = ([*withdrawn], []) if self._id else ([], [*withdrawn])
+        if withdrawal.correlation_id or withdrawn:
+            work.withdrawals += (withdrawal,)
+        return withdrawn
+
+    def _preview_apart(self, work: UnitOfWork | None) -> tuple[Withdrawal, list[int]]:
         with self._store.own_transaction(writes=False) as tx:
-            withdrawal, found = run_now(self._find(tx, work))
-            withdrawn = list(set(run_now(self._store.withdraw(tx, withdrawal, is_preview=True))) - taken)
-            faults = run_now(self._faults(tx, found, withdrawn))
-        withdrawal.messages, withdrawal.previewed = (withdrawn, []) if self._id else ([], withdrawn)
-        return withdrawal, withdrawn, faults
+            return run_now(self._preview(tx, work))
+
+    async def _preview(self, tx: Connection, work: UnitOfWork | None) -> tuple[Withdrawal, list[int]]:
+        withdrawal = await self._find(tx, work)
+        return withdrawal, await self._store.withdraw(tx, withdrawal, is_preview=True)
 
     async def _apply(self, tx: Connection, work: UnitOfWork | None = None) -> list[int]:
         async with self._store.atomic(tx):
-            withdrawal, found = await self._find(tx, work)
-            withdrawn = await self._store.withdraw(tx, withdrawal)
-            for chunk in chunked(await self._faults(tx, found, withdrawn)):
-                await self._store.enqueue(tx, chunk)
-        return withdrawn
+            return await self._store.withdraw(tx, await self._find(tx, work))
 
-    async def _find(self, tx: Connection, work: UnitOfWork | None) -> tuple[Withdrawal, list[SentMessage]]:
+    async def _find(self, tx: Connection, work: UnitOfWork | None) -> Withdrawal:
         if not self._id:
             withdrawal = Withdrawal(correlation_id=self._correlation_id or None)
             if work:
                 withdrawal.subscription = work.scope.subscription_id
                 withdrawal.spared = [each.message for each in work.deliveries]
-            return withdrawal, []
+            return withdrawal
         found = [each for each in await self._store.with_id(tx, self._id) if not _is_conflict(each)]
         found = [each for each in found if self._channel in (None, each.channel, each.type)]
         if any(each.source == self._source for each in found):
@@ -135,23 +144,7 @@ class Cancellation:
                 f"{sources[0]} and {sources[1]} have both sent a message with the id {self._id!r}: "
                 "cancel it through the bus that sent it"
             )
-        return Withdrawal([each.number for each in found]), found
-
-    async def _faults(self, tx: Connection, found: list[SentMessage], withdrawn: list[int]) -> list[Outgoing]:
-        """Whoever waits for a reply learns that none will come."""
-        if self._id:
-            requests = [each for each in found if each.number in withdrawn]
-        else:
-            requests = await self._store.outside_requests(tx, withdrawn)
-        source, deliveries = self._source, map(SentMessage.as_delivery, requests)
-        faults = [
-            fault
-            for each in deliveries
-            for fault in fault_for(each, source, source, "cancelled", "cancelled")
-        ]
-        for fault in faults if self._correlation_id else ():
-            add_headers(fault, {CLEANUP: True})
-        return faults
+        return Withdrawal([each.number for each in found])
 
 
 def _is_conflict(message: SentMessage) -> bool:

@@ -57,6 +57,8 @@ class Request:
             raise InvalidMessage("request waits for the reply itself: leave reply_to= out, or use send")
         # A duplicate is not handled again. It has the same token, so it gets the original's reply.
         identity = "\0".join([request.channel, request.scope, request.id, ""]).encode()
+        if request.tenant:
+            identity += f"{request.tenant}\0".encode()
         self._token = hashlib.sha256(identity + canonical_bytes(request.body or b"")).hexdigest()[:32]
         add_headers(request, {REPLY_TO: self._channel, TOKEN: self._token})
 
@@ -73,9 +75,7 @@ class Request:
         request = self._request
         if hooks := self._service.send_hooks:
             hooks.add_defaults(request)
-        if self._sender.append([request], wait=self._timeout).conflicts:
-            error = "this id was already accepted with another body"
-            raise RequestFailed(Fault(request.id, request.type, self._service.name, "conflict", error))
+        self._sender.append([request], wait=self._timeout)
 
     def _find_reply(self) -> Envelope | None:
         with suppress(StoreUnavailable):

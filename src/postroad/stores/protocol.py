@@ -218,15 +218,12 @@ class Store(ABC):
         """The messages in the log that have this id, on any channel and from any source."""
 
     @abstractmethod
-    async def outside_requests(self, tx: Connection, numbers: list[int]) -> list[SentMessage]:
-        """Those of the messages that are requests, unless a pattern of the same conversation sent them."""
-
-    @abstractmethod
     async def withdraw(self, tx: Connection, withdrawal: Withdrawal, is_preview: bool = False) -> list[int]:
         """Cancel in the caller's transaction, and return the numbers of the messages that this withdrew.
 
         A listed message is withdrawn only if no subscription has begun or finished it. In a conversation,
-        every delivery that is not running is withdrawn, and each open process is told to stop.
+        every delivery that is not running is withdrawn, and each open process is told to stop. Whoever waits
+        for the reply to a withdrawn request gets a `Fault`.
         """
 
     @abstractmethod

@@ -10,7 +10,7 @@ from postroad.core.errors import ClaimLost, InvalidMessage
 from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.headers import add_default_headers, propagated_headers
 from postroad.core.messages.outgoing import Outgoing
-from postroad.core.runs.settlement import Settlement
+from postroad.core.runs.settlement import Settlement, Withdrawal
 from postroad.core.runs.unit_of_work import DeadLetter, Failed, Postponed, Skipped, UnitOfWork
 from postroad.core.waits import AnyWait
 from postroad.sending.service import Service
@@ -146,9 +146,9 @@ class Claim:
             self._is_retained |= bool(wanted)
             return wanted
 
-    def withdrawn(self) -> set[int]:
+    def withdrawals(self) -> list[Withdrawal]:
         with self._lock:
-            return {number for each in self._successes.withdrawals for number in each.numbers}
+            return list(self._successes.withdrawals)
 
     def _apply_state(self, work: UnitOfWork) -> None:
         work.scope.state.apply(work.writes)

@@ -23,6 +23,7 @@ _OWN_ERRORS = (
     "it expired before it could be handled",
     "a worker died {} times while running only this",
     "this id was already accepted with another body",
+    "this id was already accepted for another tenant",
     "waited {} s for {}",
     "the database interrupted it",
     "HandlerTimeout: the handler ran past its timeout of {} s",

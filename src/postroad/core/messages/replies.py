@@ -10,7 +10,15 @@ from postroad.core.errors import InvalidMessage, PostroadError
 from postroad.core.messages.delivery import Delivery, Reason
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.ids import new_id
-from postroad.core.messages.outgoing import REPLIER, REPLY_TO, Outgoing, add_headers, keep_priority, prepare
+from postroad.core.messages.outgoing import (
+    CLEANUP,
+    REPLIER,
+    REPLY_TO,
+    Outgoing,
+    add_headers,
+    keep_priority,
+    prepare,
+)
 from postroad.core.messages.topics import OUTSIDE_REPLIES, check_channel
 from postroad.core.messages.types import document
 
@@ -23,7 +31,7 @@ _TOKEN_PREFIX = "postroad:"
 FAULT = "postroad.fault"
 
 # Ways to end that leave no dead letter.
-Dropped: TypeAlias = Literal["cancelled", "superseded", "ignored", "erased"]
+Dropped: TypeAlias = Literal["cancelled", "superseded", "ignored", "erased", "duplicate"]
 
 
 @document(FAULT)
@@ -36,7 +44,7 @@ class Fault:
         request_type: The name of the request's message type.
         replier: The subscription that should have replied, as `"bus/subscription"`.
         reason: The dead letter's reason, such as `failed` or `expired`, or else `cancelled`, `superseded`,
-            `ignored` or `erased`.
+            `ignored`, `erased` or `duplicate`. A duplicate has the id of another requester's message.
         error: The text of the last error.
     """
 
@@ -66,6 +74,8 @@ class RequestFailed(PostroadError):
 
     def __str__(self) -> str:
         fault = self.fault
+        if fault.reason == "duplicate":
+            return f"{fault.request_type} was a duplicate of an earlier message, and was not handled again"
         if fault.reason in get_args(Dropped):
             return f"{fault.request_type} was {fault.reason}"
         return f"{fault.request_type} is a dead letter ({fault.reason}) at {fault.replier}: {fault.error}"
@@ -124,6 +134,7 @@ def addressed(message: Outgoing, request: Delivery, replier: str) -> Outgoing:
         reply.kind = "event"
         # With the token as the id's prefix, the requester can find the reply in the deduplication index.
         reply.id = limits.check_text("reply's id", f"{token}:{reply.id}")
+        add_headers(reply, {CLEANUP: True})  # Its caller is waiting, even if the conversation is cancelled.
     elif channel != message.channel:
         reply.kind = "document"
         asker = Asker.from_token(str(token))

@@ -53,3 +53,8 @@ def foreign_priority(value: object) -> int | None:
     if isinstance(value, bool) or not isinstance(value, int):
         return None
     return max(MIN_PRIORITY, min(int(value), MAX_PRIORITY))
+
+
+def are_different_tenants(one: str | None, other: str | None) -> bool:
+    """A message without a tenant may be anyone's, as when it was sent before its type had `tenant=`."""
+    return one is not None and other is not None and one != other

@@ -9,6 +9,7 @@ from postroad.core.handlers.options import Options
 from postroad.core.messages.headers import SendHooks
 from postroad.core.messages.outgoing import Outgoing
 from postroad.core.messages.types import MessageType
+from postroad.core.runs.settlement import Withdrawal
 from postroad.core.runs.state import BatchState
 
 Result = TypeVar("Result")
@@ -34,8 +35,8 @@ class Unstored(Protocol):
     def retain(self, is_wanted: Callable[[Outgoing], bool]) -> list[Outgoing]:
         """Return the wanted messages, and keep them from the store until the current run has ended."""
 
-    def withdrawn(self) -> set[int]:
-        """The numbers of the stored messages that those runs will withdraw."""
+    def withdrawals(self) -> list[Withdrawal]:
+        """What those runs will withdraw of the stored messages."""
 
 
 @dataclass(slots=True)
@@ -56,3 +57,4 @@ class Scope:
     unstored: Unstored
     has_unfinished_effects: Callable[[int], Awaitable[bool]]  # see `Conversations`
     db: object = None
+    has_cancelled_in_db: bool = False

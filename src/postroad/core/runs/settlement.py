@@ -33,7 +33,8 @@ class Withdrawal(msgspec.Struct, omit_defaults=True):
 
     messages: list[int] = []
     correlation_id: str | None = None
-    previewed: list[int] = []  # the conversation's messages that a handler was told of
+    # Other messages that a handler was told of. The commit is not refused if they are gone by then.
+    previewed: list[int] = []
     # The running messages of the handler that is cancelling, which may be part of that conversation.
     subscription: int = 0
     spared: list[int] = []
@@ -41,6 +42,11 @@ class Withdrawal(msgspec.Struct, omit_defaults=True):
     @property
     def numbers(self) -> list[int]:
         return self.messages + self.previewed
+
+    def expect_gone(self, numbers: set[int]) -> None:
+        """The handler's transaction has withdrawn these, though a savepoint may yet undo that."""
+        self.previewed = [*self.previewed, *numbers.intersection(self.messages)]
+        self.messages = [each for each in self.messages if each not in numbers]
 
 
 class Statistics(msgspec.Struct, gc=False, omit_defaults=True):

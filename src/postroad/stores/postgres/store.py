@@ -197,9 +197,6 @@ class PostgresStore(Store):
     async def with_id(self, tx: Connection, id: str) -> list[SentMessage]:
         return [SentMessage(*row) for row in await tx.fetch(QUERIES.with_id, [id])]
 
-    async def outside_requests(self, tx: Connection, numbers: list[int]) -> list[SentMessage]:
-        return [SentMessage(*row) for row in await tx.fetch(QUERIES.outside_requests, [array_text(numbers)])]
-
     async def withdraw(self, tx: Connection, withdrawal: Withdrawal, is_preview: bool = False) -> list[int]:
         rows = await tx.fetch(QUERIES.withdraw, [json_text(withdrawal), "preview" if is_preview else "apply"])
         return msgspec.json.decode(rows[0][0], type=list[int])

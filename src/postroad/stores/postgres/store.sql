@@ -37,13 +37,6 @@ select postroad.enqueue(%s::text, %s::integer);
 select seq, id, channel, type, kind, source, scope, key, version, headers, correlation_id, hops, tenant, priority
 from postroad.message where id = %s::text;
 
--- name: outside_requests
-select seq, id, channel, type, kind, source, scope, key, version, headers, correlation_id, hops, tenant, priority
-from postroad.message m where seq = any (%s::text::bigint[]) and strpos(headers, '"replyto":') > 0
-    and not (strpos(headers, '"replyto":"postroad.private.') > 0 and m.correlation_id is not null and m.correlation_id = coalesce((
-        select coalesce(c.correlation_id, c.id) from postroad.message c where c.seq = m.cause
-    ), ''));
-
 -- name: withdraw
 select postroad.withdraw(%s::text, %s::text);
 

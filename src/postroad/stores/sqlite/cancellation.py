@@ -8,8 +8,8 @@ from postroad.core.runs.settlement import CANCELLED_MARK, Settlement, Withdrawal
 from postroad.drivers.dbapi import DbapiConnection
 from postroad.drivers.protocol import Rows
 from postroad.stores.sql import Queries, json_text
-from postroad.stores.sqlite import withdrawal
-from postroad.stores.sqlite.enqueue import enqueue
+from postroad.stores.sqlite import faults, withdrawal
+from postroad.stores.sqlite.enqueue import enqueue, enqueue_all
 
 QUERIES = Queries(__file__)
 
@@ -19,17 +19,21 @@ _IS_CANCELLABLE = """m.type <> 'postroad.timer' and (m.headers like '%"postroadc
 
 def preview(db: DbapiConnection, now: float, wanted: Withdrawal) -> list[int]:
     if wanted.correlation_id is None:
-        return withdrawal.withdrawable(db, now, wanted.messages)
+        return withdrawal.withdrawable(db, now, wanted.numbers)
     return list({number for number, is_claimed in _unfinished(db, wanted.correlation_id) if not is_claimed})
 
 
 def cancel(db: DbapiConnection, now: float, wanted: Withdrawal) -> list[int]:
     if wanted.correlation_id is None:
-        return withdrawal.withdraw_messages(db, now, wanted.messages, "cancelled")
+        withdrawn = withdrawal.withdraw_messages(db, now, wanted.numbers, "cancelled")
+        enqueue_all(db, now, faults.for_withdrawn(db, withdrawn))
+        return withdrawn
     numbers = {number for number, _ in _unfinished(db, wanted.correlation_id)}
     db.execute(QUERIES.mark_running, [json_text(numbers), wanted.subscription, json_text(wanted.spared)])
     _send_notices(db, now, db.execute(QUERIES.notices, [wanted.correlation_id]))
-    return withdrawal.remove_unclaimed(db, now, list(numbers), "cancelled")
+    withdrawn = withdrawal.remove_unclaimed(db, now, list(numbers), "cancelled")
+    enqueue_all(db, now, faults.for_conversation(db, withdrawn))
+    return withdrawn
 
 
 def _unfinished(db: DbapiConnection, correlation_id: str) -> list[tuple[int, bool]]:
@@ -52,9 +56,10 @@ def is_any_cancelled(db: DbapiConnection, subscription: int, keys: list[str]) ->
 def withdraw_effects(db: DbapiConnection, now: float, settlement: Settlement, numbers: list[int]) -> None:
     """For settled messages whose conversation was cancelled while they ran."""
     asked = [json_text(numbers), settlement.subscription]
-    withdrawal.record_removed(db, now, db.execute(QUERIES.remove_own, asked), "cancelled")
+    withdrawn = withdrawal.record_removed(db, now, db.execute(QUERIES.remove_own, asked), "cancelled")
     effects = db.execute(QUERIES.effects.format(is_cancellable=_IS_CANCELLABLE), asked)
-    withdrawal.remove_unclaimed(db, now, [number for (number,) in effects], "cancelled")
+    withdrawn += withdrawal.remove_unclaimed(db, now, [number for (number,) in effects], "cancelled")
+    enqueue_all(db, now, faults.for_conversation(db, withdrawn))
     # They may have started a process, which the cancellation could not see.
     for (id,) in db.execute(QUERIES.conversations, asked[:1]):
         notices = db.execute(QUERIES.notices, [id])

@@ -2,13 +2,6 @@
 select seq, id, channel, type, kind, source, scope, key, version, headers, correlation_id, hops, tenant, priority
 from postroad_message where id = ?;
 
--- name: outside_requests
-select seq, id, channel, type, kind, source, scope, key, version, headers, correlation_id, hops, tenant, priority
-from postroad_message m where seq in (select value from json_each(?)) and instr(headers, '"replyto":') > 0
-    and not (instr(headers, '"replyto":"postroad.private.') > 0 and m.correlation_id is not null and m.correlation_id = coalesce((
-        select coalesce(c.correlation_id, c.id) from postroad_message c where c.seq = m.cause
-    ), ''));
-
 -- name: unfinished
 -- A timer that is dead goes too, if it would hold up the notice that stops its pattern.
 select d.message, d.claim is not null

@@ -7,14 +7,20 @@ from typing import NamedTuple
 import msgspec
 
 from postroad.core.messages import topics
+from postroad.core.messages.chunks import chunked
 from postroad.core.messages.outgoing import REVISION, Outgoing, revision_scope
+from postroad.core.messages.scheduling import are_different_tenants
 from postroad.core.serialization.canonical import same_content
 from postroad.drivers.dbapi import DbapiConnection
 from postroad.stores.protocol import Accepted
 from postroad.stores.sql import Queries, json_text
+from postroad.stores.sqlite import faults
 from postroad.stores.sqlite.withdrawal import withdraw_messages
 
 QUERIES = Queries(__file__)
+
+_OTHER_BODY = "this id was already accepted with another body"
+_OTHER_TENANT = "this id was already accepted for another tenant"
 
 
 class _Routing(NamedTuple):
@@ -44,23 +50,31 @@ def enqueue(db: DbapiConnection, now: float, messages: Sequence[Outgoing]) -> Ac
 
     accepted = Accepted(any_limit=bool(db.execute(QUERIES.any_limit)))
     routed: dict[tuple[str, str, bool, str | None, str | None], dict[int, Outgoing]] = {}
+    follow_ups: list[Outgoing] = []
     for seq, message in enumerate(messages, first):
         if message.is_passed_on:
             db.execute_many(QUERIES.record_passed_on, db.execute(QUERIES.pass_on, [seq]))
         elif seq in stored:
             way = (message.channel, message.kind, message.local, message.invalid, message.conflict)
             routed.setdefault(way, {})[seq] = message
-        elif message.conflict or _is_duplicate(db, message):
+        elif message.conflict:
             accepted.repeats.append(seq - first)
         else:
-            accepted.conflicts.append(seq - first)
+            is_conflict, instead = _refuse(db, message)
+            (accepted.conflicts if is_conflict else accepted.repeats).append(seq - first)
+            follow_ups += instead
 
     for (channel, kind, local, invalid, conflict), sent in routed.items():
         reason = "conflict" if conflict else None if invalid is None else "invalid"
         _deliver(db, _Routing(channel, kind, local, reason, conflict or invalid), sent)
-    if accepted.conflicts:
-        enqueue(db, now, [_as_conflict(messages[index]) for index in accepted.conflicts])
+    enqueue_all(db, now, follow_ups)
     return accepted
+
+
+def enqueue_all(db: DbapiConnection, now: float, messages: Sequence[Outgoing]) -> None:
+    """Takes any number of messages, or none."""
+    for chunk in chunked(messages) if messages else ():
+        enqueue(db, now, chunk)
 
 
 def _with_delay(message: Outgoing, now: float) -> Outgoing:
@@ -70,13 +84,16 @@ def _with_delay(message: Outgoing, now: float) -> Outgoing:
 def _replace(db: DbapiConnection, now: float, message: Outgoing) -> Accepted:
     """Store a message in place of the earlier ones with its id and channel."""
     message = msgspec.structs.replace(message, replaces=False)
-    if earlier := db.execute(QUERIES.earlier_revisions, [message.id, message.channel, message.scope]):
-        latest, body, erased_at, was_due_at, was_cancelled, is_copy = earlier[0]
+    earlier = db.execute(QUERIES.earlier_revisions, [message.id, message.channel, message.scope])
+    if earlier and not are_different_tenants(earlier[0][1], message.tenant):
+        latest, _, body, erased_at, was_due_at, was_cancelled, is_copy = earlier[0]
         due_at = now + (message.delay or 0) if message.at is None else message.at
         is_same_time = due_at <= now if was_due_at is None else abs(due_at - was_due_at) < 1e-6
         if is_same_time and not (was_cancelled or is_copy) and _is_same(message, body, erased_at):
             return Accepted(repeats=[0], any_limit=bool(db.execute(QUERIES.any_limit)))
-        withdraw_messages(db, now, [number for number, *_ in earlier], "superseded")
+        own = [number for number, tenant, *_ in earlier if not are_different_tenants(tenant, message.tenant)]
+        withdrawn = withdraw_messages(db, now, own, "superseded")
+        enqueue_all(db, now, faults.for_replaced(db, withdrawn, message))
         message.scope = revision_scope(latest, message.scope)
         message.headers = json_text({**msgspec.json.decode(message.headers or "{}"), REVISION: str(latest)})
     return enqueue(db, now, [message])
@@ -112,9 +129,17 @@ def _row(seq: int, now: float, message: Outgoing) -> tuple[object, ...]:
     )
 
 
-def _is_duplicate(db: DbapiConnection, message: Outgoing) -> bool:
-    [(body, erased_at)] = db.execute(QUERIES.original, [message.id, message.channel, message.scope])
-    return _is_same(message, body, erased_at)
+def _refuse(db: DbapiConnection, message: Outgoing) -> tuple[bool, list[Outgoing]]:
+    """For a message whose id is known: whether it is a conflict, and what to store instead of it."""
+    identity = [message.id, message.channel, message.scope]
+    [(body, erased_at, tenant, headers)] = db.execute(QUERIES.original, identity)
+    is_foreign = are_different_tenants(tenant, message.tenant)
+    if is_foreign or not _is_same(message, body, erased_at):
+        error = _OTHER_TENANT if is_foreign else _OTHER_BODY
+        return True, [_as_conflict(message, error), *faults.for_refused(message, "conflict", error)]
+    if message.headers and faults.requester(message.headers) != faults.requester(headers):
+        return False, faults.for_refused(message, "duplicate", "duplicate")
+    return False, []
 
 
 def _is_same(message: Outgoing, body: bytes | None, erased_at: float | None) -> bool:
@@ -122,11 +147,10 @@ def _is_same(message: Outgoing, body: bytes | None, erased_at: float | None) -> 
     return erased_at is not None or same_content(body, message.body)
 
 
-def _as_conflict(message: Outgoing) -> Outgoing:
-    """A conflict is stored under a scope made of its body, so that its own duplicates are recognised."""
-    digest = hashlib.sha256(message.scope.encode() + (message.body or b"")).hexdigest()
-    conflict = "this id was already accepted with another body"
-    return msgspec.structs.replace(message, scope=f" {digest}", conflict=conflict, local=True)
+def _as_conflict(message: Outgoing, error: str) -> Outgoing:
+    """A conflict is stored under a scope made of its content, so that its own duplicates are recognised."""
+    digest = hashlib.sha256(f"{message.scope}{message.tenant or ''}".encode() + (message.body or b""))
+    return msgspec.structs.replace(message, scope=f" {digest.hexdigest()}", conflict=error, local=True)
 
 
 def _deliver(db: DbapiConnection, routing: _Routing, sent: dict[int, Outgoing]) -> None:

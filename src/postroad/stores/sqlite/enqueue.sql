@@ -18,7 +18,7 @@ where seq >= ? and correlation_id is not null
 
 -- name: earlier_revisions
 -- A conflict or an edit is withdrawn too, but was never sent as such.
-select seq, body, erased_at, due_at, exists (
+select seq, tenant, body, erased_at, due_at, exists (
         select 1 from postroad_message c cross join postroad_outcome o on o.message = c.seq and o.outcome = 'cancelled'
         where c.id = m.id and c.channel = m.channel and c.source = m.source and +c.seq >= m.seq
     ),
@@ -26,7 +26,7 @@ select seq, body, erased_at, due_at, exists (
 from postroad_message m where id = ? and channel = ? and ? in (source, '') order by is_copy, +seq desc;
 
 -- name: original
-select body, erased_at from postroad_message where id = ? and channel = ? and scope = ?;
+select body, erased_at, tenant, headers from postroad_message where id = ? and channel = ? and scope = ?;
 
 -- name: routes
 select subscription, rekeys, role, topic from postroad_route where topic = :channel and rough_like is null

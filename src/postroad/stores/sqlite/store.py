@@ -197,10 +197,6 @@ class SqliteStore(Store):
     async def with_id(self, tx: Connection, id: str) -> list[SentMessage]:
         return [SentMessage(*row) for row in await tx.fetch(cancellation.QUERIES.with_id, [id])]
 
-    async def outside_requests(self, tx: Connection, numbers: list[int]) -> list[SentMessage]:
-        rows = await tx.fetch(cancellation.QUERIES.outside_requests, [json_text(numbers)])
-        return [SentMessage(*row) for row in rows]
-
     async def withdraw(self, tx: Connection, withdrawal: Withdrawal, is_preview: bool = False) -> list[int]:
         db = cast(DbapiConnection, tx)
         if is_preview:

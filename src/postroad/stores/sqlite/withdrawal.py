@@ -22,7 +22,11 @@ def withdrawable(
 def withdraw_messages(
     db: DbapiConnection, now: float, numbers: Sequence[int], why: Outcome, with_dead: bool = True
 ) -> list[int]:
-    return remove_unclaimed(db, now, withdrawable(db, now, numbers, with_dead), why)
+    """What a detour's filter has made of one of them goes with it."""
+    withdrawn = remove_unclaimed(db, now, withdrawable(db, now, numbers, with_dead), why)
+    if others := db.execute(QUERIES.passed_on_with, [json_text(withdrawn)]):
+        remove_unclaimed(db, now, [number for (number,) in others], why)
+    return withdrawn
 
 
 def remove_unclaimed(db: DbapiConnection, now: float, numbers: Sequence[int], why: Outcome) -> list[int]:

@@ -170,7 +170,7 @@ declare
     number bigint;
     size integer;
     routes postroad.route[];
-    original bytea;
+    original record;
 begin
     if m.replaces or m.at is not null then
         m.delay := postroad.delay_of(m.delay, m.at, moment);
@@ -205,16 +205,29 @@ begin
     end if;
 
     -- An erased message has no body to compare with, so whatever has its id is a duplicate.
-    select case when erased_at is null then body else decode(m.body, 'base64') end into original
+    select case when erased_at is null then body else decode(m.body, 'base64') end as body, tenant, headers into original
     from postroad.message where id = m.id and channel = m.channel and scope = m.scope;
     if not found then  -- pruned a moment ago, so it is new after all
         return postroad.accept(m, moment);
-    elsif m.conflict is not null or postroad.same_content(original, decode(m.body, 'base64')) then
+    elsif m.conflict is not null then
+        return 'repeat';
+    elsif original.tenant <> m.tenant then
+        m.conflict := 'this id was already accepted for another tenant';
+    elsif not postroad.same_content(original.body, decode(m.body, 'base64')) then
+        m.conflict := 'this id was already accepted with another body';
+    else
+        if strpos(m.headers, '"replyto"') > 0 then
+            if postroad.requester(m.headers) <> postroad.requester(original.headers) then
+                perform postroad.answer_refused(m, 'duplicate', 'duplicate');
+            end if;
+        end if;
         return 'repeat';
     end if;
-    -- A conflict is stored under a scope made of its body, so that its own duplicates are recognised.
-    m.scope := ' ' || encode(sha256(convert_to(m.scope, 'utf8') || coalesce(decode(m.body, 'base64'), '')), 'hex');
-    m.conflict := 'this id was already accepted with another body';
+    perform postroad.answer_refused(m, 'conflict', m.conflict);
+    -- A conflict is stored under a scope made of its content, so that its own duplicates are recognised.
+    m.scope := ' ' || encode(
+        sha256(convert_to(concat(m.scope, m.tenant), 'utf8') || coalesce(decode(m.body, 'base64'), '')), 'hex'
+    );
     m.local := true;
     perform postroad.accept(m, moment);
     return 'conflict';

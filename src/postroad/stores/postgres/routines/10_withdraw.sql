@@ -38,10 +38,22 @@ begin
     );
 end $$;
 
+-- What a detour's filter has made of one of them goes with it.
 create or replace function postroad.withdraw_messages(numbers bigint[], with_dead boolean, why text)
 returns bigint[] language plpgsql as $$
+declare
+    withdrawn bigint[] := postroad.remove_deliveries(
+        array(select unnest(row_ids) from postroad.withdrawable(numbers, with_dead)), why
+    );
 begin
-    return postroad.remove_deliveries(array(select unnest(row_ids) from postroad.withdrawable(numbers, with_dead)), why);
+    perform postroad.remove_deliveries(array(
+        select d.ctid from postroad.message first, lateral (
+            select seq from postroad.message where cause = first.cause and sender = first.sender and scope like ' detour %' offset 0
+        ) as other, lateral (select ctid from postroad.delivery where message = other.seq and claim is null for update) as d
+        where first.seq = any (withdrawn) and first.scope like ' detour %'
+            and first.id || '' = (select id from postroad.message where seq = first.cause)
+    ), why);
+    return withdrawn;
 end $$;
 
 -- Takes pairs of an id and a text in the headers. A request that is dead stays, for an operator to see.
@@ -139,8 +151,10 @@ end $$;
 -- Called when messages settle whose conversation was cancelled while they ran.
 create or replace function postroad.withdraw_effects(sub integer, numbers bigint[], keys text) returns void
 language plpgsql as $$
+declare
+    withdrawn bigint[];
 begin
-    perform postroad.remove_deliveries(array(
+    withdrawn := postroad.remove_deliveries(array(
         select ctid from postroad.delivery where message = any (numbers) and -subscription = -sub
         union all
         select d.ctid from postroad.message running, lateral (
@@ -151,6 +165,7 @@ begin
         ) as effect, lateral (select ctid from postroad.delivery where message = effect.seq and claim is null offset 0) as d
         where running.seq = any (numbers)
     ), 'cancelled');
+    perform postroad.answer_withdrawn(postroad.still_awaited(withdrawn), 'cancelled', true);
     -- They may have started a process, which the cancellation could not see.
     perform postroad.send_cancel_notices(
         coalesce(correlation_id, id), sub, array(select json_array_elements_text(keys::json)), false
@@ -169,6 +184,7 @@ declare
     listed bigint[] := array(select json_array_elements_text(withdrawal::json->'messages')::bigint);
     sub integer := coalesce((withdrawal::json->>'subscription')::integer, 0);
     spared bigint[] := array(select json_array_elements_text(withdrawal::json->'spared')::bigint);
+    previewed bigint[] := array(select json_array_elements_text(withdrawal::json->'previewed')::bigint);
     numbers bigint[];
 begin
     if mode = 'preview' then
@@ -178,13 +194,28 @@ begin
         );
     elsif correlation is not null then
         numbers := postroad.withdraw_conversation(correlation, sub, spared);
+        perform postroad.answer_withdrawn(postroad.still_awaited(numbers), 'cancelled', true);
     else
-        numbers := postroad.withdraw_messages(listed, true, 'cancelled');
+        numbers := postroad.withdraw_messages(listed || previewed, true, 'cancelled');
+        perform postroad.answer_withdrawn(numbers, 'cancelled', false);
     end if;
     if mode = 'confirm' and not numbers @> listed then
         raise exception using errcode = 'PR001', message = 'a message began to run before it could be withdrawn';
     end if;
     return to_json(numbers);
+end $$;
+
+-- A requester that has replaced its own request gets the reply to the new one.
+create or replace function postroad.supersede(earlier bigint[], m postroad.outgoing) returns void language plpgsql as $$
+declare
+    withdrawn bigint[] := postroad.withdraw_messages(array(
+        select seq from postroad.message where seq = any (earlier) and (tenant <> m.tenant) is not true
+    ), true, 'superseded');
+begin
+    perform postroad.answer_withdrawn(array(
+        select seq from postroad.message
+        where seq = any (withdrawn) and postroad.requester(headers) <> postroad.requester(m.headers)
+    ), 'superseded', false);
 end $$;
 
 -- Stores a message in place of the earlier ones with its id and channel.
@@ -203,7 +234,9 @@ begin
     -- A conflict or an edit, whose scope starts with a space, is withdrawn too, but was never sent as such.
     select * into latest from postroad.message where seq = any (earlier) and scope not like ' %' order by seq desc limit 1;
     if not found then
-        perform postroad.withdraw_messages(earlier, true, 'superseded');
+        perform postroad.supersede(earlier, m);
+        return postroad.accept(m, moment);
+    elsif latest.tenant <> m.tenant then
         return postroad.accept(m, moment);
     end if;
     if (latest.erased_at is not null or postroad.same_content(latest.body, decode(m.body, 'base64')))
@@ -213,7 +246,7 @@ begin
     then
         return 'repeat';
     end if;
-    perform postroad.withdraw_messages(earlier, true, 'superseded');
+    perform postroad.supersede(earlier, m);
     m.scope := format('revision %s %s', latest.seq, m.scope);
     m.headers := coalesce(left(m.headers, -1) || ',', '{') || format('"postroadrevision":"%s"}', latest.seq);
     return postroad.accept(m, moment);
