@@ -18,7 +18,7 @@ _PLACES = {cls.__name__: cls for cls in (Queue, Exchange, Topic)}
 
 
 class BrokerMonitor:
-    """A source, for the sake of its thread. Intake reports an unreachable broker, so this does not."""
+    """It is a `Source` only to get a thread. Intake reports an unreachable broker, so this does not."""
 
     def __init__(self, link: BrokerLink) -> None:
         self.name = f"monitor of {link.broker}"
@@ -36,7 +36,7 @@ class BrokerMonitor:
                         store.brokers.record_reading(link.service, link.broker, self._reading(store))
                         has_recorded = intake.is_idle = True
                     if link.intake_has_tried.wait(_TICK) and not link.intake_problem:
-                        self._look(store, intake.worker)
+                        self._measure(store, intake.worker)
                 intake.stop.wait(INTERVAL if link.intake_has_tried.is_set() else 0)
 
     def _reading(self, store: Store) -> Reading:
@@ -46,7 +46,7 @@ class BrokerMonitor:
         ]
         return Reading(link.consumer_name(store), interests, link.transport.keeps_history)
 
-    def _look(self, store: Store, worker: int) -> None:
+    def _measure(self, store: Store, worker: int) -> None:
         link = self._link
         try:
             self._withdraw_unused(store, worker)

@@ -32,7 +32,7 @@ class Input(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
     @classmethod
     def of(cls, message: Delivery) -> "Input":
-        if message.source == ERASURE_SOURCE:  # It tells of an erasure, and is nobody's data.
+        if message.source == ERASURE_SOURCE:  # An erasure's own `Fault` holds nobody's data.
             return cls(message.message, message.id, message.channel, None, None)
         return cls(message.message, message.id, message.channel, message.message_key, message.tenant)
 

@@ -70,7 +70,7 @@ class Application(Service):
         return self.register(runs_handlers=True) or {}
 
     def _wait_for_other_workers(self) -> None:
-        """They may be stopping. Or they were killed, and no supervisor is left to take their claims over."""
+        """Workers with other keys may be stopping, or be dead with no supervisor left to take them over."""
         deployment = self.store.registry.deployment(self.declared)
         deadline = time.monotonic() + _TAKEOVER_TIME
         while True:

@@ -102,7 +102,7 @@ class Options:
     on_dead: Literal["hold", "skip"] = "hold"
     batch: int | None = None
     isolation: Isolation | None = None
-    # This is no option. It is filled in at registration, and goes wherever the failure policy needs it.
+    # Not a user's option: registration fills it in. It is here as the failure policy gets the options.
     sensitivity: Sensitivity = field(default_factory=Sensitivity, init=False, repr=False, compare=False)
 
     @classmethod

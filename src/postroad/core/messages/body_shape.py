@@ -25,37 +25,37 @@ class Shape:
         self._results.clear()
         return self._fits(body, self._whole)
 
-    def _fits(self, value: Any, schema: Any, is_rival: bool = False) -> bool:
-        """With `is_rival`, the schema is one branch of a union that has a sensitive field in some branch."""
+    def _fits(self, value: Any, schema: Any, in_union: bool = False) -> bool:
+        """With `in_union`, the schema is one branch of a union that has a sensitive field in some branch."""
         if value is None or not isinstance(schema, dict):
             return True
         # Without the cache, a recursive union would take exponential time.
-        if (key := (id(value), id(schema), is_rival)) not in self._results:
-            self._results[key] = self._check(value, self._resolved(schema), is_rival)
+        if (key := (id(value), id(schema), in_union)) not in self._results:
+            self._results[key] = self._check(value, self._resolved(schema), in_union)
         return self._results[key]
 
-    def _check(self, value: Any, schema: Schema, is_rival: bool) -> bool:
+    def _check(self, value: Any, schema: Schema, in_union: bool) -> bool:
         if branches := _branches(schema):
-            return any(self._fits(value, each, is_rival or self._holds(schema)) for each in branches)
+            return any(self._fits(value, each, in_union or self._holds(schema)) for each in branches)
         kind = schema.get("type", ["integer", "boolean"] if "enum" in schema or "const" in schema else None)
         kinds = kind if isinstance(kind, list) else [kind]
         if kind is None:
             return True
         if isinstance(value, dict):
-            return "object" in kinds and self._object_fits(value, schema, is_rival)
+            return "object" in kinds and self._object_fits(value, schema, in_union)
         if isinstance(value, list):
             first = schema.get("prefixItems", [])
             return "array" in kinds and all(
-                self._fits(each, first[at] if at < len(first) else schema.get("items"), is_rival)
+                self._fits(each, first[at] if at < len(first) else schema.get("items"), in_union)
                 for at, each in enumerate(value)
             )
-        if is_rival:
+        if in_union:
             return not _SCALAR_KINDS.get(type(value), {"number", "integer"}).isdisjoint(kinds)
         return not self._holds(schema)
 
-    def _object_fits(self, value: dict[str, Any], schema: Schema, is_rival: bool) -> bool:
+    def _object_fits(self, value: dict[str, Any], schema: Schema, in_union: bool) -> bool:
         known: dict[str, Any] = {}
-        may_be_renamed = is_rival and not self._holds(schema)
+        may_be_renamed = in_union and not self._holds(schema)
         for name, member in schema.get("properties", {}).items():
             names = [name, *(member.get(ALIASES, ()) if isinstance(member, dict) else ())]
             known |= dict.fromkeys(names, member)

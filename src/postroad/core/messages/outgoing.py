@@ -104,7 +104,7 @@ class Outgoing(msgspec.Struct, gc=False, omit_defaults=True):
     priority: int = 0
     at: float | None = None  # when it is due; the store turns this into a delay by its own clock
     replaces: bool = False
-    is_passed_on: bool = False  # by a detour's filter: it takes no route, but its cause's place in a queue
+    is_passed_on: bool = False  # A detour's filter sent it, so it takes its cause's place in the queue.
 
     @property
     def is_delayed(self) -> bool:

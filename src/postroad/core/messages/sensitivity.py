@@ -17,7 +17,7 @@ class Addressed(Protocol):
 
 
 class Sensitivity:
-    """One subscription's. Until its bus has registered, it knows only this process's types."""
+    """Each subscription has one. Until its bus has registered, it knows only this process's types."""
 
     def __init__(self) -> None:
         self.recorded: Mapping[str, Collection[str]] = {}  # the store's fields, by type and by channel

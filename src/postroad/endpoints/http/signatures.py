@@ -22,7 +22,7 @@ def checked_credential(what: str, text: str) -> bytes:
 
 
 class Signer:
-    """A secret without `whsec_` has two readings: the libraries decode it from base64, and people do not."""
+    """Libraries decode a secret without `whsec_` from base64, and hand-written code does not. Both work."""
 
     def __init__(self, secret: bytes) -> None:
         encoded = secret.removeprefix(b"whsec_")

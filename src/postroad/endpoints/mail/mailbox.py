@@ -129,8 +129,8 @@ class Mailbox:
             box.client.noop()  # Until then a mail that another worker has moved seems to be there, but empty.
             if uid not in box.uids(f"UID {uid} UNDELETED", charset=None):
                 return None
-            said, headers = _fetch(box, uid, f"(RFC822.SIZE BODY.PEEK[HEADER]<0.{_MAX_HEADERS}>)")
-        size = re.search(rb"RFC822\.SIZE (\d+)", said)
+            response, headers = _fetch(box, uid, f"(RFC822.SIZE BODY.PEEK[HEADER]<0.{_MAX_HEADERS}>)")
+        size = re.search(rb"RFC822\.SIZE (\d+)", response)
         return (headers or b"", int(size[1])) if size else None
 
     def content(self, uid: str) -> bytes | None:
@@ -156,9 +156,9 @@ class Mailbox:
 
 
 def _fetch(box: BaseMailBox, uid: str, items: str) -> tuple[bytes, bytes | None]:
-    """What the server said, and the content in it. imap-tools would parse a mail that is too large, too."""
+    """The server's response, and the content in it. imap-tools would parse a mail that is too large, too."""
     status, answer = box.client.uid("FETCH", uid, items)
     if status != "OK":
         raise ServerUnavailable(f"the server cannot give mail {uid} now: {answer}")
-    said = b" ".join(each[0] if isinstance(each, tuple) else each or b"" for each in answer)
-    return said, next((each[1] for each in answer if isinstance(each, tuple)), None)
+    response = b" ".join(each[0] if isinstance(each, tuple) else each or b"" for each in answer)
+    return response, next((each[1] for each in answer if isinstance(each, tuple)), None)

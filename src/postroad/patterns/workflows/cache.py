@@ -7,7 +7,7 @@ from typing import NamedTuple
 from postroad.patterns.open_state import WorkflowState
 from postroad.patterns.workflows.execution import Execution
 
-_SHORTEST = 20  # entries. A shorter record is always replayed, which also shows early if its code strays.
+_SHORTEST = 20  # entries. A shorter record is always replayed, which reveals nondeterminism early.
 _SECONDS = 5.0
 _MAX_EXECUTIONS, _MAX_BYTES = 500, 64 * 1024 * 1024  # the bytes are those of the records
 

@@ -310,7 +310,7 @@ class Instance:
         work.set_state(FINISHED, b"1", keep=work.scope.retention)
 
     async def _send_back_unreceived(self) -> None:
-        """They then count as having come after the end, instead of vanishing."""
+        """Queue the messages in its inbox again. They then count as late, instead of being lost."""
         work = self._work
         for _, number in self._state.inbox:
             stored = await work.get_state(inbox_part(number)) or b""

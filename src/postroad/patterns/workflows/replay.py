@@ -56,9 +56,8 @@ class Replay:
         self.perform: Perform | None = None  # None while its calls must have no effect
         self.fault: BaseException | None = None  # ends the step, and the function cannot catch it
         self.outermost: FrameType | None = None
-        self.waits: list[
-            tuple[Coroutine[Any, Any, Any], int]
-        ] = []  # made since the last call, with their lines
+        # The coroutines made since the last call, with their line numbers.
+        self.waits: list[tuple[Coroutine[Any, Any, Any], int]] = []
         self._name = name
         self._calls = 0
 
@@ -107,10 +106,10 @@ class Replay:
         assert isinstance(call, Call)
         is_alike = (intent.kind, len(intent.messages)) == (call.kind, len(call.messages))
         if not is_alike or bool(call.receives) != bool(set(call.receives).intersection(intent.receives)):
-            raise Reject(strayed(f"the code has `{intent}`", call))
+            raise Reject(_mismatch(f"the code has `{intent}`", call))
         for message, recorded in zip(intent.messages, call.messages, strict=True):
             if (change := _change(message, recorded)) is not None:
-                raise Reject(strayed(f"the code has `{intent}`{change}", call))
+                raise Reject(_mismatch(f"the code has `{intent}`{change}", call))
         return call
 
     @types.coroutine
@@ -129,14 +128,14 @@ class Replay:
     def ended_early(self, how: str) -> Reject:
         call = self.entries[0]
         assert isinstance(call, Call)
-        return Reject(f"step {self._calls + 1} of {self._name}: {strayed(f'the code {how}', call)}")
+        return Reject(f"step {self._calls + 1} of {self._name}: {_mismatch(f'the code {how}', call)}")
 
 
 def _is_library(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith(("postroad.", "asyncio."))
 
 
-def strayed(now: str, call: Call) -> str:
+def _mismatch(now: str, call: Call) -> str:
     was = _described(
         call.kind, [_class_name(each.type) for each in call.messages], list(map(_class_name, call.receives))
     )

@@ -100,23 +100,23 @@ class KafkaConsumer:
                     break
             self._health.check()
             if records and self._pattern_lookup:
-                records = self._unless_merged_anew(records, self._pattern_lookup.client)
+                records = self._drop_newly_merged(records, self._pattern_lookup.client)
             if records and self._may_have_raced:
                 self._check_no_overlap()
                 self._may_have_raced = False
             lost, self._losses.found = self._losses.found, []
             taken = [received for record in records if (received := self._take(record))]
-            self._pass_to_ends()
+            self._skip_offset_gaps()
             return lost + taken
 
-    def _pass_to_ends(self) -> None:
+    def _skip_offset_gaps(self) -> None:
         """A transaction's marker and aborted records have offsets too, and would look unread for ever."""
         ends = {} if self._fetched else self._at_end
         for partition, offset in (ends | (self._reader.positions() if self._reader else {})).items():
             if offset > self._positions.get(partition, 0):
                 self._positions[partition] = self._offsets[partition] = offset
 
-    def _unless_merged_anew(self, records: list[Any], client: Any) -> list[Any]:
+    def _drop_newly_merged(self, records: list[Any], client: Any) -> list[Any]:
         """A new topic that matches a pattern may have a key's earlier record. Then these are read again."""
         merged = self._merged
         self._use_topics(self._health.topics(client, lambda: client.poll(0)))
