@@ -10,6 +10,7 @@ CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel co
 SERVERS_oldest := postgresql=13 rabbitmq-server=3.10
 SERVERS_newest := postgresql=18 rabbitmq-server=4
 
+COMPILE = $(BIN)/python -m compileall -q src tests scripts examples torture
 PYTEST = $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 NO_SERVER := not (postgres or pgbouncer or rabbitmq or kafka)
 
@@ -48,24 +49,24 @@ demo: .venv/.base
 
 # This uses more processes than a small machine has cores, because many tests wait for a server or a lease.
 test: .venv/.with-dev
-	$(BIN)/python -m compileall -q src
+	$(COMPILE)
 	$(PYTEST) --numprocesses 4 $(ARGS)
 
 test-quick: .venv/.with-dev
-	$(BIN)/python -m compileall -q src
+	$(COMPILE)
 	$(PYTEST) --numprocesses 3 -k '$(NO_SERVER)' $(QUICK_TESTS) $(ARGS)
 
 # Django 6 does not install on the oldest Python, so Django's tests run here on PostgreSQL too.
 test-newest-python: BIN = $(VERSIONS)/newest/bin
 test-newest-python: $(VERSIONS)/newest/.installed
-	$(BIN)/python -m compileall -q src
+	$(COMPILE)
 	$(PYTEST) --numprocesses 3 -k 'django or $(NO_SERVER)' $(QUICK_TESTS) $(ARGS)
 
 test-versions: test-oldest test-newest
 
 test-oldest test-newest: BIN = $(VERSIONS)/$*/bin
 test-oldest test-newest: test-%: $(VERSIONS)/%/.installed $(VERSIONS)/%-servers/.installed
-	$(BIN)/python -m compileall -q src
+	$(COMPILE)
 	POSTROAD_TEST_POSTGRES_BIN=$(VERSIONS)/$*-servers/bin POSTROAD_TEST_RABBITMQ_BIN=$(VERSIONS)/$*-servers/bin \
 		$(PYTEST) --numprocesses 4 -k 'not (pgbouncer or kafka)' $(VERSION_TESTS) $(ARGS)
 

@@ -4,7 +4,10 @@ They are shared by the whole run. A test that stops or kills a server starts its
 `tests.support.installed`.
 """
 
+import gc
 import os
+import shutil
+import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -12,7 +15,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from servers import Kafka, PgBouncer, Postgres, RabbitMQ
 
+from tests.support import forking
 from tests.support.browser import launched
+from tests.support.databases import Databases
 from tests.support.installed import installed
 from tests.support.project import STARTUP, Project
 
@@ -38,9 +43,43 @@ SLOWEST = [
     "test_failure_cases",
 ]
 
+# These tests create the store themselves. The others get a PostgreSQL database that already has one.
+START_WITHOUT_A_STORE = (
+    "tests/cli/test_status.py",
+    "tests/contracts/",
+    "tests/demo/",
+    "tests/django/",
+    "tests/docs/",
+    "tests/drivers/test_outbox.py",
+    "tests/hosting/",
+    "tests/stores/test_migrations.py",
+    "tests/stores/upgrade/",
+    "tests/worker/test_first_run.py",
+)
 
-def pytest_configure():
+MEMORY = Path("/dev/shm")
+
+
+def pytest_configure(config):
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(STARTUP)]))
+    # No test cuts the power, so waiting for a disk would prove nothing.
+    if "TMPDIR" not in os.environ and MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 4 * 2**30:
+        os.environ["TMPDIR"] = tempfile.tempdir = str(MEMORY)
+    if forking.is_enabled():
+        client = forking.Client()
+        client.install()
+        config.add_cleanup(client.close)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What collecting creates lives to the end, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def process_group(item):
@@ -64,8 +103,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with installed(Postgres) as server:
+    with installed(Postgres, settings={"fsync": "off"}) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def databases(postgres):
+    with closing(Databases(postgres)) as opened:
+        yield opened
 
 
 @pytest.fixture(scope="session")
@@ -98,10 +143,9 @@ def sqlite_url(tmp_path):
 
 
 @pytest.fixture
-def postgres_url(postgres):
-    url = postgres.create_database()
-    yield url
-    postgres.drop_database(url)
+def postgres_url(databases, request):
+    with databases.new(with_store=not request.node.nodeid.startswith(START_WITHOUT_A_STORE)) as url:
+        yield url
 
 
 @pytest.fixture

@@ -115,6 +115,8 @@ class Service:
         return [pid for pid in announced if self._is_ours(pid)]
 
     def _is_ours(self, pid):
+        with suppress(ChildProcessError):
+            os.waitpid(pid, os.WNOHANG)  # We adopt a worker whose supervisor dies just while we fork.
         with suppress(ProcessLookupError):
             return os.getpgid(pid) == self.process.pid
         return False
