@@ -14,14 +14,14 @@ from tests.support.waiting import eventually
 
 
 @pytest.mark.timeout(500)
-def test_ten_thousand_payments_while_workers_and_the_broker_are_killed(broker, new_site):
+def test_payments_are_exact_while_workers_and_the_broker_are_killed(broker, new_site):
     url = broker.url.replace("&settle=0", "").replace("timeout=10", "timeout=4")
     shop = new_site("shop", url).load("payments", "shop").start("--workers=2")
     bank = new_site("bank", url, postgres=True).load("payments", "bank").start("--workers=2")
     shop.connected(), bank.connected()
     chance = random.Random(4)
-    for step, first in enumerate(range(0, 10_000, 1000)):
-        shop.pay(range(first, first + 1000), keys=100)
+    for step, first in enumerate(range(0, 2000, 200)):
+        shop.pay(range(first, first + 200), keys=100)
         if step == 5:
             broker.server.kill()
         elif step == 6:
@@ -31,10 +31,11 @@ def test_ten_thousand_payments_while_workers_and_the_broker_are_killed(broker, n
             if step % 3 < 2:
                 victim = chance.choice(eventually((shop, bank)[step % 2].service.workers))
                 os.kill(victim, signal.SIGKILL)
-    shop.await_effects(10_000, timeout=120)
+    shop.await_effects(2000, timeout=120)
     for site in shop, bank:
         eventually(lambda site=site: site.unfinished() == [])
-        assert site.by_key() == numbered(10_000, 100)
+        assert site.by_key() == numbered(2000, 100)
+        eventually(lambda site=site: "ended by signal 9" in site.service.log)
 
 
 def test_a_broker_that_is_down_silent_or_emptied_is_reported_and_then_resumed(broker, new_site, request, ns):

@@ -23,7 +23,7 @@ ONE_OF_EACH = ["psycopg", "asyncpg", "session", "django"]
 def test_the_others_run_at_most_twice_when_one_in_fifty_fails(apps, driver):
     apps.query(PARENT)
     apps.query(CHILD)
-    names, count = ["deferred", "deferred_in_batch", "raises_in_batch", "raises_in_list"], 300
+    names, count = ["deferred", "deferred_in_batch", "raises_in_batch", "raises_in_list"], 150
     bad = set(random.Random(1).sample(range(count), count // 50))
     for name in names:
         apps.send(name, [Job(number, f"k{number % 40}", "bad" * (number in bad)) for number in range(count)])

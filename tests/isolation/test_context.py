@@ -83,13 +83,13 @@ def test_the_idempotency_key_survives_renaming(store_url):
         keys.append(ctx.idempotency_key)
         raise Snooze(1)
 
-    for name, was in [("first", None), ("second", "first"), ("third", "second")]:
+    for name, was, seconds in [("first", None, 0), ("second", "first", 2), ("third", "second", 4)]:
         bus = Bus("shop")
         bus.handler(charge, name=name, was=was)
         with Harness(bus, store=store_url) as test:
             bus.send(Charge(1))
             before = len(keys)
-            test.advance(10 * (before + 1))
+            test.advance(seconds)  # Each harness's clock starts at the present.
             assert len(keys) > before
     assert len(set(keys)) == 1
 

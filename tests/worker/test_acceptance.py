@@ -1,4 +1,4 @@
-"""10,000 payments with duplicates and transient failures, on three workers that are killed 20 times."""
+"""Thousands of payments with duplicates and transient failures, on three workers that are killed 20 times."""
 
 import os
 import random
@@ -12,8 +12,7 @@ from tests.support.database import connect, execute, is_sqlite
 from tests.support.records import bodies, failures, unfinished
 from tests.support.waiting import eventually
 
-PAYMENTS, ACCOUNTS, KILLS, BATCHES = 10_000, 200, 20, 40
-
+ACCOUNTS, KILLS, BATCH = 200, 20, 100
 
 BUSY_WORKERS = """
     select distinct w.pid from postroad.delivery d join postroad.worker w on w.id = d.worker
@@ -52,13 +51,9 @@ def test_the_balances_are_exact_after_duplicates_failures_and_kills(any_project)
         "create table entry (id integer primary key autoincrement, account integer, number integer)"
     )
     project.query("insert into account values " + ", ".join(f"({id}, 0)" for id in range(ACCOUNTS)))
-    payments = [
-        app.ApplyPayment(number, rng.randrange(ACCOUNTS), rng.randint(1, 99_999), number % 50 == 7)
-        for number in range(PAYMENTS)
-    ]
     service = project.start("--workers", 3).ready(3)
 
-    kills, size = 0, PAYMENTS // BATCHES
+    payments, kills = [], 0
     with closing(connect(project.url)) as db:
         if not is_sqlite(project.url):
             db.autocommit = True  # an open transaction would keep dead rows in the index that claims scan
@@ -66,20 +61,26 @@ def test_the_balances_are_exact_after_duplicates_failures_and_kills(any_project)
         def count(table):
             return execute(db, f"select count(*) from {table}")[0][0]
 
-        for start in range(0, PAYMENTS, size):
-            batch = payments[start : start + size]
-            app.bus.send_many(batch + rng.choices(payments[: start + size], k=size // 10))
-            if kills < KILLS and kills <= start // size * 2 / 3:  # spread over the first 3/4 of the batches
-                moment = start + rng.randrange(size // 2)
-                eventually(lambda moment=moment: count("entry") >= moment)
-                while count("postroad.delivery"):
-                    if kill_a_busy_worker(db, service, rng):
-                        kills += 1
-                        break
+        def kill_or_finish():
+            if kill_a_busy_worker(db, service, rng):
+                return "killed"
+            return not count("postroad.delivery")
+
+        while kills < KILLS:
+            start = len(payments)
+            payments += [
+                app.ApplyPayment(number, rng.randrange(ACCOUNTS), rng.randint(1, 99_999), number % 50 == 7)
+                for number in range(start, start + BATCH)
+            ]
+            app.bus.send_many(payments[start:] + rng.choices(payments, k=BATCH // 10))
+            moment = start + rng.randrange(BATCH // 2)
+            eventually(lambda moment=moment: count("entry") >= moment)
+            if eventually(kill_or_finish) == "killed":
+                kills += 1
         eventually(lambda: not count("postroad.delivery"), timeout=180)
     assert service.stop() == 0
 
-    assert service.log.count("ended by signal 9") == kills == KILLS
+    assert service.log.count("ended by signal 9") == KILLS
     balances = Counter()
     for payment in payments:
         balances[payment.account] += payment.cents
@@ -88,5 +89,5 @@ def test_the_balances_are_exact_after_duplicates_failures_and_kills(any_project)
     assert by_account(project.query("select account, number from entry order by id")) == in_order
     events = bodies(project, "payments.applied")
     assert by_account((event["account"], event["number"]) for event in events) == in_order
-    assert failures(project).count("ConnectionError: a transient failure") == PAYMENTS // 50
+    assert failures(project).count("ConnectionError: a transient failure") == len(payments) // 50
     assert unfinished(project) == []
