@@ -25,6 +25,7 @@ from postroad.stores.log.pruning import Pruning
 from postroad.stores.log.reading import Log
 from postroad.stores.pool import Slots
 from postroad.stores.presence import Presence
+from postroad.stores.queues import scheduling
 from postroad.stores.queues.alerts import Alerts
 from postroad.stores.queues.backlog import Backlog
 from postroad.stores.queues.backlog_jobs import BacklogJobs
@@ -63,6 +64,19 @@ class Accepted(msgspec.Struct):
         self.any_limit = later.any_limit
 
 
+class ClaimRequest(NamedTuple):
+    """The arguments of `Store.claim`."""
+
+    worker: int
+    token: int
+    batches: int
+    size: int
+    looks_ahead: bool
+    max_bytes: int
+    max_body: int
+    max_subqueues: int
+
+
 class SentMessage(NamedTuple):
     """What it takes to choose among the messages with one id, and to answer one."""
 
@@ -82,10 +96,10 @@ class SentMessage(NamedTuple):
     priority: int
 
     def as_delivery(self) -> Delivery:
-        fields: dict[str, Any] = dict.fromkeys(Delivery.__struct_fields__)
-        fields |= {name: value for name, value in self._asdict().items() if name in fields}
-        fields |= {"message": self.number, "message_key": self.key, "encoded_headers": self.headers}
-        return Delivery(**fields)
+        shared = {name: value for name, value in self._asdict().items() if name in Delivery.__struct_fields__}
+        return Delivery.partial(
+            message=self.number, message_key=self.key, encoded_headers=self.headers, **shared
+        )
 
 
 class Transaction(ABC):
@@ -230,7 +244,6 @@ class Store(ABC):
     def with_work(self, subscriptions: Sequence[int]) -> list[int]:
         """The subscriptions for which a claim would have something to do. This is cheap enough to poll."""
 
-    @abstractmethod
     def claim(
         self,
         subscription: int,
@@ -251,6 +264,12 @@ class Store(ABC):
         bodies total at most `max_bytes`, unless the first alone is larger. The claim stops at a body that is
         larger than `max_body`. With a low `max_subqueues`, it takes more messages from fewer tenants.
         """
+        request = ClaimRequest(worker, token, batches, size, looks_ahead, max_bytes, max_body, max_subqueues)
+        return scheduling.interleave_tenants(self._claim(subscription, request))
+
+    @abstractmethod
+    def _claim(self, subscription: int, request: ClaimRequest) -> list[Delivery]:
+        """Commit the claim, and return its messages in the order of their positions."""
 
     @abstractmethod
     def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:

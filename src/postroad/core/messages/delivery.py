@@ -1,7 +1,7 @@
 """One message as one subscription has claimed it, and what can become of it."""
 
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import msgspec
 
@@ -60,6 +60,11 @@ class Delivery(msgspec.Struct, gc=False):
     due_at: float | None = None  # if it was sent with a delay
     detour: int | None = None  # the subscription whose detour it has yet to pass
 
+    @classmethod
+    def partial(cls, **known: Any) -> Self:
+        """Stands in for a message that nobody has claimed, as the cause of another or to be decoded."""
+        return cls(**_UNKNOWN | known)
+
     @property
     def headers(self) -> Headers:
         headers: dict[str, Any] = msgspec.json.decode(self.encoded_headers) if self.encoded_headers else {}
@@ -98,6 +103,11 @@ class Delivery(msgspec.Struct, gc=False):
             tenant=self.tenant,
             priority=self.priority,
         )
+
+
+_UNKNOWN: dict[str, Any] = dict.fromkeys(Delivery.__struct_fields__) | dict.fromkeys(
+    ("claim", "attempts", "crash_count", "sole_crash_count", "interruptions", "hops", "priority"), 0
+)
 
 
 class Transition(msgspec.Struct, gc=False, kw_only=True):

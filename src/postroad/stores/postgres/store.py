@@ -14,7 +14,6 @@ from postroad.core.address import Address
 from postroad.core.coroutines import run_now
 from postroad.core.errors import StoreError, StoreUnavailable, describe
 from postroad.core.handlers.options import Isolation
-from postroad.core.limits import MAX_BODY
 from postroad.core.messages.chunks import chunked
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import Outgoing
@@ -38,15 +37,13 @@ from postroad.stores.postgres.transaction import (
 )
 from postroad.stores.presence import LEASE
 from postroad.stores.protocol import (
-    MAX_BATCH,
-    MAX_CLAIM_BYTES,
     Accepted,
+    ClaimRequest,
     Grant,
     SentMessage,
     Store,
     Transaction,
 )
-from postroad.stores.queues import scheduling
 from postroad.stores.sql import DELIVERY_COLUMNS, Queries, Session, Setup, json_text
 
 QUERIES = Queries(__file__)
@@ -207,36 +204,15 @@ class PostgresStore(Store):
                 id for (id,) in connection.execute(QUERIES.with_work.encode(), [array_text(subscriptions)])
             ]
 
-    def claim(
-        self,
-        subscription: int,
-        worker: int,
-        token: int,
-        batches: int,
-        size: int,
-        looks_ahead: bool = True,
-        max_bytes: int = MAX_CLAIM_BYTES,
-        max_body: int = MAX_BODY,
-        max_subqueues: int = MAX_BATCH,
-    ) -> list[Delivery]:
-        arguments = [
-            subscription,
-            worker,
-            token,
-            batches,
-            size,
-            LEASE,
-            looks_ahead,
-            max_bytes,
-            max_body,
-            max_subqueues,
-        ]
+    def _claim(self, subscription: int, request: ClaimRequest) -> list[Delivery]:
+        worker, token, batches, size, looks_ahead, *limits = request
+        arguments = [subscription, worker, token, batches, size, LEASE, looks_ahead, *limits]
         with self.database.connection() as connection:
             try:
                 rows = connection.execute(CLAIM, arguments, binary=True).fetchall()
             except LockNotAvailable:
                 return []
-        return scheduling.interleave_tenants(list(itertools.starmap(Delivery, rows)))
+        return list(itertools.starmap(Delivery, rows))
 
     def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:
         with self.database.connection() as connection:
@@ -283,7 +259,7 @@ class PostgresStore(Store):
     def vacuum(self) -> None:
         # Autovacuum runs once a minute, and by then dead rows at the head of the queue slow every claim.
         with self.database.connection(timeout=600) as connection:
-            for (table,) in session(connection)(QUERIES.clogged):
+            for (table,) in session(connection)(QUERIES.bloated):
                 connection.execute(f"vacuum (skip_locked) postroad.{table}".encode())
 
     def close(self) -> None:

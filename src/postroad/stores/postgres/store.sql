@@ -10,7 +10,7 @@ select postroad.store_id();
 -- name: lock_setup
 select pg_advisory_xact_lock(x'706f7374'::integer, 0);
 
--- name: clogged
+-- name: bloated
 -- A vacuum is wasted while a transaction from before the last one is still open.
 select relname from pg_stat_user_tables
 where case when current_setting('server_version_num')::integer >= 170000 then has_table_privilege(relid, 'maintain')

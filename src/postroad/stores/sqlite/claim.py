@@ -6,11 +6,12 @@ from collections import Counter
 from itertools import starmap
 
 from postroad.core.messages.delivery import Delivery
+from postroad.stores.protocol import ClaimRequest
 from postroad.stores.queues import scheduling
 from postroad.stores.queues.scheduling import HOT_CHECK_INTERVAL, HOT_WINDOW, LOOKAHEAD, NEW, RATE_BURST
 from postroad.stores.sql import DELIVERY_COLUMNS, Queries, json_text
 from postroad.stores.sqlite import changes
-from postroad.stores.sqlite.selection import Request, Row, Selection, deal, hot_keys
+from postroad.stores.sqlite.selection import Row, Selection, deal, hot_keys
 from postroad.stores.sqlite.subqueues import Limits, Queue, Subqueue
 
 QUERIES = Queries(__file__)
@@ -19,7 +20,7 @@ _DELIVERIES = f"select {DELIVERY_COLUMNS} from ({QUERIES.deliveries}) as claimed
 _DELIVERIES_WITHOUT_DETOUR = _DELIVERIES.replace(', claimed."detour"', "")
 
 
-def claim(db: sqlite3.Connection, now: float, subscription: int, request: Request) -> list[Delivery]:
+def claim(db: sqlite3.Connection, now: float, subscription: int, request: ClaimRequest) -> list[Delivery]:
     limits = db.execute(QUERIES.limits, {"subscription": subscription}).fetchone()
     if limits is None:
         return []
@@ -31,11 +32,11 @@ def claim(db: sqlite3.Connection, now: float, subscription: int, request: Reques
     queue.save()
     query = _DELIVERIES if queue.limits.is_in_detour else _DELIVERIES_WITHOUT_DETOUR
     rows = queue.run(query, messages=json_text(claimed), now=now)
-    return scheduling.interleave_tenants(list(starmap(Delivery, rows)))
+    return list(starmap(Delivery, rows))
 
 
 class _Claim:
-    def __init__(self, queue: Queue, request: Request, horizon: float) -> None:
+    def __init__(self, queue: Queue, request: ClaimRequest, horizon: float) -> None:
         self._queue = queue
         self._request = request
         self._horizon = horizon

@@ -5,26 +5,13 @@ from collections import Counter
 from collections.abc import Mapping
 from itertools import zip_longest
 from operator import itemgetter
-from typing import NamedTuple
 
+from postroad.stores.protocol import ClaimRequest
 from postroad.stores.queues.scheduling import HOT_MESSAGES, HOT_WINDOW, MIN_RESUMED_KEYS, NEW, QUANTUM
 from postroad.stores.sql import Queries, json_text
 from postroad.stores.sqlite.subqueues import Queue, Subqueue
 
 QUERIES = Queries(__file__)
-
-
-class Request(NamedTuple):
-    """The arguments of `Store.claim`."""
-
-    worker: int
-    token: int
-    batches: int
-    size: int
-    looks_ahead: bool
-    max_bytes: int
-    max_body: int
-    max_subqueues: int
 
 
 Row = tuple[int, str | None, str, int, int]  # a message, its key, tenant, size and crash count
@@ -45,7 +32,7 @@ class Selection:
     def __init__(
         self,
         queue: Queue,
-        request: Request,
+        request: ClaimRequest,
         picked: list[Subqueue],
         quota: int,
         horizon: float,

@@ -12,7 +12,6 @@ from typing import cast
 from postroad.core.address import Address
 from postroad.core.errors import StoreError
 from postroad.core.handlers.options import Isolation
-from postroad.core.limits import MAX_BODY
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import Outgoing
 from postroad.core.runs.settlement import Settlement, Withdrawal
@@ -23,9 +22,8 @@ from postroad.drivers.sqlite import SqliteHandlerConnection, connect, is_busy, s
 from postroad.stores.pool import Slots
 from postroad.stores.protocol import (
     DRAIN_TIMEOUT,
-    MAX_BATCH,
-    MAX_CLAIM_BYTES,
     Accepted,
+    ClaimRequest,
     Grant,
     SentMessage,
     Store,
@@ -36,7 +34,6 @@ from postroad.stores.sqlite import cancellation, claim, settle
 from postroad.stores.sqlite.database import Database
 from postroad.stores.sqlite.enqueue import enqueue
 from postroad.stores.sqlite.presence import FileLocks
-from postroad.stores.sqlite.selection import Request
 from postroad.stores.sqlite.transaction import TAKE_WRITE_LOCK, SqliteTransaction
 from postroad.stores.sqlite.update_file import UpdateFile
 
@@ -209,21 +206,9 @@ class SqliteStore(Store):
             asked = {"ids": json_text(subscriptions), "now": self.database.clock()}
             return [id for (id,) in db.execute(claim.QUERIES.with_work, asked)]
 
-    def claim(
-        self,
-        subscription: int,
-        worker: int,
-        token: int,
-        batches: int,
-        size: int,
-        looks_ahead: bool = True,
-        max_bytes: int = MAX_CLAIM_BYTES,
-        max_body: int = MAX_BODY,
-        max_subqueues: int = MAX_BATCH,
-    ) -> list[Delivery]:
+    def _claim(self, subscription: int, request: ClaimRequest) -> list[Delivery]:
         # A claim outlives its process without a sync, and a power cut ends every worker anyway.
         with self.database.transaction(durable=False) as db:
-            request = Request(worker, token, batches, size, looks_ahead, max_bytes, max_body, max_subqueues)
             return claim.claim(db.raw, self.database.clock(), subscription, request)
 
     def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:
