@@ -3,6 +3,7 @@
 import gzip
 import json
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -15,6 +16,7 @@ from confluent_kafka.admin import AdminClient
 from tests.brokers.foreign import create_topics, get, new_queue, produce
 from tests.support.records import dead_letters
 from tests.support.waiting import eventually
+from torture.clock import Clock
 
 
 def case(number, name="a"):
@@ -93,6 +95,21 @@ def test_a_key_keeps_its_order_across_kafka_topics_with_several_workers(
     reader.project.run_until_idle()
     assert reader.by_key() == dict.fromkeys(keys, expected)
     assert f"{ns}.audited" not in AdminClient(cluster).list_topics(timeout=60).topics
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the clock is shifted by a preloaded library")
+def test_a_key_keeps_its_order_across_kafka_topics_whatever_the_workers_clocks(kafka, new_site, tmp_path):
+    writer = new_site("writer", kafka.url, postgres=True).load("legacy")
+    clock, expected = Clock(tmp_path / "clock"), []
+    # Kafka refuses a record that is stamped more than an hour ahead.
+    for number, (cls, offset) in enumerate([(writer.app.Opened, 7200), (writer.app.Closed, -7200)]):
+        clock.set(offset)
+        writer.bus.send(cls("k", number))
+        assert writer.project.start("--until-idle", env=clock.environment()).wait() == 0
+        expected.append(f"{cls.__name__} {number}")
+    reader = new_site("reader", kafka.url).load("legacy", "cases")
+    reader.project.run_until_idle()
+    assert reader.by_key() == {"k": expected}
 
 
 def test_a_shared_kafka_topic_is_read_by_type_from_an_existing_groups_offset(

@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from postroad.brokers.protocol import BEHIND, Departure, Outcome
+from postroad.brokers.protocol import BEHIND, BrokerError, Departure, Outcome
 from postroad.brokers.relay.subscription import Relay
 from postroad.core.messages import topics
 from postroad.core.messages.delivery import Delivery, Transition
@@ -123,7 +123,11 @@ class Forwarding(Middleware):
         link = self._relay.links[broker]
         departures = [Departure(each.envelope(), each.kind) for each in batch]
         began = time.time_ns()
-        outcomes = link.publish(self._service.store, departures)
+        try:
+            outcomes = link.publish(self._service.store, departures)
+        except BrokerError:
+            self._service.store.relays.record_in_doubt(self._runner.id, [each.message for each in batch])
+            outcomes = None
         if outcomes is not None:
             if spans := tracing.spans():
                 spans.sent(link.transport.system, batch, [each.status for each in outcomes], began)

@@ -5,13 +5,14 @@ The thread reconnects, so the relay never waits for a connection attempt.
 """
 
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
 
 from postroad.brokers.checked import CheckedPublisher, TransportBug, call
-from postroad.brokers.protocol import BrokerError, Departure, Interest, Outcome, Publisher, Transport
+from postroad.brokers.protocol import BrokerError, Departure, Interest, Outcome, Transport
 from postroad.brokers.routing import INTERNAL_CHANNELS
 from postroad.core.backoff import backoff
 from postroad.core.errors import DeclarationError, PostroadError, StoreError
@@ -50,7 +51,7 @@ class BrokerLink:
             for channel, _ in interests
             if transport.shard and channel.startswith(REPLY_CHANNELS)
         }
-        self._publisher: Publisher | None = None
+        self._publisher: CheckedPublisher | None = None
         self._bug: str | None = None  # It outlasts a reconnection, until a batch has been published.
         self._withdrawn: set[str] = set()
         self._lock = threading.Lock()
@@ -81,7 +82,7 @@ class BrokerLink:
         return self._publisher is not None
 
     def publish(self, store: Store, batch: Sequence[Departure]) -> list[Outcome] | None:
-        """Return None if the broker is unreachable. Any of the messages may then have arrived."""
+        """Return None if there is no connection. After a `BrokerError`, any of them may have arrived."""
         if self._shard_reply_channels:
             batch = [self._with_shard_reply_channel(message) for message in batch]
         with self._lock:
@@ -89,13 +90,15 @@ class BrokerLink:
                 return None
             try:
                 self._withdraw(store, {envelope.channel for envelope, kind in batch if kind != "event"})
+                if self.transport.stamps_records:
+                    self._publisher.set_time(_time_of(store))
                 outcomes, self._bug = self._publisher.publish(batch), None
                 return outcomes
             except BrokerError as error:
                 self._bug = str(error) if isinstance(error, TransportBug) else None
                 log.warning("%s: %s; connecting again", self.name, error)
                 self._disconnect()
-                return None
+                raise
 
     def _with_shard_reply_channel(self, message: Departure) -> Departure:
         envelope, kind = message
@@ -145,3 +148,9 @@ class BrokerLink:
         publisher, self._publisher = self._publisher, None
         if publisher is not None:
             publisher.close()
+
+
+def _time_of(store: Store) -> float:
+    """The store's answer is a little old when it arrives, so this machine's clock is better if it agrees."""
+    asked_at, answer, now = time.time(), store.relays.now(), time.time()
+    return now if asked_at <= answer <= now else answer

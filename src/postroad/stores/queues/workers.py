@@ -78,6 +78,11 @@ def remove_cancelled(sql: Session, messages: list[int]) -> set[int]:
     return {message for message, _ in removed}
 
 
+def record_in_doubt(sql: Session, subscription: int, messages: list[int]) -> None:
+    """If it is a relay, record that the broker may have these messages, though it has confirmed none."""
+    sql(QUERIES.record_in_doubt, subscription=subscription, messages=messages)
+
+
 def _release(
     sql: Session, worker: int, claims: list[int], crash_count: int = 0, sole_crash_count: int = 0
 ) -> Rows:
@@ -85,7 +90,7 @@ def _release(
     released = sql(QUERIES.release, worker=worker, claims=claims, **counts)
     remove_cancelled(sql, [each for _, each, _ in released])
     for subscription in {id for id, _, _ in released}:
-        record_changes(
-            sql, subscription, [(message, key) for id, message, key in released if id == subscription]
-        )
+        own = [(message, key) for id, message, key in released if id == subscription]
+        record_in_doubt(sql, subscription, [message for message, _ in own])
+        record_changes(sql, subscription, own)
     return released

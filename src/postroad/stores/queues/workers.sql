@@ -33,6 +33,12 @@ where message in (select message from postroad.running where worker = :worker an
     and worker = :worker and claim in :claims
 returning subscription, message, key;
 
+-- name: record_in_doubt
+-- The broker counts as one more recipient, which has begun. So it is too late to cancel these messages.
+update postroad.delivery set recipients = recipients + 1
+where message in :messages and subscription + 0 = :subscription
+    and exists (select 1 from postroad.route where subscription = :subscription and role = 'relay');
+
 -- name: remove_cancelled
 delete from postroad.delivery where message in :messages and is_cancelled and claim is null
 returning message, subscription;

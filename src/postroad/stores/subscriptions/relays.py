@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from postroad.core.messages import topics
 from postroad.core.waits import HandlerWait, decode_wait, end_of_group
-from postroad.stores.queues import backlog_jobs
+from postroad.stores.queues import backlog_jobs, workers
 from postroad.stores.sql import Database, Queries, Session
 
 QUERIES = Queries(__file__)
@@ -25,6 +25,15 @@ class Relays:
         for channel in channels:
             with self._database.writing() as sql:
                 offer(sql, channel)
+
+    def now(self) -> float:
+        """The store's time, which all of a service's relays share."""
+        with self._database.reading() as sql:
+            return float(sql(QUERIES.now)[0][0])
+
+    def record_in_doubt(self, relay: int, messages: list[int]) -> None:
+        with self._database.writing() as sql:
+            workers.record_in_doubt(sql, relay, messages)
 
     def is_recalling(self) -> bool:
         with self._database.reading() as sql:

@@ -23,3 +23,6 @@ where r.role = 'relay' limit 1;
 select name from postroad.channel c where name in :channels and not exists (
     select 1 from postroad.route where topic = c.name and role in ('handler', 'subscriber')
 );
+
+-- name: now
+select postroad.now();

@@ -42,8 +42,12 @@ class KafkaPublisher:
         self._health = Health(settings)
         self._producer = settings.producer(Producer, self._health.on_error)
         self._gapless = _GaplessProducer(settings, self._topics)
-        self._confirmed_at = 0.0
+        self._confirmed_at = 0.0  # on the monotonic clock
+        self.set_time(time.time())
         self._existing = set(self._health.topics(self._producer, self._serve_callbacks))
+
+    def set_time(self, now: float) -> None:
+        self._epoch = now - time.monotonic()
 
     def publish(self, batch: Sequence[Departure]) -> list[Outcome]:
         streams = {stream_of(message) for message in batch}
@@ -87,16 +91,16 @@ class KafkaPublisher:
         def report(index: int, error: KafkaError | None, _: object) -> None:
             errors[index] = error
 
-        self._await_next_millisecond()
+        timestamp = self._next_timestamp()
         refusals = [missing.get(stream_of(message)) for message in messages]
         for index, message in enumerate(messages):
             if refusals[index] is None:
                 try:
-                    _produce(self._producer, self._topics, message, partial(report, index))
+                    _produce(self._producer, self._topics, message, timestamp, partial(report, index))
                 except KafkaException as failure:
                     errors[index] = failure.args[0]
         self._producer.flush()  # `message.timeout.ms` limits this wait.
-        self._confirmed_at = time.time()
+        self._confirmed_at = time.monotonic()
         self._health.check()
         return [refusal or self._outcome(errors[index]) for index, refusal in enumerate(refusals)]
 
@@ -105,15 +109,16 @@ class KafkaPublisher:
         channels: dict[str | None, str] = {}
         if any(channels.setdefault(each.key, each.channel) != each.channel for each, _ in messages):
             return False
-        self._await_next_millisecond()
-        is_sent = self._gapless.send(messages)
-        self._confirmed_at = time.time()
+        is_sent = self._gapless.send(messages, self._next_timestamp())
+        self._confirmed_at = time.monotonic()
         return is_sent
 
-    def _await_next_millisecond(self) -> None:
+    def _next_timestamp(self) -> int:
         """A record's timestamp has milliseconds, and must be higher than that of its key's record before."""
-        if (left := 0.001 - self._confirmed_at % 0.001 - (time.time() - self._confirmed_at)) > 0:
-            time.sleep(min(left, 0.001))
+        confirmed = int((self._epoch + self._confirmed_at) * 1000)
+        while (now := (self._epoch + time.monotonic()) * 1000) < confirmed + 1:
+            time.sleep((confirmed + 1 - now) / 1000)
+        return int(now)
 
     def _outcome(self, error: KafkaError | None) -> Outcome | BatchRefusal:
         if error is None:
@@ -134,7 +139,7 @@ class _GaplessProducer:
         self._producer: Producer | None = None
         self._backoff_until = 0.0
 
-    def send(self, messages: Sequence[Departure]) -> bool:
+    def send(self, messages: Sequence[Departure], timestamp: int) -> bool:
         if time.monotonic() < self._backoff_until:
             return False
         if self._producer is None:
@@ -143,7 +148,9 @@ class _GaplessProducer:
         # A fatal error may come out of the client as a SystemError.
         with suppress(KafkaException, SystemError):
             for message in messages:
-                _produce(self._producer, self._topics, message, lambda error, _: errors.append(error))
+                _produce(
+                    self._producer, self._topics, message, timestamp, lambda error, _: errors.append(error)
+                )
             # Flush in short steps. The records behind a refused one never complete, so one flush would hang.
             deadline = time.monotonic() + self._settings.timeout
             while self._producer.flush(FLUSH_STEP) and not any(errors) and time.monotonic() < deadline:
@@ -160,13 +167,22 @@ class _GaplessProducer:
             _close(producer)
 
 
-def _produce(producer: Producer, topics: Topics, message: Departure, report: Callable[..., None]) -> None:
+def _produce(
+    producer: Producer, topics: Topics, message: Departure, timestamp: int, report: Callable[..., None]
+) -> None:
     envelope, kind = message
     headers = wire.headers_of(envelope, kind, "ce_")
     if envelope.content_type:
         headers["content-type"] = envelope.content_type
     topic = topics.topic_of(envelope.channel)
-    producer.produce(topic, envelope.body, envelope.key, headers=[*headers.items()], on_delivery=report)
+    producer.produce(
+        topic,
+        envelope.body,
+        envelope.key,
+        headers=[*headers.items()],
+        timestamp=timestamp,
+        on_delivery=report,
+    )
 
 
 def _close(producer: Producer) -> None:

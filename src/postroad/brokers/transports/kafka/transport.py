@@ -20,6 +20,7 @@ class Kafka(Transport):
     place_types = (Topic,)
     declares_before_ready = False
     keeps_history = True
+    stamps_records = True
 
     def __init__(self, url: str) -> None:
         self._address = BrokerAddress.parse(url)

@@ -121,13 +121,16 @@ declare
     detour_since bigint;
 begin
     perform pg_advisory_xact_lock(x'706f7374'::integer, sub),
-        -- A claim that is lost with the server only means that its settling is refused.
-        set_config('synchronous_commit', 'off', true),
         -- An open transaction may have withdrawn a queued message. The worker has other queues to serve meanwhile.
         set_config('lock_timeout', '20ms', true);
     select s.* into limits from postroad.subscription s where s.id = sub;
     if not found then
         return;
+    end if;
+    -- A claim that is lost with the server only means that its settling is refused. But a relay's claim is
+    -- the only record that its messages may have left, and so can no longer be cancelled.
+    if limits.name <> 'postroad.relay' then
+        perform set_config('synchronous_commit', 'off', true);
     end if;
     -- Read before the changes. If a detour has just ended, those then have all that its filter gave back.
     select since into detour_since from postroad.detour where subscription = sub;
