@@ -1,4 +1,4 @@
-"""Runs the fault campaign. With no options: a million messages, 300 faults and three planted bugs."""
+"""Runs the fault campaign. With no options: three million messages, 1,000 faults and the planted bugs."""
 
 import argparse
 import multiprocessing
@@ -10,11 +10,18 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 from torture import report, trial
+from torture.plan import Plan
 from torture.plants import PLANTS
-from torture.trial import Plan, Result
+from torture.trial import Result
 
 # Each set-up's share of the messages and of the faults. A message costs most when it crosses a broker.
-SETUP_WEIGHTS = {"sqlite": (48, 30), "postgres": (36, 38), "rabbitmq": (8, 16), "kafka": (8, 16)}
+SETUP_WEIGHTS = {
+    "sqlite": (40, 26),
+    "postgres": (33, 29),
+    "rabbitmq": (9, 15),
+    "kafka": (9, 15),
+    "newest": (9, 15),
+}
 
 
 def plans(options: argparse.Namespace) -> list[Plan]:
@@ -27,6 +34,7 @@ def plans(options: argparse.Namespace) -> list[Plan]:
             -(-options.messages * SETUP_WEIGHTS[setup][0] // all_messages),
             -(-options.faults * SETUP_WEIGHTS[setup][1] // all_faults),
             options.seconds,
+            binaries=options.newest if setup == "newest" else None,
         )
         for setup in setups
     ] + [Plan("postgres", options.seed, 600, 0, 2, plant) for plant in dict.fromkeys(options.plants)]
@@ -46,15 +54,18 @@ def stop_trials(*_: object) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m torture", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--messages", type=positive, default=1_050_000, help="in all; a few end in doubt")
-    parser.add_argument("--faults", type=positive, default=300, help="in all")
-    parser.add_argument("--seconds", type=positive, default=390, help="over which both are spread")
+    parser.add_argument("--messages", type=positive, default=3_050_000, help="in all; a few end in doubt")
+    parser.add_argument("--faults", type=positive, default=1000, help="in all")
+    parser.add_argument("--seconds", type=positive, default=2100, help="over which both are spread")
     parser.add_argument("--setups", nargs="*", choices=list(SETUP_WEIGHTS), default=list(SETUP_WEIGHTS))
     parser.add_argument("--plants", nargs="*", choices=list(PLANTS), default=list(PLANTS))
+    parser.add_argument("--newest", type=Path, help="the folder of the newest servers' programs")
     parser.add_argument("--keep", action="store_true", help="keep the logs even if the campaign passes")
     options = parser.parse_args()
     if not (planned := plans(options)):
         parser.error("there is nothing to run: name a set-up or a plant")
+    if "newest" in options.setups and not options.newest:
+        parser.error("the set-up `newest` needs --newest FOLDER, which `make torture` passes")
 
     folder = Path(tempfile.mkdtemp(prefix="postroad-torture-"))
     folder.chmod(0o711)  # PostgreSQL may run as another user

@@ -1,6 +1,6 @@
 """One set-up's servers, proxies and services."""
 
-import tempfile
+import json
 import threading
 import time
 from collections.abc import Iterator
@@ -8,32 +8,23 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Self
 
-from servers import Kafka, Postgres, Proxy, RabbitMQ, Server
-from servers.base import TIMEOUT, Command
+from servers import Kafka, Proxy, RabbitMQ, Server
+from servers.base import HOST, TIMEOUT
 
 from torture import database
 from torture.clock import Clock
 from torture.disk import Disk
-from torture.service import Service, children
-
-SERVICES = [("bank", 1), ("bank", 1), ("shop", 2)]  # each supervisor's bus and workers
-
-
-class _Postgres(Postgres):
-    def _command(self) -> Command:
-        return [*super()._command(), "--max_wal_size=128MB"]  # for quick recovery, and a small tmpfs
-
-    def pids(self) -> list[int]:
-        process = self._process
-        return [process.pid, *children(process.pid)] if process and process.poll() is None else []
+from torture.plan import Plan
+from torture.postgres import APPLICATION, Replicated
+from torture.service import Service
 
 
 class Cluster:
-    def __init__(self, setup: str, folder: Path) -> None:
-        self.setup = setup
+    def __init__(self, plan: Plan, folder: Path) -> None:
+        self.plan = plan
         self.folder = folder
         self.markers = folder / "markers"
-        self.postgres: _Postgres | None = None
+        self.postgres: Replicated | None = None
         self.broker: Server | None = None
         self.broker_proxy: Proxy | None = None
         self.store_proxies: list[Proxy] = []
@@ -48,7 +39,7 @@ class Cluster:
             self.disk = self._stack.enter_context(Disk(self.folder / "disk"))
             self._start_broker()
             self._start_store()
-            for number, (bus, workers) in enumerate(SERVICES, 1):
+            for number, (bus, workers) in enumerate(self.plan.services, 1):
                 env, proxy = self.environment(bus)
                 service = Service(bus, workers, env, self.folder / f"{bus}-{number}.log", proxy)
                 self.services.append(self._stack.enter_context(closing(service)))
@@ -60,8 +51,8 @@ class Cluster:
         self._stack.close()
 
     def _start_broker(self) -> None:
-        if self.setup in ("rabbitmq", "kafka"):
-            self.broker = Kafka() if self.setup == "kafka" else RabbitMQ()
+        if self.plan.broker:
+            self.broker = Kafka() if self.plan.broker == "kafka" else RabbitMQ(binaries=self.plan.binaries)
             self.broker_proxy = proxy = Proxy(self.broker)
             if isinstance(self.broker, Kafka):
                 proxy.server_port = self.broker.add_listener("PROXIED", "PLAINTEXT", proxy.port)
@@ -69,29 +60,37 @@ class Cluster:
             self._stack.enter_context(proxy)
 
     def _start_store(self) -> None:
-        if self.setup == "sqlite":
-            shop = bank = f"sqlite:///{self.disk.folder / 'store.db'}"
+        """`url_of` is each bus's store for the application, and `admin_url_of` for the campaign."""
+        if self.plan.setup == "sqlite":
+            self.url_of = dict.fromkeys(("shop", "bank"), f"sqlite:///{self.disk.folder / 'store.db'}")
+            self.admin_url_of = self.url_of
         else:
-            with _temporary_files_in(self.disk.folder):
-                self.postgres = self._stack.enter_context(_Postgres())
-            shop = self.postgres.url
-            bank = self.postgres.create_database() if self.broker else shop
-        self.url_of = {"shop": shop, "bank": bank}
-        self.urls = list(dict.fromkeys(self.url_of.values()))
-        for url in self.urls:
+            self.postgres = server = self._stack.enter_context(
+                Replicated(self.disk.folder, self.plan.binaries)
+            )
+            shop = server.create_database()
+            self._databases = {"shop": shop, "bank": server.create_database() if self.broker else shop}
+            self.url_of = {bus: server.url(name) for bus, name in self._databases.items()}
+            self.admin_url_of = {bus: server.url(name, "postgres") for bus, name in self._databases.items()}
+        self.admin_urls = list(dict.fromkeys(self.admin_url_of.values()))
+        for url in set(self.url_of.values()):
             database.create_tables(url)
 
     def environment(self, bus: str) -> tuple[dict[str, str], Proxy | None]:
         """Give a process its own proxy and clock. On SQLite there is no proxy, and all share one clock."""
         url, proxy = self.url_of[bus], None
         if self.postgres:
-            proxy = self._stack.enter_context(Proxy(self.postgres))
+            proxy = self._stack.enter_context(Proxy(self.postgres.primary))
             self.store_proxies.append(proxy)
-            url = proxy.url_for(url)
+            url = f"postgresql://{APPLICATION}@{HOST}:{proxy.port}/{self._databases[bus]}"
         if self.postgres or not self.clocks:
             self.clocks.append(Clock(self.folder / f"clock-{len(self.clocks) + 1}"))
-        broker = self.broker_proxy.url if self.broker_proxy else ""
-        env = {"POSTROAD_STORE": url, "POSTROAD_BROKER": broker, "TORTURE_MARKERS": str(self.markers)}
+        env = {
+            "POSTROAD_STORE": url,
+            "POSTROAD_BROKER": self.broker_proxy.url if self.broker_proxy else "",
+            "TORTURE_MARKERS": str(self.markers),
+            "TORTURE_PLANT": self.plan.plant or "",
+        }
         return env | self.clocks[-1].environment(), proxy
 
     def _await_services(self) -> None:
@@ -106,16 +105,21 @@ class Cluster:
         """Faults may overlap, but this lock serializes the faults on one target."""
         return self._locks.setdefault(target, threading.Lock())
 
+    @contextmanager
+    def disturbing(self, service: Service | None, lasting: float = 0) -> Iterator[None]:
+        """Tell the checker that a service's runs may be interrupted, or with None that anyone's may.
+
+        `lasting` is for how many seconds afterwards a run may still meet a broken connection.
+        """
+        since = time.monotonic()
+        yield
+        with (self.folder / "disturbances.jsonl").open("a") as log:
+            log.write(json.dumps([since, time.monotonic() + lasting, service and service.name]) + "\n")
+
+    def store_time(self) -> float:
+        return time.time() + (0 if self.postgres else self.clocks[0].offset)
+
     def store_writers(self) -> list[int]:
         if self.postgres:
             return self.postgres.pids()
         return [pid for service in self.services for pid in (service.pid, *service.workers())]
-
-
-@contextmanager
-def _temporary_files_in(folder: Path) -> Iterator[None]:
-    usual, tempfile.tempdir = tempfile.tempdir, str(folder)
-    try:
-        yield
-    finally:
-        tempfile.tempdir = usual

@@ -6,7 +6,19 @@ from typing import Any
 
 import psycopg
 
+from torture.workload import ACCOUNTS, TENANTS
+
 ERRORS = (sqlite3.Error, psycopg.Error)
+
+# A session sees only its own tenant's row of `company`, and each effect records which rows its session saw.
+_ROW_LEVEL_SECURITY = f"""
+    create table company as select unnest(array{list(filter(None, TENANTS))}) as tenant;
+    alter table company enable row level security, force row level security;
+    create policy own_row on company using (tenant = current_setting('app.tenant', true));
+    create function visible_tenants() returns text language plpgsql stable
+        as $$ begin return (select coalesce(string_agg(tenant, ' '), '') from company); end $$;
+    alter table effect alter visible set default visible_tenants()
+"""
 
 
 def is_sqlite(url: str) -> bool:
@@ -28,8 +40,16 @@ def query(url: str, sql: str) -> list[Any]:
 
 
 def create_tables(url: str) -> None:
-    """`effect` has no unique key, so that a duplicate effect is visible as a second row."""
-    position = "integer primary key" if is_sqlite(url) else "bigserial primary key"
-    query(url, f"create table effect (position {position}, kind text, key text, number int, cents int)")
-    query(url, "create table balance (account text primary key, cents bigint)")
-    query(url, "create table approval (key text primary key)")
+    """`effect` and `tick` have no unique key, so that a duplicate is visible as a second row."""
+    position = f"position {'integer' if is_sqlite(url) else 'bigserial'} primary key"
+    for table in (
+        f"effect ({position}, kind text, key text, number int, cents int, tenant text, visible text)",
+        f"tick ({position}, at bigint, count int)",
+        "balance (account text primary key, cents bigint default 0, transfers int default 0)",
+        "transfer (payer text, number int, cents int, payee text)",
+        "approval (key text primary key)",
+    ):
+        query(url, f"create table {table}")
+    query(url, "insert into balance (account) values " + ", ".join(f"('{each}')" for each in ACCOUNTS))
+    if not is_sqlite(url):
+        query(url, _ROW_LEVEL_SECURITY)

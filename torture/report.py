@@ -15,36 +15,38 @@ def _table(*rows: Sequence[object]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def _figures(result: Result) -> list[int]:
-    verdict = result.verdict
-    found = [verdict.counts[finding] for finding in FINDINGS]
-    return [verdict.accepted, verdict.in_doubt, result.crossed, result.faults.total(), *found]
+_CHECKED = ("accepted", "in doubt", "cancelled", "reruns", "floods", "ticks")
+
+
+def _load(result: Result) -> list[int]:
+    return [*(result.verdict.checked[each] for each in _CHECKED), result.crossed, result.faults.total()]
+
+
+def _found(result: Result) -> list[int]:
+    return [result.verdict.counts[finding] for finding in FINDINGS]
+
+
+def _planted(result: Result) -> list[object]:
+    finding = PLANTS[result.plan.plant].finding
+    return [result.plan.plant, finding, result.verdict.counts[finding], "yes" if result.has_passed else "NO"]
 
 
 def summary(results: Sequence[Result]) -> Iterator[str]:
     findings = [finding.capitalize() for finding in FINDINGS]
     if trials := [each for each in results if not each.plan.plant and not each.error]:
-        totals = ["Accepted", "In doubt", "Through broker", "Faults", *findings]
         yield _table(
-            ["Set-up", *totals, "During faults", "Time"],
-            *([t.plan.name, *_figures(t), f"{t.during_faults:.0%}", f"{t.seconds:.0f} s"] for t in trials),
-            ["all", *map(sum, zip(*map(_figures, trials), strict=True)), "", ""],
+            ["Set-up", *map(str.capitalize, _CHECKED), "Through broker", "Faults", "During faults", "Time"],
+            *([t.plan.name, *_load(t), f"{t.during_faults:.0%}", f"{t.seconds:.0f} s"] for t in trials),
+            ["all", *map(sum, zip(*map(_load, trials), strict=True)), "", ""],
         )
+        yield _table(["Found in", *findings], *([each.plan.name, *_found(each)] for each in trials))
         kinds = sum((each.faults for each in trials), Counter())
         yield f"Faults: {', '.join(f'{name} {count}' for name, count in kinds.most_common()) or 'none'}."
         yield f"The full disk was {trials[0].full_disk}."
     if planted := [each for each in results if each.plan.plant and not each.error]:
         yield _table(
-            ["Broken on purpose", "Must show as", *findings, "Caught"],
-            *(
-                [
-                    p.plan.plant,
-                    PLANTS[p.plan.plant].finding,
-                    *_figures(p)[4:],
-                    "yes" if p.has_passed else "NO",
-                ]
-                for p in planted
-            ),
+            ["Broken on purpose", "Must show as", "Found", "Caught"],
+            *map(_planted, planted),
         )
     for each in results:
         if not each.has_passed:

@@ -14,7 +14,16 @@ from servers import Proxy
 
 from torture import CHECKOUT
 
-_RESTART_DELAY = 1.5
+# All are in seconds.
+_RESTART_DELAY, _READY_TIMEOUT, _TERMINATION_GRACE = 1.5, 40, 30
+
+
+def _has_ended(child: int) -> bool:
+    """The process is not reaped here, so its id cannot be reused before its group is killed."""
+    try:
+        return os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    except ChildProcessError:  # another thread is starting it again
+        return True
 
 
 def children(parent: int) -> list[int]:
@@ -48,26 +57,42 @@ class Service:
         self.lock = threading.Lock()  # held by a fault that signals its processes
         self.log = log
         self._workers = workers
-        self._env = env
+        self._env = env | {"TORTURE_RUNS": str(log.with_suffix(".runs"))}
         self._start()
 
     def _start(self) -> None:
-        arguments = ["run", f"torture.app:{self.bus}", "--workers", self._workers]
+        arguments = ["run", f"torture.app.{self.bus}:bus", "--workers", self._workers]
+        self._log_start = self.log.stat().st_size if self.log.exists() else 0
         self._process = launch("postroad", *arguments, env=self._env, log=self.log)
         self._started_at = time.monotonic()
         self.pid = self._process.pid
 
     @property
     def has_ended(self) -> bool:
-        """The process is not reaped here, so its id cannot be reused before `close`."""
-        try:
-            return os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
-        except ChildProcessError:  # another thread is starting it again
-            return True
+        return _has_ended(self.pid)
 
     @property
     def has_been_ready(self) -> bool:
-        return len(re.findall(r"worker \d+ is ready", self.log.read_text())) >= self._workers
+        return (
+            len(re.findall(rb"worker \d+ is ready", self.log.read_bytes()[self._log_start :]))
+            >= self._workers
+        )
+
+    def deploy(self, release: int) -> None:
+        """Start another release beside this one, and stop this one once that is ready, as Kubernetes does."""
+        old, deadline = self._process, time.monotonic() + _READY_TIMEOUT
+        self._env["TORTURE_RELEASE"] = str(release)
+        self._start()
+        try:
+            while not (self.has_been_ready or self.has_ended or time.monotonic() > deadline):
+                time.sleep(0.1)
+            os.kill(old.pid, signal.SIGTERM)
+            deadline = time.monotonic() + _TERMINATION_GRACE
+            while not (_has_ended(old.pid) or time.monotonic() > deadline):
+                time.sleep(0.1)
+        finally:
+            os.killpg(old.pid, signal.SIGKILL)
+            old.wait()
 
     def restart_if_ended(self) -> None:
         if self.lock.acquire(blocking=False):

@@ -1,5 +1,6 @@
 """One set-up from start to verdict: send messages, inject faults, drain the stores, and check."""
 
+import json
 import random
 import signal
 import subprocess
@@ -11,29 +12,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from torture import checker, database, faults
+from torture.checker.ticks import TICK_SECONDS
 from torture.cluster import Cluster
+from torture.plan import Plan
 from torture.plants import PLANTS
 from torture.service import launch
 
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _STALLED_AFTER = 75  # seconds with nothing handled, which is longer than any of Postroad's own timeouts
+_LAST_FAULT_TIMEOUT = 300  # seconds
 _QUIET_FOR = 1.5
 _MAX_TRIES = 20
-
-
-@dataclass(frozen=True)
-class Plan:
-    setup: str
-    seed: int
-    messages: int
-    faults: int
-    seconds: float
-    plant: str | None = None
-
-    @property
-    def name(self) -> str:
-        return f"without-{self.plant}" if self.plant else self.setup
 
 
 @dataclass
@@ -53,7 +43,7 @@ class Result:
             return False
         if self.plan.plant:
             return self.verdict.counts[PLANTS[self.plan.plant].finding] > 0
-        return self.verdict.accepted > 0 and not self.verdict.counts
+        return self.verdict.checked["accepted"] > 0 and not self.verdict.counts
 
 
 class Trial:
@@ -65,29 +55,31 @@ class Trial:
 
     def run(self) -> Result:
         plan, cluster, result = self._plan, self._cluster, self._result
-        if plan.plant:
-            PLANTS[plan.plant].apply(cluster.url_of["bank"])
+        if plan.plant and PLANTS[plan.plant].sql:
+            database.query(cluster.url_of["bank"], PLANTS[plan.plant].sql)
         if plan.plant == "claim-check":
             faults.block_payouts(cluster)
-        arguments = [cluster.folder, self._seed, plan.messages, plan.seconds, cluster.url_of["shop"]]
+        began = cluster.store_time()
+        arguments = [self._seed, plan.messages, plan.seconds, cluster.url_of["shop"], cluster.url_of["bank"]]
         env, _ = cluster.environment("shop")
-        senders = launch("torture.sender", *arguments, env=env, log=cluster.folder / "senders.log")
+        log = cluster.folder / "senders.log"
+        senders = launch("torture.sender", cluster.folder, json.dumps(arguments), env=env, log=log)
         try:
             self._inject_faults(senders)
             during_faults = self._count("effect")
-            self._drain(senders)
+            self._period = began, max(cluster.store_time(), began + 2 * TICK_SECONDS)
+            result.verdict = self._drain(senders)
         finally:
             code = senders.poll()
             senders.kill()
             senders.wait()
-        result.verdict = checker.check(cluster.folder, cluster.urls)
         if code != 0:
             result.verdict.find("stuck", "the senders did not finish: see senders.log")
         result.during_faults = during_faults / max(1, self._count("effect"))
         if cluster.broker:
-            for bus, url in cluster.url_of.items():
-                foreign = f"select count(*) from postroad.message where source not like '%{bus}%'"
-                result.crossed += database.query(url, foreign)[0][0]
+            for bus, other in (("shop", "bank"), ("bank", "shop")):
+                foreign = f"select count(*) from postroad.message where source like '%{other}%'"
+                result.crossed += database.query(cluster.admin_url_of[bus], foreign)[0][0]
         return result
 
     def _tick(self) -> None:
@@ -109,7 +101,7 @@ class Trial:
                     while time.monotonic() < began + each.at:
                         self._tick()
                     injections.append(pool.submit(self._inject, each))
-                deadline = time.monotonic() + 2 * _STALLED_AFTER
+                deadline = time.monotonic() + _LAST_FAULT_TIMEOUT
                 while not all(each.done() for each in injections) and time.monotonic() < deadline:
                     self._tick()
             finally:
@@ -120,7 +112,7 @@ class Trial:
         """A fault that finds no target is tried again. It counts only once it has been injected."""
         name, rng = planned.fault.__name__.replace("_", " "), random.Random(planned.seed)
         for _ in range(_MAX_TRIES):
-            began = time.strftime("%X")
+            began = f"{time.strftime('%X')} ({time.monotonic():.1f})"
             if target := planned.fault(self._cluster, rng):
                 with (self._cluster.folder / "faults.log").open("a") as log:
                     print(f"{began} to {time.strftime('%X')} {name}: {target}", file=log)
@@ -129,33 +121,46 @@ class Trial:
                 break
         return None
 
-    def _count(self, table: str) -> int:
-        return sum(database.query(url, f"select count(*) from {table}")[0][0] for url in self._cluster.urls)
+    def _count(self, rows: str) -> int:
+        urls = self._cluster.admin_urls
+        return sum(database.query(url, f"select count(*) from {rows}")[0][0] for url in urls)
 
-    def _drain(self, senders: subprocess.Popen[bytes]) -> None:
-        """Wait until every message is handled or progress stalls. No dead letter is retried meanwhile."""
-        expected, state, changed_at = None, None, time.monotonic()
-        while time.monotonic() < changed_at + _STALLED_AFTER:
-            for _ in range(5):
-                self._tick()
-            if expected is None and senders.poll() is not None:
-                expected = len(checker.expected_effects(checker.read_record(self._cluster.folder)))
-            with suppress(*database.ERRORS):
-                effects, left = self._count("effect"), self._count("postroad.delivery where state <> 'dead'")
-                if state != (effects, left):
-                    state, changed_at = (effects, left), time.monotonic()
-                is_quiet = expected and time.monotonic() > changed_at + _QUIET_FOR
-                if is_quiet and ((effects >= expected and not left) or self._plant_is_detected()):
-                    return
-
-    def _plant_is_detected(self) -> bool:
-        """A store with a planted bug may never drain, so the wait ends once the bug is detected."""
-        if not self._plan.plant:
-            return False
-        return (
-            checker.check(self._cluster.folder, self._cluster.urls).counts[PLANTS[self._plan.plant].finding]
-            > 0
+    def _progress(self) -> tuple[int, int, int]:
+        """The effects so far, the messages that are left, and the ticks that are left."""
+        cluster = self._cluster
+        [(ticked,)] = database.query(cluster.admin_url_of["bank"], "select coalesce(max(at), 0) from tick")
+        effects = sum(
+            database.query(url, "select max(position) from effect")[0][0] or 0 for url in cluster.admin_urls
         )
+        left = self._count(f"{checker.UNFINISHED} and d.state <> 'dead'")
+        return effects, left, max(0, int(self._period[1]) - ticked)
+
+    def _drain(self, senders: subprocess.Popen[bytes]) -> checker.Verdict:
+        """Wait until the books are complete or progress stalls. No dead letter is retried meanwhile."""
+        state, checked, changed_at = None, None, time.monotonic()
+        while time.monotonic() < changed_at + _STALLED_AFTER:
+            for _ in range(10):
+                self._tick()
+            with suppress(*database.ERRORS):
+                if state != (progress := self._progress()):
+                    state, changed_at = progress, time.monotonic()
+                is_quiet = senders.poll() is not None and time.monotonic() > changed_at + _QUIET_FOR
+                # A store with a planted bug may never drain, and empty stores may still await the broker.
+                if is_quiet and checked != state and (self._plan.plant or state[1:] == (0, 0)):
+                    checked, verdict = state, self._check()
+                    if self._is_final(verdict):
+                        return verdict
+                    changed_at = time.monotonic()
+        return self._check()
+
+    def _is_final(self, verdict: checker.Verdict) -> bool:
+        if self._plan.plant:
+            return verdict.counts[PLANTS[self._plan.plant].finding] > 0
+        return not (verdict.counts["lost"] or verdict.counts["stuck"])
+
+    def _check(self) -> checker.Verdict:
+        cluster = self._cluster
+        return checker.check(cluster.folder, cluster.admin_urls, cluster.admin_url_of["bank"], self._period)
 
 
 def _exit_on_signal(*_: object) -> None:
@@ -169,7 +174,7 @@ def run(plan: Plan, folder: Path) -> Result:
     for number in ENDING_SIGNALS:
         signal.signal(number, _exit_on_signal)
     began = time.monotonic()
-    with Cluster(plan.setup, folder / plan.name) as cluster:
+    with Cluster(plan, folder / plan.name) as cluster:
         result = Trial(plan, cluster).run()
     result.seconds = time.monotonic() - began
     return result

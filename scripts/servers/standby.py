@@ -1,12 +1,16 @@
 """A streaming replica of a PostgreSQL server, which can be promoted."""
 
-from servers.base import HOST
+from collections.abc import Mapping
+
+from servers.base import HOST, Folder
 from servers.postgres import Postgres
 
 
 class Standby(Postgres):
-    def __init__(self, primary: Postgres) -> None:
-        super().__init__()
+    def __init__(
+        self, primary: Postgres, binaries: Folder = None, settings: Mapping[str, object] = {}
+    ) -> None:
+        super().__init__(binaries, settings)
         self._primary = primary
 
     def make_synchronous(self) -> None:

@@ -1,4 +1,4 @@
-"""A short campaign: every fault once on each store, and the three planted bugs, all in parallel."""
+"""A short campaign with every fault once on each store, and each planted bug."""
 
 import subprocess
 import sys
@@ -8,23 +8,33 @@ from servers import Postgres
 
 from tests.support.installed import installed
 from torture import CHECKOUT
+from torture.checker import FINDINGS
 from torture.plants import PLANTS
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the campaign runs on Linux")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="the campaign runs on Linux"),
+    pytest.mark.timeout(900),
+]
 
 
-@pytest.mark.timeout(600)
-def test_a_short_campaign_finds_nothing_but_what_was_planted():
+def campaign(options):
+    """The rows of its summary, by their first cell. Of two rows with the same one, the later counts."""
     installed(Postgres)
-    options = "--setups sqlite postgres --messages 3000 --faults 14 --seconds 12"
     command = [sys.executable, "-m", "torture", *options.split()]
     done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-
     lines = [line.strip("|").split("|") for line in done.stdout.splitlines()]
-    rows = {name.strip(): [cell.strip().replace(",", "") for cell in cells] for name, *cells in lines}
-    accepted, in_doubt, _, injected, *found = map(int, rows["all"][:9])
-    assert accepted + in_doubt >= 3000
-    assert injected >= 12
-    assert found == [0] * 5
-    assert [rows[plant][-1] for plant in PLANTS] == ["yes"] * 3
+    return {name.strip(): [cell.strip().replace(",", "") for cell in cells] for name, *cells in lines}
+
+
+def test_a_short_campaign_finds_nothing():
+    rows = campaign("--setups sqlite postgres --plants --messages 1500 --faults 24 --seconds 20")
+    load = dict(zip(rows["Set-up"], rows["all"], strict=True))
+    assert int(load["Accepted"]) + int(load["In doubt"]) >= 1500
+    assert int(load["Faults"]) >= 20
+    assert rows["sqlite"] == rows["postgres"] == ["0"] * len(FINDINGS)
+
+
+def test_each_planted_bug_is_caught():
+    rows = campaign("--setups")
+    assert {plant: rows[plant][-1] for plant in PLANTS} == dict.fromkeys(PLANTS, "yes")
