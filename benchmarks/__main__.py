@@ -10,7 +10,7 @@ from servers import NotInstalled
 from benchmarks import chart, jobs
 from benchmarks.job import Job
 from benchmarks.lab import Lab
-from benchmarks.report import Results, table
+from benchmarks.report import Results, table, write_page
 
 JOBS: dict[str, Job] = {
     job.name: job
@@ -54,13 +54,17 @@ def main() -> None:
         parser.error(f"there is no job {min(unknown)}: choose from {', '.join(JOBS)}")
     chosen = [JOBS[name] for name in options.jobs] or [job for job in JOBS.values() if not job.on_request]
     missing: set[str] = set()
+    tables = []
     with Lab(options.scale, options.profile) as lab:
         for job in chosen:
             runs = options.runs or (1 if options.profile else job.runs or 3)
-            print(table(job, measure(job, lab, runs, options.only, missing)), flush=True)
-    chart.draw()
+            tables.append(table(job, measure(job, lab, runs, options.only, missing)))
+            print(tables[-1], flush=True)
     if missing:
         sys.exit("\n".join(["Some measurements were skipped.", *sorted(missing)]))
+    if not (options.jobs or options.only or options.profile or options.scale != 1):
+        write_page(tables)
+        chart.draw()
 
 
 main()

@@ -2,9 +2,18 @@
 
 import statistics
 
+from benchmarks import CHECKOUT
 from benchmarks.job import Job, Result, Target
 
 Results = dict[str, list[Result]]
+
+PAGE = CHECKOUT / "docs" / "results.md"
+_INTRODUCTION = """\
+# Benchmark results
+
+One run of `make bench` wrote this page. [Benchmarks](benchmarks.md) has the machine, the method and the
+peers. A figure with a range is a median.
+"""
 
 
 def median(results: list[Result]) -> float:
@@ -26,7 +35,11 @@ def table(job: Job, results: Results) -> str:
         counted = figure(statistics.median(commits)) if commits else ""
         rows.append([label, figure(median(runs)), spread, *[counted] * has_commits])
     verdicts = [_verdict(target, results) for target in job.targets if _is_measured(target, results)]
-    return "\n".join([*(f"| {' | '.join(row)} |" for row in rows), "", *verdicts, ""])
+    return "\n".join([f"## {job.name}\n", *(f"| {' | '.join(row)} |" for row in rows), "", *verdicts, ""])
+
+
+def write_page(tables: list[str]) -> None:
+    PAGE.write_text("\n".join([_INTRODUCTION, *tables]).replace("\n\n\n", "\n\n").rstrip() + "\n")
 
 
 def _is_measured(target: Target, results: Results) -> bool:
@@ -42,4 +55,4 @@ def _verdict(target: Target, results: Results) -> str:
         is_met, aim = value <= target.at_most, f"at most {figure(target.at_most)}"
     else:
         return f"- {subject}: **{figure(value)}**"
-    return f"- {subject}: **{figure(value)}** (target {aim}: {'met' if is_met else 'missed'})"
+    return f"- {subject}: **{figure(value)}** (target {aim}: {'met' if is_met else '**missed**'})"
