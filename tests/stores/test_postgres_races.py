@@ -5,11 +5,13 @@ from contextlib import closing
 
 import pytest
 
-from postroad import StoreUnavailable
+from postroad import Bus, StoreUnavailable, Workflow
+from postroad.testing import Harness
 from postroad.worker import failure_policy
 from tests.stores.rig import Job, numbers
 from tests.support.database import connect, query
 from tests.support.waiting import eventually
+from tests.time.messages import Order, Paid
 
 
 def someone_awaits_a_lock(url):
@@ -77,3 +79,29 @@ def test_a_send_in_a_callers_transaction_notifies_from_outside_it(postgres_harne
         assert not harness.has_work()
         tx.commit()
         assert harness.has_work()
+
+
+def test_a_second_cancellation_during_the_first_leaves_nothing_under_way(postgres_url):
+    bus = Bus("shop")
+
+    @bus.workflow(by="order")
+    async def fulfil(order: Order, flow: Workflow):
+        await flow.receive(Paid)
+
+    def commit_when_awaited(tx):
+        eventually(lambda: someone_awaits_a_lock(postgres_url))
+        tx.commit()
+
+    with (
+        Harness(bus, store=postgres_url) as test,
+        closing(test.connect()) as tx,
+        ThreadPoolExecutor() as threads,
+    ):
+        id = bus.send(Order("a"))
+        test.drain()
+        bus.cancel(correlation_id=id)
+        bus.cancel(correlation_id=id, tx=tx)
+        committed = threads.submit(commit_when_awaited, tx)
+        test.drain()
+        committed.result()
+        assert [each.value for each in bus.watch(id)] == [Order("a")]

@@ -79,7 +79,8 @@ begin
             and (sub is null or subscription + 0 = sub and key || '' = any (keys))
         order by subscription + 0, key for update
     loop
-        update postroad.state set value = convert_to('!' || notice.json, 'utf8') where ctid = notice.ctid;
+        -- A marked row must keep its row id, because the step that ends the pattern may be deleting it by that.
+        update postroad.state set value = convert_to('!' || notice.json, 'utf8') where ctid = notice.ctid and value like '{%';
         outgoing := json_populate_record(null::postroad.outgoing, notice.json::json);
         outgoing.id := gen_random_uuid();
         perform postroad.accept(outgoing, postroad.now());
