@@ -2,11 +2,13 @@
 
 import hashlib
 from contextlib import suppress
+from types import NoneType
 from typing import Any
 
 from postroad.core.coroutines import IOMode
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable
+from postroad.core.handlers.functions import union_members
 from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.outgoing import (
     ERASED,
@@ -33,7 +35,7 @@ from postroad.sending.sender import Sender
 
 class Request:
     def __init__(
-        self, sender: Sender, message: object, reply: type | None, timeout: Duration, options: SendOptions
+        self, sender: Sender, message: object, reply: Any, timeout: Duration, options: SendOptions
     ) -> None:
         if refusal := sending_refusal.get():
             raise refusal()
@@ -44,7 +46,9 @@ class Request:
             )
         self._sender, self._service = sender, sender.service
         self._channel = reply_channel(sender.service.name)
-        self._expected = reply and message_type(reply)
+        classes = () if reply is None else union_members(reply)
+        expected = (message_type(Done if each is NoneType else each) for each in classes)
+        self._expected = {each.name: each for each in expected}
         self._timeout = seconds("timeout=", timeout, InvalidMessage)
         self._request = request = prepare(message, sender.service.name, options, unknown="command")
         if work:
@@ -88,11 +92,13 @@ class Request:
             raise RequestFailed(Fault(request.id, request.type, ERASURE_SOURCE, "erased", "erased"))
         if reply.type == message_type(Fault).name:
             raise RequestFailed(message_type(Fault).decode(reply.body))
-        if self._expected and reply.type not in (self._expected.name, UNTYPED_REPLY):
-            raise InvalidMessage(
-                f"the reply is a {reply.type!r}, and the caller expects {self._expected.name!r}"
-            )
-        declared = self._expected or type_named(reply.type)
+        name = reply.type
+        if name == UNTYPED_REPLY and len(self._expected) == 1:
+            [name] = self._expected
+        if self._expected and name not in self._expected:
+            wanted = " or ".join(map(repr, self._expected))
+            raise InvalidMessage(f"the reply is a {name!r}, and the caller expects {wanted}")
+        declared = self._expected.get(name) or type_named(name)
         if declared is None:
             return reply
         return None if declared.cls is Done else declared.decode(reply.body, reply.version)

@@ -123,15 +123,23 @@ def _closed_over(call: Any) -> dict[str, Any]:
 
 
 def union_members(annotation: Any) -> tuple[Any, ...]:
-    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-    return typing.get_args(annotation) if is_union else (annotation,)
+    """It looks through `type` aliases and `Annotated`, which is how Pydantic writes a discriminated union."""
+    origin = typing.get_origin(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return tuple(member for each in typing.get_args(annotation) for member in union_members(each))
+    if origin is typing.Annotated:
+        return union_members(annotation.__origin__)
+    if type(annotation).__name__ == "TypeAliasType":
+        return union_members(annotation.__value__)
+    return (annotation,)
 
 
 def _mentioned(annotation: Any) -> Iterator[Any]:
-    if isinstance(annotation, type):
-        yield annotation
-    for argument in typing.get_args(annotation):
-        yield from _mentioned(argument)
+    for member in union_members(annotation):
+        if isinstance(member, type):
+            yield member
+        for argument in typing.get_args(member):
+            yield from _mentioned(argument)
 
 
 def _unwrap(call: Callable[..., Any]) -> list[Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import wraps
 from types import NoneType
-from typing import Any, Literal, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, cast, overload
 
 from postroad.core.durations import Duration, seconds, timestamp
 from postroad.core.errors import CodecUnavailable, InvalidMessage
@@ -16,6 +16,9 @@ from postroad.core.messages.replies import UNTYPED_REPLY, Done, Fault, RequestFa
 from postroad.core.messages.types import message_type, type_named
 from postroad.patterns.workflows.record import Recorded
 from postroad.patterns.workflows.replay import Intent, Replay
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 Reply = TypeVar("Reply")
 Message = TypeVar("Message")
@@ -79,7 +82,7 @@ class Workflow:
     async def request(
         self,
         message: object,
-        reply: type[Reply],
+        reply: "TypeForm[Reply]",
         *,
         timeout: Duration | None = None,
         **options: Unpack[SendOptions],
@@ -132,12 +135,23 @@ class Workflow:
     async def gather(
         self,
         messages: Iterable[object],
-        reply: type[Reply],
+        reply: "TypeForm[Reply]",
         *,
         timeout: Duration | None = None,
         return_exceptions: Literal[False] = False,
         **options: Unpack[SendOptions],
     ) -> list[Reply]: ...
+
+    @overload
+    async def gather(
+        self,
+        messages: Iterable[object],
+        reply: "TypeForm[Reply]",
+        *,
+        timeout: Duration | None = None,
+        return_exceptions: bool,
+        **options: Unpack[SendOptions],
+    ) -> list[Reply | RequestFailed | TimeoutError]: ...
 
     @overload
     async def gather(
@@ -197,7 +211,9 @@ class Workflow:
         )
 
     @overload
-    async def receive(self, cls: type[Message], *, timeout: Duration | datetime | None = None) -> Message: ...
+    async def receive(
+        self, cls: "TypeForm[Message]", *, timeout: Duration | datetime | None = None
+    ) -> Message: ...
 
     @overload
     async def receive(self, cls: Any, *, timeout: Duration | datetime | None = None) -> Any: ...
@@ -222,7 +238,7 @@ class Workflow:
             return Intent("receive", receives=names, due=self._after(timeout))
 
         if (messages := await self._wait(intent)) is None:
-            raise TimeoutError(f"no {' or '.join(each.__name__ for each in union_members(cls))} came in time")
+            raise TimeoutError(f"no {_names(cls)} came in time")
         return (await self._decoded(messages, cls))[0]
 
     def _after(self, duration: Duration | datetime | None, what: str = "timeout=") -> float | None:
@@ -272,9 +288,9 @@ def _decode(message: Recorded | None, expected: Any) -> Any:
         ):
             return message.decode(declared)
     got = "nothing" if message.type == _DONE.name else f"a {message.type!r}"
-    wanted = (
-        "no class is declared for that"
-        if expected is None
-        else f"the code expects {getattr(expected, '__name__', expected)}"
-    )
+    wanted = "no class is declared for that" if expected is None else f"the code expects {_names(expected)}"
     raise _OtherReply(f"the reply is {got}, and {wanted}")
+
+
+def _names(classes: Any) -> str:
+    return " or ".join(each.__name__ for each in union_members(classes))
