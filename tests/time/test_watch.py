@@ -1,8 +1,13 @@
 import asyncio
+import threading
+from types import SimpleNamespace
 
+import pydantic
 import pytest
 
-from postroad import Context, InvalidMessage, Reject, Workflow
+from postroad import Bus, Context, InvalidMessage, Reject, Workflow
+from postroad.core import coroutines
+from postroad.sending import polling, watching
 from tests.support.database import connection_type
 from tests.time.messages import Order, Paid, Shipped, Work, Worked
 
@@ -96,3 +101,61 @@ def test_a_watch_ends_with_what_was_not_handled(bus, start):
         ("shop/work", "cancelled"),
         ("shop/work", "failed"),
     ]
+
+
+def test_a_timeout_that_was_not_needed_is_no_fault(bus, start):
+    @bus.workflow(by="order")
+    async def fulfil(order: Order, flow: Workflow):
+        await flow.receive(Paid, timeout=60)
+
+    start()
+    id, _ = bus.send_many([Order("a"), Paid("a")])
+    assert [each.value for each in bus.watch(id)] == [Order("a")]
+
+
+def test_a_model_as_progress_has_its_aliases(bus, start):
+    class Token(pydantic.BaseModel):
+        token_text: str = pydantic.Field(alias="tokenText")
+
+    @bus.handler
+    def work(message: Work, ctx: Context):
+        ctx.progress(Token(tokenText="hi"))
+
+    start()
+    assert [each.value for each in bus.watch(bus.send(Work(1)))] == [Work(1), {"tokenText": "hi"}]
+
+
+@pytest.fixture
+def unhandled(sqlite_url):
+    """A bus with no harness, and a conversation that waits for a handler."""
+    bus = Bus("shop", sqlite_url)
+    yield bus, bus.send(Work(1))
+    bus.close()
+
+
+def test_a_silent_conversation_is_read_once_a_second(unhandled, monkeypatch):
+    bus, id = unhandled
+    pauses = []
+    clock = SimpleNamespace(monotonic=lambda: sum(pauses), sleep=pauses.append)
+    for module in (coroutines, polling, watching):
+        monkeypatch.setattr(module, "time", clock)
+    with pytest.raises(TimeoutError):
+        list(bus.watch(id, timeout=30))
+    assert (pauses[0], pauses[-5:]) == (0.02, [1.0] * 5)
+
+
+def test_a_send_does_not_queue_behind_watchers(unhandled, monkeypatch):
+    bus, id = unhandled
+    is_sent = threading.Event()
+    monkeypatch.setattr(watching.Watch, "_poll", lambda _: is_sent.wait())
+
+    async def send_among_watchers():
+        watchers = [asyncio.ensure_future(anext(bus.awatch(id))) for _ in range(40)]
+        try:
+            return await asyncio.wait_for(bus.asend(Work(2), id="urgent"), 60)
+        finally:
+            for each in watchers:
+                each.cancel()
+            is_sent.set()
+
+    assert asyncio.run(send_among_watchers()) == "urgent"

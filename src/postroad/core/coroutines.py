@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 Result = TypeVar("Result")
@@ -38,17 +38,19 @@ async def _call_now(function: Callable[..., Result], *arguments: Any) -> Result:
 
 
 @cache
-def _threads(pid: int) -> ThreadPoolExecutor:
+def _threads(pid: int, name: str) -> ThreadPoolExecutor:
     """One for each process, because a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(thread_name_prefix="postroad io")
+    return ThreadPoolExecutor(thread_name_prefix=f"postroad {name}")
 
 
-def _call_on_thread(function: Callable[..., Result], *arguments: Any) -> Awaitable[Result]:
+def _call_on_thread(pool: str, function: Callable[..., Result], *arguments: Any) -> Awaitable[Result]:
     """Sends that wait for a handler's lock must not fill the default executor, which it may need."""
     return asyncio.get_running_loop().run_in_executor(
-        _threads(os.getpid()), copy_context().run, function, *arguments
+        _threads(os.getpid(), pool), copy_context().run, function, *arguments
     )
 
 
 BLOCKING = IOMode(_call_now, lambda seconds: _call_now(time.sleep, seconds))
-AWAITING = IOMode(_call_on_thread, asyncio.sleep)
+AWAITING = IOMode(partial(_call_on_thread, "io"), asyncio.sleep)
+# A web server may have hundreds of watchers. They have their own threads, so that no send queues behind them.
+WATCHING = IOMode(partial(_call_on_thread, "watch"), asyncio.sleep)

@@ -1,5 +1,6 @@
 """`bus.watch`: follows a conversation's messages and progress."""
 
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from postroad.core import limits
-from postroad.core.coroutines import AWAITING, BLOCKING, IOMode, run_now
+from postroad.core.coroutines import BLOCKING, WATCHING, IOMode, run_now
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import InvalidMessage, PostroadError, StoreUnavailable
 from postroad.core.messages.envelope import Envelope
@@ -25,6 +26,7 @@ from postroad.sending.sender import Sender
 from postroad.stores.log.conversations import StoredFault, StoredUpdate
 
 _SHORTEST_PAUSE = 0.02  # seconds; a stream of tokens would otherwise be read one at a time
+_LONGEST_PAUSE = 1.0  # a conversation may wait days for a person, with their browser watching
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Watch:
             yield update
 
     async def __aiter__(self) -> AsyncIterator[Update]:
-        while update := await self._next(AWAITING):
+        while update := await self._next(WATCHING):
             yield update
 
     async def _next(self, io_mode: IOMode) -> Update | None:
@@ -81,7 +83,7 @@ class Watch:
         return self._ready.popleft() if self._ready else None
 
     async def _await_more(self, io_mode: IOMode) -> None:
-        pauses = self._sender.service.polling(self._timeout)
+        pauses, began = self._sender.service.polling(self._timeout), time.monotonic()
         while not self._has_ended:
             await io_mode.call(self._poll)
             if self._ready or self._has_ended:
@@ -91,7 +93,8 @@ class Watch:
                     f"nothing happened in {self._id!r} for {self._timeout:g} s: "
                     f"watch again with after={self._cursor} to go on"
                 )
-            await io_mode.sleep(pause and max(pause, _SHORTEST_PAUSE))
+            backoff = min((time.monotonic() - began) / 20, _LONGEST_PAUSE)
+            await io_mode.sleep(pause and max(pause, backoff, _SHORTEST_PAUSE))
 
     def _poll(self) -> None:
         with suppress(StoreUnavailable):

@@ -1,5 +1,6 @@
 """The SQLite store's own connections and transactions."""
 
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -117,4 +118,5 @@ class Database:
 @cache
 def _native(sql: str) -> str:
     listed = LIST_PARAMETER.sub(r"in (select value from json_each(:\1))", sql)
-    return listed.replace("postroad.now()", ":store_clock").replace("postroad.", "postroad_")
+    # After a quote it is no table, but a text such as the name of a message type.
+    return re.sub(r"(?<!')postroad\.", "postroad_", listed.replace("postroad.now()", ":store_clock"))

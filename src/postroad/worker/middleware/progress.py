@@ -100,5 +100,5 @@ def _encoded(value: object) -> str:
 
 def _model_fields(value: object) -> object:
     if dump := getattr(value, "model_dump", None):
-        return dump(mode="json")
+        return dump(mode="json", by_alias=True)
     raise TypeError(f"it has a {type(value).__name__}")
