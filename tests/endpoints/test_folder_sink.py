@@ -52,6 +52,22 @@ def test_files_keep_to_the_folder_and_overwrite_nothing(sink, tmp_path):
     assert visible(tmp_path / "notes") == {"PO%2F1.json": b'{"number":"PO/1"}'}
 
 
+def test_a_harness_writes_to_no_server(monkeypatch):
+    bus, sink, written = Bus("exporter"), FolderSink("sftp://depot@127.0.0.1/in", Export), []
+    monkeypatch.setattr(sink._folder, "publish_once", lambda *arguments: written.append(arguments))
+    bus.include(sink)
+    with Harness(bus) as test:
+        bus.send_many([Export("a.csv", b"1"), Export("", b"2")])
+        test.drain()
+        assert written == test.waiting == [] and [each.message.name for each in test.dead] == [""]
+
+
+def test_a_request_is_answered_once_its_file_is_written(sink):
+    with Harness(sink.bus):
+        assert sink.bus.request(Export("a.csv", b"1")) is None
+        assert visible(sink.path) == {"a.csv": b"1"}
+
+
 @given(st.text(min_size=1, max_size=25) | st.text("./\\%\0a", min_size=1))
 def test_any_name_is_one_visible_step(name):
     try:

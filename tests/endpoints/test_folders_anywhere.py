@@ -57,6 +57,11 @@ def test():
         yield harness
 
 
+@pytest.fixture(autouse=True)
+def sinks_reach_their_servers(monkeypatch):
+    monkeypatch.setattr(sink_module._SinkSubscription, "for_harness", lambda self: self)
+
+
 def source_of(partner, url=None, options=None, **more):
     options = partner.options if options is None else options
     return FolderSource(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -33,9 +34,9 @@ class SteppedWorker:
     @cached_property
     def _runtime(self) -> Runtime:
         """Started lazily, so that a test can first create the tables that resources read."""
-        runtime = self._stack.enter_context(
-            _ManualClockRuntime(self.bus.application(), self._id, self._replacements)
-        )
+        app = self.bus.application()
+        app = replace(app, subscriptions=[each.for_harness() for each in app.subscriptions])
+        runtime = self._stack.enter_context(_ManualClockRuntime(app, self._id, self._replacements))
         for runner in runtime.runners:
             if runner.driver is None and registry.is_django_set_up():
                 # An async handler's queries then use the test's thread, and so see a `TestCase`'s rows.

@@ -48,6 +48,10 @@ class Subscription:
     def prepare(self) -> None:
         """Raise any error that would stop the subscription from running, before the worker reports ready."""
 
+    def for_harness(self) -> "Subscription":
+        """Return what a test harness runs in its place, which must not reach a partner's server."""
+        return self
+
     def routes(self, bus: str) -> list[Route]:
         return self.inputs.routes
 

@@ -41,7 +41,7 @@ class FolderSink(Handlers):
     """Writes each message of a type to a folder. Add it with `bus.include`.
 
     A `File` is written under its own name, and any other message as JSON under its id. While a server is
-    down or refuses the login, messages wait and spend no attempt.
+    down or refuses the login, messages wait and spend no attempt. A test harness writes to no server.
 
     Args:
         path: The folder: a path, `sftp://user@host/path` or `s3://bucket/prefix`. A local one is created
@@ -78,11 +78,11 @@ class FolderSink(Handlers):
     def _receipts(self, bus: str) -> str:
         return f"{self._folder.own}/sent-{digest_of(bus)}"
 
-    def _write(self, bus: str, delivery: Delivery, file: File) -> None:
+    def _write(self, bus: str, delivery: Delivery, name: str, content: bytes) -> None:
         # A new store numbers its messages from 1 again, so the name also covers the id and the time.
         receipt = f"{delivery.message}-{digest_of(self._name, delivery.id, delivery.accepted_at)}"
         try:
-            self._folder.publish_once(f"{self._receipts(bus)}/{receipt}", safe_name(file.name), file.content)
+            self._folder.publish_once(f"{self._receipts(bus)}/{receipt}", name, content)
         except (ServerUnavailable, PermissionError) as error:
             if not self._folder.server:
                 raise
@@ -145,17 +145,26 @@ class _SinkMonitor:
 class _SinkSubscription(Subscription):
     pattern = "folder sink"
 
-    def __init__(self, sink: FolderSink, inputs: Inputs, options: Options) -> None:
+    def __init__(self, sink: FolderSink, inputs: Inputs, options: Options, writes: bool = True) -> None:
         def write(work: UnitOfWork) -> None:
             file = work.message
             if not isinstance(file, File):
                 file = File(f"{work.delivery.id}.json", work.delivery.body or b"")
-            sink._write(work.scope.bus, work.delivery, file)
+            name = safe_name(file.name)
+            if writes:
+                sink._write(work.scope.bus, work.delivery, name, file.content)
 
         super().__init__([Function(write)], inputs, options)
+        self._sink = sink
+
+    def for_harness(self) -> Subscription:
+        if not self._sink._folder.server:
+            return self
+        return _SinkSubscription(self._sink, self.inputs, self.options, writes=False)
 
     async def step(self, work: UnitOfWork) -> None:
         await work.run(self.functions[0], work)
+        work.answer()
 
 
 def safe_name(name: str) -> str:
