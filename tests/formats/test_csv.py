@@ -203,10 +203,17 @@ def test_columns_are_named_by_setting():
 
 
 def test_another_encoding_needs_its_setting():
-    data = CLEAN.encode("utf-16")
+    data = CLEAN.replace("Größe", "Размер").encode("cp1251")
     with pytest.raises(UnreadableFile, match="`encoding`"):
         list(read_records(data, Line, name="a.CSV"))
-    assert list(read_messages(data, Line, name="a.CSV", encoding="utf-16")) == LINES
+    lines = read_messages(data, Line, name="a.CSV", encoding="cp1251")
+    assert [line.order_id for line in lines] == ["Заказ", "Размер"]
+
+
+@pytest.mark.parametrize("setting", [None, "cp1252"])
+@pytest.mark.parametrize("actual", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_byte_order_mark_tells_the_encoding(actual, setting):
+    assert list(read_messages(f"\ufeff{CLEAN}".encode(actual), Line, format="csv", encoding=setting)) == LINES
 
 
 @pytest.mark.parametrize("options", [{"encoding": "nope"}, {"decimal": ";"}, {"separator": "tab"}])
@@ -248,6 +255,12 @@ def test_memory_does_not_grow_with_the_file():
         assert tracemalloc.get_traced_memory()[1] < 2_000_000
     finally:
         tracemalloc.stop()
+
+
+def test_a_file_for_a_program_has_its_text_unescaped_and_its_dates_as_asked():
+    lines = [Line("+49 30 1", "-", 1, Decimal("-1.50"), date(2030, 2, 1)), Line("=", "@", 2)]
+    written = to_csv(lines, separator=";", decimal=",", date_format="%d.%m.%Y", escape_formulas=False)
+    assert written.splitlines()[1:] == [b"+49 30 1;-;1;-1,50;01.02.2030", b"=;@;2;;"]
 
 
 def test_written_text_cannot_run_as_a_formula():

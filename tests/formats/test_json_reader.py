@@ -90,8 +90,9 @@ def test_another_encoding_needs_its_setting():
     data = '{"a":"Größe"}'
     assert "`encoding`" in read(data.encode("cp1252"))[0].problem
     with pytest.raises(UnreadableFile, match="`encoding`"):
-        read(data.encode("utf-16"))
-    assert read(data.encode("utf-16"), encoding="utf-16")[0].body == data.encode()
+        read(data.encode("utf-16-le"))
+    assert read(data.encode("cp1252"), encoding="cp1252")[0].body == data.encode()
+    assert read(data.encode("utf-16"))[0].body == data.encode()
 
 
 def test_a_line_from_a_pipe_comes_before_the_pipe_closes():

@@ -1,5 +1,6 @@
-"""Tells a file's format from its name and its first bytes."""
+"""Tells a file's format and encoding from its name and its first bytes."""
 
+import codecs
 import io
 import os
 import re
@@ -14,6 +15,12 @@ _SUFFIXES = {
     "excel": (".xlsx", ".xlsm", ".xls"),
     "xml": (".xml", ".ubl"),
     "edifact": (".edi", ".edifact", ".edf"),
+}
+# One of UTF-32's marks begins with one of UTF-16's, so it comes first.
+_BYTE_ORDER_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8": (codecs.BOM_UTF8,),
 }
 _MAX_HEAD = 1024
 # The separators after the tag tell an interchange from a CSV heading such as UNBILLED or UNA.
@@ -43,6 +50,11 @@ def format_of(name: str | os.PathLike[str], content: bytes = b"") -> str:
         f"the suffix {suffix!r} names no known format: rename the file, "
         f"or give the `format` setting ({', '.join(_SUFFIXES)})"
     )
+
+
+def marked_encoding(head: bytes) -> str | None:
+    """The encoding that the file's byte-order mark names, if it has one."""
+    return next((name for name, marks in _BYTE_ORDER_MARKS.items() if head.startswith(marks)), None)
 
 
 def peek(stream: IO[bytes]) -> tuple[bytes, IO[bytes]]:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from importlib import import_module
 from typing import IO, TypeAlias, TypeVar, Unpack
 from xml.etree.ElementTree import Element
@@ -13,7 +14,7 @@ import msgspec
 
 from postroad.core.errors import InvalidMessage
 from postroad.formats.cloudevents import to_structured
-from postroad.formats.detection import format_of, peek
+from postroad.formats.detection import format_of, marked_encoding, peek
 from postroad.formats.fields import type_of
 from postroad.formats.json_integers import with_integers
 from postroad.formats.json_reader import read_json
@@ -53,9 +54,12 @@ def read_records(
     """
     chosen = Settings(**settings)
     with _opened(file) as stream:
-        if not (format := chosen.format):
-            head, stream = peek(stream)
-            format = format_of(name or (file if isinstance(file, str | os.PathLike) else ""), head)
+        head, stream = peek(stream)
+        path = name or (file if isinstance(file, str | os.PathLike) else "")
+        format = chosen.format or format_of(path, head)
+        if format in ("csv", "json") and (marked := marked_encoding(head)):
+            # Excel saves in the system's code page or in marked UTF-8, so one partner may send both.
+            chosen = replace(chosen, encoding=marked)
         if format == "json":
             records = read_json(stream, chosen, channel)
             yield from records if message is None else _validated(records, message)

@@ -54,6 +54,7 @@ class ReadSettings(TypedDict, total=False):
     Attributes:
         format: "json", "csv", "excel", "xml" or "edifact". By default `format_of` decides.
         encoding: The text encoding. By default it is UTF-8, or what an XML or EDIFACT file declares.
+            In CSV and JSON, a byte-order mark takes precedence.
         separator: The character between CSV cells. By default it is detected from the header.
         decimal: The decimal mark, "." or ",". By default it is inferred from the first 1,000 rows.
         date_order: "dmy", "mdy" or "ymd". By default it is inferred from the first 1,000 rows.

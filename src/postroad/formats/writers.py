@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -53,8 +53,10 @@ def to_csv(
     decimal: str = ".",
     encoding: str = "utf-8",
     columns: Mapping[str, str] | None = None,
+    date_format: str | None = None,
+    escape_formulas: bool = True,
 ) -> bytes:
-    """Write messages as CSV with a header. Text that looks like a formula gets a leading apostrophe.
+    """Write messages as CSV with a header, and with CRLF at the end of each line.
 
     Args:
         messages: Instances of one class.
@@ -62,6 +64,9 @@ def to_csv(
         decimal: The decimal mark, "." or ",".
         encoding: The text encoding.
         columns: Maps a field's name to its heading, where the two differ.
+        date_format: The `strftime` format of `date` fields, such as "%d.%m.%Y". The default is ISO 8601.
+        escape_formulas: Whether text that begins with `=`, `+`, `-` or `@` gets a leading apostrophe, so
+            that no spreadsheet runs it. Turn it off for a program that would keep the apostrophe.
 
     Returns:
         The file's content, which is empty if there are no messages.
@@ -74,20 +79,31 @@ def to_csv(
     output = io.StringIO()
     writer = csv.writer(output, delimiter=separator)
     model: Any = None
+
+    def text_cell(text: str) -> str:
+        return f"'{text}" if escape_formulas and FORMULA.match(text) else text
+
+    def cell(value: Any, field: Field) -> str:
+        if value is None:
+            return ""
+        if date_format and field.type is date:
+            return date.fromisoformat(value).strftime(date_format)
+        text = _as_text(value, field.type)
+        return text.replace(".", decimal) if _is_number(value, field.type) else text_cell(text)
+
     for message in messages:
         if model is None:
             model = type(message)
             check_columns(model, settings.columns)
             writer.writerow(
-                _escape_formula(settings.columns.get(field.name, field.written_key))
-                for field in fields_of(model)
+                text_cell(settings.columns.get(field.name, field.written_key)) for field in fields_of(model)
             )
         elif type(message) is not model:
             raise InvalidMessage(
                 f"a table holds one class, not {model.__name__} and {type(message).__name__}: write two files"
             )
         values = _values(message)
-        writer.writerow(_cell(_lookup(values, field), field, decimal) for field in fields_of(model))
+        writer.writerow(cell(_lookup(values, field), field) for field in fields_of(model))
     return _encoded(output.getvalue(), encoding, "use another `encoding`, such as utf-8")
 
 
@@ -216,15 +232,6 @@ def _as_text(value: Any, annotation: Any) -> str:
     if _is_number(value, annotation):
         return format(Decimal(str(value)), "f")
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
-def _cell(value: Any, field: Field, decimal: str) -> str:
-    text = "" if value is None else _as_text(value, field.type)
-    return text.replace(".", decimal) if _is_number(value, field.type) else _escape_formula(text)
-
-
-def _escape_formula(text: str) -> str:
-    return f"'{text}" if FORMULA.match(text) else text
 
 
 def _xml_name(name: str) -> str:
