@@ -92,11 +92,12 @@ def test_files_are_read_oldest_first_however_they_were_saved(inbox):
     assert inbox.sent() == [("001", 1), ("002", 2), ("003", 3), ("Grüße", 4)]
 
 
-def test_a_bad_row_is_invalid_and_a_corrected_file_adds_only_that_row(inbox):
+def test_a_bad_row_is_invalid_and_a_corrected_file_adds_only_that_row(inbox, caplog):
     inbox.drop("lines.csv", "item,quantity\na,1\nb,many\nc,3\n")
     inbox.read(Numbered)
     [dead] = inbox.test.dead
     assert dead.reason == "invalid" and all(part in dead.error for part in ("lines.csv", "row 3", "quantity"))
+    assert "1 record(s) of lines.csv are invalid" in caplog.text
     inbox.drop("lines.csv", "item,quantity\na,1\nb,2\nc,3\n")
     inbox.read(Numbered)
     assert inbox.sent() == [("a", 1), ("c", 3), ("b", 2)] and len(inbox.test.dead) == 1

@@ -170,6 +170,7 @@ class Sent:
     messages: int = 0
     duplicates: int = 0
     conflicts: int = 0
+    invalid: int = 0
 
     def log(self, source: str, origin: str) -> None:
         """A file that adds nothing may be meant as new data, so that is a warning."""
@@ -183,6 +184,10 @@ class Sent:
             )
         else:
             log.info("%s: read %d message(s) from %s", source, self.messages, origin)
+        if self.invalid:
+            log.error(
+                "%s: %d record(s) of %s are invalid, and are dead letters", source, self.invalid, origin
+            )
 
 
 def send_checked(
@@ -192,6 +197,7 @@ def send_checked(
     sent = Sent()
     for chunk in spool.chunks(checked):
         sent.messages += len(chunk)
+        sent.invalid += sum(bool(each.invalid) for each in chunk)
         if sent.messages > stored:
             if intake.stop.is_set():
                 raise WorkerStopping
