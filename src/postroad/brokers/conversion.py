@@ -27,10 +27,10 @@ class Converter:
         converted, keyed = [], list[Keyed]()
         for arrived in batch:
             if received := self._mapper.map(arrived):
-                converted.append((received, self._storable(received, arrived.envelope, keyed)))
+                converted.append((received, self._storable(received, arrived, keyed)))
         return converted, keyed
 
-    def _storable(self, received: Received, arrived: Envelope, keyed: list[Keyed]) -> Outgoing:
+    def _storable(self, received: Received, arrived: Received, keyed: list[Keyed]) -> Outgoing:
         envelope, problem = received.envelope, received.problem
         if envelope.tenant is not None or envelope.priority is not None:
             # A transport of the user's own may pass on whatever its broker delivered.
@@ -63,10 +63,13 @@ class Converter:
                 )
             else:
                 message.invalid = problem
+                if received.problem != arrived.problem:
+                    # Its binding found no type, so a retry must not pass it off as its channel's type.
+                    added[PROBLEM] = problem_prefix(envelope.body) + problem
         if record_key and has_key_function and problem is None:
             message.key = record_key
         elif record_key and may_differ and message.key != record_key:
-            keyed.append(Keyed(message, arrived.channel, record_key))
+            keyed.append(Keyed(message, arrived.envelope.channel, record_key))
             if envelope.body is None:
                 added[RECORD_KEY] = record_key
         if received.raw and (received.is_lossy or self._mapper.is_bound(envelope.channel)):

@@ -20,9 +20,12 @@ class _NoType(Exception):
 
 
 def consumed(bindings: Mapping[str, Binding], interests: Sequence[Interest]) -> list[Interest]:
-    """The interests to give a transport. One channel stands for all that arrive from a place alike."""
+    """The interests to give a transport. One channel stands for all that arrive from a place alike.
+
+    A message that fits no type stays on that channel, so a sensitive one is preferred, which masks it.
+    """
     found, readers = [], {}
-    for interest in interests:
+    for interest in sorted(interests, key=lambda each: not _is_sensitive(each.channel)):
         binding = bindings.get(interest.channel)
         if binding is None or not binding.is_one_stream:
             found.append(interest)
@@ -38,10 +41,16 @@ def consumed(bindings: Mapping[str, Binding], interests: Sequence[Interest]) -> 
 
 
 class Mapper:
-    """For one broker. `bindings` are those with a place, by channel."""
+    """For one broker. `bindings` are those with a place, by channel.
 
-    def __init__(self, bus: str, bindings: Mapping[str, Binding]) -> None:
+    A tombstone whose type is unknown goes to the first of `tombstone_channels` that its binding has.
+    """
+
+    def __init__(
+        self, bus: str, bindings: Mapping[str, Binding], tombstone_channels: Sequence[str] = ()
+    ) -> None:
         self._bus = bus
+        self._tombstone_channels = tombstone_channels
         self._bindings = {name: each for name, each in bindings.items() if each.direction != "out"}
         # An exchange may ignore routing keys, so its message could belong to any channel that is bound to it.
         self._candidates = {
@@ -83,15 +92,11 @@ class Mapper:
             binding = self._bindings[channel]
             key, id = _name(binding.key, raw), _name(binding.id, raw)
         except _NoType as error:
-            return (
-                None if binding.unknown == "skip" else received._replace(problem=limits.storable(str(error)))
-            )
+            return None if binding.unknown == "skip" else _unmapped(received, str(error))
         except CodecUnavailable:
             raise
         except Exception as error:
-            return received._replace(
-                problem=limits.storable(f"a function of its binding failed: {describe(error)}")
-            )
+            return _unmapped(received, f"a function of its binding failed: {describe(error)}")
         envelope = msgspec.structs.replace(
             envelope,
             channel=channel,
@@ -108,9 +113,10 @@ class Mapper:
             except Exception:
                 if raw.body is not None:
                     raise
-                return received.envelope.channel  # The function needs a body, and a tombstone has none.
+                # The function needs a body, and a tombstone has none.
+                return self._tombstone_channel(received, binding)
             if chosen is None and raw.body is None and not raw.headers:
-                return received.envelope.channel
+                return self._tombstone_channel(received, binding)
             if channel := _channel_named(chosen, binding.channels):
                 return channel
             raise _NoType(
@@ -128,6 +134,12 @@ class Mapper:
             f"{', '.join(candidates)} it is. Bind them together, with type="
         )
 
+    def _tombstone_channel(self, received: Received, binding: Binding) -> str:
+        channel = next((each for each in self._tombstone_channels if each in binding.channels), None)
+        if channel is None and binding.unknown == "skip":
+            raise _NoType("it is a tombstone, and no handler takes those")
+        return channel or received.envelope.channel
+
     def _is_stray(self, received: Received, candidates: list[str]) -> bool:
         """Whether all its exchange's bindings name a routing key, and it has another."""
         return received.raw is not None and all(
@@ -141,6 +153,15 @@ class Mapper:
         return isinstance(routing_key, str) and topics.matches(
             channel if pattern is None else pattern, routing_key
         )
+
+
+def _is_sensitive(channel: str) -> bool:
+    return bool((declared := type_named(channel)) and declared.sensitive)
+
+
+def _unmapped(received: Received, why: str) -> Received:
+    remedy = "A retry does not ask the binding again: discard it, or use `postroad dead edit --type TYPE`"
+    return received._replace(problem=limits.storable(f"{why}. {remedy}"))
 
 
 def _share_exchange(one: Binding, other: Binding) -> bool:

@@ -38,7 +38,8 @@ def broker_parts(
             # Not assigned, because a subclass may be a frozen dataclass.
             vars(transport).update(ordered_channels=ordered, batch_limit=batch_limit)
         links[name] = BrokerLink(name, transport, bus, mapping.consumed(places, wanted))
-        link, converter = links[name], Converter(mapping.Mapper(bus, places), wanted)
+        mapper = mapping.Mapper(bus, places, _tombstone_channels(bus, subscriptions, places))
+        link, converter = links[name], Converter(mapper, wanted)
         unread = _unread(places.values(), wanted)
         sources += [BrokerIntake(link, converter, routing.shard, unread), link, BrokerMonitor(link)]
         if transport.keeps_history:
@@ -57,6 +58,20 @@ def _unread(bindings: Iterable[Binding], wanted: Sequence[Interest]) -> list[Bin
     return [
         each for each in dict.fromkeys(bindings) if each.direction == "in" and taken.isdisjoint(each.channels)
     ]
+
+
+def _tombstone_channels(bus: str, subscriptions: Sequence[Subscription], bound: Iterable[str]) -> list[str]:
+    """The channels on which a handler takes tombstones, first those on which the fewest others do not."""
+    refusals = {}
+    for channel in bound:
+        taken = [
+            each.inputs.takes_tombstones(channel)
+            for each in subscriptions
+            if any(role != "tap" and topics.matches(topic, channel) for topic, role in each.routes(bus))
+        ]
+        if any(taken):
+            refusals[channel] = taken.count(False)
+    return sorted(refusals, key=refusals.__getitem__)
 
 
 def _ordered_channels(bus: str, subscriptions: Sequence[Subscription], wanted: set[str]) -> frozenset[str]:

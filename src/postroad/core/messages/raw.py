@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -53,6 +54,17 @@ def pack(raw: Raw) -> str:
 def unpack(packed: str, body: bytes | None) -> Raw:
     key, headers, routing_key, properties = msgspec.msgpack.decode(base64.b64decode(packed))
     return Raw(body=body, key=key, headers=headers, routing_key=routing_key, properties=properties)
+
+
+def readable_headers(headers: Mapping[str, Any]) -> dict[str, Any]:
+    """For operators: the broker's properties, such as the offset, in place of their packed form."""
+    shown = {name: value for name, value in headers.items() if name != PROBLEM}
+    # The header may be missing or masked, and an imported letter may have anything there.
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
+        raw = unpack(headers[RAW], None)
+        properties = {"routing_key": raw.routing_key, **raw.properties}
+        shown[RAW] = ", ".join(f"{name} {value}" for name, value in properties.items() if value is not None)
+    return shown
 
 
 def problem_prefix(body: bytes | None) -> str:

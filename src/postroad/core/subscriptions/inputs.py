@@ -107,6 +107,10 @@ class Inputs:
             return False
         return True
 
+    def takes_tombstones(self, channel: str) -> bool:
+        """Whether a message of this channel reaches the code even if it has no body."""
+        return self._takes_tombstones or (self.takes_envelopes and channel not in self.types)
+
     def decode(self, delivery: Delivery) -> Any:
         if self._has_patterns and delivery.channel.startswith(topics.OUTSIDE_REPLIES):
             raise Filtered

@@ -13,11 +13,13 @@ import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
+from postroad.core.messages import topics
 from postroad.core.messages.alerts import dead_letter_ref
 from postroad.core.messages.hidden_errors import safe_problem
 from postroad.core.messages.keys import key_text
 from postroad.core.messages.outgoing import ANY_SOURCE
-from postroad.core.messages.sensitive import MASK
+from postroad.core.messages.raw import PROBLEM
+from postroad.core.messages.sensitive import MASK, FieldNames
 from postroad.core.messages.types import MessageType, type_named
 from postroad.core.serialization.content_types import is_json
 from postroad.core.serialization.schemas import Schema, field_aliases, field_traits
@@ -73,9 +75,14 @@ class Editor:
         original = stored.body or b""
         return restored_json(body, original, self._masks.content(original, stored.type, stored.channel))
 
-    def edit(self, letter: StoredLetter, body: bytes, action: LetterAction) -> Edited:
+    def edit(
+        self, letter: StoredLetter, body: bytes | None, action: LetterAction, type: str | None = None
+    ) -> Edited:
         stored = self.message(letter.message)
-        body, contract = self.unmasked(body, stored), self._contract(letter, stored)
+        body = (stored.body or b"") if body is None else self.unmasked(body, stored)
+        if type is not None:
+            stored = self._with_type(letter, stored, type, body)
+        contract = self._contract(letter, stored)
         old_id = stored.id if stored.has_business_id else None
         sensitive = self._masks.names(stored.type, stored.channel)
         try:
@@ -109,6 +116,36 @@ class Editor:
             raise NotFound(f"{letter.ref} is no longer a dead letter: someone else has just acted on it")
         action.record(self.tx, letter.subscription, [copy], original=letter.message)
         return Edited(id, dead_letter_ref(copy, letter.subscription), is_validated)
+
+    def _with_type(
+        self, letter: StoredLetter, stored: StoredMessage, type: str, body: bytes
+    ) -> StoredMessage:
+        """The message as if its binding had given it this type."""
+        headers = dict(stored.headers)
+        if headers.pop(PROBLEM, None) is None:
+            raise Refused("its type is known already: edit only its body")
+        subscription = self.directory.by_id.get(letter.subscription)
+        taken = {
+            channel.type: channel
+            for channel in self.tx.subscriptions.channels()
+            if subscription and any(topics.matches(topic, channel.name) for topic in subscription.topics)
+        }
+        if type not in taken:
+            raise Refused(
+                f"{self.directory.name(letter.subscription)} does not take {type!r}: send the body "
+                "with `postroad send`, and discard the letter"
+            )
+        channel = taken[type]
+        exposed = self._masks.names(stored.type, stored.channel) - self._masks.names(type, channel.name)
+        if exposed and FieldNames(exposed).are_in_text(body.decode(errors="replace")):
+            raise Refused(f"as a {type}, it would show a field that is sensitive now: give a body without it")
+        return msgspec.structs.replace(
+            stored,
+            type=type,
+            channel=channel.name,
+            kind=channel.kind,
+            encoded_headers=msgspec.json.encode(headers).decode(),
+        )
 
     def _contract(self, letter: StoredLetter, stored: StoredMessage) -> MessageContract | None:
         """The contract for the message's type, or else for its channel's. The letter's bus comes first."""

@@ -129,25 +129,26 @@ class Fixes:
                 result.count += sum(restoring.restore(tx, directory, each, record) for each in batch)
         return result
 
-    def edit(self, id: str, body: bytes) -> Edited:
+    def edit(self, id: str, body: bytes | None, *, type: str | None = None) -> Edited:
         """Give a dead letter a new body. It stays dead, under a new ref, until it is retried.
 
         Args:
             id: The message's id, or the letter's `ref`.
-            body: The new body. A sensitive field that is left masked keeps its value.
+            body: The new body. A sensitive field that is left masked keeps its value. None keeps the body.
+            type: For a message whose binding found no type, the name of one that the letter's handler takes.
 
         Returns:
             The letter's id and ref after the edit.
 
         Raises:
             NotFound: There is no such dead letter.
-            Refused: Several letters match, the body is invalid, its new id is taken, or the subscription
-                is handing commands over.
+            Refused: Several letters match, the body is invalid, its new id is taken, `type` does not
+                suit the letter, or the subscription is handing commands over.
         """
         selection = Selection(ids=(id,))
         letter = Scan(self._access, selection).one()
         with self._access.transaction() as tx:
-            return Editor(tx).edit(letter, body, self._action("edit", selection))
+            return Editor(tx).edit(letter, body, self._action("edit", selection), type)
 
     def dry_run(self, app: Application, id: str, body: bytes | None = None) -> DryRun:
         """Run a dead letter's handler in this process, and roll back its writes and messages.

@@ -10,6 +10,7 @@ import msgspec
 from postroad.core.messages import topics
 from postroad.core.messages.alerts import dead_letter_ref
 from postroad.core.messages.delivery import Outcome
+from postroad.core.messages.raw import readable_headers
 from postroad.core.messages.sensitive import masked
 from postroad.operations.directory import Directory
 from postroad.operations.reports.masking import Body, Masks
@@ -246,7 +247,7 @@ class MessageView:
         return Content(
             self.masks.body(stored.body, stored.content_type, message.type, message.channel),
             stored.content_type,
-            masked(stored.headers, self.masks.names(message.type, message.channel)),
+            readable_headers(masked(stored.headers, self.masks.names(message.type, message.channel))),
         )
 
     def search(self, text: str, before: int | None, limit: int) -> SearchResult:

@@ -165,7 +165,7 @@ class MessageWriter(MessageReader):
         return number
 
     def add_edit(self, edited: StoredMessage, subscription: int, reserves_id: bool) -> int | None:
-        """Add a copy of message `edited.number` that has the id, key, tenant and content of `edited`.
+        """Add a copy of message `edited.number` that has the id, type, key, tenant and content of `edited`.
 
         If it `reserves_id`, a later message with that id is a duplicate of the copy. Returns the copy's
         number, or None if the subscription is handing commands over, which a new message would miss.

@@ -96,8 +96,8 @@ insert into postroad.message (
     seq, cause, accepted_at, sender, version, hops, id, channel, scope, source, type, kind, key,
     correlation_id, causation_id, content_type, headers, body, tenant, priority
 )
-select :copy, seq, postroad.now(), sender, version, hops, :id, channel, :scope, source, type, kind, :key,
-    correlation_id, causation_id, :content_type, headers, :body, :tenant, priority
+select :copy, seq, postroad.now(), sender, version, hops, :id, :channel, :scope, source, :type, :kind, :key,
+    correlation_id, causation_id, :content_type, :encoded_headers, :body, :tenant, priority
 from postroad.message where seq = :number
     and not exists (select 1 from postroad.backlog_job where subscription = :subscription and verb <> 'replay')
 returning 1;

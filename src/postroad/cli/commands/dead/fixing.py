@@ -141,6 +141,10 @@ def edit(
     body: Annotated[
         str | None, typer.Option(metavar="FILE", help="The new body, or -. Default: $EDITOR.")
     ] = None,
+    type: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Its type, if its binding found none. Alone, it keeps the body."),
+    ] = None,
     then_retry: Annotated[bool, typer.Option("--retry", help="Retry it afterwards.")] = False,
     subscription: SubscriptionFilter = None,
     as_json: AsJson = False,
@@ -149,7 +153,8 @@ def edit(
     """Replace a letter's body. The new body is validated, and the original is kept."""
     api = open_operations(store)
     letter = api.dead.show(id, subscription)
-    edited = api.mending.edit(letter.ref, _from_editor(letter.content.body) if body is None else _read(body))
+    new_body = _read(body) if body else None if type else _from_editor(letter.content.body)
+    edited = api.mending.edit(letter.ref, new_body, type=type)
     if not edited.is_validated:
         print_stderr("The store knows no schema for its type and version, so the body was not validated.")
     retried = api.mending.retry(Selection(ids=(edited.ref,))).count if then_retry else 0
