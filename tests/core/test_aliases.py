@@ -19,7 +19,7 @@ from postroad.core.messages.sensitive import masked_json
 from postroad.core.messages.types import message_type
 from postroad.core.serialization.schemas import json_schema
 from postroad.formats import read_messages, to_csv, to_xml
-from postroad.operations.dead.validation import validation_error
+from postroad.operations.validation import validation_error
 from postroad.testing import Harness
 from tests.support.database import query
 

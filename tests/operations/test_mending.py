@@ -130,6 +130,17 @@ def test_an_edit_spells_a_key_and_an_id_as_the_code_would(project, ops):
         assert app.bus.send(booking) == edited.id
 
 
+def test_an_edit_of_nested_fields_changes_the_key_the_id_and_the_tenant(project, ops):
+    app = project.load("tests.operations.apps.nested_keys")
+    with Harness(app.bus, store=project.url, raise_errors=False) as harness:
+        app.bus.send(app.Collect(app.Invoice(1, "a", "acme")))
+        harness.drain()
+        edited = ops.mending.edit("1", b'{"invoice": {"number": 2, "account": "b", "company": "zenith"}}')
+
+        letter = ops.dead.show(edited.ref)
+        assert (letter.id, letter.key, letter.message.tenant) == ("2", "b", "zenith")
+
+
 @pytest.fixture
 def aliased(project):
     """An application with one dead letter, whose key and id fields have one-way aliases."""

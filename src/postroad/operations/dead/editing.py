@@ -5,9 +5,7 @@ So an edit is a new message, caused by the original, that takes the letter's pla
 """
 
 from contextlib import suppress
-from datetime import datetime, time
 from typing import Any, NamedTuple
-from uuid import UUID
 
 import msgspec
 
@@ -24,18 +22,16 @@ from postroad.core.messages.types import MessageType, type_named
 from postroad.core.serialization.content_types import is_json
 from postroad.core.serialization.schemas import Schema, field_aliases, field_traits
 from postroad.core.subscriptions.contract import MessageContract
+from postroad.operations.body_fields import ABSENT, normalised, value_at
 from postroad.operations.controls.actions import LetterAction
 from postroad.operations.dead.unmasking import restored_json
-from postroad.operations.dead.validation import validation_error
 from postroad.operations.directory import Directory
 from postroad.operations.errors import NotFound, Refused
 from postroad.operations.reports.masking import Masks
+from postroad.operations.validation import valid_json
 from postroad.stores.admin.access import AdminTransaction
 from postroad.stores.admin.dead_letters import StoredLetter
 from postroad.stores.admin.messages import StoredMessage
-
-# The types for which JSON has several spellings of one value, by their trait in a schema.
-_NORMALISED_TYPES = {"date-time": datetime, "time": time, "uuid": UUID, "number": float}
 
 
 class Edited(msgspec.Struct):
@@ -223,14 +219,8 @@ def _validate(
     limits.check_size(body)
     if not contract and not is_json(stored.content_type):
         return None, False
-    limits.check_nesting(body)
-    try:
-        value = msgspec.json.decode(body)
-    except ValueError as error:
-        raise InvalidMessage(f"the body is not JSON: {error}") from None
     schema = contract.schema if contract and contract.version == stored.version else None
-    if schema and (problem := validation_error(value, schema, sensitive)):
-        raise InvalidMessage(problem)
+    value = valid_json(body, schema, sensitive)
     # The message's class may be loaded in this process, as it is in a mounted console.
     if contract and (declared := type_named(stored.type)):
         _decode(declared, body, stored.version, sensitive)
@@ -259,20 +249,10 @@ def _recompute(
     return text and limits.check_text(what, text)
 
 
-def normalised(value: Any, traits: list[str]) -> Any:
-    """Decode a value as its class would, because senders make a key from decoded values."""
-    for trait, cls in _NORMALISED_TYPES.items():
-        if trait in traits and not (type(value) is int and "integer" in traits):
-            with suppress(msgspec.ValidationError):
-                return msgspec.convert(value, cls)
-    return value
-
-
 def _field_values(body: Any, fields: list[str], schema: Schema | None) -> list[dict[str, Any]]:
     """For each field, the body's values under the field's name and under its aliases."""
-    members = body if isinstance(body, dict) else {}
     names = ([field, *(field_aliases(schema, field) or ())] for field in fields)
-    return [{name: members[name] for name in each if name in members} for each in names]
+    return [{name: value for name in each if (value := value_at(body, name)) is not ABSENT} for each in names]
 
 
 def _check_unambiguous(what: str, field: str, found: dict[str, Any], schema: Schema | None) -> None:
@@ -281,5 +261,5 @@ def _check_unambiguous(what: str, field: str, found: dict[str, Any], schema: Sch
     if any(each != values[0] for each in values):
         names = " and ".join(f"`{name}`" for name in found)
         raise InvalidMessage(f"{names} are one field of the {what}, and they differ: keep one of them")
-    if not found and field_aliases(schema, field) is not None:
+    if not found and ("." in field or field_aliases(schema, field) is not None):
         raise InvalidMessage(f"the {what} needs `{field}`: give it under that name")

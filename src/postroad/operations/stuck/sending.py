@@ -15,10 +15,10 @@ from postroad.core.messages.types import type_named
 from postroad.core.serialization.content_types import is_json
 from postroad.core.serialization.schemas import Schema, field_traits, root_of
 from postroad.core.subscriptions.contract import MessageContract
-from postroad.operations.dead.editing import normalised
-from postroad.operations.dead.validation import validation_error
+from postroad.operations.body_fields import ABSENT, normalised, value_at
 from postroad.operations.errors import NotFound, Refused
 from postroad.operations.stuck.acting import OPERATORS_SOURCE, Acting
+from postroad.operations.validation import valid_json
 from postroad.stores.admin.access import AdminReader
 from postroad.stores.admin.subscriptions import NO_HANDLER_ID
 
@@ -93,7 +93,8 @@ def compose(
     if internal := next(filter(is_internal_header, headers), None):
         raise Refused(f"Postroad itself sets the header {internal!r}, so leave it out")
     try:
-        value = _validated(body, contract)
+        limits.check_size(body)
+        value = valid_json(body, contract.schema)
         business_id = _text_of("id", value, contract.id, contract.schema)
         envelope = Envelope(
             id=business_id or id or new_id(),
@@ -119,30 +120,16 @@ def compose(
     return message
 
 
-def _validated(body: bytes, contract: MessageContract) -> Any:
-    limits.check_size(body)
-    limits.check_nesting(body)
-    try:
-        value = msgspec.json.decode(body)
-    except ValueError as error:
-        raise InvalidMessage(f"the body is not JSON: {error}") from None
-    if problem := validation_error(value, contract.schema or {}):
-        raise InvalidMessage(problem)
-    return value
-
-
 def _text_of(what: str, body: Any, fields: list[str], schema: Schema | None) -> str | None:
     """The key, id or tenant that the message's class would make of these fields."""
     values = []
     for field in fields:
-        value, traits = body, field_traits(schema, field)
-        for name in [field] if isinstance(body, dict) and field in body else field.split("."):
-            value = value.get(name, ...) if isinstance(value, dict) else None if value is None else ...
-        if value is ... and {"default", "unknown"} & set(traits):
+        value, traits = value_at(body, field), field_traits(schema, field)
+        if value is ABSENT and {"default", "unknown"} & set(traits):
             raise InvalidMessage(f"the {what} needs `{field}`: give it under that name")
         if isinstance(value, float) and "integer" in traits and "number" not in traits:
             value = int(value)
-        values.append(None if value is ... else normalised(value, traits))
+        values.append(None if value is ABSENT else normalised(value, traits))
     text = key_text(tuple(values)) if values else None
     if what != "key" and text == key_text(""):
         raise InvalidMessage(f"the field that holds the {what} is empty: give it a value")

@@ -9,6 +9,8 @@ from typing import Any
 
 import msgspec
 
+from postroad.core import limits
+from postroad.core.errors import InvalidMessage
 from postroad.core.messages.sensitive import FieldNames
 from postroad.core.serialization.schemas import Schema, under_aliases
 
@@ -20,6 +22,18 @@ _FORMATS = {
     "uuid": uuid.UUID,
     "decimal": Decimal,
 }
+
+
+def valid_json(body: bytes, schema: Schema | None, sensitive: Collection[str] = ()) -> Any:
+    """Decode a body, or raise `InvalidMessage` if it is not JSON, nests too deeply or breaks the schema."""
+    limits.check_nesting(body)
+    try:
+        value = msgspec.json.decode(body)
+    except ValueError as error:
+        raise InvalidMessage(f"the body is not JSON: {error}") from None
+    if schema and (problem := validation_error(value, schema, sensitive)):
+        raise InvalidMessage(problem)
+    return value
 
 
 def validation_error(value: Any, schema: Schema, sensitive: Collection[str] = ()) -> str | None:
