@@ -20,6 +20,7 @@ import msgspec
 import pydantic
 import pytest
 from asyncpg.pgproto.pgproto import UUID as RowUUID
+from django.utils.safestring import mark_safe
 from pydantic import BaseModel, Field
 
 from postroad import Bus, InvalidMessage, PostroadError, command, event, step
@@ -155,6 +156,8 @@ def test_a_handler_gets_what_was_sent_and_nothing_of_a_refused_message(store_url
         (dict[str, Any], {"hush": (1, 2)}, "$.it[...]", "not Any"),
         (list, [{1}], "$.it[0]", "not Any"),
         (Any, Size.SMALL, "$.it", "not Any"),
+        (Any, mark_safe("hush"), "$.it", "not Any"),
+        (list[Any], [mark_safe("hush"), object()], "$.it[1]", "cannot be written as JSON"),
         (Any, OrderedDict(a=1), "$.it", "not Any"),
         (Any, Animal("hush"), "$.it", "not Any"),
         (dict, {1: "hush"}, "$.it[...]", "type of the keys"),
@@ -179,6 +182,8 @@ def test_a_value_that_would_change_is_refused_without_being_quoted(holding, anno
         (Annotated[float, "metres"], 3, 3.0),
         (Decimal, 3, Decimal(3)),
         (str, Size.SMALL, "small"),
+        (str, mark_safe("<b>"), "<b>"),
+        (dict[str, list[str]], {mark_safe("a"): [mark_safe("<b>")]}, {"a": ["<b>"]}),
         (Size, "small", Size.SMALL),
         (frozenset[int], {1}, frozenset({1})),
         (set[int], [1], {1}),
@@ -213,6 +218,18 @@ def test_a_well_typed_value_arrives(holding, annotation, value):
 def test_a_zone_arrives_as_its_offset_even_while_the_clocks_change(holding, fold):
     sent = datetime(2026, 10, 25, 2, 30, tzinfo=BERLIN, fold=fold)
     assert arrival(holding(datetime, sent)).it.isoformat() == sent.isoformat()
+
+
+def test_a_subclass_of_str_is_plain_text_in_every_name():
+    @event("fidelity.rendered", key="name")
+    @dataclass
+    class Rendered:
+        name: str
+
+    text = mark_safe("a")
+    sent = prepare(Rendered(text), "shop", {"id": text, "tenant": text, "headers": {text: text}})
+    assert [type(each) for each in (sent.id, sent.key, sent.tenant)] == [str] * 3
+    assert (sent.id, sent.key, sent.tenant, sent.headers) == ("a", "a", "a", '{"a":"a"}')
 
 
 def test_sets_whose_items_have_no_order_are_written_in_one_order():

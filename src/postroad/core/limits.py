@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from itertools import accumulate
+from typing import cast
 
 import msgspec
 
@@ -25,7 +26,7 @@ def check_text(what: str, text: str, limit: int = MAX_NAME) -> str:
     """Return `text` if every store and broker can carry it as a name."""
     if type(text) is str and 0 < 4 * len(text) <= limit and text.isprintable():
         return text
-    if not isinstance(text, str):
+    if not issubclass(type(text), str):  # `isinstance` is also true for a lazy proxy.
         raise InvalidMessage(f"the {what} must be a str, not {type(text).__name__}")
     if not text:
         raise InvalidMessage(f"the {what} is empty: give it a value")
@@ -37,7 +38,12 @@ def check_text(what: str, text: str, limit: int = MAX_NAME) -> str:
         raise InvalidMessage(f"the {what} is {size:,} bytes and the limit is {limit:,}: use a shorter one")
     if "\0" in text:
         raise InvalidMessage(f"the {what} holds a NUL character: remove it")
-    return text
+    return plain_text(text)
+
+
+def plain_text(text: str) -> str:
+    """The characters of a subclass of `str`, which msgspec refuses. `str()` would call its own `__str__`."""
+    return str.__str__(text)
 
 
 def check_size(body: bytes) -> None:
@@ -68,7 +74,7 @@ def encode_headers(headers: Mapping[str, object]) -> str:
         if not isinstance(value, str | int):
             raise InvalidMessage(f"header {name!r} is a {type(value).__name__}: use a str, int or bool")
     try:
-        encoded = msgspec.json.encode(dict(headers))
+        encoded = msgspec.json.encode(dict(headers), enc_hook=_plain_header)
     except UnicodeEncodeError:
         raise InvalidMessage("a header holds a lone surrogate: use valid Unicode") from None
     if len(encoded) > MAX_HEADERS:
@@ -76,6 +82,12 @@ def encode_headers(headers: Mapping[str, object]) -> str:
             f"the headers are {len(encoded):,} bytes and the limit is 64 KiB: move the data into the body"
         )
     return encoded.decode()
+
+
+def _plain_header(value: object) -> str:
+    if not issubclass(type(value), str):
+        raise InvalidMessage(f"a header is a {type(value).__name__}: use a str, int or bool")
+    return plain_text(cast(str, value))
 
 
 def storable(text: str) -> str:

@@ -2,8 +2,12 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime
+from enum import Enum
+from typing import cast
 
 import msgspec
+
+from postroad.core.limits import plain_text
 
 
 def key_text(value: object) -> str | None:
@@ -21,5 +25,7 @@ def key_text(value: object) -> str | None:
     if isinstance(value, datetime) and value.tzinfo:
         with suppress(OverflowError):  # The conversion can overflow in the year 1 or 9999.
             value = value.astimezone(UTC)  # The same instant must give the same key in any zone.
+    if issubclass(type(value), str) and not isinstance(value, Enum):
+        return key_text(plain_text(cast(str, value)))
     plain = msgspec.to_builtins(value)
     return key_text(str(plain)) if isinstance(plain, str) else msgspec.json.encode(plain).decode()

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from postroad.core import limits
 from postroad.core.errors import DeclarationError, InvalidMessage
 from postroad.core.serialization.aliases import Renamer, read_paths
 from postroad.core.serialization.comparison import difference
@@ -133,9 +134,11 @@ def first_problem(error: Any) -> str:
 _model_codec = lru_cache(maxsize=1024)(PydanticCodec)
 
 
-def _encode_model(value: object) -> msgspec.Raw:
-    """The msgspec encoding hook that lets a dataclass or Struct contain a Pydantic model."""
-    cls: type = type(value)
+def _encode_other(value: Any) -> msgspec.Raw | str:
+    """The msgspec encoding hook for Pydantic models, and for subclasses of `str`, such as rendered HTML."""
+    cls: Any = type(value)
+    if issubclass(cls, str):
+        return limits.plain_text(value)
     if not is_pydantic(cls):
         raise TypeError(f"Encoding objects of type {cls.__name__} is unsupported")
     return msgspec.Raw(_model_codec(cls).encode(value))
@@ -151,8 +154,8 @@ def _decode_model(cls: type, value: object) -> object:
         raise ValueError(str(error).replace(" - at `$", f" in `{cls.__name__}")) from None
 
 
-_encode = msgspec.json.Encoder(enc_hook=_encode_model).encode
-_encode_sorted = msgspec.json.Encoder(enc_hook=_encode_model, order="deterministic").encode
+_encode = msgspec.json.Encoder(enc_hook=_encode_other).encode
+_encode_sorted = msgspec.json.Encoder(enc_hook=_encode_other, order="deterministic").encode
 
 
 def _encode_in_order(message: object) -> bytes:

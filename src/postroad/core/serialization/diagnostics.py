@@ -12,6 +12,7 @@ from uuid import UUID
 import msgspec
 
 from postroad.core.errors import InvalidMessage
+from postroad.core.limits import plain_text
 from postroad.core.serialization.comparison import Difference, is_declared_conversion, origin_of
 from postroad.core.serialization.members import (
     ITEM,
@@ -93,7 +94,7 @@ def for_encoding(message: object, error: Exception) -> str:
     value, place = culprit
     if place is None:
         return f"{without_values(message, str(error))}. Make every field a type that JSON can carry"
-    if isinstance(value, str):
+    if issubclass(type(value), str):  # `isinstance` is also true for a lazy proxy.
         remedy = "Use valid Unicode, without a lone surrogate"
     elif isinstance(value, bytes):
         remedy = 'Set ser_json_bytes="base64" and val_json_bytes="base64" on the model'
@@ -108,11 +109,15 @@ def _can_encode(value: Any, place: Place) -> bool:
         if is_pydantic(type(owner)) and isinstance(step, str):
             owner.model_dump_json(include={step}, warnings=False)  # type: ignore[union-attr]
         else:
-            msgspec.json.encode(
-                value, enc_hook=lambda model: msgspec.Raw(model.model_dump_json(warnings=False))
-            )
+            msgspec.json.encode(value, enc_hook=_encode_unchecked)
         return True
     return False
+
+
+def _encode_unchecked(value: Any) -> msgspec.Raw | str:
+    if issubclass(type(value), str):
+        return plain_text(value)
+    return msgspec.Raw(value.model_dump_json(warnings=False))
 
 
 def for_decoding(message: object, error: Exception) -> str:
