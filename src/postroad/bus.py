@@ -361,7 +361,8 @@ class Bus(Handlers):
 
         Args:
             function: Takes the message's `Envelope`, and returns the headers to add. It runs in the
-                sender's context. It cannot replace a header that was given or propagated.
+                sender's context. It cannot replace a header that was given or propagated. The name
+                `postroadtenant` is not a header: it gives the tenant to a message that has none.
 
         Returns:
             The function, unchanged.

@@ -8,7 +8,7 @@ BACKEND = {"BACKEND": "postroad.django.tasks.Backend"}
 
 @pytest.mark.parametrize("kind", ["memory", "sqlite", "postgres"])
 def test_a_projects_own_tests_pass(kind, request):
-    assert "Ran 16 tests" in request.getfixturevalue(f"{kind}_site").manage("test", "library.task_cases")
+    assert "Ran 17 tests" in request.getfixturevalue(f"{kind}_site").manage("test", "library.task_cases")
 
 
 def test_a_queue_gets_workers_of_its_own_and_results_follow_the_runs(site):

@@ -59,6 +59,21 @@ def test_every_way_of_sending_takes_the_options_and_hooks_see_them(store_url):
     assert seen == hooked == [("a", 1)] * 5
 
 
+def test_a_hook_gives_a_tenant_to_the_messages_that_have_none():
+    seen, tenant = receive(bus := Bus("mail")), UUID(int=1)
+    bus.on_send(lambda _: {"postroadtenant": tenant})
+    with Harness(bus) as test:
+        for message, options in [(Job(), {}), (Job(), {"tenant": "option"}), (Mail("field"), {})]:
+            bus.send(message, **options)
+            test.drain()
+        bus.request(Job())
+        assert [each for each, _ in seen] == [str(tenant), "option", "field", str(tenant)]
+        assert query(test.url, "select 1 from postroad.message where headers like '%postroadtenant%'") == []
+        tenant = ""
+        with pytest.raises(InvalidMessage, match="the tenant is empty"):
+            bus.send(Job())
+
+
 def test_headers_named_tenant_and_priority_stay_the_users_own():
     bus, seen = Bus("mail", propagate=["tenant"]), []
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from inspect import iscoroutinefunction
 from types import MappingProxyType
-from typing import TypeAlias
+from typing import Any, TypeAlias
+from uuid import UUID
 
 import msgspec
 
@@ -12,8 +13,9 @@ from postroad.core.errors import DeclarationError, InvalidMessage, PostroadError
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Envelope, Headers
 from postroad.core.messages.outgoing import Outgoing, add_headers, is_internal_header
+from postroad.core.messages.scheduling import TENANT, checked_tenant
 
-SendHook: TypeAlias = Callable[[Envelope], Mapping[str, str | int | bool | None] | None]
+SendHook: TypeAlias = Callable[[Envelope], Mapping[str, str | int | bool | UUID | None] | None]
 
 # Hooks are not called for these internal messages, because a hook that reads bodies would not expect them.
 INTERNAL_TYPES = (
@@ -65,14 +67,15 @@ class SendHooks:
 
     def add_defaults(self, outgoing: Outgoing) -> None:
         """Add the hooks' headers to the application's own message. Explicit and propagated headers win."""
-        add_default_headers(outgoing, self._headers_for(outgoing))
+        add_default_headers(outgoing, self._call(outgoing))
 
     def override(self, outgoing: Outgoing) -> None:
         """Add the hooks' headers to an external file or request, overwriting any that its sender set."""
-        add_headers(outgoing, self._headers_for(outgoing))
+        add_headers(outgoing, self._call(outgoing))
 
-    def _headers_for(self, outgoing: Outgoing) -> Headers:
-        headers: dict[str, str | int | bool] = {}
+    def _call(self, outgoing: Outgoing) -> Headers:
+        """Return the hooks' headers. A tenant among them goes to the message itself, if that has none."""
+        headers: dict[str, Any] = {}
         if outgoing.type in INTERNAL_TYPES or outgoing.invalid:
             return headers
         envelope = _envelope_of(outgoing)
@@ -84,6 +87,8 @@ class SendHooks:
                     "return a dict of headers, or None"
                 )
             headers |= {name: value for name, value in (given or {}).items() if value is not None}
+        if (tenant := headers.pop(TENANT, None)) is not None and outgoing.tenant is None:
+            outgoing.tenant = checked_tenant(tenant)
         return headers
 
 

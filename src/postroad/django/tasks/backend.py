@@ -28,7 +28,7 @@ from postroad.django.tasks.messages import Call
 from postroad.django.tasks.results import SUBSCRIPTIONS, History, new_result
 from postroad.django.tasks.running import run_task
 
-_OPTIONS = ("ATTEMPTS", "TIMEOUT", "CONCURRENCY", "RATE")
+_OPTIONS = ("ATTEMPTS", "TIMEOUT", "CONCURRENCY", "RATE", "TENANT_CONCURRENCY", "TENANT_RATE")
 
 _subscribing = threading.Lock()  # Django makes a backend for each thread.
 

@@ -19,6 +19,7 @@ from postroad.operations import Operations, Selection
 from postroad.testing import Harness
 
 READY, FAILED, SUCCESSFUL = TaskResultStatus.READY, TaskResultStatus.FAILED, TaskResultStatus.SUCCESSFUL
+BACKEND = "postroad.django.tasks.Backend"
 
 
 def refreshed(result):
@@ -131,6 +132,17 @@ class Handled(TestCase):
         result = tasks.echo.using(run_after=due).enqueue()
         self.harness.advance(hours=2)
         self.assertEqual(refreshed(result).started_at, due)
+
+    @override_settings(
+        TASKS={"default": {"BACKEND": BACKEND}, "fair": {"BACKEND": BACKEND, "OPTIONS": {"TENANT_RATE": 1}}}
+    )
+    def test_each_tenant_has_its_own_limit(self):
+        with Harness(bus) as harness:
+            bus.on_send(lambda _: {"postroadtenant": tenant})
+            for tenant in ("acme", "acme", "acme", "tiny"):
+                tasks.echo.using(backend="fair").enqueue(tenant)
+            harness.drain()
+        self.assertEqual(sorted(notes()), ["echo ('acme',)", "echo ('tiny',)"])
 
     def test_signals(self):
         seen = []
