@@ -15,6 +15,7 @@ from postroad.django.checks import check_database, check_handlers
 from postroad.django.migrating import Migrating
 from postroad.django.own_commits import watch_writes
 from postroad.drivers.django import share_sqlite_with_workers
+from postroad.drivers.django_test_case import watch_settings
 from postroad.handlers import Handlers
 
 
@@ -39,6 +40,7 @@ class PostroadConfig(AppConfig):
 def _on_connect(connection: Any, **_: Any) -> None:
     share_sqlite_with_workers(connection)
     watch_writes(connection)
+    watch_settings(connection)
 
 
 def _import_handlers() -> None:

@@ -15,6 +15,7 @@ from postroad.core.errors import DeclarationError, StoreError
 from postroad.drivers import django_stand_in, registry
 from postroad.drivers.dbapi import DbapiConnection
 from postroad.drivers.django_connections import FreshConnections, ReusableConnection, supplying
+from postroad.drivers.django_test_case import is_in_test_case, surviving_errors
 from postroad.drivers.errors import CommitRefused
 from postroad.drivers.guards import has_prepare, refuse_sql_after_rollback
 from postroad.drivers.internals import add_django_execute_wrapper, take_django_commit_hooks
@@ -189,6 +190,9 @@ class DjangoBesideStandIn(SqliteHandlerConnection):
         self._transaction, self._run, self._attached = ExitStack(), ExitStack(), ExitStack()
 
     def attach(self) -> None:
+        fresh = FreshConnections()
+        fresh.begin()
+        self._attached.callback(fresh.end)
         db = self._db = connections[DEFAULT_DB_ALIAS]
         self._attached.enter_context(django_stand_in.earlier_hooks_set_aside(db))
         self.connection = adapt(db)
@@ -203,6 +207,8 @@ class DjangoBesideStandIn(SqliteHandlerConnection):
 
     async def commit(self) -> None:
         self._transaction.close()
+        if is_in_test_case(self._db):  # An after-commit hook that fails must not undo the handler's writes.
+            self._attached.enter_context(surviving_errors(self._db))
 
     async def rollback(self) -> None:
         self._transaction.__exit__(CommitRefused, CommitRefused(), None)

@@ -8,7 +8,7 @@ with Django's own `pool` option, and is reset when the run ends.
 import select
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from django.db import connections
 
 from postroad.core.runs.unit_of_work import current_work, sends_at_once
-from postroad.drivers import internals
+from postroad.drivers import django_stand_in, internals
+from postroad.drivers.django_test_case import is_in_test_case, lent_to_run
 from postroad.drivers.postgres import RESET, literal
 
 if TYPE_CHECKING:
@@ -172,11 +173,14 @@ class FreshConnections:
     def __init__(self) -> None:
         self._kept: list[Any] = []
         self._set_aside: list[Any] = []
+        self._lent = ExitStack()
 
     def begin(self) -> None:
         for db in connections.all(initialized_only=True):
             if db.in_atomic_block:
                 self._kept.append(db)
+                if is_in_test_case(db):
+                    self._lent.enter_context(lent_to_run(db))
             else:
                 self._set_aside.append(db)
                 del connections[db.alias]
@@ -186,7 +190,9 @@ class FreshConnections:
             if db not in self._kept:
                 with suppress(Exception):
                     db.close()
+                django_stand_in.forget(db)
                 del connections[db.alias]
         for db in self._set_aside:
             connections[db.alias] = db
         self._kept, self._set_aside = [], []
+        self._lent.close()

@@ -96,6 +96,13 @@ def connection_beside(db: Any) -> sqlite3.Connection:
     return followers[db].raw
 
 
+def forget(db: Any) -> None:
+    """Close the store's connection beside a Django connection that has ended."""
+    for _, followers in _stand_ins:
+        if follower := followers.pop(db, None):
+            follower.close()
+
+
 @contextmanager
 def earlier_hooks_set_aside(db: Any) -> Iterator[None]:
     """A `TestCase` keeps its views' `on_commit` hooks, which a handler's commit must not run."""

@@ -268,6 +268,7 @@ class Executor:
         work.is_in_hooks = True
         for hook in hooks:
             if (error := await invoker.run(call(hook), self._last_context)) is not None:
+                self.errors.setdefault(work.delivery.message, error)  # A test harness raises it.
                 name, id = self.runner.subscription.name, work.delivery.id
                 masked = masked_error(error, work.is_sensitive)
                 log.error("%s: %s has committed, but an after-commit hook failed", name, id, exc_info=masked)

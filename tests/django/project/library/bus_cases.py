@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from asgiref.sync import async_to_sync, sync_to_async
-from django.db import connection, transaction
+from django.db import DatabaseError, connection, transaction
 from django.test import TestCase, TransactionTestCase
 
-from library.handlers import PassOn, Write, WriteAsync, WriteMany
+from library.handlers import PassOn, RunSql, Write, WriteAsync, WriteMany, answers, run_sql
 from library.models import note, notes
 from postroad.django import bus
 from postroad.testing import Harness
@@ -75,6 +75,34 @@ class WithHarness:
         bus.send(WriteAsync("second"))
         self.harness.drain()
         self.assertEqual(notes(), ["first", "second after 1", "from async"])
+
+    def test_a_database_error_ends_with_its_run(self):
+        self.harness.raise_errors = False
+        for channel in ("run_sql", "run_sql_with_db", "run_sql_in_hook"):
+            bus.send(RunSql(["select * from missing"]), to=f"library.{channel}")
+        with self.assertLogs("postroad"):
+            self.harness.drain()
+        self.assertEqual(["missing" in each.error for each in self.harness.dead], [True, True])
+        self.assertEqual(notes(), ["before the hook"])
+
+    def test_a_hooks_error_fails_the_test(self):
+        bus.send(RunSql(["select * from missing"]), to="library.run_sql_in_hook")
+        with self.assertLogs("postroad"), self.assertRaisesMessage(DatabaseError, "missing"):
+            self.harness.drain()
+
+    def test_settings_pass_neither_between_runs_nor_to_or_from_the_test(self):
+        if connection.vendor != "postgresql":
+            return
+        look = "select coalesce(current_setting('app.tenant', true), ''), current_setting('lock_timeout')"
+        connection.cursor().execute("select set_config(%s, %s, false)", ["app.tenant", "the test's"])
+        self.addCleanup(run_sql, RunSql(["reset app.tenant"]))
+        for channel in ("run_sql", "run_sql_with_db", "run_sql_in_hook"):
+            answers.clear()
+            for statements in ([look, "set app.tenant = 'a'; SET LOCAL lock_timeout = 7"], [look]):
+                bus.send(RunSql(statements), to=f"library.{channel}")
+                self.harness.drain()
+            run_sql(RunSql([look]))
+            self.assertEqual(answers, ["", "0", "", "0", "the test's", "0"])
 
 
 class Plain(WithoutHarness, TestCase):

@@ -1,7 +1,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from library.models import Note, note
@@ -90,3 +90,33 @@ def write_once(message: WriteOnce) -> None:
         Note.objects.create(text="row")
         bus.send(Write("after the row"))
         raise ConnectionError
+
+
+@command("library.run_sql")
+@dataclass
+class RunSql:
+    """Its handlers run each statement, and list the values that come back in `answers`."""
+
+    statements: list[str]
+
+
+answers = []
+
+
+@bus.handler(retry=Retry(attempts=2, delay=0))
+def run_sql(message: RunSql) -> None:
+    with connection.cursor() as cursor:
+        for statement in message.statements:
+            cursor.execute(statement)
+            answers.extend(cursor.fetchone() if cursor.description else ())
+
+
+@bus.handler(on="library.run_sql_with_db", retry=Retry(attempts=2, delay=0))
+def run_sql_with_db(message: RunSql, db: BaseDatabaseWrapper) -> None:
+    run_sql(message)
+
+
+@bus.handler(on="library.run_sql_in_hook")
+def run_sql_in_hook(message: RunSql, db: BaseDatabaseWrapper) -> None:
+    note("before the hook")
+    transaction.on_commit(lambda: run_sql(message))
