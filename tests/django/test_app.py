@@ -7,12 +7,12 @@ from tests.support.database import query
 
 
 def test_a_projects_own_tests_pass_in_memory(memory_site):
-    assert "Ran 19 tests" in memory_site.manage("test", "library.bus_cases")
+    assert "Ran 25 tests" in memory_site.manage("test", "library.bus_cases")
     assert [each.name for each in memory_site.folder.iterdir()] == ["log"]
 
 
 def test_a_projects_own_tests_pass_and_leave_its_real_database_alone(site):
-    assert "Ran 27 tests" in site.manage("test", "library.bus_cases", "library.stored_cases")
+    assert "Ran 36 tests" in site.manage("test", "library.bus_cases", "library.stored_cases")
     assert "no store" in site.manage("postroad", "status", succeeds=False)
 
 
@@ -20,6 +20,21 @@ def test_a_projects_own_tests_pass_and_leave_its_real_database_alone(site):
 def test_a_projects_own_tests_pass_in_parallel(kind, request):
     site = request.getfixturevalue(f"{kind}_site")
     assert "Ran 6 tests" in site.manage("test", "library.bus_cases", "-k", "Plain", "--parallel", "2")
+
+
+def test_the_console_is_a_view_for_the_projects_users(sqlite_site):
+    contrib = ["django.contrib.auth", "django.contrib.contenttypes", "django.contrib.sessions"]
+    sqlite_site.database["ATOMIC_REQUESTS"] = True
+    sqlite_site.settings = {
+        "INSTALLED_APPS": ["postroad.django", "library", *contrib],
+        "ROOT_URLCONF": "library.console_cases",
+        "MIDDLEWARE": [
+            "django.contrib.sessions.middleware.SessionMiddleware",
+            "django.middleware.csrf.CsrfViewMiddleware",
+            "django.contrib.auth.middleware.AuthenticationMiddleware",
+        ],
+    }
+    assert "Ran 6 tests" in sqlite_site.manage("test", "library.console_cases")
 
 
 def test_a_test_without_a_database_sends_nothing_to_the_real_one(sqlite_site):

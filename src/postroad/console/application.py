@@ -173,7 +173,7 @@ class Console:
     async def _intercept(self, ctx: RequestContext, cookies: Response) -> Response | None:
         """Answer a request that is refused, or that signs in or out. Return None for any other request."""
         request = ctx.request
-        if not self._auth.is_allowed_host(request):
+        if not self._is_allowed_host(request):
             remedy = "add it with --allow-host, or with Console(hosts=[...])"
             return PlainTextResponse(f"The console does not answer to this host name: {remedy}", 421)
         is_action = request.method not in ("GET", "HEAD")
@@ -196,6 +196,9 @@ class Console:
         if not is_action and ctx.path in _ACTIONS.keys() - _PAGES.keys():  # A form's result is loaded anew.
             return RedirectResponse(ctx.page_of_action(), 303)
         return None
+
+    def _is_allowed_host(self, request: Request) -> bool:
+        return self._auth.is_allowed_host(request)
 
     async def _host_user(self, ctx: RequestContext, cookies: Response) -> Caller | None:
         if self._user is None:
