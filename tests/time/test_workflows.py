@@ -192,6 +192,7 @@ def test_a_cancellation_is_raised_once_and_spares_the_compensation(start):
     test.advance(days=1)
     assert (bus.seen, test.waiting, test.dead) == ([1, "undo 2", "undo 1"], [], [])
     assert Operations(bus.store).waiting.openings() == []
+    assert [each.channel for each in Operations(bus.store).trace(id).messages].count("time.undo") == 2
 
 
 def test_a_cancellation_waits_for_a_finally_block(start):

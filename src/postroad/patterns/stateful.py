@@ -103,7 +103,7 @@ class Stateful(Subscription):
     def follow_cancellation(self, work: UnitOfWork) -> None:
         """Have a `Cancel` sent to this key if the current message's conversation is cancelled."""
         notice = self._to_itself(work, CANCEL, Cancel(work.key))
-        notice.cause = notice.causation_id = None
+        notice.cause = None  # The cause may be pruned long before this is sent. A trace goes by its id.
         work.pass_on(notice)
         add_headers(notice, {CLEANUP: True})
         is_compensation = CLEANUP in work.delivery.headers
