@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from postroad import Bus, Envelope, Fault, Reject, event, step
+from postroad import Bus, Envelope, Fault, Group, Reject, event, step
 from postroad.operations import Operations, Refused, Selection
+from postroad.testing import Harness
 from tests.support.stepping import Steps
 
 
@@ -163,3 +164,27 @@ def test_cancelling_withdraws_all_that_the_filter_made_of_a_message(store_url):
         assert bus.cancel(cancelled) == 1
         steps.drain()
     assert shipped == ["kept 1", "kept 2"]
+
+
+def test_a_timeout_does_not_overtake_a_part_that_is_with_the_filter(store_url):
+    bus, groups = Bus("depot"), []
+
+    @bus.aggregator(by="order", size=3, timeout=60)
+    def load(group: Group[Packed]) -> None:
+        groups.append([each.item for each in group])
+
+    @bus.handler(on="interplay.unchecked", to="interplay.checked")
+    def check(packed: Packed) -> Packed:
+        return packed
+
+    with Harness(bus, store=store_url) as test, closing(Operations(store_url)) as api:
+        bus.send(Packed("early"))
+        test.drain()
+        api.control.add_detour("load", "check")
+        api.control.pause("check")
+        bus.send(Packed("in time"))
+        test.advance(61)
+        bus.send(Packed("late"))
+        api.control.resume("check")
+        test.drain()
+        assert (groups, [each.reason for each in test.dead]) == ([["early", "in time"]], ["late"])

@@ -110,6 +110,30 @@ def test_a_split_whose_parts_all_vanish_is_a_dead_letter_once_none_is_under_way(
     assert (test.sent(Shipped), test.waiting) == ([Shipped("one", 1)], [])
 
 
+def test_the_letter_for_a_split_with_no_parts_ends_when_one_comes_after_all(bus, start):
+    elsewhere = []
+
+    @bus.splitter
+    def split(order: Order) -> list[Work]:
+        return [Work(1)]
+
+    @bus.handler
+    def hand_over(message: Work, ctx: Context):
+        elsewhere.append(ctx.headers)
+
+    @bus.aggregator(timeout=60)
+    def total(group: Group[Worked]) -> Shipped:
+        return Shipped(group.key, len(group))
+
+    test = start()
+    bus.send(Order("slow"))
+    test.advance(61)
+    assert [each.reason for each in test.dead] == ["unmet"]
+    bus.send(Worked(1), headers=elsewhere[0])
+    test.drain()
+    assert (test.sent(Shipped), test.dead) == ([Shipped("slow", 1)], [])
+
+
 def test_a_normalizers_translator_yields_several_messages(bus, start):
     @bus.normalizer(Shipped, on="files").translator
     def lines(file: Envelope):

@@ -142,21 +142,35 @@ class UnclosableSqlalchemyConnection:
     commit = close = _close_special = _ignore
 
 
-class DeferredAfterCommit:
+class WrappedAfterCommit:
+    """Has `around(listeners, session)` called instead of a session's `after_commit` listeners.
+
+    A listener of our own could not run both before and after all the others.
+    """
+
+    def __init__(self, session: Any, around: Callable[[Any, Any], None]) -> None:
+        self.listeners, self._around = session.dispatch.after_commit.for_modify(session.dispatch), around
+        session.dispatch.after_commit = self
+
+    @staticmethod
+    def is_on(session: Any) -> bool:
+        return isinstance(session.dispatch.after_commit, WrappedAfterCommit)
+
+    def __call__(self, session: Any) -> None:
+        self._around(self.listeners, session)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.listeners, name)  # A handler can still add and remove listeners.
+
+
+class DeferredAfterCommit(WrappedAfterCommit):
     """Keeps a session from calling its `after_commit` listeners, so that we can after the real commit.
 
     The session's own `commit()` only flushes. SQLAlchemy has no public way to list or postpone listeners.
     """
 
     def __init__(self, session: Any) -> None:
-        self.listeners = session.dispatch.after_commit.for_modify(session.dispatch)
-        session.dispatch.after_commit = self
-
-    def __call__(self, session: Any) -> None:
-        pass
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.listeners, name)  # A handler can still add and remove listeners.
+        super().__init__(session, lambda *_: None)
 
 
 def aiosqlite_around(connection: Any) -> Any:
@@ -167,6 +181,13 @@ def aiosqlite_around(connection: Any) -> Any:
 
 
 # Django
+
+
+def django_connections_local() -> object:
+    """The `threading.local` that has each thread's connections. Neither Django nor asgiref exposes it."""
+    from django.db import connections
+
+    return vars(connections)["_connections"]._storage
 
 
 def subclass_django_backends(connections: Any, mixin: type) -> None:

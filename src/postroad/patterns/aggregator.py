@@ -32,6 +32,7 @@ from postroad.patterns.stateful import (
     whole_number,
     with_headers,
 )
+from postroad.patterns.tenants import admit_tenant
 
 Message = TypeVar("Message", covariant=True)
 
@@ -82,6 +83,7 @@ class Aggregator(Stateful, Pattern):
 
     pattern = "aggregator"
     is_one_conversation = False  # whether all the parts of a group have one correlation id
+    across_tenants = True  # whether a group may have parts of several tenants
     max_parts = MAX_PARTS
     until: Callable[[Group[Any]], bool] | None = None
 
@@ -117,6 +119,8 @@ class Aggregator(Stateful, Pattern):
             work.dead_letter("late", f"the group {part.key!r} had closed")
             return
         group = group or GroupState(part.key, queued_at(work.delivery) + self._timeout, "")
+        if not (self.across_tenants or admit_tenant(work, group)):
+            return
         if await self._is_new(work, group, part) and self._check_capacity(work, group, part):
             await self._add(work, group, part)
 
@@ -234,9 +238,16 @@ class KeyedAggregator(Aggregator):
     """Groups messages by the correlation key that `by=` selects."""
 
     def __init__(
-        self, function: Function, options: HandlerOptions, timeout: Duration, by: Selector, rules: GroupRules
+        self,
+        function: Function,
+        options: HandlerOptions,
+        timeout: Duration,
+        by: Selector,
+        rules: GroupRules,
+        across_tenants: bool,
     ) -> None:
         super().__init__(function, options, timeout)
+        self.across_tenants = across_tenants
         size, last, self.until, number, unique = rules
         self.require(
             size is not None or last or self.until,

@@ -28,6 +28,7 @@ from postroad.patterns.splitter import (
 from postroad.patterns.stateful import whole_number
 
 _AWAITED = "awaited"  # in a key's state, while the splitter's notice is parked
+_REPORTED = "reported"  # likewise, with the notice's number, once that is a dead letter
 FIRST_PART = "first-part"
 
 
@@ -68,7 +69,7 @@ class SplitAggregator(Aggregator):
         return type(message) in (EmptySplit, SplitBegun) or super().admits(message)
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
-        return OPEN, CLOSED, _AWAITED, CANCEL_NOTICE
+        return OPEN, CLOSED, _AWAITED, _REPORTED, CANCEL_NOTICE
 
     async def step(self, work: UnitOfWork) -> None:
         if not await self.may_proceed(work):
@@ -78,6 +79,9 @@ class SplitAggregator(Aggregator):
         if await work.get_state(_AWAITED):
             work.set_state(_AWAITED, None)
             work.wake(FIRST_PART)
+        if letter := await work.get_state(_REPORTED):  # The parts were only slow, in another service.
+            work.set_state(_REPORTED, None)
+            work.resolve(int(letter))
         return await super().step(work)
 
     async def _await_first_part(self, work: UnitOfWork) -> None:
@@ -92,6 +96,7 @@ class SplitAggregator(Aggregator):
             work.set_state(_AWAITED, b"1", keep=self._timeout + work.scope.retention)
             return work.postpone(FIRST_PART, self._timeout)
         stamp = self._stamp(notice)
+        work.set_state(_REPORTED, str(notice.message).encode(), keep=work.scope.retention)
         return work.dead_letter(
             "unmet", f"none of the {stamp.size:,} parts of {stamp.key!r} came within {self._timeout:g} s"
         )

@@ -76,6 +76,7 @@ class GroupState(msgspec.Struct, omit_defaults=True):
     replies: int = 0
     outer: str | None = None  # the stamps of the enclosing splits that all of its parts belong to
     erased: int = 0  # parts that an erasure has taken out of `count`
+    tenant: str | None = None  # the only one whose parts it takes
 
     def has(self, number: int) -> bool:
         bits = self.numbers or b""
@@ -171,6 +172,7 @@ class InstanceState(msgspec.Struct):
     correlation_id: str | None = None
     requests: list[str] = []  # the ids of those that have had no reply
     provenance: Provenance = msgspec.field(default_factory=Provenance)
+    tenant: str | None = None  # the only one whose messages it takes
 
 
 class Suspension(msgspec.Struct, omit_defaults=True):

@@ -33,6 +33,7 @@ from postroad.patterns.stateful import (
     correlation_key,
     is_private_channel,
 )
+from postroad.patterns.tenants import admit_tenant
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -212,8 +213,15 @@ class ProcessManager(InstancePattern):
     pattern = "process"
 
     def __init__(
-        self, cls: type, given: HandlerOptions, by: Selector, early: Duration, on_late: OnLate
+        self,
+        cls: type,
+        given: HandlerOptions,
+        by: Selector,
+        early: Duration,
+        on_late: OnLate,
+        across_tenants: bool,
     ) -> None:
+        self._across_tenants = across_tenants
         self._cls, self._fields, self._codec = cls, set(json_names(cls)), json_codec(cls)
         self.state_class = cls
         self._round_trip = RoundTrip(cls, self._codec, is_limited=False)
@@ -313,14 +321,18 @@ class ProcessManager(InstancePattern):
         elif is_private_channel(work.delivery):
             await self._take_reply(work, instance)
         elif instance:
-            await self._run(work, instance, self._steps[type(message)], message)
+            await self._take_message(work, instance)
         else:
             step = self._steps[type(message)]
             if await self.begins_instance(work, step.options.starts, step.options.if_missing):
                 fresh = InstanceState(
                     msgspec.Raw(self._encode(self._cls())), "", id=str(work.delivery.message)
                 )
-                await self._run(work, fresh, step, message)
+                await self._take_message(work, fresh)
+
+    async def _take_message(self, work: UnitOfWork, instance: InstanceState) -> None:
+        if self._across_tenants or admit_tenant(work, instance):
+            await self._run(work, instance, self._steps[type(work.message)], work.message)
 
     async def _take_reply(self, work: UnitOfWork, instance: InstanceState | None) -> None:
         step, asked_by = self._steps.get(type(work.message)), Asker.of(work.delivery).instance

@@ -165,8 +165,9 @@ def _forget_lost(work: UnitOfWork, gap: GapState) -> None:
 
 
 def _fingerprint(delivery: Delivery) -> bytes:
-    content = hashlib.sha256(delivery.type.encode() + canonical_bytes(delivery.body or b"")).hexdigest()
-    return content[:32].encode()
+    """Another tenant's message with the same number and body is no duplicate."""
+    kind = f"{delivery.type} {delivery.tenant}" if delivery.tenant else delivery.type
+    return hashlib.sha256(kind.encode() + canonical_bytes(delivery.body or b"")).hexdigest()[:32].encode()
 
 
 def _is_buffered(gap: GapState, number: int) -> bool:

@@ -155,6 +155,7 @@ class Claim:
         self._successes.writes += work.writes
         self._successes.cancelled += work.cancelled
         self._successes.abandoned += work.abandoned
+        self._successes.resolved += work.resolved
         self._successes.guarded += [work.key] * work.is_guarded
         self._successes.wakes += work.wakes
         if work.wakes:

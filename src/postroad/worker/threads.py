@@ -8,6 +8,8 @@ from contextvars import Context
 from functools import partial
 from typing import Any, TypeAlias
 
+from postroad.worker import thread_locals
+
 Job: TypeAlias = Callable[[], object]
 
 _IDLE_SECONDS = 10.0
@@ -40,7 +42,8 @@ class Threads(Executor):
     def _serve(self, inbox: queue.SimpleQueue[Job | None]) -> None:
         job = inbox.get()
         while job:
-            Context().run(job)
+            with thread_locals.preserved():
+                Context().run(job)
             job = None  # or an idle thread would keep its last messages in memory
             job = self._next(inbox)
 

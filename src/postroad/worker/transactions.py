@@ -215,6 +215,10 @@ class DbTransactions(TransactionStrategy):
             self._claim.submit_all()
             return ()
         settlement, hooks = self._claim.begin_commit(), self._provider.hooks
+        if settlement.outgoing or settlement.writes or settlement.transitions:
+            touched = self._claim.deliveries if settlement.transitions else self._claim.uncommitted
+            sensitivity = self._runner.subscription.options.sensitivity
+            settlement.is_sensitive = sensitivity.covers(touched) or sensitivity.covers(settlement.outgoing)
         await self._transaction.commit(settlement, begins_next and not hooks)
         self._runtime.record_settled(self._runner, self._claim, settlement)
         self._claim.end_commit()

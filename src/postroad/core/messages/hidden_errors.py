@@ -46,6 +46,7 @@ _OWN_ERRORS = (
     "none of the {} came within {} s",
     "the workflow {} is already running",
     "the workflow {} is another tenant's: put the tenant in by=",
+    "the {} is another tenant's: put the tenant in by=, or set across_tenants=True",
     "the workflow {}: retry this one when it has caught up",
 )
 _OWN_ERROR = re.compile(

@@ -86,12 +86,14 @@ class Settlement(msgspec.Struct):
     wakes: list[AnyWait] = []  # waits of this subscription's messages that this commit ends
     cancelled: list[str] = []  # ids of this subscription's timers
     abandoned: list[tuple[str, str]] = []  # the id of each request to withdraw, and a text in its headers
+    resolved: list[int] = []  # this subscription's dead letters to end; they come with a write
     # The commit is refused if the conversation of one of these keys has been cancelled since its step began.
     guarded: list[str] = []
     cancels_conversation: bool = False  # then nothing is guarded, or the commit could refuse itself for ever
     outcomes: dict[int, Outcome] = {}  # of the finished messages that were not handled
     # They come before the outgoing messages. If a listed message is past withdrawing, the commit is refused.
     withdrawals: list[Withdrawal] = []
+    is_sensitive: bool = False  # whether its messages, state or errors may hold a sensitive value
     statistics: Statistics = msgspec.field(default_factory=Statistics)
 
     def __len__(self) -> int:
@@ -149,6 +151,7 @@ class Settlement(msgspec.Struct):
         self.wakes += other.wakes
         self.cancelled += other.cancelled
         self.abandoned += other.abandoned
+        self.resolved += other.resolved
         self.guarded += other.guarded_keys
         self.outcomes |= other.outcomes
         self.withdrawals += other.withdrawals

@@ -65,6 +65,7 @@ class UnitOfWork:
     wakes: tuple[PatternWait, ...] = ()
     cancelled: tuple[str, ...] = ()
     abandoned: tuple[tuple[str, str], ...] = ()
+    resolved: tuple[int, ...] = ()
     is_guarded = cancels_conversation = False  # see `Settlement`
     withdrawals: tuple[Withdrawal, ...] = ()
     unsent: tuple[Outgoing, ...] = ()  # what earlier runs sent, and this one cancelled before it was stored
@@ -243,6 +244,10 @@ class UnitOfWork:
     def cancel(self, *ids: str) -> None:
         """Drop delayed messages to this subscription. One that is already due still arrives."""
         self.cancelled += ids
+
+    def resolve(self, letter: int) -> None:
+        """End a dead letter of this subscription that reported something missing, which has now come."""
+        self.resolved += (letter,)
 
     def abandon(self, requests: Iterable[tuple[str, str]]) -> None:
         """Withdraw requests that have not begun, by id and token. Another message may have the same id."""

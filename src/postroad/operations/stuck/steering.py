@@ -94,8 +94,7 @@ def _send(target: Target, type: str, content: object) -> int:
     # With a scope of its own, it is no duplicate of an earlier request that ended without effect.
     message.id, message.source, message.scope = _control_id(target, type), OPERATORS_SOURCE, new_id()
     follow(message, target.cause)
-    if type == ABORT:  # A later cancellation of the conversation must not withdraw it.
-        add_headers(message, {CLEANUP: True})
+    add_headers(message, {CLEANUP: True})  # A later cancellation of the conversation must not withdraw it.
     target.send([message])
     number = tx.messages.with_identity(message.id, message.channel, message.scope)
     assert number

@@ -43,6 +43,7 @@ class StatefulPatterns(Declarations):
         number: Selector | None = None,
         unique: Selector | None = None,
         splitter: str | None = None,
+        across_tenants: bool = False,
         **options: Unpack[WaitingOptions],
     ) -> Callable[[Declared], Declared]:
         """Declare an aggregator: collect related messages, and run the function once on each `Group`.
@@ -68,6 +69,8 @@ class StatefulPatterns(Declarations):
             unique: Like `number`, but for a value of any type.
             splitter: The splitter whose parts to collect, as `"name"` or `"bus/name"`. It is needed only if
                 the return annotations do not lead to it, and cannot be combined with `by`.
+            across_tenants: With `by`, let a group have the parts of several tenants. By default, a part of
+                another tenant than the group's is a `conflict` dead letter.
             **options: See `WaitingOptions`.
 
         Returns:
@@ -80,7 +83,9 @@ class StatefulPatterns(Declarations):
 
         def build(function: Function) -> Aggregator:
             if by is not None and splitter is None:
-                return KeyedAggregator(function, _handler_options(options), timeout, by, rules)
+                return KeyedAggregator(
+                    function, _handler_options(options), timeout, by, rules, across_tenants
+                )
             if by is not None or rules != GroupRules():
                 raise DeclarationError(
                     f"{function.name}: group either by a splitter's stamps, which need no other rule, "
@@ -172,6 +177,7 @@ class StatefulPatterns(Declarations):
         by: Selector,
         early: Duration = timedelta(days=1),
         on_late: OnLate = "reject",
+        across_tenants: bool = False,
         **options: Unpack[HandlerOptions],
     ) -> Callable[[Class], Class]:
         """Declare a process manager (a saga): a class with one stored instance per key, and `@step` methods.
@@ -186,6 +192,8 @@ class StatefulPatterns(Declarations):
                 becomes an `unmet` dead letter.
             on_late: What becomes of a message whose instance has finished. `"reject"` makes it a `late` dead
                 letter, and `"ignore"` drops it. With `"restart"`, a starting message begins a new instance.
+            across_tenants: Let an instance take the messages of several tenants. By default, a message of
+                another tenant than the instance's is a `conflict` dead letter.
             **options: See `HandlerOptions`. The default name is that of the class.
 
         Returns:
@@ -197,7 +205,7 @@ class StatefulPatterns(Declarations):
         """
 
         def declare(cls: Class) -> Class:
-            self.subscribe(ProcessManager(cls, options, by, early, on_late))
+            self.subscribe(ProcessManager(cls, options, by, early, on_late, across_tenants))
             return cls
 
         return declare

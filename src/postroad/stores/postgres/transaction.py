@@ -1,7 +1,7 @@
 """Handlers' transactions on PostgreSQL, and the statements that settle."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from postroad.core.errors import ClaimLost
 from postroad.core.handlers.options import Isolation
@@ -21,6 +21,24 @@ _REFUSALS = {
     "25P02": "went on after a database error",
 }
 _READ_ONLY = "25006"
+
+
+class _Call(NamedTuple):
+    function: str
+    arguments: Sequence[str | int | None]
+    contents: Sequence[int]  # the places of the arguments that hold bodies, state or errors
+
+    def __str__(self) -> str:
+        return f"select postroad.{self.function}({_constants(*self.arguments)})"
+
+    def discreetly(self) -> list[str]:
+        """The server logs a statement that fails. So the contents go ahead, in one that cannot fail."""
+        arguments, settings = [_constants(each) for each in self.arguments], []
+        for at in self.contents:
+            if self.arguments[at] is not None:
+                settings.append(f"set local postroad.argument_{at} = {arguments[at]}")
+                arguments[at] = f"current_setting('postroad.argument_{at}')"
+        return [*settings, f"select postroad.{self.function}({', '.join(arguments)})"]
 
 
 class PostgresTransaction(Transaction):
@@ -58,7 +76,8 @@ class PostgresTransaction(Transaction):
     def _settling(self, settlement: Settlement) -> list[str]:
         """Values are written as SQL constants, because parameters would need an extra round trip."""
         has_more = settlement.transitions or settlement.has_effects or settlement.withdrawals
-        if len(settlement.finished) == 1 and len(settlement.outgoing) < 2 and not has_more:
+        is_usual = len(settlement.finished) == 1 and len(settlement.outgoing) < 2 and not has_more
+        if is_usual and not settlement.is_sensitive:
             sent = json_text(settlement.outgoing[0]) if settlement.outgoing else None
             ids = (
                 settlement.subscription,
@@ -67,12 +86,14 @@ class PostgresTransaction(Transaction):
                 *settlement.finished_claims,
             )
             return [f"call postroad.acknowledge({_constants(*ids, *_summary(settlement), sent)})"]
+        calls = [_Call("withdraw", [json_text(each), "confirm"], ()) for each in settlement.withdrawals]
+        calls += [_Call("enqueue", [messages_text(chunk)], [0]) for chunk in chunked(settlement.outgoing)]
+        settle = _Call("settle", settle_arguments(settlement), [5, 6])
         # The reset cleared the transaction's name, which a takeover needs if the worker stops part-way.
-        calls = [f"withdraw({literal(json_text(each))}, 'confirm')" for each in settlement.withdrawals]
-        calls += [f"enqueue({literal(messages_text(chunk))})" for chunk in chunked(settlement.outgoing)]
-        scripts = [f"{self._naming}; select postroad.{call}" for call in calls]
-        settle = f"select postroad.settle({_constants(*settle_arguments(settlement))})"
-        return [*scripts[:-1], "; ".join([*scripts[-1:], settle])]
+        if settlement.is_sensitive:
+            return [self._naming, *(script for each in (*calls, settle) for script in each.discreetly())]
+        scripts = [f"{self._naming}; {each}" for each in calls]
+        return [*scripts[:-1], "; ".join([*scripts[-1:], str(settle)])]
 
     async def _is_writable(self) -> bool:
         """Whether the server accepts writes. A standby does not."""
@@ -110,6 +131,7 @@ def settle_arguments(settlement: Settlement) -> list[str | int | None]:
                 "wakes": [wait.encode() for wait in settlement.wakes],
                 "cancelled": settlement.cancelled,
                 "abandoned": settlement.abandoned,
+                "resolved": settlement.resolved,
                 "guarded": settlement.guarded_keys,
                 "outcomes": settlement.outcomes,
             }

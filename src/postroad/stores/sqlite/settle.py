@@ -89,7 +89,7 @@ def _apply_effects(db: DbapiConnection, now: float, settlement: Settlement) -> N
     db.execute_many(QUERIES.cancel, ((subscription, timer) for timer in settlement.cancelled))
     if settlement.abandoned:
         cancellation.withdraw_requests(db, now, settlement)
-    outcomes = (
-        (number, subscription, now, outcome, False) for number, outcome in settlement.outcomes.items()
-    )
+    resolved = [each for each in settlement.resolved if db.execute(QUERIES.resolve, [each, subscription])]
+    ended = dict.fromkeys(resolved, "filtered") | settlement.outcomes
+    outcomes = ((number, subscription, now, outcome, False) for number, outcome in ended.items())
     db.execute_many(withdrawal.QUERIES.record_outcome, outcomes)

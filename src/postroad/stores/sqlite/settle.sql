@@ -62,5 +62,8 @@ where subscription = ? and state = 'scheduled' and message in (select seq from p
 delete from postroad_delivery
 where subscription = ? and state = 'scheduled' and message in (select seq from postroad_message where id = ?);
 
+-- name: resolve
+delete from postroad_delivery where message = ? and subscription = ? and +state = 'dead' returning 1;
+
 -- name: record_change
 insert into postroad_queue_change (subscription, messages, keys, handled_types, statistics) values (?, ?, ?, ?, ?);

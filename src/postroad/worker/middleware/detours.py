@@ -12,6 +12,7 @@ from postroad.core.messages.replies import FAULT, TOKEN
 from postroad.core.messages.topics import PRIVATE
 from postroad.core.runs.unit_of_work import Skipped, UnitOfWork
 from postroad.core.subscriptions.subscription import Subscription
+from postroad.patterns.stateful import CANCEL
 from postroad.worker import failure_policy
 from postroad.worker.claim import Claim
 from postroad.worker.middleware_protocol import Middleware, ProcessClaim, Screen, Step
@@ -65,11 +66,11 @@ class Diverting(Middleware):
         claim.put_back(staying)
 
     def _is_for_filter(self, delivery: Delivery) -> bool:
-        """A pattern's own timers and replies are not, nor is a type that the subscription does not read."""
+        """A type that the subscription does not read is not, nor is the notice of a cancellation."""
+        is_private = delivery.channel.startswith(PRIVATE)
         return (
             delivery.detour == self._runner.id
-            and not delivery.channel.startswith(PRIVATE)
-            and self._runner.subscription.inputs.takes(delivery)
+            and (delivery.type != CANCEL if is_private else self._runner.subscription.inputs.takes(delivery))
             and not self._gets_key_first(delivery)
         )
 
@@ -97,8 +98,8 @@ class Filtering(Middleware):
         def screening(delivery: Delivery) -> Any:
             if delivery.detour in (None, self._id):
                 return screen(delivery)
-            if delivery.body is None or delivery.type == FAULT:  # They come this way to keep their order.
-                return _UNCHANGED
+            if delivery.body is None or delivery.type == FAULT or delivery.channel.startswith(PRIVATE):
+                return _UNCHANGED  # They come this way only to keep their order.
             screened = screen(self._with_known_type(delivery))
             return _DROPPED if screened is FILTERED else screened
 

@@ -1,13 +1,17 @@
 """The order in which middleware wraps a subscription's step."""
 
+import sys
+
 from postroad.core.runs.context import Context
 from postroad.drivers import registry
+from postroad.worker import thread_locals
 from postroad.worker.invoker import Invoker
 from postroad.worker.middleware.application import ApplicationMiddleware
 from postroad.worker.middleware.detours import Diverting, Filtering, is_filter
 from postroad.worker.middleware.forks import ForkGuard
 from postroad.worker.middleware.hop_limit import HopLimit
 from postroad.worker.middleware.progress import ProgressReporting
+from postroad.worker.middleware.thread_state import FreshThreadLocals
 from postroad.worker.middleware.tracing import Tracing
 from postroad.worker.middleware_protocol import Middleware, ProcessClaim, Screen, Step
 from postroad.worker.runner import SubscriptionRunner
@@ -27,6 +31,12 @@ def pipeline(
     app, subscription = runtime.app, runner.subscription
     extended = (extension(app, runner, runtime.runners) for extension in app.extensions)
     layers: list[Middleware] = [layer for layer in extended if layer]  # outermost first
+    if thread_locals.find():
+        layers.append(FreshThreadLocals(invoker))
+    if "sqlalchemy.orm" in sys.modules:
+        from postroad.drivers.sqlalchemy_own_commits import watch_sessions
+
+        watch_sessions()
     if registry.is_django_set_up():
         from postroad.worker.middleware.django import DjangoRequest
 

@@ -150,6 +150,14 @@ begin
         select message, sub, moment, 'cancelled' from timers
         union all select key::bigint, sub, moment, value from json_each_text(effects::json->'outcomes')
         on conflict do nothing;
+        if json_array_length(effects::json->'resolved') > 0 then
+            with letters as (
+                delete from postroad.delivery where -subscription = -sub and state || '' = 'dead'
+                    and message = any (array(select json_array_elements_text(effects::json->'resolved')::bigint))
+                returning message
+            )
+            insert into postroad.outcome select message, sub, moment, 'filtered' from letters on conflict do nothing;
+        end if;
         if json_array_length(effects::json->'abandoned') > 0 then
             perform postroad.withdraw_requests(sub, effects::json->'abandoned');
         end if;

@@ -1,0 +1,98 @@
+"""What libraries keep outside a run's context: thread-local values, and sessions of the handler's own."""
+
+import threading
+from dataclasses import dataclass
+
+import pytest
+from sqlalchemy import create_engine, text
+from sqlalchemy import event as alchemy_event
+from sqlalchemy.orm import Session, sessionmaker
+
+from postroad import Bus, Reject, command, event
+from postroad.testing import Harness
+
+
+@command("thread-state.visit")
+@dataclass
+class Visit:
+    tenant: str
+
+
+@event("thread-state.saved")
+@dataclass
+class Saved:
+    when: str
+
+
+class Request(threading.local):
+    def __init__(self):
+        self.language = "en"
+
+
+current, request = threading.local(), Request()
+
+
+def visiting_bus(store, seen):
+    bus = Bus("shop", store)
+
+    @bus.handler(concurrency=1)
+    def visit(message: Visit):
+        seen.append((getattr(current, "tenant", None), request.language))
+        current.tenant = request.language = message.tenant
+
+    return bus
+
+
+def test_a_thread_local_value_ends_with_its_run_in_a_worker(sqlite_url):
+    seen = []
+    bus = visiting_bus(sqlite_url, seen)
+    bus.send_many(Visit(str(number)) for number in range(20))
+    with bus.running(until_idle=True):
+        pass
+    bus.close()
+    assert seen == [(None, "en")] * 20
+
+
+def test_a_thread_local_value_ends_with_its_run_in_a_harness():
+    seen = []
+    bus = visiting_bus(None, seen)
+    with Harness(bus) as test:
+        bus.send_many([Visit("a"), Visit("b")])
+        test.drain()
+    assert (seen, vars(current)) == ([(None, "en")] * 2, {})
+
+
+def test_an_after_commit_hook_still_has_its_runs_thread_local_values():
+    bus, seen = Bus("shop"), []
+
+    @bus.handler
+    def visit(message: Visit, db: Session):
+        current.tenant = message.tenant
+        alchemy_event.listen(db, "after_commit", lambda _: seen.append(current.tenant))
+
+    with Harness(bus) as test:
+        bus.send_many([Visit("a"), Visit("b")])
+        test.drain()
+    assert seen == ["a", "b"]
+
+
+@pytest.mark.parametrize(("commits", "expected"), [(True, [Saved("after commit")]), (False, [])])
+def test_a_send_after_the_commit_of_a_handlers_own_session_outlasts_its_failure(commits, expected):
+    bus, sessions = Bus("shop"), sessionmaker(engine := create_engine("sqlite://"))
+    alchemy_event.listen(sessions, "after_commit", lambda _: bus.send(Saved("after commit")))
+
+    @bus.handler
+    def visit(message: Visit):
+        with sessions() as session:
+            with session.begin_nested():
+                session.execute(text("select 1"))
+            if commits:
+                session.commit()
+        bus.send(Saved("in the handler"))
+        raise Reject("no")
+
+    with Harness(bus) as test:
+        bus.send(Visit("a"))
+        test.drain()
+        assert test.sent(Saved) == expected
+    engine.dispose()
