@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted(CHECKOUT.glob("docs/**/*.md"))]
 
 
 def prose(page):
@@ -34,3 +34,10 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = (CHECKOUT / "README.md").read_text()
     assert [page.name for page in CHECKOUT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_a_page_in_a_folder_is_listed_by_the_page_of_that_name():
+    def is_listed(page):
+        return f"({page.parent.name}/{page.name}" in page.parent.with_suffix(".md").read_text()
+
+    assert [page.name for page in CHECKOUT.glob("docs/*/*.md") if not is_listed(page)] == []
