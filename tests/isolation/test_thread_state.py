@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session, sessionmaker
 
 from postroad import Bus, Reject, command, event
 from postroad.testing import Harness
+from postroad.worker import thread_locals
 
 
 @command("thread-state.visit")
@@ -29,11 +30,15 @@ class Request(threading.local):
         self.language = "en"
 
 
-current, request = threading.local(), Request()
+@pytest.fixture
+def current(monkeypatch):
+    """As if the application had just been imported. What exists at collection is frozen, and so not found."""
+    monkeypatch.setattr(thread_locals, "_modules_searched", 0)
+    return threading.local()
 
 
-def visiting_bus(store, seen):
-    bus = Bus("shop", store)
+def visiting_bus(store, seen, current):
+    bus, request = Bus("shop", store), Request()
 
     @bus.handler(concurrency=1)
     def visit(message: Visit):
@@ -43,9 +48,9 @@ def visiting_bus(store, seen):
     return bus
 
 
-def test_a_thread_local_value_ends_with_its_run_in_a_worker(sqlite_url):
+def test_a_thread_local_value_ends_with_its_run_in_a_worker(sqlite_url, current):
     seen = []
-    bus = visiting_bus(sqlite_url, seen)
+    bus = visiting_bus(sqlite_url, seen, current)
     bus.send_many(Visit(str(number)) for number in range(20))
     with bus.running(until_idle=True):
         pass
@@ -53,16 +58,16 @@ def test_a_thread_local_value_ends_with_its_run_in_a_worker(sqlite_url):
     assert seen == [(None, "en")] * 20
 
 
-def test_a_thread_local_value_ends_with_its_run_in_a_harness():
+def test_a_thread_local_value_ends_with_its_run_in_a_harness(current):
     seen = []
-    bus = visiting_bus(None, seen)
+    bus = visiting_bus(None, seen, current)
     with Harness(bus) as test:
         bus.send_many([Visit("a"), Visit("b")])
         test.drain()
     assert (seen, vars(current)) == ([(None, "en")] * 2, {})
 
 
-def test_an_after_commit_hook_still_has_its_runs_thread_local_values():
+def test_an_after_commit_hook_still_has_its_runs_thread_local_values(current):
     bus, seen = Bus("shop"), []
 
     @bus.handler
