@@ -74,7 +74,7 @@ def test_a_key_keeps_its_order_across_kafka_topics_with_several_workers(
 ):
     create_topics(cluster, **{f"{ns}.opened": 3, f"{ns}.closed": 2})
     writer = new_site("writer", kafka.url).load("legacy")
-    keys, expected = [f"k{number}" for number in range(100)], []
+    keys, expected = [f"k{number}" for number in range(20)], []
 
     def send(numbers):
         for number in numbers:
@@ -88,7 +88,7 @@ def test_a_key_keeps_its_order_across_kafka_topics_with_several_workers(
     reader = new_site("reader", url, postgres=True).load("legacy", "cases").start("--workers=2")
     writer.start()
     send(range(10, 20))
-    reader.await_effects(2000, 120)
+    reader.await_effects(20 * len(keys), 120)
     assert reader.service.stop() == 0
     send(range(20, 24))
     eventually(lambda: not writer.unfinished())

@@ -154,6 +154,7 @@ def test_a_hook_that_raises_after_a_commits_worth_withholds_records_without_ids(
     [line] = done.err.splitlines()
     assert "2003" in line.replace(",", "") and "an on_send hook raised LookupError: no tenant for" in line
     assert (done.code, done.counts, app.seen) == (1, [0, 0, 0, 0], [])
+    app.drain = lambda: None
     assert send("restock", name, rows + "known,1\n", "--format", "csv").counts == [2002, 0, 0, 0]
 
 

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -17,6 +18,7 @@ from tests.support.records import unfinished
 from tests.support.waiting import eventually
 
 ACCOUNTS = 6
+MAX_BACKLOG = 30  # of an account, or the senders would outrun the workers on a busy machine
 
 
 @command("failover.ping")
@@ -33,10 +35,12 @@ def servers():
         yield primary, standby
 
 
-def send_until(app, account, stop):
+def send_until(app, account, stop, progress):
     """Like a caller that repeats each payment under its id until the send returns."""
     count = 0
     while not stop.wait(0.005):
+        if count > progress.least + MAX_BACKLOG:
+            continue
         with suppress(StoreUnavailable):
             channel = app.CHANNELS[account % len(app.CHANNELS)]
             app.bus.send(app.Pay(str(account), count), id=f"{account}-{count}", to=channel)
@@ -58,14 +62,15 @@ def test_the_books_stay_exact_through_a_postgres_failover_with_no_restart(server
         app = project.load("tests.hosting.apps.ledger", ENGINE=engine)
         query(primary.url, app.TABLES)
         service = project.start("--workers=2").ready(2)
-        workers, stop = service.workers(), threading.Event()
+        workers, stop, progress = service.workers(), threading.Event(), SimpleNamespace(least=0)
 
         def least_booked(server):
             counts = [count for (count,) in query(server.url, "select count(*) from entry group by account")]
-            return min(counts) if len(counts) == ACCOUNTS else 0
+            progress.least = min(counts) if len(counts) == ACCOUNTS else 0
+            return progress.least
 
         with ThreadPoolExecutor(ACCOUNTS) as pool:
-            sending = [pool.submit(send_until, app, account, stop) for account in range(ACCOUNTS)]
+            sending = [pool.submit(send_until, app, account, stop, progress) for account in range(ACCOUNTS)]
             try:
                 eventually(lambda: least_booked(primary) > 30)
                 primary.kill()

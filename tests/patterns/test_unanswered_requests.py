@@ -104,9 +104,7 @@ def test_a_duplicate_with_a_bad_return_address_is_only_dropped(bus, start, charg
     assert test.sent(Fault) == []
 
 
-def test_a_replaced_request_is_answered_unless_its_requester_replaced_it(
-    bus, start, charged, heard
-):
+def test_a_replaced_request_is_answered_unless_its_requester_replaced_it(bus, start, charged, heard):
     test = start()
     for cents, address in enumerate(["answers", "answers", "elsewhere"]):
         bus.send(Charge("o", cents), reply_to=address, replace=True)

@@ -3,9 +3,12 @@
 import os
 import sqlite3
 import uuid
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 
 import psycopg
+
+_kept = ContextVar("connections by URL", default=None)
 
 
 def is_sqlite(url):
@@ -35,10 +38,30 @@ def execute(db, sql, *parameters):
 
 def query(url, sql, *parameters):
     """Run one statement on a new connection, and commit."""
+    kept = _kept.get()
+    if kept is not None and not is_sqlite(url) and sql.lstrip().startswith("select"):
+        if url in kept:
+            with suppress(psycopg.OperationalError):  # The test may have ended the connection.
+                return execute(kept[url], sql, *parameters)
+            kept.pop(url).close()
+        kept[url] = psycopg.connect(url, prepare_threshold=None, autocommit=True)
+        return execute(kept[url], sql, *parameters)
     with closing(connect(url)) as db:
         rows = execute(db, sql, *parameters)
         db.commit()
         return rows
+
+
+@contextmanager
+def keeping_connections():
+    """Lets `query` reuse its connection to read, as PostgreSQL takes far longer to connect than to answer."""
+    token = _kept.set(kept := {})
+    try:
+        yield
+    finally:
+        _kept.reset(token)
+        for db in kept.values():
+            db.close()
 
 
 def run_script(url, script):

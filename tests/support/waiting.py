@@ -3,9 +3,10 @@
 import inspect
 import time
 
-import pytest
+from tests.support.database import keeping_connections
 
 
+@keeping_connections()
 def eventually(condition, timeout=60):
     """Poll `condition` until it returns a true value, and return that.
 
@@ -22,6 +23,8 @@ def eventually(condition, timeout=60):
         except AssertionError as failure:
             last = str(failure)
         if time.monotonic() > deadline:
+            import pytest  # Workers use this module too, and pytest is slow to import.
+
             pytest.fail(f"Not true after {timeout} s: {_describe(condition)}\nAt the last try, {last}")
         time.sleep(interval)
         interval = min(interval * 1.5, 0.1)

@@ -40,12 +40,22 @@ def hours(seen):
     return [(each - MONDAY) / timedelta(hours=1) for each in seen]
 
 
-@pytest.mark.parametrize("zone", ["Europe/Berlin", "Australia/Sydney"])
-def test_a_year_has_one_tick_a_night(start, zone):
+@pytest.mark.parametrize(
+    ("zone", "change", "time"),
+    [
+        ("Europe/Berlin", date(2027, 3, 28), "03:00"),
+        ("Europe/Berlin", date(2027, 10, 31), "02:30"),
+        ("Australia/Sydney", date(2027, 4, 4), "02:30"),
+        ("Australia/Sydney", date(2027, 10, 3), "03:00"),
+    ],
+)
+def test_each_night_has_one_tick_while_the_clocks_change(start, zone, change, time):
     bus, seen = recording("30 2 * * *", tz=zone)
-    start(bus, now=datetime(2027, 1, 1, tzinfo=ZoneInfo(zone))).advance(days=365)
-    assert [each.date() for each in seen] == [date(2027, 1, 1) + timedelta(n) for n in range(365)]
-    assert sorted(f"{each:%H:%M}" for each in seen) == ["02:30"] * 364 + ["03:00"]
+    first = change - timedelta(3)
+    start(bus, now=datetime(first.year, first.month, first.day, tzinfo=ZoneInfo(zone))).advance(days=7)
+    assert [each.date() for each in seen] == [first + timedelta(n) for n in range(7)]
+    assert [f"{each:%H:%M}" for each in seen] == ["02:30"] * 3 + [time] + ["02:30"] * 3
+    assert seen[0].utcoffset() != seen[-1].utcoffset()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """When ticks are due, against a model that reads the wall clock minute by minute."""
 
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
@@ -23,11 +24,10 @@ def ticks(timetable, start=START, end=END):
         yield moment
 
 
+@cache
 def readings(zone):
-    moment = START.replace(minute=0)
-    while moment <= END:
-        yield moment.timestamp(), moment.astimezone(ZoneInfo(zone)).replace(tzinfo=None)
-        moment += STEP
+    moments = [START.replace(minute=0) + n * STEP for n in range((END - START) // STEP + 1)]
+    return [(each.timestamp(), each.astimezone(ZoneInfo(zone)).replace(tzinfo=None)) for each in moments]
 
 
 @pytest.mark.parametrize("zone", ZONES)

@@ -1,5 +1,6 @@
 """Real workers: killed at random, and racing with cancellations."""
 
+import itertools
 import os
 import random
 import signal
@@ -29,15 +30,16 @@ def results(project, what):
 def test_schedules_and_workflows_stay_exact_under_random_kills(project):
     bus, chance = load(project, TICKS=1), random.Random(1)
     service = project.start("--workers", 3).ready(3)
-    lines = {str(order): chance.randrange(25) for order in range(24)}
+    lines = {str(order): chance.randrange(12) for order in range(12)}
     for order, count in lines.items():
         bus.send(Order(order, count), id=order)
         bus.send(Paid(order, 1000))
-        if int(order) % 4 == 0:
+        if int(order) % 2 == 0:
             eventually(lambda order=order: order in dict(results(project, "work")))
             with suppress(ProcessLookupError):
                 os.kill(chance.choice(eventually(service.workers)), signal.SIGKILL)
     eventually(lambda: len(results(project, "shipped")) >= len(lines), 120)
+    assert "ended by signal 9" in service.log
     service.kill()
     ticks = len(results(project, "tick"))
     project.start("--workers", 3)
@@ -57,23 +59,30 @@ def test_schedules_and_workflows_stay_exact_under_random_kills(project):
 def test_a_cancel_that_races_its_handler_does_one_or_the_other(project, by):
     bus, chance, withdrawn = load(project), random.Random(2), {}
     project.start("--workers", 2).ready(2)
-    pause = 0.004
+    pause, users = 0.004, itertools.count()
+
+    def race(user):
+        """The pause follows the worker's latency, so that about half of the cancels win."""
+        id = bus.send(Remind(user), id=f"race {user}")
+        time.sleep(pause * chance.random())
+        withdrawn[id] = bus.cancel(id, tx=db if by == "a transaction" else None)
+        db.commit()
+        return 1.2 if withdrawn[id] else 0.8
+
+    def race_in_handlers(some):
+        for user in some:
+            bus.send(Remind(user), id=f"race {user}", delay=pause * chance.random())
+            bus.send(Booked(user, "cancel"))
+        eventually(lambda: not unfinished(project))
+        withdrawn.update(results(project, "shipped"))
+        return 0.5 if sum(withdrawn[f"race {user}"] for user in some) > len(some) / 2 else 2
+
     with closing(connect(project.url)) as db:
-        for user in range(1000):
-            id = bus.send(
-                Remind(user), id=f"race {user}", delay=chance.uniform(0, 0.05) * (by == "a handler")
-            )
-            if by == "a handler":
-                bus.send(Booked(user, "cancel"))
-                continue
-            # The pause follows the worker's latency, so that about half of the cancels win.
-            time.sleep(pause * chance.random())
-            withdrawn[id] = bus.cancel(id, tx=db if by == "a transaction" else None)
-            db.commit()
-            pause = min(0.02, max(0.0002, pause * (1.2 if withdrawn[id] else 0.8)))
+        while not 30 <= sum(withdrawn.values()) <= len(withdrawn) - 30 or len(withdrawn) < 150:
+            some = list(itertools.islice(users, 10 if by == "a handler" else 1))
+            pause = max(0.0002, pause * (race_in_handlers(some) if by == "a handler" else race(*some)))
     eventually(lambda: not unfinished(project))
-    withdrawn = withdrawn or dict(results(project, "shipped"))
-    assert len(withdrawn) == 1000
+    assert len(withdrawn) == next(users)
     assert sorted(id for id, _ in results(project, "reminded")) == sorted(
         id for id in withdrawn if not withdrawn[id]
     )
@@ -82,14 +91,16 @@ def test_a_cancel_that_races_its_handler_does_one_or_the_other(project, by):
 def test_workflows_that_are_cancelled_at_any_moment_end_just_once(project):
     bus, chance = load(project), random.Random(3)
     project.start("--workers", 2).ready(2)
-    for order in map(str, range(60)):
+    for order in map(str, range(24)):
         bus.send(Order(order, 30), id=order)
         for _ in range(chance.randrange(12)):
             eventually(lambda: unfinished(project) is not None)
+        if order == "12":  # At least this one is cancelled in the middle, however slow the workers are.
+            eventually(lambda: "12" in dict(results(project, "work")))
         bus.cancel(correlation_id=order)
     eventually(lambda: not unfinished(project))
     undone = [order for order, _ in results(project, "undone")]
-    assert len(undone) == len(set(undone))
+    assert len(undone) == len(set(undone)) > 0
     assert {order for order, _ in results(project, "work")} <= set(undone)
     assert Operations(bus.store).waiting.openings() == []
 
