@@ -28,6 +28,7 @@ MODULES = [
     "postroad.formats.cloudevents",
     "postroad.operations",
     "postroad.console",
+    "postroad.django.console",
     "postroad.brokers",
     "postroad.brokers.protocol",
 ]
