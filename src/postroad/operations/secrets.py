@@ -120,7 +120,7 @@ def _hidden_errors(
     """Each with its subscription's id, its time, its text and its traceback."""
 
     def is_hidden(text: str | None) -> bool:
-        return text is not None and masks.error(text, message.number, message.type, message.channel) != text
+        return text is not None and masks.error(text, message.type, message.channel) != text
 
     versions = [message.number]
     for number in versions:

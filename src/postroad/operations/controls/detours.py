@@ -174,4 +174,4 @@ def _refusal(
     for each in detoured, filter:
         if each.id in in_detours:
             return f"{each.name} is part of a detour already: see `postroad detour list`"
-    return check.misfit(detoured, filter)
+    return check.why_unfit(detoured, filter)

@@ -24,7 +24,7 @@ class FilterCheck:
     def _routes(self) -> list[StoredRoute]:
         return self._reader.subscriptions.routes()
 
-    def misfit(self, detoured: StoredSubscription, filter: StoredSubscription) -> str | None:
+    def why_unfit(self, detoured: StoredSubscription, filter: StoredSubscription) -> str | None:
         """Why the filter does not fit, with the remedy. None if it does."""
         if not any(role in _CONSUMERS and _is_public(topic) for topic, role in detoured.declaration.routes):
             return f"{detoured.name} takes only copies or ticks, so it has no messages of its own to detour"

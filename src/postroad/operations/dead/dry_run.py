@@ -105,36 +105,8 @@ def dry_run(access: Access, app: Application, letter: StoredLetter, body: bytes 
 
 def _first_attempt(letter: StoredLetter, message: StoredMessage, now: float) -> Delivery:
     """The letter as a worker would claim it after a retry."""
-    return Delivery(
-        position=letter.position,
-        message=letter.message,
-        claim=1,
-        key=letter.key,
-        attempts=0,
-        crash_count=0,
-        sole_crash_count=0,
-        interruptions=0,
-        encoded_wait=None,
-        waiting_since=None,
-        wait_until=None,
-        claimed_at=now,
-        id=message.id,
-        channel=message.channel,
-        type=message.type,
-        source=message.source,
-        message_key=message.key,
-        version=message.version,
-        body=message.body,
-        content_type=message.content_type,
-        encoded_headers=message.encoded_headers,
-        correlation_id=message.correlation_id,
-        causation_id=message.causation_id,
-        hops=message.hops,
-        accepted_at=message.accepted_at,
-        expires_at=None,
-        kind=message.kind,
-        tenant=message.tenant,
-        priority=message.priority,
+    return msgspec.structs.replace(
+        message.as_delivery(), position=letter.position, claim=1, key=letter.key, claimed_at=now
     )
 
 

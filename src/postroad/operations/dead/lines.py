@@ -93,7 +93,7 @@ def export_line(
         id=message.id,
         subscription=subscription.full_name if subscription else NO_HANDLER,
         reason=letter.reason,
-        error=view.masks.error(letter.error, letter.message, message.type, message.channel),
+        error=view.masks.error(letter.error, message.type, message.channel),
         attempts=letter.attempts,
         died_at=to_datetime(letter.died_at),
         channel=message.channel,

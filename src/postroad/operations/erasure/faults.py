@@ -3,6 +3,7 @@
 import msgspec
 
 from postroad.core.errors import InvalidMessage
+from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.outgoing import ERASURE_SOURCE, REPLIER, REPLY_TO, SPLIT, Outgoing
 from postroad.core.messages.replies import ANSWERS, TOKEN, fault_for, fix_id
@@ -12,15 +13,18 @@ from postroad.patterns.provenance import Input
 from postroad.patterns.splitter import read_stamps
 from postroad.stores.admin.access import AdminReader
 from postroad.stores.admin.messages import StoredMessage
-from postroad.stores.protocol import SentMessage
 
 
 def fault_to(address: Headers, request: Input, type: str, correlation_id: str | None) -> list[Outgoing]:
     """Nothing, unless `address` has a return address."""
-    fields = dict.fromkeys(SentMessage._fields) | msgspec.structs.asdict(request)
-    fields |= {"type": type, "correlation_id": correlation_id, "hops": 0, "priority": 0, "key": None}
-    fields["headers"] = msgspec.json.encode(address).decode()
-    delivery = SentMessage._make(fields.values()).as_delivery()
+    delivery = Delivery.partial(
+        message=request.number,
+        id=request.id,
+        type=type,
+        tenant=request.tenant,
+        correlation_id=correlation_id,
+        encoded_headers=msgspec.json.encode(address).decode(),
+    )
     return fault_for(delivery, ERASURE_SOURCE, ERASURE_SOURCE, "erased", "erased")
 
 

@@ -40,7 +40,7 @@ class BrokerBacklog(msgspec.Struct):
 
 
 def broker_backlogs(stored: list[StoredBroker], now: float, served: Collection[str]) -> list[BrokerBacklog]:
-    """`served` are the buses with workers. An old figure of theirs is of a broker that they have left."""
+    """`served` are the buses with workers. Their stale figures are dropped: they have left that broker."""
     found = [
         BrokerBacklog(
             each.bus,

@@ -184,9 +184,9 @@ def _timeline(view: MessageView, messages: dict[int, Message]) -> list[TimelineE
     for failure in failures(view, messages):
         add(failure.at, "failed", failure.message, failure.subscription, failure.error)
     for message in messages.values():
-        for standing in message.unfinished:
-            if standing.died_at:
-                add(standing.died_at, "died", message.number, standing.subscription, standing.reason or "")
+        for status in message.unfinished:
+            if status.died_at:
+                add(status.died_at, "died", message.number, status.subscription, status.reason or "")
         for each in message.withdrawn:
             add(each.at, each.outcome, message.number, each.subscription, "")
         if message.erased_at:

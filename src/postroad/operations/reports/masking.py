@@ -57,7 +57,7 @@ class Masks:
     def all_names(self) -> set[str]:
         return self.names(*self._names)
 
-    def error(self, text: str, message: int, type: str, channel: str) -> str:
+    def error(self, text: str, type: str, channel: str) -> str:
         """What may be shown of a stored error or traceback.
 
         Workers hide errors before storing them, but older ones did not, and one may not know the type.

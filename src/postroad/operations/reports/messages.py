@@ -174,7 +174,7 @@ class MessageView:
         edits = self.reader.messages.for_one_subscription(list(found))
         for delivery in self.reader.queues.deliveries(list(found)):
             message = found[delivery.message]
-            message.unfinished.append(self._standing(delivery, message))
+            message.unfinished.append(self._delivery_status(delivery, message))
             listed[delivery.message].add(delivery.subscription)
         for each in self.reader.messages.outcomes(list(found)):
             if each.subscription not in listed[each.message]:  # Otherwise a replay has brought it back.
@@ -221,7 +221,7 @@ class MessageView:
             fields[name] = to_optional_datetime(fields[name])
         return Message(**fields)
 
-    def _standing(self, delivery: StoredDelivery, message: Message) -> DeliveryStatus:
+    def _delivery_status(self, delivery: StoredDelivery, message: Message) -> DeliveryStatus:
         awaits, until = describe_wait(self.reader, delivery)
         return DeliveryStatus(
             subscription=self.directory.name(delivery.subscription),
@@ -237,7 +237,7 @@ class MessageView:
         )
 
     def error(self, text: str, message: Message) -> str:
-        return self.masks.error(text, message.number, message.type, message.channel)
+        return self.masks.error(text, message.type, message.channel)
 
     def content(self, message: Message) -> Content:
         if (stored := self.reader.messages.get(message.number)) is None:

@@ -110,7 +110,7 @@ def read_record(state: OpenState, value: bytes) -> Record:
 
 
 def identity_of(record: Record) -> str:
-    """What tells it from the others that its key has had. A row's age does not, as rows are reused."""
+    """Distinguishes it from earlier and later ones of its key. A row's age cannot, as rows are reused."""
     match record:
         case GroupState():
             return record.timer

@@ -177,7 +177,7 @@ def read_status(reader: AdminReader, depth: int, stalled_workers: Collection[int
         detoured, filter = directory.by_id.get(detour.subscription), directory.by_id.get(detour.via)
         if detoured and filter and detoured.id in statuses:
             statuses[detoured.id].detour = filter.name
-            if problem := check.misfit(detoured, filter) or _why_stopped(filter, workers):
+            if problem := check.why_unfit(detoured, filter) or _why_stopped(filter, workers):
                 problems.add(
                     f"the detour of {detoured.name} holds its messages up: {problem}. "
                     f"`postroad detour remove {detoured.full_name}` ends it"

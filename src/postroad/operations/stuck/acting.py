@@ -1,13 +1,8 @@
 """What the actions on stuck things share."""
 
-import msgspec
-
-from postroad.core.messages.delivery import Delivery
 from postroad.operations.controls.actions import LetterAction
 from postroad.operations.directory import Directory
 from postroad.stores.admin.access import AdminTransaction
-from postroad.stores.admin.messages import StoredMessage
-from postroad.stores.protocol import SentMessage
 
 OPERATORS_SOURCE = "postroad.operator"  # of the messages that an operator's action sends
 
@@ -35,9 +30,3 @@ class Acting:
         if not self.tx.subscriptions.has_workers(subscription):
             return f" Nothing happens until a worker runs {name}."
         return ""
-
-
-def as_delivery(message: StoredMessage) -> Delivery:
-    """Enough of a delivery to answer the message, or to name it as a cause."""
-    fields = msgspec.structs.asdict(message) | {"headers": message.encoded_headers}
-    return SentMessage._make(fields[name] for name in SentMessage._fields).as_delivery()

@@ -9,7 +9,7 @@ from postroad.operations.dead.selection import REF
 from postroad.operations.errors import NotFound, Refused
 from postroad.operations.reports.messages import is_storable
 from postroad.operations.reports.waits import describe_wait
-from postroad.operations.stuck.acting import OPERATORS_SOURCE, Acting, as_delivery
+from postroad.operations.stuck.acting import OPERATORS_SOURCE, Acting
 from postroad.patterns.stateful import CONTROL_TYPES
 from postroad.stores.admin.messages import StoredMessage
 from postroad.stores.admin.queues import StoredDelivery
@@ -81,7 +81,7 @@ class StuckMessage:
     def _answer(self, reason: Reason | Dropped, error: str) -> None:
         """Whoever waits for a reply learns that none will come."""
         stored = self._acting.directory.by_id.get(self._delivery.subscription)
-        request, replier = as_delivery(self._message), stored.full_name if stored else OPERATORS_SOURCE
+        request, replier = self._message.as_delivery(), stored.full_name if stored else OPERATORS_SOURCE
         faults = fault_for(request, OPERATORS_SOURCE, replier, reason, error)
         for fault in faults:
             add_default_headers(

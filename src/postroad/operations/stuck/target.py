@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 import msgspec
 
@@ -22,7 +21,6 @@ from postroad.operations.stuck.acting import Acting
 from postroad.patterns.open_state import GapState, InstanceState, WorkflowState
 from postroad.stores.admin.messages import StoredMessage
 from postroad.stores.admin.pattern_state import OpenState
-from postroad.stores.protocol import SentMessage
 
 _REF = re.compile(r"@[0-9a-f]{8}\.(\d{1,9})/(.+)", re.DOTALL)
 _NOUNS = {"group": "group", "gap": "gap", "instance": "process", "workflow": "workflow"}
@@ -94,13 +92,13 @@ class Target:
     def cause(self) -> Delivery:
         """What an action's messages follow from, so that a trace of the pattern's input shows them."""
         origin, input = self._origin, self.tx.messages.get(self.latest_input)
-        fields: dict[str, Any] = dict.fromkeys(SentMessage._fields) | {"hops": 0, "priority": 0}
-        fields["headers"] = limits.encode_headers(self._headers(INHERITED_HEADERS))
-        if origin:
-            fields |= {"correlation_id": origin.correlation_id or origin.id, "tenant": origin.tenant}
-        if input:
-            fields |= {"number": input.number, "id": input.id}
-        return SentMessage(**fields).as_delivery()
+        return Delivery.partial(
+            message=input and input.number,
+            id=input and input.id,
+            correlation_id=origin and (origin.correlation_id or origin.id),
+            tenant=origin and origin.tenant,
+            encoded_headers=limits.encode_headers(self._headers(INHERITED_HEADERS)),
+        )
 
     def send(self, messages: list[Outgoing]) -> None:
         """The application's code may rely on the headers that its bus passes on."""

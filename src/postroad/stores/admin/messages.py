@@ -6,11 +6,12 @@ import msgspec
 
 from postroad.core.address import Dialect
 from postroad.core.messages import topics
-from postroad.core.messages.delivery import Outcome
+from postroad.core.messages.delivery import Delivery, Outcome
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.outgoing import ANY_SOURCE, Outgoing
 from postroad.core.messages.types import Kind
 from postroad.stores.admin.query_group import AFTER_ALL, QueryGroup
+from postroad.stores.log.sensitive_fields import recorded_fields
 from postroad.stores.sql import Queries, Session
 
 QUERIES = Queries(__file__)
@@ -55,6 +56,12 @@ class StoredMessage(MessageSummary):
     def has_business_id(self) -> bool:
         """Whether its id may come from its body. A conflict's scope starts with a space."""
         return original_scope(self.scope)[:1] in (ANY_SOURCE, " ")
+
+    def as_delivery(self) -> Delivery:
+        """As a first attempt would see it, but with no due time or expiry."""
+        shared = {*self.__struct_fields__} & {*Delivery.__struct_fields__} - {"due_at", "expires_at"}
+        fields = {name: getattr(self, name) for name in shared}
+        return Delivery.partial(message=self.number, message_key=self.key, **fields)
 
 
 class StoredFailure(msgspec.Struct):
@@ -144,10 +151,7 @@ class MessageReader(QueryGroup):
 
     def sensitive_fields(self) -> dict[str, set[str]]:
         """By type name, and also by the name of each channel that carries such a type."""
-        fields: dict[str, set[str]] = {}
-        for name, field in self._sql(QUERIES.sensitive_fields):
-            fields.setdefault(name, set()).add(field)
-        return fields
+        return recorded_fields(self._sql)
 
 
 class MessageWriter(MessageReader):

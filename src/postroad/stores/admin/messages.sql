@@ -67,11 +67,6 @@ from postroad.outcome o where message in :numbers order by at;
 select message from postroad.action where message in :numbers and verb in ('edit', 'import')
 union select seq from postroad.message where seq in :numbers and (scope like ' detour %' or scope like ' replay %');
 
--- name: sensitive_fields
-select type, field from postroad.sensitive
-union all
-select c.name, s.field from postroad.channel c join postroad.sensitive s on s.type = c.type;
-
 -- name: next_number_sqlite
 update postroad.store set last_seq = last_seq + 1 returning last_seq;
 

@@ -9,7 +9,7 @@ from postroad.core.messages.alerts import DeadLettered, dead_letter_ref
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.hidden_errors import safe_text
 from postroad.core.messages.outgoing import Outgoing
-from postroad.stores.queues.sensitive_fields import recorded_fields
+from postroad.stores.log.sensitive_fields import recorded_fields
 from postroad.stores.sql import Database, Queries
 
 QUERIES = Queries(__file__)

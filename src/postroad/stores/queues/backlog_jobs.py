@@ -79,9 +79,7 @@ class BacklogJobs:
             [(upto,)] = sql(walk, reached=job.reached, last=job.last, step=STEP)
             if upto is None:
                 _finish(sql, job, self._database.dialect)
-            elif sql(
-                QUERIES.advance, id=job.id, reached=job.reached, upto=upto
-            ):  # or another process took this step
+            elif sql(QUERIES.advance, id=job.id, reached=job.reached, upto=upto):  # unless another was first
                 keep_erasures_out(sql, self._database.dialect)
                 _STEPS[job.verb](sql, job, upto)
         if upto is None:

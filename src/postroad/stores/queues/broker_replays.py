@@ -70,8 +70,8 @@ class BrokerReplays:
             return [channel for (channel,) in sql(QUERIES.unrelayed, last=job.last)]
 
     def add(self, job: ReplayJob, batch: Sequence[tuple[Outgoing, bool]]) -> None:
-        """With each message goes whether intake has acknowledged it. If not, intake will queue it."""
-        # The space marks it as no original, so that a replay from the log passes over it.
+        """Each message is paired with whether intake has acknowledged it. If not, intake will queue it."""
+        # A scope that starts with a space marks a copy, which a replay from the log skips.
         scope = f" replay {job.id} "
         with self._database.writing() as sql:
             keep_erasures_out(sql, self._database.dialect)

@@ -11,7 +11,7 @@ from postroad.stores.queues import scheduling
 from postroad.stores.queues.scheduling import HOT_CHECK_INTERVAL, HOT_WINDOW, LOOKAHEAD, NEW, RATE_BURST
 from postroad.stores.sql import DELIVERY_COLUMNS, Queries, json_text
 from postroad.stores.sqlite import changes
-from postroad.stores.sqlite.selection import Row, Selection, deal, hot_keys
+from postroad.stores.sqlite.selection import Row, Selection, divide_into_batches, hot_keys
 from postroad.stores.sqlite.subqueues import Limits, Queue, Subqueue
 
 QUERIES = Queries(__file__)
@@ -71,7 +71,7 @@ class _Claim:
             chosen = selection.fitting(self._wanted)
             rows = [row for _, row in chosen]
             claimed = self._mark(
-                deal(queue, rows, self._batches, self._request.size, self._in_use), levels[0]
+                divide_into_batches(queue, rows, self._batches, self._request.size, self._in_use), levels[0]
             )
             is_stuck = queue.rotate(picked, max((index + 1 for index, _ in chosen), default=len(picked)))
             queue.resume(held_keys, self._request.size)

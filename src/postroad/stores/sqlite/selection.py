@@ -124,7 +124,7 @@ class Selection:
         return self.candidates[:wanted]
 
 
-def deal(
+def divide_into_batches(
     queue: Queue, rows: list[Row], batches: int, size: int, in_use: Mapping[str, int]
 ) -> list[list[Row]]:
     """Divide messages among batches, and leave out those that a limit does not allow.

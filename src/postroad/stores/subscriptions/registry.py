@@ -9,12 +9,12 @@ import msgspec
 from postroad.core.subscriptions.contract import Contract
 from postroad.core.subscriptions.subscription import Subscription
 from postroad.drivers.protocol import Connection
+from postroad.stores.log.sensitive_fields import register_sensitive_fields
 from postroad.stores.sql import Database, Queries, Session, Setup
 from postroad.stores.subscriptions import contracts, renaming, schedules, shards
 from postroad.stores.subscriptions.deployment import Deployment
 from postroad.stores.subscriptions.registration import Declaration, Registration
 from postroad.stores.subscriptions.rekeying import Rekeying
-from postroad.stores.subscriptions.sensitive_fields import register_sensitive_fields
 
 QUERIES = Queries(__file__)
 
@@ -41,7 +41,7 @@ class Registry:
     def register(
         self, service: DeclaredService, *, runs_handlers: bool, tx: Connection | None = None
     ) -> dict[str, int] | None:
-        """Migrate the store and register a service. A process that runs its handlers is `runs_handlers`.
+        """Migrate the store and register a service. `runs_handlers` is false for a process that only sends.
 
         Returns the subscriptions' ids by name, or None if this was done in `tx` and may be rolled back.
         """
@@ -108,6 +108,6 @@ class Registry:
             return contracts.recorded(sql)
 
     def shard_token(self, bus: str) -> str:
-        """What tells this store from another that takes itself for the same shard."""
+        """A random value that distinguishes this store from another that claims to be the same shard."""
         with self._database.reading() as sql:
             return str(sql(shards.QUERIES.recorded, bus=bus)[0][1])

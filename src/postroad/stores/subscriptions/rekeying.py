@@ -1,7 +1,7 @@
 """Gives a subscription's unfinished messages their new keys when its code changes, so that order holds."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -24,8 +24,6 @@ _COLUMNS = (  # of the query `messages`, as fields of `Delivery`
     "message id channel type source message_key version body content_type encoded_headers correlation_id "
     "causation_id hops accepted_at expires_at kind"
 )
-# A key depends on none of the other fields.
-_OTHER_FIELDS: dict[str, Any] = dict.fromkeys(Delivery.__struct_fields__, 0)
 
 
 class KeysInUse(DeclarationError):
@@ -127,8 +125,8 @@ def _changes(
         rows = {row.message: row for row in unfinished[start : start + _BODIES_AT_ONCE]}
         for values in sql(QUERIES.messages, messages=list(rows)):
             row = rows[values[0]]
-            fields: dict[str, Any] = _OTHER_FIELDS | dict(zip(names, values, strict=True), key=row.key)
-            if (key := current_key(subscription, Delivery(**fields))) != row.key:
+            delivery = Delivery.partial(key=row.key, **dict(zip(names, values, strict=True)))
+            if (key := current_key(subscription, delivery)) != row.key:
                 yield row, key
 
 

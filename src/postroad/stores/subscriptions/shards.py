@@ -9,17 +9,17 @@ from postroad.stores.sql import Queries, Session
 QUERIES = Queries(__file__)
 
 
-def record(sql: Session, lock: Callable[[], None], bus: str, share: str | None) -> None:
-    if share and not sql(QUERIES.recorded, bus=bus):
+def record(sql: Session, lock: Callable[[], None], bus: str, shard: str | None) -> None:
+    if shard and not sql(QUERIES.recorded, bus=bus):
         lock()
         if sql(QUERIES.has_sent, bus=bus) and not sql(QUERIES.recorded, bus=bus):
             raise DeclarationError(
                 f"{bus} has used this store without `share`, so it may hold any key: "
-                f"give share {share} a new store, and every process that uses it the same broker URL"
+                f"give share {shard} a new store, and every process that uses it the same broker URL"
             )
-        sql(QUERIES.record, bus=bus, share=share, token=secrets.token_hex(4))
+        sql(QUERIES.record, bus=bus, share=shard, token=secrets.token_hex(4))
     for recorded, _ in sql(QUERIES.recorded, bus=bus):
-        if recorded != share:
+        if recorded != shard:
             raise DeclarationError(
                 f"this store is share {recorded} of {bus}, and holds only that share's keys: "
                 f"put share={recorded} in the broker's URL, or use the right store"

@@ -1,11 +1,12 @@
-"""Tells the store which fields are sensitive, so that operators' tools mask them without the code."""
+"""The store's record of which fields are sensitive, so that operators' tools mask them without the code."""
 
 from collections.abc import Callable, Sequence
 
 from postroad.core.messages.types import forget_sensitive_names, sensitive_fields, sensitive_names
 from postroad.core.subscriptions.subscription import Subscription
-from postroad.stores.queues.sensitive_fields import recorded_fields
-from postroad.stores.sql import Session
+from postroad.stores.sql import Queries, Session
+
+QUERIES = Queries(__file__)
 
 
 def register_sensitive_fields(
@@ -19,16 +20,18 @@ def register_sensitive_fields(
         if each.state_class
         for field in sensitive_names(each.state_class)
     }
-    if missing := declared - {
-        (type, field) for type, field in sql("select type, field from postroad.sensitive")
-    }:
+    if missing := declared - set(map(tuple, sql(QUERIES.all))):
         lock()
         for type, field in sorted(missing):
-            sql(
-                "insert into postroad.sensitive values (:type, :field) on conflict do nothing",
-                type=type,
-                field=field,
-            )
+            sql(QUERIES.add, type=type, field=field)
     recorded = recorded_fields(sql)
     for each in subscriptions:
         each.learn_sensitivity(recorded)
+
+
+def recorded_fields(sql: Session) -> dict[str, set[str]]:
+    """By type name, and also by the name of each channel that carries such a type."""
+    fields: dict[str, set[str]] = {}
+    for name, field in sql(QUERIES.by_type_and_channel):
+        fields.setdefault(name, set()).add(field)
+    return fields
