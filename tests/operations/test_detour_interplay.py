@@ -146,7 +146,8 @@ def test_a_replay_honours_an_edit_in_a_detour(depot, item):
     assert depot.shipped == ["fixed", "fixed"]
 
 
-def test_cancelling_withdraws_all_that_the_filter_made_of_a_message(store_url):
+@pytest.mark.parametrize("by_operator", [False, True])
+def test_cancelling_withdraws_all_that_the_filter_made_of_a_message(store_url, by_operator):
     bus, shipped = Bus("depot", store_url), []
 
     @bus.handler
@@ -161,7 +162,7 @@ def test_cancelling_withdraws_all_that_the_filter_made_of_a_message(store_url):
         api.control.add_detour("ship", "halve")
         cancelled, _ = bus.send_many([Packed("cancelled"), Packed("kept")])
         assert steps.run("ship") and steps.run("halve")
-        assert bus.cancel(cancelled) == 1
+        assert api.stuck.cancel(cancelled) if by_operator else bus.cancel(cancelled) == 1
         steps.drain()
     assert shipped == ["kept 1", "kept 2"]
 

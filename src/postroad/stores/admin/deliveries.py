@@ -39,9 +39,13 @@ class DeliveryWriter(QueryGroup):
         return bool(keys)
 
     def withdraw(self, messages: list[int], with_dead: bool) -> list[tuple[int, int]]:
-        """Cancel the messages that no subscription has begun or finished, as `remove` does."""
+        """Cancel the messages that no subscription has begun or finished, as `remove` does.
+
+        What a detour's filter has made of one of them goes with it.
+        """
         query = getattr(QUERIES, f"withdrawable_{self._dialect}")
-        return self.remove(self._column(query, messages=messages, with_dead=with_dead), "cancelled")
+        found = self._column(query, messages=messages, with_dead=with_dead)
+        return self.remove([*found, *self._column(QUERIES.passed_on_with, messages=found)], "cancelled")
 
     def remove(self, messages: list[int], outcome: Outcome) -> list[tuple[int, int]]:
         """End the messages wherever they are not running. Returns each message and subscription."""

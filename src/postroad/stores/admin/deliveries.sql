@@ -28,6 +28,12 @@ where message in :messages and +claim is null and (:with_dead or +state <> 'dead
 group by message having max(recipients) > 0
     and (sum(recipients > 0) >= max(recipients) or min(state = 'scheduled' and due_at > postroad.now()));
 
+-- name: passed_on_with
+select other.seq from postroad.message first join postroad.message other on other.cause = first.cause
+where first.seq in :messages and first.scope like ' detour %'
+    and first.id || '' = (select id from postroad.message where seq = first.cause)
+    and other.sender = first.sender and other.scope like ' detour %';
+
 -- name: remove
 delete from postroad.delivery where message in :messages and claim is null
 returning message, subscription, key, recipients;
