@@ -36,7 +36,7 @@ class MessageOptions(TypedDict, total=False):
         key: A field, or a tuple of fields. Messages with equal keys are handled in the order they were
             sent. Without a key, or where its value is None, there is no ordering.
         id: A field, or a tuple of fields, that is a business id. Messages with equal ids on one channel
-            are duplicates, whoever sent them.
+            are duplicates, whoever sent them. If their bodies or tenants differ, the later one is a conflict.
         tenant: A field, or a tuple of fields, that says whom the message is for. A subscription serves its
             tenants in turn. Where the value is None, a message that a handler sends inherits the tenant.
         priority: A whole number from -100 to 100. Higher goes first, and the default is 0.

@@ -109,7 +109,7 @@ class StatefulPatterns(Declarations):
         """Declare a resequencer: run the function on each key's messages in sequence number order.
 
         A message that arrives early is parked until those before it have been handled. A duplicate number is
-        ignored, or becomes a `conflict` dead letter if its body differs.
+        ignored, or becomes a `conflict` dead letter if its body or tenant differs.
 
         Args:
             by: Selects the key of a sequence: the name of a field, a tuple of names, or a function of the

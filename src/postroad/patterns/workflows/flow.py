@@ -119,7 +119,7 @@ class Workflow:
             The reply. If the handler returned nothing, that is None, which `reply` must then allow.
 
         Raises:
-            RequestFailed: The request became a dead letter, or was cancelled.
+            RequestFailed: The request became a dead letter, was cancelled, or was a duplicate.
             TimeoutError: No reply came in time.
             InvalidMessage: The reply has another class.
         """
@@ -187,7 +187,7 @@ class Workflow:
             The replies, in the order of the requests.
 
         Raises:
-            RequestFailed: A request became a dead letter, or was cancelled.
+            RequestFailed: A request became a dead letter, was cancelled, or was a duplicate.
             TimeoutError: A reply did not come in time.
             InvalidMessage: A reply has another class.
         """
