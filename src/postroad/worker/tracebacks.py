@@ -14,6 +14,8 @@ from postroad.telemetry.masked_errors import masked_error
 
 _CALLERS = ("postroad.", "asyncio.", "concurrent.futures.")
 _APPLICATIONS = ("postroad.demo.",)
+# A workflow's invalid call is raised outside its function, so only the text has the place.
+_WORKFLOW_STEP = re.compile(r"Reject: step \d+ of (?P<name>\S+), at (?P<line>\S+\.py:\d+): ")
 
 
 def traceback_of(error: BaseException) -> str:
@@ -40,6 +42,8 @@ def hidden_error(error: BaseException) -> tuple[str, str | None]:
 
 def _place(error: BaseException) -> str | None:
     """The deepest line of the application's own package, since one inside a library tells less."""
+    if step := _WORKFLOW_STEP.match(describe(error)):
+        return f"{step['line']} in {step['name']}"
     frames = list(traceback.walk_tb(_from_users_frame(error.__traceback__)))
     if not frames:
         return None

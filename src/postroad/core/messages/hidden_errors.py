@@ -48,6 +48,16 @@ _OWN_ERRORS = (
     "the workflow {} is another tenant's: put the tenant in by=",
     "the {} is another tenant's: put the tenant in by=, or set across_tenants=True",
     "the workflow {}: retry this one when it has caught up",
+    "Reject: step {}, and the record has `{} To give the workflow up, cancel its conversation",
+    "Reject: {}a workflow can await only its Workflow's {} in a handler, and request that",
+    "Reject: step {}: a workflow cannot use the bus: use flow.send, or request a handler",
+    "Reject: step {}: its record is at the limit of {} and keep large data elsewhere",
+    "Reject: step {}: it does not subscribe to {}: add that class to its receives=[...]",
+    "Reject: step {} is an event, which has no one replier: use flow.send",
+    "Reject: {} does not await its call at line {}: add `await`",
+    "Reject: {} begins again without having waited: add a flow.sleep",
+    "Reject: {} began with a {}, which its code no longer takes",
+    "RetryAfter: the handler asked for a pause of {} s",
 )
 _OWN_ERROR = re.compile(
     "|".join(re.escape(each).replace(r"\{\}", ".*") for each in _OWN_ERRORS)
