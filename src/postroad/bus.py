@@ -1,9 +1,9 @@
 """`Bus`, the object through which an application declares handlers and sends messages."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, Literal, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 
 from postroad.brokers.bindings import Binding, channels_of
 from postroad.brokers.protocol import Place, Transport
@@ -33,6 +33,9 @@ from postroad.worker.application import Application
 from postroad.worker.middleware_protocol import Extension
 from postroad.worker.pipe import GRACE, Limits
 from postroad.worker.selection import selected
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 Reply = TypeVar("Reply")
 Hook = TypeVar("Hook", bound=SendHook)
@@ -178,7 +181,12 @@ class Bus(Handlers):
 
     @overload
     def request(
-        self, message: object, reply: type[Reply], *, timeout: Duration = 30, **options: Unpack[SendOptions]
+        self,
+        message: object,
+        reply: "TypeForm[Reply]",
+        *,
+        timeout: Duration = 30,
+        **options: Unpack[SendOptions],
     ) -> Reply: ...
 
     @overload
@@ -187,7 +195,7 @@ class Bus(Handlers):
     def request(
         self,
         message: object,
-        reply: type | None = None,
+        reply: Any = None,
         *,
         timeout: Duration = 30,
         **options: Unpack[SendOptions],
@@ -196,7 +204,7 @@ class Bus(Handlers):
 
         Args:
             message: The command or document.
-            reply: The message type that the reply must have. By default, any reply is accepted.
+            reply: The class that the reply must have, or a union. By default, any reply is accepted.
             timeout: How long to wait. The message stays queued after a timeout, unless it `expires`.
             **options: As for `send`, except `reply_to`.
 
@@ -213,7 +221,12 @@ class Bus(Handlers):
 
     @overload
     async def arequest(
-        self, message: object, reply: type[Reply], *, timeout: Duration = 30, **options: Unpack[SendOptions]
+        self,
+        message: object,
+        reply: "TypeForm[Reply]",
+        *,
+        timeout: Duration = 30,
+        **options: Unpack[SendOptions],
     ) -> Reply: ...
 
     @overload
@@ -224,7 +237,7 @@ class Bus(Handlers):
     async def arequest(
         self,
         message: object,
-        reply: type | None = None,
+        reply: Any = None,
         *,
         timeout: Duration = 30,
         **options: Unpack[SendOptions],
@@ -233,7 +246,7 @@ class Bus(Handlers):
 
         Args:
             message: The command or document.
-            reply: The message type that the reply must have. By default, any reply is accepted.
+            reply: The class that the reply must have, or a union. By default, any reply is accepted.
             timeout: How long to wait. The message stays queued after a timeout, unless it `expires`.
             **options: As for `send`, except `reply_to`.
 
@@ -337,7 +350,7 @@ class Bus(Handlers):
         after: int | str | None = None,
         follow: bool = False,
         timeout: Duration = timedelta(hours=1),
-    ) -> AsyncIterator[Update]:
+    ) -> AsyncGenerator[Update, None]:
         """Follow a conversation as `watch` does, with `async for`.
 
         Args:
