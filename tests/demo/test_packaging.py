@@ -10,6 +10,7 @@ import pytest
 from tests.demo.running import Demo
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+QUICKLY = ["--quiet", "--disable-pip-version-check", "--no-compile"]  # The demo compiles what it imports.
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -33,10 +34,11 @@ def git_url(folder):
 
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_the_demo_passes_in_a_fresh_environment(source, tmp_path, monkeypatch):
-    monkeypatch.delenv("PYTHONPATH", raising=False)
+    for variable in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
+        monkeypatch.delenv(variable, raising=False)
     package, bin = source(tmp_path), tmp_path / "venv/bin"
-    run(sys.executable, "-m", "venv", bin.parent)
-    run(bin / "pip", "install", "--quiet", "--disable-pip-version-check", package)
+    run(sys.executable, "-m", "venv", "--without-pip", bin.parent)
+    run(sys.executable, "-m", "pip", "--python", bin / "python", "install", *QUICKLY, package)
     with Demo(tmp_path, "--exit", command=[bin / "postroad"]) as demo:
         demo.balances()
         assert demo.says(r"Source +(.*)")[1].startswith(str(bin.parent))

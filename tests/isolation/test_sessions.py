@@ -7,7 +7,8 @@ from tests.isolation.matrix import ALCHEMY, SEEN, on_stores
 from tests.support.database import is_sqlite
 from tests.support.records import failures, unfinished
 
-COUNT = 60
+# Each handler has far more runs than the worker has connections, so runs must follow each other on them.
+COUNT, CONNECTIONS = 20, 8
 ON_POSTGRES = """
     create schema tenant;
     create table orders (number integer);
@@ -70,7 +71,7 @@ def check(apps, driver, expected):
 @on_stores()
 def test_each_run_in_a_worker_starts_clean(apps, driver):
     expected = prepare(apps, driver)
-    apps.drain("sessions", driver=driver)
+    apps.drain("sessions", "--max-connections", CONNECTIONS, driver=driver)
     check(apps, driver, expected)
 
 

@@ -297,7 +297,9 @@ def test_order_holds_under_load_while_a_detour_comes_and_goes(project, app, ops)
     sender = threading.Thread(target=keep_sending)
     sender.start()
     try:
-        for _ in range(8):
+        for round in range(30):
+            if round >= 3 and any(each.letters for each in ops.actions()):
+                break
             ops.control.add_detour("post", "audit")
             wanted = handled("is_screened = 1") + 40
             eventually(lambda: handled("is_screened = 1") >= wanted)  # noqa: B023

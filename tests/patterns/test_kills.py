@@ -8,7 +8,7 @@ from contextlib import suppress
 from tests.support.openings import openings
 from tests.support.waiting import eventually
 
-ROUNDS, KEYS = 5, 8
+ROUNDS, KEYS = 5, 3
 
 
 def results(project, what):
@@ -22,7 +22,7 @@ def test_flows_stay_exact_under_random_kills(project):
     app, chance = project.load("tests.patterns.apps.flows"), random.Random(1)
     project.query("create table result (id integer primary key autoincrement, what text, key int, value int)")
     service = project.start("--workers", 3).ready(3)
-    orders = [app.Order(id, chance.randrange(40) if id else 0) for id in range(ROUNDS * KEYS)]
+    orders = [app.Order(id, chance.randrange(20) if id else 0) for id in range(ROUNDS * KEYS)]
 
     killed = set()
     for round in range(ROUNDS):

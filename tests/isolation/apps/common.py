@@ -1,9 +1,12 @@
 """The messages and settings that these applications share."""
 
 import os
+import threading
 from dataclasses import dataclass
+from functools import cache
 
 from postroad import Retry, command, event
+from tests.support.database import connect, execute
 
 ONCE = Retry(attempts=1)
 
@@ -25,3 +28,19 @@ class News:
 
 def is_on_sqlite():
     return os.environ["POSTROAD_STORE"].startswith("sqlite")
+
+
+_observing = threading.Lock()
+
+
+@cache
+def _observer():
+    return connect(os.environ["POSTROAD_STORE"])
+
+
+def committed(sql):
+    """Query through another connection, which sees only committed rows."""
+    with _observing:
+        rows = execute(_observer(), sql)
+        _observer().commit()
+        return rows

@@ -1,20 +1,16 @@
 """Handlers that ask their framework to call something after the commit."""
 
-import threading
 import time
 from contextvars import ContextVar
-from functools import cache
 
 from postroad import Bus
 from tests.isolation.apps import driver
-from tests.isolation.apps.common import News, is_on_sqlite
+from tests.isolation.apps.common import News, committed, is_on_sqlite
 from tests.isolation.apps.driver import done, handler, sql
-from tests.support.database import connect, execute
 from tests.support.markers import block_until, note
 
 bus = Bus("app", propagate=["tenant"], sessions=driver.SESSIONS)
 language = ContextVar("language", default="unset")
-observing = threading.Lock()
 
 
 @bus.middleware
@@ -35,16 +31,9 @@ def after_commit(db, hook):
         event.listen(getattr(db, "sync_session", db), "after_commit", lambda session: hook())
 
 
-@cache
-def observer():
-    """Another session, which sees only what is committed."""
-    return connect(bus.store.address.url)
-
-
 def reporting(job):
     def report():
-        with observing:
-            [(rows,)] = execute(observer(), f"select count(*) from child where number = {job.number}")
+        [(rows,)] = committed(f"select count(*) from child where number = {job.number}")
         note("hooks", f"{job.number} {rows} {language.get()}")
         bus.send(News(job.number))
 

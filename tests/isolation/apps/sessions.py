@@ -4,9 +4,8 @@ from contextvars import ContextVar
 
 from postroad import Bus
 from tests.isolation.apps import driver
-from tests.isolation.apps.common import is_on_sqlite
+from tests.isolation.apps.common import committed, is_on_sqlite
 from tests.isolation.apps.driver import done, handler, sql
-from tests.support.database import query
 
 bus = Bus("app", sessions=driver.SESSIONS)
 tenant = ContextVar("tenant", default="nobody")
@@ -36,8 +35,7 @@ async def temporary(job, db):
 
 @handler(bus)
 async def earlier(job, db):
-    """Counts through another connection, which sees only committed rows."""
-    [(count,)] = query(bus.store.address.url, "select count(*) from seen where what = 'earlier'")
+    [(count,)] = committed("select count(*) from seen where what = 'earlier'")
     await saw(db, "earlier", job, count)
 
 
