@@ -52,6 +52,7 @@ START_WITHOUT_A_STORE = (
     "tests/docs/",
     "tests/drivers/test_outbox.py",
     "tests/hosting/",
+    "tests/operations/test_reports.py",
     "tests/stores/test_migrations.py",
     "tests/stores/upgrade/",
     "tests/worker/test_first_run.py",

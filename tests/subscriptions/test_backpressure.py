@@ -157,7 +157,7 @@ def test_a_producer_ten_times_faster_than_its_consumer(project):
     processes = [os.getpid(), service.process.pid, *service.workers()]
     sent, backlogs, memory = [], [], []
     end = time.monotonic() + SOAK_SECONDS
-    while time.monotonic() < end or len(memory) < 2:
+    while time.monotonic() < end or len(memory) < 2 or max(backlogs) < 25:
         message = Opened("hot" if len(sent) % 3 else str(len(sent)), len(sent))
         app.bus.send(message)
         sent.append(f"{message.job}:{message.n}")

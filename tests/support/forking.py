@@ -25,6 +25,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -34,12 +35,15 @@ STARTUP = CHECKOUT / "tests/support/startup"
 
 PRELOADED = """
     postroad.cli.commands postroad.worker.process postroad.stores.postgres.store postroad.testing
-    typer._adapters pydantic.type_adapter rich.console rich.table uvloop httpx asyncpg
+    postroad.drivers.asyncpg postroad.drivers.sqlalchemy_postgres
+    rich.console rich.table uvloop httpx jinja2 starlette.applications
+    asyncpg psycopg2.extras pika confluent_kafka.admin
     sqlalchemy.orm sqlalchemy.ext.asyncio sqlalchemy.dialects.postgresql sqlalchemy.dialects.sqlite
-    django.db.models django.core.management pika confluent_kafka.admin
+    django.core.management django.db.migrations django.db.models django.test django.urls django.views.debug
+    django.db.backends.postgresql.base django.db.backends.sqlite3.base
 """
 
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _MAX_REQUEST = 2**17
 _execute_child = subprocess.Popen._execute_child
 _signature = inspect.signature(_execute_child)
@@ -54,11 +58,13 @@ class Request(NamedTuple):
     files: list[int]  # the numbers that the files sent along get in the new process
     blocked_signals: set[int]
     new_session: bool
+    ends_with_caller: bool  # so that a pytest that is killed leaves no service running
 
 
 class Client:
     def __init__(self, connection=None):
         self._connection = connection
+        self._is_pytest = connection is None
         self._server = None
         self._settings = _interpreter_settings(os.environ)
         self._pid = os.getpid()
@@ -108,6 +114,7 @@ class Client:
             list(files),
             signal.pthread_sigmask(signal.SIG_BLOCK, ()),
             options["start_new_session"],
+            self._is_pytest,
         )
         with self._lock:
             self._connection = self._connection or self._start_server()
@@ -167,6 +174,9 @@ def main(file):
     gc.disable()
     for module in PRELOADED.split():
         importlib.import_module(module)
+    # Typer imports more when it first reads a command line.
+    commands = sys.modules["typer.main"].get_command(sys.modules["postroad.cli.commands"].app).commands
+    commands["run"].make_context("run", ["app:bus", "--workers=1"])
     gc.freeze()  # A collection in a fork would otherwise copy every page.
     gc.enable()
     del sys.path[: len(_python_path(os.environ))]
@@ -201,6 +211,7 @@ def _serve(connection):
         request = Request(*pickle.loads(message))
         reader, writer = os.pipe()
         if not (between := os.fork()):
+            between = os.getpid()
             if os.fork():
                 os._exit(0)
             break
@@ -209,6 +220,10 @@ def _serve(connection):
         os.waitpid(between, 0)
         connection.send(os.read(reader, 32), socket.MSG_NOSIGNAL)
         os.close(reader)
+    if request.ends_with_caller:
+        while os.getppid() == between:
+            time.sleep(0.001)
+        _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
     if request.new_session:
         os.setsid()
     os.write(writer, str(os.getpid()).encode())
