@@ -3,14 +3,17 @@
 from typing import Literal, TypeAlias, get_args
 
 from postroad.core.durations import Duration
+from postroad.core.runs.signals import Snooze
 from postroad.core.runs.unit_of_work import UnitOfWork
-from postroad.patterns.stateful import Stateful
+from postroad.patterns.stateful import Cancel, Stateful
 
 OnLate: TypeAlias = Literal["reject", "ignore", "restart"]
 IfNoInstance: TypeAlias = Literal["wait", "ignore"]
 
 # Names in a key's state. "awaited" is set while messages are parked until the instance starts.
 INSTANCE, FINISHED, AWAITED = "instance", "finished", "awaited"
+
+_RUNNING_RECHECK = 0.25  # seconds
 
 
 class InstancePattern(Stateful):
@@ -28,6 +31,13 @@ class InstancePattern(Stateful):
         self.require(
             if_missing in get_args(IfNoInstance), f"if_missing= takes 'wait' or 'ignore', not {if_missing!r}"
         )
+
+    async def may_proceed(self, work: UnitOfWork) -> bool:
+        """A cancellation waits for running handlers, or a refund could overtake its charge."""
+        id = work.delivery.correlation_id
+        if type(work.message) is Cancel and id and await work.scope.has_cancelled_runs(id):
+            raise Snooze(_RUNNING_RECHECK)
+        return await super().may_proceed(work)
 
     async def begins_instance(self, work: UnitOfWork, starts: bool, if_missing: IfNoInstance) -> bool:
         """For a message whose key has no instance. If it begins none, this decides its fate."""

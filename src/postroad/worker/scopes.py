@@ -37,6 +37,7 @@ def scope_for(
         scheduler=invoker,
         unstored=claim,
         has_unfinished_effects=partial(_read, runtime, app.store.conversations.has_unfinished_effects),
+        has_cancelled_runs=partial(_read, runtime, app.store.conversations.has_cancelled_runs),
     )
 
 

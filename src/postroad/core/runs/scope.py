@@ -56,5 +56,6 @@ class Scope:
     scheduler: Scheduler
     unstored: Unstored
     has_unfinished_effects: Callable[[int], Awaitable[bool]]  # see `Conversations`
+    has_cancelled_runs: Callable[[str], Awaitable[bool]]  # likewise
     db: object = None
     has_cancelled_in_db: bool = False

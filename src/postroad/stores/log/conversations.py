@@ -66,6 +66,11 @@ class Conversations:
         with self._database.reading() as sql:
             return bool(sql(QUERIES.unfinished_effects, sibling=sibling))
 
+    def has_cancelled_runs(self, correlation_id: str) -> bool:
+        """Whether a worker still has a message that it had claimed when the conversation was cancelled."""
+        with self._database.reading() as sql:
+            return bool(sql(QUERIES.cancelled_runs, id=correlation_id))
+
     def append(self, correlation_id: str, messages: set[int], progress: Sequence[Progress] = ()) -> None:
         """Add those of the messages that are not among its updates yet, and then the progress."""
         dialect = self._database.dialect

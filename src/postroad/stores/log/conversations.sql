@@ -20,6 +20,12 @@ with recursive effect (seq) as (
 select 1 from effect
 where (select count(*) from postroad.delivery d where d.message = effect.seq and d.state || '' <> 'dead') > 0 limit 1;
 
+-- name: cancelled_runs
+-- It starts from the running messages, which are few, since each workflow of a large conversation asks.
+select 1 from postroad.running r
+where (select coalesce(correlation_id, id) from postroad.message where seq = r.message) = :id
+    and (select count(*) from postroad.delivery d where d.message = r.message and d.is_cancelled) > 0 limit 1;
+
 -- name: faults
 select c.message, d.died_at, coalesce(s.bus || '/' || s.name, ''), d.reason, d.error
 from postroad.conversation c join postroad.delivery d on d.message = c.message
