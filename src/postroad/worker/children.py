@@ -16,7 +16,7 @@ def restore_signals_in_children() -> None:
     forking = threading.local()
 
     def before() -> None:
-        # Held back, or one that comes just after the fork would still find the worker's handler.
+        # Block the signals, or one that comes just after the fork would still run the worker's handler.
         forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 
     def after() -> None:

@@ -11,7 +11,7 @@ from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.headers import add_default_headers, propagated_headers
 from postroad.core.messages.outgoing import Outgoing
 from postroad.core.runs.settlement import Settlement, Withdrawal
-from postroad.core.runs.unit_of_work import DeadLetter, Failed, Postponed, Skipped, UnitOfWork
+from postroad.core.runs.unit_of_work import DeadLetter, Failed, Parked, Postponed, Skipped, UnitOfWork
 from postroad.core.waits import AnyWait
 from postroad.sending.service import Service
 from postroad.worker import failure_policy
@@ -41,11 +41,12 @@ class Claim:
         self.current: list[Delivery] = []  # being decoded, or running
         self.uncommitted: list[Delivery] = []  # they have succeeded, and await the next commit
         self.reruns: set[int] = set()  # messages that have had their one extra run, and now run alone
+        self.expired_waits: set[int] = set()  # messages that are dead as `unmet` if they wait again
         self.errors: dict[int, BaseException] = {}  # what the handler raised, by message
         self.errors_to_log: dict[int, BaseException] = {}  # the same, without sensitive values
         self.settling: deque[Settlement] = deque()  # submitted, and not yet committed or refused
-        self.has_woken = False
-        self._is_retained = False  # the running handler has cancelled something that an earlier one sent
+        self.has_woken = False  # whether a pattern's step has woken a parked message
+        self._is_retained = False  # a send must stay unstored, as the running handler is cancelling it
         self._is_abandoned = False
         self._bus, self._propagate = app.name, app.propagate
         self._subscription = runner.subscription
@@ -97,7 +98,7 @@ class Claim:
         gone = {each.message for each in deliveries}
         self.current = [each for each in self.current if each.message not in gone]
 
-    def succeed(self, work: UnitOfWork, has_wait_expired: bool, seconds: float) -> None:
+    def succeed(self, work: UnitOfWork, seconds: float) -> None:
         with self._lock:
             settlement = self._successes
             self.uncommitted += work.deliveries
@@ -110,25 +111,28 @@ class Claim:
                 self._apply_state(work)
             if work.fate is None:
                 self._handled += work.deliveries
-                return
-            delivery, options = work.delivery, self._subscription.options
-            if isinstance(work.fate, Skipped):
-                settlement.outcomes[delivery.message] = (
-                    "superseded" if work.fate.is_superseded else "filtered"
-                )
-                self._add(settlement, _Result(delivery, None, has_run=False))
-                return
-            if isinstance(work.fate, Failed):
-                error = self.errors[delivery.message] = work.fate.error
+            else:
+                self._apply_fate(work)
+
+    def _apply_fate(self, work: UnitOfWork) -> None:
+        """For a run whose effects commit, although its pattern has skipped, parked or failed the message."""
+        delivery, fate, options = work.delivery, work.fate, self._subscription.options
+        transition = None
+        match fate:
+            case Skipped(is_superseded):
+                self._successes.outcomes[delivery.message] = "superseded" if is_superseded else "filtered"
+            case Failed(error):
+                self.errors[delivery.message] = error
                 transition = failure_policy.failed(delivery, options, error, True, work.earlier_messages)
                 transition.holds = False
-            elif isinstance(work.fate, DeadLetter):
-                transition = failure_policy.dead(delivery, options, *work.fate, holds=False)
-            elif isinstance(work.fate, Postponed):
-                transition = failure_policy.postponed(delivery, *work.fate)
-            else:
-                transition = failure_policy.waiting(delivery, options, *work.fate, has_wait_expired)
-            self._add(settlement, _Result(delivery, transition, has_run=True))
+            case DeadLetter(reason, text):
+                transition = failure_policy.dead(delivery, options, reason, text, holds=False)
+            case Postponed(wait, seconds):
+                transition = failure_policy.postponed(delivery, wait, seconds)
+            case Parked(wait, timeout):
+                has_wait_expired = delivery.message in self.expired_waits
+                transition = failure_policy.waiting(delivery, options, wait, timeout, has_wait_expired)
+        self._add(self._successes, _Result(delivery, transition, has_run=transition is not None))
 
     def _apply_cancellations(self, work: UnitOfWork) -> None:
         unsent, settlement = set(map(id, work.unsent)), self._successes

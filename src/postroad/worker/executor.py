@@ -13,14 +13,12 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from postroad.core.errors import ClaimLost, CodecUnavailable, StoreUnavailable
+from postroad.core.errors import ClaimLost, StoreUnavailable
 from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.sensitivity import Addressed
-from postroad.core.messages.versions import NewerVersion
 from postroad.core.runs.settlement import Settlement
-from postroad.core.runs.signals import HandlerTimeout, Snooze, Wait
+from postroad.core.runs.signals import HandlerTimeout
 from postroad.core.runs.unit_of_work import UnitOfWork, current_work
-from postroad.core.waits import AnyWait
 from postroad.telemetry.logs import log
 from postroad.telemetry.masked_errors import masked_error
 from postroad.worker import failure_policy, grouping
@@ -70,7 +68,6 @@ class Executor:
         self._submit, self._commits = submit, commits
         self._options = runner.subscription.options
         self.is_cancelled = False
-        self._expired_waits: set[int] = set()  # messages that are dead as `unmet` if they wait again
         self._last_work: UnitOfWork | None = None
         self._last_context = Context()
         self._last_seconds_left = 0.0
@@ -114,6 +111,7 @@ class Executor:
         self._process, self._screen, self._step = pipeline(
             runtime,
             runner,
+            self._scope,
             invoker,
             self.transactions,
             self._commits,
@@ -123,7 +121,6 @@ class Executor:
         return invoker
 
     async def _process_claim(self, invoker: Invoker, claim: Claim) -> None:
-        await self._read_ahead()
         await self._run_all(invoker)
         if not self.is_abandoned:
             sizer = self.runner.sizer
@@ -132,29 +129,6 @@ class Executor:
                 sizer.start_over()
             elif claim.has_woken:
                 sizer.observe_cut_short(len(self.deliveries), self._runs)
-
-    async def _read_ahead(self) -> None:
-        """Read from the store, in bulk, what the runs will need."""
-        subscription, app, backlog = self.runner.subscription, self.runtime.app, self.runtime.store.backlog
-        has_earlier_work: dict[tuple[AnyWait, float], bool] = {}
-        for each in self.deliveries:
-            # Check for unfinished earlier messages before the handler runs. If we checked afterwards, a
-            # dependency that commits in between would be missed, and the wait would expire.
-            if each.wait_until is not None and each.wait_until <= each.claimed_at and each.wait:
-                wait = (each.wait, each.wait_until)
-                if wait not in has_earlier_work:
-                    has_earlier_work[wait] = await self.runtime.blocking(
-                        backlog.has_earlier_work, app.name, *wait
-                    )
-                if not has_earlier_work[wait]:
-                    self._expired_waits.add(each.message)
-        if subscription.keeps_state:
-            await self._scope.state.load(
-                (each.key, part)
-                for each in self.deliveries
-                if each.key
-                for part in subscription.state_parts(each)
-            )
 
     async def _run_all(self, invoker: Invoker) -> None:
         """Run each message, and commit whenever the transaction strategy has no room for the next."""
@@ -227,7 +201,7 @@ class Executor:
         self._count_time(seconds)
         if error is None:
             self._last_work, self._last_context, self._last_seconds_left = work, context, seconds_left
-            self.claim.succeed(work, work.delivery.message in self._expired_waits, seconds)
+            self.claim.succeed(work, seconds)
         else:
             await self._fail(work, error)
 
@@ -314,17 +288,9 @@ class Executor:
     def _transition_of(
         self, delivery: Delivery, error: BaseException, touched: Sequence[Addressed] = ()
     ) -> Transition:
-        if isinstance(error, Wait):
-            has_wait_expired = delivery.message in self._expired_waits
-            return failure_policy.waiting(
-                delivery, self._options, error.wait, error.timeout, has_wait_expired
-            )
-        if isinstance(error, Snooze):
-            return failure_policy.snoozed(delivery, error.delay)
-        if isinstance(error, CodecUnavailable):
-            return failure_policy.awaiting_codec(delivery, error)
-        if isinstance(error, NewerVersion):  # of a part that a pattern has kept
-            return failure_policy.awaiting_version(delivery, error)
+        has_wait_expired = delivery.message in self.claim.expired_waits
+        if transition := failure_policy.without_attempt(delivery, self._options, error, has_wait_expired):
+            return transition
         self.errors[delivery.message] = error
         is_sensitive = self._options.sensitivity.covers([delivery, *touched])
         self.claim.errors_to_log[delivery.message] = masked_error(error, is_sensitive)

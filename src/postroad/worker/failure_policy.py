@@ -17,7 +17,7 @@ from postroad.worker.tracebacks import hidden_error, traceback_of
 
 MAX_CRASHES = 3
 ALONE_FROM = 2  # a message that was in this many crashes runs with nothing beside it
-# A handler that is always interrupted, say by ending its own connection, is the cause of that.
+# After this many transient errors they count as attempts, as the handler itself may be causing them.
 MAX_INTERRUPTIONS = 20
 
 _SHORTEST_SNOOZE = 0.01  # seconds; with none, a message that always snoozes would keep a core busy
@@ -129,6 +129,21 @@ def unwrapped(error: BaseException) -> BaseException:
             break
         error = first
     return error
+
+
+def without_attempt(
+    delivery: Delivery, options: Options, error: BaseException, has_wait_expired: bool
+) -> Transition | None:
+    """The transition for an error that only asks for a later run. None for one that is a failed attempt."""
+    if isinstance(error, Wait):
+        return waiting(delivery, options, error.wait, error.timeout, has_wait_expired)
+    if isinstance(error, Snooze):
+        return snoozed(delivery, error.delay)
+    if isinstance(error, CodecUnavailable):
+        return awaiting_codec(delivery, error)
+    if isinstance(error, NewerVersion):  # A pattern may have stored a part that newer code wrote.
+        return awaiting_version(delivery, error)
+    return None
 
 
 def failed(

@@ -111,13 +111,9 @@ class SubscriptionRunner:
             self.max_subqueues = max(1, 2 * len({each.tenant for each in deliveries}))
 
     def capacity(self) -> Capacity:
-        size, each, now = self.sizer.size, self.sizer.seconds_each, time.monotonic()
+        size, now = self.sizer.size, time.monotonic()
         batches = self.max_executors - len(self.executors) if now >= self.paused_until else 0
-        if each is None and self.executors:  # the first run has not ended, and has taken at least this long
-            each = now - min((one.claimed_at for one in list(self.executors)), default=now)
-            each = each if each > _SLOW_FIRST_RUN else None
-        is_quick = (each or 0) < _QUICK_IN_TRANSACTION if self.driver else each is not None and each < _QUICK
-        if not is_quick and not self.subscription.inputs.is_batch:
+        if not self._is_quick(now) and not self.subscription.inputs.is_batch:
             return Capacity(min(batches, _EXECUTORS_PER_CLAIM, max(1, MAX_BATCH // size)), size)
         width = self._quick_batches_at_once() if size > 1 else 1
         size = min(size, MAX_BATCH // width)
@@ -130,6 +126,15 @@ class SubscriptionRunner:
         oldest = min(under_way, key=lambda executor: executor.token)
         has_room = len(under_way) + at_once <= width and not oldest.has_all_keys
         return Capacity(min(batches, at_once) if has_room else 0, size, beside=oldest)
+
+    def _is_quick(self, now: float) -> bool:
+        seconds = self.sizer.seconds_each
+        if seconds is None and self.executors:  # The first run has not ended, and has taken at least this.
+            so_far = now - min((each.claimed_at for each in list(self.executors)), default=now)
+            seconds = so_far if so_far > _SLOW_FIRST_RUN else None
+        if self.driver:
+            return (seconds or 0) < _QUICK_IN_TRANSACTION
+        return seconds is not None and seconds < _QUICK
 
     def _quick_batches_at_once(self) -> int:
         """With several, the worker runs one while the server works for another."""

@@ -134,13 +134,13 @@ class Runtime:
         return self.loop.wait(stack.enter_async_context(asynccontextmanager(call)(**arguments)))
 
     async def _check_connection(self, db_class: type, owner: int) -> None:
-        lender = await self.connections.take(db_class, owner)
+        provider = await self.connections.take(db_class, owner)
         try:
-            lender.connection.attach()
-            await self.store.check(lender.connection.connection)
+            provider.connection.attach()
+            await self.store.check(provider.connection.connection)
         finally:
-            lender.connection.detach()
-            self.connections.put(db_class, owner, lender, is_reusable=False)
+            provider.connection.detach()
+            self.connections.put(db_class, owner, provider, is_reusable=False)
 
     def complete(self, runner: SubscriptionRunner, work: Coroutine[Any, Any, None]) -> None:
         """Run a coroutine to its end, in this thread or on the loop, as that subscription's executors run."""

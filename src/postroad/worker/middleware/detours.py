@@ -106,7 +106,7 @@ class Filtering(Middleware):
         return screening
 
     def _with_known_type(self, delivery: Delivery) -> Delivery:
-        """Another system may use any type name. The channel then tells, but it is not the filter's own."""
+        """Another system may use any type name, and the filter does not know this channel's type."""
         types = self._inputs.types
         if delivery.type in types or self._inputs.takes_envelopes:
             return delivery
@@ -147,7 +147,7 @@ def _put_in_envelope(outgoing: Outgoing, original: Delivery, *, is_first: bool, 
         outgoing.correlation_id, outgoing.causation_id = original.correlation_id, original.causation_id
     elif outgoing.id == original.id:
         outgoing.id = new_id()
-    # The leading space marks it as no original, so that a replay passes over it.
+    # A scope that starts with a space marks a copy, which a replay skips.
     outgoing.scope = f" detour {new_id()} {original.source}"
     outgoing.channel, outgoing.kind, outgoing.source = original.channel, original.kind, original.source
     outgoing.key, outgoing.tenant, outgoing.priority = (

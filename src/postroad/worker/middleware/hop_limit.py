@@ -1,4 +1,4 @@
-"""Ends an exchange of messages that would otherwise go on for ever, and shows its loop."""
+"""Ends an infinite loop of messages that cause each other, and shows the loop in the error."""
 
 from contextlib import suppress
 

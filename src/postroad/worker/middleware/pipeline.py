@@ -3,6 +3,7 @@
 import sys
 
 from postroad.core.runs.context import Context
+from postroad.core.runs.scope import Scope
 from postroad.drivers import registry
 from postroad.worker import thread_locals
 from postroad.worker.invoker import Invoker
@@ -11,6 +12,7 @@ from postroad.worker.middleware.detours import Diverting, Filtering, is_filter
 from postroad.worker.middleware.forks import ForkGuard
 from postroad.worker.middleware.hop_limit import HopLimit
 from postroad.worker.middleware.progress import ProgressReporting
+from postroad.worker.middleware.read_ahead import StatePrefetch, WaitExpiry
 from postroad.worker.middleware.thread_state import FreshThreadLocals
 from postroad.worker.middleware.tracing import Tracing
 from postroad.worker.middleware_protocol import Middleware, ProcessClaim, Screen, Step
@@ -22,6 +24,7 @@ from postroad.worker.transactions import TransactionStrategy
 def pipeline(
     runtime: Runtime,
     runner: SubscriptionRunner,
+    scope: Scope,
     invoker: Invoker,
     transactions: TransactionStrategy,
     commits: bool,
@@ -43,7 +46,9 @@ def pipeline(
         layers.append(DjangoRequest(runtime, runner, invoker))
     if any(Context in each.injected.values() for each in runner.dependencies.functions):
         layers.append(ProgressReporting(runtime, commits))
-    layers += [Diverting(runtime, runner), HopLimit(runtime), Tracing()]
+    layers += [Diverting(runtime, runner), WaitExpiry(runtime), HopLimit(runtime), Tracing()]
+    if subscription.keeps_state:
+        layers.append(StatePrefetch(subscription, scope))
     if is_filter(subscription):
         layers.append(Filtering(runner))
     layers.append(transactions)
