@@ -29,9 +29,8 @@ from postroad.console.auth import (
 from postroad.console.context import RequestContext, View
 from postroad.console.rendering import CONTENT_SECURITY_POLICY
 from postroad.console.resubmission import act_once
+from postroad.console.routes import ACTIONS, PAGES
 from postroad.console.shared_state import SharedState
-from postroad.console.views import controls, dead_letters, pages, secrets, stuck, tap
-from postroad.console.views.metrics import metrics
 from postroad.core.errors import DeclarationError, PostroadError, StoreError
 from postroad.operations import NoStore, NotFound
 from postroad.stores.protocol import Store
@@ -44,38 +43,6 @@ _MAX_SIGN_IN = 4096
 _BROWSER_COOKIE = "postroad_browser"
 _NOT_DONE = "Your session had ended, so that was not done. What you typed is back: send it again."
 
-_PAGES: dict[str, View] = {
-    "/": pages.overview,
-    "/dead": pages.dead,
-    "/dead/letters": pages.letters,
-    "/dead/letter": pages.letter,
-    "/dead/confirm": dead_letters.confirm,
-    "/search": pages.search,
-    "/trace": pages.trace,
-    "/workers": pages.workers,
-    "/activity": pages.activity,
-    "/activity/action": pages.action,
-    "/tap": tap.page,
-    "/tap/events": tap.events,
-    "/metrics": metrics,
-    **controls.PAGES,
-    **stuck.PAGES,
-    **secrets.PAGES,
-}
-_ACTIONS: dict[str, View] = {
-    "/dead/retry": dead_letters.retry,
-    "/dead/discard": dead_letters.discard,
-    "/dead/restore": dead_letters.restore,
-    "/dead/edit": dead_letters.edit,
-    "/dead/dry-run": dead_letters.dry_run,
-    "/dead/paced": dead_letters.start_paced,
-    "/dead/paced/stop": dead_letters.stop_paced,
-    "/dead/export": dead_letters.export,
-    "/dead/import": dead_letters.import_letters,
-    **controls.ACTIONS,
-    **stuck.ACTIONS,
-    **secrets.ACTIONS,
-}
 _HEADERS = {
     "content-security-policy": CONTENT_SECURITY_POLICY,
     "x-content-type-options": "nosniff",
@@ -125,8 +92,8 @@ class Console:
         self._user = user
         self._shared = SharedState([store] if isinstance(store, Bus | Store | str | None) else store)
         self.router = Router(
-            [Route(path, self._endpoint(view), methods=["GET"]) for path, view in _PAGES.items()]
-            + [Route(path, self._endpoint(view), methods=["POST"]) for path, view in _ACTIONS.items()],
+            [Route(path, self._endpoint(view), methods=["GET"]) for path, view in PAGES.items()]
+            + [Route(path, self._endpoint(view), methods=["POST"]) for path, view in ACTIONS.items()],
             default=self._not_found,
         )
 
@@ -193,7 +160,7 @@ class Console:
             return refusal
         if is_action and not (ctx.caller and ctx.caller.may_act):
             return ctx.error_page(403, "Read-only", "You may only look. To act, sign in with a full token.")
-        if not is_action and ctx.path in _ACTIONS.keys() - _PAGES.keys():  # A form's result is loaded anew.
+        if not is_action and ctx.path in ACTIONS.keys() - PAGES.keys():  # A form's result is loaded anew.
             return RedirectResponse(ctx.page_of_action(), 303)
         return None
 

@@ -39,7 +39,7 @@ def recent(state: ConsoleState) -> list[PacedRetry]:
     running = state.starting_with("retrying")
     retries = [msgspec.json.decode(each, type=PacedRetry) for each in state.starting_with("retry")]
     for each in retries:
-        # The second look is for one that has begun since the first.
+        # Its lease is read again, because it may have started after `running` was read.
         if each.is_running and each.id not in running and state.get(each.target) != each.id:
             each.is_running, each.error = False, "its console has exited"
     retries.sort(key=lambda each: each.id, reverse=True)

@@ -10,7 +10,7 @@ from postroad.operations.api import console_state
 
 class EndedSessions:
     def __init__(self) -> None:
-        self._ended_here: set[str] = set()  # for a store that is away, or that the console may only read
+        self._ended_here: set[str] = set()  # for a store that is down, or that the console may only read
 
     def end(self, services: Services, session: str) -> None:
         self._ended_here.add(session)

@@ -47,15 +47,10 @@ def migrate(
         outcome = "is up to date" if was_current else "is migrated" if opened.is_outdated() else "is created"
         if check and not was_current:
             raise StoreError(f"the store at {opened.address} needs migrating: run `postroad migrate`")
-        if (
-            check
-            and bus
-            and (
-                missing := bus.subscriptions.keys()
-                - {each.name for each in opened.registry.subscriptions(bus.name)}
-            )
-        ):
-            raise StoreError(f"the store lacks {', '.join(sorted(missing))}: run `postroad migrate {target}`")
+        if check and bus:
+            registered = {each.name for each in opened.registry.subscriptions(bus.name)}
+            if missing := sorted(bus.subscriptions.keys() - registered):
+                raise StoreError(f"the store lacks {', '.join(missing)}: run `postroad migrate {target}`")
         if sql and bus:
             print_stderr(f"The SQL registers no subscription: after it, run `postroad migrate {target}`.")
         if sql and (script := opened.migration_script(grants)):

@@ -31,7 +31,3 @@ def reveal(
         show(*([lines(each.traceback, "dim")] if each.traceback else []), "")
     if body := revealed.body:
         show(text("Body, as Base64" if body.form == "base64" else "Body", "bold"), lines(body.text))
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(reveal)

@@ -96,9 +96,8 @@ def _show_brokers(report: Status) -> None:
     grid = table("bus", "broker", "queue or topic", "waiting", numbers=["waiting"])
     for each in report.brokers:
         age = f" ({duration(each.age_seconds)} ago)" if each.is_stale else ""
-        for name, count in {name: count for name, count in each.messages.items() if count}.items() or [
-            ("all", 0)
-        ]:
+        backlogs = {name: count for name, count in each.messages.items() if count} or {"all": 0}
+        for name, count in backlogs.items():
             grid.add_row(text(each.bus, "bold"), text(each.broker), text(name), text(f"{count:,}{age}"))
     if grid.row_count:
         show(grid, "")

@@ -23,14 +23,9 @@ OpeningRef = Annotated[
     str, typer.Argument(metavar="REF", help="Its ref from `postroad waiting`, or its key.")
 ]
 
-stuck = typer.Typer(
+app = typer.Typer(
     help="Free a waiting message, a group, a gap, a process or a workflow.", no_args_is_help=True
 )
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(waiting)
-    app.add_typer(stuck, name="stuck")
 
 
 def waiting(
@@ -109,37 +104,37 @@ def _deadline(until: datetime | None) -> str:
     return timestamp(until) if until else "none"
 
 
-@stuck.command()
+@app.command()
 def run_now(id: MessageRef, store: StoreUrl = None) -> None:
     """Have a waiting message look again now, or run a retrying or delayed one now."""
     show(text(open_operations(store).stuck.run_now(id)))
 
 
-@stuck.command()
+@app.command()
 def give_up(id: MessageRef, store: StoreUrl = None) -> None:
     """Make a waiting message a dead letter, as its timeout would."""
     show(text(open_operations(store).stuck.give_up(id)))
 
 
-@stuck.command()
+@app.command()
 def cancel(id: MessageRef, store: StoreUrl = None) -> None:
     """Withdraw a message that no subscription has begun."""
     show(text(open_operations(store).stuck.cancel(id)))
 
 
-@stuck.command()
+@app.command()
 def close(ref: OpeningRef, store: StoreUrl = None) -> None:
     """Close a group with the parts that it has, as its timeout would."""
     show(text(open_operations(store).stuck.close_group(ref)))
 
 
-@stuck.command()
+@app.command()
 def skip(ref: OpeningRef, store: StoreUrl = None) -> None:
     """Let a resequencer go on without the numbers of its first gap."""
     show(text(open_operations(store).stuck.skip_gap(ref)))
 
 
-@stuck.command()
+@app.command()
 def fire(
     ref: OpeningRef,
     timer: Annotated[str | None, typer.Option(help="The timer's name, if there are several.")] = None,
@@ -149,7 +144,7 @@ def fire(
     show(text(open_operations(store).stuck.fire_timer(ref, timer)))
 
 
-@stuck.command()
+@app.command()
 def abort(
     ref: OpeningRef,
     force: Annotated[
@@ -161,7 +156,7 @@ def abort(
     show(text(open_operations(store).stuck.abort(ref, force)))
 
 
-@stuck.command()
+@app.command()
 def send(
     channel: Annotated[str, typer.Argument(metavar="CHANNEL", help="The channel to send to.")],
     body: Annotated[str, typer.Argument(metavar="JSON", help="The message's body.")],

@@ -14,7 +14,7 @@ Point = tuple[float, float]
 _MARGIN, _TRACK_GAP, _PORT_GAP, _CORNER, _RADIUS = 16, 9, 16, 16, 7
 _TOO_CLOSE, _SNAP = 6, 3
 _OVERLAP_COST = 100  # crossings, since two lines that run together cannot be told apart
-_MAX_SORTED_TRUNKS = 60  # Sorting takes quadratic time, and gains little in a thicket.
+_MAX_SORTED_TRUNKS = 60  # Sorting takes quadratic time, and gains little among so many lines.
 
 
 @dataclass(eq=False)

@@ -1,1 +1,1 @@
-"""The views: each takes a `RequestContext` and returns a response. `application` maps paths to them."""
+"""The views: each takes a `RequestContext` and returns a response. `routes` maps paths to them."""

@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from postroad.console.context import RequestContext, View
+from postroad.console.context import RequestContext
 from postroad.console.views.pages import chart_values
 from postroad.operations import NotFound, Refused
 
@@ -70,14 +70,3 @@ def end_detour(ctx: RequestContext) -> Response:
     if vias and ctx.param("via") not in ("", *vias):
         raise Refused(f"it now has another detour, through {vias[0]}, so nothing was changed")
     return _redirect_back(ctx, str(ctx.operator_api.control.remove_detour(ctx.param("name"))))
-
-
-PAGES: dict[str, View] = {"/subscription": subscription}
-ACTIONS: dict[str, View] = {
-    "/subscription/pause": pause,
-    "/subscription/resume": resume,
-    "/subscription/trigger": trigger,
-    "/subscription/limit": limit,
-    "/subscription/detour": add_detour,
-    "/subscription/detour/end": end_detour,
-}

@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-from postroad.console.context import RequestContext, View
+from postroad.console.context import RequestContext
 from postroad.operations import Refused
 
 
@@ -11,7 +11,3 @@ def reveal(ctx: RequestContext) -> Response:
     if (number := ctx.number("number")) is None:
         raise Refused("say which message to reveal, by its number")
     return ctx.page("revealed", revealed=ctx.operator_api.secrets.reveal(number))
-
-
-PAGES: dict[str, View] = {}
-ACTIONS: dict[str, View] = {"/reveal": reveal}

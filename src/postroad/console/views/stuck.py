@@ -6,7 +6,6 @@ from contextlib import suppress
 from starlette.responses import RedirectResponse, Response
 
 from postroad.console.context import RequestContext, View
-from postroad.console.views import sending
 from postroad.operations import NotFound, Refused
 from postroad.operations.wording import counted
 
@@ -87,15 +86,4 @@ _ACTS: dict[str, Callable[[RequestContext, str], str]] = {
     "abort": lambda ctx, ref: ctx.operator_api.stuck.abort(ref),
     "force-abort": lambda ctx, ref: ctx.operator_api.stuck.abort(ref, force=True),
 }
-
-PAGES: dict[str, View] = {
-    "/waiting": waiting,
-    "/waiting/messages": messages,
-    "/waiting/open": openings,
-    "/waiting/conversation": conversation,
-    "/send": sending.page,
-}
-ACTIONS: dict[str, View] = {
-    **{f"/waiting/{name}": _action(act) for name, act in _ACTS.items()},
-    "/send/message": sending.send,
-}
+ACTIONS = {name: _action(act) for name, act in _ACTS.items()}
