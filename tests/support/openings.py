@@ -1,6 +1,6 @@
 """The open groups, gaps and instances in a store, as an operator's tool reads them."""
 
-from postroad.patterns.open_state import describe
+from postroad.operations.reports.pattern_state import describe
 from tests.support.database import query
 
 

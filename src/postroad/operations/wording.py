@@ -1,4 +1,6 @@
-"""Formats counts and durations in the same way for the command line and the console."""
+"""Formats counts, durations and lists in the same way for the command line and the console."""
+
+from typing import Any
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
@@ -14,3 +16,7 @@ def duration(seconds: float) -> str:
     if 0 < seconds < 1:
         return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
     return f"{seconds:.0f} s"
+
+
+def listed(items: list[Any]) -> str:
+    return ", ".join(map(str, items[:5])) + (" and more" if len(items) > 5 else "")

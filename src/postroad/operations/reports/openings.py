@@ -8,17 +8,16 @@ import msgspec
 
 from postroad.core.messages.sensitive import masked
 from postroad.operations.reports.messages import MessageView
-from postroad.operations.reports.waits import missing_numbers
+from postroad.operations.reports.pattern_state import describe
+from postroad.operations.reports.waits import why_blocked
 from postroad.operations.timestamps import to_datetime
-from postroad.operations.wording import counted
+from postroad.operations.wording import counted, listed
 from postroad.patterns.open_state import (
     GapState,
     GroupState,
     InstanceState,
     PendingTimer,
     WorkflowState,
-    describe,
-    listed,
 )
 from postroad.patterns.workflows.instance import REPLY, reply_part
 from postroad.patterns.workflows.record import Call, last_entry, last_page
@@ -159,8 +158,7 @@ def _awaits(record: Record, continues_on: list[str], requests: int, types: list[
         case GroupState():
             return _parts(record)
         case GapState():
-            missing = record.missing()
-            why = missing_numbers(missing) if missing else f"number {record.next} is not handled yet"
+            why = why_blocked(record, record.missing())
             return f"the next message: {why}" + (", and its timeout has passed" if record.overdue else "")
         case InstanceState():
             accepted = continues_on

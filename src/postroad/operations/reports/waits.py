@@ -9,10 +9,11 @@ from postroad.core.runs.settlement import CANCEL_NOTICE
 from postroad.core.waits import LONGEST_DEPLOY, DeployWait, HandlerWait, PatternWait
 from postroad.operations.directory import Directory
 from postroad.operations.timestamps import to_optional_datetime
+from postroad.operations.wording import listed
 from postroad.patterns.composed_message_processor import FIRST_PART
 from postroad.patterns.debounce import QUIET
 from postroad.patterns.instances import INSTANCE
-from postroad.patterns.open_state import GapState, listed
+from postroad.patterns.open_state import GapState
 from postroad.patterns.resequencer import GAP, TURN
 from postroad.stores.admin.access import AdminReader
 from postroad.stores.admin.queues import StoredDelivery
@@ -47,13 +48,14 @@ def _turn(reader: AdminReader, wait: PatternWait) -> tuple[str, float | None]:
     own = int(wait.name.removeprefix(TURN))
     if gap := _gap(reader, wait.subscription, wait.key):
         missing = [number for number in gap.missing() if number < own]
-        why = missing_numbers(missing) if missing else f"number {gap.next} is not handled yet"
-        return f"its turn: {why}", None if gap.overdue else gap.deadline
+        return f"its turn: {why_blocked(gap, missing)}", None if gap.overdue else gap.deadline
     return "its turn", None
 
 
-def missing_numbers(numbers: list[int]) -> str:
-    return f"numbers {listed(numbers)} are missing" if numbers[1:] else f"number {numbers[0]} is missing"
+def why_blocked(gap: GapState, missing: list[int]) -> str:
+    if not missing:
+        return f"number {gap.next} is not handled yet"
+    return f"numbers {listed(missing)} are missing" if missing[1:] else f"number {missing[0]} is missing"
 
 
 def _gap(reader: AdminReader, subscription: int, key: str) -> GapState | None:

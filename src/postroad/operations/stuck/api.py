@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from postroad.core.messages.envelope import Headers
 from postroad.operations.access import Access
-from postroad.operations.stuck import sending, steering
-from postroad.operations.stuck.acting import Acting
+from postroad.operations.stuck import controls, sending
+from postroad.operations.stuck.context import ActionContext
 from postroad.operations.stuck.forcing import force_abort
 from postroad.operations.stuck.messages import StuckMessage
 from postroad.operations.stuck.sending import Sendable
@@ -25,10 +25,10 @@ class Stuck:
         self._access = access
 
     @contextmanager
-    def _acting(self) -> Iterator[Acting]:
+    def _context(self) -> Iterator[ActionContext]:
         with self._access.transaction() as tx:
             tx.force_index_scans()
-            yield Acting(tx, self._access.operator)
+            yield ActionContext(tx, self._access.operator)
 
     def run_now(self, id: str) -> str:
         """Run a waiting, retrying or delayed message now. If what it awaits is still missing, it waits on.
@@ -39,8 +39,8 @@ class Stuck:
         Returns:
             What happens next, for the operator to read.
         """
-        with self._acting() as acting:
-            return StuckMessage(acting, id).run_now()
+        with self._context() as context:
+            return StuckMessage(context, id).run_now()
 
     def give_up(self, id: str, awaits: str | None = None) -> str:
         """Make a waiting message a dead letter, as its timeout would. A requester gets a `Fault`.
@@ -52,8 +52,8 @@ class Stuck:
         Returns:
             What has happened, for the operator to read.
         """
-        with self._acting() as acting:
-            return StuckMessage(acting, id).give_up(awaits)
+        with self._context() as context:
+            return StuckMessage(context, id).give_up(awaits)
 
     def cancel(self, id: str, with_dead: bool = True) -> str:
         """Withdraw a message from all its subscriptions, unless one has begun it. A requester gets a `Fault`.
@@ -65,8 +65,8 @@ class Stuck:
         Returns:
             What has happened, for the operator to read.
         """
-        with self._acting() as acting:
-            return StuckMessage(acting, id).cancel(with_dead)
+        with self._context() as context:
+            return StuckMessage(context, id).cancel(with_dead)
 
     def close_group(self, ref: str) -> str:
         """Close an aggregator's or a scatter-gather's group with what it has, as its timeout would.
@@ -77,8 +77,8 @@ class Stuck:
         Returns:
             What happens next, for the operator to read.
         """
-        with self._acting() as acting:
-            return steering.close_group(Target(acting, ref, "group"))
+        with self._context() as context:
+            return controls.close_group(Target(context, ref, "group"))
 
     def skip_gap(self, ref: str) -> str:
         """Let a resequencer go on at the first number that it holds. A skipped number is then `late`.
@@ -89,8 +89,8 @@ class Stuck:
         Returns:
             What happens next, for the operator to read.
         """
-        with self._acting() as acting:
-            return steering.skip_gap(Target(acting, ref, "gap"))
+        with self._context() as context:
+            return controls.skip_gap(Target(context, ref, "gap"))
 
     def fire_timer(self, ref: str, timer: str | None = None) -> str:
         """Run a process's timer step now, or end a workflow's sleep or timeout.
@@ -103,8 +103,8 @@ class Stuck:
         Returns:
             What happens next, for the operator to read.
         """
-        with self._acting() as acting:
-            return steering.fire_timer(Target(acting, ref, "instance", "workflow"), timer)
+        with self._context() as context:
+            return controls.fire_timer(Target(context, ref, "instance", "workflow"), timer)
 
     def abort(self, ref: str, force: bool = False) -> str:
         """Abort one process instance or workflow, with its compensation. Its conversation goes on.
@@ -117,8 +117,8 @@ class Stuck:
         Returns:
             What happens next, for the operator to read.
         """
-        with self._acting() as acting:
-            return (force_abort if force else steering.abort)(Target(acting, ref, "instance", "workflow"))
+        with self._context() as context:
+            return (force_abort if force else controls.abort)(Target(context, ref, "instance", "workflow"))
 
     def sendable(self) -> list[Sendable]:
         """List the channels that `send` can validate a message for.
@@ -158,5 +158,5 @@ class Stuck:
         """
         with self._access.reader() as reader:
             message = sending.compose(reader, channel, body, id, correlation_id, tenant, headers or {})
-        with self._acting() as acting:
-            return sending.send(acting, message)
+        with self._context() as context:
+            return sending.send(context, message)

@@ -10,8 +10,8 @@ from postroad.core.runs.settlement import CANCEL_NOTICE
 from postroad.core.waits import PatternWait
 from postroad.operations.errors import Refused
 from postroad.operations.reports.openings import requests_of, timers_of
-from postroad.operations.stuck.acting import OPERATORS_SOURCE
-from postroad.operations.stuck.steering import sent_before
+from postroad.operations.stuck.context import OPERATORS_SOURCE
+from postroad.operations.stuck.controls import sent_before
 from postroad.operations.stuck.target import Target
 from postroad.operations.wording import counted
 from postroad.patterns.instances import FINISHED, INSTANCE
@@ -45,7 +45,7 @@ def force_abort(target: Target) -> str:
         tx.pattern_state.delete(id, record.provenance.owners_key)
         tx.pattern_state.set_expiring(id, PAGES_KEY, *record.provenance.last_page(key))
     tx.erasure.wake(PatternWait(id, CANCEL_NOTICE, key))
-    target.acting.record("force abort", target.name, [(target.latest_input, id), *removed])
+    target.context.record("force abort", target.name, [(target.latest_input, id), *removed])
     return f"{target.name[0].upper()}{target.name[1:]} has ended, and {outcome}."
 
 
@@ -56,7 +56,7 @@ def _withdraw_requests(target: Target) -> list[tuple[int, int]]:
         return []
     ids = requests_of(target.tx, target.state, record)
     requests = target.tx.pattern_state.sent_by(target.subscription.id, ids)
-    return target.acting.deliveries.withdraw([each.number for each in requests], with_dead=False)
+    return target.tx.deliveries.withdraw([each.number for each in requests], with_dead=False)
 
 
 def _remove_control_messages(target: Target) -> list[tuple[int, int]]:
@@ -66,7 +66,7 @@ def _remove_control_messages(target: Target) -> list[tuple[int, int]]:
     numbers = [each.number for each in timers] + [
         each.number for each in blocking if each.type in CONTROL_TYPES
     ]
-    return target.acting.deliveries.remove(numbers + sent_before(target, ABORT), "cancelled")
+    return target.tx.deliveries.remove(numbers + sent_before(target, ABORT), "cancelled")
 
 
 def _fault(target: Target, workflow: WorkflowState) -> list[Outgoing]:
@@ -86,7 +86,7 @@ def _fault(target: Target, workflow: WorkflowState) -> list[Outgoing]:
 
 
 def _unreceived(target: Target, workflow: WorkflowState) -> list[Outgoing]:
-    """They count as having come after the end, instead of vanishing."""
+    """Queue the messages in its inbox again. They then count as late, instead of being lost."""
     subscription, names = target.subscription, [inbox_part(number) for _, number in workflow.inbox]
     stored = target.tx.pattern_state.named_parts(subscription.id, target.key, names)
     channel = next(topic for topic in subscription.topics if topic.startswith(PRIVATE))

@@ -9,13 +9,13 @@ from postroad.operations.dead.selection import REF
 from postroad.operations.errors import NotFound, Refused
 from postroad.operations.reports.messages import is_storable
 from postroad.operations.reports.waits import describe_wait
-from postroad.operations.stuck.acting import OPERATORS_SOURCE, Acting
+from postroad.operations.stuck.context import OPERATORS_SOURCE, ActionContext
 from postroad.patterns.stateful import CONTROL_TYPES
 from postroad.stores.admin.messages import StoredMessage
 from postroad.stores.admin.queues import StoredDelivery
 from postroad.stores.admin.subscriptions import NO_HANDLER_ID
 
-_MAX_NAMESAKES = 100
+_MAX_WITH_ID = 100
 _NOT_QUEUED = ("waiting", "retrying", "scheduled")
 _STATES = {
     "ready": "is queued already",
@@ -29,10 +29,10 @@ _STATES = {
 
 
 class StuckMessage:
-    def __init__(self, acting: Acting, id: str) -> None:
-        self._acting, self._tx = acting, acting.tx
-        self._delivery = delivery = _find(acting, id)
-        self._message = _stored(acting, delivery.message)
+    def __init__(self, context: ActionContext, id: str) -> None:
+        self._context, self._tx = context, context.tx
+        self._delivery = delivery = _find(context, id)
+        self._message = _stored(context, delivery.message)
         self._place = delivery.message, delivery.subscription
         self._name = repr(self._message.id)
 
@@ -40,12 +40,12 @@ class StuckMessage:
         number, subscription = self._place
         if subscription == NO_HANDLER_ID:
             raise Refused(f"no handler takes {self._message.channel}: deploy one, or give {self._name} up")
-        if not self._acting.deliveries.make_due(subscription, number):
+        if not self._tx.deliveries.make_due(subscription, number):
             state = self._delivery.state
             how = "is due already" if state in _NOT_QUEUED else _STATES[state]
             raise Refused(f"{self._name} {how}, so nothing was changed")
-        self._acting.record("run now", "", [self._place])
-        return f"{self._name} is due now.{self._acting.obstacle(subscription)}"
+        self._context.record("run now", "", [self._place])
+        return f"{self._name} is due now.{self._context.obstacle(subscription)}"
 
     def give_up(self, shown: str | None) -> str:
         (number, subscription), wait = self._place, self._delivery.wait
@@ -56,12 +56,12 @@ class StuckMessage:
             raise Refused(f"{self._name} now waits for {awaits}, so nothing was changed")
         reason: Reason = "undeliverable" if isinstance(wait, BrokerWait) else "unmet"
         error = f"an operator gave up waiting for {awaits}"
-        stored = self._acting.directory.by_id.get(subscription)
+        stored = self._context.directory.by_id.get(subscription)
         holds = stored is not None and stored.declaration.on_dead == "hold"
-        if not self._acting.deliveries.give_up(subscription, number, wait, reason, error, holds):
+        if not self._tx.deliveries.give_up(subscription, number, wait, reason, error, holds):
             raise Refused(f"{self._name} has just stopped waiting, so nothing was changed")
         self._answer(reason, error)
-        self._acting.record("give up", f"waiting for {awaits}", [self._place])
+        self._context.record("give up", f"waiting for {awaits}", [self._place])
         return f"{self._name} is a dead letter now, which you can retry, edit or discard."
 
     def cancel(self, with_dead: bool) -> str:
@@ -71,16 +71,16 @@ class StuckMessage:
             raise Refused(
                 f"{self._name} steers a pattern: act on its group, gap, process or workflow instead"
             )
-        if not (withdrawn := self._acting.deliveries.withdraw([self._message.number], with_dead=True)):
+        if not (withdrawn := self._tx.deliveries.withdraw([self._message.number], with_dead=True)):
             raise Refused(f"{self._name} was not cancelled, as a subscription has begun or finished it")
-        if self._delivery.state != "dead":  # Its death has been answered already.
+        if self._delivery.state != "dead":  # A dead letter's requester has had its `Fault` already.
             self._answer("cancelled", "cancelled")
-        self._acting.record("cancel", "", withdrawn)
+        self._context.record("cancel", "", withdrawn)
         return f"{self._name} is cancelled."
 
     def _answer(self, reason: Reason | Dropped, error: str) -> None:
         """Whoever waits for a reply learns that none will come."""
-        stored = self._acting.directory.by_id.get(self._delivery.subscription)
+        stored = self._context.directory.by_id.get(self._delivery.subscription)
         request, replier = self._message.as_delivery(), stored.full_name if stored else OPERATORS_SOURCE
         faults = fault_for(request, OPERATORS_SOURCE, replier, reason, error)
         for fault in faults:
@@ -90,16 +90,16 @@ class StuckMessage:
         self._tx.erasure.send(faults)
 
 
-def _find(acting: Acting, id: str) -> StoredDelivery:
-    tx, ref = acting.tx, REF.fullmatch(id)
-    numbers = [int(ref[1])] if ref else tx.messages.with_id(id, _MAX_NAMESAKES) if is_storable(id) else []
+def _find(context: ActionContext, id: str) -> StoredDelivery:
+    tx, ref = context.tx, REF.fullmatch(id)
+    numbers = [int(ref[1])] if ref else tx.messages.with_id(id, _MAX_WITH_ID) if is_storable(id) else []
     found = {dead_letter_ref(each.message, each.subscription): each for each in tx.queues.deliveries(numbers)}
     if ref:
         found = {id: found[id]} if id in found else {}
     found = {name: each for name, each in found.items() if each.state in _NOT_QUEUED} or found
     if len(found) > 1:
         refs = ", ".join(
-            f"{name} ({acting.directory.name(each.subscription)})" for name, each in found.items()
+            f"{name} ({context.directory.name(each.subscription)})" for name, each in found.items()
         )
         raise Refused(f"{id!r} is unfinished in several places: give one of {refs}")
     if not found:
@@ -107,7 +107,7 @@ def _find(acting: Acting, id: str) -> StoredDelivery:
     return found.popitem()[1]
 
 
-def _stored(acting: Acting, number: int) -> StoredMessage:
-    if (message := acting.tx.messages.get(number)) is None:
+def _stored(context: ActionContext, number: int) -> StoredMessage:
+    if (message := context.tx.messages.get(number)) is None:
         raise NotFound("the message has just ended and been pruned, so nothing was changed")
     return message

@@ -17,7 +17,7 @@ from postroad.core.serialization.schemas import Schema, field_traits, root_of
 from postroad.core.subscriptions.contract import MessageContract
 from postroad.operations.body_fields import ABSENT, normalised, value_at
 from postroad.operations.errors import NotFound, Refused
-from postroad.operations.stuck.acting import OPERATORS_SOURCE, Acting
+from postroad.operations.stuck.context import OPERATORS_SOURCE, ActionContext
 from postroad.operations.validation import valid_json
 from postroad.stores.admin.access import AdminReader
 from postroad.stores.admin.subscriptions import NO_HANDLER_ID
@@ -136,8 +136,8 @@ def _text_of(what: str, body: Any, fields: list[str], schema: Schema | None) -> 
     return text
 
 
-def send(acting: Acting, message: Outgoing) -> str:
-    tx, identity = acting.tx, (message.id, message.channel, message.scope)
+def send(context: ActionContext, message: Outgoing) -> str:
+    tx, identity = context.tx, (message.id, message.channel, message.scope)
     tx.erasure.lock_key(NO_HANDLER_ID, "")  # Of two operators who send one id at once, the second is told.
     if tx.messages.with_identity(*identity):
         raise Refused(f"{message.channel} has had a message with the id {message.id!r}, so nothing was sent")
@@ -145,5 +145,5 @@ def send(acting: Acting, message: Outgoing) -> str:
     number = tx.messages.with_identity(*identity)
     assert number
     recipients = [each.subscription for each in tx.queues.deliveries([number])]
-    acting.record("send", f"to {message.channel}", [(number, min(recipients, default=NO_HANDLER_ID))])
+    context.record("send", f"to {message.channel}", [(number, min(recipients, default=NO_HANDLER_ID))])
     return message.id

@@ -17,7 +17,7 @@ from postroad.core.runs.settlement import CANCEL_NOTICE, CANCELLED_MARK, IGNORES
 from postroad.operations.errors import NotFound, Refused
 from postroad.operations.reports.messages import is_storable
 from postroad.operations.reports.openings import Record, read_record, ref_of
-from postroad.operations.stuck.acting import Acting
+from postroad.operations.stuck.context import ActionContext
 from postroad.patterns.open_state import GapState, InstanceState, WorkflowState
 from postroad.stores.admin.messages import StoredMessage
 from postroad.stores.admin.pattern_state import OpenState
@@ -29,10 +29,10 @@ _NOUNS = {"group": "group", "gap": "gap", "instance": "process", "workflow": "wo
 class Target:
     """No worker can claim its key until the transaction ends, but one may be running it already."""
 
-    def __init__(self, acting: Acting, ref: str, *labels: str) -> None:
-        self.acting, self.tx = acting, acting.tx
-        self.state = state = _find(acting, ref, labels)
-        self.subscription = acting.directory.by_id[state.subscription]
+    def __init__(self, context: ActionContext, ref: str, *labels: str) -> None:
+        self.context, self.tx = context, context.tx
+        self.state = state = _find(context, ref, labels)
+        self.subscription = context.directory.by_id[state.subscription]
         self.key = state.key
         self.name = f"the {_NOUNS[state.label]} {state.key!r}"
         self.is_running = not self.tx.erasure.lock_key(state.subscription, state.key)
@@ -44,7 +44,7 @@ class Target:
 
     def audit(self, verb: str, messages: list[int], detail: str = "") -> None:
         touched = [(number, self.subscription.id) for number in messages]
-        self.acting.record(verb, f"{detail}{self.name}", touched)
+        self.context.record(verb, f"{detail}{self.name}", touched)
 
     def require_unblocked(self, remedy: str = "retry or discard that first") -> str:
         """Refuse if a dead letter blocks the key. Returns a sentence on anything else that is in the way."""
@@ -59,7 +59,7 @@ class Target:
                 raise Refused(f"the dead letter {ref} blocks {self.name}: {remedy}")
             if each.subscription == id and each.state in ("waiting", "retrying"):
                 return f" That is queued behind {ref}, which is {each.state}."
-        return self.acting.obstacle(id)
+        return self.context.obstacle(id)
 
     @property
     def latest_input(self) -> int:
@@ -108,20 +108,20 @@ class Target:
             self.tx.erasure.send(chunk)
 
 
-def _find(acting: Acting, ref: str, labels: tuple[str, ...]) -> OpenState:
+def _find(context: ActionContext, ref: str, labels: tuple[str, ...]) -> OpenState:
     named = _REF.fullmatch(ref)
     ids = (
-        [id for id in acting.directory.by_id if not named or id == int(named[1])] if is_storable(ref) else []
+        [id for id in context.directory.by_id if not named or id == int(named[1])] if is_storable(ref) else []
     )
     states = [
-        each for id in ids for each in acting.tx.pattern_state.open_with_key(id, named[2] if named else ref)
+        each for id in ids for each in context.tx.pattern_state.open_with_key(id, named[2] if named else ref)
     ]
     found = [each for each in states if each.label in labels]
     if len(found) > 1:
         refs = ", ".join(
-            f"{ref_of(each, read_record(each, value))} ({acting.directory.name(each.subscription)})"
+            f"{ref_of(each, read_record(each, value))} ({context.directory.name(each.subscription)})"
             for each in found
-            if (value := acting.tx.pattern_state.value(each))
+            if (value := context.tx.pattern_state.value(each))
         )
         raise Refused(f"several are open under the key {ref!r}: give one of {refs}")
     if not found:

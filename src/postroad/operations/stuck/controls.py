@@ -1,6 +1,6 @@
-"""Steers a pattern through its own timers and control messages, which run in the order of their key.
+"""Acts on a pattern through its own timers and control messages, which run in the order of their key.
 
-Each names the group, gap or instance that it is for, so it does nothing if that ends first.
+Each of those names the group, gap or instance that it is for, so it does nothing if that ends first.
 """
 
 import hashlib
@@ -9,17 +9,17 @@ from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import CLEANUP, add_headers, follow
 from postroad.operations.errors import NotFound, Refused
 from postroad.operations.reports.openings import identity_of, timers_of
-from postroad.operations.stuck.acting import OPERATORS_SOURCE
+from postroad.operations.stuck.context import OPERATORS_SOURCE
 from postroad.operations.stuck.target import Target
 from postroad.patterns.open_state import GapState, WorkflowState
 from postroad.patterns.stateful import ABORT, SKIP_GAP, Abort, SkipGap, to_pattern
 
-_MAX_REQUESTS = 100  # of one kind for one target, each of which ended without effect
+_MAX_REQUESTS = 100  # earlier control messages of one type for one target
 
 
 def close_group(target: Target) -> str:
-    note = _fire(target, timers_of(target.record)["timeout"].id, "close", "")
-    return f"The timeout of {target.name} is due now, and closes it with what it has.{note}"
+    obstacle = _fire(target, timers_of(target.record)["timeout"].id, "close", "")
+    return f"The timeout of {target.name} is due now, and closes it with what it has.{obstacle}"
 
 
 def fire_timer(target: Target, timer: str | None) -> str:
@@ -30,14 +30,14 @@ def fire_timer(target: Target, timer: str | None) -> str:
         raise NotFound(f"that timer is not set, so nothing was changed: {target.name} {has}")
     if len(chosen) > 1:
         raise Refused(f"{target.name} has several timers: name one of {', '.join(chosen)}")
-    note = _fire(target, timers[chosen[0]].id, "fire timer", f"{chosen[0]} of ")
-    return f"The timer {chosen[0]!r} of {target.name} is due now.{note}"
+    obstacle = _fire(target, timers[chosen[0]].id, "fire timer", f"{chosen[0]} of ")
+    return f"The timer {chosen[0]!r} of {target.name} is due now.{obstacle}"
 
 
 def _fire(target: Target, id: str, verb: str, detail: str) -> str:
-    note, subscription = target.require_unblocked(), target.subscription.id
+    obstacle, subscription = target.require_unblocked(), target.subscription.id
     timers = [each.number for each in target.tx.pattern_state.sent_by(subscription, [id])]
-    if not (timers and target.acting.deliveries.make_due(subscription, timers[0])):
+    if not (timers and target.tx.deliveries.make_due(subscription, timers[0])):
         states = [
             each.state for each in target.tx.queues.deliveries(timers) if each.subscription == subscription
         ]
@@ -46,32 +46,32 @@ def _fire(target: Target, id: str, verb: str, detail: str) -> str:
         )
         raise Refused(f"the timer of {target.name} {how}")
     target.audit(verb, timers, detail)
-    return note
+    return obstacle
 
 
 def skip_gap(target: Target) -> str:
     gap = target.record
     assert isinstance(gap, GapState)
-    note, last = target.require_unblocked(), gap.resume_at - 1
+    obstacle, last = target.require_unblocked(), gap.resume_at - 1
     skipped = f"number {last}" if last == gap.next else f"numbers {gap.next} to {last}"
     touched = [_send(target, SKIP_GAP, SkipGap(target.key, gap.next, gap.resume_at))]
-    if gap.overdue and gap.timer:  # The dead letter that reports the gap has had its answer.
+    if gap.overdue and gap.timer:  # Skipping the gap resolves the dead letter that reported it.
         timers = [
             each.number for each in target.tx.pattern_state.sent_by(target.subscription.id, [gap.timer])
         ]
         dead = [each.message for each in target.tx.dead_letters.of_messages(timers)]
-        touched += {number for number, _ in target.acting.deliveries.remove(dead, "superseded")}
+        touched += {number for number, _ in target.tx.deliveries.remove(dead, "superseded")}
     target.audit("skip", touched, f"{skipped} in ")
-    return f"{target.key!r} goes on without {skipped}.{note}"
+    return f"{target.key!r} goes on without {skipped}.{obstacle}"
 
 
 def abort(target: Target) -> str:
     record = target.record
     if isinstance(record, WorkflowState) and (record.is_cancelled or record.was_cancelled):
         raise Refused(f"{target.name} is cancelled already: let its compensation end, or abort it by force")
-    note = target.require_unblocked("retry or discard that first, or abort by force")
+    obstacle = target.require_unblocked("retry or discard that first, or abort by force")
     target.audit("abort", [_send(target, ABORT, Abort(target.key, identity_of(record)))])
-    return f"An abort of {target.name} is queued, with its compensation.{note}"
+    return f"An abort of {target.name} is queued, with its compensation.{obstacle}"
 
 
 def sent_before(target: Target, type: str) -> list[int]:

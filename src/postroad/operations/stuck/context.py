@@ -1,4 +1,4 @@
-"""What the actions on stuck things share."""
+"""What every action on a stuck message or pattern needs: its transaction, and the audit log."""
 
 from postroad.operations.controls.actions import LetterAction
 from postroad.operations.directory import Directory
@@ -7,13 +7,12 @@ from postroad.stores.admin.access import AdminTransaction
 OPERATORS_SOURCE = "postroad.operator"  # of the messages that an operator's action sends
 
 
-class Acting:
+class ActionContext:
     """One action's transaction."""
 
     def __init__(self, tx: AdminTransaction, operator: str) -> None:
         self.tx = tx
         self.directory = Directory(tx)
-        self.deliveries = tx.deliveries
         self._operator = operator
 
     def record(self, verb: str, detail: str, touched: list[tuple[int, int]]) -> None:
