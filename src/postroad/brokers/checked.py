@@ -1,4 +1,4 @@
-"""Holds any transport's connections to the port, so that a mistake in one gets an error that names it."""
+"""Checks that a transport follows `protocol`, so that a bug in one gets an error that names it."""
 
 import traceback
 from collections.abc import Callable, Sequence

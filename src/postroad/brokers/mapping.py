@@ -77,9 +77,7 @@ class Mapper:
         is_stray = self._is_stray(received, candidates)
         if len(candidates) == 1 and not (binding.type or binding.key or binding.id or is_stray):
             return received
-        if (
-            envelope.source == self._bus and envelope.type in candidates
-        ):  # its own, coming back as a duplicate
+        if envelope.source == self._bus and envelope.type in candidates:  # our own message, a duplicate
             return received._replace(envelope=msgspec.structs.replace(envelope, channel=envelope.type))
         raw = received.raw or _raw_of(received)
         try:

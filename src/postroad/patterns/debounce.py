@@ -65,7 +65,7 @@ class Debounced(Pattern):
             # A burst that is long overdue has ended, as its latest message was cancelled and never ran.
             deadline = burst.deadline if burst and now < burst.due + _LATENESS else now + self._max_wait
             due = min(now + self._quiet, deadline) if deadline > now else 0.0
-        # It stays on record after the burst, for any earlier message that has yet to learn its fate.
+        # The record outlasts the burst, so that an earlier message that wakes late sees it is superseded.
         value = msgspec.json.encode(_Burst(this.position, this.message, due, deadline))
         work.set_state(_part(this), value, keep=self._quiet + work.scope.retention)
         return work.postpone(QUIET, due - now) if due else await super().step(work)

@@ -56,7 +56,7 @@ class SkipGap(msgspec.Struct, frozen=True):
     resume_at: int
 
 
-# These steer a pattern, and never reach the application's code.
+# Control messages are for the pattern itself, and never reach the application's code.
 CONTROL_TYPES: dict[str, type] = {TIMER: Timer, CANCEL: Cancel, ABORT: Abort, SKIP_GAP: SkipGap}
 CONTROL_CLASSES = frozenset(CONTROL_TYPES.values())
 
@@ -112,7 +112,7 @@ class Stateful(Subscription):
         )
 
     async def may_proceed(self, work: UnitOfWork) -> bool:
-        """Whether the message may take effect. Those that are ahead of a `Cancel` let it go first."""
+        """Whether the message may take effect. If its key is cancelled, it waits for the `Cancel`."""
         notice = await work.get_state(CANCEL_NOTICE) or IGNORES_CANCEL
         is_cancelled = notice.startswith(CANCELLED_MARK)
         if type(work.message) is not Cancel:
@@ -162,7 +162,7 @@ class Stateful(Subscription):
         return attrgetter(*names)
 
     def is_declared_key(self, selector: Selector) -> bool:
-        """Whether the selector is the declared key of every input type, so that no sorting pass is needed."""
+        """Whether the selector is the declared key of every input type, so that no message needs rekeying."""
         return not (callable(selector) or self.inputs.takes_envelopes) and all(
             declared.key_fields == _names(selector) for declared in self.inputs.types.values()
         )

@@ -78,7 +78,7 @@ class Settlement(msgspec.Struct):
     finished_claims: list[int] = []
     transitions: list[Transition] = []
     outgoing: list[Outgoing] = []
-    # By these three, the next claim frees held messages and wakes waiting ones.
+    # The next claim uses these three fields to free held messages and wake waiting ones.
     oldest: int = _PAST_ALL  # the lowest position of its messages
     keys: set[str | None] = set()
     handled_types: set[str] = set()

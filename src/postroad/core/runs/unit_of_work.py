@@ -26,9 +26,8 @@ current_work: contextvars.ContextVar["UnitOfWork | None"] = contextvars.ContextV
     "postroad_work", default=None
 )
 
-sends_at_once = contextvars.ContextVar(
-    "postroad_sends_at_once", default=False
-)  # and not with the run's commit
+# While this is true, a send in a handler commits by itself, and not with the run.
+sends_at_once = contextvars.ContextVar("postroad_sends_at_once", default=False)
 
 # Set while a workflow's function runs, which must send through its `Workflow`. It returns the error to raise.
 sending_refusal = contextvars.ContextVar[Callable[[], Exception] | None]("postroad_refusal", default=None)

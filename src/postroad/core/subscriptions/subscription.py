@@ -64,6 +64,9 @@ class Subscription:
     def message_types(self) -> Iterator[MessageType]:
         """Yield every message type that it consumes or returns."""
         yield from self.inputs.types.values()
+        yield from self._returned_types()
+
+    def _returned_types(self) -> Iterator[MessageType]:
         for function in self.functions:
             with suppress(DeclarationError):  # A return type may be imported only under TYPE_CHECKING.
                 yield from function.sends
@@ -73,11 +76,9 @@ class Subscription:
 
         Any run may quote a value from a message that it is about to return, or that its state has kept.
         """
-        sensitivity, touched = self.options.sensitivity, list[str]()
+        sensitivity = self.options.sensitivity
         sensitivity.recorded = recorded
-        for function in self.functions:
-            with suppress(DeclarationError):  # A return type may be imported only under TYPE_CHECKING.
-                touched += [sent.name for sent in function.sends]
+        touched = [each.name for each in self._returned_types()]
         if self.keeps_state:
             touched += [*self.inputs.types, *self.inputs.channels]
         has_sensitive_state = bool(self.state_class and sensitive_names(self.state_class))

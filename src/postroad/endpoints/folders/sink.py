@@ -123,7 +123,7 @@ class _SinkMonitor:
 
         def check() -> str | None:
             nonlocal swept_at, problem
-            # The message tries again and again, but perhaps on another worker.
+            # Only a recent failure counts, since the message's retries may have moved to another worker.
             if (failure := sink._failure) and time.monotonic() - failure[0] < 3 * _RETRY_DELAY:
                 raise failure[1].with_traceback(None)
             if failure or time.monotonic() - swept_at > _RECEIPT_RETENTION:

@@ -89,7 +89,7 @@ class _Channel(NamedTuple):
 class Registration:
     """A `Setup` that registers a bus, and then has its subscriptions' `ids` by name.
 
-    Only a process that runs the handlers is `runs_handlers`. A process that only sends may be a version
+    `runs_handlers` is true for a worker and its supervisor. A process that only sends may be a version
     behind, so it adds only what the store never had, and takes nothing away. In a rolling deploy a worker may
     be behind too, so while workers with other code run, it keeps their event routes.
     """
@@ -104,7 +104,7 @@ class Registration:
     ) -> None:
         self._bus = bus
         self._retention = retention
-        self._in_charge = runs_handlers
+        self._runs_handlers = runs_handlers
         self._declared = {each.name: Declaration.of(each, bus, propagate) for each in subscriptions}
         self._options = {each.name: each.options for each in subscriptions}
         self._subscriptions = subscriptions
@@ -144,10 +144,12 @@ class Registration:
         if self._is_current(sql):
             return
         lock()
-        sql(QUERIES.set_retention, bus=self._bus, retention=self._retention, runs_handlers=self._in_charge)
+        sql(
+            QUERIES.set_retention, bus=self._bus, retention=self._retention, runs_handlers=self._runs_handlers
+        )
         for channel in sorted(self._channels):
-            sql(QUERIES.set_channel, **channel._asdict(), runs_handlers=self._in_charge)
-        self.ids = NameMatcher(sql, self._bus, self._options, self._routes, self._in_charge).ids()
+            sql(QUERIES.set_channel, **channel._asdict(), runs_handlers=self._runs_handlers)
+        self.ids = NameMatcher(sql, self._bus, self._options, self._routes, self._runs_handlers).ids()
         # All give their routes up before any takes one, as a command may move between two of them.
         for name in self.ids:
             self._declare(sql, name)
@@ -155,7 +157,7 @@ class Registration:
             for route in self._routes[name]:
                 self._add_route(sql, name, route)
         relays.offer_waiting(sql)
-        if self._in_charge:
+        if self._runs_handlers:
             sql(QUERIES.mark_undeclared, bus=self._bus, declared=[0, *self.ids.values()])
 
     def _is_current(self, sql: Session) -> bool:
@@ -167,7 +169,7 @@ class Registration:
                 for name, each in self._declared.items()
             )
             and not (
-                self._in_charge
+                self._runs_handlers
                 and any(each.undeclared == (name in self._declared) for name, each in stored.items())
             )
             and [tuple(row) for row in sql(QUERIES.retention, bus=self._bus)] == [(self._retention,)]
@@ -177,7 +179,7 @@ class Registration:
     def _declare(self, sql: Session, name: str) -> None:
         id, declared = self.ids[name], self._declared[name]
         if before := _read_declaration(sql, id):
-            if not self._in_charge:
+            if not self._runs_handlers:
                 return
             dropped = set(before.dropped)
             for route in before.routes:
@@ -196,7 +198,7 @@ class Registration:
             sql(QUERIES.set_rekeys, id=id, rekeys=declared.rekeys)
             if before != declared:
                 sql(QUERIES.forget_flows, id=id)
-        elif not self._in_charge:
+        elif not self._runs_handlers:
             declared = msgspec.structs.replace(declared, routes=[])  # it may not get all of its routes
         sql(QUERIES.declare, id=id, declaration=json_text(declared))
         sql(
@@ -223,7 +225,7 @@ class Registration:
                     f"{name}: {route.topic!r} can have only one handler, and in this store that is "
                     f"{bus}/{other}. To take over from it, with its backlog, add was='{bus}/{other}'"
                 )
-            if not self._in_charge:
+            if not self._runs_handlers:
                 return  # the other handler collects the messages until a worker takes them over
             drop_route(sql, other_id, Route(route.topic, role))
         is_pattern = topics.is_pattern(route.topic)

@@ -63,7 +63,7 @@ class NameMatcher:
         self._bus = bus
         self._options = options
         self._routes = routes
-        self._in_charge = runs_handlers
+        self._runs_handlers = runs_handlers
         stored = read_stored(sql)
         self._ids = {each.name: each.id for each in stored if each.bus == bus and each.name in options}
         self._unclaimed = {each.id: each for each in stored if each.id not in self._ids.values()}
@@ -73,7 +73,7 @@ class NameMatcher:
         """By name. A process that only sends leaves out those that a worker must match first."""
         for name in self._missing():
             self._continue(name, self._named_by_was(name))
-        for name in self._missing() if self._in_charge else ():
+        for name in self._missing() if self._runs_handlers else ():
             self._continue(name, self._once_named(name) or next(self._predecessors(name, "handler"), None))
         for name in self._missing():
             if self._may_start_afresh(name):
@@ -120,7 +120,7 @@ class NameMatcher:
 
     def _may_start_afresh(self, name: str) -> bool:
         predecessor = next(self._predecessors(name, "subscriber"), None)
-        if not self._in_charge:
+        if not self._runs_handlers:
             return not (predecessor or name in self._former or any(self._predecessors(name, "handler")))
         if predecessor:
             raise DeclarationError(
