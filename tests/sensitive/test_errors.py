@@ -1,6 +1,7 @@
 """What is shown of a sensitive message's errors and bodies, and who can reveal the rest."""
 
 import json
+import logging
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -187,6 +188,22 @@ def test_a_handler_that_lacks_the_class_learns_from_the_store(store_url, ops, ca
         test.drain()
         assert "(text hidden)" in test.dead[0].error and PART not in caplog.text
     assert json.loads(ops.dead.show("x").content.body.text) == {"iban": MASK}
+
+
+def test_a_log_format_of_the_applications_own_gets_no_sensitive_value(caplog):
+    bus, log = Bus("shop"), logging.getLogger("shop")
+
+    @bus.handler
+    def charge(message: Charge) -> None:
+        log.warning("charging %s for %d%%", message.card.pan, 100)
+        log.warning(message)
+        log.warning("done with %s", message.account)
+
+    with Harness(bus) as test:
+        bus.send(Charge("ann", 5, Card(CARD)))
+        test.drain()
+    assert caplog.messages[0] == f"charging {MASK} for 100%" and caplog.records[2].args == ("ann",)
+    assert PART not in repr([vars(each) for each in caplog.records])
 
 
 def test_a_run_is_sensitive_through_its_state_or_what_it_sends(store_url, ops, caplog):

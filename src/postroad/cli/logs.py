@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 
 from postroad.cli.output import escape, escaped_json
-from postroad.core.messages.sensitive import MASK, FieldNames, mask_for_log
+from postroad.core.messages.sensitive import MASK, FieldNames
 from postroad.core.messages.types import all_sensitive_names
 from postroad.core.runs.unit_of_work import current_work
-from postroad.telemetry.logs import FIELD_PREFIX, enable_logger, log
+from postroad.telemetry.logs import FIELD_PREFIX, enable_logger, log, masked_text
 from postroad.telemetry.masked_errors import masked_error
 from postroad.worker.tracebacks import traceback_of
 
@@ -22,7 +22,7 @@ class _TextFormatter(logging.Formatter):
         time, own = self.formatTime(record, "%Y-%m-%d %H:%M:%S"), _own_fields(record)
         # Postroad's own lines name their message in their text.
         label = "" if record.name == log.name else "".join(f"{each}: " for each in own.values())
-        line = f"{time} {record.levelname:<7} {escape(label + _masked(record.getMessage()))}"
+        line = f"{time} {record.levelname:<7} {escape(label + masked_text(record.getMessage()))}"
         return "\n".join([line, *(f"    {escape(part)}" for part in _traceback(record).splitlines())])
 
 
@@ -59,12 +59,7 @@ def _own_fields(record: logging.LogRecord) -> dict[str, object]:
 
 def _traceback(record: logging.LogRecord) -> str:
     error = record.exc_info[1] if record.exc_info else None
-    return _masked((traceback_of(error) if error else "") + (record.stack_info or ""))
-
-
-def _masked(text: str) -> str:
-    work = current_work.get()
-    return text and mask_for_log(text, *([*work.deliveries, *work.earlier_messages] if work else ()))
+    return masked_text((traceback_of(error) if error else "") + (record.stack_info or ""))
 
 
 def _encodable(text: str) -> str:
@@ -81,7 +76,7 @@ def _plain(value: object, depth: int = 0) -> object:
         return [_plain(each, depth + 1) for each in value]
     if isinstance(value, BaseException) and (work := current_work.get()):
         value = masked_error(value, work.is_sensitive)
-    return _encodable(_masked(str(value)))
+    return _encodable(masked_text(str(value)))
 
 
 def _plain_mapping(values: Mapping[str, object], depth: int) -> dict[str, object]:

@@ -3,10 +3,12 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from postroad.core.messages.delivery import Delivery, Transition
+from postroad.core.messages.sensitive import mask_for_log
 from postroad.core.runs.unit_of_work import current_work
 from postroad.telemetry.masked_errors import masked_error
 
@@ -39,11 +41,6 @@ def _mask_error(record: logging.LogRecord, is_sensitive: bool = False) -> bool:
     return True
 
 
-def _has_error(record: logging.LogRecord) -> bool:
-    values = (record.msg, *(record.args or ()))
-    return bool(record.exc_info) or any(isinstance(each, BaseException) for each in values)
-
-
 def _hide_errors(record: logging.LogRecord) -> None:
     """For a record of a sensitive run, as from `log.exception(...)` or `log.warning("%s", error)`."""
 
@@ -54,6 +51,25 @@ def _hide_errors(record: logging.LogRecord) -> None:
     record.msg = hidden(record.msg)
     if isinstance(record.args, tuple):
         record.args = tuple(map(hidden, record.args))
+
+
+def masked_text(text: str) -> str:
+    """Mask the sensitive values of the running message, and any that follow a sensitive field's name."""
+    work = current_work.get()
+    outside = current_work.set(None)  # A codec may log while it decodes the message.
+    try:
+        return text and mask_for_log(text, *([*work.deliveries, *work.earlier_messages] if work else ()))
+    finally:
+        current_work.reset(outside)
+
+
+def _mask_text(record: logging.LogRecord) -> None:
+    """A dict stays whole, as structlog's formatter needs it."""
+    if isinstance(record.msg, dict):
+        return
+    with suppress(TypeError, ValueError, KeyError):  # Logging itself reports arguments that do not fit.
+        if (masked := masked_text(text := record.getMessage())) != text:
+            record.msg, record.args = masked, ()
 
 
 log.addFilter(_mask_error)
@@ -68,7 +84,7 @@ def enable_logger() -> None:
 def label_records_of_runs() -> None:
     """Give whatever is logged during a run, by any logger, its subscription and its message's id.
 
-    The errors in the records of a sensitive run are hidden here, before any handler or tracker gets them.
+    A sensitive run's errors and values are hidden here, before any handler or tracker gets them.
     """
     create = logging.getLogRecordFactory()
 
@@ -77,8 +93,9 @@ def label_records_of_runs() -> None:
         if (work := current_work.get()) and record.name != log.name:
             id = None if work.members and len(work.members) > 1 else work.delivery.id
             vars(record).update(fields(subscription=work.scope.options.name, id=id))
-            if _has_error(record) and work.is_sensitive:
+            if work.is_sensitive:
                 _hide_errors(record)
+                _mask_text(record)
         return record
 
     logging.setLogRecordFactory(create_labelled)
