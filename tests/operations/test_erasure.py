@@ -213,6 +213,14 @@ def test_conditions_narrow_an_erasure_and_a_subscription_can_be_spared(app, test
     assert erase(api).states == {"Delivery": 1}
 
 
+def test_an_id_that_unrelated_messages_share_needs_its_channel(app, test, api):
+    app.bus.send(app.Write("17", "ann", "hers"))
+    app.bus.send(app.Order("bob", "order", "his"), id="17")
+    with pytest.raises(Refused, match=r"people\.order and people\.write"):
+        api.erasure.erase(Subject(id="17"))
+    assert erase(api, Subject(id="17", channels=("people.write",))).channels == {"people.write": 1}
+
+
 @pytest.mark.parametrize("first", ["ann", "bob"])
 def test_a_group_goes_on_without_the_erased_part(app, test, api, project, first):
     for number, person in enumerate(sorted(["ann", "bob"], key=lambda each: each != first), 1):

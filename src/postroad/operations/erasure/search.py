@@ -10,6 +10,7 @@ from itertools import islice
 from postroad.operations.access import Access
 from postroad.operations.directory import Directory
 from postroad.operations.erasure.subject import Subject, check, matches
+from postroad.operations.errors import Refused
 from postroad.patterns.provenance import Input
 from postroad.patterns.stateful import TIMER
 from postroad.stores.admin.erasure import FoundMessage
@@ -46,6 +47,13 @@ class Search:
         with access.reader() as reader:
             self.directory = Directory(reader)
             self._last = reader.messages.newest()
+            if subject.id and not subject.channels:
+                channels = reader.erasure.channels_of_id(subject.id, subject.key, subject.tenant)
+                if len(channels) > 1:
+                    raise Refused(
+                        f"different messages have the id {subject.id}, on {' and '.join(channels)}: "
+                        "name the channels to erase it on"
+                    )
         self.spared = {self.directory.find(name).id for name in subject.spare}
 
     def includes(self, input: Input) -> bool:

@@ -70,6 +70,9 @@ class ErasureReader(QueryGroup):
     ) -> list[int]:
         return self._column(QUERIES.matching, after=after, last=last, id=id, key=key, tenant=tenant)
 
+    def channels_of_id(self, id: str, key: str | None, tenant: str | None) -> list[str]:
+        return self._column(QUERIES.channels_of_id, id=id, key=key, tenant=tenant)
+
     def caused_elsewhere(self, after: int, last: int) -> dict[int, int | None]:
         """The cause of each message that another store has sent in response to one of this store's."""
         return self._mapping(QUERIES.caused_elsewhere, after=after, last=last)

@@ -17,6 +17,14 @@ select seq from postroad.message where seq > :after and seq <= :last
     and (cast(:tenant as text) is null or tenant = :tenant)
 order by seq;
 
+-- name: channels_of_id
+-- A message that has its cause's id is a copy or a consequence of it, and no other message.
+select distinct channel from postroad.message m where id = :id
+    and (cast(:key as text) is null or key = :key)
+    and (cast(:tenant as text) is null or tenant = :tenant)
+    and coalesce(causation_id, '') <> id
+order by channel;
+
 -- name: caused_elsewhere
 -- A message that came through a broker names its cause only by id.
 select m.seq, (
