@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postroad import Bus, DeclarationError, Exchange, Queue, Topic, event
-from postroad.brokers.record_keys import Keyed, align_keys
+from postroad.brokers.record_keys import Keyed, align_keys, read_aliases
 from postroad.core.messages.outgoing import Outgoing
+from postroad.testing import Harness
 
 
 @event("bindings.opened")
@@ -75,3 +76,23 @@ def test_the_unfinished_records_of_one_record_key_share_one_key(batches):
         for each in records:
             keys[each.record_key].add(each.message.key)
     assert all(found in ({key}, {key.upper()}, set()) for key, found in keys.items())
+
+
+def test_a_record_key_is_remembered_past_the_retention_while_its_message_is_unfinished(store_url):
+    bus = Bus("mirror")
+
+    @bus.handler
+    def follow(change: Opened) -> None: ...
+
+    def aligned(id, key):
+        message = Outgoing(id, "bindings.opened", "bindings.opened", "event", "s", "s", key, 1, b"{}", None)
+        records = [Keyed(message, "topic", "record key")]
+        bus.store.key_aliases.write(align_keys(records, read_aliases(bus.store, records)), lifetime=-1)
+        return message
+
+    with Harness(bus, store=store_url):
+        bus.sender.append([aligned("unfinished", "its own")])
+        list(bus.store.pruning.prune())
+        assert aligned("finished", None).key == "its own"
+        list(bus.store.pruning.prune())
+        assert aligned("later", None).key == "record key"

@@ -31,10 +31,11 @@ def align_keys(records: Sequence[Keyed], before: Aliases) -> Aliases:
     for message, place, record_key in records:
         alias = aliases.get((place, record_key))
         if message.key is not None and not (alias and alias.while_unfinished):
-            aliases[place, record_key] = Alias(message.key)
+            aliases[place, record_key] = Alias(message.key, latest=message.id)
         elif alias and not alias.while_unfinished:
             message.key = alias.key
+            aliases[place, record_key] = Alias(alias.key, latest=message.id)
         else:
             message.key = record_key
-            aliases[place, record_key] = Alias(record_key, message.id)
+            aliases[place, record_key] = Alias(record_key, message.id, message.id)
     return {name: each for name, each in aliases.items() if each is not before.get(name)}

@@ -1,18 +1,21 @@
 """The ordering key that each of a broker's record keys has last been given. It is kept as expiring state."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
-from postroad.stores.sql import Database, Queries, json_text
+from postroad.stores.sql import Database, Queries, Session, json_text
 
 QUERIES = Queries(__file__)
+
+_EXTENSION = 86_400.0  # seconds
 
 
 class Alias(NamedTuple):
     key: str
     while_unfinished: str | None = None  # a message's id, if the alias holds only until that is finished
+    latest: str | None = None  # the id of the last message that got it
 
 
 class KeyAliases:
@@ -43,3 +46,12 @@ class KeyAliases:
                     rows=json_text(rows),
                     lifetime=lifetime,
                 )
+
+
+def restore_needed(sql: Session, expired: Sequence[tuple[str, str, bytes]]) -> None:
+    """Put back the aliases whose message is still unfinished, or a tombstone could overtake that message."""
+    ids = [msgspec.json.decode(value, type=Alias).latest for _, _, value in expired]
+    unfinished = {id for (id,) in sql(QUERIES.unfinished, ids=list(filter(None, ids)))} if ids else set()
+    for id, (key, place, value) in zip(ids, expired, strict=True):
+        if id in unfinished:
+            sql(QUERIES.restore, key=key, place=place, value=value, lifetime=_EXTENSION)

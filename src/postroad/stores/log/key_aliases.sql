@@ -17,3 +17,7 @@ select 0, json_extract(value, '$[0]'), json_extract(value, '$[1]'), cast(json_ex
     postroad.now(), postroad.now() + :lifetime
 from json_each(:rows) where true
 on conflict (subscription, key, part) do update set value = excluded.value, expires_at = excluded.expires_at;
+
+-- name: restore
+insert into postroad.state (subscription, key, part, value, created_at, expires_at)
+values (0, :key, :place, :value, postroad.now(), postroad.now() + :lifetime);

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from postroad.stores.log.conversations import Updating
+from postroad.stores.log.key_aliases import restore_needed
 from postroad.stores.sql import Database, Queries
 
 QUERIES = Queries(__file__)
@@ -33,7 +34,8 @@ class Pruning:
             yield after
         while self._has_expired_state():
             with self._database.writing() as sql:
-                sql(QUERIES.delete_state, step=STEP)
+                deleted = sql(QUERIES.delete_state, step=STEP)
+                restore_needed(sql, [(key, place, alias) for key, place, alias in deleted if alias])
             yield after
         while self._has_old_updates(cutoff):
             with self._updating(True) as sql:

@@ -49,7 +49,8 @@ select 1 from postroad.state where expires_at < postroad.now() limit 1;
 -- name: delete_state
 delete from postroad.state where expires_at < postroad.now() and (subscription, key, part) in (
     select subscription, key, part from postroad.state where expires_at < postroad.now() limit :step
-);
+)
+returning key, part, case when subscription = 0 then value end;
 
 -- name: delete_tenant_rates
 delete from postroad.tenant_rate where next_run_at < postroad.now() - 60;
