@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick test-newest-python test-versions test-oldest test-newest minio lint docs bench torture
+.PHONY: demo test test-quick test-newest-python test-versions test-oldest test-newest minio lint docs bench torture fuzz
 
 # The other versions of Python, PostgreSQL and RabbitMQ come from conda-forge, so their targets need micromamba.
 VERSIONS ?= $(CURDIR)/.cache/versions
@@ -87,6 +87,9 @@ bench: .venv/.with-bench
 
 torture: .venv/.with-all
 	$(BIN)/python -m torture $(ARGS)
+
+fuzz: .venv/.with-fuzz
+	$(BIN)/python -m fuzz $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Postroad needs Python 3.11 or newer: try make PYTHON=python3.11")'

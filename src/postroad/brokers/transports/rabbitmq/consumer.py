@@ -13,21 +13,14 @@ from pika.channel import Channel
 from postroad.brokers import wire
 from postroad.brokers.protocol import BrokerUnavailable, Interest, Received, Routes
 from postroad.brokers.transports.rabbitmq.client import Client, Refused
-from postroad.brokers.transports.rabbitmq.connection import UnreadableProperties, disable_cancel
+from postroad.brokers.transports.rabbitmq.connection import disable_cancel
+from postroad.brokers.transports.rabbitmq.deliveries import received_from
 from postroad.brokers.transports.rabbitmq.settings import Settings
 from postroad.brokers.transports.rabbitmq.standby import Standby
-from postroad.brokers.transports.rabbitmq.topology import Topology, channel_to, queue_of
-from postroad.core.messages.outgoing import REPLY_TO
-from postroad.core.messages.raw import Raw
+from postroad.brokers.transports.rabbitmq.topology import Topology, queue_of
 
-DELIVERY_HEADERS = ("x-delivery-count", "x-acquired-count")  # These differ at each delivery.
-PROPERTIES = (
-    *("app_id", "content_encoding", "content_type", "correlation_id", "delivery_mode", "expiration"),
-    *("message_id", "priority", "reply_to", "timestamp", "type", "user_id"),
-)
 STANDBY_SECONDS = 0.25  # How often a worker on standby checks whether it can take over.
 BINDING_SECONDS = 3  # How often the bindings to other systems' exchanges are renewed.
-UNKNOWN_CHANNEL = "postroad.unknown"
 
 # Postroad's channel, which only another system's queue determines, and pika's method, properties and body.
 _Delivery: TypeAlias = tuple[str | None, Any, pika.BasicProperties, bytes]
@@ -127,59 +120,10 @@ class RabbitConsumer:
         )
 
     def _read(self, delivery: _Delivery) -> Received:
-        received = wire.read(self._arrival(delivery))
-        channel, method, properties, _ = delivery
-        if channel is None and not method.exchange and (request := properties.correlation_id):
-            return received._replace(
-                answers=wire.as_name(request)
-            )  # It was sent straight to the service's queue.
-        return received
-
-    def _arrival(self, delivery: _Delivery) -> wire.Arrival:
         channel, method, properties, body = delivery
-        headers = properties.headers or {}
-        for header in DELIVERY_HEADERS:
-            headers.pop(header, None)
-        problem = None
-        if isinstance(properties, UnreadableProperties):
-            problem = f"the message's properties cannot be read: {properties.reason}"
-            headers = {"amqp-header-frame": properties.header_frame}
         name = channel or self._topology.channel_of(method.exchange, method.routing_key, self._interests)
-        if name is None:
-            problem = (
-                f"it was published to the exchange {method.exchange!r}, and nothing tells which binding it "
-                "came through: have it routed to a queue of its own, and bind that Queue"
-            )
-        reply_to = properties.reply_to
-        if reply_to and isinstance(reply_to, str):
-            reply_to = channel_to(reply_to)
-        return wire.Arrival(
-            channel=UNKNOWN_CHANNEL if name is None else name,
-            body=body,
-            headers=headers,
-            native={
-                "id": properties.message_id,
-                "source": properties.app_id,
-                "type": properties.type,
-                "datacontenttype": properties.content_type,
-                "contentencoding": properties.content_encoding,
-                "correlationid": properties.correlation_id,
-                REPLY_TO: reply_to,
-            },
-            source="/rabbitmq",
-            redelivered=method.redelivered,
-            problem=problem,
-            raw=Raw(
-                body=body,
-                headers={
-                    name: each.encode() if isinstance(each, str) else each for name, each in headers.items()
-                },
-                routing_key=method.routing_key,
-                properties={"exchange": method.exchange}
-                | {
-                    name: value
-                    for name in PROPERTIES
-                    if (value := getattr(properties, name, None)) is not None
-                },
-            ),
-        )
+        received = received_from(name, method, properties, body)
+        if channel is None and not method.exchange and (request := properties.correlation_id):
+            # It was sent straight to the service's queue.
+            return received._replace(answers=wire.as_name(request))
+        return received
