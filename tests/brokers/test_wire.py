@@ -150,6 +150,11 @@ def test_a_compressed_body_is_unpacked(encoding, pack):
     assert (envelope.data, envelope.headers) == ({"a": 1}, {})
 
 
+def test_a_gzip_body_may_have_countless_members():
+    body = gzip.compress(b"{") + gzip.compress(b"") * 20_000 + gzip.compress(b"}")
+    assert wire.read(arrival(body, contentencoding="gzip")).envelope.body == b"{}"
+
+
 def test_a_message_leaves_with_its_time_and_arrives_without_a_new_header():
     moment = datetime(2030, 1, 31, tzinfo=UTC)
     sent = Envelope(id="1", channel="a", type="a", source="s", body=b"{}", accepted_at=moment)

@@ -259,6 +259,14 @@ def test_any_damage_gives_files_or_a_refusal(place, length, inserted):
         assert "sent again" in str(error)
 
 
+def test_a_mail_that_would_take_minutes_to_parse_is_refused():
+    parts = "".join(f"--b\nContent-Type: a/{number}{'x' * 2000}\n\n" for number in range(300))
+    with pytest.raises(InvalidMessage, match="headers are too long"):
+        attachments_of(f"Content-Type: multipart/mixed; boundary=b\n\n{parts}--b--".encode())
+    with pytest.raises(InvalidMessage, match="5,000,000 lines"):
+        attachments_of(nested(19) + b"\r" * 5_000_000)
+
+
 def test_what_mail_programs_add_is_no_attachment():
     message = mail(("ATT00001.htm", "<p>"), ("Ann.vcf", "BEGIN:VCARD"))
     message.add_attachment('<img src="cid:logo@x">', "html", disposition="inline")

@@ -126,6 +126,19 @@ def test_a_currency_that_only_a_number_format_shows_counts_too(other, currency):
     assert prices(content, with_currency, format="excel") == [5, 6]
 
 
+def test_a_currency_that_only_an_xml_attribute_shows_counts_too():
+    def rows(*currencies):
+        each = (f'<row><price currencyID="{code}">1.250</price></row>' for code in currencies)
+        return f"<rows>{''.join(each)}</rows>".encode()
+
+    plain = make_dataclass("Row", [("price", Decimal)])
+    assert prices(rows("EUR", "eur"), plain, format="xml") == [Decimal("1.25")] * 2
+    assert ["EUR and USD" in each for each in prices(rows("EUR", "USD"), plain, format="xml")] == [True] * 2
+    money = make_dataclass("Money", [("value", Decimal), ("currency_id", str)])
+    read = prices(rows("EUR", "USD"), make_dataclass("Row", [("price", money)]), format="xml")
+    assert read == [money(Decimal("1.25"), "EUR"), money(Decimal("1.25"), "USD")]
+
+
 def test_a_locale_or_padding_in_a_number_format_is_no_currency():
     content = workbook(["price"], [5], [6], [7], number_formats=["[$£-809]0", "[$-409]0", "#,##0\\ _€"])
     assert prices(content, Offer, format="excel") == [5, 6, 7]

@@ -74,6 +74,13 @@ def test_a_cell_merged_downwards_holds_for_its_rows():
     assert third.place == 'row 4, column "Item"'
 
 
+def test_a_record_whose_cells_all_span_two_rows_is_read_once():
+    book = workbook(HEADER, ["a", 1], [], ["b", 2])
+    for cells in "A2:A3", "B2:B3":
+        book.active.merge_cells(cells)
+    assert [record.message for record in read(book)] == [Offer("a", 1), Offer("b", 2)]
+
+
 @pytest.mark.parametrize(
     ("row", "column", "cause"),
     [

@@ -4,7 +4,9 @@ It writes CloudEvents in binary mode. It reads binary mode, structured mode and 
 """
 
 import base64
+import gzip
 import hashlib
+import io
 import json
 import re
 import uuid
@@ -155,24 +157,30 @@ def _unpack(arrival: Arrival) -> None:
     encoding = arrival.native.get("contentencoding")
     if not (encoding and arrival.body and as_name(encoding).lower() in _COMPRESSED):
         return
-    unpacked, rest = b"", arrival.body
     try:
-        while rest:  # A gzip file may have several members.
-            stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32 accepts both gzip's and zlib's header.
-            unpacked += stream.decompress(rest, limits.MAX_BODY + 1 - len(unpacked))
-            if len(unpacked) > limits.MAX_BODY:
-                raise InvalidMessage(
-                    "the body unpacks to more than 16 MiB: send a reference to the content instead"
-                )
-            if not stream.eof:
-                raise zlib.error("it is cut short")
-            rest = stream.unused_data
-    except zlib.error as error:
+        unpacked = _decompressed(arrival.body, limits.MAX_BODY + 1)
+    except (zlib.error, gzip.BadGzipFile, EOFError) as error:
+        cause = "it is cut short" if isinstance(error, EOFError) else error
         raise InvalidMessage(
-            f"the body is marked as {as_name(encoding)}, and cannot be unpacked: {error}"
+            f"the body is marked as {as_name(encoding)}, and cannot be unpacked: {cause}"
         ) from None
+    if len(unpacked) > limits.MAX_BODY:
+        raise InvalidMessage("the body unpacks to more than 16 MiB: send a reference to the content instead")
     arrival.body, arrival.native = unpacked, {**arrival.native, "contentencoding": None}
     arrival.raw = arrival.raw and msgspec.structs.replace(arrival.raw, body=unpacked)
+
+
+def _decompressed(body: bytes, limit: int) -> bytes:
+    """At most `limit` bytes. Senders mix the two encodings' names up, so the content decides."""
+    if body.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit)
+    stream = zlib.decompressobj()
+    unpacked = stream.decompress(body, limit)
+    if stream.unused_data:
+        raise zlib.error("other bytes follow it")
+    if len(unpacked) < limit and not stream.eof:
+        raise EOFError
+    return unpacked
 
 
 def _read(arrival: Arrival) -> tuple[Envelope, Kind | None, bool]:

@@ -5,6 +5,7 @@ and makes up a missing `id` or `time`. It also rejects the null attributes that 
 """
 
 import base64
+import codecs
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -45,6 +46,8 @@ _SHAPES = {
     "datacontenttype": (re.compile(rf"{_TOKEN}/{_TOKEN} *(;.*)?"), "a media type such as application/json"),
 }
 _CHARSET = re.compile(r';\s*charset="?([^";\s]+)', re.IGNORECASE)
+# Python has these codecs too, and the first two take quadratic time.
+_NOT_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape")
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _any_json = msgspec.json.Decoder(msgspec.Raw).decode
 
@@ -207,7 +210,10 @@ def _timestamp(name: str, text: str) -> datetime:
 
 def _charset(content_type: str | None) -> str:
     stated = _CHARSET.search(content_type or "")
-    return stated[1] if stated else "utf-8"
+    name = codecs.lookup(stated[1] if stated else "utf-8").name
+    if name in _NOT_CHARSETS:
+        raise LookupError(name)
+    return name
 
 
 def _body(

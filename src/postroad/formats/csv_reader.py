@@ -108,15 +108,20 @@ class _Rows:
         self.lines, self.separator = iter(lines), separator
         self.unread: deque[str] = deque()
         self.row_lines: list[str] = []
+        self.reread = 0  # How many of those are being parsed for the second time.
         self.fault: str | None = None
 
     def _feed(self) -> Iterator[str]:
-        take = self.row_lines.append
+        row_lines, size = self.row_lines, 0
         while self.unread:
-            take(self.unread.popleft())
-            yield self.row_lines[-1]
+            row_lines.append(self.unread.popleft())
+            self.reread += 1
+            yield row_lines[-1]
         for line in self.lines:
-            take(line)
+            size = len(line) + (size if row_lines else 0)
+            if size > limits.MAX_BODY:
+                raise UnreadableFile("a row is over the limit of 16 MiB: check its quotes")
+            row_lines.append(line)
             yield line
 
     def __iter__(self) -> Iterator[Row]:
@@ -128,11 +133,14 @@ class _Rows:
                 ):
                     yield row
                     row_lines.clear()
+                    self.reread = 0
                 return
             except csv.Error as error:
-                # An unclosed quote swallows the following lines, so those lines are parsed again.
-                self.unread.extendleft(reversed(row_lines[1:]))
-                del row_lines[1:]
+                # An unclosed quote swallows the following lines, so those lines are parsed again. They
+                # stay in the bad row if that happens to them twice, or the time would be quadratic.
+                kept = max(1, self.reread)
+                self.unread.extendleft(reversed(row_lines[kept:]))
+                del row_lines[kept:]
                 self.fault = (
                     "a quote is misplaced or not closed: close it, and double any quote inside a cell"
                 )
@@ -142,4 +150,4 @@ class _Rows:
                     )
             yield []
             row_lines.clear()
-            self.fault = None
+            self.reread, self.fault = 0, None

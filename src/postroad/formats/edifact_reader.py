@@ -17,6 +17,7 @@ from postroad.formats.writers import segment_text
 _MAX_FILE = 64 * 1024 * 1024
 _MAX_SEGMENT = 64 * 1024
 _MAX_SEGMENTS = 999_999  # The most segments that a message's UNT can count.
+_MAX_ELEMENTS = limits.MAX_BODY // len('[""],')  # More cannot fit in a body, and each takes much memory.
 _FILLER = re.compile("(?:[ \t\0\x1a\ufeff]|\xef\xbb\xbf)*+")  # Padding and byte-order marks.
 _NO_RELEASE = "\uffff"
 _C1_CONTROLS = re.compile("[\x80-\x9f]")
@@ -179,14 +180,15 @@ class _Checker:
         return UnreadableFile(f"{earlier}segment {self.number}: {fault}: ask for a corrected file")
 
     def _message(self, unb: Segment, unh: Segment, rest: Iterator[Segment]) -> None:
-        start, segments = self.number, []
+        start, segments, elements = self.number, [], 0
         for segment in rest:
             self.number += 1
             if segment.tag in SERVICE_TAGS:
                 break
             segments.append(segment)
-            if len(segments) > _MAX_SEGMENTS:
-                raise self._file_error(f"a message is over the limit of {_MAX_SEGMENTS:,} segments")
+            elements += len(segment.elements)
+            if len(segments) > _MAX_SEGMENTS or elements > _MAX_ELEMENTS:
+                raise self._file_error(f"a message is over the limit of {_MAX_SEGMENTS:,} segments or 16 MiB")
         if segment.tag != "UNT":
             raise self._file_error(f"the message that starts at segment {start} has no closing UNT")
         if fault := _message_fault(unh, segments, segment):

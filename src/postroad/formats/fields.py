@@ -14,6 +14,8 @@ from postroad.core.errors import DeclarationError
 from postroad.core.messages.types import MessageType, is_message, message_type
 from postroad.core.serialization.aliases import accepted_paths
 
+_MAX_NAME = 500  # No field has a longer name, and normalizing one may take quadratic time.
+
 
 class Field(NamedTuple):
     name: str
@@ -127,5 +129,13 @@ def check_columns(model: type, columns: Iterable[str]) -> None:
 @lru_cache(maxsize=1024)
 def fold(name: str) -> str:
     """Drop case, spaces and punctuation, so that `Order ID` matches `order_id`."""
+    if len(name) > _MAX_NAME:
+        return name
     folded = unicodedata.normalize("NFKC", name).casefold().strip()
     return "".join(filter(str.isalnum, folded)) or folded
+
+
+@cache
+def names_currency(model: type) -> bool:
+    """Whether its records state their own currency, which may then differ from one to the next."""
+    return any("currency" in (name := fold(field.name)) or name == "ccy" for field in fields_of(model))

@@ -7,6 +7,7 @@ limit on a record's size.
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
 from typing import IO, TextIO
 
@@ -50,6 +51,7 @@ class _Reader:
     def __init__(self, text: TextIO, settings: Settings, channel: str) -> None:
         self.text, self.settings, self.channel = text, settings, channel
         self.buffer = ""
+        self.ahead: deque[str] = deque()  # Text that was read, and comes after the buffer.
         self.at = 0
         self.line = 1
 
@@ -71,6 +73,7 @@ class _Reader:
                 in_lines = record.number == self.line and self.buffer.startswith("\n", self.at)
             except _InvalidJson as broken:
                 record = self._skip_broken(str(broken), in_lines)
+                self._shrink()
             yield record
 
     def _array(self) -> Iterator[Record]:
@@ -100,10 +103,19 @@ class _Reader:
     def _fill(self) -> bool:
         """Read more text. The buffer doubles for a long record, so rescanning it takes linear time."""
         kept = self.buffer[self.at :]
-        # Between records, read one line at a time, so that records from a slow pipe are not delayed.
-        more = self.text.read(max(_CHUNK, len(kept))) if kept else self.text.readline(_CHUNK)
+        if self.ahead:
+            more = "".join(self.ahead.popleft() for _ in range(min(len(self.ahead), 1 + len(kept) // _CHUNK)))
+        else:  # Between records, read one line at a time, so that records from a slow pipe are not delayed.
+            more = self.text.read(max(_CHUNK, len(kept))) if kept else self.text.readline(_CHUNK)
         self.buffer, self.at = kept + more, 0
         return bool(more)
+
+    def _shrink(self) -> None:
+        """A syntax error counts all the lines before it, so many in a large buffer take quadratic time."""
+        if len(self.buffer) > 4 * _CHUNK:
+            starts = reversed(range(self.at, len(self.buffer), _CHUNK))
+            self.ahead.extendleft(self.buffer[start : start + _CHUNK] for start in starts)
+            self.buffer, self.at = "", 0
 
     def _take(self, end: int) -> str:
         taken = self.buffer[self.at : end]

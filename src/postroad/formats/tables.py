@@ -29,6 +29,7 @@ _IS_TOTALS = "this is a row of totals, not a record: remove it"
 _TOTALS = {"total", "totals", "subtotal", "grandtotal", "sum", "summe", "gesamt", "итого", "всего"}
 # In concatenated files, a byte-order mark keeps the csv module from removing the first quote.
 _PADDING = ' \t"\ufeff'
+_MAX_MARKS = 500  # Unicode normalization takes quadratic time for a run of combining marks.
 _encode = msgspec.json.Encoder().encode
 
 
@@ -79,7 +80,8 @@ def find_header(rows: Sequence[Row], message: type | None, settings: Settings) -
     needed = [field for field in fields if field.required or field.name in settings.columns]
     candidates = []
     for n, cells in stripped:
-        matched = [field for field in fields if _columns_of(field, cells, settings)]
+        folded = _folded(cells)
+        matched = [field for field in fields if _columns_of(field, cells, folded, settings)]
         lacking = [field for field in (needed if matched else needed or fields) if field not in matched]
         candidates.append(
             Header(n, cells, len(matched), [settings.columns.get(f.name, f.name) for f in lacking])
@@ -87,12 +89,20 @@ def find_header(rows: Sequence[Row], message: type | None, settings: Settings) -
     return max(candidates, key=lambda header: (header.usable, header.matches))
 
 
-def _columns_of(field: Field, headings: Row, settings: Settings) -> list[int]:
+def _folded(headings: Row) -> dict[str, list[int]]:
+    indexes: dict[str, list[int]] = {}
+    for index, heading in enumerate(headings):
+        if heading:
+            indexes.setdefault(fold(heading), []).append(index)
+    return indexes
+
+
+def _columns_of(field: Field, headings: Row, folded: dict[str, list[int]], settings: Settings) -> list[int]:
     given = settings.columns.get(field.name)
-    if given in headings:  # An exact match tells `Price` from `Price %`.
+    if given is not None and given in headings:  # An exact match tells `Price` from `Price %`.
         return [index for index, heading in enumerate(headings) if heading == given]
     names = {fold(given)} if given else set(map(fold, field.aliases))
-    return [index for index, heading in enumerate(headings) if fold(heading[:200]) in names]
+    return sorted(index for name in names for index in folded.get(name, ()))
 
 
 class Table:
@@ -126,9 +136,9 @@ class Table:
             if len(set(named)) < len(named):
                 raise UnreadableFile("two columns have the same heading: rename one")
             return {Field(each, each, str, True, False): n for n, each in enumerate(self.headings) if each}
-        columns = {}
+        columns, folded = {}, _folded(self.headings)
         for field in fields_of(message):
-            indexes = _columns_of(field, self.headings, settings)
+            indexes = _columns_of(field, self.headings, folded, settings)
             if len(indexes) > 1:
                 raise UnreadableFile(
                     f"columns {indexes[0] + 1} and {indexes[1] + 1} could both be {field.name!r}: "
@@ -205,7 +215,15 @@ def _text(text: str) -> str:
             return quoted[1]
         if text[0] == "'" and FORMULA.match(text):
             text = text[1:]
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
+    return text if text.isascii() else _composed(text)
+
+
+def _composed(text: str) -> str:
+    if len(text) > _MAX_MARKS:
+        is_mark = bytes(unicodedata.category(each)[0] == "M" for each in text)
+        if b"\1" * _MAX_MARKS in is_mark:
+            raise BadValue(f"has {_MAX_MARKS} accents on one letter: remove them")
+    return unicodedata.normalize("NFC", text)
 
 
 def _spreadsheet_fault(text: str) -> str | None:

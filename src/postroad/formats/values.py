@@ -50,10 +50,14 @@ class BadValue(ValueError):
     """A text cannot be converted. The message continues a sentence that starts with the text."""
 
 
-class StoredNumber(str):
-    """The text of a numeric cell in a workbook. Its point is always a decimal point."""
+class WithCurrency(str):
+    """A text whose currency stands beside it, in a cell's number format or an XML attribute."""
 
-    currency: str | None = None  # What the cell's number format shows.
+    currency: str | None = None
+
+
+class StoredNumber(WithCurrency):
+    """The text of a numeric cell in a workbook. Its point is always a decimal point."""
 
     def strip(self, chars: str | None = None, /) -> str:
         return self
@@ -99,9 +103,11 @@ class ValueFormat:
 
     def _number(self, text: str) -> str:
         """The number as JSON would write it."""
-        if type(text) is StoredNumber:
+        if isinstance(text, WithCurrency):
             self._check_currency(text.currency)
-            return str(text)
+            if type(text) is StoredNumber:
+                return str(text)
+            text = str(text)
         if simple := _SIMPLE_NUMBER(text):
             mark, ambiguous = simple[1], text[-4:-3] == simple[1]
             if not mark or mark == self.decimal or not (self.decimal or ambiguous):
@@ -201,7 +207,8 @@ def infer_formats(
 def _amount(text: str) -> Amount:
     if type(text) is StoredNumber:
         return Amount(text, text.currency)
-    return (None if _SIMPLE_NUMBER(text) else parse_amount(text)) or Amount(text, None)
+    amount = (None if _SIMPLE_NUMBER(text) else parse_amount(text)) or Amount(text, None)
+    return amount._replace(currency=text.currency) if isinstance(text, WithCurrency) else amount
 
 
 def _mixed(one: str, other: str) -> BadValue:
@@ -243,7 +250,7 @@ def _number_readings(text: str) -> dict[str, str]:
 
 def _date_readings(text: str, order: str | None) -> dict[str, datetime]:
     """The text's value under each order of day, month and year for which it is a valid date."""
-    parts = _DATE(text.lower())
+    parts = len(text) < _MAX_DIGITS and _DATE(text.lower())
     if not parts:
         return {}
     first, second, third, clock = parts.groups()
@@ -308,6 +315,7 @@ def _choice(values: dict[str, Any], names: dict[str, Any] | None = None) -> Conv
 def _json(text: str) -> Any:
     try:
         limits.check_nesting(text.encode())
-        return msgspec.json.decode(text, type=msgspec.Raw).copy()
+        msgspec.json.decode(text)  # Unlike `Raw`, this refuses a number that is out of range.
+        return msgspec.Raw(text)
     except msgspec.DecodeError:
         raise BadValue('is not JSON: write a list or nested value as JSON, such as ["a", "b"]') from None

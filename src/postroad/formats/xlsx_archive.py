@@ -16,7 +16,7 @@ _MAX_UNPACKED = 512 * 1024 * 1024
 _MAX_COMPRESSION = 100  # Real workbooks unpack to about 10 to 30 times their size.
 _ALWAYS_ALLOWED = 16 * 1024 * 1024
 _MAX_CELLS = 20_000_000
-_MAX_EMPTY_CELLS = 2_000_000  # calamine allocates the whole rectangle, including empty cells.
+_MAX_EMPTY_CELLS = 2_000_000  # In all sheets. A sheet is read as a rectangle, with its empty cells.
 _ADDRESS = re.compile(r"([A-Za-z]{1,3})(\d{1,9})")
 # The built-in currency formats. A workbook that shows another sign in them spells them out.
 _DOLLAR_FORMATS = dict.fromkeys(["5", "6", "7", "8", "42", "44"], "$0")
@@ -45,14 +45,14 @@ class Archive:
             self.zip = zipfile.ZipFile(io.BytesIO(content))
         except (zipfile.BadZipFile, NotImplementedError, ValueError):
             raise UnreadableFile(_NOT_XLSX) from None
-        unpacked = sum(member.file_size for member in self.zip.infolist())
+        unpacked = self.unpacked = sum(member.file_size for member in self.zip.infolist())
         if unpacked > min(_MAX_UNPACKED, max(_ALWAYS_ALLOWED, _MAX_COMPRESSION * len(content))):
             raise UnreadableFile(
                 f"the workbook unpacks to {unpacked:,} bytes, and the limit is 512 MiB "
                 f"or {_MAX_COMPRESSION} times its size: split it, or save it as CSV"
             )
         # Reading each part to its end verifies the declared sizes that were summed above.
-        for name in self.zip.namelist():
+        for name in set(self.zip.namelist()):
             self._parse(name, None)
         targets = {
             link.get("Id"): posixpath.normpath(posixpath.join("/xl", link.get("Target", "")))[1:]
@@ -60,6 +60,10 @@ class Archive:
         }
         sheets = self._elements("xl/workbook.xml", "sheet")
         self.parts = {sheet.get("name"): targets.get(sheet.get("id"), "") for sheet in sheets}
+        named = [part for part in self.parts.values() if part]
+        if len(set(named)) < len(named):
+            raise UnreadableFile(_NOT_XLSX)
+        self._empty_cells_left = _MAX_EMPTY_CELLS
         codes = self._number_formats() if "xl/styles.xml" in self.zip.namelist() else {}
         self.widths = {style: len(code) for style, code in codes.items() if re.fullmatch("0{2,40}", code)}
         self.currencies = {style: _currency_in(code) for style, code in codes.items()}
@@ -67,12 +71,13 @@ class Archive:
     def scan(self, sheet: str) -> SheetDetails:
         scan = _SheetScanner(self.widths, self.currencies)
         self._parse(self.parts.get(sheet, ""), scan)
-        limit = min(_MAX_CELLS, _MAX_EMPTY_CELLS + 10 * scan.filled)
+        limit = min(_MAX_CELLS, self._empty_cells_left + 10 * scan.filled)
         if scan.height * scan.width > limit:
             raise UnreadableFile(
                 f"sheet {sheet!r} spans {scan.height:,} rows and {scan.width:,} columns, "
                 f"over its limit of {limit:,} cells: delete stray cells far out, or save it as CSV"
             )
+        self._empty_cells_left -= max(0, scan.height * scan.width - 10 * scan.filled)
         return scan.details
 
     def _number_formats(self) -> dict[str, str]:

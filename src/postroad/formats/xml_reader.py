@@ -14,7 +14,17 @@ import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import InvalidMessage
-from postroad.formats.fields import Field, check_columns, fields_of, fold, is_model, item_type, type_of
+from postroad.formats.amounts import currency_of
+from postroad.formats.fields import (
+    Field,
+    check_columns,
+    fields_of,
+    fold,
+    is_model,
+    item_type,
+    names_currency,
+    type_of,
+)
 from postroad.formats.records import Record, Settings, UnreadableFile
 from postroad.formats.values import (
     DATE_TYPES,
@@ -23,6 +33,7 @@ from postroad.formats.values import (
     BadValue,
     Converter,
     ValueFormat,
+    WithCurrency,
     infer_formats,
 )
 from postroad.formats.xml_parser import Attributes, Handler, parse
@@ -149,6 +160,7 @@ class _Mapper:
         self.converters: dict[str, Converter | None] = {}
         # A column that the sample lacks has the file's format, and a currency of its own.
         self.format = ValueFormat()
+        self.with_currency: list[str] = []  # The columns of the classes that have a field for the currency.
 
     def infer(self, sample: Iterable[Element]) -> None:
         columns: dict[str, tuple[Any, list[str]]] = {}
@@ -156,7 +168,7 @@ class _Mapper:
         def collect(column: str, annotation: Any, text: str) -> str:
             texts = columns.setdefault(column, (annotation, []))[1]
             if annotation in (*NUMBER_TYPES, *DATE_TYPES) and len(texts) < SAMPLE_ROWS:
-                texts.append(text[:200])
+                texts.append(text if len(text) < 200 else text[:200])
             return text
 
         for element in sample:
@@ -184,6 +196,8 @@ class _Mapper:
     def _object(self, element: Element, model: type, prefix: str, convert: _Convert) -> dict[str, Any]:
         paths = {} if prefix else self.settings.columns
         values: dict[str, Any] = {}
+        if names_currency(model) and f"{prefix}." not in self.with_currency:
+            self.with_currency.append(f"{prefix}.")
         for field in fields_of(model):
             found, column = [element], f"{prefix}.{field.name}"
             for names in _steps(field, paths.get(field.name)):
@@ -218,10 +232,24 @@ class _Mapper:
                 f"{element.tag}/{element[0].tag} in the `columns` setting"
             )
         text = (element.text or "").strip()
+        if element.attrib and annotation in NUMBER_TYPES and not column.startswith(tuple(self.with_currency)):
+            text = _with_currency(text, element)
         try:
             return convert(column, annotation, text)
         except BadValue as error:
             raise InvalidMessage(f"<{element.tag}> {text[:60]!r} {error}") from None
+
+
+def _with_currency(text: str, element: Element) -> str:
+    """As in UBL's <PriceAmount currencyID="EUR">, or ISO 20022's <Amt Ccy="EUR">."""
+    for name, value in element.items():
+        if fold(name) in ("currency", "currencyid", "currencycode", "ccy") and (
+            code := value.strip().upper()
+        ):
+            amount = WithCurrency(text)
+            amount.currency = currency_of(code) or code[:10]
+            return amount
+    return text
 
 
 @cache

@@ -8,6 +8,7 @@ from contextlib import suppress
 from email import errors, message_from_bytes, policy
 from email.message import EmailMessage
 from email.parser import BytesHeaderParser
+from functools import cache
 from typing import Any, NamedTuple
 
 from postroad.core.errors import InvalidMessage, describe
@@ -15,7 +16,9 @@ from postroad.endpoints.files import File
 
 MAX_PARTS = 1000
 MAX_NESTING = 20
+MAX_LINES = 5_000_000  # The parser keeps each line as an object, and compares it with every boundary.
 _MAX_HEADER = 2000  # Characters. The standard library takes quadratic time for some longer ones.
+_MAX_PARSED = 500_000  # characters of all the headers that describe its parts
 _MAX_NAME = 200  # bytes
 
 _SIGNATURES = ("application/pkcs7-signature", "application/x-pkcs7-signature", "application/pgp-signature")
@@ -38,9 +41,6 @@ class Heading(NamedTuple):
 
 def _parse_header(name: str, value: str) -> Any:
     return policy.default.header_factory(name, value[:_MAX_HEADER])
-
-
-_POLICY = policy.default.clone(header_factory=_parse_header)
 
 
 def heading_of(headers: bytes) -> Heading:
@@ -70,7 +70,15 @@ def heading_of(headers: bytes) -> Heading:
 
 def attachments_of(content: bytes) -> list[File]:
     """Raises `InvalidMessage` for a mail that is damaged."""
-    count = 0
+    count = lines = parsed = 0
+
+    @cache  # The standard library parses a header again at each use.
+    def parse_header(name: str, value: str) -> Any:
+        nonlocal parsed
+        parsed += min(len(value), _MAX_HEADER)
+        if parsed > _MAX_PARSED:
+            raise InvalidMessage("its parts' headers are too long: send fewer attachments")
+        return _parse_header(name, value)
 
     class Part(EmailMessage):
         depth = 0
@@ -83,7 +91,11 @@ def attachments_of(content: bytes) -> list[File]:
             super().attach(payload)
 
     def parse(content: bytes) -> EmailMessage:
-        return message_from_bytes(content, Part, policy=_POLICY)
+        nonlocal lines
+        lines += content.count(b"\n") + content.count(b"\r") - content.count(b"\r\n")
+        if lines > MAX_LINES:
+            raise InvalidMessage(f"it has over {MAX_LINES:,} lines: have its attachments sent in base64")
+        return message_from_bytes(content, Part, policy=policy.default.clone(header_factory=parse_header))
 
     try:
         files = _files(parse(content), parse)

@@ -20,7 +20,7 @@ UNKNOWN_CHANNEL = "postroad.unknown"
 
 
 def received_from(
-    channel: str | None, method: Any, properties: pika.BasicProperties, body: bytes
+    channel: str | bytes | None, method: Any, properties: pika.BasicProperties, body: bytes
 ) -> Received:
     headers = properties.headers or {}
     for header in DELIVERY_HEADERS:
