@@ -121,9 +121,10 @@ def test_a_small_workbook_cannot_take_a_gigabyte():
         read(xls({(0, 0): "item", (65_535, 255): 1.0}), "excel")
 
 
-def test_a_reader_that_cannot_start_is_no_fault_of_the_workbook(monkeypatch):
-    monkeypatch.setattr(calamine_process, "_COMMAND", ["false"])
-    with pytest.raises(OSError, match="status 1"):
+@pytest.mark.parametrize("script", ["exit 1", "echo '!'; cat"])
+def test_a_reader_that_does_not_work_is_no_fault_of_the_workbook(monkeypatch, script):
+    monkeypatch.setattr(calamine_process, "_COMMAND", ["sh", "-c", script])
+    with pytest.raises(OSError, match="ended with status"):
         read(xls({(0, 0): "item"}), "excel")
 
 

@@ -48,7 +48,8 @@ class Workbook:
             process.stdin.flush()
             answer = pickle.load(process.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
-            status = process.wait()
+            process.communicate()
+            status = process.returncode
             if status >= 0 or -status == signal.SIGTERM:  # This says nothing about the file.
                 raise OSError(errno.EIO, f"the process that reads Excel ended with status {status}") from None
             answer = "takes too much memory or time for its size: delete stray cells, or save it as CSV"
