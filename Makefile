@@ -50,7 +50,7 @@ demo: .venv/.base
 # This uses more processes than a small machine has cores, because many tests wait for a server or a lease.
 test: .venv/.with-dev
 	$(COMPILE)
-	$(PYTEST) --numprocesses 4 $(ARGS)
+	$(PYTEST) --numprocesses 6 $(ARGS)
 
 test-quick: .venv/.with-dev
 	$(COMPILE)
@@ -99,8 +99,10 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
+# pip would compile on one core. Like pip, this passes over the files that do not compile.
 .venv/.with-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[$*]'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
 	@touch $@
 
 # Postroad's dependencies are at the lowest versions allowed. What they and the tests need is at the newest that fits.

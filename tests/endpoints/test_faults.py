@@ -20,6 +20,7 @@ FILES, ROWS = 3 * FAULTS, 20
 
 def load(project, url, options, role="source"):
     settings = {"PARTNER_URL": url, "PARTNER_OPTIONS": json.dumps(options), "PARTNER_ROLE": role}
+    settings["POSTROAD_TEST_PRELOAD"] = "postroad.endpoints asyncssh imap_tools s3fs"
     app = project.load("tests.endpoints.apps.partners", **settings)
     project.query("create table seen (id integer primary key autoincrement, number integer)")
     return app

@@ -20,6 +20,11 @@ def no_metadata_service(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
+@pytest.fixture(autouse=True)
+def preloaded_client(monkeypatch):
+    monkeypatch.setenv("POSTROAD_TEST_PRELOAD", "botocore.session")
+
+
 @pytest.fixture(scope="session")
 def aws():
     with installed(ElasticMQ) as queues, installed(MotoSns, queues) as topics:

@@ -7,7 +7,9 @@ Imports take most of the CPU of a short process, and the tests start thousands. 
 - `python -m tests...`, and scripts in the `tests` folder
 
 A fork is a child of its caller, with its own environment, folder, files and signals. It imports its
-application afresh. This needs Linux. POSTROAD_TEST_FORK=0 turns it off.
+application afresh. POSTROAD_TEST_PRELOAD in its environment names more libraries for the server to import.
+
+This needs Linux. POSTROAD_TEST_FORK=0 turns it off.
 """
 
 import atexit
@@ -33,11 +35,12 @@ from typing import NamedTuple
 CHECKOUT = Path(__file__).resolve().parents[2]
 STARTUP = CHECKOUT / "tests/support/startup"
 
-PRELOADED = """
+# One server has only these, for the upgrade tests, which run an earlier Postroad. The other has all.
+LIBRARIES = "asyncio msgspec multiprocessing.connection psycopg rich.console rich.table sqlite3 uvloop"
+POSTROAD = """
     postroad.cli.commands postroad.worker.process postroad.stores.postgres.store postroad.testing
     postroad.drivers.asyncpg postroad.drivers.sqlalchemy_postgres
-    rich.console rich.table uvloop httpx jinja2 starlette.applications
-    asyncpg psycopg2.extras pika confluent_kafka.admin
+    httpx jinja2 starlette.applications psycopg2.extras pika confluent_kafka.admin
     sqlalchemy.orm sqlalchemy.ext.asyncio sqlalchemy.dialects.postgresql sqlalchemy.dialects.sqlite
     django.core.management django.db.migrations django.db.models django.test django.urls django.views.debug
     django.db.backends.postgresql.base django.db.backends.sqlite3.base
@@ -62,10 +65,10 @@ class Request(NamedTuple):
 
 
 class Client:
-    def __init__(self, connection=None):
-        self._connection = connection
-        self._is_pytest = connection is None
-        self._server = None
+    def __init__(self, connections=None):
+        self._is_pytest = connections is None
+        self._connections = connections or {}  # by whether the server has imported Postroad
+        self._servers = []
         self._settings = _interpreter_settings(os.environ)
         self._pid = os.getpid()
         self._lock = threading.Lock()
@@ -83,24 +86,25 @@ class Client:
 
     def close(self):
         subprocess.Popen._execute_child = _execute_child
-        if self._server:
-            self._connection.close()
-            self._server.wait()
+        for connection in self._connections.values():
+            connection.close()
+        for server in self._servers:
+            server.wait()
 
     def _can_fork(self, options):
         if isinstance(options["args"], str | os.PathLike) or os.getpid() != self._pid:
             return False
         env = options["env"] or os.environ
-        has_other_code = any(
-            Path(folder, name).exists() and Path(folder) != STARTUP
+        has_other_startup = any(
+            Path(folder, "sitecustomize.py").exists() and Path(folder) != STARTUP
             for folder in _python_path(env)
-            for name in ("postroad", "sitecustomize.py")
         )
         return (
             _is_ours(list(map(os.fspath, options["args"])))
             and _interpreter_settings(env) == self._settings
-            and not (has_other_code or options["preexec_fn"] or options["uid"])
+            and not (has_other_startup or options["preexec_fn"] or options["uid"])
             and options["process_group"] == -1
+            and (self._is_pytest or _runs_this_checkout(env) in self._connections)
         )
 
     def _fork(self, options):
@@ -116,25 +120,30 @@ class Client:
             options["start_new_session"],
             self._is_pytest,
         )
+        has_postroad = _runs_this_checkout(request.env)
         with self._lock:
-            self._connection = self._connection or self._start_server()
+            if has_postroad not in self._connections:
+                self._connections[has_postroad] = self._start_server(has_postroad)
+            connection = self._connections[has_postroad]
             # The server forks twice. When the process in between exits, the other becomes our child.
             _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
             try:
-                socket.send_fds(self._connection, [pickle.dumps(tuple(request))], files.values())
-                return int(self._connection.recv(32))
+                socket.send_fds(connection, [pickle.dumps(tuple(request))], files.values())
+                return int(connection.recv(32))
             finally:
                 _prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
 
-    def _start_server(self):
+    def _start_server(self, has_postroad):
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            self._server = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"import {__name__} as it; it.main({theirs.fileno()})"],
+            program = f"import {__name__} as it; it.main({theirs.fileno()}, {has_postroad})"
+            server = subprocess.Popen(
+                [sys.executable, "-P", "-c", program],
                 env=self._settings | {"PYTHONPATH": f"{CHECKOUT}{os.pathsep}{STARTUP}"},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
             )
+        self._servers.append(server)
         ours.recv(32)
         return ours
 
@@ -158,6 +167,10 @@ def _python_path(env):
     return [folder for folder in env.get("PYTHONPATH", "").split(os.pathsep) if folder]
 
 
+def _runs_this_checkout(env):
+    return not any(Path(folder, "postroad").exists() for folder in _python_path(env))
+
+
 def _interpreter_settings(env):
     """The variables that Python reads as it starts, apart from those that `_run` applies."""
     return {
@@ -168,17 +181,11 @@ def _interpreter_settings(env):
     }
 
 
-def main(file):
+def main(file, has_postroad):
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     atexit.register(_exit_without_cleanup)  # registered first, so it runs last
-    gc.disable()
-    for module in PRELOADED.split():
-        importlib.import_module(module)
-    # Typer imports more when it first reads a command line.
-    commands = sys.modules["typer.main"].get_command(sys.modules["postroad.cli.commands"].app).commands
-    commands["run"].make_context("run", ["app:bus", "--workers=1"])
-    gc.freeze()  # A collection in a fork would otherwise copy every page.
-    gc.enable()
+    _use_typer()
+    _preload(LIBRARIES + POSTROAD * has_postroad)
     del sys.path[: len(_python_path(os.environ))]
     connection = socket.socket(fileno=file)
     connection.send(b"ready")
@@ -187,7 +194,7 @@ def main(file):
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         if os.fork():
             theirs.close()
-            Client(ours).install()
+            Client({has_postroad: ours}).install()
             break
         # This is the new process's own server, as a process can adopt only its descendants.
         ours.close()
@@ -197,6 +204,26 @@ def main(file):
         os.close(nothing)
         request = _serve(theirs)
     _run(request)
+
+
+def _preload(modules):
+    gc.disable()
+    for module in modules.split():
+        importlib.import_module(module)
+    gc.freeze()  # A collection in a fork would otherwise copy every page.
+    gc.enable()
+
+
+def _use_typer():
+    """It imports Pydantic only when it reads its first command line."""
+    import typer
+
+    def command(number: int):
+        pass
+
+    app = typer.Typer(add_completion=False)
+    app.command()(command)
+    typer.main.get_command(app).make_context("command", ["1"])
 
 
 def _serve(connection):
@@ -209,6 +236,7 @@ def _serve(connection):
         if not message:
             os._exit(0)
         request = Request(*pickle.loads(message))
+        _preload(request.env.get("POSTROAD_TEST_PRELOAD", ""))
         reader, writer = os.pipe()
         if not (between := os.fork()):
             between = os.getpid()
@@ -247,7 +275,8 @@ def _run(request):
     sys.path[:0] = map(os.path.abspath, _python_path(os.environ))
     sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
     sys.modules["__main__"] = ModuleType("__main__")
-    sys.modules["postroad.core.handlers.retry"].jitter.seed()
+    if retry := sys.modules.get("postroad.core.handlers.retry"):
+        retry.jitter.seed()
     signal.pthread_sigmask(signal.SIG_SETMASK, request.blocked_signals)
     try:
         match request.arguments:
