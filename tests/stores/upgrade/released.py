@@ -120,6 +120,8 @@ def finished_messages():
 
 def serve():
     """Like a web server: it sends and operates on request, having checked the store's format only once."""
+    from postroad.stores.pruning import prune
+
     operations = Operations(bus.store)
 
     def send_in_transaction(number):
@@ -138,6 +140,8 @@ def serve():
         "replay": lambda _: operations.subscriptions.replay("ledger", datetime(2000, 1, 1, tzinfo=UTC)),
         "unsubscribe": lambda _: operations.subscriptions.unsubscribe("pay", force=True),
         "status": lambda _: operations.status(),
+        "claim": lambda token: bus.store.claim(subscription("remind"), 1, token, 1, 1),
+        "prune": lambda _: list(prune(bus.store)),
     }
     bus.register()
     for line in sys.stdin:

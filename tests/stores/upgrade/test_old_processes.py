@@ -136,11 +136,23 @@ def test_a_send_is_delivered_on_postgres_and_refused_on_sqlite(old, project):
         assert request("send", 1) is None
         migrate(project.url)
         errors = [request("send", 2), request("send_in_transaction", 3), request("send_many", 4)]
-    assert [error is not None for error in errors] == [is_sqlite(project.url)] * 3
+    if is_sqlite(project.url):
+        assert all("can send no more messages: upgrade Postroad" in error for error in errors), errors
+    else:
+        assert errors == [None] * 3
     expected = [1] if is_sqlite(project.url) else [1, 2, 3, 4, 5]
     assert project.query("select count(*) from postroad.message") == [(len(expected),)]
     project.run_until_idle(target=APP)
     assert effects(project) == {"remind web": expected}
+
+
+def test_a_prepared_claim_and_pruning_name_the_remedy(old, project):
+    with old.server() as request:
+        for token in range(10):  # psycopg prepares a statement once it has run five times
+            assert request("claim", token) is None
+        migrate(project.url)
+        for name in "claim", "prune":
+            assert REFUSAL in request(name, 10)
 
 
 def test_commands_refuse_and_an_open_console_changes_nothing(old, project):

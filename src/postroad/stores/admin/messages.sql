@@ -68,7 +68,7 @@ select message from postroad.action where message in :numbers and verb in ('edit
 union select seq from postroad.message where seq in :numbers and (scope like ' detour %' or scope like ' replay %');
 
 -- name: next_number_sqlite
-update postroad.store set last_seq = last_seq + 1 returning last_seq;
+update postroad.store set last_number = last_number + 1 returning last_number;
 
 -- name: next_number_postgresql
 select nextval('postroad.seq');

@@ -14,7 +14,7 @@ select pg_advisory_xact_lock(x'706f7377'::integer, 1);
 select setval('postroad.seq', nextval('postroad.seq') + :count);
 
 -- name: skip_sqlite
-update postroad.store set last_seq = last_seq + :count returning last_seq;
+update postroad.store set last_number = last_number + :count returning last_number;
 
 -- name: reserve
 update postroad.backlog_job set reached = :reached, last = :last where id = :id and last is null;

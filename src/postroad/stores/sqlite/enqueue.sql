@@ -1,5 +1,5 @@
 -- name: take_numbers
-update postroad_store set last_seq = last_seq + ? returning last_seq;
+update postroad_store set last_number = last_number + ? returning last_number;
 
 -- name: insert_message
 insert into postroad_message (

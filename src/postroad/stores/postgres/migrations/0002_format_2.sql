@@ -338,9 +338,17 @@ create view postroad.reshaping (id, subscription, verb, channel, since, until, r
 select 0, 0, '', '', 0.0, 0.0, 0, 0 where postroad.refuse_format_1() = 0;
 create view postroad.feed (sender, recipient) as select 0, 0 where postroad.refuse_format_1() = 0;
 create view postroad.note (subscription) as select 0 where postroad.refuse_format_1() = 0;
+create view postroad.tally as select * from postroad.statistics where postroad.refuse_format_1() = 0;
 
+-- They have prepared their call, so with other result columns it would fail before it got to the refusal.
 create function postroad.claim(integer, bigint, bigint, integer, integer, float8, integer, integer, float8)
-returns integer language sql as 'select postroad.refuse_format_1()';
+returns table (
+    "position" bigint, message bigint, claim bigint, key text, attempts integer, suspicion integer,
+    crashes integer, interruptions integer, awaits text, waiting_since float8, wait_until float8,
+    claimed_at float8, id text, channel text, type text, source text, message_key text, version integer,
+    body bytea, content_type text, headers text, correlation_id text, causation_id text, hops integer,
+    accepted_at float8, expires_at float8, kind text
+) language plpgsql as 'begin perform postroad.refuse_format_1(); end';
 create function postroad.guard(text) returns integer language sql as 'select postroad.refuse_format_1()';
 
 -- This is how their handlers' transactions roll back without logging a failure.

@@ -6,6 +6,7 @@ alter table postroad_reshaping rename to postroad_backlog_job;
 alter table postroad_feed rename to postroad_flow;
 drop view postroad_adopter;
 alter table postroad_route rename sorts to rekeys;
+alter table postroad_store rename last_seq to last_number;
 alter table postroad_delivery rename suspicion to crash_count;
 alter table postroad_delivery rename crashes to sole_crash_count;
 
@@ -206,8 +207,8 @@ create index postroad_action_by_parent on postroad_action (parent, id) where par
 drop index postroad_delivery_held;
 drop index postroad_delivery_dead;
 
-update postroad_store set last_seq = last_seq + 1 where exists (select 1 from postroad_detour);
-update postroad_detour set since = (select last_seq from postroad_store);
+update postroad_store set last_number = last_number + 1 where exists (select 1 from postroad_detour);
+update postroad_detour set since = (select last_number from postroad_store);
 update postroad_delivery as d set detour = t.subscription,
     position = case when d.state = 'scheduled' then d.position else t.since end,
     tiebreak = case when d.state = 'scheduled' then 0 else d.position end
@@ -258,8 +259,9 @@ drop table postroad_note;
 
 -- 5. Processes of format 1 that are still running
 --
--- They check the format only when they start. Their sends fail for want of `route.sorts`, and their polls and
--- claims fail on these views. `adopter.sorts` and `subscription.next_run_at` remain only so that they get this far.
+-- They check the format only when they start. Their polls, claims and maintenance tasks fail on these views, and
+-- their sends on the last trigger. `adopter.sorts`, `subscription.next_run_at` and `store.last_seq` are there only so
+-- that they get this far.
 
 delete from postroad_worker;
 delete from postroad_health;
@@ -272,3 +274,11 @@ create view postroad_feed (sender, recipient) as select 0, 0 from postroad_resha
 create view postroad_note (subscription, keys, handled_types, tally) as
 select s.id, '', '', '' from postroad_subscription s, postroad_reshaping;
 create trigger postroad_note_delete instead of delete on postroad_note begin select 0; end;
+create view postroad_tally as select s.* from postroad_reshaping cross join postroad_statistics s;
+create trigger postroad_tally_delete instead of delete on postroad_tally begin select 0; end;
+
+-- `raise` would give an IntegrityError, which the caller of an outbox may take for a duplicate of its own row.
+alter table postroad_store add last_seq integer;
+create trigger postroad_store_send before update of last_seq on postroad_store begin
+    select json_extract('0', 'the store now has format 2, so this process can send no more messages: upgrade Postroad');
+end;
