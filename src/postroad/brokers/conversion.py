@@ -87,7 +87,7 @@ def with_problem_header(message: Outgoing) -> Outgoing:
 
 
 def _add_headers(message: Outgoing, added: dict[str, str]) -> None:
-    headers = msgspec.json.decode(message.headers) if message.headers else {}
+    headers = limits.decode_headers(message.headers)
     message.headers = msgspec.json.encode(headers | added).decode()
 
 

@@ -93,6 +93,6 @@ def _interests(bus: str, subscriptions: Sequence[Subscription]) -> Iterator[Inte
         for topic, role in subscription.routes(bus):
             if role == "subscriber":
                 yield Interest(topic, "event")
-            elif role == "handler" and (subscription.asks or not topic.startswith(topics.PRIVATE)):
+            elif role == "handler" and (subscription.sends_requests or not topic.startswith(topics.PRIVATE)):
                 kinds = {declared.kind for declared in subscription.inputs.channels.get(topic, ())}
                 yield Interest(topic, "command" if "command" in kinds else "document")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from itertools import accumulate
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 
@@ -88,6 +88,10 @@ def _plain_header(value: object) -> str:
     if not issubclass(type(value), str):
         raise InvalidMessage(f"a header is a {type(value).__name__}: use a str, int or bool")
     return plain_text(cast(str, value))
+
+
+def decode_headers(encoded: str | None) -> dict[str, Any]:
+    return msgspec.json.decode(encoded) if encoded else {}
 
 
 def storable(text: str) -> str:

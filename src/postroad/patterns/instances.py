@@ -17,7 +17,7 @@ _RUNNING_RECHECK = 0.25  # seconds
 
 
 class InstancePattern(Stateful):
-    asks = True
+    sends_requests = True
     rekeys = True  # replies do not carry the instance's key
 
     def set_lifecycle(self, early: Duration, on_late: OnLate) -> None:

@@ -8,6 +8,7 @@ from itertools import islice
 
 import msgspec
 
+from postroad.core.limits import decode_headers
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.outgoing import CLEANUP, Outgoing, add_headers, follow
@@ -45,7 +46,7 @@ class StoredMessage(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def headers(self) -> Headers:
-        return msgspec.json.decode(self.encoded_headers) if self.encoded_headers else {}
+        return decode_headers(self.encoded_headers)
 
     def as_input(self) -> Input:
         return Input(self.number, self.id, self.channel, self.message_key, self.tenant)

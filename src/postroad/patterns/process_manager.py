@@ -14,7 +14,7 @@ from postroad.core.handlers.functions import Function, union_members
 from postroad.core.handlers.options import HandlerOptions, Options
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.outgoing import REPLY_TO, SendOptions, add_headers, prepare
-from postroad.core.messages.replies import TOKEN, Asker, Done, Fault
+from postroad.core.messages.replies import TOKEN, Done, Fault, Requester
 from postroad.core.messages.types import message_type
 from postroad.core.runs.settlement import CANCEL_NOTICE
 from postroad.core.runs.signals import Reject
@@ -177,7 +177,7 @@ class Process:
 
     def _token(self) -> str:
         """A request that follows an abort has another, so that it is not withdrawn with the earlier ones."""
-        return Asker(self.key, self._instance.id, "aborted" * self.is_aborted).token()
+        return Requester(self.key, self._instance.id, "aborted" * self.is_aborted).token()
 
     def on_abort(self, message: object, **options: Unpack[SendOptions]) -> None:
         """Register a compensation: a message that undoes this step's work, and that `abort` will send.
@@ -294,7 +294,7 @@ class ProcessManager(InstancePattern):
 
     def key_of(self, delivery: Delivery, message: Any) -> str:
         if is_private_channel(delivery) or type(message) not in self._keys:
-            return Asker.of(delivery).key
+            return Requester.of(delivery).key
         return correlation_key(self._keys[type(message)](message))
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
@@ -335,7 +335,7 @@ class ProcessManager(InstancePattern):
             await self._run(work, instance, self._steps[type(work.message)], work.message)
 
     async def _take_reply(self, work: UnitOfWork, instance: InstanceState | None) -> None:
-        step, asked_by = self._steps.get(type(work.message)), Asker.of(work.delivery).instance
+        step, asked_by = self._steps.get(type(work.message)), Requester.of(work.delivery).instance
         if instance and asked_by in ("", instance.id):
             if step:
                 return await self._run(work, instance, step, work.message)

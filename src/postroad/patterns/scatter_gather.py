@@ -92,7 +92,7 @@ class _Token(NamedTuple):
 
 
 class ScatterGather(Stateful, Pattern):
-    asks = True
+    sends_requests = True
     pattern = "scatter-gather"
     rekeys = True
 

@@ -67,6 +67,10 @@ class Queries:
         for name, sql in zip(sections[::2], sections[1::2], strict=True):
             setattr(self, name, re.sub(r"\s*-- .*", "", sql).strip().removesuffix(";"))
 
+    def for_dialect(self, name: str, dialect: Dialect) -> str:
+        """A query that is written once for each database, as `name_sqlite` and `name_postgresql`."""
+        return str(getattr(self, f"{name}_{dialect}"))
+
     def __getattr__(self, name: str) -> str:
         raise AttributeError(f"there is no query named {name}")
 

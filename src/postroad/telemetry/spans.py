@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import msgspec
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Link, SpanKind, StatusCode, TracerProvider
@@ -35,7 +34,7 @@ class Spans:
 
     def create(self, outgoing: Outgoing, keep_context: bool = True) -> None:
         """Give a message its context: a span under the current one."""
-        headers = msgspec.json.decode(outgoing.headers or "{}")
+        headers = limits.decode_headers(outgoing.headers)
         if keep_context and "traceparent" in headers:
             return
         attributes = _attributes("postroad", "create", outgoing)

@@ -38,7 +38,8 @@ def find() -> bool:
 
 
 def _subclasses(cls: type) -> Iterator[type]:
-    for each in cls.__subclasses__():
+    subclasses: list[type] = cls.__subclasses__()
+    for each in subclasses:
         if each.__module__.partition(".")[0] not in {"postroad", *sys.stdlib_module_names}:
             yield each
         yield from _subclasses(each)

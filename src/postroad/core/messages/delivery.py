@@ -5,6 +5,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import msgspec
 
+from postroad.core.limits import decode_headers
 from postroad.core.messages.envelope import HOPS, Envelope, Headers
 from postroad.core.messages.raw import INTAKE_HEADERS
 from postroad.core.messages.types import Kind
@@ -67,7 +68,7 @@ class Delivery(msgspec.Struct, gc=False):
 
     @property
     def headers(self) -> Headers:
-        headers: dict[str, Any] = msgspec.json.decode(self.encoded_headers) if self.encoded_headers else {}
+        headers = decode_headers(self.encoded_headers)
         for name in INTAKE_HEADERS:
             headers.pop(name, None)
         return headers

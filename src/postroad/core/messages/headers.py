@@ -6,8 +6,6 @@ from types import MappingProxyType
 from typing import Any, TypeAlias
 from uuid import UUID
 
-import msgspec
-
 from postroad.core import limits
 from postroad.core.errors import DeclarationError, InvalidMessage, PostroadError
 from postroad.core.messages.delivery import Delivery
@@ -48,11 +46,7 @@ def propagated_headers(cause: Delivery, names: Iterable[str]) -> Headers:
 def add_default_headers(outgoing: Outgoing, defaults: Headers) -> None:
     """Add headers, without overwriting those that the message already has."""
     if defaults:
-        outgoing.headers = limits.encode_headers({**defaults, **_headers_of(outgoing)})
-
-
-def _headers_of(outgoing: Outgoing) -> Headers:
-    return msgspec.json.decode(outgoing.headers) if outgoing.headers else {}
+        outgoing.headers = limits.encode_headers({**defaults, **limits.decode_headers(outgoing.headers)})
 
 
 class SendHooks:
@@ -104,7 +98,9 @@ def _envelope_of(outgoing: Outgoing) -> Envelope:
         version=outgoing.version,
         correlation_id=outgoing.correlation_id,
         causation_id=outgoing.causation_id,
-        headers=MappingProxyType(_headers_of(outgoing)),  # read-only, as a change would have no effect
+        headers=MappingProxyType(
+            limits.decode_headers(outgoing.headers)
+        ),  # read-only, as a change would have no effect
         tenant=outgoing.tenant,
         priority=outgoing.priority,
     )

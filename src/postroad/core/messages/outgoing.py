@@ -245,7 +245,7 @@ def keep_priority(outgoing: Outgoing, cause: Delivery) -> None:
 
 def add_headers(outgoing: Outgoing, headers: Headers) -> None:
     if headers:
-        earlier = msgspec.json.decode(outgoing.headers) if outgoing.headers else {}
+        earlier = limits.decode_headers(outgoing.headers)
         outgoing.headers = limits.encode_headers({**earlier, **headers})
 
 

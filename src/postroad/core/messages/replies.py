@@ -24,9 +24,8 @@ from postroad.core.messages.types import document
 
 TOKEN = "postroadtoken"  # on a request: a value by which the requester recognises the reply
 ANSWERS = "postroadanswers"  # on a reply: the request's token
-UNTYPED_REPLY = (
-    "postroad.reply"  # the type of another system's reply, which the requester decodes as it expects
-)
+# The type of another system's reply, which the requester decodes as the class that it expects.
+UNTYPED_REPLY = "postroad.reply"
 _TOKEN_PREFIX = "postroad:"
 FAULT = "postroad.fault"
 
@@ -88,7 +87,7 @@ class RequestTimeout(PostroadError, TimeoutError):
     """
 
 
-class Asker(NamedTuple):
+class Requester(NamedTuple):
     """Who sent a request. A key's instances follow one another, and each takes only its own replies."""
 
     key: str
@@ -99,14 +98,14 @@ class Asker(NamedTuple):
         return f"{_TOKEN_PREFIX}{self.instance}:{self.request}:{self.key}" if self.instance else self.key
 
     @classmethod
-    def from_token(cls, token: str) -> "Asker":
+    def from_token(cls, token: str) -> "Requester":
         if not token.startswith(_TOKEN_PREFIX) or token.count(":") < 3:
             return cls(token)
         _, instance, request, key = token.split(":", 3)
         return cls(key, instance, request)
 
     @classmethod
-    def of(cls, reply: Delivery) -> "Asker":
+    def of(cls, reply: Delivery) -> "Requester":
         if not (token := str(reply.headers.get(ANSWERS, ""))):
             raise InvalidMessage(
                 f"it is a reply with no correlation key: echo the request's token as {ANSWERS}"
@@ -137,9 +136,9 @@ def addressed(message: Outgoing, request: Delivery, replier: str) -> Outgoing:
         add_headers(reply, {CLEANUP: True})  # Its caller is waiting, even if the conversation is cancelled.
     elif channel != message.channel:
         reply.kind = "document"
-        asker = Asker.from_token(str(token))
-        if asker.request:  # With the workflow's key, the reply need not be queued a second time.
-            reply.key = limits.check_text("reply's key", asker.key)
+        requester = Requester.from_token(str(token))
+        if requester.request:  # With the workflow's key, the reply need not be queued a second time.
+            reply.key = limits.check_text("reply's key", requester.key)
     keep_priority(reply, request)
     add_headers(reply, {REPLIER: replier} | ({} if token is None else {ANSWERS: token}))
     return reply

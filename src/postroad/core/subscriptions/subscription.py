@@ -22,7 +22,7 @@ class Subscription:
     pattern = "handler"
     keeps_state = False
     state_class: type | None = None  # if its state is an instance of the application's own class
-    asks = False  # whether it sends requests, and receives the replies on a private channel
+    sends_requests = False  # if so, it receives the replies on a private channel
     rekeys = False  # whether `ordering_key` may differ from the message's own key
     continues_on: Sequence[str] = ()  # the types that an open instance of a process can take next
     timetable: Timetable | None = None  # when a schedule's ticks are due
@@ -36,7 +36,7 @@ class Subscription:
     @property
     def can_filter(self) -> bool:
         """Whether each run stands for one message alone, as that of a detour's filter must."""
-        return not (self.inputs.is_batch or self.keeps_state or self.asks or self.rekeys)
+        return not (self.inputs.is_batch or self.keeps_state or self.sends_requests or self.rekeys)
 
     def require(self, condition: object, remedy: str) -> None:
         if not condition:

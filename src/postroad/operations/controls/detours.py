@@ -12,7 +12,7 @@ from postroad.operations.directory import Directory
 from postroad.operations.errors import NotFound, Refused
 from postroad.operations.wording import counted
 from postroad.stores.admin.access import AdminReader
-from postroad.stores.admin.subscriptions import NO_HANDLER_ID, StoredSubscription
+from postroad.stores.admin.subscriptions import StoredSubscription
 from postroad.stores.subscriptions import detours as stored
 
 _RETRY_PAUSE = 0.05  # seconds
@@ -106,7 +106,7 @@ class DetourControl:
                 its own, take every type that the subscription gets, and pass on only types that it takes.
         """
         with self._access.transaction() as tx:
-            tx.erasure.lock_key(NO_HANDLER_ID, "")  # Two operators must not both get the same filter.
+            tx.serialise()  # Two operators must not both get the same filter.
             directory = Directory(tx)
             found, filter = directory.find(subscription), directory.find(via)
             if refusal := _refusal(FilterCheck(tx), _in_detours(tx), found, filter):

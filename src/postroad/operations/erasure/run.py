@@ -145,7 +145,7 @@ class Run(Preview):
             unanswered = tx.erasure.requests_and_replies(
                 [each.message for each in removed if each.recipients]
             )
-            tx.erasure.send([fault for each in unanswered for fault in faults_for(tx, self._search, each)])
+            tx.send([fault for each in unanswered for fault in faults_for(tx, self._search, each)])
             running = {message for message, _ in tx.erasure.unfinished(numbers)}
             idle = [each for each in numbers if each not in running]
             tx.erasure.add_blobs(self._name, referenced := tx.erasure.blobs(idle))
@@ -174,7 +174,7 @@ class Run(Preview):
     def _erase_state(self, row: StatePart) -> None:
         """The state may have moved on since it was found, so this plans again under the lock."""
         with self._transaction() as tx:
-            if not tx.erasure.lock_key(row.subscription, row.key):
+            if not tx.pattern_state.lock_key(row.subscription, row.key):
                 self._running_states.add(row)
                 return
             values = tx.erasure.named_parts(row.subscription, row.key, [row.part])

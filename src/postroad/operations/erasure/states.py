@@ -223,15 +223,21 @@ _PLANS: dict[str, Callable[[Planner], Change | None]] = {
 
 def apply(tx: AdminTransaction, row: StatePart, change: Change) -> None:
     subscription, key = row.subscription, row.key
-    tx.erasure.delete_parts(subscription, key, list(change.deleted))
+    tx.pattern_state.delete_parts(subscription, key, list(change.deleted))
     for part, value in change.updated.items():
-        tx.erasure.update_part(subscription, key, part, value)
+        tx.pattern_state.update_part(subscription, key, part, value)
     for part, value in change.markers.items():
         tx.pattern_state.set_expiring(subscription, key, part, value)
-    if change.ended and change.ended.latest:
-        tx.pattern_state.delete(subscription, change.ended.owners_key)
-        tx.pattern_state.set_expiring(subscription, PAGES_KEY, *change.ended.last_page(key))
+    if change.ended:
+        end_provenance(tx, subscription, key, change.ended)
     if CANCEL_NOTICE in change.deleted:  # Messages may be parked behind a cancellation that is now void.
-        tx.erasure.wake(PatternWait(subscription, CANCEL_NOTICE, key))
+        tx.pattern_state.wake(PatternWait(subscription, CANCEL_NOTICE, key))
     tx.erasure.delete_errors_in(subscription, change.inputs)
-    tx.erasure.send(change.outgoing)
+    tx.send(change.outgoing)
+
+
+def end_provenance(tx: AdminTransaction, subscription: int, key: str, provenance: Provenance) -> None:
+    """Store an ended instance's last inputs, so that an erasure still finds what was made from them."""
+    if provenance.latest:
+        tx.pattern_state.delete(subscription, provenance.owners_key)
+        tx.pattern_state.set_expiring(subscription, PAGES_KEY, *provenance.last_page(key))

@@ -8,6 +8,7 @@ from postroad.core.messages.replies import fault_for
 from postroad.core.messages.topics import PRIVATE
 from postroad.core.runs.settlement import CANCEL_NOTICE
 from postroad.core.waits import PatternWait
+from postroad.operations.erasure.states import end_provenance
 from postroad.operations.errors import Refused
 from postroad.operations.reports.openings import requests_of, timers_of
 from postroad.operations.stuck.context import OPERATORS_SOURCE
@@ -17,7 +18,6 @@ from postroad.operations.wording import counted
 from postroad.patterns.instances import FINISHED, INSTANCE
 from postroad.patterns.open_state import InstanceState, WorkflowState
 from postroad.patterns.process_manager import aborted_part
-from postroad.patterns.provenance import PAGES_KEY
 from postroad.patterns.stateful import ABORT, CONTROL_TYPES
 from postroad.patterns.workflows.instance import inbox_part, sent_back
 
@@ -33,7 +33,7 @@ def force_abort(target: Target) -> str:
     if isinstance(record, InstanceState):
         compensations = [each.caused_by(target.cause) for each in reversed(record.compensations)]
         target.send(compensations)
-        tx.erasure.delete_parts(id, key, [INSTANCE, CANCEL_NOTICE])
+        tx.pattern_state.delete_parts(id, key, [INSTANCE, CANCEL_NOTICE])
         tx.pattern_state.set_expiring(id, key, aborted_part(record.id), b"1")
         outcome = f"has sent {counted(len(compensations), 'compensation')}"
     else:
@@ -41,10 +41,8 @@ def force_abort(target: Target) -> str:
         tx.pattern_state.delete(id, key)
         outcome = "none of its compensation has run"
     tx.pattern_state.set_expiring(id, key, FINISHED, b"1")
-    if record.provenance.latest:  # An erasure must still find what was made from its inputs.
-        tx.pattern_state.delete(id, record.provenance.owners_key)
-        tx.pattern_state.set_expiring(id, PAGES_KEY, *record.provenance.last_page(key))
-    tx.erasure.wake(PatternWait(id, CANCEL_NOTICE, key))
+    end_provenance(tx, id, key, record.provenance)
+    tx.pattern_state.wake(PatternWait(id, CANCEL_NOTICE, key))
     target.context.record("force abort", target.name, [(target.latest_input, id), *removed])
     return f"{target.name[0].upper()}{target.name[1:]} has ended, and {outcome}."
 

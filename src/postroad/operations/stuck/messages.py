@@ -87,7 +87,7 @@ class StuckMessage:
             add_default_headers(
                 fault, propagated_headers(request, stored.declaration.propagate if stored else ())
             )
-        self._tx.erasure.send(faults)
+        self._tx.send(faults)
 
 
 def _find(context: ActionContext, id: str) -> StoredDelivery:

@@ -138,10 +138,10 @@ def _text_of(what: str, body: Any, fields: list[str], schema: Schema | None) -> 
 
 def send(context: ActionContext, message: Outgoing) -> str:
     tx, identity = context.tx, (message.id, message.channel, message.scope)
-    tx.erasure.lock_key(NO_HANDLER_ID, "")  # Of two operators who send one id at once, the second is told.
+    tx.serialise()  # Of two operators who send one id at once, the second is told.
     if tx.messages.with_identity(*identity):
         raise Refused(f"{message.channel} has had a message with the id {message.id!r}, so nothing was sent")
-    tx.erasure.send([message])
+    tx.send([message])
     number = tx.messages.with_identity(*identity)
     assert number
     recipients = [each.subscription for each in tx.queues.deliveries([number])]

@@ -35,7 +35,7 @@ class Target:
         self.subscription = context.directory.by_id[state.subscription]
         self.key = state.key
         self.name = f"the {_NOUNS[state.label]} {state.key!r}"
-        self.is_running = not self.tx.erasure.lock_key(state.subscription, state.key)
+        self.is_running = not self.tx.pattern_state.lock_key(state.subscription, state.key)
         if (value := self.tx.pattern_state.value(state)) is None:
             raise NotFound(f"{self.name} has just ended, so nothing was changed")
         self.record: Record = read_record(state, value)
@@ -84,8 +84,9 @@ class Target:
 
     def _headers(self, names: Iterable[str]) -> Headers:
         origin = self._origin
-        text = origin.headers if isinstance(origin, Outgoing) else origin and origin.encoded_headers
-        headers: Headers = msgspec.json.decode(text) if text else {}
+        if origin is None:
+            return {}
+        headers = limits.decode_headers(origin.headers) if isinstance(origin, Outgoing) else origin.headers
         return {name: headers[name] for name in names if name in headers}
 
     @cached_property
@@ -105,7 +106,7 @@ class Target:
         for each in messages:
             add_default_headers(each, self._headers(self.subscription.declaration.propagate))
         for chunk in chunked(messages):
-            self.tx.erasure.send(chunk)
+            self.tx.send(chunk)
 
 
 def _find(context: ActionContext, ref: str, labels: tuple[str, ...]) -> OpenState:

@@ -12,7 +12,7 @@ from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.headers import propagated_headers
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import CLEANUP, REPLY_TO, Outgoing, add_headers, prepare
-from postroad.core.messages.replies import TOKEN, Asker, Fault, fault_for
+from postroad.core.messages.replies import TOKEN, Fault, Requester, fault_for
 from postroad.core.messages.types import message_type, type_named
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
@@ -280,7 +280,7 @@ class Instance:
         add_headers(request, {REPLY_TO: self._definition.private_channel(self._work), TOKEN: token})
 
     def _token(self, entry: int, index: int) -> str:
-        return Asker(self._work.key, self._state.id, f"{entry}.{index}").token()
+        return Requester(self._work.key, self._state.id, f"{entry}.{index}").token()
 
     def _save(self) -> None:
         self._work.set_state(INSTANCE, msgspec.json.encode(self._state), label="workflow")

@@ -15,7 +15,7 @@ from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.headers import propagated_headers
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import INHERITED_HEADERS, REPLY_TO
-from postroad.core.messages.replies import TOKEN, Asker
+from postroad.core.messages.replies import TOKEN, Requester
 from postroad.core.messages.types import message_type
 from postroad.core.runs.settlement import CANCEL_NOTICE
 from postroad.core.runs.signals import Reject, Snooze
@@ -95,7 +95,7 @@ class WorkflowSubscription(InstancePattern):
 
     def decode(self, delivery: Delivery) -> Any:
         """Only the function knows what class a reply should have."""
-        return Asker.of(delivery) if _is_reply(delivery) else super().decode(delivery)
+        return Requester.of(delivery) if _is_reply(delivery) else super().decode(delivery)
 
     def admits(self, message: Any) -> bool:
         is_starter = any(type(message) is each.cls for each in self._starters.values())
@@ -105,17 +105,17 @@ class WorkflowSubscription(InstancePattern):
         return {"": self._by}
 
     def key_of(self, delivery: Delivery, message: Any) -> str:
-        return message.key if type(message) is Asker else correlation_key(self._by(message))
+        return message.key if type(message) is Requester else correlation_key(self._by(message))
 
     def state_parts(self, delivery: Delivery) -> Sequence[str]:
-        asker = self.peek(delivery, lambda message: message) if _is_reply(delivery) else None
-        parts = [reply_part(asker.request.partition(".")[2])] if asker else [FINISHED, AWAITED]
+        requester = self.peek(delivery, lambda message: message) if _is_reply(delivery) else None
+        parts = [reply_part(requester.request.partition(".")[2])] if requester else [FINISHED, AWAITED]
         return [INSTANCE, CANCEL_NOTICE, *parts]
 
     async def step(self, work: UnitOfWork) -> None:
         stored = await work.get_state(INSTANCE)
         state = _read_state(stored) if stored else None
-        is_internal = type(work.message) in (Timer, Cancel, Abort, Asker)
+        is_internal = type(work.message) in (Timer, Cancel, Abort, Requester)
         if not is_internal:  # Another system may have given it any type name.
             work.delivery = msgspec.structs.replace(work.delivery, type=message_type(type(work.message)).name)
         if state and state.version > self.version:
@@ -152,9 +152,9 @@ class WorkflowSubscription(InstancePattern):
         elif type(message) is Abort and message.instance == state.provenance.name:
             state.is_aborted = True
             await Instance(self, work, state).cancel()
-        elif type(message) is Asker and message.instance == state.id:
+        elif type(message) is Requester and message.instance == state.id:
             await Instance(self, work, state).take_reply(message.request)
-        elif type(message) in (Asker, Abort):
+        elif type(message) in (Requester, Abort):
             work.skip()
         elif delivery.tenant not in (None, state.tenant) and state.tenant:
             work.dead_letter(

@@ -1,9 +1,10 @@
 """`Store.admin`, which hands out the administrative operations on one connection or in one transaction."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from postroad.core.address import Dialect
+from postroad.core.messages.outgoing import Outgoing
 from postroad.stores.admin.actions import ActionReader, ActionWriter
 from postroad.stores.admin.console_state import ConsoleState
 from postroad.stores.admin.dead_letters import DeadLetterReader, DeadLetterWriter
@@ -14,8 +15,9 @@ from postroad.stores.admin.monitoring import MonitoringReader
 from postroad.stores.admin.pattern_state import PatternStateReader, PatternStateWriter
 from postroad.stores.admin.queues import QueueReader
 from postroad.stores.admin.schedules import ScheduleReader, ScheduleWriter
-from postroad.stores.admin.subscriptions import SubscriptionReader, SubscriptionWriter
+from postroad.stores.admin.subscriptions import NO_HANDLER_ID, SubscriptionReader, SubscriptionWriter
 from postroad.stores.sql import Database, Queries, Send, Session
+from postroad.stores.subscriptions.rekeying import lock_claims
 
 QUERIES = Queries(__file__)
 
@@ -55,10 +57,19 @@ class AdminTransaction(AdminReader):
         self.messages: MessageWriter = MessageWriter(sql, dialect)
         self.dead_letters: DeadLetterWriter = DeadLetterWriter(sql)
         self.deliveries = DeliveryWriter(sql, dialect)
-        self.pattern_state: PatternStateWriter = PatternStateWriter(sql)
+        self.pattern_state: PatternStateWriter = PatternStateWriter(sql, dialect)
         self.actions: ActionWriter = ActionWriter(sql)
         self.schedules: ScheduleWriter = ScheduleWriter(sql, send)
-        self.erasure: ErasureWriter = ErasureWriter(sql, send, dialect)
+        self.erasure: ErasureWriter = ErasureWriter(sql, dialect)
+        self._send = send
+
+    def send(self, messages: Sequence[Outgoing]) -> None:
+        if messages:
+            self._send(messages)
+
+    def serialise(self) -> None:
+        """Wait for any other transaction that has called this, and keep later ones waiting until the end."""
+        lock_claims(self._sql, self._dialect, NO_HANDLER_ID)  # No worker claims for that id.
 
 
 class Admin:

@@ -43,7 +43,7 @@ class DeliveryWriter(QueryGroup):
 
         What a detour's filter has made of one of them goes with it.
         """
-        query = getattr(QUERIES, f"withdrawable_{self._dialect}")
+        query = QUERIES.for_dialect("withdrawable", self._dialect)
         found = self._column(query, messages=messages, with_dead=with_dead)
         return self.remove([*found, *self._column(QUERIES.passed_on_with, messages=found)], "cancelled")
 

@@ -6,14 +6,13 @@ from typing import NamedTuple
 from postroad.core.address import Dialect
 from postroad.core.messages import blobs
 from postroad.core.messages.alerts import DEAD_CHANNEL
-from postroad.core.messages.outgoing import ERASURE_SOURCE, REPLIER, REPLY_TO, SPLIT, Outgoing
+from postroad.core.messages.outgoing import ERASURE_SOURCE, REPLIER, REPLY_TO, SPLIT
 from postroad.core.messages.replies import FAULT
 from postroad.core.waits import PatternWait
 from postroad.stores.admin.query_group import QueryGroup
 from postroad.stores.queues.changes import record_changes
 from postroad.stores.queues.erasure_lock import begin_erasing, keep_erasures_out
-from postroad.stores.sql import Queries, Send, Session
-from postroad.stores.subscriptions import rekeying
+from postroad.stores.sql import Queries, Session
 
 QUERIES = Queries(__file__)
 
@@ -53,10 +52,6 @@ class ErasureReader(QueryGroup):
         super().__init__(sql)
         self._dialect = dialect
 
-    def _own(self, name: str) -> str:
-        """A query that is written for each database."""
-        return str(getattr(QUERIES, f"{name}_{self._dialect}"))
-
     def end_of_page(self, after: int, last: int, size: int) -> int | None:
         """The number at which the next `size` messages end, or None if there are no more up to `last`."""
         return self._column(QUERIES.end_of_page, after=after, last=last, step=size)[0] or None
@@ -92,7 +87,10 @@ class ErasureReader(QueryGroup):
     def blobs(self, numbers: list[int]) -> dict[str, float]:
         """By checksum, when the last of these messages that refers to a blob was accepted."""
         text = {"text": blobs.PREFIX.encode(), "like": f"%{blobs.PREFIX}%"}
-        rows = sorted(self._sql(self._own("containing"), numbers=numbers, **text), key=lambda row: row[0])
+        rows = sorted(
+            self._sql(QUERIES.for_dialect("containing", self._dialect), numbers=numbers, **text),
+            key=lambda row: row[0],
+        )
         return {
             checksum: accepted_at
             for accepted_at, body, headers in rows
@@ -131,10 +129,6 @@ class ErasureReader(QueryGroup):
 
 
 class ErasureWriter(ErasureReader):
-    def __init__(self, sql: Session, send: Send, dialect: Dialect) -> None:
-        super().__init__(sql, dialect)
-        self._send = send
-
     def begin(self) -> None:
         """Call this before any other change in an erasure's transaction."""
         begin_erasing(self._sql, self._dialect)
@@ -143,13 +137,11 @@ class ErasureWriter(ErasureReader):
         """Hold erasures back until this transaction, which may queue old messages again, has ended."""
         keep_erasures_out(self._sql, self._dialect)
 
-    def send(self, messages: Sequence[Outgoing]) -> None:
-        if messages:
-            self._send(messages)
-
     def remove_deliveries(self, numbers: list[int]) -> list[RemovedDelivery]:
         """End those that no worker has claimed with the outcome `erased`, and free their keys."""
-        removed = self._records(RemovedDelivery, self._own("remove"), numbers=numbers)
+        removed = self._records(
+            RemovedDelivery, QUERIES.for_dialect("remove", self._dialect), numbers=numbers
+        )
         for subscription in {each.subscription for each in removed}:
             keys = {each.message: each.key for each in removed if each.subscription == subscription}
             self._sql(QUERIES.record_outcomes, subscription=subscription, numbers=list(keys))
@@ -178,18 +170,3 @@ class ErasureWriter(ErasureReader):
         """Leave these checksums for the claim check, which alone knows where the blobs are."""
         for checksum, moment in sorted(sent_at.items()):
             self._sql(QUERIES.add_blob, checksum=checksum, subject=subject, sent_at=moment)
-
-    def lock_key(self, subscription: int, key: str) -> bool:
-        """Keep the key from being claimed until the commit. Returns False if it is running already."""
-        if self._dialect == "postgresql":
-            self._sql(rekeying.QUERIES.lock_claims, id=subscription)
-        return not self._sql(QUERIES.is_key_running, subscription=subscription, key=key)
-
-    def delete_parts(self, subscription: int, key: str, parts: list[str]) -> None:
-        self._sql(QUERIES.delete_parts, subscription=subscription, key=key, parts=parts)
-
-    def update_part(self, subscription: int, key: str, part: str, value: bytes) -> None:
-        self._sql(QUERIES.update_part, subscription=subscription, key=key, part=part, value=value)
-
-    def wake(self, wait: PatternWait) -> None:
-        record_changes(self._sql, wait.subscription, self._mapping(QUERIES.wake, wait=wait.encode()).items())

@@ -115,16 +115,3 @@ where message in :numbers and subscription + 0 = :subscription and error is not 
 insert into postroad.erased_blob as b values (:checksum, :subject, :sent_at, postroad.now())
 on conflict (checksum, subject) do update set erased_at = excluded.erased_at,
     sent_at = case when excluded.sent_at > b.sent_at then excluded.sent_at else b.sent_at end;
-
--- name: is_key_running
-select 1 from postroad.running where subscription = :subscription and key = :key limit 1;
-
--- name: delete_parts
-delete from postroad.state where subscription = :subscription and key = :key and part in :parts;
-
--- name: update_part
-update postroad.state set value = :value where subscription = :subscription and key = :key and part = :part;
-
--- name: wake
-update postroad.delivery set state = 'ready', turn = position, holds = false, awaits = null, due_at = null
-where awaits = :wait and state || '' = 'waiting' returning message, key;

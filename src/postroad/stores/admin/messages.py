@@ -5,6 +5,7 @@ import re
 import msgspec
 
 from postroad.core.address import Dialect
+from postroad.core.limits import decode_headers
 from postroad.core.messages import topics
 from postroad.core.messages.delivery import Delivery, Outcome
 from postroad.core.messages.envelope import Headers
@@ -50,7 +51,7 @@ class StoredMessage(MessageSummary):
 
     @property
     def headers(self) -> Headers:
-        return msgspec.json.decode(self.encoded_headers) if self.encoded_headers else {}
+        return decode_headers(self.encoded_headers)
 
     @property
     def has_business_id(self) -> bool:
@@ -159,7 +160,7 @@ class MessageWriter(MessageReader):
 
     def __init__(self, sql: Session, dialect: Dialect) -> None:
         super().__init__(sql)
-        self._next_number: str = getattr(QUERIES, f"next_number_{dialect}")
+        self._next_number: str = QUERIES.for_dialect("next_number", dialect)
 
     def add(self, message: Outgoing) -> int:
         """Returns the new message's number."""

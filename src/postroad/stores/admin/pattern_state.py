@@ -2,8 +2,12 @@
 
 import msgspec
 
+from postroad.core.address import Dialect
+from postroad.core.waits import PatternWait
 from postroad.stores.admin.query_group import QueryGroup
-from postroad.stores.sql import Queries
+from postroad.stores.queues.changes import record_changes
+from postroad.stores.sql import Queries, Session
+from postroad.stores.subscriptions.rekeying import lock_claims
 
 QUERIES = Queries(__file__)
 
@@ -83,6 +87,10 @@ class PatternStateReader(QueryGroup):
 
 
 class PatternStateWriter(PatternStateReader):
+    def __init__(self, sql: Session, dialect: Dialect) -> None:
+        super().__init__(sql)
+        self._dialect = dialect
+
     def replace(self, subscription: int, key: str, part: str, value: bytes) -> None:
         """Replace all of a key's state with one part, which expires after the bus's retention."""
         self.delete(subscription, key)
@@ -93,3 +101,17 @@ class PatternStateWriter(PatternStateReader):
 
     def set_expiring(self, subscription: int, key: str, part: str, value: bytes) -> None:
         self._sql(QUERIES.set_expiring, id=subscription, key=key, part=part, value=value)
+
+    def lock_key(self, subscription: int, key: str) -> bool:
+        """Keep the key from being claimed until the commit. Returns False if it is running already."""
+        lock_claims(self._sql, self._dialect, subscription)
+        return not self._sql(QUERIES.is_key_running, subscription=subscription, key=key)
+
+    def delete_parts(self, subscription: int, key: str, parts: list[str]) -> None:
+        self._sql(QUERIES.delete_parts, subscription=subscription, key=key, parts=parts)
+
+    def update_part(self, subscription: int, key: str, part: str, value: bytes) -> None:
+        self._sql(QUERIES.update_part, subscription=subscription, key=key, part=part, value=value)
+
+    def wake(self, wait: PatternWait) -> None:
+        record_changes(self._sql, wait.subscription, self._mapping(QUERIES.wake, wait=wait.encode()).items())

@@ -44,3 +44,16 @@ insert into postroad.state (subscription, key, part, value, created_at, expires_
 select s.id, :key, :part, :value, postroad.now(), postroad.now() + b.retention
 from postroad.subscription s join postroad.bus b on b.name = s.bus where s.id = :id
 on conflict (subscription, key, part) do update set value = excluded.value, expires_at = excluded.expires_at;
+
+-- name: is_key_running
+select 1 from postroad.running where subscription = :subscription and key = :key limit 1;
+
+-- name: delete_parts
+delete from postroad.state where subscription = :subscription and key = :key and part in :parts;
+
+-- name: update_part
+update postroad.state set value = :value where subscription = :subscription and key = :key and part = :part;
+
+-- name: wake
+update postroad.delivery set state = 'ready', turn = position, holds = false, awaits = null, due_at = null
+where awaits = :wait and state || '' = 'waiting' returning message, key;

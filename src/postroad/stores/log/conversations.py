@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import msgspec
 
+from postroad.core.limits import decode_headers
 from postroad.core.messages.delivery import Reason
 from postroad.core.messages.envelope import Envelope
 from postroad.core.messages.outgoing import ERASED
@@ -75,11 +76,13 @@ class Conversations:
         """Add those of the messages that are not among its updates yet, and then the progress."""
         dialect = self._database.dialect
         with self._updating(True) as sql:
-            sql(getattr(QUERIES, f"lock_{dialect}"), id=correlation_id)
+            sql(QUERIES.for_dialect("lock", dialect), id=correlation_id)
             known = {number for (number,) in sql(QUERIES.appended, id=correlation_id)} if messages else set()
             if rows := [*((number, None, None, None) for number in sorted(messages - known)), *progress]:
                 [(last,)] = sql(QUERIES.last_number, id=correlation_id)
-                sql(getattr(QUERIES, f"append_{dialect}"), id=correlation_id, last=last, rows=json_text(rows))
+                sql(
+                    QUERIES.for_dialect("append", dialect), id=correlation_id, last=last, rows=json_text(rows)
+                )
 
     def erase_progress(self, correlation_ids: Mapping[int, str]) -> None:
         """Remove what the handlers of some messages have reported. It takes each message's correlation id."""
@@ -127,7 +130,7 @@ _COLUMNS = (
 def _envelope(headers: str | None, erased_at: float | None, accepted_at: float, *columns: object) -> Envelope:
     fields = dict(zip(_COLUMNS, columns, strict=True))
     fields |= {
-        "headers": msgspec.json.decode(headers or "{}") if erased_at is None else {ERASED: True},
+        "headers": decode_headers(headers) if erased_at is None else {ERASED: True},
         "accepted_at": datetime.fromtimestamp(accepted_at, UTC),
     }
     return msgspec.convert(fields, Envelope)

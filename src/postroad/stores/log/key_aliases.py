@@ -42,7 +42,7 @@ class KeyAliases:
         if rows:
             with self._database.writing() as sql:
                 sql(
-                    getattr(QUERIES, f"write_{self._database.dialect}"),
+                    QUERIES.for_dialect("write", self._database.dialect),
                     rows=json_text(rows),
                     lifetime=lifetime,
                 )

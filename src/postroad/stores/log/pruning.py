@@ -50,7 +50,7 @@ class Pruning:
     def erase_all(self) -> None:
         """Leave the store as it was when it was new. The application's own tables are not touched."""
         with self._database.writing() as sql:
-            for (table,) in sql(getattr(QUERIES, f"tables_{self._database.dialect}")):
+            for (table,) in sql(QUERIES.for_dialect("tables", self._database.dialect)):
                 sql(f"delete from postroad.{table}")
         with self._updating(True) as sql:
             sql("delete from postroad.conversation_update")

@@ -49,7 +49,7 @@ class Log:
 
     def known_prefixes(self, channel: str, prefixes: Sequence[str]) -> set[str]:
         """Those of the prefixes with which the id of a message on this channel begins."""
-        query = getattr(QUERIES, f"known_prefixes_{self._database.dialect}")
+        query = QUERIES.for_dialect("known_prefixes", self._database.dialect)
         return {prefix for (prefix,) in self._query(query, channel=channel, prefixes=json_text(prefixes))}
 
     def origin(self, message: int) -> Origin | None:

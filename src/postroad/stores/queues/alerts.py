@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from postroad.core.limits import decode_headers
 from postroad.core.messages.alerts import DeadLettered, dead_letter_ref
 from postroad.core.messages.envelope import Headers
 from postroad.core.messages.hidden_errors import safe_text
@@ -44,7 +45,7 @@ class Alerts:
                 subscription,
                 died_at,
                 sender,
-                msgspec.json.decode(headers or "{}"),
+                decode_headers(headers),
                 _safe(DeadLettered(id, dead_letter_ref(message, subscription), *details), type, sensitive),
             )
             for message, subscription, died_at, sender, headers, type, id, *details in rows

@@ -57,7 +57,7 @@ class BrokerReplays:
         with self._database.writing() as sql:
             if self._database.dialect == "postgresql":
                 sql(QUERIES.lock_sequence)
-            [(last,)] = sql(getattr(QUERIES, f"skip_{self._database.dialect}"), count=size + 2 * _MARGIN)
+            [(last,)] = sql(QUERIES.for_dialect("skip", self._database.dialect), count=size + 2 * _MARGIN)
             sql(QUERIES.reserve, id=job.id, reached=last - size - _MARGIN, last=last)
 
     def has_older_transactions(self, job: ReplayJob) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from postroad.core.limits import decode_headers
 from postroad.core.messages import topics
 from postroad.core.messages.chunks import chunked
 from postroad.core.messages.outgoing import REVISION, Outgoing, revision_scope
@@ -95,7 +96,7 @@ def _replace(db: DbapiConnection, now: float, message: Outgoing) -> Accepted:
         withdrawn = withdraw_messages(db, now, own, "superseded")
         enqueue_all(db, now, faults.for_replaced(db, withdrawn, message))
         message.scope = revision_scope(latest, message.scope)
-        message.headers = json_text({**msgspec.json.decode(message.headers or "{}"), REVISION: str(latest)})
+        message.headers = json_text({**decode_headers(message.headers), REVISION: str(latest)})
     return enqueue(db, now, [message])
 
 

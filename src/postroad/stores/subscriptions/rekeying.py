@@ -91,8 +91,7 @@ class Rekeying:
         return found
 
     def _rekey(self, sql: Session, id: int, subscription: Subscription, has_old_workers: bool) -> None:
-        if self._dialect == "postgresql":
-            sql(QUERIES.lock_claims, id=id)
+        lock_claims(sql, self._dialect, id)
         commands = [topic for topic, role in subscription.routes(self._bus) if role == "handler"]
         unfinished = [
             row
@@ -109,6 +108,12 @@ class Rekeying:
         if changes:
             set_keys(sql, changes, dead_holds=subscription.options.on_dead == "hold")
             log.info("%s: giving %d unfinished messages their new keys", subscription.name, len(changes))
+
+
+def lock_claims(sql: Session, dialect: Dialect, subscription: int) -> None:
+    """Keep the subscription from claiming until this transaction ends. On SQLite the write lock does that."""
+    if dialect == "postgresql":
+        sql(QUERIES.lock_claims, id=subscription)
 
 
 def _may_change(subscription: Subscription, row: _Unfinished) -> bool:

@@ -4,7 +4,7 @@ from typing import Any, Final
 
 import msgspec
 
-from postroad.core.limits import encode_headers
+from postroad.core.limits import decode_headers, encode_headers
 from postroad.core.messages.delivery import AWAITING_REKEY, Delivery, Transition
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.outgoing import REPLY_TO, Outgoing
@@ -134,7 +134,7 @@ class Filtering(Middleware):
             _put_in_envelope(each, original, is_first=index == 0, is_request=index == 0 and not has_replied)
         if passed or work.fate not in (None, Skipped(is_superseded=False)):
             return
-        if has_replied or any(REPLY_TO in _headers(each.headers) for each in work.outgoing):
+        if has_replied or any(REPLY_TO in decode_headers(each.headers) for each in work.outgoing):
             work.skip()
         else:
             work.drop("ignored")
@@ -158,11 +158,7 @@ def _put_in_envelope(outgoing: Outgoing, original: Delivery, *, is_first: bool, 
     outgoing.cause, outgoing.hops = original.message, original.hops
     outgoing.expires_at, outgoing.lifetime = original.expires_at, None
     outgoing.is_passed_on, outgoing.replaces = True, False
-    headers = _headers(outgoing.headers) | _headers(original.encoded_headers)
+    headers = decode_headers(outgoing.headers) | decode_headers(original.encoded_headers)
     if not is_request:
         headers = {name: value for name, value in headers.items() if name not in (REPLY_TO, TOKEN)}
     outgoing.headers = encode_headers(headers) if headers else None
-
-
-def _headers(encoded: str | None) -> dict[str, Any]:
-    return msgspec.json.decode(encoded, type=dict[str, Any]) if encoded else {}
