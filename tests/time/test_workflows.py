@@ -623,3 +623,24 @@ def test_a_default_from_a_factory_is_the_same_in_every_replay(start):
     )
     test.drain()
     assert (len(bus.seen), test.dead) == (1, [])
+
+
+def test_a_cancellation_after_a_bad_deploy_compensates_once_the_code_is_fixed(start):
+    async def reserves(order: Order, flow: Workflow):
+        try:
+            await flow.request(Work(1))
+            await flow.receive(Paid)
+        finally:
+            flow.send(Undo())
+
+    test = start(bus := service(reserves))
+    id = bus.send(Order("a"))
+    test.drain()
+    test = start(bus := service(other_call), now=test.now)
+    bus.cancel(correlation_id=id)
+    test.drain()
+    assert (bus.seen, len(test.dead)) == ([], 1)
+    test = start(bus := service(reserves), now=test.now)
+    retry_all(bus)
+    test.drain()
+    assert (bus.seen, test.dead) == (["undo 0"], [])
