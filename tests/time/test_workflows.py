@@ -437,8 +437,10 @@ def test_a_timeout_withdraws_only_its_own_request(start):
     async def pays(order: Order, flow: Workflow):
         try:
             await flow.request(Pay("1"), timeout=order.lines)
-        except TimeoutError:
+        except RequestFailed:
             await flow.request(Refund("1"))
+        except TimeoutError:
+            pass
 
     test = start(bus := service(pays))
     bus.send_many([Order("a", 20), Order("duplicate", 10)])
