@@ -12,12 +12,13 @@ from servers import PgBouncer, Postgres
 from tests.support.database import connect
 from tests.support.installed import installed
 from tests.support.project import Project
+from tests.support.records import unfinished
 from tests.support.waiting import eventually
 
 HERE = Path(__file__).parent
 BUS = "examples.tenants.loyalty:bus"
 SHOPS = ["north", "south", "east", "west", "o'clock"]
-SALES = 3000
+RECEIPTS = 40  # of each shop, in one file
 KILLS = 5
 
 
@@ -43,12 +44,12 @@ def project(request, postgres, tmp_path, monkeypatch):
         yield project
 
 
-def write_sales(path, chance):
+def write_sales(path, chance, first):
     """Every shop uses the same receipt numbers and customers, so only the tenant tells their rows apart."""
     sales = [
         (shop, f"r{number}", f"c{chance.randrange(50)}", chance.randrange(100, 1_000_000))
         for shop in SHOPS
-        for number in range(SALES // len(SHOPS))
+        for number in range(first, first + RECEIPTS)
     ]
     chance.shuffle(sales)
     with path.open("w", newline="") as file:
@@ -57,25 +58,25 @@ def write_sales(path, chance):
 
 
 def test_each_row_is_stored_once_under_its_own_tenant_although_workers_are_killed(project):
-    chance = random.Random(7)
-    sales = write_sales(project.folder / "sales.csv", chance)
-    assert project.json("send", BUS, "sales.record", "sales.csv")["accepted"] == SALES
+    chance, sales, killed, kills_in_a_backlog = random.Random(7), [], [], 0
+    service = project.start("--workers", 3, target=BUS).ready(3)
 
     def stored():
         return project.query("select count(*) from sales")[0][0]
 
-    service = project.start("--workers", 3, "--until-idle", target=BUS)
-    killed, stored_at_kill = [], []
-    for threshold in sorted(chance.sample(range(100, SALES * 2 // 3), KILLS)):
+    while len(killed) < KILLS or kills_in_a_backlog < 3:
+        more = write_sales(project.folder / "sales.csv", chance, first=len(sales))
+        assert project.json("send", BUS, "sales.record", "sales.csv")["accepted"] == len(more)
+        threshold = len(sales) + chance.randrange(1, len(more) // 2)
+        sales += more
         eventually(lambda threshold=threshold: stored() >= threshold)
         victim = chance.choice(eventually(lambda: [pid for pid in service.workers() if pid not in killed]))
         os.kill(victim, signal.SIGKILL)
         killed.append(victim)
-        stored_at_kill.append(stored())
-    assert service.wait() == 0, service.log
+        kills_in_a_backlog += bool(unfinished(project))
+    eventually(lambda: not unfinished(project) and service.log.count("ended by signal 9") == len(killed), 120)
+    assert service.stop() == 0, service.log
 
-    assert sum(count < SALES for count in stored_at_kill) >= 3, "the kills came after the backlog had gone"
-    assert service.log.count("ended by signal 9") == KILLS
     assert sorted(project.query("select tenant, receipt, customer, cents from sales")) == sorted(sales)
     rewards = [(shop, receipt, customer, cents // 100) for shop, receipt, customer, cents in sales]
     assert sorted(project.query("select tenant, receipt, customer, points from rewards")) == sorted(rewards)

@@ -426,6 +426,8 @@ def test_a_server_whose_disk_hangs_is_reported(partner, test, monkeypatch):
     with serving(test.source_bus, source_of(partner)) as intake:
         eventually(lambda: intake.is_idle)
         monkeypatch.setattr(sftp_module, "_REQUEST_TIMEOUT", 2)
+        partner.drop("first.csv", "item,quantity\nfirst,1\n")
+        eventually(lambda: sent(test))  # so that no request with the long timeout is still under way
         reported, set_problem = [], intake.set_problem
         intake.set_problem = lambda problem: reported.append(problem) or set_problem(problem)
         frozen = processes(partner.server._process.pid)
@@ -436,7 +438,7 @@ def test_a_server_whose_disk_hangs_is_reported(partner, test, monkeypatch):
         finally:
             monkeypatch.undo()
             signal_all(frozen, signal.SIGCONT)
-        eventually(lambda: sent(test) == [("a", 1)])
+        eventually(lambda: sent(test) == [("first", 1), ("a", 1)])
 
 
 @sftp
