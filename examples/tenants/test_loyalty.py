@@ -64,27 +64,36 @@ def test_each_row_is_stored_once_under_its_own_tenant_although_workers_are_kille
     def stored():
         return project.query("select count(*) from sales")[0][0]
 
-    while len(killed) < KILLS or kills_in_a_backlog < 3:
+    def send_more():
         more = write_sales(project.folder / "sales.csv", chance, first=len(sales))
         assert project.json("send", BUS, "sales.record", "sales.csv")["accepted"] == len(more)
-        threshold = len(sales) + chance.randrange(1, len(more) // 2)
-        sales += more
+        sales.extend(more)
+
+    def commits(table):
+        """A row's xmin is the transaction that wrote it."""
+        return project.query(f"select count(*), count(distinct tenant) from {table} group by xmin::text")
+
+    while len(killed) < KILLS or kills_in_a_backlog < 3:
+        threshold = len(sales) + chance.randrange(1, 2 * RECEIPTS)
+        send_more()
         eventually(lambda threshold=threshold: stored() >= threshold)
         victim = chance.choice(eventually(lambda: [pid for pid in service.workers() if pid not in killed]))
         os.kill(victim, signal.SIGKILL)
         killed.append(victim)
         kills_in_a_backlog += bool(unfinished(project))
     eventually(lambda: not unfinished(project) and service.log.count("ended by signal 9") == len(killed), 120)
+    # Messages share a transaction only once a worker has seen that they are quick.
+    while any(max(commits(table))[0] == 1 for table in ("sales", "rewards")):
+        send_more()
+        eventually(lambda: not unfinished(project))
     assert service.stop() == 0, service.log
 
     assert sorted(project.query("select tenant, receipt, customer, cents from sales")) == sorted(sales)
     rewards = [(shop, receipt, customer, cents // 100) for shop, receipt, customer, cents in sales]
     assert sorted(project.query("select tenant, receipt, customer, points from rewards")) == sorted(rewards)
-    # A row's xmin is the transaction that wrote it.
     for table in ("sales", "rewards"):
-        commits = project.query(f"select count(*), count(distinct tenant) from {table} group by xmin::text")
-        assert max(rows for rows, _ in commits) > 1
-        assert {tenants for _, tenants in commits} == {1}
+        assert max(rows for rows, _ in commits(table)) > 1
+        assert {tenants for _, tenants in commits(table)} == {1}
     assert "Traceback" not in service.log
 
 

@@ -67,8 +67,9 @@ def test_causes_are_apart_and_activity_says_who_did_what_with_links(jobs, page):
     click(page, "Discard this letter")
     assert jobs.dead() == ["j-4", "j-6"]
     click(page, "Activity", "link")
-    rows = [" ".join(each.split()[-9:]) for each in page.locator("tbody tr").all_inner_texts()]
-    assert rows[0].endswith("ann discard run j-5") and "j-0, j-1, j-2 (all 4 messages) one cause" in rows[1]
+    rows = page.locator("tbody tr")
+    expect(rows.nth(0)).to_have_text(re.compile(r"ann\s+discard\s+run\s+j-5\s*$"), use_inner_text=True)
+    expect(rows.nth(1)).to_contain_text("j-0, j-1, j-2 (all 4 messages) one cause", use_inner_text=True)
     assert page.get_by_role("link", name="j-5").get_attribute("href").startswith("/trace?id=j-5")
     click(page, "(all 4 messages)", "link")
     page.get_by_text("Restore…").click()

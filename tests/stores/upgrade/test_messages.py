@@ -42,7 +42,7 @@ def write_every_state(old):
         assert not [name for name in found if "ready" in name and "slow" not in name]
         return True
 
-    eventually(has_settled, 15)
+    eventually(has_settled)
     worker.kill()
     old.call("operate")
 

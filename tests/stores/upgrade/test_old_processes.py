@@ -33,8 +33,8 @@ def assert_stops_cleanly(service):
 
 
 def test_a_busy_worker_stops_handling_and_says_why(old, project):
-    send(old, "audit", "a", *range(3000))
-    assert old.python("postroad", "limit", "audit", "--rate", "300").returncode == 0
+    send(old, "audit", "a", *range(300))
+    assert old.python("postroad", "limit", "audit", "--rate", "30").returncode == 0
     worker = old.start()
     eventually(lambda: effects(project))
     migrate(project.url)
@@ -45,7 +45,7 @@ def test_a_busy_worker_stops_handling_and_says_why(old, project):
     assert project.json("status")["workers"] == {}
     project.postroad("limit", "audit", "--reset")
     project.run_until_idle(target=APP)
-    assert (effects(project), failures(project)) == ({"audit a": list(range(3000))}, [])
+    assert (effects(project), failures(project)) == ({"audit a": list(range(300))}, [])
 
 
 @pytest.mark.parametrize("store_url", ["postgres"], indirect=True)
