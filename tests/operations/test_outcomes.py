@@ -1,6 +1,7 @@
 """What became of a message, restoring a discard, the audit log's links, causes, and whole imports."""
 
 import json
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -243,6 +244,23 @@ def test_an_event_counts_as_handled_only_by_those_who_got_it(bank, store_url):
     late.register()
     late.close()
     assert outcomes(bank, unheard) == ({}, "no subscriber")
+
+
+def test_an_event_stays_handled_after_its_subscription_is_removed(store_url):
+    bus = Bus("brief")
+
+    @bus.handler
+    def hear(event: Unheard) -> None:
+        pass
+
+    with Harness(bus, store=store_url) as test, closing(Operations(store_url)) as api:
+        ids = [bus.send(Unheard())]
+        test.drain()
+        ids.append(bus.send(Unheard()))
+        api.subscriptions.unsubscribe("hear", force=True)
+        assert api.subscriptions.finish(60)
+        ids.append(bus.send(Unheard()))
+        assert [api.trace(id).messages[0].outcome for id in ids] == ["handled", None, "no subscriber"]
 
 
 def test_a_replay_gives_a_discarded_event_a_new_outcome(bank):

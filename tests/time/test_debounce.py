@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from postroad import Bus, Context, DeclarationError, Retry
+from postroad import Bus, Context, DeclarationError, Reject, Retry
 from postroad.operations import Operations
 from postroad.testing import Harness
 from tests.time.messages import Remind, Work
@@ -82,3 +82,29 @@ def test_bad_options_are_refused(bus, options, remedy):
 
     with pytest.raises(DeclarationError, match=remedy):
         bus.handler(**options)(refresh)
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "expired"])
+def test_the_message_before_runs_if_the_latest_never_does(bus, start, ending):
+    seen, test = debounced(bus, max_wait=100), start()
+    bus.send(Remind(1, "ran"))
+    test.advance(30)
+    bus.send_many([Remind(1, "first"), Remind(1, "second")])
+    test.advance(20)
+    latest = bus.send(Remind(1, "latest"), expires=25 if ending == "expired" else None)
+    test.advance(20)
+    if ending == "cancelled":
+        assert bus.cancel(latest) == 1
+    test.advance(100)
+    assert ([text for _, text, _ in seen], test.waiting) == (["ran", "second"], [])
+
+
+def test_a_latest_message_that_fails_still_stands_for_its_burst(bus, start):
+    @bus.handler(debounce=5, on_dead="skip")
+    def rebuild(message: Work):
+        raise Reject("no")
+
+    test = start()
+    bus.send_many([Work(1), Work(2)])
+    test.advance(100)
+    assert ([letter.message for letter in test.dead], test.waiting) == ([Work(2)], [])

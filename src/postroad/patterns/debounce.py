@@ -15,6 +15,7 @@ from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.pattern import Pattern
 
 QUIET = "quiet"  # the wait of a message during the quiet period
+STANDBY = "standby"  # and afterwards, until a later message has run in its place
 
 _DEFAULT_MAX_WAIT = 10  # times the quiet period
 _LATENESS = 5.0  # seconds by which a message may wake after its time
@@ -26,10 +27,14 @@ class _Burst(msgspec.Struct, array_like=True):
     message: int
     due: float
     deadline: float
+    ran: tuple[int, int] = (0, 0)  # the position and number of the last message that ran
 
 
 class Debounced(Pattern):
-    """Each message waits out the quiet period, and then runs unless a later one has come."""
+    """Each message waits out the quiet period, and then runs unless a later one has come.
+
+    An earlier message stands by until the latest has run, since that may yet be cancelled or expire.
+    """
 
     keeps_state = True
 
@@ -57,18 +62,36 @@ class Debounced(Pattern):
         this, now = work.delivery, work.delivery.claimed_at
         stored = await work.get_state(_part(this))
         burst = msgspec.json.decode(stored, type=_Burst) if stored else None
-        if burst and (burst.position, burst.message) > (this.position, this.message):
+        place, ran = (this.position, this.message), burst.ran if burst else (0, 0)
+        if place < ran:
             return work.drop("superseded")
-        if burst and burst.message == this.message:
+        if burst and place < (burst.position, burst.message):
+            ending = "pending" if now < burst.due else await work.scope.ending(burst.message)
+            if ending != "withdrawn":
+                return self._stand_by(work, burst) if ending == "pending" else work.drop("superseded")
+            # The others that stood by come next, and the latest of them then takes over from this one.
+            due = deadline = now + self._quiet
+        elif burst and burst.message == this.message:
             due = deadline = 0.0
         else:
             # A burst that is long overdue has ended, as its latest message was cancelled and never ran.
             deadline = burst.deadline if burst and now < burst.due + _LATENESS else now + self._max_wait
             due = min(now + self._quiet, deadline) if deadline > now else 0.0
         # The record outlasts the burst, so that an earlier message that wakes late sees it is superseded.
-        value = msgspec.json.encode(_Burst(this.position, this.message, due, deadline))
-        work.set_state(_part(this), value, keep=self._quiet + work.scope.retention)
-        return work.postpone(QUIET, due - now) if due else await super().step(work)
+        value = msgspec.json.encode(_Burst(*place, due, deadline, ran if due else place))
+        work.set_state(_part(this), value, keep=self._max_wait + work.scope.retention)
+        if due:
+            return work.postpone(QUIET, due - now)
+        work.wake(STANDBY)
+        return await super().step(work)
+
+    def _stand_by(self, work: UnitOfWork, burst: _Burst) -> None:
+        this = work.delivery
+        until = max(burst.deadline, this.claimed_at + _LATENESS)
+        if this.expires_at is not None and this.expires_at <= until + self._quiet:
+            work.drop("superseded")  # It would expire before it could run.
+        else:
+            work.postpone(STANDBY, until - this.claimed_at)
 
 
 def _part(delivery: Delivery) -> str:

@@ -38,6 +38,7 @@ def scope_for(
         unstored=claim,
         has_unfinished_effects=partial(_read, runtime, app.store.conversations.has_unfinished_effects),
         has_cancelled_runs=partial(_read, runtime, app.store.conversations.has_cancelled_runs),
+        ending=partial(_read, runtime, app.store.backlog.ending, runner.id),
     )
 
 

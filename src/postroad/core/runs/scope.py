@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from postroad.core.address import Address
 from postroad.core.handlers.options import Options
@@ -13,6 +13,9 @@ from postroad.core.runs.settlement import Withdrawal
 from postroad.core.runs.state import BatchState
 
 Result = TypeVar("Result")
+
+# A withdrawn message has been cancelled, replaced or erased, or has expired. Any other had its turn.
+Ending: TypeAlias = Literal["pending", "withdrawn", "had its turn"]
 
 
 class Scheduler(Protocol):
@@ -57,5 +60,6 @@ class Scope:
     unstored: Unstored
     has_unfinished_effects: Callable[[int], Awaitable[bool]]  # see `Conversations`
     has_cancelled_runs: Callable[[str], Awaitable[bool]]  # likewise
+    ending: Callable[[int], Awaitable[Ending]]  # of one of this subscription's messages
     db: object = None
     has_cancelled_in_db: bool = False

@@ -191,7 +191,7 @@ class MessageView:
 
     @cached_property
     def _routes(self) -> list[StoredRoute]:
-        return self.reader.subscriptions.routes()
+        return self.reader.subscriptions.routes() + self.reader.subscriptions.former_routes()
 
     def _usual_outcome(
         self, message: Message, listed: set[int], is_for_one: bool
@@ -203,7 +203,9 @@ class MessageView:
             routes = [each for each in self._routes if topics.matches(each.topic, message.channel)]
             self._routes_by_channel[message.channel] = routes
         if message.kind == "event":  # A command waits for a later handler, and an event does not.
-            routes = [each for each in routes if each.since < message.number]
+            routes = [each for each in routes if each.took(message.number)]
+        else:
+            routes = [each for each in routes if each.until is None]
         roles = {each.role for each in routes if each.subscription not in listed}
         if message.kind == "event":
             if roles - {"relay"}:

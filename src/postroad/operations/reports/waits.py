@@ -11,7 +11,7 @@ from postroad.operations.directory import Directory
 from postroad.operations.timestamps import to_optional_datetime
 from postroad.operations.wording import listed
 from postroad.patterns.composed_message_processor import FIRST_PART
-from postroad.patterns.debounce import QUIET
+from postroad.patterns.debounce import QUIET, STANDBY
 from postroad.patterns.instances import INSTANCE
 from postroad.patterns.open_state import GapState
 from postroad.patterns.resequencer import GAP, TURN
@@ -23,6 +23,7 @@ _PATTERN_WAITS = {
     CANCEL_NOTICE: "the cancellation of {key} to take effect",
     FIRST_PART: "the first part of its split",
     QUIET: "the quiet period of {key} to end",
+    STANDBY: "a later message of {key} to run in its place",
 }
 
 

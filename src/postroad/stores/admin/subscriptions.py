@@ -43,6 +43,10 @@ class StoredRoute(msgspec.Struct):
     topic: str
     role: str
     since: int  # Messages up to this number were there before the route.
+    until: int | None = None  # On a former route, messages after this number came too late for it.
+
+    def took(self, message: int) -> bool:
+        return self.since < message and (self.until is None or message <= self.until)
 
 
 class StoredChannel(msgspec.Struct):
@@ -62,6 +66,9 @@ class SubscriptionReader(QueryGroup):
 
     def routes(self) -> list[StoredRoute]:
         return self._records(StoredRoute, QUERIES.routes)
+
+    def former_routes(self) -> list[StoredRoute]:
+        return self._records(StoredRoute, QUERIES.former_routes)
 
     def channels(self) -> list[StoredChannel]:
         return self._records(StoredChannel, QUERIES.channels)

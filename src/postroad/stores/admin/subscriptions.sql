@@ -5,6 +5,9 @@ from postroad.subscription order by bus, name;
 -- name: routes
 select subscription, topic, role, since from postroad.route order by subscription, topic;
 
+-- name: former_routes
+select subscription, topic, role, since, until from postroad.former_route;
+
 -- name: channels
 select name, kind, type from postroad.channel;
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from postroad.core.messages.alerts import DEAD_CHANNEL
 from postroad.core.messages.delivery import Reason, State
+from postroad.core.runs.scope import Ending
 from postroad.core.waits import VERSION_PREFIX, AnyWait, MessageWait, VersionWait, decode_wait
 from postroad.stores.queues.changes import record_changes
 from postroad.stores.sql import Database, Queries, Session
@@ -42,6 +43,12 @@ class Backlog:
             return bool(
                 sql(QUERIES.has_queued, ids=ids) or sql(QUERIES.is_busy, ids=ids, alerts=DEAD_CHANNEL)
             )
+
+    def ending(self, subscription: int, message: int) -> Ending:
+        with self._database.reading() as sql:
+            rows = sql(QUERIES.ending, subscription=subscription, message=message)
+        ending: Ending = rows[0][0] if rows else "had its turn"
+        return ending
 
     def is_unfinished(self, message: int) -> bool:
         """Whether any subscription may yet run the message with this number."""

@@ -62,6 +62,13 @@ with watched as (
 select 1 from unfinished u join postroad.message m on m.seq = u.message
 where coalesce(m.due_at, m.accepted_at) <= :deadline limit 1;
 
+-- name: ending
+select case when state <> 'dead' then 'pending' else 'withdrawn' end from postroad.delivery
+where message = :message and subscription + 0 = :subscription and (state || '' <> 'dead' or reason || '' = 'expired')
+union all
+select 'withdrawn' from postroad.outcome
+where message = :message and subscription = :subscription and (outcome <> 'discarded' or reason = 'expired');
+
 -- name: is_unfinished
 select 1 from postroad.delivery where message = :message limit 1;
 

@@ -246,6 +246,8 @@ class Registration:
 
 def drop_route(sql: Session, id: int, route: Route) -> None:
     """Commands that have come by the route go to its next handler, or wait for one."""
+    sql(QUERIES.forget_routes)
+    sql(QUERIES.remember_route, id=id, topic=route.topic)
     sql(QUERIES.drop_route, id=id, topic=route.topic)
     if (declared := _read_declaration(sql, id)) and route in declared.routes:
         declared.routes.remove(route)

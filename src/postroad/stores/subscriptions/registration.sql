@@ -35,6 +35,15 @@ select id from postroad.worker where bus = :bus and coalesce(code, '') <> :code;
 -- name: set_code
 update postroad.worker set code = :code where id in :workers;
 
+-- name: remember_route
+insert into postroad.former_route
+select subscription, topic, role, since, (select coalesce(max(seq), 0) from postroad.message) from postroad.route
+where subscription = :id and topic = :topic and role <> 'relay'
+on conflict (subscription, topic, since) do update set until = excluded.until;
+
+-- name: forget_routes
+delete from postroad.former_route where until < (select min(seq) from postroad.message);
+
 -- name: drop_route
 delete from postroad.route where subscription = :id and topic = :topic;
 

@@ -66,6 +66,16 @@ create table postroad.queue_change (
 create index queue_change_by_txid on postroad.queue_change (subscription, txid);
 alter table postroad.queue_change alter keys set storage external, replica identity full;
 
+-- The routes that subscriptions have given up, by which reports tell who handled an earlier event.
+create table postroad.former_route (
+    subscription integer not null,
+    topic text collate "C" not null,
+    role text not null,
+    since bigint not null,  -- it took the messages after this number, up to the next
+    until bigint not null,
+    primary key (subscription, topic, since)
+);
+
 create table postroad.schedule (
     subscription integer primary key,
     timetable text not null,  -- JSON

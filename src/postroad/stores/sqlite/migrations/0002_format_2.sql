@@ -86,6 +86,16 @@ create table postroad_broker_interest (
     primary key (bus, broker, interest)
 ) without rowid;
 
+-- The routes that subscriptions have given up, by which reports tell who handled an earlier event.
+create table postroad_former_route (
+    subscription integer not null,
+    topic text not null,
+    role text not null,
+    since integer not null,  -- it took the messages after this number, up to the next
+    until integer not null,
+    primary key (subscription, topic, since)
+);
+
 create table postroad_schedule (
     subscription integer primary key,
     timetable text not null,
