@@ -212,7 +212,7 @@ class Bus(Handlers):
             The reply. It is an `Envelope` if this process has not declared the reply's type.
 
         Raises:
-            RequestFailed: The message became a dead letter.
+            RequestFailed: The message became a dead letter, was withdrawn, or repeats another sender's id.
             RequestTimeout: No reply came in time.
             InvalidMessage: The message is invalid or is an event, or the reply has another type.
             PostroadError: It was called in a handler, or the message could not be sent, as for `send`.
@@ -254,7 +254,7 @@ class Bus(Handlers):
             The reply. It is an `Envelope` if this process has not declared the reply's type.
 
         Raises:
-            RequestFailed: The message became a dead letter.
+            RequestFailed: The message became a dead letter, was withdrawn, or repeats another sender's id.
             RequestTimeout: No reply came in time.
             InvalidMessage: The message is invalid or is an event, or the reply has another type.
             PostroadError: It was called in a handler, or the message could not be sent, as for `send`.
