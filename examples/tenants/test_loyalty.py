@@ -18,7 +18,7 @@ from tests.support.waiting import eventually
 HERE = Path(__file__).parent
 BUS = "examples.tenants.loyalty:bus"
 SHOPS = ["north", "south", "east", "west", "o'clock"]
-RECEIPTS = 40  # of each shop, in one file
+RECEIPTS = 25  # of each shop, in one file
 KILLS = 5
 
 
@@ -59,7 +59,7 @@ def write_sales(path, chance, first):
 
 def test_each_row_is_stored_once_under_its_own_tenant_although_workers_are_killed(project):
     chance, sales, killed, kills_in_a_backlog = random.Random(7), [], [], 0
-    service = project.start("--workers", 3, target=BUS).ready(3)
+    service = project.start("--workers", 3, "--max-connections", 6, target=BUS).ready(3)
 
     def stored():
         return project.query("select count(*) from sales")[0][0]

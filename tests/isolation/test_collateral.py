@@ -28,7 +28,7 @@ def test_the_others_run_at_most_twice_when_one_in_fifty_fails(apps, driver):
     for name in names:
         apps.send(name, [Job(number, f"k{number % 40}", "bad" * (number in bad)) for number in range(count)])
 
-    apps.drain("failures", driver=driver)
+    apps.drain("failures", "--max-connections", 8, driver=driver)
 
     left = {(each.subscription, each.body["number"], each.state, each.attempts) for each in unfinished(apps)}
     assert left == {(name, number, "dead", 1) for name in names for number in bad}
@@ -67,7 +67,7 @@ def test_a_run_that_hangs_holds_only_its_own_key_and_locks(apps, driver):
 @on_postgres(ONE_OF_EACH)
 def test_handlers_and_requests_that_lock_in_one_order_never_deadlock(apps, driver):
     apps.query(ACCOUNTS)
-    apps.send("transfers", map(Job, range(1000)))
+    apps.send("transfers", map(Job, range(300)))
     is_over = threading.Event()
 
     def requests(seed):

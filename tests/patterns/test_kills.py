@@ -21,7 +21,7 @@ def results(project, what):
 def test_flows_stay_exact_under_random_kills(project):
     app, chance = project.load("tests.patterns.apps.flows"), random.Random(1)
     project.query("create table result (id integer primary key autoincrement, what text, key int, value int)")
-    service = project.start("--workers", 3).ready(3)
+    service = project.start("--workers", 3, "--max-connections", 8).ready(3)
     orders = [app.Order(id, chance.randrange(20) if id else 0) for id in range(ROUNDS * KEYS)]
 
     killed = set()

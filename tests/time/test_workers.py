@@ -29,7 +29,7 @@ def results(project, what):
 
 def test_schedules_and_workflows_stay_exact_under_random_kills(project):
     bus, chance = load(project, TICKS=1), random.Random(1)
-    service = project.start("--workers", 3).ready(3)
+    service = project.start("--workers", 3, "--max-connections", 8).ready(3)
     lines = {str(order): chance.randrange(12) for order in range(12)}
     for order, count in lines.items():
         bus.send(Order(order, count), id=order)
