@@ -66,7 +66,7 @@ class Diverting(Middleware):
         claim.put_back(staying)
 
     def _is_for_filter(self, delivery: Delivery) -> bool:
-        """A type that the subscription does not read is not, nor is the notice of a cancellation."""
+        """A cancellation's notice skips the filter. So does a type that the subscription does not read."""
         is_private = delivery.channel.startswith(PRIVATE)
         return (
             delivery.detour == self._runner.id
@@ -99,7 +99,7 @@ class Filtering(Middleware):
             if delivery.detour in (None, self._id):
                 return screen(delivery)
             if delivery.body is None or delivery.type == FAULT or delivery.channel.startswith(PRIVATE):
-                return _UNCHANGED  # They come this way only to keep their order.
+                return _UNCHANGED  # These pass through only to keep their order.
             screened = screen(self._with_known_type(delivery))
             return _DROPPED if screened is FILTERED else screened
 
