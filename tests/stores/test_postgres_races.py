@@ -55,6 +55,18 @@ def test_a_worker_frozen_in_the_middle_of_settling_is_taken_over(postgres_harnes
     assert numbers(harness.claim(worker=2)) == [1, 2]
 
 
+def test_a_keys_state_is_cleared_whole_although_a_row_of_it_changes_meanwhile(postgres_harness):
+    url, write = postgres_harness.url, "select postroad.write_state(1, 0, ?::json, ?::json)"
+    query(url, write, "[]", '[{"key": "a", "part": "cancel", "value": ""}]')
+    with closing(connect(url)) as canceller, ThreadPoolExecutor() as threads:
+        canceller.execute("update postroad.state set value = '!'")
+        clearing = threads.submit(query, url, write, '["a"]', "[]")
+        eventually(lambda: someone_awaits_a_lock(url))
+        canceller.commit()
+        clearing.result()
+    assert query(url, "select * from postroad.state") == []
+
+
 def test_overlapping_batches_keep_their_order(postgres_harness):
     harness = postgres_harness
     with closing(connect(harness.url)) as tx, ThreadPoolExecutor() as threads:

@@ -15,10 +15,8 @@ end $$;
 create or replace function postroad.write_state(sub integer, moment float8, cleared json, writes json)
 returns void language plpgsql as $$
 begin
-    delete from postroad.state where ctid = any (array(
-        select s.ctid from json_array_elements_text(cleared) as k,
-            lateral (select ctid from postroad.state where subscription = sub and key = k offset 0) s
-    ));
+    -- Not by row id, which a cancellation that marks one of these rows meanwhile would change.
+    delete from postroad.state where subscription = sub and key = any (array(select json_array_elements_text(cleared)));
     with w as (
         select * from json_to_recordset(writes) as w (
             key text, part text, value text, label text, keep float8, correlation_id text
