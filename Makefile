@@ -85,8 +85,8 @@ docs: .venv/.with-dev
 bench: .venv/.with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-torture: .venv/.with-all
-	$(BIN)/python -m torture $(ARGS)
+torture: .venv/.with-all $(VERSIONS)/newest-servers/.installed
+	$(BIN)/python -m torture --newest $(VERSIONS)/newest-servers/bin $(ARGS)
 
 fuzz: .venv/.with-fuzz
 	$(BIN)/python -m fuzz $(ARGS)
