@@ -78,6 +78,11 @@ def test_a_row_of_endless_lines_is_refused():
         read('item\n"' + ("x" * 100_000 + '\n","') * 170, "csv")
 
 
+def test_countless_columns_are_refused_without_a_class():
+    with pytest.raises(UnreadableFile, match="16,384 columns"):
+        read(",".join(map(str, range(16_385))), "csv", None)
+
+
 def test_the_lines_after_a_long_json_record_keep_their_numbers():
     lines = [json.dumps({"item": "x" * 300_000}), *["{x", json.dumps({"item": "y" * 2000})] * 200]
     records = read("\n".join(lines), "json")

@@ -29,6 +29,7 @@ _IS_TOTALS = "this is a row of totals, not a record: remove it"
 _TOTALS = {"total", "totals", "subtotal", "grandtotal", "sum", "summe", "gesamt", "итого", "всего"}
 # In concatenated files, a byte-order mark keeps the csv module from removing the first quote.
 _PADDING = ' \t"\ufeff'
+_MAX_COLUMNS = 16_384  # As in Excel. Without a class each column is a field, which takes much memory.
 _MAX_MARKS = 500  # Unicode normalization takes quadratic time for a run of combining marks.
 _encode = msgspec.json.Encoder().encode
 
@@ -133,6 +134,8 @@ class Table:
     def _columns(self, message: type | None, settings: Settings) -> dict[Field, int]:
         if message is None:
             named = [heading for heading in self.headings if heading]
+            if len(named) > _MAX_COLUMNS:
+                raise UnreadableFile(f"the header has over {_MAX_COLUMNS:,} columns: check the line breaks")
             if len(set(named)) < len(named):
                 raise UnreadableFile("two columns have the same heading: rename one")
             return {Field(each, each, str, True, False): n for n, each in enumerate(self.headings) if each}
