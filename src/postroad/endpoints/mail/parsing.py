@@ -18,7 +18,7 @@ MAX_PARTS = 1000
 MAX_NESTING = 20
 MAX_LINES = 5_000_000  # The parser keeps each line as an object, and compares it with every boundary.
 _MAX_HEADER = 2000  # Characters. The standard library takes quadratic time for some longer ones.
-_MAX_PARSED = 500_000  # characters of all the headers that describe its parts
+_MAX_PARSED = 200_000  # Characters of all the headers that describe its parts. Each may take a kilobyte.
 _MAX_NAME = 200  # bytes
 
 _SIGNATURES = ("application/pkcs7-signature", "application/x-pkcs7-signature", "application/pgp-signature")
