@@ -14,6 +14,7 @@ from postroad.core.messages.outgoing import (
     ERASED,
     ERASURE_SOURCE,
     REPLY_TO,
+    Outgoing,
     SendOptions,
     add_headers,
     prepare,
@@ -59,12 +60,7 @@ class Request:
             )
         if options.get("reply_to") is not None:
             raise InvalidMessage("request waits for the reply itself: leave reply_to= out, or use send")
-        # A duplicate is not handled again. It has the same token, so it gets the original's reply.
-        identity = "\0".join([request.channel, request.scope, request.id, ""]).encode()
-        if request.tenant:
-            identity += f"{request.tenant}\0".encode()
-        self._token = hashlib.sha256(identity + canonical_bytes(request.body or b"")).hexdigest()[:32]
-        add_headers(request, {REPLY_TO: self._channel, TOKEN: self._token})
+        add_headers(request, {REPLY_TO: self._channel})
 
     async def run(self, io_mode: IOMode) -> Any:
         pauses = self._service.polling(self._timeout)
@@ -79,11 +75,13 @@ class Request:
         request = self._request
         if hooks := self._service.send_hooks:
             hooks.add_defaults(request)
+        self._token = _token_of(request)  # A hook may have given it its tenant.
+        add_headers(request, {TOKEN: self._token})
         self._sender.append([request], wait=self._timeout)
 
     def _find_reply(self) -> Envelope | None:
         with suppress(StoreUnavailable):
-            return self._service.store.log.latest_reply(self._channel, self._token)
+            return self._service.store.log.latest_reply(self._request, self._channel, self._token)
         return None
 
     def _read(self, reply: Envelope) -> Any:
@@ -108,3 +106,11 @@ class Request:
             f"no reply to {self._request.type} {self._request.id} within {self._timeout:g} s. "
             "It is kept and may still be handled: ask again with the same id to get its reply"
         )
+
+
+def _token_of(request: Outgoing) -> str:
+    """A duplicate is not handled again. It has the same token, so it gets the original's reply."""
+    identity = "\0".join([request.channel, request.scope, request.id, ""]).encode()
+    if request.tenant:
+        identity += f"{request.tenant}\0".encode()
+    return hashlib.sha256(identity + canonical_bytes(request.body or b"")).hexdigest()[:32]

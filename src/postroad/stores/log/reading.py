@@ -37,9 +37,11 @@ class Log:
         with self._database.reading() as sql:
             return list(sql(query, **parameters))
 
-    def latest_reply(self, channel: str, token: str) -> Envelope | None:
+    def latest_reply(self, request: Outgoing, channel: str, token: str) -> Envelope | None:
         """The latest, because an operator's retry may have followed a fault with a reply."""
-        rows = self._query(QUERIES.latest_reply, after=f"{token}:", before=f"{token};", channel=channel)
+        asked = {"id": request.id, "sent_to": request.channel, "has_token": f"%{token}%"}
+        ids = {"after": f"{token}:", "before": f"{token};"}
+        rows = self._query(QUERIES.latest_reply, channel=channel, **ids, **asked)
         fields = ("id", "type", "source", "version", "body", "content_type", "tenant", "priority")
         if not rows:
             return None

@@ -1,7 +1,12 @@
 -- name: latest_reply
 -- A reply's id begins with its request's token and a colon, so the identity index finds it.
+-- If the request has been accepted anew, as with `replace=True`, what came before that answered the earlier one.
 select id, type, source, version, body, content_type, tenant, priority, erased_at from postroad.message
-where id > :after and id < :before and channel = :channel order by id desc limit 1;
+where id > :after and id < :before and channel = :channel and seq + 0 > (
+    select coalesce(max(seq + 0), 0) from postroad.message
+    where id = :id and channel = :sent_to and scope not like ' %' and headers like :has_token
+)
+order by id desc limit 1;
 
 -- name: known_prefixes_sqlite
 select value from json_each(:prefixes) as prefix where exists (
