@@ -1,7 +1,11 @@
 """What libraries keep outside a run's context: thread-local values, and sessions of the handler's own."""
 
+import gc
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from types import ModuleType
 
 import pytest
 from sqlalchemy import create_engine, text
@@ -11,6 +15,7 @@ from sqlalchemy.orm import Session, sessionmaker
 from postroad import Bus, Reject, command, event
 from postroad.testing import Harness
 from postroad.worker import thread_locals
+from tests.support.waiting import eventually
 
 
 @command("thread-state.visit")
@@ -65,6 +70,40 @@ def test_a_thread_local_value_ends_with_its_run_in_a_harness(current):
         bus.send_many([Visit("a"), Visit("b")])
         test.drain()
     assert (seen, vars(current)) == ([(None, "en")] * 2, {})
+
+
+def test_a_claim_that_begins_during_the_search_for_locals_has_them_too(current, monkeypatch):
+    search, found = gc.get_referrers, []
+
+    def interrupted(*classes):
+        monkeypatch.setattr(gc, "get_referrers", search)
+        with ThreadPoolExecutor() as other:
+            found.append(other.submit(thread_locals.find).result())
+        return search(*classes)
+
+    monkeypatch.setattr(thread_locals, "_known", [])
+    monkeypatch.setattr(gc, "get_referrers", interrupted)
+    assert thread_locals.find()
+    assert found == [True]
+
+
+def test_a_value_does_not_stay_in_a_local_that_its_run_has_imported(sqlite_url, monkeypatch):
+    bus, seen, module = Bus("shop", sqlite_url), [], ModuleType("imported_late")
+
+    @bus.handler(concurrency=1)
+    def visit(message: Visit):
+        if module.__name__ not in sys.modules:
+            module.current = threading.local()
+            monkeypatch.setitem(sys.modules, module.__name__, module)
+        seen.append(getattr(module.current, "tenant", None))
+        module.current.tenant = message.tenant
+
+    with bus.running():
+        for count, tenant in enumerate("abcd", 1):
+            bus.send(Visit(tenant))
+            eventually(lambda count=count: len(seen) == count)
+    bus.close()
+    assert seen == [None] * 4
 
 
 def test_an_after_commit_hook_still_has_its_runs_thread_local_values(current):

@@ -27,13 +27,13 @@ _modules_searched = 0
 def find() -> bool:
     """Search for the application's locals if it has imported more since. Returns whether it has any."""
     global _known, _modules_searched
-    if _modules_searched != len(sys.modules):
-        _modules_searched = len(sys.modules)
+    if _modules_searched != (modules := len(sys.modules)):
         # Django's connections last as long as a transaction, and `FreshConnections` replaces them.
         kept = internals.django_connections_local() if registry.is_django_set_up() else None
         classes: set[type] = {threading.local, *_subclasses(threading.local)}
         found = (each for each in gc.get_referrers(*classes) if type(each) in classes)
         _known = [weakref.ref(each) for each in found if each is not kept]
+        _modules_searched = modules  # Only now, or another thread would go on without the result.
     return bool(_known)
 
 

@@ -1,6 +1,7 @@
 """Threads for blocking work."""
 
 import queue
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
@@ -42,8 +43,11 @@ class Threads(Executor):
     def _serve(self, inbox: queue.SimpleQueue[Job | None]) -> None:
         job = inbox.get()
         while job:
+            modules = len(sys.modules)
             with thread_locals.preserved():
                 Context().run(job)
+            if len(sys.modules) != modules:
+                return  # A new module may have thread-local values, which were not put back.
             job = None  # or an idle thread would keep its last messages in memory
             job = self._next(inbox)
 
