@@ -1,9 +1,13 @@
+import time
 from unittest.mock import Mock
 
 import pytest
 
-from postroad import Envelope
+from postroad import Envelope, StoreUnavailable
+from postroad.brokers import BrokerUnavailable
 from postroad.brokers.relay.forwarding import Forwarding
+from postroad.brokers.relay.link import BrokerLink
+from postroad.core.errors import ClaimLost
 from tests.support.markers import notes
 from tests.support.waiting import eventually
 
@@ -31,3 +35,25 @@ def test_it_is_too_late_to_cancel_what_the_broker_may_have_but_not_what_never_le
     send("never left")
     assert service.stop() == 0
     assert (bus.cancel("in doubt"), bus.cancel("never left")) == (0, 1)
+
+
+def test_a_claim_in_doubt_is_not_given_back_as_unsent_while_the_store_is_away():
+    service, link = Mock(), Mock(publish=Mock(side_effect=BrokerUnavailable("no confirmation came")))
+    service.store.relays.record_in_doubt.side_effect = StoreUnavailable("the network is down")
+    with pytest.raises(ClaimLost):
+        Forwarding(service, Mock(links={"own": link}), Mock(), [])._publish("own", [Mock()])
+
+
+def test_a_slow_answer_of_the_store_lets_no_workers_clock_stamp_a_record():
+    """The worker's clock is ahead by less than the answer takes, so the two seem to agree."""
+    link, store, answers = BrokerLink("own", Mock(shard=None, stamps_records=True), "shop", []), Mock(), []
+
+    def now():
+        answers.append(time.time())
+        eventually(lambda: time.time() > answers[0])
+        return answers[0]
+
+    store.relays.now = now
+    link._publisher = publisher = Mock()
+    link.publish(store, [])
+    publisher.set_time.assert_called_once_with(answers[0])

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from postroad.brokers.protocol import BEHIND, BrokerError, Departure, Outcome
 from postroad.brokers.relay.subscription import Relay
+from postroad.core.errors import ClaimLost, StoreUnavailable
 from postroad.core.messages import topics
 from postroad.core.messages.delivery import Delivery, Transition
 from postroad.core.messages.replies import reply_channel
@@ -126,7 +127,7 @@ class Forwarding(Middleware):
         try:
             outcomes = link.publish(self._service.store, departures)
         except BrokerError:
-            self._service.store.relays.record_in_doubt(self._runner.id, [each.message for each in batch])
+            self._record_in_doubt(batch)
             outcomes = None
         if outcomes is not None:
             if spans := tracing.spans():
@@ -138,6 +139,12 @@ class Forwarding(Middleware):
         self._runner.pause(_OUTAGE_DELAY)
         self._runner.sizer.size = 1  # Claim and release as little as possible during the outage.
         return [_RELEASE] * len(batch)
+
+    def _record_in_doubt(self, batch: Sequence[Delivery]) -> None:
+        try:
+            self._service.store.relays.record_in_doubt(self._runner.id, [each.message for each in batch])
+        except StoreUnavailable:
+            raise ClaimLost from None  # The release of a lost claim records the doubt instead.
 
     def _record(self, claim: Claim, delivery: Delivery, outcome: Outcome) -> None:
         if outcome.status == "confirmed":

@@ -5,7 +5,6 @@ The thread reconnects, so the relay never waits for a connection attempt.
 """
 
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -91,7 +90,8 @@ class BrokerLink:
             try:
                 self._withdraw(store, {envelope.channel for envelope, kind in batch if kind != "event"})
                 if self.transport.stamps_records:
-                    self._publisher.set_time(_time_of(store))
+                    # The answer is a little old by now, but no older than the key's last confirmation.
+                    self._publisher.set_time(store.relays.now())
                 outcomes, self._bug = self._publisher.publish(batch), None
                 return outcomes
             except BrokerError as error:
@@ -148,9 +148,3 @@ class BrokerLink:
         publisher, self._publisher = self._publisher, None
         if publisher is not None:
             publisher.close()
-
-
-def _time_of(store: Store) -> float:
-    """The store's answer is a little old when it arrives, so this machine's clock is better if it agrees."""
-    asked_at, answer, now = time.time(), store.relays.now(), time.time()
-    return now if asked_at <= answer <= now else answer
