@@ -189,3 +189,14 @@ def test_a_timeout_does_not_overtake_a_part_that_is_with_the_filter(store_url):
         api.control.resume("check")
         test.drain()
         assert (groups, [each.reason for each in test.dead]) == ([["early", "in time"]], ["late"])
+
+
+def test_a_conversation_is_cancelled_while_its_first_message_runs_in_the_filter(depot):
+    depot.api.control.add_detour("ship", "mark")
+    id = depot.bus.send(Packed("tea"))
+    depot.steps.run("ship")
+    running = depot.steps.claim("mark")
+    depot.bus.cancel(correlation_id=id)
+    assert depot.steps.run("mark", running)
+    depot.steps.drain()
+    assert depot.shipped == []

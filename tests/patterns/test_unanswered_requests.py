@@ -152,3 +152,61 @@ def test_a_tenant_never_gets_the_reply_to_another(bus, start, charged):
     with pytest.raises(RequestFailed, match="another tenant"):
         bus.request(Charge("o"), Charged, tenant="b")
     assert bus.request(Charge("o"), Charged, tenant="a") == Charged("o")
+
+
+def test_nor_does_a_tenant_that_a_hook_names(bus, start, charged):
+    bus.on_send(lambda _: {"postroadtenant": tenant})
+    start()
+    tenant = "a"
+    assert bus.request(Charge("o"), Charged) == Charged("o")
+    tenant = "b"
+    with pytest.raises(RequestFailed, match="another tenant"):
+        bus.request(Charge("o"), Charged)
+
+
+def test_a_request_that_is_sent_anew_does_not_get_the_answer_to_the_earlier_one(bus, start, charged):
+    test = start()
+    with pytest.raises(TimeoutError):
+        bus.request(Charge("o"), Charged, delay=60, timeout=1)
+    assert bus.cancel("o") == 1
+    with pytest.raises(TimeoutError):
+        bus.request(Charge("o"), Charged, delay=60, timeout=1, replace=True)
+    test.advance(60)
+    assert (bus.request(Charge("o"), Charged), len(charged)) == (Charged("o"), 1)
+
+
+def test_a_cancelled_request_is_answered_although_its_worker_dies(store_url):
+    bus, heard = Bus("shop", store_url), []
+
+    @bus.handler
+    def charge(message: Charge):
+        pytest.fail("it ran")
+
+    @bus.handler(on="answers")
+    def hear(fault: Fault):
+        heard.append(fault.reason)
+
+    with closing(bus):
+        with closing(Steps(bus)) as dying:
+            bus.send(Charge("o"), reply_to="answers")
+            assert dying.claim("charge")
+            bus.cancel(correlation_id="o")
+        with closing(Steps(bus)) as steps:
+            steps.drain()
+    assert heard == ["cancelled"]
+
+
+@pytest.mark.parametrize("what", [{"id": "o"}, {"correlation_id": "c"}], ids=["id", "conversation"])
+def test_a_request_is_answered_if_it_is_cancelled_before_it_is_stored(bus, start, charged, heard, what):
+    @bus.handler
+    def buy(message: Buy):
+        if message.cents:
+            bus.send(Charge("o"), reply_to="answers", headers={"region": "eu"}, correlation_id="c")
+        else:
+            assert bus.cancel(**what) == 1
+
+    start()
+    with closing(Steps(bus)) as steps:
+        bus.send_many([Buy("ann"), Buy("ann", 0)])
+        steps.drain()
+    assert (heard, charged) == ([("cancelled", "eu")], [])

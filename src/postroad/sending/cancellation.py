@@ -5,14 +5,15 @@ from typing import Any
 from postroad.core import limits
 from postroad.core.coroutines import IOMode, run_now
 from postroad.core.errors import InvalidMessage
-from postroad.core.messages.outgoing import ANY_SOURCE, CLEANUP, Outgoing
-from postroad.core.messages.topics import check_channel
+from postroad.core.messages.outgoing import ANY_SOURCE, CLEANUP, REPLY_TO, Outgoing
+from postroad.core.messages.topics import PRIVATE, check_channel
 from postroad.core.messages.types import message_type
 from postroad.core.runs.settlement import Withdrawal
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.drivers import registry
 from postroad.drivers.protocol import Connection
 from postroad.sending.sender import Sender, check_awaited
+from postroad.stores.faults import for_cancelled
 from postroad.stores.protocol import SentMessage, Store
 
 _SETTLING_PAUSE, _SETTLING_CHECKS = 0.002, 500
@@ -80,6 +81,8 @@ class Cancellation:
         own = list(filter(self._matches, work.outgoing))
         work.outgoing[:] = [each for each in work.outgoing if not self._matches(each)]
         work.unsent += tuple(unsent)
+        awaited = filter(self._is_awaited, (*unsent, *own))
+        work.outgoing += for_cancelled(awaited, is_cleanup=not self._id)
         # A replacement that is not stored yet and the message that it would replace are one to the caller.
         pending = {(each.id, each.channel) for each in (*unsent, *own) if not (each.replaces and withdrawn)}
         return len(withdrawn) + len(pending)
@@ -89,6 +92,10 @@ class Cancellation:
             return message.id == self._id and self._channel in (None, message.channel, message.type)
         is_exempt = message.type == "postroad.timer" or f'"{CLEANUP}":' in (message.headers or "")
         return (message.correlation_id or message.id) == self._correlation_id and not is_exempt
+
+    def _is_awaited(self, request: Outgoing) -> bool:
+        """A pattern of a cancelled conversation needs no fault, as it is stopped too."""
+        return bool(self._id) or f'"{REPLY_TO}":"{PRIVATE}' not in (request.headers or "")
 
     async def _withdraw_in_run(self, work: UnitOfWork, db: Any, io_mode: IOMode) -> set[int]:
         """Return the stored messages that this call withdraws, and no earlier one of the same commit."""

@@ -28,6 +28,7 @@ class Session(Protocol):
 
 
 Send = Callable[[Sequence[Outgoing]], object]
+Answer = Callable[[list[int]], object]
 
 
 class Database(Protocol):
@@ -43,6 +44,9 @@ class Database(Protocol):
 
     def sending(self) -> AbstractContextManager[tuple[Session, Send]]:
         """A durable transaction in which messages can be stored too."""
+
+    def answering(self) -> AbstractContextManager[tuple[Session, Answer]]:
+        """A durable transaction that can send the faults for a cancelled conversation's removed messages."""
 
 
 # Runs after the migrations. It calls its second argument, which takes a lock, before it writes.

@@ -14,10 +14,11 @@ from postroad.drivers.protocol import STATEMENT_TIMEOUT, Rows
 from postroad.drivers.psycopg import OwnConnection, connect
 from postroad.stores.pool import Pool
 from postroad.stores.postgres.probe import is_response_lost
-from postroad.stores.sql import LIST_PARAMETER, PARAMETER, Send, Session, json_text
+from postroad.stores.sql import LIST_PARAMETER, PARAMETER, Answer, Send, Session, json_text
 
 CLAIM_LOST = "PR001"
 
+_ANSWER = "select postroad.answer_withdrawn(postroad.still_awaited(:messages), 'cancelled', true)"
 _GRANT = (
     ". As the store's owner, run `postroad migrate --grant-app ROLE`, or `--grant-monitor ROLE` to only read"
 )
@@ -115,6 +116,11 @@ class Database:
                 sql,
                 lambda messages: sql("select postroad.enqueue(:messages)", messages=json_text(messages)),
             )
+
+    @contextmanager
+    def answering(self) -> Iterator[tuple[Session, Answer]]:
+        with self.writing() as sql:
+            yield sql, lambda messages: sql(_ANSWER, messages=messages)
 
     @contextmanager
     def translated(self) -> Iterator[None]:

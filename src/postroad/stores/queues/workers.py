@@ -7,7 +7,7 @@ from postroad.core.limits import storable
 from postroad.drivers.protocol import Rows
 from postroad.stores.presence import Presence
 from postroad.stores.queues.changes import record_changes
-from postroad.stores.sql import Database, Queries, Session, json_text
+from postroad.stores.sql import Answer, Database, Queries, Session, json_text
 
 QUERIES = Queries(__file__)
 
@@ -46,12 +46,12 @@ class Workers:
         A `crash` counts against each of them, but is known to be a message's fault only if it was alone.
         """
         self._presence.terminate(worker)
-        with self._database.writing() as sql:
+        with self._database.answering() as (sql, answer):
             sql(QUERIES.forget, worker=worker)
             sql(QUERIES.forget_health, worker=worker)
             was_alone = crash is not None and sql(QUERIES.count_claimed, worker=worker)[0][0] == 1
             claims = [claim for (claim,) in sql(QUERIES.claims, worker=worker)]
-            released = _release(sql, worker, claims, int(bool(crash)), int(was_alone))
+            released = _release(sql, answer, worker, claims, int(bool(crash)), int(was_alone))
             if was_alone:
                 for subscription, message, _ in released:
                     sql(QUERIES.record_failure, message=message, subscription=subscription, error=crash)
@@ -62,8 +62,8 @@ class Workers:
         with self._database.reading() as sql:
             orphans = [claim for (claim,) in sql(QUERIES.claims, worker=worker) if claim not in tokens]
         if orphans:
-            with self._database.writing() as sql:
-                _release(sql, worker, orphans)
+            with self._database.answering() as (sql, answer):
+                _release(sql, answer, worker, orphans)
 
 
 def register(sql: Session, worker: int, bus: str, pid: int) -> None:
@@ -84,11 +84,17 @@ def record_in_doubt(sql: Session, subscription: int, messages: list[int]) -> Non
 
 
 def _release(
-    sql: Session, worker: int, claims: list[int], crash_count: int = 0, sole_crash_count: int = 0
+    sql: Session,
+    answer: Answer,
+    worker: int,
+    claims: list[int],
+    crash_count: int = 0,
+    sole_crash_count: int = 0,
 ) -> Rows:
     counts = {"crash_count": crash_count, "sole_crash_count": sole_crash_count}
     released = sql(QUERIES.release, worker=worker, claims=claims, **counts)
-    remove_cancelled(sql, [each for _, each, _ in released])
+    if cancelled := remove_cancelled(sql, [each for _, each, _ in released]):
+        answer(sorted(cancelled))
     for subscription in {id for id, _, _ in released}:
         own = [(message, key) for id, message, key in released if id == subscription]
         record_in_doubt(sql, subscription, [message for message, _ in own])

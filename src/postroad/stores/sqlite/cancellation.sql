@@ -35,7 +35,7 @@ returning message, subscription, key, recipients;
 -- name: effects
 select m.seq from postroad_message running cross join postroad_message m on m.cause = running.seq
 where running.seq in (select value from json_each(?)) and m.sender = ?
-    and m.correlation_id = coalesce(running.correlation_id, running.id) and {is_cancellable};
+    and coalesce(m.correlation_id, m.id) = coalesce(running.correlation_id, running.id) and {is_cancellable};
 
 -- name: conversations
 select coalesce(correlation_id, id) from postroad_message where seq in (select value from json_each(?));

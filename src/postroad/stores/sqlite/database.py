@@ -14,8 +14,9 @@ from postroad.drivers.dbapi import DbapiConnection
 from postroad.drivers.protocol import Rows
 from postroad.drivers.sqlite import BUSY_TIMEOUT, connect, is_busy, use_fullfsync
 from postroad.stores.pool import Pool
-from postroad.stores.sql import LIST_PARAMETER, Send, Session, json_text
-from postroad.stores.sqlite.enqueue import enqueue
+from postroad.stores.sql import LIST_PARAMETER, Answer, Send, Session, json_text
+from postroad.stores.sqlite.enqueue import enqueue, enqueue_all
+from postroad.stores.sqlite.faults import for_conversation
 from postroad.stores.sqlite.locks import WriteLock
 
 
@@ -100,6 +101,14 @@ class Database:
     def sending(self) -> Iterator[tuple[Session, Send]]:
         with self.transaction() as db:
             yield self.session(db), lambda messages: enqueue(db, self.clock(), messages)
+
+    @contextmanager
+    def answering(self) -> Iterator[tuple[Session, Answer]]:
+        with self.transaction() as db:
+            yield (
+                self.session(db),
+                lambda numbers: enqueue_all(db, self.clock(), for_conversation(db, numbers)),
+            )
 
     def switch_to_wal(self) -> None:
         # The switch fails at once when the file is in use, whatever the busy timeout.

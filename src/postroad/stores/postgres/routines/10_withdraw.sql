@@ -160,7 +160,8 @@ begin
         union all
         select d.ctid from postroad.message running, lateral (
             select seq from postroad.message
-            where cause = running.seq and sender = sub and correlation_id = coalesce(running.correlation_id, running.id)
+            where cause = running.seq and sender = sub
+                and coalesce(correlation_id, id) = coalesce(running.correlation_id, running.id)
                 and postroad.is_cancellable(type, headers)
             offset 0
         ) as effect, lateral (select ctid from postroad.delivery where message = effect.seq and claim is null offset 0) as d
