@@ -52,7 +52,7 @@ def test_both_stores_have_the_same_tables_and_columns(sqlite_url, postgres_url):
     )
     assert ("delivery", "holds") in in_sqlite
     # PostgreSQL has a sequence, and keeps track of what lets it pass over dead rows.
-    # SQLite keeps two columns so that processes of format 1 get a clear error, and its updates in another file.
+    # SQLite keeps two columns that give processes of format 1 a clear error, and its updates in another file.
     assert set(in_sqlite) - set(in_postgres) == {
         ("store", "last_number"),
         ("store", "last_seq"),
