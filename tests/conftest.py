@@ -35,13 +35,13 @@ settings.load_profile("postroad")
 SLOWEST = [
     "kafka",
     "rabbitmq",
-    "torture/test_campaign",
     "demo and traces",
     "sqs",
     "demo/test_runs",
     "demo/test_packaging",
     "stores/upgrade/",
     "isolation/",
+    "torture/test_campaign",  # not first, as it would starve the brokers while they start
     "endpoints/test_faults",
     "test_acceptance",
     "test_takeover",

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Self
 
 HOST = "127.0.0.1"
-TIMEOUT = 120  # seconds, which is long enough for a machine under load
+TIMEOUT = 300  # seconds, which is long enough for a machine under load
 
 Command = Sequence[str | Path]
 Folder = str | Path | None

@@ -430,11 +430,17 @@ def test_a_server_whose_disk_hangs_is_reported(partner, test, monkeypatch):
         eventually(lambda: sent(test))  # so that no request with the long timeout is still under way
         reported, set_problem = [], intake.set_problem
         intake.set_problem = lambda problem: reported.append(problem) or set_problem(problem)
-        frozen = processes(partner.server._process.pid)
-        try:
+        frozen = set()
+
+        def freeze_sessions():
+            """On a busy machine a request may just have timed out, so that a new session is opening."""
+            frozen.update(processes(partner.server._process.pid))
             signal_all(frozen, signal.SIGSTOP)
+
+        try:
+            freeze_sessions()
             partner.drop("a.csv", "item,quantity\na,1\n")
-            eventually(lambda: any("TimeoutError" in (each or "") for each in reported))
+            eventually(lambda: freeze_sessions() or any("TimeoutError" in (each or "") for each in reported))
         finally:
             monkeypatch.undo()
             signal_all(frozen, signal.SIGCONT)
