@@ -22,6 +22,7 @@ SETUP_WEIGHTS = {
     "kafka": (9, 15),
     "newest": (9, 15),
 }
+_PLANTS_AT_ONCE = 2
 
 
 def plans(options: argparse.Namespace) -> list[Plan]:
@@ -71,7 +72,9 @@ def main() -> int:
     folder.chmod(0o711)  # PostgreSQL may run as another user
     print(f"Seed {options.seed}: {', '.join(plan.name for plan in planned)}. Logs: {folder}", flush=True)
     results: dict[Plan, Result] = {}
-    with ProcessPoolExecutor(len(planned), multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(
+        len(set(options.setups)) + _PLANTS_AT_ONCE, multiprocessing.get_context("fork")
+    ) as pool:
         running = {pool.submit(trial.run, plan, folder): plan for plan in planned}
         for number in trial.ENDING_SIGNALS:
             signal.signal(number, stop_trials)

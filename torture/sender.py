@@ -73,7 +73,7 @@ def main(folder: Path, seed: str, messages: int, seconds: float, shop_url: str, 
     flooded = int(messages * FLOOD_SHARE)
     share = -(-(messages - flooded) // len(SENDERS))
     # The web application and the floods write to the bank's own store, as a broker's queue is not fair.
-    bank, stop = Bus("web", bank_url, None), threading.Event()
+    bank, stop = Bus("web", bank_url, broker=""), threading.Event()
     senders = {name: (shop.bus, Workload(seed, name, share).batches(), share) for name in SENDERS}
     senders["floods"] = bank, floods(flooded), flooded + 1
     with ThreadPoolExecutor() as pool:

@@ -16,7 +16,8 @@ from torture.app.messages import Item
 ON_SQLITE = os.environ["POSTROAD_STORE"].startswith("sqlite:")
 RELEASE = int(os.environ.get("TORTURE_RELEASE", 1))  # each rolling deploy raises it
 Db = sqlite3.Connection if ON_SQLITE else psycopg.Connection
-SOON = Retry(delay=0.5)
+# Without key holding, a later message must have time to overtake a retry, also on a busy machine.
+SOON = Retry(delay=15 if os.environ.get("TORTURE_PLANT") == "key-holding" else 0.5)
 
 # Neither the setting nor the variable is ever reset, and a message with no tenant sets neither. So whatever
 # one run leaves behind shows in the next one's effect.
