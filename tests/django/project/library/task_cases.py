@@ -162,7 +162,7 @@ class Handled(TestCase):
         paths = [
             "library.tasks.not_a_task",
             "library.gone.task",
-            "colorsys.rgb_to_hls",
+            "tabnanny.check",
             "",
             "..",
             "os.getpid",
@@ -172,4 +172,4 @@ class Handled(TestCase):
         self.harness.drain()
         self.assertEqual([each.reason for each in self.harness.dead], ["invalid"] * len(paths))
         self.assertEqual(notes(), [])
-        self.assertNotIn("colorsys", sys.modules)
+        self.assertNotIn("tabnanny", sys.modules)
