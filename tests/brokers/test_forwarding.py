@@ -1,5 +1,5 @@
 import time
-from unittest.mock import Mock
+from unittest.mock import ANY, Mock
 
 import pytest
 
@@ -7,6 +7,7 @@ from postroad import Envelope, StoreUnavailable
 from postroad.brokers import BrokerUnavailable
 from postroad.brokers.relay.forwarding import Forwarding
 from postroad.brokers.relay.link import BrokerLink
+from postroad.brokers.transports.kafka.publisher import KafkaPublisher
 from postroad.core.errors import ClaimLost
 from tests.support.markers import notes
 from tests.support.waiting import eventually
@@ -56,4 +57,11 @@ def test_a_slow_answer_of_the_store_lets_no_workers_clock_stamp_a_record():
     store.relays.now = now
     link._publisher = publisher = Mock()
     link.publish(store, [])
-    publisher.set_time.assert_called_once_with(answers[0])
+    publisher.set_time.assert_called_once_with(answers[0], ANY)
+
+
+def test_a_timestamp_follows_the_last_confirm_however_old_the_stores_answer_is():
+    publisher = KafkaPublisher.__new__(KafkaPublisher)  # Its clock needs no broker.
+    publisher.set_time(1000.0, asked_at=time.monotonic() - 0.05)
+    publisher._confirmed_at = time.monotonic()
+    assert publisher._next_timestamp() >= 1000_050

@@ -55,8 +55,8 @@ class CheckedPublisher:
     def __init__(self, transport: Transport) -> None:
         self._publisher = call(transport, "publisher", fits=lambda found: hasattr(found, "close"))
 
-    def set_time(self, now: float) -> None:
-        call(self._publisher, "set_time", now)
+    def set_time(self, now: float, asked_at: float) -> None:
+        call(self._publisher, "set_time", now, asked_at)
 
     def publish(self, batch: Sequence[Departure]) -> list[Outcome]:
         def fits(found: Any) -> bool:

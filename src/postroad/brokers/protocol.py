@@ -369,8 +369,8 @@ class Transport(ABC):
         limits_deliveries: Whether the broker may drop a message that it has delivered too often. Intake then
             connects only when the store has room, and the consumer should hold at most `batch_limit`.
         keeps_history: Whether it implements `history`.
-        stamps_records: Whether its publisher has a method `set_time(now)`. That is called before each batch
-            with the store's time, in seconds since 1970, so that timestamps depend on no worker's clock.
+        stamps_records: Whether its publisher has a method `set_time(now, asked_at)`. Before each batch, that
+            gets the store's time in seconds since 1970, and the `time.monotonic()` at which it was asked for.
         declares_before_ready: Whether a worker calls `declare` before it reports that it is ready. Set it
             to False if the broker keeps events for services that have not declared yet.
         has_reply_queues: Whether it delivers a channel under `QUEUE_CHANNEL` to a client's reply queue.

@@ -5,6 +5,7 @@ The thread reconnects, so the relay never waits for a connection attempt.
 """
 
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -24,6 +25,7 @@ from postroad.telemetry.logs import log
 _DECLARE_TIMEOUT = 5.0  # A broker that is down must not keep a worker from starting.
 _TICK = 0.1  # How soon the thread notices that the connection was lost.
 _TICKS_BETWEEN_SWEEPS = 50  # Commands that missed the relay are rare, so one query in 5 s is enough.
+_CLOCK_READINGS, _SLOW_READING = 5, 0.01  # A slow reading of the store's clock makes the publisher wait.
 
 
 class BrokerLink:
@@ -90,8 +92,7 @@ class BrokerLink:
             try:
                 self._withdraw(store, {envelope.channel for envelope, kind in batch if kind != "event"})
                 if self.transport.stamps_records:
-                    # The answer is a little old by now, but no older than the key's last confirmation.
-                    self._publisher.set_time(store.relays.now())
+                    self._publisher.set_time(*_read_clock(store))
                 outcomes, self._bug = self._publisher.publish(batch), None
                 return outcomes
             except BrokerError as error:
@@ -148,3 +149,12 @@ class BrokerLink:
         publisher, self._publisher = self._publisher, None
         if publisher is not None:
             publisher.close()
+
+
+def _read_clock(store: Store) -> tuple[float, float]:
+    """The store's time, and when it was asked for, on the monotonic clock."""
+    for _ in range(_CLOCK_READINGS):
+        asked_at, now = time.monotonic(), store.relays.now()
+        if time.monotonic() < asked_at + _SLOW_READING:
+            break
+    return now, asked_at

@@ -43,11 +43,12 @@ class KafkaPublisher:
         self._producer = settings.producer(Producer, self._health.on_error)
         self._gapless = _GaplessProducer(settings, self._topics)
         self._confirmed_at = 0.0  # on the monotonic clock
-        self.set_time(time.time())
+        self.set_time(time.time(), time.monotonic())
         self._existing = set(self._health.topics(self._producer, self._serve_callbacks))
 
-    def set_time(self, now: float) -> None:
-        self._epoch = now - time.monotonic()
+    def set_time(self, now: float, asked_at: float) -> None:
+        """The store read its clock at some moment since `asked_at`, so these bound its time from now on."""
+        self._epoch, self._latest_epoch = now - time.monotonic(), now - asked_at
 
     def publish(self, batch: Sequence[Departure]) -> list[Outcome]:
         streams = {stream_of(message) for message in batch}
@@ -114,8 +115,11 @@ class KafkaPublisher:
         return is_sent
 
     def _next_timestamp(self) -> int:
-        """A record's timestamp has milliseconds, and must be higher than that of its key's record before."""
-        confirmed = int((self._epoch + self._confirmed_at) * 1000)
+        """A record's timestamp has milliseconds, and must be higher than all that preceded the last confirm.
+
+        Another relay may know the store's time better. So this waits until the confirm is certainly past.
+        """
+        confirmed = int((self._latest_epoch + self._confirmed_at) * 1000)
         while (now := (self._epoch + time.monotonic()) * 1000) < confirmed + 1:
             time.sleep((confirmed + 1 - now) / 1000)
         return int(now)
