@@ -13,7 +13,7 @@ from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from postroad.brokers import BrokerUnavailable, Interest, Topic
-from postroad.brokers.conformance import ids, take
+from postroad.brokers.conformance import consume, ids, take
 from tests.brokers.foreign import produce
 from tests.support.waiting import eventually
 
@@ -150,3 +150,34 @@ def test_a_batch_held_past_the_poll_interval_is_still_acknowledged(rig_for, kafk
     assert ids(take(consumer, 2)) == ["2", "3"]
     consumer.close()
     assert ids(take(rig.consumer(), 2)) == ["2", "3"]
+
+
+def test_a_handler_that_moves_to_another_service_and_back_takes_each_command_once(rig_for, kafka):
+    rig = rig_for(f"{kafka.url}?partitions=1")
+    for number, service in enumerate(["first", "second", "first"]):
+        with closing(rig.consumer(service=service)) as consumer:
+            rig.send(rig.envelope(number))
+            assert ids(consume(consumer, 1)) == [str(number)]
+
+
+def test_commands_that_a_subscriber_has_passed_over_still_reach_their_handler(rig_for, kafka):
+    rig = rig_for(f"{kafka.url}?partitions=1")
+    rig.transport.declare(f"{rig.name}-service", [Interest(rig.channel, "command")])
+    auditor = rig.consumer(Interest(f"{rig.name}.#", "event"), service="auditor")
+    rig.send(rig.envelope("command"))
+    rig.send(rig.envelope("event"), kind="event")
+    assert ids(consume(auditor, 1)) == ["event"]
+    assert ids(take(rig.consumer(), 1)) == ["command"]
+
+
+def test_the_commands_of_a_topic_that_was_made_again_are_all_new(rig_for, kafka, admin):
+    rig = rig_for(f"{kafka.url}?partitions=1")
+    with closing(rig.consumer(service="first")) as first:
+        rig.send(rig.envelope("old"))
+        consume(first, 1)
+    admin.delete_topics([rig.channel])[rig.channel].result()
+    eventually(lambda: rig.channel not in admin.list_topics(timeout=20).topics)
+    second = rig.consumer(service="second")
+    with closing(rig.transport.publisher()) as rig.publisher:
+        rig.send(rig.envelope("new"))
+    assert ids(take(second, 1)) == ["new"]

@@ -11,7 +11,7 @@ from typing import Any
 from confluent_kafka import OFFSET_STORED, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Interest, Received, Routes
-from postroad.brokers.transports.kafka.groups import check_no_overlap
+from postroad.brokers.transports.kafka.groups import HANDLER, Groups
 from postroad.brokers.transports.kafka.health import Health
 from postroad.brokers.transports.kafka.merged_reader import MergedReader
 from postroad.brokers.transports.kafka.merging import Partition
@@ -51,13 +51,16 @@ class KafkaConsumer:
         self._merged: list[Partition] = []
         self._merged_topics: set[str] = set()
         self._reader: MergedReader | None = None
-        self._check_no_overlap = partial(check_no_overlap, settings, service)
-        self._check_no_overlap()
+        self._list_groups = partial(Groups, settings, service)
+        groups = self._list_groups()
+        groups.check_no_overlap()
         self._shard = settings.shard
         # An overlapping group may be joining at this moment, so a shard checks again at its first record.
         self._may_have_raced = self._shard is not None
         self._topics = Topics(settings, routes)
         self._channels = self._topics.named(interests)
+        self._command_topics = self._topics.of_commands(interests)
+        self._taken_by_others = groups.taken_by_others(self._command_topics)
         self._interests = interests
         self._has_patterns = any(is_pattern(each.channel) for each in interests)
         self._losses = Losses(settings.timeout)
@@ -102,7 +105,7 @@ class KafkaConsumer:
             if records and self._pattern_lookup:
                 records = self._drop_newly_merged(records, self._pattern_lookup.client)
             if records and self._may_have_raced:
-                self._check_no_overlap()
+                self._list_groups().check_no_overlap()
                 self._may_have_raced = False
             lost, self._losses.found = self._losses.found, []
             taken = [received for record in records if (received := self._take(record))]
@@ -145,7 +148,10 @@ class KafkaConsumer:
 
     def acknowledge(self) -> None:
         with self._call():
-            offsets = [TopicPartition(*partition, offset) for partition, offset in self._offsets.items()]
+            offsets = [
+                TopicPartition(topic, number, offset, HANDLER if topic in self._command_topics else "")
+                for (topic, number), offset in self._offsets.items()
+            ]
             if not offsets:
                 return
             try:
@@ -324,6 +330,8 @@ class KafkaConsumer:
     def _take(self, record: Any) -> Received | None:
         partition = record.topic(), record.partition()
         self._positions[partition] = self._offsets[partition] = record.offset() + 1
+        if record.offset() < self._taken_by_others.get(partition, 0):
+            return None
         return received_from(record, self._selection)
 
 

@@ -1,29 +1,63 @@
 """Consumer groups. A service has one for each of its stores."""
 
-from confluent_kafka import KafkaException
+from collections.abc import Collection
+
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from postroad.brokers.protocol import BrokerError
 from postroad.brokers.transports.kafka.health import Health
-from postroad.brokers.transports.kafka.settings import Settings
+from postroad.brokers.transports.kafka.merging import Partition
+from postroad.brokers.transports.kafka.settings import GROUP_PREFIX, Settings
 from postroad.brokers.transports.kafka.shards import groups_overlap
 
+# The metadata of an offset that a command's handler commits. Groups that only pass over commands have none.
+HANDLER = "postroad.handler"
 
-def check_no_overlap(settings: Settings, service: str) -> None:
-    """A new group starts at the oldest record, so it would handle again what another store has handled."""
-    health = Health(settings)
-    admin = settings.admin(AdminClient, health.on_error)
-    try:
-        listed = admin.list_consumer_groups(request_timeout=settings.timeout).result()
-        groups, errors = [group.group_id for group in listed.valid], listed.errors
-    except KafkaException as failure:
-        groups, errors = [], [failure.args[0]]
-    if errors and settings.shard:  # Only a shard insists, because not every cluster lists its groups.
-        raise health.explain(errors[0])
-    for group in groups:
-        if groups_overlap(group, settings.group_of(service)):
-            raise BrokerError(
-                f"another store of this service reads the same keys from {settings.address}, as the "
-                f"consumer group {group!r}: give each store its own `share`, out of the number "
-                "that the service began with"
-            )
+
+class Groups:
+    """The cluster's groups at this moment, as far as the user may describe them."""
+
+    def __init__(self, settings: Settings, service: str) -> None:
+        self._settings = settings
+        self._own = settings.group_of(service)
+        self._health = Health(settings)
+        self._admin = settings.admin(AdminClient, self._health.on_error)
+        try:
+            listed = self._admin.list_consumer_groups(request_timeout=settings.timeout).result()
+            self._names, errors = [group.group_id for group in listed.valid], listed.errors
+        except KafkaException as failure:
+            self._names, errors = [], [failure.args[0]]
+        if errors and settings.shard:  # Only a shard insists, because not every cluster lists its groups.
+            raise self._health.explain(errors[0])
+
+    def check_no_overlap(self) -> None:
+        """A new group starts at the oldest record, so it would handle again what another store has."""
+        for group in self._names:
+            if groups_overlap(group, self._own):
+                raise BrokerError(
+                    f"another store of this service reads the same keys from {self._settings.address}, as "
+                    f"the consumer group {group!r}: give each store its own `share`, out of the number "
+                    "that the service began with"
+                )
+
+    def taken_by_others(self, command_topics: Collection[str]) -> dict[Partition, int]:
+        """The offsets below which other services, which had the handlers before, have taken the commands."""
+        others = [name for name in self._names if name.startswith(GROUP_PREFIX) and name != self._own]
+        requests = [
+            self._admin.list_consumer_group_offsets(
+                [ConsumerGroupTopicPartitions(name)], request_timeout=self._settings.timeout
+            )[name]
+            for name in (others if command_topics else ())
+        ]
+        # All are awaited first, so that no error drops the client while a request is under way.
+        for failure in [each.exception() for each in requests]:
+            if failure and failure.args[0].code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
+                raise self._health.explain(failure.args[0])
+        taken: dict[Partition, int] = {}
+        for answer in (each.result() for each in requests if not each.exception()):
+            for each in answer.topic_partitions or ():
+                if each.topic in command_topics and each.metadata == HANDLER:
+                    partition = each.topic, each.partition
+                    taken[partition] = max(each.offset, taken.get(partition, 0))
+        return taken

@@ -10,6 +10,7 @@ from postroad.core.limits import MAX_BODY
 
 OPTIONS = ("timeout", "create_topics", "partitions", "replicas", "share")
 CLUSTER_DEFAULT = -1
+GROUP_PREFIX = "postroad."
 
 # Postroad's guarantees depend on these, so a URL cannot change them.
 EVERY_CLIENT = {"allow.auto.create.topics": False}
@@ -65,7 +66,7 @@ class Settings:
                 self._defaults["sasl.mechanism"] = "PLAIN"
 
     def group_of(self, service: str) -> str:
-        return self._group or f"postroad.{service}"
+        return self._group or GROUP_PREFIX + service
 
     def admin(self, make: Callable[[dict[str, Any]], Client], on_error: Callable[..., None]) -> Client:
         return self._client(make, {}, {"error_cb": on_error})

@@ -60,6 +60,10 @@ class Topics:
                 raise DeclarationError(f"two channels read the topic {topic!r}: keep one")
         return topics
 
+    def of_commands(self, interests: Sequence[Interest]) -> set[str]:
+        """Bound topics are left out, as each service may take another system's records in its own way."""
+        return {channel for channel, kind in interests if kind == "command" and channel not in self._routes}
+
     def select(self, interests: Sequence[Interest], existing: Collection[str]) -> Selection:
         named = self.named(interests)
         for topic, channel in named.items():
