@@ -15,6 +15,9 @@ where not s.paused and q.ready_at is not null
         on awaits = r.topic where r.subscription = s.id
     );
 
+-- name: is_relay
+select 1 from postroad_subscription where id = ? and name = 'postroad.relay';
+
 -- name: limits
 select concurrency, rate, tenant_concurrency, tenant_rate, paused or exists (
     select 1 from postroad_backlog_job

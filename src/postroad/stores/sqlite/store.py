@@ -207,8 +207,11 @@ class SqliteStore(Store):
             return [id for (id,) in db.execute(claim.QUERIES.with_work, asked)]
 
     def _claim(self, subscription: int, request: ClaimRequest) -> list[Delivery]:
-        # A claim outlives its process without a sync, and a power cut ends every worker anyway.
-        with self.database.transaction(durable=False) as db:
+        # A claim outlives its process without a sync, and a power cut ends every worker anyway. But a
+        # relay's claim is the only record that its messages may have left, and so can no longer be cancelled.
+        with self.database.connection() as reader:
+            is_relay = bool(reader.execute(claim.QUERIES.is_relay, [subscription]).fetchall())
+        with self.database.transaction(durable=is_relay) as db:
             return claim.claim(db.raw, self.database.clock(), subscription, request)
 
     def read_state(self, subscription: int, wanted: Sequence[tuple[str, str | None]]) -> list[StateRow]:
