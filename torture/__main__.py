@@ -2,11 +2,14 @@
 
 import argparse
 import multiprocessing
+import os
 import shutil
 import signal
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from collections.abc import Iterable
+from concurrent.futures import CancelledError, Future, ProcessPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
 
 from torture import report, trial
@@ -14,15 +17,15 @@ from torture.plan import Plan
 from torture.plants import PLANTS
 from torture.trial import Result
 
-# Each set-up's share of the messages and of the faults. A message costs most when it crosses a broker.
+# Each set-up's share of the messages, and of the faults and the time. A message costs most when it crosses a
+# broker. The longest set-ups come first, so that the campaign does not end with one running alone.
 SETUP_WEIGHTS = {
-    "sqlite": (40, 26),
     "postgres": (33, 29),
+    "sqlite": (40, 26),
     "rabbitmq": (9, 15),
     "kafka": (9, 15),
     "newest": (9, 15),
 }
-_PLANTS_AT_ONCE = 2
 
 
 def plans(options: argparse.Namespace) -> list[Plan]:
@@ -34,7 +37,7 @@ def plans(options: argparse.Namespace) -> list[Plan]:
             options.seed,
             -(-options.messages * SETUP_WEIGHTS[setup][0] // all_messages),
             -(-options.faults * SETUP_WEIGHTS[setup][1] // all_faults),
-            options.seconds,
+            options.seconds * SETUP_WEIGHTS[setup][1] / all_faults,
             binaries=options.newest if setup == "newest" else None,
         )
         for setup in setups
@@ -47,7 +50,9 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def stop_trials(*_: object) -> None:
+def stop_trials(trials: Iterable[Future[Result]], *_: object) -> None:
+    for each in trials:
+        each.cancel()
     for child in multiprocessing.active_children():
         child.terminate()
 
@@ -57,7 +62,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--messages", type=positive, default=3_050_000, help="in all; a few end in doubt")
     parser.add_argument("--faults", type=positive, default=1000, help="in all")
-    parser.add_argument("--seconds", type=positive, default=2100, help="over which both are spread")
+    parser.add_argument("--seconds", type=positive, default=4000, help="over which both are spread, in all")
     parser.add_argument("--setups", nargs="*", choices=list(SETUP_WEIGHTS), default=list(SETUP_WEIGHTS))
     parser.add_argument("--plants", nargs="*", choices=list(PLANTS), default=list(PLANTS))
     parser.add_argument("--newest", type=Path, help="the folder of the newest servers' programs")
@@ -72,14 +77,13 @@ def main() -> int:
     folder.chmod(0o711)  # PostgreSQL may run as another user
     print(f"Seed {options.seed}: {', '.join(plan.name for plan in planned)}. Logs: {folder}", flush=True)
     results: dict[Plan, Result] = {}
-    with ProcessPoolExecutor(
-        len(set(options.setups)) + _PLANTS_AT_ONCE, multiprocessing.get_context("fork")
-    ) as pool:
+    # A trial needs about a core. With less, its workers miss heartbeats and timeouts that no fault explains.
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), multiprocessing.get_context("fork")) as pool:
         running = {pool.submit(trial.run, plan, folder): plan for plan in planned}
         for number in trial.ENDING_SIGNALS:
-            signal.signal(number, stop_trials)
+            signal.signal(number, partial(stop_trials, running))
         for done in as_completed(running):
-            plan, error = running[done], done.exception()
+            plan, error = running[done], CancelledError() if done.cancelled() else done.exception()
             results[plan] = Result(plan, error=f"{type(error).__name__}: {error}") if error else done.result()
             print(f"{plan.name}: {'passed' if results[plan].has_passed else 'FAILED'}", flush=True)
 

@@ -28,7 +28,7 @@ def campaign(options):
 
 
 def test_a_short_campaign_finds_nothing():
-    rows = campaign("--setups sqlite postgres --plants --messages 1500 --faults 24 --seconds 20")
+    rows = campaign("--setups sqlite postgres --plants --messages 1500 --faults 24 --seconds 40")
     load = dict(zip(rows["Set-up"], rows["all"], strict=True))
     assert int(load["Accepted"]) + int(load["In doubt"]) >= 1500
     assert int(load["Faults"]) >= 20
