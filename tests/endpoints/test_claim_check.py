@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import io
 import logging
@@ -8,9 +9,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
-from postroad import Bus, Context, Group, Reject, command, event
+from postroad import Bus, Context, Group, Reject, Workflow, command, event
 from postroad.endpoints import Blob, ClaimCheck
 from postroad.endpoints.blobs import claim_check, storage
 from postroad.stores.log import reading
@@ -31,6 +33,26 @@ class Scan:
 @dataclass
 class Noted:
     text: str
+
+
+class Compressed:
+    content_type = "application/gzip"
+
+    def __init__(self, cls):
+        self.cls = cls
+
+    def encode(self, message):
+        return gzip.compress(msgspec.json.encode(message), mtime=0)
+
+    def decode(self, body):
+        return msgspec.json.decode(gzip.decompress(body), type=self.cls)
+
+
+@command("scans.bundle", codec=Compressed)
+@dataclass
+class Bundle:
+    number: str
+    pages: list[Blob]
 
 
 @dataclass
@@ -159,6 +181,22 @@ def test_a_part_that_an_aggregator_keeps_holds_its_blob(store_url, tmp_path, lat
         bus.send(Scan("4", blobs.put(b"4")))
         later(test, blobs)
     assert seen == [b"1", b"2", b"3", b"4"] and not list((tmp_path / "blobs").iterdir())
+
+
+def test_a_blob_that_a_codec_hides_is_held_by_its_message_and_by_a_workflow(store_url, tmp_path, later):
+    bus, seen = Bus("scans"), []
+    blobs = ClaimCheck(bus, tmp_path / "blobs")
+
+    @bus.workflow(by="number")
+    async def bind(bundle: Bundle, flow: Workflow) -> None:
+        await flow.sleep(20 * DAY)
+        seen.extend(map(blobs.read, bundle.pages))
+
+    with Harness(bus, store=store_url) as test:
+        bus.send(Bundle("1", [blobs.put(b"1"), blobs.put(b"2")]), delay=10 * DAY)
+        for _ in range(6):
+            later(test, blobs)
+    assert seen == [b"1", b"2"] and not list((tmp_path / "blobs").iterdir())
 
 
 def test_a_service_with_a_store_of_its_own_keeps_the_blob(place, later):

@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from postroad.endpoints.blobs.claim_check import Blob, ClaimCheck
+from postroad.core.messages.blobs import Blob
+from postroad.endpoints.blobs.claim_check import ClaimCheck
 from postroad.endpoints.files import Attachment, File
 from postroad.endpoints.folders.sink import FolderSink
 from postroad.endpoints.folders.source import FolderSource

@@ -1,12 +1,34 @@
-"""The text by which a message refers to a claim check's blob."""
+"""How a message refers to a claim check's blob."""
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
+
+from postroad.core.serialization.members import walk
 
 PREFIX = "postroad-blob:sha256:"
 
 REFERENCE = re.compile(f"{PREFIX}([0-9a-f]{{64}})")
 _MENTION = re.compile(REFERENCE.pattern.encode())
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A message field that refers to content in a `ClaimCheck`. Equal content gives equal blobs.
+
+    Attributes:
+        reference: `postroad-blob:sha256:` and the content's checksum. It is never a path.
+        size: The content's size in bytes.
+    """
+
+    reference: str
+    size: int
+
+
+def hidden_references(message: object, body: bytes) -> list[str]:
+    """Those that a search of the body would miss, because the codec has compressed or encrypted them."""
+    references = {each.reference for each, _ in walk(message) if isinstance(each, Blob)}
+    return sorted(references - {PREFIX + each for each in mentioned_in([body])})
 
 
 def mentioned_in(contents: Iterable[bytes]) -> set[str]:

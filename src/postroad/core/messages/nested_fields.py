@@ -20,12 +20,12 @@ def names_to_mask(cls: type, paths_of: SensitivePaths) -> frozenset[str]:
     there is no schema that tells a reader where to expect it.
     """
     names: set[str] = set()
-    for owner in _classes_in(cls):
+    for owner in classes_in(cls):
         for path in paths_of(owner):
             names |= _spellings(owner, path)
         on_paths = {path.partition(".")[0] for path in paths_of(owner) if "." in path}
         for field, annotation in _annotations(owner).items():
-            inner = list(_classes_in(annotation))
+            inner = list(classes_in(annotation))
             if field not in on_paths and not any(map(paths_of, inner)):
                 continue
             has_unnamed = any(
@@ -40,7 +40,7 @@ def names_to_mask(cls: type, paths_of: SensitivePaths) -> frozenset[str]:
 def is_fully_defined(cls: type) -> bool:
     """Whether every name that its annotations lead to exists by now."""
     try:
-        for each in _classes_in(cls):
+        for each in classes_in(cls):
             if not is_pydantic(each):
                 typing.get_type_hints(each)
             elif not getattr(each, "__pydantic_complete__", False):
@@ -52,7 +52,7 @@ def is_fully_defined(cls: type) -> bool:
 
 def _alias_generators(cls: type) -> Iterator[Callable[[str], str]]:
     """A Pydantic model's generator also renames the fields of the plain classes inside it."""
-    for each in filter(is_pydantic, _classes_in(cls)):
+    for each in filter(is_pydantic, classes_in(cls)):
         generator = getattr(each, "model_config", {}).get("alias_generator")
         parts = (getattr(generator, name, None) for name in ("alias", "serialization_alias"))
         yield from filter(callable, [generator, *parts])
@@ -79,10 +79,10 @@ def _is_generic(annotation: Any) -> bool:
 
 
 def _may_hold_sensitive(cls: type, paths_of: SensitivePaths) -> bool:
-    return _is_generic(cls) or any(map(paths_of, _classes_in(cls)))
+    return _is_generic(cls) or any(map(paths_of, classes_in(cls)))
 
 
-def _classes_in(annotation: Any) -> Iterator[type]:
+def classes_in(annotation: Any) -> Iterator[type]:
     """The classes that an annotation mentions, and those that their fields mention."""
     pending, seen = [annotation], dict[int, object]()
     while pending:

@@ -10,6 +10,7 @@ import msgspec
 from postroad.core import limits
 from postroad.core.durations import Duration, seconds, timestamp
 from postroad.core.errors import InvalidMessage
+from postroad.core.messages.blobs import hidden_references
 from postroad.core.messages.delivery import Delivery
 from postroad.core.messages.envelope import HOPS, Envelope, Headers
 from postroad.core.messages.ids import new_id
@@ -26,6 +27,7 @@ SPLIT = "postroadsplit"  # on a part of a split: its position in each enclosing 
 ALERT = "postroadalert"  # on whatever a `DeadLettered` event causes, so that alerts cannot loop
 CLEANUP = "postroadcleanup"  # on a compensation and whatever it causes, so that no cancellation withdraws it
 REVISION = "postroadrevision"  # on a message that replaced another with its id: what tells the two apart
+BLOBS = "postroadblobs"  # the references to blobs that a codec has hidden, so that a sweep finds them
 ERASED = "postroaderased"  # the only header that a reader of an erased message sees
 
 ERASURE_SOURCE = "postroad.erasure"  # of the `Fault` that answers an erased request
@@ -148,6 +150,8 @@ def _from_typed(message: object, source: str) -> Outgoing:
     if declared.tenant_fields:
         outgoing.tenant = declared.tenant_of(checked)
     outgoing.priority, outgoing.local = declared.priority, declared.is_local
+    if declared.may_hide_blobs and (references := hidden_references(checked, body)):
+        add_headers(outgoing, {BLOBS: " ".join(references)})
     return outgoing
 
 

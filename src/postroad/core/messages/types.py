@@ -9,9 +9,10 @@ import msgspec
 
 from postroad.core import limits
 from postroad.core.errors import CodecUnavailable, DeclarationError, InvalidMessage
+from postroad.core.messages.blobs import Blob
 from postroad.core.messages.field_paths import FieldPath, getter, resolve
 from postroad.core.messages.keys import key_text
-from postroad.core.messages.nested_fields import is_fully_defined, names_to_mask
+from postroad.core.messages.nested_fields import classes_in, is_fully_defined, names_to_mask
 from postroad.core.messages.scheduling import checked_priority, tenant_text
 from postroad.core.messages.topics import check_channel
 from postroad.core.messages.versions import NewerVersion, Upcaster, Upcasters
@@ -135,6 +136,11 @@ class MessageType:
     def sensitive(self) -> frozenset[str]:
         """The names to mask in its bodies, which include those of the classes that it nests or extends."""
         return sensitive_names(self.cls)
+
+    @cached_property
+    def may_hide_blobs(self) -> bool:
+        """Whether it has a `Blob` field, and a codec that need not write the reference as text."""
+        return isinstance(self.codec, CustomCodec) and Blob in classes_in(self.cls)
 
     def written(self, fields: tuple[str, ...]) -> list[str]:
         """The names or dotted paths that a body has for the fields of one of the options."""

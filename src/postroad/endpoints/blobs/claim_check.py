@@ -7,7 +7,6 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import timedelta
 from threading import Event
 from typing import IO, Any, TypeVar
@@ -15,7 +14,7 @@ from typing import IO, Any, TypeVar
 from postroad.bus import Bus
 from postroad.core.durations import Duration, seconds
 from postroad.core.errors import DeclarationError
-from postroad.core.messages.blobs import PREFIX, REFERENCE
+from postroad.core.messages.blobs import PREFIX, REFERENCE, Blob
 from postroad.core.runs.signals import Reject
 from postroad.core.serialization.codecs import json_codec
 from postroad.core.serialization.members import declared_fields
@@ -31,19 +30,6 @@ Content = TypeVar("Content")
 _IN_MEMORY = 4 * 1024 * 1024
 _SWEEPS_PER_GRACE = 4
 _ERASURE_POLL = 2.0  # seconds
-
-
-@dataclass(frozen=True)
-class Blob:
-    """A message field that refers to content in a `ClaimCheck`. Equal content gives equal blobs.
-
-    Attributes:
-        reference: `postroad-blob:sha256:` and the content's checksum. It is never a path.
-        size: The content's size in bytes.
-    """
-
-    reference: str
-    size: int
 
 
 class ClaimCheck:

@@ -8,7 +8,7 @@ import msgspec
 
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.delivery import Delivery
-from postroad.core.messages.outgoing import Outgoing
+from postroad.core.messages.outgoing import BLOBS, Outgoing
 from postroad.core.messages.types import MessageType, type_named
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.custom import CustomCodec
@@ -20,13 +20,14 @@ CallKind: TypeAlias = Literal["request", "gather", "sleep", "receive", "send"]
 ResultKind: TypeAlias = Literal["messages", "timeout", "cancelled"]
 
 
-class Recorded(msgspec.Struct, array_like=True, gc=False):
+class Recorded(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
     """A message, saved undecoded so that after a deploy it is upcast like any other."""
 
     id: str
     type: str
     version: int
     body: str | None  # text rather than base64, so that blob cleanup can find claim check references in it
+    blobs: str = ""  # the references that the body hides
 
     @classmethod
     def of(cls, message: Delivery | Outgoing) -> "Recorded":
@@ -40,7 +41,9 @@ class Recorded(msgspec.Struct, array_like=True, gc=False):
     def arrived(cls, message: Delivery) -> "Recorded":
         """A field that the sender left to a default factory must have the same value in every replay."""
         recorded, declared = cls.of(message), type_named(message.type)
-        if declared and not isinstance(declared.codec, CustomCodec):
+        if declared and declared.may_hide_blobs:
+            recorded.blobs = str(message.headers.get(BLOBS, ""))
+        elif declared and not isinstance(declared.codec, CustomCodec):
             with suppress(InvalidMessage):
                 if (decoded := recorded.decode(declared)) != recorded.decode(declared):
                     return cls.with_content(
