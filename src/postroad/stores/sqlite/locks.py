@@ -22,6 +22,8 @@ _LOCK_TIMEOUT = 30.0
 # The application's own writers wait in SQLite's busy handler, which retries only every 100 ms.
 _LONGEST_RUN = 1.5  # seconds of writing, less twice the pauses in between
 _YIELD_SECONDS = 0.11  # the pause after that, which is just long enough for them to get in
+# While a reader holds an old snapshot, a checkpoint copies nothing, and trying one costs more than a commit.
+_CHECKPOINT_PAUSE = 0.25
 
 _TIMES = struct.Struct("dd")  # when the lock was last released, and for how long it had then been busy
 
@@ -69,6 +71,8 @@ class WriteLock:
         self._pid = 0
         self._opening = threading.Lock()
         self._files = ExitStack()
+        self._copied_pages = 0  # of the write-ahead log, by the last checkpoint
+        self._next_checkpoint = 0.0
 
     def _open(self) -> None:
         # Opened again after a fork, or parent and child would hold the lock together.
@@ -139,17 +143,22 @@ class WriteLock:
     def _checkpoint(self) -> None:
         """Best effort: the commit before it has succeeded whatever happens here."""
         with suppress(OSError, sqlite3.Error):
-            if os.stat(f"{self._address.target}-wal").st_size > WAL_LIMIT:
-                self._copy_wal()
+            is_due = time.monotonic() >= self._next_checkpoint
+            if is_due and os.stat(f"{self._address.target}-wal").st_size > WAL_LIMIT:
+                before, self._copied_pages = self._copied_pages, self._copy_wal()
+                if self._copied_pages == before:
+                    self._next_checkpoint = time.monotonic() + _CHECKPOINT_PAUSE
 
-    def _copy_wal(self) -> None:
+    def _copy_wal(self) -> int:
+        """Returns how many of its pages are now in the database."""
         with (
             closing(connect(self._address, sqlite3.Connection)) as holder,
             closing(connect(self._address, sqlite3.Connection)) as checkpointer,
         ):
             holder.execute("pragma busy_timeout = 0")
             holder.execute("begin immediate")  # keeps the application's own writers out as well
-            checkpointer.execute("pragma wal_checkpoint(passive)")
+            [(_, _, copied)] = checkpointer.execute("pragma wal_checkpoint(passive)")
+            return int(copied)
 
     def empty_wal(self) -> bool:
         """Drop the old pages that the write-ahead log holds. Returns False if another connection uses it."""
