@@ -10,7 +10,8 @@ CONDA_CREATE := micromamba create --quiet --yes --override-channels --channel co
 SERVERS_oldest := postgresql=13 rabbitmq-server=3.10
 SERVERS_newest := postgresql=18 rabbitmq-server=4
 
-COMPILE = $(BIN)/python -m compileall -q src tests scripts examples torture
+# With PYTHONDONTWRITEBYTECODE set, each of the many processes would otherwise compile the source again.
+COMPILE = $(BIN)/python -m compileall -q src tests scripts examples torture benchmarks
 PYTEST = $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 NO_SERVER := not (postgres or pgbouncer or rabbitmq or kafka)
 
@@ -83,9 +84,11 @@ docs: .venv/.with-dev
 	$(BIN)/python scripts/api_reference.py
 
 bench: .venv/.with-bench
+	$(COMPILE)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 torture: .venv/.with-all $(VERSIONS)/newest-servers/.installed
+	$(COMPILE)
 	$(BIN)/python -m torture --newest $(VERSIONS)/newest-servers/bin $(ARGS)
 
 fuzz: .venv/.with-fuzz

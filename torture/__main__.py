@@ -7,9 +7,7 @@ import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Iterable
-from concurrent.futures import CancelledError, Future, ProcessPoolExecutor, as_completed
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 from torture import report, trial
@@ -26,6 +24,8 @@ SETUP_WEIGHTS = {
     "kafka": (9, 15),
     "newest": (9, 15),
 }
+_FORK = multiprocessing.get_context("fork")
+_stopped = _FORK.Event()
 
 
 def plans(options: argparse.Namespace) -> list[Plan]:
@@ -50,9 +50,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def stop_trials(trials: Iterable[Future[Result]], *_: object) -> None:
-    for each in trials:
-        each.cancel()
+def run_unless_stopped(plan: Plan, folder: Path) -> Result:
+    return Result(plan, error="it was told to stop") if _stopped.is_set() else trial.run(plan, folder)
+
+
+def stop_trials(*_: object) -> None:
+    _stopped.set()
     for child in multiprocessing.active_children():
         child.terminate()
 
@@ -78,12 +81,12 @@ def main() -> int:
     print(f"Seed {options.seed}: {', '.join(plan.name for plan in planned)}. Logs: {folder}", flush=True)
     results: dict[Plan, Result] = {}
     # A trial needs about a core. With less, its workers miss heartbeats and timeouts that no fault explains.
-    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), multiprocessing.get_context("fork")) as pool:
-        running = {pool.submit(trial.run, plan, folder): plan for plan in planned}
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), _FORK) as pool:
+        running = {pool.submit(run_unless_stopped, plan, folder): plan for plan in planned}
         for number in trial.ENDING_SIGNALS:
-            signal.signal(number, partial(stop_trials, running))
+            signal.signal(number, stop_trials)
         for done in as_completed(running):
-            plan, error = running[done], CancelledError() if done.cancelled() else done.exception()
+            plan, error = running[done], done.exception()
             results[plan] = Result(plan, error=f"{type(error).__name__}: {error}") if error else done.result()
             print(f"{plan.name}: {'passed' if results[plan].has_passed else 'FAILED'}", flush=True)
 
