@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from postroad import Bus, Envelope, Fault, Group, Reject, event, step
+from postroad import Bus, Envelope, Fault, Group, Reject, command, event, step
 from postroad.operations import Operations, Refused, Selection
 from postroad.testing import Harness
 from tests.support.stepping import Steps
@@ -200,3 +200,34 @@ def test_a_conversation_is_cancelled_while_its_first_message_runs_in_the_filter(
     assert depot.steps.run("mark", running)
     depot.steps.drain()
     assert depot.shipped == []
+
+
+def test_a_cancelled_request_is_answered_when_the_detour_ends_while_its_filter_runs(store_url):
+    bus, faults = Bus("depot", store_url), []
+
+    @command("interplay.weigh")
+    @dataclass
+    class Weigh:
+        pass
+
+    @bus.handler
+    def weigh(request: Weigh) -> None:
+        pass
+
+    @bus.handler(on="interplay.uncopied", to="interplay.copied")
+    def copy(envelope: Envelope) -> Envelope:
+        return envelope
+
+    @bus.handler(on="interplay.answers")
+    def hear(fault: Fault) -> None:
+        faults.append(fault.reason)
+
+    with closing(bus), closing(Steps(bus)) as steps, closing(Operations(store_url)) as api:
+        api.control.add_detour("weigh", "copy")
+        id = bus.send(Weigh(), reply_to="interplay.answers")
+        steps.run("weigh")
+        assert steps.claim("copy")
+        bus.cancel(correlation_id=id)
+        api.control.remove_detour("weigh")
+        steps.drain()
+    assert faults == ["cancelled"]

@@ -42,11 +42,8 @@ class Database(Protocol):
     def writing(self) -> AbstractContextManager[Session]:
         """A durable transaction."""
 
-    def sending(self) -> AbstractContextManager[tuple[Session, Send]]:
-        """A durable transaction in which messages can be stored too."""
-
-    def answering(self) -> AbstractContextManager[tuple[Session, Answer]]:
-        """A durable transaction that can send the faults for a cancelled conversation's removed messages."""
+    def sending(self) -> AbstractContextManager[tuple[Session, Send, Answer]]:
+        """A durable transaction in which messages can be stored too, and cancelled requests answered."""
 
 
 # Runs after the migrations. It calls its second argument, which takes a lock, before it writes.

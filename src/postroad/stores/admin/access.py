@@ -16,7 +16,7 @@ from postroad.stores.admin.pattern_state import PatternStateReader, PatternState
 from postroad.stores.admin.queues import QueueReader
 from postroad.stores.admin.schedules import ScheduleReader, ScheduleWriter
 from postroad.stores.admin.subscriptions import NO_HANDLER_ID, SubscriptionReader, SubscriptionWriter
-from postroad.stores.sql import Database, Queries, Send, Session
+from postroad.stores.sql import Answer, Database, Queries, Send, Session
 from postroad.stores.subscriptions.rekeying import lock_claims
 
 QUERIES = Queries(__file__)
@@ -51,9 +51,9 @@ class AdminReader:
 class AdminTransaction(AdminReader):
     """The same queries, and changes that commit together."""
 
-    def __init__(self, sql: Session, send: Send, dialect: Dialect) -> None:
+    def __init__(self, sql: Session, send: Send, answer: Answer, dialect: Dialect) -> None:
         super().__init__(sql, dialect)
-        self.subscriptions: SubscriptionWriter = SubscriptionWriter(sql)
+        self.subscriptions: SubscriptionWriter = SubscriptionWriter(sql, answer)
         self.messages: MessageWriter = MessageWriter(sql, dialect)
         self.dead_letters: DeadLetterWriter = DeadLetterWriter(sql)
         self.deliveries = DeliveryWriter(sql, dialect)
@@ -90,6 +90,6 @@ class Admin:
     @contextmanager
     def transaction(self) -> Iterator[AdminTransaction]:
         """Commit when the block ends and wake the workers, or roll back if it raises."""
-        with self._database.sending() as (sql, send):
-            yield AdminTransaction(sql, send, self._database.dialect)
+        with self._database.sending() as (sql, send, answer):
+            yield AdminTransaction(sql, send, answer, self._database.dialect)
         self._on_commit()

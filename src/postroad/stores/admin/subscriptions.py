@@ -7,7 +7,7 @@ import msgspec
 from postroad.core.subscriptions.contract import Contract
 from postroad.stores.admin.query_group import QueryGroup
 from postroad.stores.queues import backlog_jobs
-from postroad.stores.sql import Queries
+from postroad.stores.sql import Answer, Queries, Session
 from postroad.stores.subscriptions import contracts, detours, registration, relays, renaming
 from postroad.stores.subscriptions.detours import Detour, Returned
 from postroad.stores.subscriptions.registration import Declaration
@@ -93,6 +93,10 @@ class SubscriptionReader(QueryGroup):
 
 
 class SubscriptionWriter(SubscriptionReader):
+    def __init__(self, sql: Session, answer: Answer) -> None:
+        super().__init__(sql)
+        self._answer = answer
+
     def set_paused(self, id: int, paused: bool) -> bool:
         """Returns whether that changed anything."""
         return bool(self._sql(QUERIES.set_paused, id=id, paused=paused))
@@ -117,7 +121,7 @@ class SubscriptionWriter(SubscriptionReader):
 
     def take_back(self, id: int, via: int) -> Iterator[list[Returned]]:
         """Give a subscription the messages that its filter still has, a part at each step."""
-        return detours.take_back(self._sql, id, via)
+        return detours.take_back(self._sql, self._answer, id, via)
 
     def request_replay(self, id: int, since: float, until: float) -> None:
         backlog_jobs.create(self._sql, "replay", id, since=since, until=until)

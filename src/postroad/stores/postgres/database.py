@@ -110,17 +110,13 @@ class Database:
             yield session(connection)
 
     @contextmanager
-    def sending(self) -> Iterator[tuple[Session, Send]]:
+    def sending(self) -> Iterator[tuple[Session, Send, Answer]]:
         with self.writing() as sql:
             yield (
                 sql,
                 lambda messages: sql("select postroad.enqueue(:messages)", messages=json_text(messages)),
+                lambda numbers: sql(_ANSWER, messages=numbers),
             )
-
-    @contextmanager
-    def answering(self) -> Iterator[tuple[Session, Answer]]:
-        with self.writing() as sql:
-            yield sql, lambda messages: sql(_ANSWER, messages=messages)
 
     @contextmanager
     def translated(self) -> Iterator[None]:

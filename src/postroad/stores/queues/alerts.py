@@ -58,7 +58,7 @@ class Alerts:
 
         A letter that has been erased since it was read gets no alert, as that would quote its error.
         """
-        with self._database.sending() as (sql, send):
+        with self._database.sending() as (sql, send, _):
             # Always in one order, so that two supervisors cannot deadlock.
             for each in sorted(letters, key=lambda letter: (letter.message, letter.subscription)):
                 sql(QUERIES.mark, message=each.message, subscription=each.subscription, died_at=each.died_at)

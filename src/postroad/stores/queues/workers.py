@@ -46,7 +46,7 @@ class Workers:
         A `crash` counts against each of them, but is known to be a message's fault only if it was alone.
         """
         self._presence.terminate(worker)
-        with self._database.answering() as (sql, answer):
+        with self._database.sending() as (sql, _, answer):
             sql(QUERIES.forget, worker=worker)
             sql(QUERIES.forget_health, worker=worker)
             was_alone = crash is not None and sql(QUERIES.count_claimed, worker=worker)[0][0] == 1
@@ -62,7 +62,7 @@ class Workers:
         with self._database.reading() as sql:
             orphans = [claim for (claim,) in sql(QUERIES.claims, worker=worker) if claim not in tokens]
         if orphans:
-            with self._database.answering() as (sql, answer):
+            with self._database.sending() as (sql, _, answer):
                 _release(sql, answer, worker, orphans)
 
 

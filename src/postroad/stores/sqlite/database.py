@@ -98,15 +98,11 @@ class Database:
             yield self.session(db)
 
     @contextmanager
-    def sending(self) -> Iterator[tuple[Session, Send]]:
-        with self.transaction() as db:
-            yield self.session(db), lambda messages: enqueue(db, self.clock(), messages)
-
-    @contextmanager
-    def answering(self) -> Iterator[tuple[Session, Answer]]:
+    def sending(self) -> Iterator[tuple[Session, Send, Answer]]:
         with self.transaction() as db:
             yield (
                 self.session(db),
+                lambda messages: enqueue(db, self.clock(), messages),
                 lambda numbers: enqueue_all(db, self.clock(), for_conversation(db, numbers)),
             )
 

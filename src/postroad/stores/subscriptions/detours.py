@@ -13,7 +13,7 @@ from postroad.core.messages.delivery import Delivery
 from postroad.core.runs.settlement import Statistics
 from postroad.stores.queues.changes import record_changes
 from postroad.stores.queues.workers import remove_cancelled
-from postroad.stores.sql import Database, Queries, Session, json_text
+from postroad.stores.sql import Answer, Database, Queries, Session, json_text
 
 QUERIES = Queries(__file__)
 
@@ -48,14 +48,15 @@ def remove(sql: Session, subscription: int) -> int | None:
     return next((via for (via,) in sql(QUERIES.remove, id=subscription)), None)
 
 
-def take_back(sql: Session, subscription: int, via: int) -> Iterator[list[Returned]]:
+def take_back(sql: Session, answer: Answer, subscription: int, via: int) -> Iterator[list[Returned]]:
     """Move a subscription's messages back from a filter. One that is running there loses its claim."""
     ids, after = {"id": subscription, "via": via}, 0
     while messages := [message for (message,) in sql(QUERIES.lent, **ids, after=after, step=_STEP)]:
         returned = [Returned(*row) for row in sql(QUERIES.take_back, **ids, messages=messages)]
         numbers = [each.message for each in returned]
         sql(QUERIES.forget_outcome, id=subscription, messages=numbers)
-        cancelled = remove_cancelled(sql, numbers)
+        if cancelled := remove_cancelled(sql, numbers):
+            answer(sorted(cancelled))
         for each in subscription, via:
             record_changes(sql, each, [(message, key) for message, key, _ in returned])
         yield sorted(each for each in returned if each.message not in cancelled)

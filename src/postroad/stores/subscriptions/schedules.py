@@ -71,7 +71,7 @@ class Schedules:
         due = [each for each in due if each.name in names and not each.is_busy]
         if not due:
             return []
-        with self._database.sending() as (sql, send):
+        with self._database.sending() as (sql, send, _):
             return [
                 each.subscription
                 for each in due
