@@ -145,20 +145,21 @@ class WriteLock:
         with suppress(OSError, sqlite3.Error):
             is_due = time.monotonic() >= self._next_checkpoint
             if is_due and os.stat(f"{self._address.target}-wal").st_size > WAL_LIMIT:
-                before, self._copied_pages = self._copied_pages, self._copy_wal()
-                if self._copied_pages == before:
+                pages, copied = self._copy_wal()
+                if self._copied_pages == copied < pages:
                     self._next_checkpoint = time.monotonic() + _CHECKPOINT_PAUSE
+                self._copied_pages = copied
 
-    def _copy_wal(self) -> int:
-        """Returns how many of its pages are now in the database."""
+    def _copy_wal(self) -> tuple[int, int]:
+        """Returns how many pages it has, and how many of those are now in the database."""
         with (
             closing(connect(self._address, sqlite3.Connection)) as holder,
             closing(connect(self._address, sqlite3.Connection)) as checkpointer,
         ):
             holder.execute("pragma busy_timeout = 0")
             holder.execute("begin immediate")  # keeps the application's own writers out as well
-            [(_, _, copied)] = checkpointer.execute("pragma wal_checkpoint(passive)")
-            return int(copied)
+            [(_, pages, copied)] = checkpointer.execute("pragma wal_checkpoint(passive)")
+            return pages, copied
 
     def empty_wal(self) -> bool:
         """Drop the old pages that the write-ahead log holds. Returns False if another connection uses it."""
