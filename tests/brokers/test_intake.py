@@ -4,20 +4,26 @@ from contextlib import closing
 from threading import Event
 from types import SimpleNamespace
 
+import pytest
+
 from postroad import Bus, Context, Envelope
 from postroad.brokers.conversion import Converter
 from postroad.brokers.intake import BrokerIntake
 from postroad.brokers.mapping import Mapper
 from postroad.brokers.protocol import Received
+from postroad.core.messages.outgoing import HANDED_OVER
 from postroad.operations import Operations
 from postroad.sending.intake import Intake
 from postroad.testing import Harness
 from tests.support.database import query
 
 
-def test_a_services_own_command_that_comes_back_is_visible_and_its_own_event_is_a_duplicate(store_url):
+@pytest.mark.parametrize(("source", "headers"), [("shop", {}), ("till", {HANDED_OVER: "shop"})])
+def test_a_published_command_that_comes_back_is_visible_and_an_event_is_a_duplicate(
+    store_url, source, headers
+):
     sent = [
-        Envelope(id="1", channel=name, type=name, source="shop", body=b"{}")
+        Envelope(id="1", channel=name, type=name, source=source, body=b"{}", headers=headers)
         for name in ("intake.pay", "intake.paid")
     ]
     link = SimpleNamespace(

@@ -4,6 +4,7 @@ import socket
 import struct
 import time
 from contextlib import closing
+from dataclasses import make_dataclass
 from urllib.parse import urlencode
 
 import pytest
@@ -12,6 +13,7 @@ from cloudevents.core.v1.event import CloudEvent
 from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from postroad import command
 from postroad.brokers import BrokerUnavailable, Interest, Topic
 from postroad.brokers.conformance import consume, ids, take
 from tests.brokers.foreign import produce
@@ -152,32 +154,47 @@ def test_a_batch_held_past_the_poll_interval_is_still_acknowledged(rig_for, kafk
     assert ids(take(rig.consumer(), 2)) == ["2", "3"]
 
 
-def test_a_handler_that_moves_to_another_service_and_back_takes_each_command_once(rig_for, kafka):
+@pytest.fixture
+def commands(rig_for, kafka):
+    """A rig whose channel is a command's own."""
     rig = rig_for(f"{kafka.url}?partitions=1")
+    command(rig.channel)(make_dataclass("Charge", []))
+    return rig
+
+
+def is_next(rig, id, *interests, service, kind="command"):
+    """Whether a service that starts now gets this new message before any other."""
+    with closing(rig.consumer(*interests, service=service)) as consumer:
+        rig.send(rig.envelope(id), kind=kind)
+        return ids(consume(consumer, 1)) == [id]
+
+
+def test_a_handler_that_moves_to_another_service_and_back_takes_each_command_once(commands):
     for number, service in enumerate(["first", "second", "first"]):
-        with closing(rig.consumer(service=service)) as consumer:
-            rig.send(rig.envelope(number))
-            assert ids(consume(consumer, 1)) == [str(number)]
+        assert is_next(commands, str(number), service=service)
 
 
-def test_commands_that_a_subscriber_has_passed_over_still_reach_their_handler(rig_for, kafka):
-    rig = rig_for(f"{kafka.url}?partitions=1")
-    rig.transport.declare(f"{rig.name}-service", [Interest(rig.channel, "command")])
-    auditor = rig.consumer(Interest(f"{rig.name}.#", "event"), service="auditor")
-    rig.send(rig.envelope("command"))
-    rig.send(rig.envelope("event"), kind="event")
-    assert ids(consume(auditor, 1)) == ["event"]
-    assert ids(take(rig.consumer(), 1)) == ["command"]
+def test_a_handler_moves_between_services_that_also_subscribe_to_its_topic(commands):
+    pattern = Interest(f"{commands.name}.#", "event")
+    assert is_next(commands, "handled", service="old")
+    commands.send(commands.envelope("in between"))
+    with closing(commands.consumer(pattern, service="old")) as old:
+        assert is_next(commands, "event", pattern, service="new", kind="event")
+        assert ids(consume(old, 1)) == ["event"]
+    handler = commands.consumer(Interest(commands.channel, "command"), pattern, service="new")
+    assert ids(take(handler, 1)) == ["in between"]
 
 
-def test_the_commands_of_a_topic_that_was_made_again_are_all_new(rig_for, kafka, admin):
-    rig = rig_for(f"{kafka.url}?partitions=1")
-    with closing(rig.consumer(service="first")) as first:
-        rig.send(rig.envelope("old"))
-        consume(first, 1)
-    admin.delete_topics([rig.channel])[rig.channel].result()
-    eventually(lambda: rig.channel not in admin.list_topics(timeout=20).topics)
-    second = rig.consumer(service="second")
-    with closing(rig.transport.publisher()) as rig.publisher:
-        rig.send(rig.envelope("new"))
-    assert ids(take(second, 1)) == ["new"]
+def test_each_service_reads_all_of_a_channel_that_is_no_commands_own(rig):
+    assert is_next(rig, "1", service="first")
+    assert ids(take(rig.consumer(service="second"), 1)) == ["1"]
+
+
+def test_the_commands_of_a_topic_that_was_made_again_are_all_new(commands, admin):
+    assert is_next(commands, "old", service="first")
+    admin.delete_topics([commands.channel])[commands.channel].result()
+    eventually(lambda: commands.channel not in admin.list_topics(timeout=20).topics)
+    commands.transport.declare(f"{commands.name}-second", [Interest(commands.channel, "command")])
+    with closing(commands.transport.publisher()) as commands.publisher:
+        commands.send(commands.envelope("new"))
+    assert ids(take(commands.consumer(service="second"), 1)) == ["new"]

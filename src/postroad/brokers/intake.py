@@ -19,8 +19,9 @@ from postroad.brokers.relay.link import BrokerLink
 from postroad.brokers.sharding import admits
 from postroad.core.backoff import backoff
 from postroad.core.errors import CodecUnavailable, DeclarationError, Overloaded, StoreError
+from postroad.core.limits import decode_headers
 from postroad.core.messages.ids import new_id
-from postroad.core.messages.outgoing import Outgoing
+from postroad.core.messages.outgoing import HANDED_OVER, Outgoing
 from postroad.sending.intake import Intake
 from postroad.stores.protocol import MAX_BATCH, Store
 from postroad.telemetry.logs import log, report_transient_error
@@ -165,14 +166,16 @@ class BrokerIntake:
 
 
 def _own_commands(bus: str, duplicates: Sequence[Outgoing]) -> list[Outgoing]:
-    """Turn this service's own commands into conflicts, instead of dropping them as duplicates.
+    """Turn the commands that this service published into conflicts, instead of dropping them as duplicates.
 
-    They are in the log because they were sent from here, which does not show that anyone handled them.
+    They are in the log because they passed through here, which does not show that anyone handled them.
     """
     return [
         msgspec.structs.replace(message, conflict=_CAME_BACK, scope=" returned")
         for message in duplicates
-        if message.source == bus and message.kind != "event" and not message.conflict
+        if message.kind != "event"
+        and not message.conflict
+        and bus in (message.source, decode_headers(message.headers).get(HANDED_OVER))
     ]
 
 

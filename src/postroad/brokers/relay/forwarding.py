@@ -9,11 +9,14 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
+import msgspec
+
 from postroad.brokers.protocol import BEHIND, BrokerError, Departure, Outcome
 from postroad.brokers.relay.subscription import Relay
 from postroad.core.errors import ClaimLost, StoreUnavailable
 from postroad.core.messages import topics
 from postroad.core.messages.delivery import Delivery, Transition
+from postroad.core.messages.outgoing import HANDED_OVER
 from postroad.core.messages.replies import reply_channel
 from postroad.core.messages.types import type_named
 from postroad.core.waits import BrokerWait
@@ -122,7 +125,7 @@ class Forwarding(Middleware):
         if broker is None:
             return [_NO_BROKER] * len(batch)
         link = self._relay.links[broker]
-        departures = [Departure(each.envelope(), each.kind) for each in batch]
+        departures = [_departure(each, link.service) for each in batch]
         began = time.time_ns()
         try:
             outcomes = link.publish(self._service.store, departures)
@@ -180,3 +183,10 @@ def _wake_parked(claim: Claim, delivery: Delivery) -> None:
     """If the message was parked, it may have been the probe for the rest of its channel."""
     if wait := delivery.wait:
         claim.wake(wait)
+
+
+def _departure(delivery: Delivery, bus: str) -> Departure:
+    envelope = delivery.envelope()
+    if delivery.kind != "event" and delivery.source != bus:
+        envelope = msgspec.structs.replace(envelope, headers={**envelope.headers, HANDED_OVER: bus})
+    return Departure(envelope, delivery.kind)

@@ -16,7 +16,7 @@ from postroad.core.messages.envelope import HOPS, Envelope, Headers
 from postroad.core.messages.ids import new_id
 from postroad.core.messages.scheduling import checked_priority, checked_tenant
 from postroad.core.messages.topics import OUTSIDE_REPLIES, check_channel
-from postroad.core.messages.types import Kind, message_type, type_named
+from postroad.core.messages.types import Kind, MessageType, message_type, type_named
 from postroad.core.serialization.content_types import is_json
 
 ANY_SOURCE = ""  # the deduplication scope of a business id, which is unique whoever sends it
@@ -28,6 +28,7 @@ ALERT = "postroadalert"  # on whatever a `DeadLettered` event causes, so that al
 CLEANUP = "postroadcleanup"  # on a compensation and whatever it causes, so that no cancellation withdraws it
 REVISION = "postroadrevision"  # on a message that replaced another with its id: what tells the two apart
 BLOBS = "postroadblobs"  # the references to blobs that a codec has hidden, so that a sweep finds them
+HANDED_OVER = "postroadhandedover"  # on another service's command: the bus that published it again
 ERASED = "postroaderased"  # the only header that a reader of an erased message sees
 
 ERASURE_SOURCE = "postroad.erasure"  # of the `Fault` that answers an erased request
@@ -150,9 +151,18 @@ def _from_typed(message: object, source: str) -> Outgoing:
     if declared.tenant_fields:
         outgoing.tenant = declared.tenant_of(checked)
     outgoing.priority, outgoing.local = declared.priority, declared.is_local
-    if declared.may_hide_blobs and (references := hidden_references(checked, body)):
-        add_headers(outgoing, {BLOBS: " ".join(references)})
+    if declared.may_hide_blobs:
+        add_headers(outgoing, blob_header(declared, body))
     return outgoing
+
+
+def blob_header(declared: MessageType, body: bytes | None, version: int | None = None) -> Headers:
+    """Names the blobs that a search of the body would miss, because the codec compresses or encrypts it."""
+    if declared.may_hide_blobs and body is not None:
+        with suppress(InvalidMessage):
+            if references := hidden_references(declared.decode(body, version), body):
+                return {BLOBS: " ".join(references)}
+    return {}
 
 
 def _from_envelope(envelope: Envelope, channel: str, unknown: Kind) -> Outgoing:
@@ -163,6 +173,8 @@ def _from_envelope(envelope: Envelope, channel: str, unknown: Kind) -> Outgoing:
             limits.check_nesting(envelope.body)
     declared = type_named(envelope.type) or type_named(channel)
     headers = dict(envelope.headers)
+    if declared and declared.may_hide_blobs:
+        headers |= blob_header(declared, envelope.body, envelope.version)
     hops = str(headers.pop(HOPS, ""))
     outgoing = Outgoing(
         limits.check_text("id", envelope.id),

@@ -11,11 +11,12 @@ from typing import Any
 from confluent_kafka import OFFSET_STORED, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Interest, Received, Routes
-from postroad.brokers.transports.kafka.groups import HANDLER, Groups
+from postroad.brokers.transports.kafka.groups import Groups
+from postroad.brokers.transports.kafka.handover import Handover
 from postroad.brokers.transports.kafka.health import Health
 from postroad.brokers.transports.kafka.merged_reader import MergedReader
 from postroad.brokers.transports.kafka.merging import Partition
-from postroad.brokers.transports.kafka.offsets import OffsetLookup
+from postroad.brokers.transports.kafka.offsets import OffsetLookup, ask
 from postroad.brokers.transports.kafka.records import Losses, received_from
 from postroad.brokers.transports.kafka.settings import Settings
 from postroad.brokers.transports.kafka.topics import Topics
@@ -59,8 +60,8 @@ class KafkaConsumer:
         self._may_have_raced = self._shard is not None
         self._topics = Topics(settings, routes)
         self._channels = self._topics.named(interests)
-        self._command_topics = self._topics.of_commands(interests)
-        self._taken_by_others = groups.taken_by_others(self._command_topics)
+        command_topics = self._topics.of_commands(interests)
+        self._handover = Handover(command_topics, groups.taken_by_others(command_topics))
         self._interests = interests
         self._has_patterns = any(is_pattern(each.channel) for each in interests)
         self._losses = Losses(settings.timeout)
@@ -138,7 +139,7 @@ class KafkaConsumer:
                 self._settings,
                 self._health,
                 self._group,
-                dict.fromkeys(self._merged, OFFSET_STORED),
+                dict.fromkeys(self._merged, OFFSET_STORED) | self._starts(self._merged),
                 self._losses,
             )
             # With a backlog on both sides, each gets half of the batch.
@@ -149,8 +150,8 @@ class KafkaConsumer:
     def acknowledge(self) -> None:
         with self._call():
             offsets = [
-                TopicPartition(topic, number, offset, HANDLER if topic in self._command_topics else "")
-                for (topic, number), offset in self._offsets.items()
+                self._handover.to_commit(partition, offset, partition[0] in self._selection.events_only)
+                for partition, offset in self._offsets.items()
             ]
             if not offsets:
                 return
@@ -292,12 +293,21 @@ class KafkaConsumer:
                 for it in partitions
                 if shard.owns_partition(it.partition) or self._is_for_replies(it.topic)
             ]
+        starts = self._starts([_partition_id(it) for it in partitions if it.topic not in self._merged_topics])
+        for each in partitions:
+            each.offset = starts.get(_partition_id(each), each.offset)
         (self._consumer.incremental_assign if self._settings.is_incremental else self._consumer.assign)(
             partitions
         )
         self._owned |= set(map(_partition_id, partitions))
         self._pause_merged()
         self._is_rebalancing = False
+
+    def _starts(self, partitions: Collection[Partition]) -> dict[Partition, int]:
+        asked = [TopicPartition(*each) for each in partitions]
+        starts = self._handover.starts(ask(self._consumer.committed, asked, self._settings.timeout))
+        self._losses.expected |= starts
+        return starts
 
     def _on_revoked(self, _: object, partitions: list[TopicPartition]) -> None:
         """The partitions' next owner starts from the committed offsets, so this member must not move them."""
@@ -330,8 +340,6 @@ class KafkaConsumer:
     def _take(self, record: Any) -> Received | None:
         partition = record.topic(), record.partition()
         self._positions[partition] = self._offsets[partition] = record.offset() + 1
-        if record.offset() < self._taken_by_others.get(partition, 0):
-            return None
         return received_from(record, self._selection)
 
 

@@ -6,13 +6,20 @@ from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaExcep
 from confluent_kafka.admin import AdminClient
 
 from postroad.brokers.protocol import BrokerError
+from postroad.brokers.transports.kafka.handover import commands_taken
 from postroad.brokers.transports.kafka.health import Health
 from postroad.brokers.transports.kafka.merging import Partition
 from postroad.brokers.transports.kafka.settings import GROUP_PREFIX, Settings
 from postroad.brokers.transports.kafka.shards import groups_overlap
 
-# The metadata of an offset that a command's handler commits. Groups that only pass over commands have none.
-HANDLER = "postroad.handler"
+# Not every cluster shows every group. Asking again would not help with these.
+_NOT_SHOWN = (
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_ID_NOT_FOUND,
+    KafkaError.UNSUPPORTED_VERSION,
+    KafkaError._UNSUPPORTED_FEATURE,
+)
 
 
 class Groups:
@@ -25,11 +32,11 @@ class Groups:
         self._admin = settings.admin(AdminClient, self._health.on_error)
         try:
             listed = self._admin.list_consumer_groups(request_timeout=settings.timeout).result()
-            self._names, errors = [group.group_id for group in listed.valid], listed.errors
+            self._names, self._errors = [group.group_id for group in listed.valid], listed.errors
         except KafkaException as failure:
-            self._names, errors = [], [failure.args[0]]
-        if errors and settings.shard:  # Only a shard insists, because not every cluster lists its groups.
-            raise self._health.explain(errors[0])
+            self._names, self._errors = [], [failure.args[0]]
+        if self._errors and settings.shard:  # Only a shard insists on seeing them.
+            raise self._health.explain(self._errors[0])
 
     def check_no_overlap(self) -> None:
         """A new group starts at the oldest record, so it would handle again what another store has."""
@@ -43,21 +50,24 @@ class Groups:
 
     def taken_by_others(self, command_topics: Collection[str]) -> dict[Partition, int]:
         """The offsets below which other services, which had the handlers before, have taken the commands."""
-        others = [name for name in self._names if name.startswith(GROUP_PREFIX) and name != self._own]
+        if not command_topics:
+            return {}
         requests = [
             self._admin.list_consumer_group_offsets(
                 [ConsumerGroupTopicPartitions(name)], request_timeout=self._settings.timeout
             )[name]
-            for name in (others if command_topics else ())
+            for name in self._names
+            if name.startswith(GROUP_PREFIX) and name != self._own
         ]
         # All are awaited first, so that no error drops the client while a request is under way.
-        for failure in [each.exception() for each in requests]:
-            if failure and failure.args[0].code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
-                raise self._health.explain(failure.args[0])
+        failures = [failure.args[0] for each in requests if (failure := each.exception())]
+        for error in (*self._errors, *failures):
+            if error.code() not in _NOT_SHOWN:
+                raise self._health.explain(error)
         taken: dict[Partition, int] = {}
         for answer in (each.result() for each in requests if not each.exception()):
             for each in answer.topic_partitions or ():
-                if each.topic in command_topics and each.metadata == HANDLER:
+                if each.topic in command_topics and (offset := commands_taken(each)):
                     partition = each.topic, each.partition
-                    taken[partition] = max(each.offset, taken.get(partition, 0))
+                    taken[partition] = max(offset, taken.get(partition, 0))
         return taken

@@ -20,6 +20,15 @@ from postroad.brokers.transports.kafka.topics import Selection, Topics
 from postroad.core.messages.topics import REPLY_CHANNELS
 
 
+def ask(
+    request: Callable[..., list[TopicPartition]], asked: list[TopicPartition], timeout: float
+) -> list[TopicPartition]:
+    answers = request(asked, timeout) if asked else []
+    if error := next((each.error for each in answers if each.error), None):
+        raise KafkaException(error)
+    return answers
+
+
 class OffsetLookup:
     """A client that fetches nothing, so its requests never queue behind a fetch that waits for records.
 
@@ -41,10 +50,7 @@ class OffsetLookup:
     def _ask(
         self, request: Callable[..., list[TopicPartition]], asked: list[TopicPartition]
     ) -> dict[Partition, int]:
-        answers = request(asked, self._timeout) if asked else []
-        if error := next((each.error for each in answers if each.error), None):
-            raise KafkaException(error)
-        return {(each.topic, each.partition): each.offset for each in answers}
+        return {(each.topic, each.partition): each.offset for each in ask(request, asked, self._timeout)}
 
     def close(self) -> None:
         with suppress(KafkaException, RuntimeError):  # RuntimeError means that it is closed already.

@@ -18,6 +18,7 @@ from postroad.brokers.transports.kafka.health import Health
 from postroad.brokers.transports.kafka.settings import Settings
 from postroad.core.errors import DeclarationError
 from postroad.core.messages.topics import EMPTY_SPLITS, REPLY_CHANNELS, is_pattern, matches
+from postroad.core.messages.types import type_named
 
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 
@@ -61,8 +62,9 @@ class Topics:
         return topics
 
     def of_commands(self, interests: Sequence[Interest]) -> set[str]:
-        """Bound topics are left out, as each service may take another system's records in its own way."""
-        return {channel for channel, kind in interests if kind == "command" and channel not in self._routes}
+        """The commands' own topics. Several services may read a bound topic, or one that `on=` names."""
+        named = {channel for channel, kind in interests if kind == "command"} - self._routes.keys()
+        return {name for name in named if (declared := type_named(name)) and declared.kind == "command"}
 
     def select(self, interests: Sequence[Interest], existing: Collection[str]) -> Selection:
         named = self.named(interests)
