@@ -199,6 +199,26 @@ def test_a_blob_that_a_codec_hides_is_held_by_its_message_and_by_a_workflow(stor
     assert seen == [b"1", b"2"] and not list((tmp_path / "blobs").iterdir())
 
 
+def test_a_hidden_blob_that_a_translator_adds_is_held(sqlite_url, tmp_path, later):
+    bus, seen = Bus("scans"), []
+    blobs = ClaimCheck(bus, tmp_path / "blobs")
+
+    @bus.translator(on="scans.bare", to="scans.bundle")
+    def add_cover(bundle: Bundle) -> Bundle:
+        return Bundle(bundle.number, [blobs.put(b"cover"), *bundle.pages])
+
+    @bus.aggregator(by="number", size=2, timeout=20 * DAY)
+    def bind(group: Group[Bundle]) -> None:
+        seen.extend(blobs.read(page) for bundle in group for page in bundle.pages)
+
+    with Harness(bus, store=sqlite_url) as test:
+        for page in b"1", b"2":
+            bus.send(Bundle("1", [blobs.put(page)]), to="scans.bare")
+            later(test, blobs)
+            later(test, blobs)
+    assert seen == [b"cover", b"1", b"cover", b"2"]
+
+
 def test_a_service_with_a_store_of_its_own_keeps_the_blob(place, later):
     sender, receiver = Bus("sender"), Bus("receiver")
     ours, theirs = ClaimCheck(sender, **place), ClaimCheck(receiver, **place)

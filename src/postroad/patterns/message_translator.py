@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from postroad.core.messages.envelope import Headers
-from postroad.core.messages.outgoing import REPLIER, SendOptions, keep_priority
+from postroad.core.messages.outgoing import BLOBS, REPLIER, SendOptions, keep_priority
 from postroad.core.messages.replies import ANSWERS
 from postroad.core.messages.types import type_named
 from postroad.core.runs.signals import Reject
@@ -12,7 +12,7 @@ from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.pattern import Pattern
 
 # These headers describe the original body, or mark the original as a reply, so they are not copied.
-_DROPPED_HEADERS = ("dataschema", "dataversion", REPLIER, ANSWERS)
+_DROPPED_HEADERS = ("dataschema", "dataversion", BLOBS, REPLIER, ANSWERS)
 
 
 class MessageTranslator(Pattern):

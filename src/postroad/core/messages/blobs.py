@@ -26,7 +26,7 @@ class Blob:
 
 
 def hidden_references(message: object, body: bytes) -> list[str]:
-    """Those that a search of the body would miss, because the codec has compressed or encrypted them."""
+    """The message's references that its body does not have as text."""
     references = {each.reference for each, _ in walk(message) if isinstance(each, Blob)}
     return sorted(references - {PREFIX + each for each in mentioned_in([body])})
 

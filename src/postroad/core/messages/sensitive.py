@@ -15,6 +15,7 @@ import msgspec
 from postroad.core.errors import CodecUnavailable
 from postroad.core.messages.body_shape import Shape
 from postroad.core.messages.delivery import Delivery
+from postroad.core.messages.outgoing import BLOBS
 from postroad.core.messages.raw import PROBLEM, RAW
 from postroad.core.messages.types import MessageType, all_sensitive_names, type_named
 from postroad.core.serialization.content_types import is_json
@@ -76,8 +77,8 @@ def _has_any(value: Any, fields: FieldNames) -> bool:
 
 
 def masked(value: Any, names: Collection[str]) -> Any:
-    """Mask headers or a pattern's state. Intake's own headers may quote the message, so they are masked."""
-    return _masked(value, FieldNames([*names, PROBLEM, RAW] if names else ()))
+    """Mask headers or a pattern's state. Postroad's own headers may quote the message, so they are masked."""
+    return _masked(value, FieldNames([*names, BLOBS, PROBLEM, RAW] if names else ()))
 
 
 def _masked(value: Any, fields: FieldNames) -> Any:

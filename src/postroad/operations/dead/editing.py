@@ -15,7 +15,7 @@ from postroad.core.messages import topics
 from postroad.core.messages.alerts import dead_letter_ref
 from postroad.core.messages.hidden_errors import safe_problem
 from postroad.core.messages.keys import key_text
-from postroad.core.messages.outgoing import ANY_SOURCE
+from postroad.core.messages.outgoing import ANY_SOURCE, blob_header
 from postroad.core.messages.raw import PROBLEM
 from postroad.core.messages.sensitive import MASK, FieldNames
 from postroad.core.messages.types import MessageType, type_named
@@ -98,6 +98,10 @@ class Editor:
         edited = msgspec.structs.replace(
             stored, id=id, key=key, tenant=tenant or stored.tenant, content_type=content_type, body=body
         )
+        if (declared := type_named(stored.type)) and (blobs := blob_header(declared, body, stored.version)):
+            edited = msgspec.structs.replace(
+                edited, encoded_headers=limits.encode_headers({**stored.headers, **blobs})
+            )
         # An edit in a detour's filter must count for the letter's own subscription, as in a later replay.
         owners = self.tx.dead_letters.take_back(letter.subscription, [letter.message])
         letter = msgspec.structs.replace(letter, subscription=owners.get(letter.message, letter.subscription))

@@ -8,7 +8,7 @@ import msgspec
 
 from postroad.core.errors import InvalidMessage
 from postroad.core.messages.delivery import Delivery
-from postroad.core.messages.outgoing import BLOBS, Outgoing
+from postroad.core.messages.outgoing import BLOBS, Outgoing, blob_header
 from postroad.core.messages.types import MessageType, type_named
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.core.serialization.custom import CustomCodec
@@ -35,15 +35,15 @@ class Recorded(msgspec.Struct, array_like=True, gc=False, omit_defaults=True):
 
     @classmethod
     def with_content(cls, id: str, type: str, version: int, content: bytes | None) -> "Recorded":
-        return cls(id, type, version, None if content is None else content.decode("latin-1"))
+        declared = type_named(type)
+        blobs = blob_header(declared, content, version).get(BLOBS, "") if declared else ""
+        return cls(id, type, version, None if content is None else content.decode("latin-1"), str(blobs))
 
     @classmethod
     def arrived(cls, message: Delivery) -> "Recorded":
         """A field that the sender left to a default factory must have the same value in every replay."""
         recorded, declared = cls.of(message), type_named(message.type)
-        if declared and declared.may_hide_blobs:
-            recorded.blobs = str(message.headers.get(BLOBS, ""))
-        elif declared and not isinstance(declared.codec, CustomCodec):
+        if declared and not isinstance(declared.codec, CustomCodec):
             with suppress(InvalidMessage):
                 if (decoded := recorded.decode(declared)) != recorded.decode(declared):
                     return cls.with_content(
