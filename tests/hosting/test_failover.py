@@ -1,4 +1,4 @@
-"""A real standby is promoted under load."""
+"""A real standby is promoted under load, and a server goes away while a worker starts."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -113,3 +113,18 @@ def test_a_postgres_connection_that_has_become_read_only_is_dropped(postgres_url
         bus.send(Ping())
     with psycopg.connect(postgres_url) as db:
         assert db.execute("select count(*) from postroad.message").fetchall() == [(1,)]
+
+
+def test_a_first_worker_waits_for_postgres_if_only_its_handlers_cannot_connect(
+    postgres, postgres_url, new_project
+):
+    with Proxy(postgres) as proxy:
+        project = new_project(postgres_url)
+        project.load("tests.hosting.apps.ledger", ENGINE=proxy.url_for(postgres_url))
+        proxy.cut(new=True)
+        service = project.start()
+        eventually(lambda: "could not start" in service.log)
+        proxy.restore()
+        service.ready()
+        assert "trying again" in service.log and "Traceback" not in service.log
+        assert service.stop() == 0

@@ -33,6 +33,12 @@ def sqlstate(error: BaseException | None) -> str | None:
     return None
 
 
+def is_connection_failure(error: BaseException) -> bool:
+    """With no answer from the server there is no code. asyncpg then raises `OSError`, as sockets do."""
+    names = {each.__name__ for each in type(error).__mro__}
+    return isinstance(error, OSError) or "OperationalError" in names  # the name that the DB-API prescribes
+
+
 def is_conflict(error: BaseException) -> bool:
     """A serialization failure, deadlock or lock timeout. The connection is still usable afterwards."""
     return sqlstate(error) in ("40001", "40P01", "55P03")

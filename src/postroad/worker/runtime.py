@@ -8,9 +8,10 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextma
 from typing import Any, Self, TypeVar
 
 from postroad.core.coroutines import run_now
-from postroad.core.errors import DeclarationError
+from postroad.core.errors import DeclarationError, StoreUnavailable, describe
 from postroad.core.handlers.resources import Resource
 from postroad.core.runs.settlement import Settlement
+from postroad.drivers.errors import is_connection_failure
 from postroad.sending.backpressure import Throttle
 from postroad.telemetry.logs import label_records_of_runs, log_failures
 from postroad.worker.application import Application
@@ -81,7 +82,7 @@ class Runtime:
                 self._provide(resource)
             for db_class, runner in {each.db_class: each for each in self.runners}.items():
                 if db_class:
-                    self.complete(runner, self._check_connection(db_class, runner.id))
+                    self._check_db_class(db_class, runner)
             self._stack = opening.pop_all()
         return self
 
@@ -132,6 +133,15 @@ class Runtime:
         stack = AsyncExitStack()
         self._stack.callback(lambda: self.loop.wait(stack.aclose()))
         return self.loop.wait(stack.enter_async_context(asynccontextmanager(call)(**arguments)))
+
+    def _check_db_class(self, db_class: type, runner: SubscriptionRunner) -> None:
+        """An outage is reported as one, so that the supervisor tries again instead of exiting."""
+        try:
+            self.complete(runner, self._check_connection(db_class, runner.id))
+        except Exception as error:
+            if is_connection_failure(error) or self.store.is_transient(error):
+                raise StoreUnavailable(self.store.address.scrub(describe(error))) from None
+            raise
 
     async def _check_connection(self, db_class: type, owner: int) -> None:
         provider = await self.connections.take(db_class, owner)
