@@ -4,12 +4,15 @@ SQLite's own lock has no queue, so a busy writer starves the rest. This lock als
 apart from commits: most versions of SQLite can corrupt a database when the two overlap.
 """
 
+from __future__ import annotations
+
 import fcntl
 import os
 import sqlite3
 import struct
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -65,6 +68,37 @@ def try_lock(file: int) -> bool:
     return True
 
 
+class FifoLock:
+    """A `threading.Lock` lets the thread that releases it take it again ahead of those that wait."""
+
+    def __init__(self) -> None:
+        self._mutex = threading.Lock()
+        self._tickets: deque[threading.Lock] = deque()  # the holder's, and then each waiter's
+
+    def acquire(self, timeout: float) -> bool:
+        ticket = threading.Lock()
+        ticket.acquire()
+        with self._mutex:
+            self._tickets.append(ticket)
+            has_turn = len(self._tickets) == 1
+        try:
+            has_turn = has_turn or ticket.acquire(timeout=timeout)
+        finally:
+            if not has_turn:
+                self._leave(ticket)
+        return has_turn
+
+    def release(self) -> None:
+        self._leave(self._tickets[0])
+
+    def _leave(self, ticket: threading.Lock) -> None:
+        with self._mutex:
+            was_first = self._tickets[0] is ticket
+            self._tickets.remove(ticket)
+            if was_first and self._tickets:
+                self._tickets[0].release()
+
+
 class WriteLock:
     def __init__(self, address: Address) -> None:
         self._address = address
@@ -79,7 +113,7 @@ class WriteLock:
         with self._opening:
             if self._pid != os.getpid():
                 self._files.close()
-                self._threads = threading.Lock()
+                self._threads = FifoLock()
                 self._queue, self._file = (
                     open_lock(lock_folder(self._address) / name) for name in ("queue", "gate")
                 )
