@@ -19,7 +19,7 @@ from tests.support.waiting import eventually
 )
 def test_a_failed_publish_parks_its_messages_only_for_the_sake_of_another_broker(brokers, reason):
     links = {name: Mock(is_up=True, publish=Mock(return_value=None)) for name in brokers}
-    [outcome] = Forwarding(Mock(), Mock(links=links), Mock(), [])._publish("own", [Mock()])
+    [outcome] = Forwarding(Mock(), Mock(links=links), Mock(), [])._publish("own", [Mock(kind="event")])
     assert outcome.reason == reason
 
 
@@ -42,7 +42,7 @@ def test_a_claim_in_doubt_is_not_given_back_as_unsent_while_the_store_is_away():
     service, link = Mock(), Mock(publish=Mock(side_effect=BrokerUnavailable("no confirmation came")))
     service.store.relays.record_in_doubt.side_effect = StoreUnavailable("the network is down")
     with pytest.raises(ClaimLost):
-        Forwarding(service, Mock(links={"own": link}), Mock(), [])._publish("own", [Mock()])
+        Forwarding(service, Mock(links={"own": link}), Mock(), [])._publish("own", [Mock(kind="event")])
 
 
 def test_a_slow_answer_of_the_store_lets_no_workers_clock_stamp_a_record():
