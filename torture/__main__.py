@@ -88,7 +88,7 @@ def main() -> int:
         for done in as_completed(running):
             plan, error = running[done], done.exception()
             results[plan] = Result(plan, error=f"{type(error).__name__}: {error}") if error else done.result()
-            print(f"{plan.name}: {'passed' if results[plan].has_passed else 'FAILED'}", flush=True)
+            print(report.outcome(results[plan]), flush=True)
 
     print("", *report.summary([results[plan] for plan in planned]), sep="\n\n")
     has_passed = all(result.has_passed for result in results.values())

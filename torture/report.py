@@ -31,6 +31,15 @@ def _planted(result: Result) -> list[object]:
     return [result.plan.plant, finding, result.verdict.counts[finding], "yes" if result.has_passed else "NO"]
 
 
+def outcome(result: Result) -> str:
+    """Printed as soon as a trial ends, since the summary may be most of an hour away."""
+    if result.has_passed:
+        return f"{result.plan.name}: passed"
+    return "\n  ".join(
+        [f"{result.plan.name}: FAILED", *filter(None, [result.error]), *result.verdict.examples]
+    )
+
+
 def summary(results: Sequence[Result]) -> Iterator[str]:
     findings = [finding.capitalize() for finding in FINDINGS]
     if trials := [each for each in results if not each.plan.plant and not each.error]:
@@ -48,8 +57,5 @@ def summary(results: Sequence[Result]) -> Iterator[str]:
             ["Broken on purpose", "Must show as", "Found", "Caught"],
             *map(_planted, planted),
         )
-    for each in results:
-        if not each.has_passed:
-            yield "\n  ".join(
-                [f"{each.plan.name} FAILED", *filter(None, [each.error]), *each.verdict.examples]
-            )
+    if failed := [each.plan.name for each in results if not each.has_passed]:
+        yield f"FAILED: {', '.join(failed)}. The findings are above."

@@ -108,6 +108,12 @@ def test_a_rerun_needs_a_fault_on_its_service_or_a_shared_transaction(kind, time
     )
 
 
+@pytest.mark.parametrize(("frozen", "extra"), [("bank-1", 0), ("shop-3", 1)])
+def test_a_thawed_worker_may_start_a_run_that_another_has_taken_over(frozen, extra):
+    ran = [Run(3, "bank-2", ("payment", "a", 1)), Run(5, "bank-1", ("payment", "a", 1))]
+    assert findings(runs.verify, ran, [Disturbance(0, 6, frozen)], False)["extra runs"] == extra
+
+
 @pytest.mark.parametrize(
     ("place", "disturbances", "starved"),
     [(5, [], 0), (6, [], 1), (6, [(2, 3, None)], 0), (6, [(0, 9, None)], 1)],

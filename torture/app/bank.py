@@ -1,6 +1,7 @@
 """The bank, with a handler of each kind."""
 
 import os
+import time
 import uuid
 from datetime import timedelta
 
@@ -93,6 +94,8 @@ def move(movement: Deposit | Withdrawal, db: Db, ctx: Context) -> None:
 @plain.handler(batch=50)
 def write_report(report: Report, db: Db, ctx: Context) -> None:
     begin("report", report, ctx)
+    # Turns are taken between claims, and one claim of a handler that takes no time can be a whole flood.
+    time.sleep(0.002)
     record(db, "report", report)
 
 

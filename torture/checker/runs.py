@@ -27,8 +27,10 @@ def verify(
             first[run.name] = run.at
             continue
         verdict.checked["reruns"] += 1
+        # A worker that thaws may still start a run whose claim was taken over, so either service counts.
+        struck = (None, before.service, run.service)
         if any(
-            each.service in (None, before.service) and each.since <= run.at and before.at <= each.until
+            each.service in struck and each.since <= run.at and before.at <= each.until
             for each in disturbances
         ):
             del unexplained[run.name]
