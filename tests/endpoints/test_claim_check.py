@@ -219,6 +219,22 @@ def test_a_hidden_blob_that_a_translator_adds_is_held(sqlite_url, tmp_path, late
     assert seen == [b"cover", b"1", b"cover", b"2"]
 
 
+def test_copied_headers_do_not_replace_a_messages_hidden_blobs(sqlite_url, tmp_path, later):
+    bus, covers = Bus("scans"), []
+    blobs = ClaimCheck(bus, tmp_path / "blobs")
+
+    @bus.handler(on="scans.bare")
+    def add_cover(bundle: Bundle, ctx: Context) -> None:
+        covers.append(blobs.put(b"cover"))
+        ctx.send(Bundle(bundle.number, covers), delay=100 * DAY, headers=dict(ctx.headers))
+
+    with Harness(bus, store=sqlite_url) as test:
+        bus.send(Bundle("1", [blobs.put(b"page")]), to="scans.bare")
+        for _ in range(3):
+            later(test, blobs)
+        assert blobs.read(covers[0]) == b"cover"
+
+
 def test_a_service_with_a_store_of_its_own_keeps_the_blob(place, later):
     sender, receiver = Bus("sender"), Bus("receiver")
     ours, theirs = ClaimCheck(sender, **place), ClaimCheck(receiver, **place)

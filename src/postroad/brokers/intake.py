@@ -21,7 +21,7 @@ from postroad.core.backoff import backoff
 from postroad.core.errors import CodecUnavailable, DeclarationError, Overloaded, StoreError
 from postroad.core.limits import decode_headers
 from postroad.core.messages.ids import new_id
-from postroad.core.messages.outgoing import HANDED_OVER, Outgoing
+from postroad.core.messages.outgoing import HANDED_OVER, Outgoing, add_headers, handed_over_by
 from postroad.sending.intake import Intake
 from postroad.stores.protocol import MAX_BATCH, Store
 from postroad.telemetry.logs import log, report_transient_error
@@ -170,13 +170,18 @@ def _own_commands(bus: str, duplicates: Sequence[Outgoing]) -> list[Outgoing]:
 
     They are in the log because they passed through here, which does not show that anyone handled them.
     """
-    return [
-        msgspec.structs.replace(message, conflict=_CAME_BACK, scope=" returned")
-        for message in duplicates
-        if message.kind != "event"
-        and not message.conflict
-        and bus in (message.source, decode_headers(message.headers).get(HANDED_OVER))
-    ]
+    returned = []
+    for message in duplicates:
+        if message.kind == "event" or message.conflict:
+            continue
+        route = handed_over_by(decode_headers(message.headers))
+        if bus == message.source or bus in route:
+            # Only a redelivery is a duplicate: not another sender's id, and not a second return.
+            digest = hashlib.sha256(msgspec.json.encode([message.scope, route])).hexdigest()[:16]
+            letter = msgspec.structs.replace(message, conflict=_CAME_BACK, scope=f" returned-{digest}")
+            add_headers(letter, {HANDED_OVER: " ".join(route or [bus])})
+            returned.append(letter)
+    return returned
 
 
 def _assign_content_ids(store: Store, without_id: Sequence[tuple[Received, Outgoing]]) -> None:

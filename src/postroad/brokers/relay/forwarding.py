@@ -16,7 +16,7 @@ from postroad.brokers.relay.subscription import Relay
 from postroad.core.errors import ClaimLost, StoreUnavailable
 from postroad.core.messages import topics
 from postroad.core.messages.delivery import Delivery, Transition
-from postroad.core.messages.outgoing import HANDED_OVER
+from postroad.core.messages.outgoing import HANDED_OVER, handed_over_by
 from postroad.core.messages.replies import reply_channel
 from postroad.core.messages.types import type_named
 from postroad.core.waits import BrokerWait
@@ -187,6 +187,8 @@ def _wake_parked(claim: Claim, delivery: Delivery) -> None:
 
 def _departure(delivery: Delivery, bus: str) -> Departure:
     envelope = delivery.envelope()
-    if delivery.kind != "event" and delivery.source != bus:
-        envelope = msgspec.structs.replace(envelope, headers={**envelope.headers, HANDED_OVER: bus})
+    earlier = handed_over_by(envelope.headers)
+    if delivery.kind != "event" and (delivery.source != bus or earlier):
+        headers = {**envelope.headers, HANDED_OVER: " ".join([*earlier, bus])}
+        envelope = msgspec.structs.replace(envelope, headers=headers)
     return Departure(envelope, delivery.kind)

@@ -28,7 +28,7 @@ ALERT = "postroadalert"  # on whatever a `DeadLettered` event causes, so that al
 CLEANUP = "postroadcleanup"  # on a compensation and whatever it causes, so that no cancellation withdraws it
 REVISION = "postroadrevision"  # on a message that replaced another with its id: what tells the two apart
 BLOBS = "postroadblobs"  # the references to blobs that a codec has hidden, so that a sweep finds them
-HANDED_OVER = "postroadhandedover"  # on another service's command: the bus that published it again
+HANDED_OVER = "postroadhandedover"  # the buses that a command has passed through unhandled, in order
 ERASED = "postroaderased"  # the only header that a reader of an erased message sees
 
 ERASURE_SOURCE = "postroad.erasure"  # of the `Fault` that answers an erased request
@@ -262,7 +262,13 @@ def keep_priority(outgoing: Outgoing, cause: Delivery) -> None:
 def add_headers(outgoing: Outgoing, headers: Headers) -> None:
     if headers:
         earlier = limits.decode_headers(outgoing.headers)
-        outgoing.headers = limits.encode_headers({**earlier, **headers})
+        # Headers that were copied from another message name that message's blobs.
+        own_blobs = {BLOBS: earlier[BLOBS]} if BLOBS in earlier else {}
+        outgoing.headers = limits.encode_headers({**earlier, **headers, **own_blobs})
+
+
+def handed_over_by(headers: Headers) -> list[str]:
+    return str(headers.get(HANDED_OVER, "")).split()
 
 
 def _apply(outgoing: Outgoing, options: SendOptions) -> None:
