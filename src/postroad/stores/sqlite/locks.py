@@ -12,7 +12,6 @@ import sqlite3
 import struct
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -72,19 +71,20 @@ class FifoLock:
     """A `threading.Lock` lets the thread that releases it take it again ahead of those that wait."""
 
     def __init__(self) -> None:
-        self._mutex = threading.Lock()
-        self._tickets: deque[threading.Lock] = deque()  # the holder's, and then each waiter's
+        self._mutex = threading.RLock()  # A signal handler that sends must not wait for its own thread.
+        self._tickets: list[threading.Lock] = []  # the holder's, and then each waiter's
 
     def acquire(self, timeout: float) -> bool:
         ticket = threading.Lock()
         ticket.acquire()
-        with self._mutex:
-            self._tickets.append(ticket)
-            has_turn = len(self._tickets) == 1
+        has_turn = False
         try:
-            has_turn = has_turn or ticket.acquire(timeout=timeout)
+            with self._mutex:
+                self._tickets.append(ticket)
+                is_first = self._tickets[0] is ticket
+            has_turn = is_first or ticket.acquire(timeout=timeout)
         finally:
-            if not has_turn:
+            if not has_turn and ticket in self._tickets:
                 self._leave(ticket)
         return has_turn
 
@@ -147,8 +147,10 @@ class WriteLock:
                 with suppress(OSError):  # a full disk must not hide how the transaction went
                     os.pwrite(self._file, _TIMES.pack(time.time(), time.time() - run_began), 0)
         finally:
-            fcntl.flock(self._file, fcntl.LOCK_UN)
-            self._threads.release()
+            try:
+                fcntl.flock(self._file, fcntl.LOCK_UN)
+            finally:
+                self._threads.release()  # even after a KeyboardInterrupt, which a notebook survives
 
     def _await(self, file: int, deadline: float) -> None:
         pause = 0.0001
