@@ -11,7 +11,7 @@ import pytest
 from servers import Postgres, Proxy
 from servers.standby import Standby
 
-from postroad import Bus, StoreUnavailable, command
+from postroad import Bus, PostroadError, StoreUnavailable, command
 from tests.support.database import query
 from tests.support.installed import installed
 from tests.support.records import unfinished
@@ -128,3 +128,12 @@ def test_a_first_worker_waits_for_postgres_if_only_its_handlers_cannot_connect(
         service.ready()
         assert "trying again" in service.log and "Traceback" not in service.log
         assert service.stop() == 0
+
+
+def test_a_start_that_keeps_failing_ends_with_the_cause(postgres, postgres_url, new_project, monkeypatch):
+    monkeypatch.setattr("postroad.supervisor.supervisor._START_TIMEOUT", 0.5)
+    with Proxy(postgres) as proxy:
+        app = new_project(postgres_url).load("tests.hosting.apps.ledger", ENGINE=proxy.url_for(postgres_url))
+        proxy.cut(new=True)
+        with pytest.raises(PostroadError, match="cannot open the Session for handlers"), app.bus.running():
+            pass

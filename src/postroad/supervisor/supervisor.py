@@ -18,6 +18,8 @@ from postroad.worker.application import Application
 _MAX_CONNECTIONS = 3  # for its maintenance tasks; a heartbeat that finds none free opens a fourth
 EXIT_MARGIN = 5.0  # for a worker to close its resources, and for the store to take back its claims
 _MAX_RESTART_BACKOFF = 5.0
+# A wrong password can look like an outage, so the first worker is tried for no longer than this.
+_START_TIMEOUT = 60.0
 _STALLED_AFTER = 60.0  # seconds without a turn of the main loop
 
 
@@ -45,6 +47,7 @@ class Supervisor:
         self._until_idle = False
         self._restart_backoff = 0.0
         self._next_start = 0.0
+        self._start_deadline = float("inf")
         self._watched_at = float("inf")  # a long migration at the start does not count as a stall
 
     def stop(self) -> None:
@@ -84,6 +87,7 @@ class Supervisor:
             log.info("%s: left to other workers: %s", self._app.name, ", ".join(sorted(self._app.excluded)))
         self._warn_of_undeclared()
         self._maintenance.start()
+        self._start_deadline = time.monotonic() + _START_TIMEOUT
         try:
             while not self._stop_requests and not (self._until_idle and self._is_idle(ids)):
                 self._start_missing_workers()
@@ -147,7 +151,8 @@ class Supervisor:
         failure = worker.cannot_start
         was_killed = (worker.exit_code or 0) in (-signal.SIGKILL, -signal.SIGTERM)
         cause = failure.error if failure else worker.crash
-        if not self.has_run.is_set() and not was_killed and not (failure and failure.is_transient):
+        may_recover = failure and failure.is_transient and time.monotonic() < self._start_deadline
+        if not self.has_run.is_set() and not was_killed and not may_recover:
             raise PostroadError(f"a worker could not start: {cause}")
         if not was_killed:
             log.warning("a worker could not start: %s; trying again", cause)

@@ -139,8 +139,10 @@ class Runtime:
         try:
             self.complete(runner, self._check_connection(db_class, runner.id))
         except Exception as error:
-            if is_connection_failure(error) or self.store.is_transient(error):
-                raise StoreUnavailable(self.store.address.scrub(describe(error))) from None
+            has_server = self.store.address.dialect == "postgresql"
+            if self.store.is_transient(error) or (has_server and is_connection_failure(error)):
+                cause = self.store.address.scrub(describe(error))
+                raise StoreUnavailable(f"cannot open the {db_class.__name__} for handlers: {cause}") from None
             raise
 
     async def _check_connection(self, db_class: type, owner: int) -> None:
