@@ -54,7 +54,10 @@ class KafkaPublisher:
         streams = {stream_of(message) for message in batch}
         missing = {stream: why for stream in streams if (why := self._check_topic(Interest(*stream)))}
         try:
-            return publish_in_key_order(batch, partial(self._send, missing), self._send_gapless)
+            # Across topics, a key's next message must wait for the confirm. `merging` relies on that.
+            return publish_in_key_order(
+                batch, partial(self._send, missing), self._send_gapless, spans_channels=False
+            )
         except KafkaException as failure:
             raise self._health.explain(failure.args[0]) from None
 
@@ -106,10 +109,6 @@ class KafkaPublisher:
         return [refusal or self._outcome(errors[index]) for index, refusal in enumerate(refusals)]
 
     def _send_gapless(self, messages: Sequence[Departure]) -> bool:
-        """Across topics, a key's next message must wait for the confirm. `merging` relies on that."""
-        channels: dict[str | None, str] = {}
-        if any(channels.setdefault(each.key, each.channel) != each.channel for each, _ in messages):
-            return False
         is_sent = self._gapless.send(messages, self._next_timestamp())
         self._confirmed_at = time.monotonic()
         return is_sent
