@@ -22,6 +22,7 @@ ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 _STALLED_AFTER = 75  # seconds with nothing handled, which is longer than any of Postroad's own timeouts
 _LAST_FAULT_TIMEOUT = 300  # seconds
+_KEEPING_UP = 0.9  # the least share of the messages sent by then that is handled before a fault begins
 _QUIET_FOR = 1.5
 _MAX_TRIES = 20
 
@@ -52,6 +53,7 @@ class Trial:
         self._cluster = cluster
         self._seed = f"{plan.seed} {plan.setup}"
         self._result = Result(plan, full_disk=cluster.disk.method)
+        self._has_stalled = False
 
     def run(self) -> Result:
         plan, cluster, result = self._plan, self._cluster, self._result
@@ -100,6 +102,7 @@ class Trial:
                 for each in planned:
                     while time.monotonic() < began + each.at:
                         self._tick()
+                    began += self._await_effects(_KEEPING_UP * plan.messages * each.at / plan.seconds)
                     injections.append(pool.submit(self._inject, each))
                 deadline = time.monotonic() + _LAST_FAULT_TIMEOUT
                 while not all(each.done() for each in injections) and time.monotonic() < deadline:
@@ -107,6 +110,21 @@ class Trial:
             finally:
                 cluster.stopping.set()
         self._result.faults.update(filter(None, (each.result() for each in injections)))
+
+    def _await_effects(self, wanted: float) -> float:
+        """Returns the seconds waited. Otherwise a slow machine would do most of its work after the faults."""
+        began = changed_at = time.monotonic()
+        effects = 0
+        while not self._has_stalled:
+            with suppress(*database.ERRORS):
+                if effects != (latest := self._effects()):
+                    effects, changed_at = latest, time.monotonic()
+            if effects >= wanted:
+                break
+            self._has_stalled = time.monotonic() > changed_at + _STALLED_AFTER
+            for _ in range(5):
+                self._tick()
+        return time.monotonic() - began
 
     def _inject(self, planned: faults.Planned) -> str | None:
         """A fault that finds no target is tried again. It counts only once it has been injected."""
@@ -125,15 +143,17 @@ class Trial:
         urls = self._cluster.admin_urls
         return sum(database.query(url, f"select count(*) from {rows}")[0][0] for url in urls)
 
+    def _effects(self) -> int:
+        """Nearly their count, and far quicker to read."""
+        urls = self._cluster.admin_urls
+        return sum(database.query(url, "select max(position) from effect")[0][0] or 0 for url in urls)
+
     def _progress(self) -> tuple[int, int, int]:
         """The effects so far, the messages that are left, and the ticks that are left."""
         cluster = self._cluster
         [(ticked,)] = database.query(cluster.admin_url_of["bank"], "select coalesce(max(at), 0) from tick")
-        effects = sum(
-            database.query(url, "select max(position) from effect")[0][0] or 0 for url in cluster.admin_urls
-        )
         left = self._count(f"{checker.UNFINISHED} and d.state <> 'dead'")
-        return effects, left, max(0, int(self._period[1]) - ticked)
+        return self._effects(), left, max(0, int(self._period[1]) - ticked)
 
     def _drain(self, senders: subprocess.Popen[bytes]) -> checker.Verdict:
         """Wait until the books are complete or progress stalls. No dead letter is retried meanwhile."""
