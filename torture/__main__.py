@@ -81,7 +81,7 @@ def main() -> int:
     print(f"Seed {options.seed}: {', '.join(plan.name for plan in planned)}. Logs: {folder}", flush=True)
     results: dict[Plan, Result] = {}
     # A trial needs about a core. With less, its workers miss heartbeats and timeouts that no fault explains.
-    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), _FORK) as pool:
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), _FORK, trial.ignore_signals) as pool:
         running = {pool.submit(run_unless_stopped, plan, folder): plan for plan in planned}
         for number in trial.ENDING_SIGNALS:
             signal.signal(number, stop_trials)

@@ -183,9 +183,14 @@ class Trial:
         return checker.check(cluster.folder, cluster.admin_urls, cluster.admin_url_of["bank"], self._period)
 
 
-def _exit_on_signal(*_: object) -> None:
+def ignore_signals() -> None:
+    """Between trials too, because a process that ends while it is idle hangs its pool."""
     for number in ENDING_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)  # a second signal must not leave servers and mounts behind
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _exit_on_signal(*_: object) -> None:
+    ignore_signals()  # a second signal must not leave servers and mounts behind
     raise SystemExit("it was told to stop")
 
 
@@ -194,7 +199,10 @@ def run(plan: Plan, folder: Path) -> Result:
     for number in ENDING_SIGNALS:
         signal.signal(number, _exit_on_signal)
     began = time.monotonic()
-    with Cluster(plan, folder / plan.name) as cluster:
-        result = Trial(plan, cluster).run()
+    try:
+        with Cluster(plan, folder / plan.name) as cluster:
+            result = Trial(plan, cluster).run()
+    finally:
+        ignore_signals()
     result.seconds = time.monotonic() - began
     return result
