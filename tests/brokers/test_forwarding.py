@@ -4,7 +4,7 @@ from unittest.mock import ANY, Mock
 import pytest
 
 from postroad import Envelope, StoreUnavailable
-from postroad.brokers import BrokerUnavailable
+from postroad.brokers import CONFIRMED, BrokerUnavailable, Departure
 from postroad.brokers.relay.forwarding import Forwarding
 from postroad.brokers.relay.link import BrokerLink
 from postroad.brokers.transports.kafka.publisher import KafkaPublisher
@@ -65,3 +65,26 @@ def test_a_timestamp_follows_the_last_confirm_however_old_the_stores_answer_is()
     publisher.set_time(1000.0, asked_at=time.monotonic() - 0.05)
     publisher._confirmed_at = time.monotonic()
     assert publisher._next_timestamp() >= 1000_050
+
+
+def test_a_record_that_is_confirmed_without_an_offset_is_sent_again_before_its_keys_next():
+    """A real broker does this to about one new topic in fifty, which is too rare to wait for."""
+    offsets, produced = iter([None, 0, 1, 2]), []
+
+    def produce(topic, body, key, on_delivery, **_):
+        produced.append(body)
+        on_delivery(None, Mock(offset=Mock(return_value=next(offsets))))
+
+    publisher = KafkaPublisher.__new__(KafkaPublisher)
+    publisher._producer, publisher._health = Mock(produce=produce), Mock()
+    publisher._topics, publisher._existing = Mock(topic_of=str), {"pay"}
+    publisher._confirmed_at = 0.0
+    publisher.set_time(time.time(), time.monotonic())
+    batch = [
+        Departure(
+            Envelope(id=id, channel="pay", type="pay", source="shop", key=id[0], body=id.encode()), "command"
+        )
+        for id in ("a1", "b1", "a2")
+    ]
+    assert publisher.publish(batch) == [CONFIRMED] * 3
+    assert produced == [b"a1", b"b1", b"a1", b"a2"]

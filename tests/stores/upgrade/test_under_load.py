@@ -36,7 +36,8 @@ def broker_url(request):
     if request.param == "no broker":
         return None
     url = request.getfixturevalue(request.param).url
-    return f"{url}?settle=0" if request.param == "rabbitmq" else f"{url}?partitions={WORKERS}"
+    # With several requests in flight, 0.1.0 can lose one of its first messages to a new Kafka partition.
+    return f"{url}?settle=0" if request.param == "rabbitmq" else f"{url}?partitions={WORKERS}&max.in.flight=1"
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from confluent_kafka import KafkaError, KafkaException, Producer
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from postroad.brokers import wire
 from postroad.brokers.protocol import (
@@ -92,20 +92,29 @@ class KafkaPublisher:
     ) -> list[Outcome | BatchRefusal]:
         errors: dict[int, KafkaError | None] = {}
 
-        def report(index: int, error: KafkaError | None, _: object) -> None:
-            errors[index] = error
+        def report(index: int, error: KafkaError | None, record: Message) -> None:
+            # librdkafka takes a request for written once a later one is, and then reports no offset. But a
+            # partition that is new to this producer can refuse the first request and accept the second.
+            if error is not None or record.offset() is not None:
+                errors[index] = error
 
-        timestamp = self._next_timestamp()
         refusals = [missing.get(stream_of(message)) for message in messages]
-        for index, message in enumerate(messages):
-            if refusals[index] is None:
+        unanswered = [index for index, refusal in enumerate(refusals) if refusal is None]
+        while unanswered:
+            timestamp = self._next_timestamp()
+            for index in unanswered:
                 try:
-                    _produce(self._producer, self._topics, message, timestamp, partial(report, index))
+                    _produce(self._producer, self._topics, messages[index], timestamp, partial(report, index))
                 except KafkaException as failure:
                     errors[index] = failure.args[0]
-        self._producer.flush()  # `message.timeout.ms` limits this wait.
-        self._confirmed_at = time.monotonic()
-        self._health.check()
+            self._producer.flush()  # `message.timeout.ms` limits this wait.
+            self._confirmed_at = time.monotonic()
+            self._health.check()
+            if errors.keys().isdisjoint(unanswered):
+                raise BrokerUnavailable(
+                    "Kafka confirmed records without an offset, so they may not be written"
+                )
+            unanswered = [index for index in unanswered if index not in errors]
         return [refusal or self._outcome(errors[index]) for index, refusal in enumerate(refusals)]
 
     def _send_gapless(self, messages: Sequence[Departure]) -> bool:
