@@ -17,6 +17,7 @@ from servers import Kafka, PgBouncer, Postgres, RabbitMQ
 
 from tests.support import forking
 from tests.support.browser import launched
+from tests.support.database import keeping_connections
 from tests.support.databases import Databases
 from tests.support.installed import installed
 from tests.support.project import STARTUP, Project
@@ -97,6 +98,12 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    with keeping_connections():
+        return (yield)
 
 
 def process_group(item):

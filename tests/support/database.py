@@ -9,6 +9,7 @@ from contextvars import ContextVar
 import psycopg
 
 _kept = ContextVar("connections by URL", default=None)
+os.register_at_fork(after_in_child=lambda: _kept.set(None))
 
 
 def is_sqlite(url):
@@ -37,7 +38,7 @@ def execute(db, sql, *parameters):
 
 
 def query(url, sql, *parameters):
-    """Run one statement on a new connection, and commit."""
+    """Run one statement, and commit."""
     kept = _kept.get()
     if kept is not None and not is_sqlite(url) and sql.lstrip().startswith("select"):
         if url in kept:
@@ -55,6 +56,9 @@ def query(url, sql, *parameters):
 @contextmanager
 def keeping_connections():
     """Lets `query` reuse its connection to read, as PostgreSQL takes far longer to connect than to answer."""
+    if _kept.get() is not None:
+        yield
+        return
     token = _kept.set(kept := {})
     try:
         yield
