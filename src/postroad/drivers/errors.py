@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from postroad.core.address import Address
 from postroad.core.errors import PostroadError
 
 
@@ -33,8 +34,10 @@ def sqlstate(error: BaseException | None) -> str | None:
     return None
 
 
-def is_connection_failure(error: BaseException) -> bool:
+def is_connection_failure(error: BaseException, address: Address) -> bool:
     """With no answer from the server there is no code. asyncpg then raises `OSError`, as sockets do."""
+    if address.dialect == "sqlite":
+        return False
     names = {each.__name__ for each in type(error).__mro__}
     return isinstance(error, OSError) or "OperationalError" in names  # the name that the DB-API prescribes
 

@@ -139,8 +139,7 @@ class Runtime:
         try:
             self.complete(runner, self._check_connection(db_class, runner.id))
         except Exception as error:
-            has_server = self.store.address.dialect == "postgresql"
-            if self.store.is_transient(error) or (has_server and is_connection_failure(error)):
+            if self.store.is_transient(error) or is_connection_failure(error, self.store.address):
                 cause = self.store.address.scrub(describe(error))
                 raise StoreUnavailable(f"cannot open the {db_class.__name__} for handlers: {cause}") from None
             raise
