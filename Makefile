@@ -51,7 +51,7 @@ demo: .venv/.base
 # This uses more processes than a small machine has cores, because many tests wait for a server or a lease.
 test: .venv/.with-dev
 	$(COMPILE)
-	$(PYTEST) --numprocesses 6 $(ARGS)
+	$(PYTEST) --numprocesses 4 $(ARGS)
 
 test-quick: .venv/.with-dev
 	$(COMPILE)
