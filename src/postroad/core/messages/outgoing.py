@@ -262,9 +262,12 @@ def keep_priority(outgoing: Outgoing, cause: Delivery) -> None:
 def add_headers(outgoing: Outgoing, headers: Headers) -> None:
     if headers:
         earlier = limits.decode_headers(outgoing.headers)
-        # Headers that were copied from another message name that message's blobs.
-        own_blobs = {BLOBS: earlier[BLOBS]} if BLOBS in earlier else {}
-        outgoing.headers = limits.encode_headers({**earlier, **headers, **own_blobs})
+        outgoing.headers = limits.encode_headers(merge_headers(earlier, headers))
+
+
+def merge_headers(own: Headers, added: Headers) -> Headers:
+    """A message keeps its own list of blobs, because headers copied from another name that one's."""
+    return {**own, **added, **({BLOBS: own[BLOBS]} if BLOBS in own else {})}
 
 
 def handed_over_by(headers: Headers) -> list[str]:

@@ -7,7 +7,7 @@ import msgspec
 from postroad.core.limits import decode_headers, encode_headers
 from postroad.core.messages.delivery import AWAITING_REKEY, Delivery, Transition
 from postroad.core.messages.ids import new_id
-from postroad.core.messages.outgoing import BLOBS, REPLY_TO, Outgoing
+from postroad.core.messages.outgoing import REPLY_TO, Outgoing, merge_headers
 from postroad.core.messages.replies import FAULT, TOKEN
 from postroad.core.messages.topics import PRIVATE
 from postroad.core.runs.unit_of_work import Skipped, UnitOfWork
@@ -158,8 +158,7 @@ def _put_in_envelope(outgoing: Outgoing, original: Delivery, *, is_first: bool, 
     outgoing.cause, outgoing.hops = original.message, original.hops
     outgoing.expires_at, outgoing.lifetime = original.expires_at, None
     outgoing.is_passed_on, outgoing.replaces = True, False
-    own = decode_headers(outgoing.headers)
-    headers = own | decode_headers(original.encoded_headers) | ({BLOBS: own[BLOBS]} if BLOBS in own else {})
+    headers = merge_headers(decode_headers(outgoing.headers), decode_headers(original.encoded_headers))
     if not is_request:
         headers = {name: value for name, value in headers.items() if name not in (REPLY_TO, TOKEN)}
     outgoing.headers = encode_headers(headers) if headers else None
