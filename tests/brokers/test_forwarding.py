@@ -67,24 +67,36 @@ def test_a_timestamp_follows_the_last_confirm_however_old_the_stores_answer_is()
     assert publisher._next_timestamp() >= 1000_050
 
 
+def publisher_with(produce):
+    publisher = KafkaPublisher.__new__(KafkaPublisher)
+    publisher._producer, publisher._health, publisher._gapless = Mock(produce=produce), Mock(), Mock()
+    publisher._topics, publisher._existing = Mock(topic_of=str), {"pay", "refund"}
+    publisher._confirmed_at = 0.0
+    publisher.set_time(time.time(), time.monotonic())
+    return publisher
+
+
+def departure(id, channel):
+    """Its key is the first letter of its id."""
+    envelope = Envelope(id=id, channel=channel, type=channel, source="shop", key=id[0], body=id.encode())
+    return Departure(envelope, "command")
+
+
+def test_a_key_that_alternates_between_topics_waits_for_each_confirm():
+    publisher = publisher_with(lambda *_, on_delivery, **__: on_delivery(None, Mock()))
+    batch = [departure(f"a{number}", channel) for number, channel in enumerate(["pay", "refund"] * 4)]
+    assert publisher.publish(batch) == [CONFIRMED] * 8
+    publisher._gapless.send.assert_not_called()
+
+
 def test_a_record_that_is_confirmed_without_an_offset_is_sent_again_before_its_keys_next():
-    """A real broker does this to about one new topic in fifty, which is too rare to wait for."""
+    """A real broker does this to a new topic only now and then, so the producer is a stand-in."""
     offsets, produced = iter([None, 0, 1, 2]), []
 
     def produce(topic, body, key, on_delivery, **_):
         produced.append(body)
         on_delivery(None, Mock(offset=Mock(return_value=next(offsets))))
 
-    publisher = KafkaPublisher.__new__(KafkaPublisher)
-    publisher._producer, publisher._health = Mock(produce=produce), Mock()
-    publisher._topics, publisher._existing = Mock(topic_of=str), {"pay"}
-    publisher._confirmed_at = 0.0
-    publisher.set_time(time.time(), time.monotonic())
-    batch = [
-        Departure(
-            Envelope(id=id, channel="pay", type="pay", source="shop", key=id[0], body=id.encode()), "command"
-        )
-        for id in ("a1", "b1", "a2")
-    ]
+    publisher, batch = publisher_with(produce), [departure(id, "pay") for id in ("a1", "b1", "a2")]
     assert publisher.publish(batch) == [CONFIRMED] * 3
     assert produced == [b"a1", b"b1", b"a1", b"a2"]

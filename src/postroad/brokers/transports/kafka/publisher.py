@@ -93,8 +93,8 @@ class KafkaPublisher:
         errors: dict[int, KafkaError | None] = {}
 
         def report(index: int, error: KafkaError | None, record: Message) -> None:
-            # librdkafka takes a request for written once a later one is, and then reports no offset. But a
-            # partition that is new to this producer can refuse the first request and accept the second.
+            # A success without an offset is librdkafka's guess, made because a later request succeeded. It
+            # can be wrong: a partition that is new to this producer may refuse one request and take the next.
             if error is not None or record.offset() is not None:
                 errors[index] = error
 
