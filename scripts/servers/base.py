@@ -10,8 +10,8 @@ import subprocess
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -127,6 +127,16 @@ class Server(ABC):
     def kill(self) -> None:
         """Crash, keeping the data."""
         self._end(self.crash_signal)
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Stand still, as on an overloaded machine."""
+        assert self._process is not None
+        os.killpg(self._process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.killpg(self._process.pid, signal.SIGCONT)
 
     def _end(self, how: signal.Signals) -> None:
         process, self._process = self._process, None

@@ -87,5 +87,6 @@ def test_confirmed_messages_outlive_a_crash(broker, rig_for):
         take(consumer, 1)
     consumer.close()
     broker.server.start()
+    consumer = once_back(rig.consumer)  # It binds again: RabbitMQ can lose its newest binding in a crash.
     once_back(lambda: rig_for(broker.server.url).send(*sent[5:]))
-    assert ids(take(once_back(rig.consumer), 10)) == list("0123456789")
+    assert ids(take(consumer, 10)) == list("0123456789")

@@ -1,7 +1,7 @@
 """Working with plain pika clients, the CloudEvents SDK, and queues that are not ours."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import pika
@@ -14,6 +14,7 @@ from servers import Proxy
 from postroad.brokers import BrokerUnavailable, Exchange, Interest, Queue
 from postroad.brokers.conformance import ids, take, until
 from postroad.brokers.transports.rabbitmq.queues import name_for
+from postroad.brokers.transports.rabbitmq.topology import channel_to
 from postroad.core.messages.topics import check_channel
 from tests.brokers.foreign import DeepHeaders, get, new_queue
 from tests.support.waiting import eventually
@@ -206,18 +207,37 @@ def test_a_busy_key_keeps_its_order_through_a_queue_that_keeps_filling_up(rig, c
     assert list(dict.fromkeys(arrived)) == [envelope.id for envelope in sent]
 
 
-def test_a_queue_whose_creation_a_crash_interrupted_is_created_again(rabbitmq, rig_for):
+def await_queue(rabbitmq, rig):
+    def exists():
+        with suppress(pika.exceptions.ChannelClosedByBroker):
+            return watcher.channel().queue_declare(f"postroad.{rig.name}-service", passive=True)
+
+    with pika.BlockingConnection(pika.URLParameters(rabbitmq.url)) as watcher:
+        eventually(exists)
+
+
+def test_a_broker_that_stalls_while_a_queue_settles_keeps_its_messages_in_a_crash(rabbitmq, rig_for):
     rig = rig_for(rabbitmq.url, settles=True)
     queue = f"postroad.{rig.name}-service"
-
-    def is_made():
-        with suppress(pika.exceptions.ChannelClosedByBroker):
-            return watcher.channel().queue_declare(queue, passive=True)
-
-    watcher = pika.BlockingConnection(pika.URLParameters(rabbitmq.url))
     with ThreadPoolExecutor() as threads:
         consuming = threads.submit(rig.consumer)
-        eventually(is_made)
+        await_queue(rabbitmq, rig)
+        eventually(lambda: rig.publish(rig.envelope(0, channel=channel_to(queue))) == ["confirmed"])
+        with rabbitmq.frozen():
+            assert not wait([consuming], timeout=2).done
+        consumer = consuming.result()
+    rig.send(rig.envelope(1))
+    rabbitmq.kill()
+    consumer.close()
+    rabbitmq.start()
+    assert ids(take(rig.consumer(), 2)) == ["0", "1"]
+
+
+def test_a_queue_whose_creation_a_crash_interrupted_is_created_again(rabbitmq, rig_for):
+    rig = rig_for(rabbitmq.url, settles=True)
+    with ThreadPoolExecutor() as threads:
+        consuming = threads.submit(rig.consumer)
+        await_queue(rabbitmq, rig)
         assert rig.publish(rig.envelope(1)) == ["later"]
         rabbitmq.kill()
         with pytest.raises(BrokerUnavailable):

@@ -8,6 +8,7 @@ Two exchanges serve as markers: one exists while the queue is being created, and
 """
 
 import hashlib
+import math
 import time
 
 from postroad.brokers.protocol import BrokerUnavailable
@@ -21,7 +22,7 @@ ARGUMENTS = {
     "x-consumer-timeout": 7 * 24 * 3600 * 1000,
 }
 
-_LOCK_RETRY_DELAY = 0.1
+_POLL_SECONDS = 0.1
 
 
 def name_for(purpose: str, queue: str) -> str:
@@ -43,7 +44,7 @@ def ensure(client: Client, queue: str) -> None:
     while not try_lock(client, lock):
         if time.monotonic() > deadline:
             raise BrokerUnavailable(f"another worker is still creating {queue!r} on {client.address}")
-        time.sleep(_LOCK_RETRY_DELAY)
+        time.sleep(_POLL_SECONDS)
     _create(client, queue)
     client.try_request("queue_delete", lock)
 
@@ -57,11 +58,18 @@ def _create(client: Client, queue: str) -> None:
     if not _has_queue(client, queue):
         client.try_request("exchange_declare", unfinished, "fanout", durable=True)
         client.try_request("queue_declare", queue, durable=True, arguments=ARGUMENTS)
-        time.sleep(client.settings.settle)
+        _settle(client, queue)
         client.try_request("exchange_delete", unfinished)
     # This marker has no other binding, so the broker deletes it along with the queue.
     client.try_request("exchange_declare", settled, "fanout", durable=True, auto_delete=True, internal=True)
     client.try_request("queue_bind", queue, settled)
+
+
+def _settle(client: Client, queue: str) -> None:
+    """The broker's timer stands still while the broker does, so only the time in which it answers counts."""
+    for _ in range(math.ceil(client.settings.settle / _POLL_SECONDS)):
+        time.sleep(_POLL_SECONDS)
+        _has_queue(client, queue)
 
 
 def _has_queue(client: Client, queue: str) -> bool:
