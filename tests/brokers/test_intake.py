@@ -14,6 +14,7 @@ from postroad.brokers.intake import BrokerIntake
 from postroad.brokers.mapping import Mapper
 from postroad.brokers.protocol import Received
 from postroad.brokers.relay.forwarding import _departure
+from postroad.core.limits import MAX_HEADERS
 from postroad.core.messages.outgoing import HANDED_OVER
 from postroad.operations import Operations
 from postroad.sending.intake import Intake
@@ -86,6 +87,31 @@ def test_a_command_that_comes_back_a_second_time_is_visible_again(store_url, sou
         letter = msgspec.structs.replace(sent, headers=json.loads(headers))
         take_twice(bus, [forwarded(letter, "shop")])
     assert query(store_url, LETTERS) == [(source, "conflict")] * 2
+
+
+def test_a_command_with_full_headers_that_comes_back_does_not_stop_intake(store_url):
+    sent = msgspec.structs.replace(payment("shop"), headers={"note": "x" * (MAX_HEADERS - 12)})
+    with closing(Bus("shop", store_url, "")) as bus:
+        bus.send(sent)
+        take_twice(bus, [sent])
+    assert query(store_url, LETTERS) == [("shop", "conflict")]
+
+
+def test_a_translated_command_has_passed_through_no_service():
+    bus, seen = Bus("billing"), []
+
+    @bus.translator(on="intake.pay", to="intake.charge")
+    def translate(message: Envelope) -> Envelope:
+        return Envelope(id="2", channel="intake.charge", type="intake.charge", source="billing", body=b"{}")
+
+    @bus.handler(on="intake.charge")
+    def charge(message: Envelope) -> None:
+        seen.append((message.headers["note"], message.headers.get(HANDED_OVER)))
+
+    with Harness(bus) as test:
+        bus.send(forwarded(msgspec.structs.replace(payment("till"), headers={"note": "n"}), "shop"))
+        test.drain()
+    assert seen == [("n", None)]
 
 
 def test_a_trace_follows_a_conversation_that_came_back_from_another_service(store_url):

@@ -75,18 +75,19 @@ class Converter:
         if received.raw and (received.is_lossy or self._mapper.is_bound(envelope.channel)):
             added[RAW] = pack(received.raw)
         if added:
-            _add_headers(message, added)
+            annotate(message, added)
         return message
 
 
 def with_problem_header(message: Outgoing) -> Outgoing:
     """For a message that is queued whatever is wrong with it. The worker then makes the dead letter."""
     if message.invalid:
-        _add_headers(message, {PROBLEM: problem_prefix(message.body) + message.invalid})
+        annotate(message, {PROBLEM: problem_prefix(message.body) + message.invalid})
     return message
 
 
-def _add_headers(message: Outgoing, added: dict[str, str]) -> None:
+def annotate(message: Outgoing, added: dict[str, str]) -> None:
+    """Add Postroad's own headers, with no limit on their size: a refusal here would stop intake for good."""
     headers = limits.decode_headers(message.headers)
     message.headers = msgspec.json.encode(headers | added).decode()
 

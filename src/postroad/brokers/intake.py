@@ -11,7 +11,7 @@ import msgspec
 
 from postroad.brokers.bindings import Binding
 from postroad.brokers.checked import CheckedConsumer, call
-from postroad.brokers.conversion import Converter
+from postroad.brokers.conversion import Converter, annotate
 from postroad.brokers.foreign_replies import as_reply
 from postroad.brokers.protocol import BrokerError, BrokerUnavailable, Consumer, Received, Shard
 from postroad.brokers.record_keys import Keyed, align_keys, read_aliases
@@ -21,7 +21,7 @@ from postroad.core.backoff import backoff
 from postroad.core.errors import CodecUnavailable, DeclarationError, Overloaded, StoreError
 from postroad.core.limits import decode_headers
 from postroad.core.messages.ids import new_id
-from postroad.core.messages.outgoing import HANDED_OVER, Outgoing, add_headers, handed_over_by
+from postroad.core.messages.outgoing import HANDED_OVER, Outgoing, handed_over_by
 from postroad.sending.intake import Intake
 from postroad.stores.protocol import MAX_BATCH, Store
 from postroad.telemetry.logs import log, report_transient_error
@@ -38,7 +38,7 @@ _MAY_BE_STORED = (
 )
 _CAME_BACK = (
     "this service sent the command out, and the broker brought it back, as when a handler has moved: "
-    "retry it unless another service has handled it"
+    "retry it unless this or another service has handled it"
 )
 
 
@@ -179,7 +179,7 @@ def _own_commands(bus: str, duplicates: Sequence[Outgoing]) -> list[Outgoing]:
             # Only a redelivery is a duplicate: not another sender's id, and not a second return.
             digest = hashlib.sha256(msgspec.json.encode([message.scope, route])).hexdigest()[:16]
             letter = msgspec.structs.replace(message, conflict=_CAME_BACK, scope=f" returned-{digest}")
-            add_headers(letter, {HANDED_OVER: " ".join(route or [bus])})
+            annotate(letter, {HANDED_OVER: " ".join(route or [bus])})
             returned.append(letter)
     return returned
 

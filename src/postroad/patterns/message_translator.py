@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from postroad.core.messages.envelope import Headers
-from postroad.core.messages.outgoing import BLOBS, REPLIER, SendOptions, keep_priority
+from postroad.core.messages.outgoing import BLOBS, HANDED_OVER, REPLIER, SendOptions, keep_priority
 from postroad.core.messages.replies import ANSWERS
 from postroad.core.messages.types import type_named
 from postroad.core.runs.signals import Reject
 from postroad.core.runs.unit_of_work import UnitOfWork
 from postroad.patterns.pattern import Pattern
 
-# These headers describe the original body, or mark the original as a reply, so they are not copied.
-_DROPPED_HEADERS = ("dataschema", "dataversion", BLOBS, REPLIER, ANSWERS)
+# These headers describe the original's body or route, or mark it as a reply, so they are not copied.
+_DROPPED_HEADERS = ("dataschema", "dataversion", BLOBS, HANDED_OVER, REPLIER, ANSWERS)
 
 
 class MessageTranslator(Pattern):
