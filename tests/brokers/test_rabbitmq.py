@@ -248,6 +248,20 @@ def test_a_queue_whose_creation_a_crash_interrupted_is_created_again(rabbitmq, r
     assert ids(take(consumer, 1)) == ["1"]
 
 
+def test_a_queue_that_is_deleted_while_it_settles_is_created_again(rabbitmq, rig_for, client):
+    rig = rig_for(rabbitmq.url + "?settle=60", settles=True)
+    with ThreadPoolExecutor() as threads:
+        consuming = threads.submit(rig.consumer)
+        await_queue(rabbitmq, rig)
+        client.queue_delete(f"postroad.{rig.name}-service")
+        with pytest.raises(BrokerUnavailable):
+            consuming.result()
+    rig.transport = rig_for(rabbitmq.url).transport
+    consumer = rig.consumer()
+    rig.send(rig.envelope(1))
+    assert ids(take(consumer, 1)) == ["1"]
+
+
 def test_a_deleted_queue_must_settle_again(rig, client):
     queue = f"postroad.{rig.name}-service"
     rig.consumer().close()

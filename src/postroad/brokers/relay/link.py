@@ -22,7 +22,8 @@ from postroad.sending.intake import Intake
 from postroad.stores.protocol import Store
 from postroad.telemetry.logs import log
 
-_DECLARE_TIMEOUT = 5.0  # A broker that is down must not keep a worker from starting.
+# Long enough for a distant broker to create a queue. A silent one must not keep a worker from starting.
+_DECLARE_TIMEOUT = 30.0
 _TICK = 0.1  # How soon the thread notices that the connection was lost.
 _TICKS_BETWEEN_SWEEPS = 50  # Commands that missed the relay are rare, so one query in 5 s is enough.
 _CLOCK_READINGS, _SLOW_READING = 5, 0.01  # A slow reading of the store's clock makes the publisher wait.

@@ -69,7 +69,8 @@ def _settle(client: Client, queue: str) -> None:
     """The broker's timer stands still while the broker does, so only the time in which it answers counts."""
     for _ in range(math.ceil(client.settings.settle / _POLL_SECONDS)):
         time.sleep(_POLL_SECONDS)
-        _has_queue(client, queue)
+        if not _has_queue(client, queue):
+            raise BrokerUnavailable(f"{queue!r} was deleted on {client.address} while it was being created")
 
 
 def _has_queue(client: Client, queue: str) -> bool:
