@@ -31,7 +31,12 @@ PERMANENT_ERRORS = (
     KafkaError.TOPIC_EXCEPTION,
 )
 # With one request in flight and no message timing out by itself, nothing can pass a refused record.
-GAPLESS = {"enable.gapless.guarantee": True, "max.in.flight": 1, "message.timeout.ms": 0}
+# The last two settings have two names each, and the URL may use either.
+GAPLESS = {
+    "enable.gapless.guarantee": True,
+    **dict.fromkeys(("max.in.flight", "max.in.flight.requests.per.connection"), 1),
+    **dict.fromkeys(("message.timeout.ms", "delivery.timeout.ms"), 0),
+}
 FLUSH_STEP = 0.05  # Seconds between checks for a refusal.
 GAPLESS_BACKOFF = 10.0  # Seconds after a failure, because a topic with a small limit may refuse every batch.
 
