@@ -71,7 +71,7 @@ class FifoLock:
     """A `threading.Lock` lets the thread that releases it take it again ahead of those that wait."""
 
     def __init__(self) -> None:
-        self._mutex = threading.RLock()  # A signal handler that sends must not wait for its own thread.
+        self._mutex = threading.RLock()  # Reentrant, as a signal handler that sends may interrupt its holder.
         self._tickets: list[threading.Lock] = []  # the holder's, and then each waiter's
 
     def acquire(self, timeout: float) -> bool:
@@ -133,8 +133,8 @@ class WriteLock:
             raise self._busy()
         try:
             # The next writer holds the queue lock, so the one that has just finished cannot get in first.
-            self._await(self._queue, deadline)
             try:
+                self._await(self._queue, deadline)
                 self._await(self._file, deadline)
             finally:
                 fcntl.flock(self._queue, fcntl.LOCK_UN)
