@@ -161,6 +161,7 @@ class Invoker:
             self.deadline = time.monotonic() + left
 
     def close(self) -> None:
+        self._context = Context()  # The last run's refers back to this, and cycles are slow to collect.
         self._stop_timer()
         self.thread.stop()
 
