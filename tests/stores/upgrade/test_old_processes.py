@@ -1,6 +1,7 @@
 """Processes of the released version that are running when today's migrates their store."""
 
 import json
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,8 @@ from tests.support.records import failures, unfinished
 from tests.support.waiting import eventually
 
 REFUSAL = "has format 2, so this process can handle no more messages: upgrade Postroad"
+# An old routine that was already waiting for the migration's lock fails on what the migration has dropped.
+INTERRUPTED = re.compile(r"postgresql://.* refused: .* does not exist; trying again$")
 
 
 def send(old, channel, key, *numbers):
@@ -29,7 +32,8 @@ def complaints(service):
 def assert_stops_cleanly(service):
     eventually(lambda: REFUSAL in service.log)
     assert service.stop() == 0
-    assert [line for line in complaints(service) if REFUSAL not in line] == []
+    others = [line for line in complaints(service) if REFUSAL not in line]
+    assert [line for line in others if not INTERRUPTED.search(line)] == []
 
 
 def test_a_busy_worker_stops_handling_and_says_why(old, project):
