@@ -20,17 +20,20 @@ BUSY_WORKERS = """
 """
 
 
-def kill_a_busy_worker(db, service, rng):
+def kill_a_busy_worker(db, service, rng, killed):
     """Kill a worker that holds claimed messages, and return True. It is frozen first, to be sure of that."""
 
     def busy():
-        return {pid for (pid,) in execute(db, BUSY_WORKERS)} & set(service.workers())
+        alive = set(service.workers()) - killed  # A killed one is listed until the supervisor notices.
+        return {pid for (pid,) in execute(db, BUSY_WORKERS)} & alive
 
     with suppress(IndexError, ProcessLookupError):
         victim = rng.choice(sorted(busy()))
         os.kill(victim, signal.SIGSTOP)
         is_busy = victim in busy()
         os.kill(victim, signal.SIGKILL if is_busy else signal.SIGCONT)
+        if is_busy:
+            killed.add(victim)
         return is_busy
     return False
 
@@ -53,7 +56,7 @@ def test_the_balances_are_exact_after_duplicates_failures_and_kills(any_project)
     project.query("insert into account values " + ", ".join(f"({id}, 0)" for id in range(ACCOUNTS)))
     service = project.start("--workers", 3).ready(3)
 
-    payments, kills = [], 0
+    payments, killed = [], set()
     with closing(connect(project.url)) as db:
         if not is_sqlite(project.url):
             db.autocommit = True  # an open transaction would keep dead rows in the index that claims scan
@@ -62,11 +65,9 @@ def test_the_balances_are_exact_after_duplicates_failures_and_kills(any_project)
             return execute(db, f"select count(*) from {table}")[0][0]
 
         def kill_or_finish():
-            if kill_a_busy_worker(db, service, rng):
-                return "killed"
-            return not count("postroad.delivery")
+            return kill_a_busy_worker(db, service, rng, killed) or not count("postroad.delivery")
 
-        while kills < KILLS:
+        while len(killed) < KILLS:
             start = len(payments)
             payments += [
                 app.ApplyPayment(number, rng.randrange(ACCOUNTS), rng.randint(1, 99_999), number % 50 == 7)
@@ -75,12 +76,11 @@ def test_the_balances_are_exact_after_duplicates_failures_and_kills(any_project)
             app.bus.send_many(payments[start:] + rng.choices(payments, k=BATCH // 10))
             moment = start + rng.randrange(BATCH // 2)
             eventually(lambda moment=moment: count("entry") >= moment)
-            if eventually(kill_or_finish) == "killed":
-                kills += 1
+            eventually(kill_or_finish)
         eventually(lambda: not count("postroad.delivery"), timeout=180)
+    eventually(lambda: service.log.count("ended by signal 9") == KILLS)
     assert service.stop() == 0
 
-    assert service.log.count("ended by signal 9") == KILLS
     balances = Counter()
     for payment in payments:
         balances[payment.account] += payment.cents
