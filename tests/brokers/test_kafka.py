@@ -137,6 +137,34 @@ def test_a_deleted_topic_is_an_outage(rig, admin):
         take(consumer, 1)
 
 
+@pytest.fixture
+def assigned(rig_for, kafka, admin, monkeypatch):
+    """A consumer that the group has given its partitions, and that has not polled since."""
+    monkeypatch.setattr("postroad.brokers.transports.kafka.consumer.IDLE_SECONDS", 3600)
+    monkeypatch.setattr("postroad.brokers.transports.kafka.consumer.METADATA_SECONDS", 3600)
+    rig = rig_for(f"{kafka.url}?timeout=3")
+    consumer, group = rig.consumer(), f"postroad.{rig.name}-service"
+
+    def has_partitions():
+        answer = admin.describe_consumer_groups([group])[group]
+        members = [] if answer.exception() else answer.result().members
+        return any(member.assignment.topic_partitions for member in members)
+
+    eventually(has_partitions)
+    return consumer
+
+
+def test_a_consumer_closes_with_an_assignment_that_it_has_not_seen(assigned, admin):
+    group = assigned._group
+    assigned.close()
+    eventually(lambda: not admin.describe_consumer_groups([group])[group].result().members)
+
+
+def test_a_broker_that_stalls_during_an_assignment_is_an_outage(assigned, kafka):
+    with kafka.frozen(), pytest.raises(BrokerUnavailable):
+        take(assigned, 1)
+
+
 def test_a_batch_held_past_the_poll_interval_is_still_acknowledged(rig_for, kafka, cluster, admin):
     timeouts = {"max.poll.interval.ms": 3000, "session.timeout.ms": 3000, "heartbeat.interval.ms": 300}
     rig = rig_for(f"{kafka.url}?{urlencode(timeouts)}")

@@ -287,6 +287,15 @@ class KafkaConsumer:
         return self._channels.get(topic, "").startswith(REPLY_CHANNELS)
 
     def _on_assigned(self, _: object, partitions: list[TopicPartition]) -> None:
+        if self._closed.is_set():  # A closing client serves its pending events, but makes no more requests.
+            return
+        try:
+            self._assign(partitions)
+        except KafkaException as failure:
+            # From a callback, the client would raise a bare `KafkaError`, and assign the partitions itself.
+            self._health.fail(self._health.explain(failure.args[0]))
+
+    def _assign(self, partitions: list[TopicPartition]) -> None:
         if shard := self._shard:
             partitions = [
                 it
