@@ -37,12 +37,10 @@ def try_lock(client: Client, name: str) -> bool:
 def ensure(client: Client, queue: str) -> None:
     if _exists(client, name_for("settled", queue)):
         return
-    lock, deadline = (
-        name_for("maker", queue),
-        time.monotonic() + client.settings.timeout + client.settings.settle,
-    )
+    # The lock's owner counts polls as well, so a slow broker lengthens both waits alike.
+    lock, polls = name_for("maker", queue), _polls_in(client.settings.timeout + client.settings.settle)
     while not try_lock(client, lock):
-        if time.monotonic() > deadline:
+        if (polls := polls - 1) < 0:
             raise BrokerUnavailable(f"another worker is still creating {queue!r} on {client.address}")
         time.sleep(_POLL_SECONDS)
     _create(client, queue)
@@ -67,10 +65,14 @@ def _create(client: Client, queue: str) -> None:
 
 def _settle(client: Client, queue: str) -> None:
     """The broker's timer stands still while the broker does, so only the time in which it answers counts."""
-    for _ in range(math.ceil(client.settings.settle / _POLL_SECONDS)):
+    for _ in range(_polls_in(client.settings.settle)):
         time.sleep(_POLL_SECONDS)
         if not _has_queue(client, queue):
             raise BrokerUnavailable(f"{queue!r} was deleted on {client.address} while it was being created")
+
+
+def _polls_in(seconds: float) -> int:
+    return math.ceil(seconds / _POLL_SECONDS)
 
 
 def _has_queue(client: Client, queue: str) -> bool:
