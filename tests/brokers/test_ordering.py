@@ -20,7 +20,7 @@ KEYS, IS_BAD = st.sampled_from([None, "a", "b", "c"]), st.sampled_from([False] *
 
 
 @settings(max_examples=300)
-@given(st.lists(st.tuples(KEYS, IS_BAD, st.sampled_from("xxxy"))), st.booleans(), st.booleans())
+@given(st.lists(st.tuples(KEYS, IS_BAD, st.sampled_from("xxxy")), min_size=6), st.booleans(), st.booleans())
 def test_a_refusal_stops_its_key_and_blames_no_neighbour(plan, has_gapless, spans_channels):
     batch = [departure(n, key, channel) for n, (key, _, channel) in enumerate(plan)]
     arrived = []

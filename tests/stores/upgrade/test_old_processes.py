@@ -16,7 +16,8 @@ from tests.support.waiting import eventually
 
 REFUSAL = "has format 2, so this process can handle no more messages: upgrade Postroad"
 # An old routine that was already waiting for the migration's lock fails on what the migration has dropped.
-INTERRUPTED = re.compile(r"postgresql://.* refused: .* does not exist; trying again$")
+DROPPED = "next_run_at|suspicion|crashes|sorts|topics|reshaping|feed|tally|note|function postroad"
+INTERRUPTED = re.compile(rf"postgresql://.* refused: .*\b({DROPPED})\b.* does not exist; trying again$")
 
 
 def send(old, channel, key, *numbers):
