@@ -6,6 +6,7 @@ import pytest
 
 from postroad.brokers import BrokerError, BrokerUnavailable, open_transport
 from postroad.brokers.conformance import ids, take
+from tests.brokers.outages import once_back
 from tests.support.waiting import eventually
 
 
@@ -14,16 +15,6 @@ def refusal(url):
         open_transport(url).publisher()
     assert "\n" not in str(raised.value)
     return raised.value
-
-
-def once_back(action):
-    def attempt():
-        try:
-            return action() or True
-        except BrokerUnavailable as outage:
-            raise AssertionError(outage) from None
-
-    return eventually(attempt)
 
 
 def test_messages_cross_tls_with_a_login(broker, rig_for):

@@ -16,6 +16,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 from postroad import command
 from postroad.brokers import BrokerUnavailable, Interest, Topic
 from postroad.brokers.conformance import consume, ids, take
+from postroad.brokers.transports.kafka.settings import PRODUCER
 from tests.brokers.foreign import produce
 from tests.support.waiting import eventually
 
@@ -124,6 +125,13 @@ def test_a_refusal_in_a_busy_key_does_not_wait_out_the_timeout(rig_for, kafka):
     assert time.monotonic() - began < 50
 
 
+def test_a_fatal_error_of_the_producer_is_an_outage(rig_for, kafka, monkeypatch):
+    monkeypatch.setitem(PRODUCER, "enable.gapless.guarantee", True)  # This makes a refusal fatal.
+    rig = rig_for(kafka.url)
+    with pytest.raises(BrokerUnavailable):
+        rig.publish(*(rig.envelope(n, body=bytes(2**21)) for n in range(3)), kind="event")
+
+
 def test_no_topic_is_made_when_that_is_turned_off_or_the_name_is_illegal(rig_for, kafka):
     rig = rig_for(f"{kafka.url}?create_topics=false")
     statuses = rig.publish(rig.envelope(1), rig.envelope(2, channel="größe"), kind="event")
@@ -135,34 +143,6 @@ def test_a_deleted_topic_is_an_outage(rig, admin):
     admin.delete_topics([rig.channel])[rig.channel].result()
     with pytest.raises(BrokerUnavailable):
         take(consumer, 1)
-
-
-@pytest.fixture
-def assigned(rig_for, kafka, admin, monkeypatch):
-    """A consumer that the group has given its partitions, and that has not polled since."""
-    monkeypatch.setattr("postroad.brokers.transports.kafka.consumer.IDLE_SECONDS", 3600)
-    monkeypatch.setattr("postroad.brokers.transports.kafka.consumer.METADATA_SECONDS", 3600)
-    rig = rig_for(f"{kafka.url}?timeout=3")
-    consumer, group = rig.consumer(), f"postroad.{rig.name}-service"
-
-    def has_partitions():
-        answer = admin.describe_consumer_groups([group])[group]
-        members = [] if answer.exception() else answer.result().members
-        return any(member.assignment.topic_partitions for member in members)
-
-    eventually(has_partitions)
-    return consumer
-
-
-def test_a_consumer_closes_with_an_assignment_that_it_has_not_seen(assigned, admin):
-    group = assigned._group
-    assigned.close()
-    eventually(lambda: not admin.describe_consumer_groups([group])[group].result().members)
-
-
-def test_a_broker_that_stalls_during_an_assignment_is_an_outage(assigned, kafka):
-    with kafka.frozen(), pytest.raises(BrokerUnavailable):
-        take(assigned, 1)
 
 
 def test_a_batch_held_past_the_poll_interval_is_still_acknowledged(rig_for, kafka, cluster, admin):

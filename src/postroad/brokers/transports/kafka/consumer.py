@@ -216,6 +216,8 @@ class KafkaConsumer:
                     self._health.fail(self._health.explain(failure.args[0]))
                 except BrokerError as failure:
                     self._health.fail(failure)
+                except Exception as bug:  # It may have dropped a record, which no later commit may pass.
+                    self._health.fail(BrokerError(f"polling {self._settings.address} failed: {bug!r}"))
 
     def _refresh_metadata(self) -> None:
         # One topic's metadata tests the connection as well as that of thousands, and is cheaper.
@@ -234,7 +236,7 @@ class KafkaConsumer:
         if (merged := self._partitions_to_merge(wanted, existing)) != self._merged:
             self._change_merged(merged)
         if wanted and wanted != self._subscribed:
-            self._consumer.subscribe(sorted(wanted), self._on_assigned, self._on_revoked, self._on_revoked)
+            self._consumer.subscribe(sorted(wanted), self._on_assigned, self._on_revoked, self._on_lost)
             self._subscribed, self._is_rebalancing = wanted, True
         self._next_refresh = time.monotonic() + METADATA_SECONDS
 
@@ -329,6 +331,11 @@ class KafkaConsumer:
         else:
             gone.difference_update(self._merged)
         self._forget(gone)
+
+    def _on_lost(self, client: object, partitions: list[TopicPartition]) -> None:
+        """The member is out of its group, and knows of no backlog until it has joined again."""
+        self._on_revoked(client, partitions)
+        self._is_rebalancing = True
 
     def _forget(self, gone: set[Partition]) -> None:
         for partition in gone:

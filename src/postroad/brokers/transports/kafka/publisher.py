@@ -57,14 +57,16 @@ class KafkaPublisher:
 
     def publish(self, batch: Sequence[Departure]) -> list[Outcome]:
         streams = {stream_of(message) for message in batch}
-        missing = {stream: why for stream in streams if (why := self._check_topic(Interest(*stream)))}
         try:
+            missing = {stream: why for stream in streams if (why := self._check_topic(Interest(*stream)))}
             # Across topics, a key's next message must wait for the confirm. `merging` relies on that.
             return publish_in_key_order(
                 batch, partial(self._send, missing), self._send_gapless, spans_channels=False
             )
         except KafkaException as failure:
             raise self._health.explain(failure.args[0]) from None
+        except SystemError as failure:  # A fatal error, if a delivery report came right after it.
+            raise BrokerUnavailable(f"Kafka's producer failed: {failure.__cause__}") from None
 
     def close(self) -> None:
         _close(self._producer)
