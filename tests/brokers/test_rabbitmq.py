@@ -11,7 +11,7 @@ from cloudevents.core.bindings import rabbitmq as sdk
 from cloudevents.core.v1.event import CloudEvent
 from servers import Proxy
 
-from postroad.brokers import BrokerUnavailable, Exchange, Interest, Queue
+from postroad.brokers import BrokerUnavailable, Exchange, Interest, Queue, open_transport
 from postroad.brokers.conformance import ids, take, until
 from postroad.brokers.transports.rabbitmq.queues import name_for
 from postroad.brokers.transports.rabbitmq.topology import channel_to
@@ -269,3 +269,21 @@ def test_a_deleted_queue_must_settle_again(rig, client):
     client.queue_delete(queue)
     with pytest.raises(pika.exceptions.ChannelClosedByBroker):
         client.exchange_declare(name_for("settled", queue), passive=True)
+
+
+def test_a_worker_gives_up_on_a_queue_that_another_never_finishes(rabbitmq, rig, client):
+    lock = name_for("maker", f"postroad.{rig.name}-service")
+    client.queue_declare(lock, exclusive=True)
+    patient, rig.transport = rig.transport, open_transport(f"{rabbitmq.url}?timeout=2&settle=0")
+
+    def gives_up():
+        with pytest.raises(BrokerUnavailable, match="another worker is still creating"):
+            rig.consumer()
+        return True
+
+    eventually(gives_up)  # On a busy machine, so short a timeout may first end the login.
+    client.queue_delete(lock)
+    rig.transport = patient
+    consumer = rig.consumer()
+    rig.send(rig.envelope(1))
+    assert ids(take(consumer, 1)) == ["1"]

@@ -1,6 +1,9 @@
 import pytest
 
 from postroad.brokers import Queue, Topic, open_transport
+from postroad.brokers.transports.address import BrokerAddress
+from postroad.brokers.transports.kafka.publisher import GAPLESS
+from postroad.brokers.transports.kafka.settings import Settings
 from postroad.core.errors import DeclarationError
 
 
@@ -34,3 +37,18 @@ def test_a_route_must_fit_its_broker():
         open_transport("amqp://127.0.0.1:1", {"orders": Topic("orders")})
     with pytest.raises(DeclarationError, match="use Topic"):
         open_transport("kafka://127.0.0.1:1", {"orders": Queue("orders")})
+
+
+@pytest.mark.parametrize(
+    ("option", "fixed"),
+    [
+        ("max.in.flight", 1),
+        ("max.in.flight.requests.per.connection", 1),
+        ("message.timeout.ms", 0),
+        ("delivery.timeout.ms", 0),
+    ],
+)
+def test_a_url_cannot_change_what_keeps_the_gapless_producer_in_order(option, fixed):
+    settings = Settings(BrokerAddress.parse(f"kafka://127.0.0.1:1?{option}=5"))
+    assert settings.producer(dict, print)[option] == "5"
+    assert settings.producer(dict, print, GAPLESS)[option] == fixed
