@@ -4,6 +4,7 @@ import pytest
 
 from postroad.operations import NoStore, NotFound, Operations, Selection
 from postroad.operations.reports import messages
+from postroad.stores.admin.queues import QueueReader
 from postroad.testing import Harness
 
 
@@ -133,3 +134,18 @@ def test_a_message_that_expires_at_the_end_of_time_is_reported(shop, ops):
 
     messages = [*ops.search("1").messages, *ops.trace("1").messages, ops.dead.show("1").message]
     assert [message.expires_at.year for message in messages] == [9999] * 3
+
+
+def test_status_counts_a_message_once_even_if_it_moves_meanwhile(shop, ops, monkeypatch):
+    shop.bus.send(shop.Place("1", "a", "anvil"))
+    count = QueueReader.count
+
+    def count_and_let_it_die(queues, subscription, state, limit):
+        if (found := count(queues, subscription, state, limit)) and state == "ready":
+            shop.drain()
+        return found
+
+    monkeypatch.setattr(QueueReader, "count", count_and_let_it_die)
+    before, after = ops.status().subscriptions, ops.status().subscriptions
+    assert (sum(each.ready for each in before), sum(each.dead for each in before)) == (1, 0)
+    assert (sum(each.ready for each in after), sum(each.dead for each in after)) == (0, 1)

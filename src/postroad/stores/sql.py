@@ -39,6 +39,9 @@ class Database(Protocol):
     def reading(self) -> AbstractContextManager[Session]:
         """A connection in autocommit."""
 
+    def snapshot(self) -> AbstractContextManager[Session]:
+        """A transaction for reading, whose queries all see the store as it was at one moment."""
+
     def writing(self) -> AbstractContextManager[Session]:
         """A durable transaction."""
 

@@ -23,7 +23,7 @@ QUERIES = Queries(__file__)
 
 
 class AdminReader:
-    """Queries on one connection, grouped by concern. Each sees what was committed when it began."""
+    """Queries on one connection, grouped by concern."""
 
     def __init__(self, sql: Session, dialect: Dialect) -> None:
         self._sql = sql
@@ -80,10 +80,12 @@ class Admin:
 
     @contextmanager
     def reader(self) -> Iterator[AdminReader]:
-        """Borrow a connection for queries. It takes no lock that would block a worker."""
-        database = self._database
-        with database.reading() if database.dialect == "sqlite" else database.writing() as sql:
-            reader = AdminReader(sql, database.dialect)
+        """Borrow a connection for queries. It takes no lock that would block a worker.
+
+        They share one snapshot, so a report neither misses a message that moves nor counts it twice.
+        """
+        with self._database.snapshot() as sql:
+            reader = AdminReader(sql, self._database.dialect)
             reader.force_index_scans()
             yield reader
 

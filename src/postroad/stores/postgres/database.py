@@ -83,13 +83,19 @@ class Database:
 
     @contextmanager
     def transaction(
-        self, timeout: float | None = STATEMENT_TIMEOUT, worker: int = 0, idle_limit: float | None = None
+        self,
+        timeout: float | None = STATEMENT_TIMEOUT,
+        worker: int = 0,
+        idle_limit: float | None = None,
+        is_snapshot: bool = False,
     ) -> Iterator[OwnConnection]:
         """The transaction is named, so that it can be ended if its worker dies or its connection is lost."""
         name = transaction_name(worker, f"own {secrets.token_hex(8)}")
         with self.connection(timeout) as connection:
             try:
                 with connection.transaction():
+                    if is_snapshot:
+                        connection.execute("set transaction isolation level repeatable read, read only")
                     if idle_limit is None:
                         connection.execute(_NAME, [name])
                     else:
@@ -102,6 +108,11 @@ class Database:
     @contextmanager
     def reading(self) -> Iterator[Session]:
         with self.connection() as connection:
+            yield session(connection)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Session]:
+        with self.transaction(idle_limit=self.idle_limit, is_snapshot=True) as connection:
             yield session(connection)
 
     @contextmanager

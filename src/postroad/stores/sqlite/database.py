@@ -93,6 +93,12 @@ class Database:
             yield self.session(DbapiConnection("sqlite", db))
 
     @contextmanager
+    def snapshot(self) -> Iterator[Session]:
+        with self.connection() as db, db:
+            db.execute("begin")
+            yield self.session(DbapiConnection("sqlite", db))
+
+    @contextmanager
     def writing(self) -> Iterator[Session]:
         with self.transaction() as db:
             yield self.session(db)
