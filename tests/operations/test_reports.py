@@ -6,6 +6,8 @@ from postroad.operations import NoStore, NotFound, Operations, Selection
 from postroad.operations.reports import messages
 from postroad.stores.admin.queues import QueueReader
 from postroad.testing import Harness
+from tests.support.shop import SHOP
+from tests.support.waiting import eventually
 
 
 def test_a_trace_has_the_causes_effects_failures_and_actions(shop, ops):
@@ -134,6 +136,15 @@ def test_a_message_that_expires_at_the_end_of_time_is_reported(shop, ops):
 
     messages = [*ops.search("1").messages, *ops.trace("1").messages, ops.dead.show("1").message]
     assert [message.expires_at.year for message in messages] == [9999] * 3
+
+
+def test_a_snapshot_has_one_time(project, ops):
+    shop = project.load(SHOP)
+    shop.bus.send(shop.Place("1", "a", "anvil"))
+    with ops.store.admin.reader() as reader:
+        taken_at = reader.now()
+        eventually(lambda: ops.store.relays.now() > taken_at)
+        assert reader.now() == taken_at
 
 
 def test_status_counts_a_message_once_even_if_it_moves_meanwhile(shop, ops, monkeypatch):

@@ -68,8 +68,7 @@ class FlowMap(msgspec.Struct):
 
 
 def read_flow(reader: AdminReader, traffic: RecentTraffic) -> FlowMap:
-    now = reader.now()  # first, because the clock goes on while the snapshot's counters do not
-    statuses, directory = read_status(reader, 1).subscriptions, Directory(reader)
+    statuses, directory, now = read_status(reader, 1).subscriptions, Directory(reader), reader.now()
     by_name = {(each.bus, each.name): each for each in statuses}
     unhandled = {each.channel: each.waiting for each in statuses if not each.bus}
     routes: dict[int, list[StoredRoute]] = defaultdict(list)

@@ -149,7 +149,7 @@ class Status(msgspec.Struct):
 
 
 def read_status(reader: AdminReader, depth: int, stalled_workers: Collection[int] = ()) -> Status:
-    now, directory = reader.now(), Directory(reader)
+    directory = Directory(reader)
     unfinished, dead = Budget(UNFINISHED_LIMIT * depth), Budget(STUCK_LIMIT * depth)
     statuses = {each.id: _count(reader.queues, each, unfinished, dead) for each in directory}
     unhandled = _add_waiting(reader, statuses, Budget(STUCK_LIMIT * depth))
@@ -187,7 +187,7 @@ def read_status(reader: AdminReader, depth: int, stalled_workers: Collection[int
         for each in directory
         if each.undeclared and each.id in statuses
     ]
-    brokers = broker_backlogs(reader.monitoring.brokers(), now, workers)
+    brokers = broker_backlogs(reader.monitoring.brokers(), reader.now(), workers)
     return Status([*statuses.values(), *unhandled], dict(workers), sorted(problems) + undeclared, brokers)
 
 

@@ -48,6 +48,17 @@ class AdminReader:
         return float(self._sql(QUERIES.now)[0][0])
 
 
+class _SnapshotReader(AdminReader):
+    """Its clock stands still with its snapshot, so a slow report does not overstate an age."""
+
+    def __init__(self, sql: Session, dialect: Dialect) -> None:
+        super().__init__(sql, dialect)
+        self._taken_at = super().now()
+
+    def now(self) -> float:
+        return self._taken_at
+
+
 class AdminTransaction(AdminReader):
     """The same queries, and changes that commit together."""
 
@@ -85,7 +96,7 @@ class Admin:
         They share one snapshot, so a report neither misses a message that moves nor counts it twice.
         """
         with self._database.snapshot() as sql:
-            reader = AdminReader(sql, self._database.dialect)
+            reader = _SnapshotReader(sql, self._database.dialect)
             reader.force_index_scans()
             yield reader
 
