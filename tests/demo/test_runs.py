@@ -77,3 +77,12 @@ def test_no_process_outlives_it(tmp_path, number):
         demo.process.wait(100)
         eventually(lambda: not demo.processes())
         assert number == signal.SIGKILL or [*demo.temporary.iterdir()] == []
+
+
+def test_further_signals_do_not_cut_its_clean_up_short(tmp_path):
+    with Demo(tmp_path) as demo:
+        demo.says(r"worker \d+ is running")
+        while demo.process.poll() is None:
+            demo.process.terminate()
+        eventually(lambda: not demo.processes())
+        assert [*demo.temporary.iterdir()] == [] and "Traceback" not in demo.output

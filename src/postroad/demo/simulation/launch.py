@@ -12,11 +12,13 @@ from postroad.core.address import Address
 from postroad.operations import Operations
 from postroad.supervisor.sockets import listen
 
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGHUP)
+
 
 def launch(store: str | None, broker: str | None, seconds: float | None, kills: int | None) -> bool:
     """Returns whether the books balance."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    for number in _STOP_SIGNALS:
+        signal.signal(number, _exit_once)
     with ExitStack() as cleanup:
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="postroad-demo-"))
         store = Address.of(store or f"sqlite:///{folder}/retail.db").url
@@ -40,3 +42,10 @@ def launch(store: str | None, broker: str | None, seconds: float | None, kills: 
 
         findings = Run(cleanup, store, portal).execute(seconds, kills)
     return report(findings)
+
+
+def _exit_once(received: int, _: object) -> None:
+    """Under `make` a signal arrives twice, and the second one would cut the clean-up short."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    sys.exit(128 + received)
