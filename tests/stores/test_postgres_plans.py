@@ -55,3 +55,24 @@ def test_a_batch_reads_no_more_rows_once_there_is_a_backlog(postgres_harness, se
         rows_read_for_a_batch(harness, session, 2)  # this also clears dead rows from the indexes
         read = rows_read_for_a_batch(harness, session, 3)
         assert read.total() < 300, read.most_common(3)
+
+
+@pytest.mark.parametrize("seen", [0, 1, 100, 1000], ids="planned with {} rows".format)
+@pytest.mark.parametrize("analyzed", [False, True])
+def test_clearing_a_key_reads_no_other_keys_state(postgres_harness, seen, analyzed):
+    add = """insert into postroad.state (subscription, key, part, value, created_at)
+        select 1, n, '', repeat('x', 300)::bytea, 0 from generate_series(%s::integer, %s::integer) as n"""
+    clear = """select postroad.write_state(1, 0, '["1", "2"]', '[]')"""
+    with closing(connect(postgres_harness.url)) as session:
+        session.execute("set enable_seqscan = off; set enable_bitmapscan = off")  # as `settle` does
+        session.execute("set plan_cache_mode = force_generic_plan")
+        session.execute(add, [1, seen])
+        if analyzed:
+            session.execute("analyze postroad.state")
+        session.execute(clear)
+        session.execute(add, [seen + 1, 3000])
+        read = Counter()
+        with rows_read(session, read):
+            session.execute(clear)
+        assert read.total() < 10, read
+        assert session.execute("select count(*) from postroad.state").fetchone() == (2998,)

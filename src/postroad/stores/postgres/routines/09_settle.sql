@@ -14,9 +14,14 @@ end $$;
 
 create or replace function postroad.write_state(sub integer, moment float8, cleared json, writes json)
 returns void language plpgsql as $$
+declare
+    cleared_key text;
 begin
+    -- One key at a time, since a plan for a list of keys may read all of the subscription's state.
     -- Not by row id, which a cancellation that marks one of these rows meanwhile would change.
-    delete from postroad.state where subscription = sub and key = any (array(select json_array_elements_text(cleared)));
+    for cleared_key in select json_array_elements_text(cleared) loop
+        delete from postroad.state where subscription = sub and key = cleared_key;
+    end loop;
     with w as (
         select * from json_to_recordset(writes) as w (
             key text, part text, value text, label text, keep float8, correlation_id text
